@@ -1,4 +1,4 @@
-"""A real XFS, Btrfs or ext4 filesystem in an image file. Needs Linux, root and its `mkfs`."""
+"""A real filesystem, such as XFS or exFAT, in an image file. Needs Linux, root and its `mkfs`."""
 
 import os
 import shutil
@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_DRIVERS = {"exfat": "exfat-fuse"}
 
 
 class CannotMountError(Exception):
@@ -20,8 +22,8 @@ def loop_disk(kind: str, size_bytes: int, folder: Path) -> Iterator[Path]:
         with image.open("wb") as file:
             file.truncate(size_bytes)
         try:
-            _run(f"mkfs.{kind}", "-q", image)
-            _run("mount", "-o", "loop", image, mount)
+            _run(f"mkfs.{kind}", image)
+            _run("mount", "-t", _DRIVERS.get(kind, kind), "-o", "loop", image, mount)
         except (OSError, subprocess.CalledProcessError) as error:
             raise CannotMountError(f"cannot mount a {kind} image here: {error}") from error
         try:

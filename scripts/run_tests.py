@@ -6,4 +6,4 @@ from scripts.environment import install, run
 
 if __name__ == "__main__":
     install(".[test]")
-    run("python", "-m", "pytest", *sys.argv[1:])
+    run("python", "-m", "pytest", "--numprocesses", "auto", *sys.argv[1:])

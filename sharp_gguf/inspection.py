@@ -1,12 +1,12 @@
 """`inspect`: what a target holds, read without rendering anything."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sharp_gguf.container.constants import TEMPLATE_KEY
 from sharp_gguf.errors import SharpError, concerning
+from sharp_gguf.siblings import Kin, standing_out
 from sharp_gguf.storage.shared_files import store_holding, why_shared
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.discovery import Found, find_models
@@ -14,8 +14,8 @@ from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_target, open_template
 from sharp_gguf.template.banner import EDITION
-from sharp_gguf.template.guard import llama_cpp_parser
 from sharp_gguf.template.identity import Identity
+from sharp_gguf.template.parsers import llama_cpp_parser
 from sharp_gguf.text import shell_word
 
 
@@ -47,13 +47,8 @@ class Inspection:
 def inspect(*targets: Address) -> list[Inspection]:
     """Describe each target. A folder stands for the models below it."""
     opened = [_open(found) for found in find_models(targets)]
-    models = [target for _, target in opened if target and not target.accessory]
-    return [
-        replace(report, differs_from_siblings=target in models and _stands_out(target, models))
-        if target
-        else report
-        for report, target in opened
-    ]
+    odd = standing_out([kin for _, kin in opened if kin])
+    return [replace(report, differs_from_siblings=kin in odd) for report, kin in opened]
 
 
 def read_template(target: Address) -> bytes:
@@ -79,13 +74,13 @@ def diff(target: Address, other: Address) -> str:
     )
 
 
-def _open(found: Found) -> tuple[Inspection, Target | None]:
+def _open(found: Found) -> tuple[Inspection, Kin | None]:
     try:
         with concerning(found.location):
             if found.error:
                 raise found.error
             target = open_target(found.location)
-            return _describe(target), target
+            return _describe(target), _kin(target)
     except SharpError as error:
         return Inspection(str(found.location), error), None
 
@@ -138,16 +133,8 @@ def _next_step(target: Target, has_record: bool) -> str | None:
     return f"to embed Sharp: sharp-gguf patch {path} {how}"
 
 
-def _stands_out(target: Target, models: list[Target]) -> bool:
-    """Whether the template is not the one that most quants of the same model have."""
-    counts = Counter(other.identity.sha256 for other in models if _are_siblings(target, other))
-    own = counts.pop(target.identity.sha256, 0)
-    return any(count >= own for count in counts.values())
-
-
-def _are_siblings(one: Target, other: Target) -> bool:
-    """Some vendors put a build hash in `general.name`, so the shape counts as well."""
-    if not (isinstance(one, GgufModel) and isinstance(other, GgufModel)):
-        return False
-    alike = one.location.parent == other.location.parent and one.parameters == other.parameters
-    return one.architecture == other.architecture and (alike or one.name == other.name)
+def _kin(target: Target) -> Kin | None:
+    if not isinstance(target, GgufModel) or target.accessory:
+        return None
+    shape = target.architecture, str(target.location.parent), target.parameters
+    return Kin(shape, (target.architecture, target.name), target.identity.sha256)

@@ -8,6 +8,10 @@ from typing import Any
 
 from sharp_gguf.errors import FormatError
 
+MAX_JSON_DEPTH = 100
+MAX_TEXT_BYTES = 256 << 10
+"""The most of a user's own text that goes into one template."""
+
 
 @dataclass(frozen=True)
 class Text:
@@ -32,9 +36,25 @@ def decode(data: bytes) -> str:
 
 def parse_json(data: bytes) -> Any:
     try:
-        return json.loads(decode(data))
-    except (ValueError, RecursionError) as error:
+        value = json.loads(decode(data))
+    except ValueError as error:
         raise FormatError(f"is not valid JSON: {error}") from None
+    except RecursionError:
+        raise FormatError(f"is JSON nested more than {MAX_JSON_DEPTH} deep") from None
+    if is_deeper(value, MAX_JSON_DEPTH):
+        raise FormatError(f"is JSON nested more than {MAX_JSON_DEPTH} deep")
+    return value
+
+
+def is_deeper(value: object, depth: int) -> bool:
+    """Whether lists and objects nest more than `depth` deep. It needs no stack, and so no limit."""
+    level = [value]
+    for _ in range(depth + 1):
+        holders = {id(one): one for one in level if isinstance(one, dict | list | tuple)}.values()
+        if not holders:
+            return False
+        level = [x for one in holders for x in (one.values() if isinstance(one, dict) else one)]
+    return True
 
 
 def size(count_bytes: int) -> str:

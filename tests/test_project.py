@@ -17,7 +17,7 @@ from tests.support.engines import missing
 
 # Each may import only from those after it.
 LAYERS = ["cli", "patching", "checking", "inspection", "targets", "storage", "container"]
-LAYERS += ["template", "text", "errors"]
+LAYERS += ["template", "siblings", "text", "errors"]
 
 
 def python(*arguments, **options):

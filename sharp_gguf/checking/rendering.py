@@ -1,86 +1,83 @@
 """`render`: the exact prompt for an OpenAI-style request."""
 
-import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
-from sharp_gguf.checking.prompts import prompts_of
-from sharp_gguf.errors import FormatError, TemplateError
+from sharp_gguf.checking import llama_requests, requests
+from sharp_gguf.errors import TemplateError, concerning
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_template
+from sharp_gguf.template import sandbox
+from sharp_gguf.template.baking import unbake
 from sharp_gguf.template.chats import Chat
 from sharp_gguf.text import Text
 
-_KWARGS_OFTEN_MISPLACED = (
-    "terse",
-    "enable_thinking",
-    "preserve_thinking",
-    "keep_past_thinking",
-    "suppress_tool_instructions",
-)
+_OFTEN_MISPLACED = {"terse", "enable_thinking", "preserve_thinking", "keep_past_thinking"}
+_OFTEN_MISPLACED |= {"suppress_tool_instructions"}
+_UNDERSTOOD = {"messages", "tools", "continue_final_message", *requests.PASSED_ON}
 
 
 def render(target: Address, request: Any, kwargs: Mapping[str, Any] | None = None) -> Text:
     """`request` is a chat request's body, or a list of messages. `kwargs` override its own."""
     body = {"messages": request} if isinstance(request, list) else request
-    chat = _chat_in(body, kwargs or {})
+    chat = requests.chat_in(body, kwargs or {})
+    if continuing := chat.kwargs.get("continue_final_message"):
+        chat = requests.left_open(chat)
+    sandbox.start()
     holder = open_template(locate(target))
-    vocabulary = holder.vocabulary()
-    warnings = [
-        f"a top-level `{key}` never reaches the template: put it in `chat_template_kwargs`"
-        for key in _KWARGS_OFTEN_MISPLACED
-        if key in body
-    ]
-    warnings += [
-        f"`{key}` is pinned to {json.dumps(value)}, so the request's value has no effect"
-        for key, value in holder.identity.baked.pins.items()
-        if chat.kwargs.get(key, value) != value
-    ]
-    bos_known = holder.form != "file" or vocabulary.bos_token or "bos_token" in chat.kwargs
-    if not bos_known and "bos_token" in (holder.text() or ""):
-        warnings.append("a lone template has no BOS token: give one with --set bos_token=TEXT")
-    tokens = {"bos_token": vocabulary.bos_token or "", "eos_token": vocabulary.eos_token or ""}
-    (outcome,) = prompts_of(holder, [chat], **tokens)
-    if outcome.text is None:
-        raise TemplateError(f"the template rejects this request: {outcome.error}", path=target)
-    if not outcome.text:
+    tokens = {"bos_token": "", "eos_token": "", **holder.vocabulary().variables}
+    name = TOOL_USE if chat.tools and TOOL_USE in holder.templates else DEFAULT
+    with concerning(holder.location):
+        program = sandbox.Program(holder.text(name) or "")
+        outcome = program.render(chat.context(**tokens))
+        otherwise = list(_as_the_server_would(program, chat, tokens))
+        if outcome.text is None:
+            cause = f"the template rejects this request: {outcome.error}"
+            raise TemplateError(cause, advice="\n".join(otherwise))
+        text = requests.cut_at_tag(outcome.text) if continuing else outcome.text
+        if text is None:
+            raise TemplateError("the template drops the last message, so it cannot be continued")
+        warnings = [*_about_kwargs(holder, program, body, chat, tokens), *otherwise]
+    if not text:
         warnings.append("the template renders nothing for this request")
-    return Text(outcome.text, tuple(warnings))
+    return Text(text, (*warnings, *holder.obstacles(holder.templates[DEFAULT], holder.location)))
 
 
-def _chat_in(body: Any, overrides: Mapping[str, Any]) -> Chat:
-    messages = copy.deepcopy(body.get("messages")) if isinstance(body, dict) else None
-    if not isinstance(messages, list):
-        raise FormatError("the request is neither a list of messages nor an object with `messages`")
-    try:
-        json.dumps([body, overrides], ensure_ascii=False).encode()
-    except (TypeError, ValueError) as error:
-        raise FormatError(f"the request is not JSON text: {error}") from None
-    for number, message in enumerate(messages, 1):
-        if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
-            raise FormatError(f"message {number} of the request is not an object with a `role`")
-        for call in _optional(message, "tool_calls", list) or []:
-            _decode_arguments(call, number)
-    kwargs = {**(_optional(body, "chat_template_kwargs", dict) or {}), **overrides}
-    if (asked := _optional(body, "add_generation_prompt", bool)) is not None:
-        kwargs.setdefault("add_generation_prompt", asked)
-    return Chat(messages, _optional(body, "tools", list), kwargs)
+def _about_kwargs(
+    holder: Target,
+    program: sandbox.Program,
+    body: Mapping[str, Any],
+    chat: Chat,
+    tokens: Mapping[str, str],
+) -> Iterator[str]:
+    for key in sorted((body.keys() - _UNDERSTOOD) & (_OFTEN_MISPLACED | program.reads)):
+        yield f"a top-level `{key}` never reaches the template: put it in `chat_template_kwargs`"
+    for key in sorted(body.keys() & {"reasoning_effort", "documents"} & program.reads):
+        yield f"not every server passes a top-level `{key}` on: `chat_template_kwargs` is surer"
+    for key, value in unbake(program.text)[0].pins.items():
+        if chat.kwargs.get(key, value) != value:
+            yield f"`{key}` is pinned to {json.dumps(value)}, so the request's value has no effect"
+    known = holder.form != "file" or tokens["bos_token"] or "bos_token" in chat.kwargs
+    if not known and "bos_token" in program.reads:
+        yield "a lone template has no BOS token: give one with --set bos_token=TEXT"
 
 
-def _optional(holder: dict[str, Any], key: str, kind: type) -> Any:
-    if not isinstance(holder.get(key), kind | None):
-        spelt = {list: "a list", dict: "an object", bool: "true or false"}[kind]
-        raise FormatError(f"`{key}` in the request must be {spelt}")
-    return holder.get(key)
-
-
-def _decode_arguments(call: Any, number: int) -> None:
-    """The OpenAI API carries arguments as a JSON string; servers decode it for the template."""
-    function = call.get("function", call) if isinstance(call, dict) else None
-    if isinstance(function, dict) and isinstance(arguments := function.get("arguments"), str):
-        try:
-            function["arguments"] = json.loads(arguments.strip() or "{}")
-        except ValueError as error:
-            cause = f"message {number} has tool call arguments that are not valid JSON: {error}"
-            raise FormatError(cause) from None
+def _as_the_server_would(
+    program: sandbox.Program, chat: Chat, tokens: Mapping[str, str]
+) -> Iterator[str]:
+    """Each thing that llama.cpp does to a request, if it would change this prompt."""
+    context = chat.context(**tokens)
+    variants = {
+        name: llama_requests.as_llama_cpp_sees(chat, [name]).context(**tokens)
+        for name in llama_requests.rewrites_for(program.text)
+    }
+    few = {name: tokens[name] for name in llama_requests.SPECIAL_TOKENS}
+    variants["gives a template no special tokens but BOS and EOS"] = chat.context(**few)
+    now = datetime.now().isoformat()  # one moment for all, since a template may print the time
+    ours = program.render(context, now).text
+    for name, theirs in variants.items():
+        if theirs != context and program.render(theirs, now).text != ours:
+            yield f"llama-server would render this otherwise: it {name}"

@@ -1,11 +1,10 @@
 """Whether a running `llama-server` serves a target's template, and renders it as we do."""
 
-import json
 from dataclasses import replace
-from typing import Any
 
-from sharp_gguf.checking.client import RejectedError, Server
 from sharp_gguf.checking.findings import Finding, Mismatch, compare
+from sharp_gguf.checking.llama_requests import JOINS_PARTS, as_llama_cpp_sees, rewrites_for
+from sharp_gguf.checking.llama_server import LlamaServer
 from sharp_gguf.checking.prompts import prompts_of
 from sharp_gguf.targets.base import DEFAULT, Target
 from sharp_gguf.template.chats import Chat, Message, user
@@ -22,22 +21,28 @@ _FOR_ANY_FAMILY = ("one question", "past reasoning", "other scripts")
 _SAID = {"terse": False, "enable_thinking": True, "preserve_thinking": False}
 
 
-def ask_server(server: Server, target: Target, profile: Profile | None) -> list[Finding]:
-    props = server.ask("/props", "chat_template")
+def ask_server(server: LlamaServer, target: Target, profile: Profile | None) -> list[Finding]:
+    props = server.props(target.location.name)
     served, held = props["chat_template"].encode(errors="replace"), target.templates[DEFAULT]
     same = _as_lexed(unpad(served)) == _as_lexed(held)
     other = Mismatch("/props", _describe(held), _describe(unpad(served)))
 
     chats = server_chats(profile)
     tokens = {key: str(props.get(key) or "") for key in ("bos_token", "eos_token")}
-    expected = prompts_of(target, [as_llama_cpp_sees(chat) for chat in chats.values()], **tokens)
+    rewrites = rewrites_for(target.text() or "")
+    joined, apart = (
+        prompts_of(target, [as_llama_cpp_sees(chat, names) for chat in chats.values()], **tokens)
+        for names in (rewrites, [name for name in rewrites if name != JOINS_PARTS])
+    )
 
     def without_bos(outcome: Outcome) -> Outcome:
         text = outcome.text and outcome.text.removeprefix(tokens["bos_token"])
         return replace(outcome, text=text)
 
-    actual = [without_bos(_apply_template(server, chat)) for chat in chats.values()]
-    mismatches = compare(zip(chats, map(without_bos, expected), actual, strict=True))
+    actual = [without_bos(server.prompt(chat)) for chat in chats.values()]
+    either = zip(map(without_bos, joined), map(without_bos, apart), actual, strict=True)
+    expected = [new if new == found else old for old, new, found in either]
+    mismatches = compare(zip(chats, expected, actual, strict=True))
     return [
         Finding("server-template", "the server holds this template", () if same else (other,)),
         Finding(
@@ -66,37 +71,10 @@ def server_chats(profile: Profile | None) -> dict[str, Chat]:
     return chats
 
 
-def as_llama_cpp_sees(chat: Chat) -> Chat:
-    """The conversation after the changes that llama.cpp makes on purpose before rendering."""
-
-    def seen(message: Message) -> Message:
-        content = message["content"] or ""
-        if not isinstance(content, str):
-            content = "\n".join(part["text"] for part in content)
-        role = "system" if message["role"] == "developer" else message["role"]
-        copied = (
-            {"thinking": message["reasoning_content"]} if "reasoning_content" in message else {}
-        )
-        return {**message, "role": role, "content": content, **copied}
-
-    return replace(chat, messages=[seen(message) for message in chat.messages])
-
-
 def _is_accepted(message: Message) -> bool:
     """It refuses parts other than text, and drops fields other than `reasoning_content`."""
     parts = message["content"] if isinstance(message["content"], list) else []
     return "thinking" not in message and all(part["type"] == "text" for part in parts)
-
-
-def _apply_template(server: Server, chat: Chat) -> Outcome:
-    messages: Any = json.loads(json.dumps(chat.messages))
-    for call in (call for message in messages for call in message.get("tool_calls", ())):
-        call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
-    body = {"messages": messages, "tools": chat.tools or [], "chat_template_kwargs": chat.kwargs}
-    try:
-        return Outcome(server.ask("/apply-template", "prompt", body)["prompt"], None)
-    except RejectedError as error:
-        return Outcome(None, error.cause)
 
 
 def _as_lexed(template: bytes) -> bytes:

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from sharp_gguf.checking.client import Server
 from sharp_gguf.checking.findings import CheckReport, Finding, Mismatch, compare
+from sharp_gguf.checking.llama_server import LlamaServer
 from sharp_gguf.checking.prompts import prompts_of
 from sharp_gguf.checking.server_rows import ask_server
 from sharp_gguf.checking.sharp_rows import judge
@@ -23,6 +23,7 @@ def check(
     *,
     stock: Address | None = None,
     server: str | None = None,
+    model: str | None = None,
     api_key: str | None = None,
     timeout_seconds: float = 10,
 ) -> CheckReport:
@@ -32,7 +33,7 @@ def check(
     """
     if not 0 < timeout_seconds <= 3600:
         raise UsageError("--timeout must be more than 0 and at most 3600 seconds")
-    client = None if server is None else Server(server, api_key, timeout_seconds)
+    client = None if server is None else LlamaServer(server, api_key, timeout_seconds, model)
     holder = open_template(locate(target))
     other = None if stock is None else open_template(locate(stock))
 

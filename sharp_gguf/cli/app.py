@@ -1,6 +1,5 @@
 """The `sharp-gguf` program: its commands, and how it starts and ends."""
 
-import io
 import signal
 import sys
 from contextlib import suppress
@@ -57,9 +56,7 @@ def _root(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    terminal.prepare_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     try:
         app(prog_name="sharp-gguf", windows_expand_args=False)

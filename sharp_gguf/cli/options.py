@@ -1,15 +1,13 @@
 """The options that several commands share, and their translation for the library."""
 
 import json
-import re
-from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 from typer import Option
 
 import sharp_gguf
 from sharp_gguf.errors import FormatError, UsageError, concerning
-from sharp_gguf.text import decode
+from sharp_gguf.text import MAX_TEXT_BYTES, decode, size
 
 _KEY_VALUE = "KEY=VALUE"
 
@@ -95,14 +93,22 @@ def key_values(pairs: list[str] | None) -> dict[str, Any]:
             raise UsageError(f"`{pair}` is ambiguous: {text} is not JSON", advice=advice)
         try:
             values[key] = json.loads(text, parse_constant=not_json)
-        except (ValueError, RecursionError):
+        except RecursionError:
+            raise UsageError(f"the value of `{key}` is nested too deeply") from None
+        except ValueError as error:
+            if "integer string conversion" in str(error):
+                raise UsageError(f"the value of `{key}` holds too long a number") from None
             values[key] = text
     return values
 
 
 def _wording(path: str) -> str:
-    with concerning(path):
-        text = re.sub(r"\n[ \t\n]*\Z", "", decode(Path(path).read_bytes()))
+    """A prompt from a file or a pipe, without the blank lines at its end."""
+    with concerning(path), open(path, "rb") as file:
+        if len(data := file.read(MAX_TEXT_BYTES + 1)) > MAX_TEXT_BYTES:
+            raise UsageError(f"is over the limit of {size(MAX_TEXT_BYTES)} for a prompt")
+        text = decode(data)
         if not text.strip():
             raise FormatError("is empty", advice="For no terseness prompt, use --no-terse.")
-    return text
+    end = text.find("\n", len(text.rstrip(" \t\n")))
+    return text if end < 0 else text[:end]

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import sharp_gguf
 from sharp_gguf.cli import options, reports, terminal, views
-from sharp_gguf.errors import UsageError, concerning
+from sharp_gguf.errors import StorageError, UsageError, concerning
 from sharp_gguf.text import parse_json
 
 _TARGET_HELP = (
@@ -81,6 +81,9 @@ def check(
     server: Annotated[
         str | None, Option(metavar="URL", help="Also ask a running llama-server.")
     ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Which model to ask, if the server is a router.")
+    ] = None,
     api_key: Annotated[
         str | None, Option(metavar="KEY", envvar="LLAMA_API_KEY", help="The server's API key.")
     ] = None,
@@ -96,7 +99,12 @@ def check(
     """
     with terminal.ending_on_errors(as_json):
         report = sharp_gguf.check(
-            target, stock=stock, server=server, api_key=api_key, timeout_seconds=timeout
+            target,
+            stock=stock,
+            server=server,
+            model=model,
+            api_key=api_key,
+            timeout_seconds=timeout,
         )
     if as_json:
         terminal.print_json({"files": [reports.check(report)]})
@@ -129,6 +137,8 @@ def render(
     with terminal.ending_on_errors():
         values = options.key_values(kwargs)
         with concerning("standard input" if request == "-" else request):
+            if request == "-" and sys.stdin is None:
+                raise StorageError("is closed", advice="Pipe a request in, or name a file.")
             data = sys.stdin.buffer.read() if request == "-" else Path(request).read_bytes()
             prompt = sharp_gguf.render(target, parse_json(data), values)
     terminal.warn(prompt.warnings)

@@ -1,6 +1,10 @@
 """Putting text on a terminal so that it stays text, and ending a command that cannot go on."""
 
+import errno
+import io
 import json
+import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,8 +19,21 @@ Cell = str | tuple[str, str]
 """Text, or text and its colour."""
 
 
+def prepare_streams() -> None:
+    """Make both streams take any text, and write all of it or fail."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: SIM115
+        if isinstance(stream, io.TextIOWrapper):
+            if isinstance(stream.buffer, io.RawIOBase):  # unbuffered, where a write may be short
+                stream = io.TextIOWrapper(io.BufferedWriter(stream.buffer), stream.encoding)
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+        setattr(sys, name, stream)
+
+
 def visible(text: str) -> str:
     """Control characters as their escapes, so that a name from a file cannot steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -27,12 +44,16 @@ def say(line: str = "", colour: str | None = None, *, to_stderr: bool = False) -
 
 
 def write_exactly(data: bytes) -> None:
+    if sys.__stdout__ is None:
+        raise OSError(errno.EBADF, "standard output is closed")
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 
 
 def print_json(fields: Mapping[str, Any]) -> None:
-    print(json.dumps({"schema_version": SCHEMA_VERSION, **fields}, indent=2), flush=True)
+    write_exactly(
+        json.dumps({"schema_version": SCHEMA_VERSION, **fields}, indent=2).encode() + b"\n"
+    )
 
 
 def warn(warnings: Iterable[str], path: str | None = None) -> None:
@@ -52,6 +73,27 @@ def _labelled(label: str, message: str, colour: str) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """One line a row. Only a table too wide for its terminal pays for Rich, to be wrapped."""
+    table = [
+        [
+            (visible(cell), "") if isinstance(cell, str) else (visible(cell[0]), cell[1])
+            for cell in row
+        ]
+        for row in (headings, *rows)
+    ]
+    widths = [max(len(text) for text, _ in column) for column in zip(*table, strict=True)]
+    if sys.stdout.isatty() and sum(widths) + 2 * len(widths) > shutil.get_terminal_size().columns:
+        _show_wrapped(headings, table[1:])
+        return
+    for row in table:
+        cells = (
+            (typer.style(text, fg=colour) if text and colour else text) + " " * (width - len(text))
+            for (text, colour), width in zip(row, widths, strict=True)
+        )
+        typer.echo("  ".join(cells).rstrip())
+
+
+def _show_wrapped(headings: Sequence[str], rows: Iterable[Sequence[tuple[str, str]]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
@@ -59,14 +101,8 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     columns = (Column(heading, overflow="fold") for heading in headings)
     table = Table(*columns, box=None, pad_edge=False, header_style="bold")
     for row in rows:
-        cells = ((cell, "") if isinstance(cell, str) else cell for cell in row)
-        table.add_row(*(Text(visible(text), colour) for text, colour in cells))
-    # Into a pipe, each row stays on one line.
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
-    with console.capture() as captured:
-        console.print(table)
-    for line in captured.get().splitlines():
-        typer.echo(line.rstrip())
+        table.add_row(*(Text(text, colour) for text, colour in row))
+    Console().print(table)
 
 
 @contextmanager

@@ -96,26 +96,27 @@ def diff(text: str) -> None:
         say(line.expandtabs(4), {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
 
 
-def result(one: "Result") -> None:
+def result(one: "Result", restoring: bool) -> None:
     """One model's patch or restore, unless it failed."""
     plan = one.plan
     if plan is None:
         return
     if one.status == "unchanged":
-        why = "already holds this template" if one.template else "has no undo record"
+        why = "has no undo record" if restoring else "already holds this template"
         say(f"Nothing to do: {one.path} {why}. Nothing was written.")
         return
-    verb = "Would patch" if one.template else "Would restore"
-    where = "" if not one.template else " in place" if plan.in_place else f" into {one.output}"
+    verb = "Would restore" if restoring else "Would patch"
+    where = "" if restoring else " in place" if plan.in_place else f" into {one.output}"
     shards = len(plan.changes) if not plan.in_place else 1
     undoable = plan.in_place and one.status == "patched"
+    verified = "files" if plan.changes[0].data_offset is None else "tensor data"
     _fields(
         f"{verb if one.status == 'planned' else one.status.capitalize()} {one.path}{where}",
         {
-            "template": one.template and _transition(one),
+            "template": _transition(one),
             "llama.cpp parser": one.llama_cpp_parser,
             "shards": shards if shards > 1 else None,
-            "tensor data": one.verified and "read back, and identical",
+            verified: one.verified and "read back, and identical",
             "to undo": undoable and f"sharp-gguf restore {shell_word(one.path)}",
         },
     )
@@ -123,16 +124,16 @@ def result(one: "Result") -> None:
         _plan(plan)
 
 
-def result_table(results: Sequence["Result"]) -> None:
+def result_table(results: Sequence["Result"], restoring: bool) -> None:
     def detail(one: "Result") -> str:
         if one.error:
             return one.error.cause.partition("\n")[0]
         copied = one.plan and not one.plan.in_place
-        return (_transition(one) if one.template else "") + (f", in {one.output}" if copied else "")
+        return _transition(one) + (f", in {one.output}" if copied else "")
 
     for one in results:
         if one.status == "planned":
-            result(one)
+            result(one, restoring)
     rows = ((one.path, (one.status, _COLOURS.get(one.status, "")), detail(one)) for one in results)
     show_table(["model", "result", "detail"], rows)
     counts = Counter(one.status for one in results)
@@ -174,7 +175,7 @@ def _transition(one: "Result") -> str:
 def _plan(plan: "Plan") -> None:
     record = plan.record
     if record and record.new:
-        say(f"  write {record.path}: {len(record.new)} bytes")
+        say(f"  write {record.path}: {record.size_bytes} bytes")
     for change in plan.work:
         say(f"  {_ACTIONS[change.action]} {change.target}: {change.written_bytes} bytes")
         for splice in change.splices:

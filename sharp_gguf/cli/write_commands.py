@@ -112,7 +112,7 @@ def restore(
         list[str], Argument(metavar="TARGET...", help="Models, or folders of them.")
     ],
     force: Annotated[
-        bool, Option("--force", help="Restore even over a template that another program put there.")
+        bool, Option("--force", help="Restore even if another program has changed the file since.")
     ] = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
@@ -126,7 +126,12 @@ def restore(
     with terminal.ending_on_errors(as_json), Bars() as bars:
         progress = partial(bars.file, "restoring")
         results = sharp_gguf.restore(*targets, force=force, dry_run=dry_run, progress=progress)
-    _conclude(results, as_json, as_table=len(results) > 1 or results[0].status == "skipped")
+    _conclude(
+        results,
+        as_json,
+        as_table=len(results) > 1 or results[0].status == "skipped",
+        restoring=True,
+    )
 
 
 def export(
@@ -161,7 +166,9 @@ def export(
         terminal.write_exactly(exported.text.encode())
 
 
-def _conclude(results: Sequence["sharp_gguf.Result"], as_json: bool, as_table: bool) -> None:
+def _conclude(
+    results: Sequence["sharp_gguf.Result"], as_json: bool, as_table: bool, restoring: bool = False
+) -> None:
     for result in results:
         terminal.warn(result.warnings, result.path)
         if result.error and result.status == "failed":
@@ -169,8 +176,8 @@ def _conclude(results: Sequence["sharp_gguf.Result"], as_json: bool, as_table: b
     if as_json:
         terminal.print_json({"files": [reports.result(result) for result in results]})
     elif as_table:
-        views.result_table(results)
+        views.result_table(results, restoring)
     else:
-        views.result(results[0])
+        views.result(results[0], restoring)
     if any(result.status == "failed" for result in results):
         raise typer.Exit(1)

@@ -9,6 +9,14 @@ from sharp_gguf.errors import FormatError
 from sharp_gguf.text import size
 
 MAX_HEADER_BYTES = 1 << 30
+LIMITS = {
+    "tensors": 1 << 18,
+    "entries": 1 << 16,
+    "nested arrays": 1 << 16,
+    "strings in arrays": 1 << 23,
+    "bytes of keys and short values": 1 << 27,
+}
+"""What a header may hold in all. Each costs time or memory, and real models stay far below."""
 _BUFFER_BYTES = 1 << 20
 _RUN_STRINGS, _SHORT_BYTES = 128, 80
 
@@ -26,6 +34,16 @@ class Cursor:
         self.order, self.offset = order, offset
         self._stream, self._size_bytes = stream, size_bytes
         self._buffer, self._buffer_offset = b"", offset
+        self._spent = dict.fromkeys(LIMITS, 0)
+
+    def spend(self, count: int, things: str) -> None:
+        """Count things against their limit, before they are read."""
+        self._spent[things] += count
+        if self._spent[things] > LIMITS[things]:
+            raise FormatError(
+                f"has {self._spent[things]} {things} by offset {self.offset}, "
+                f"over the limit of {LIMITS[things]}"
+            )
 
     def expect(self, count_bytes: int, what: str) -> None:
         """Refuse a count or length that the file cannot hold, before anything is allocated."""
@@ -65,6 +83,7 @@ class Cursor:
     def skip_strings(self, count: int, what: str) -> None:
         """Pass `count` strings. Most of a header is a vocabulary, so this is the hot loop."""
         self.expect(8 * count, what)
+        self.spend(count, "strings in arrays")
         while count:
             step = min(count, _RUN_STRINGS)
             count -= step

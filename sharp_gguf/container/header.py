@@ -89,6 +89,8 @@ def scan(stream: Stream, size_bytes: int) -> Header:
     entry_count = cursor.number("Q", "the entry count")
     cursor.expect(tensor_count * _MIN_TENSOR_BYTES, f"a count of {tensor_count} tensors")
     cursor.expect(entry_count * _MIN_ENTRY_BYTES, f"a count of {entry_count} entries")
+    cursor.spend(tensor_count, "tensors")
+    cursor.spend(entry_count, "entries")
 
     entries: dict[str, Entry] = {}
     for _ in range(entry_count):
@@ -99,6 +101,8 @@ def scan(stream: Stream, size_bytes: int) -> Header:
         value_type = cursor.number("I", f"`{key}`")
         value_offset = cursor.offset
         value = _read_value(cursor, key, value_type)
+        held_bytes = len(key) + (len(value) if isinstance(value, bytes) else 0)
+        cursor.spend(held_bytes, "bytes of keys and short values")
         entries[key] = Entry(offset, value_offset, cursor.offset, value_type, value)
 
     entries_end, alignment = cursor.offset, _alignment(entries)
@@ -178,6 +182,7 @@ def _skip_values(cursor: Cursor, value_type: int, count: int, what: str, depth: 
         raise FormatError(f"has arrays nested more than {MAX_ARRAY_DEPTH} deep in {what}")
     else:
         cursor.expect(12 * count, what)
+        cursor.spend(count, "nested arrays")
         for _ in range(count):
             _skip_values(
                 cursor, cursor.number("I", what), cursor.number("Q", what), what, depth + 1

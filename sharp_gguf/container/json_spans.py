@@ -39,18 +39,21 @@ def template_literals(data: bytes) -> dict[str, Literal]:
         return Literal(len(text[:start].encode()), raw, value.encode(errors="surrogatepass"))
 
     start = _members(text, _skip(text, 0))["chat_template"]
-    try:
-        if isinstance(held, str):
-            starts = {"default": start}
-        elif isinstance(held, dict):
-            starts = _members(text, start)
-        else:
-            items = zip(held, _items(text, start), strict=True)
-            starts = {str(item["name"]): _members(text, at)["template"] for item, at in items}
-        return {name: literal(at) for name, at in starts.items()}
-    except (AttributeError, KeyError, TypeError):
+    if isinstance(held, str):
+        starts = {"default": start}
+    elif isinstance(held, dict) and all(isinstance(one, str) for one in held.values()):
+        starts = _members(text, start)
+    elif isinstance(held, list) and all(map(_is_named_template, held)):
+        items = zip(held, _items(text, start), strict=True)
+        starts = {str(item["name"]): _members(text, at)["template"] for item, at in items}
+    else:
         cause = "has a `chat_template` that is neither a string nor a list of named templates"
-        raise FormatError(cause) from None
+        raise FormatError(cause)
+    return {name: literal(at) for name, at in starts.items()}
+
+
+def _is_named_template(item: object) -> bool:
+    return isinstance(item, dict) and "name" in item and isinstance(item.get("template"), str)
 
 
 def _skip(text: str, position: int) -> int:

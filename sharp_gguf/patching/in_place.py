@@ -1,6 +1,6 @@
 """Planning a change to the model itself, with the undo record that goes with it."""
 
-import hashlib
+from dataclasses import replace
 
 from sharp_gguf.container.shards import stem_of
 from sharp_gguf.errors import RefusedError
@@ -12,30 +12,46 @@ from sharp_gguf.targets.base import Model
 from sharp_gguf.text import shell_word
 
 
-def plan_in_place(model: Model, slots: Slots, guarded: bool, warnings: list[str]) -> Plan:
+def plan_in_place(model: Model, slots: Slots, guarded: bool) -> tuple[Plan, list[str]]:
+    """The plan, and its warnings."""
     changes = tuple(model.changes(slots, guarded=guarded))
     if slots == model.slots:
-        return Plan(model.subject, changes, in_place=True)
+        return Plan(model.subject, changes, in_place=True), []
     refuse_shared(changes, _how_to_copy(model))
+    record, warnings = _next_record(model, slots)
+    return Plan(model.subject, changes, in_place=True, record=record), warnings
 
-    path, set_aside = model.record_path, None
-    binding, gap = model.binding()
-    original = model.slots
-    if (old := undo.read_record(path)) is not None:
-        earlier = undo.decode(old, path)
-        if earlier.binding == binding and earlier.explains(model.slots):
-            original, gap = earlier.original, earlier.gap
-        else:
-            # It may be the only copy of some other file's original template.
-            set_aside = path.with_name(f"{path.name}.{hashlib.sha256(old).hexdigest()[:8]}")
-            warnings.append(
-                "the undo record beside the model is for another file, or an earlier download: "
-                f"it is kept as {set_aside.name}, and a new one is started"
-            )
-    new = undo.encode(Record(binding, gap, original, model.slots, slots))
-    return Plan(
-        model.subject, changes, in_place=True, record=RecordChange(path, old, new, set_aside)
-    )
+
+def _next_record(model: Model, slots: Slots) -> tuple[RecordChange, list[str]]:
+    path = model.record_path
+    fresh = Record(*model.binding(), model.slots, model.slots, slots)
+    if (old := undo.read_record(path)) is None:
+        return RecordChange(path, None, fresh), []
+    recorded = undo.decode(old, path)
+    earlier = for_today(recorded, model)
+    # If some other key was edited, only finding our own last write shows that it is this model.
+    untouched = model.slots == earlier.after != earlier.original
+    ours = untouched or (earlier.binding == fresh.binding and earlier.explains(model.slots))
+    new = replace(fresh, original=earlier.original, gap=earlier.gap) if ours else fresh
+    if ours and not drops_an_original(recorded, model):
+        return RecordChange(path, undo.fingerprint(old), new), []
+    aside = undo.aside_for(path, old)
+    why = "holds a template that the model has no place for any more"
+    why = why if ours else "is for another file, or an earlier download"
+    warning = f"the undo record beside the model {why}: it is kept as {aside.name}"
+    return RecordChange(path, undo.fingerprint(old), new, aside), [warning]
+
+
+def for_today(record: Record, model: Model) -> Record:
+    """The record, with its templates where the model keeps them now."""
+    versions = map(model.carried_over, (record.original, record.before, record.after))
+    return Record(record.binding, record.gap, *versions)
+
+
+def drops_an_original(record: Record, model: Model) -> bool:
+    """Whether the record holds a template that restoring would put nowhere."""
+    placed = model.templates_in(model.carried_over(record.original))
+    return not set(model.templates_in(record.original)) <= set(placed)
 
 
 def refuse_shared(changes: tuple[Change, ...], advice: str) -> None:

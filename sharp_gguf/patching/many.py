@@ -2,32 +2,31 @@
 
 import itertools
 import os
-import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, UsageError, concerning
-from sharp_gguf.patching.options import TemplateOptions
+from sharp_gguf.patching.options import Template
 from sharp_gguf.patching.outputs import settle_existing
 from sharp_gguf.patching.recipe import Recipe
 from sharp_gguf.patching.result import Result, Status
 from sharp_gguf.patching.single import carry_out, plan_patch
 from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED
+from sharp_gguf.storage.workers import Workers
 from sharp_gguf.targets.discovery import Found, find_models
 from sharp_gguf.targets.locations import Address, local, locate
 from sharp_gguf.targets.opening import looks_like_gguf
 
 
 def batch(
-    inputs: Iterable[Address],
+    inputs: Address | Iterable[Address],
     out_dir: Address | None = None,
     *,
     in_place: bool = False,
-    template: TemplateOptions | None = None,
+    template: Template = None,
     force: bool = False,
     dry_run: bool = False,
     verify: bool = False,
@@ -47,11 +46,10 @@ def batch(
     if jobs < 1:
         raise UsageError("--jobs must be at least 1")
     folder = None if out_dir is None else local(locate(out_dir))
-    stopping, finished = threading.Event(), itertools.count(1)
+    workers, finished = Workers(jobs), itertools.count(1)
 
     def report(path: str, done_bytes: int, total_bytes: int) -> None:
-        if stopping.is_set():
-            raise KeyboardInterrupt  # Ctrl-C reaches only the main thread
+        workers.stop_if_asked()
         if progress:
             progress(path, done_bytes, total_bytes)
 
@@ -66,7 +64,14 @@ def batch(
         if folder and result.output and not dry_run:
             result.output.parent.mkdir(parents=True, exist_ok=True)
         told = partial(report, result.path)
-        return carry_out(result, "patched", dry_run=dry_run, verify=verify, progress=told)
+        return carry_out(
+            result,
+            "patched",
+            dry_run=dry_run,
+            verify=verify,
+            progress=told,
+            before_commit=workers.ask_leave,
+        )
 
     def finish(result: Result) -> Result:
         result = _alone(write, result)
@@ -74,22 +79,17 @@ def batch(
             overall(next(finished), len(results))
         return result
 
-    with concerning(folder or "batch", UNCHANGED), ThreadPoolExecutor(jobs) as pool:
-        try:
-            recipe = Recipe(template)
-            found = find_models(inputs, avoid=folder)
-            results = [_plan(one, folder, recipe, pad) for one in found]
-            if overall:
-                overall(0, len(results))
-            if folder:
-                _refuse_clashes(results, folder)
-                results = list(pool.map(partial(_alone, settle), results))
-            plans = [one.plan for one in results if one.plan and one.status == "planned"]
-            require_space([change for plan in plans for change in plan.changes], at_once=jobs)
-            return list(pool.map(finish, results))
-        finally:
-            stopping.set()
-            pool.shutdown(cancel_futures=True)
+    with concerning(folder or "batch", UNCHANGED):
+        recipe = Recipe(template)
+        results = [_plan(one, folder, recipe, pad) for one in find_models(inputs, avoid=folder)]
+        if overall:
+            overall(0, len(results))
+        if folder:
+            _refuse_clashes(results, folder)
+            results = workers.map(partial(_alone, settle), results)
+        plans = [one.plan for one in results if one.plan and one.status == "planned"]
+        require_space([change for plan in plans for change in plan.changes], at_once=jobs)
+        return workers.map(finish, results)
 
 
 def _plan(found: Found, folder: Path | None, recipe: Recipe, pad: bool | None) -> Result:

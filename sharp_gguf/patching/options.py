@@ -4,15 +4,22 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from sharp_gguf.errors import UsageError
 from sharp_gguf.targets.locations import Address
 from sharp_gguf.template.baking import Baked
 from sharp_gguf.template.profiles import PROFILES
+from sharp_gguf.text import MAX_TEXT_BYTES, is_deeper, size
 
-# Jinja's own words, which cannot be assigned, and the conversation itself.
-_RESERVED = re.compile(r"(?i:true|false|none)|and|or|not|in|is|if|else|self|loop|messages")
+# Jinja's own words and functions, and the conversation itself.
+_RESERVED = re.compile(
+    r"(?i:true|false|none)|and|or|not|in|is|if|else|self|loop|messages"
+    r"|namespace|range|raise_exception|strftime_now"
+)
+# Within these, every engine can still read a baked value, and does so quickly.
+_MAX_DEPTH = 32
+_MAX_INTEGER, _MIN_FLOAT = (1 << 63) - 1, 1e-300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +56,37 @@ class TemplateOptions:
         values = Baked(self.defaults, self.pins).values
         if self.terse is not None and values.get("terse", self.terse) != self.terse:
             raise UsageError("--terse or --no-terse contradicts the baked value of `terse`")
-        try:
-            spelt = json.dumps([values, self.terse_prompt], allow_nan=False, ensure_ascii=False)
-            spelt.encode()
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"a baked value is not JSON text: {error}") from None
-        if "\\u0000" in spelt.replace("\\\\", ""):
-            raise UsageError("a template cannot hold a NUL character: llama.cpp would end it there")
+        _refuse_unspeakable(values, [self.terse_prompt])
+
+
+Template: TypeAlias = TemplateOptions | Address | None
+"""Options, or just the source of a template. None is the bundled one."""
+
+
+def _refuse_unspeakable(values: Mapping[str, Any], texts: list[str | None]) -> None:
+    """Refuse what could be written into a template, but not read back by every engine."""
+
+    def integer(digits: str) -> None:
+        if abs(int(digits)) > _MAX_INTEGER:
+            advice = "llama.cpp cannot read it. In double quotes it would be a string."
+            raise UsageError(
+                f"a baked integer is beyond the limit of ±{_MAX_INTEGER}", advice=advice
+            )
+
+    def fraction(digits: str) -> None:
+        if 0 < abs(float(digits)) < _MIN_FLOAT:
+            raise UsageError(f"a baked number is nearer to zero than the limit of {_MIN_FLOAT}")
+
+    if is_deeper(values, _MAX_DEPTH + 1):
+        raise UsageError(f"a baked value is nested deeper than the limit of {_MAX_DEPTH}")
+    try:
+        spelt = json.dumps([values, texts], allow_nan=False, ensure_ascii=False)
+        size_bytes = len(spelt.encode())
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"a baked value is not JSON text: {error}") from None
+    if size_bytes > MAX_TEXT_BYTES:
+        limit = f"over the limit of {size(MAX_TEXT_BYTES)}"
+        raise UsageError(f"the prompts and baked values come to {size(size_bytes)}, {limit}")
+    json.loads(spelt, parse_int=integer, parse_float=fraction)
+    if "\\u0000" in spelt.replace("\\\\", ""):
+        raise UsageError("a template cannot hold a NUL character: llama.cpp would end it there")

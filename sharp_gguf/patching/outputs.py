@@ -1,15 +1,17 @@
 """Planning a patched copy: its names, and what to do about files that already have them."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from sharp_gguf.container.shards import shard_names
 from sharp_gguf.errors import RefusedError, UnsupportedError
+from sharp_gguf.storage import undo
 from sharp_gguf.storage.comparing import is_result_of
-from sharp_gguf.storage.disk import temporary_for
 from sharp_gguf.storage.executor import Progress, counting
 from sharp_gguf.storage.locking import lock_for
+from sharp_gguf.storage.names import same_file, temporary_for
 from sharp_gguf.storage.plan import Plan
 from sharp_gguf.storage.shared_files import store_holding
 from sharp_gguf.storage.undo import Slots
@@ -20,14 +22,11 @@ def plan_copy(model: Model, slots: Slots, guarded: bool, output: Path) -> Plan:
     if model.form == "folder":
         advice = "Use --in-place, on a copy of the folder if you want to keep both."
         raise UnsupportedError("is a model folder, which is only patched in place", advice=advice)
-    changes = model.changes(slots, guarded=guarded)
+    changes = model.changes(slots, guarded=guarded, copying=True)
     names = shard_names(output.name, len(changes)) if len(changes) > 1 else [output.name]
     targets = [output.with_name(name) for name in names]
     for target in targets:
-        touched = [
-            path for path in (target, temporary_for(target), lock_for(target)) if path.exists()
-        ]
-        if any(path.samefile(change.source) for path in touched for change in changes):
+        if replaces(target, [change.source for change in changes]):
             raise RefusedError(
                 f"the output {target} is the same file as the input",
                 advice="To patch the file itself, and be able to undo that, use --in-place.",
@@ -50,14 +49,28 @@ def settle_existing(plan: Plan, *, force: bool, resume: bool, progress: Progress
         target = change.target
         if resume and is_result_of(change, target, advance):
             right.add(target)
-        elif target.exists() and not target.is_file():
-            raise RefusedError("exists, and is not a regular file", path=target)
-        elif store := store_holding(target):
-            raise RefusedError(f"is in {store}", path=target, advice="Choose another output.")
-        elif not force:
-            cause = "already exists" + (
-                ", and differs from what would be written" if resume else ""
-            )
-            raise RefusedError(cause, path=target, advice="Use --force to replace it.")
+        else:
+            differs = ", and differs from what would be written" if resume else ""
+            refuse_to_replace(target, force, differs)
     changes = (replace(one, action="keep") if one.target in right else one for one in plan.changes)
     return replace(plan, changes=tuple(changes), replace=force)
+
+
+def replaces(output: Path, inputs: Sequence[Path]) -> bool:
+    """Whether writing `output` would replace or remove one of `inputs`."""
+    touched = (output, temporary_for(output), lock_for(output))
+    return any(same_file(path, other) for path in touched for other in inputs)
+
+
+def refuse_to_replace(existing: Path, force: bool, detail: str = "") -> None:
+    """What no output may take the place of, and what only `force` allows."""
+    another = "Choose another output."
+    if existing.exists() and not existing.is_file():
+        raise RefusedError("exists, and is not a regular file", path=existing)
+    if store := store_holding(existing):
+        raise RefusedError(f"is in {store}", path=existing, advice=another)
+    if undo.SUFFIX in existing.name:
+        raise RefusedError("is an undo record", path=existing, advice=another)
+    if not force:
+        advice = "Use --force to replace it."
+        raise RefusedError(f"already exists{detail}", path=existing, advice=advice)

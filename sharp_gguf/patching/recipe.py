@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sharp_gguf.errors import FormatError, RefusedError, concerning
-from sharp_gguf.patching.options import TemplateOptions
+from sharp_gguf.patching.options import Template, TemplateOptions
 from sharp_gguf.patching.profile_choice import choose_profile
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.targets.locations import locate
@@ -30,19 +30,21 @@ class Wanted:
 class Recipe:
     """Options with their source read, once, however many models follow."""
 
-    def __init__(self, options: TemplateOptions | None) -> None:
-        self.options = options = options or TemplateOptions()
-        self._source = None if options.source is None else open_template(locate(options.source))
+    def __init__(self, template: Template) -> None:
+        if not isinstance(template, TemplateOptions):
+            template = TemplateOptions(source=template)
+        self.options = options = template
+        self.source = None if options.source is None else open_template(locate(options.source))
         # The bundled template has a switch for terseness; any other needs the kwarg baked in.
-        terse = self._source and options.terse is not None and "terse" not in options.pins
+        terse = self.source and options.terse is not None and "terse" not in options.pins
         defaults = {"terse": options.terse} if terse else {}
         self._baked = Baked(defaults | dict(options.defaults), options.pins)
 
     def wanted_for(self, model: Target | None) -> Wanted:
         """Without a model, the bundled template comes in its readable form."""
         warnings: list[str] = []
-        if self._source:
-            texts, guarded = self._from_source(self._source, model, warnings)
+        if self.source:
+            texts, guarded = self._from_source(self.source, model, warnings)
         else:
             texts, guarded = {DEFAULT: self._bundled(model, warnings)}, True
         warnings += self._about_kwargs(texts[DEFAULT], model)
@@ -63,6 +65,11 @@ class Recipe:
                 advice="llama.cpp would lose its LFM2.5 parser. "
                 "Take that text out of the terse prompt or the baked values.",
             )
+        if self._baked.values:
+            from sharp_gguf.template.vetting import vet
+
+            if problem := vet(text).problem:
+                raise RefusedError(f"with these baked values, {problem}")
         return text
 
     def _from_source(
@@ -84,7 +91,8 @@ class Recipe:
             advice = "Mend the template, or embed it as it is with --skip-checks."
             raise RefusedError("\n".join(problems), path=source.location, advice=advice)
         warnings += problems
-        return texts, bool(model and model.is_lfm25 and not problems)
+        passes = bool(model and model.is_lfm25) and not any(map(guard_problems, texts.values()))
+        return texts, passes
 
     def _about_kwargs(self, text: str, model: Target | None) -> list[str]:
         warnings = [

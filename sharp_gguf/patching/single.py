@@ -1,12 +1,13 @@
 """`patch`: give one model the wanted template, in a new file or in place."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from sharp_gguf.errors import StorageError, UsageError, concerning
 from sharp_gguf.patching.in_place import plan_in_place
-from sharp_gguf.patching.options import TemplateOptions
+from sharp_gguf.patching.options import Template
 from sharp_gguf.patching.outputs import plan_copy, settle_existing
 from sharp_gguf.patching.recipe import Recipe
 from sharp_gguf.patching.result import Result, Status
@@ -15,8 +16,8 @@ from sharp_gguf.storage.executor import UNCHANGED, Progress, execute
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE
 from sharp_gguf.targets.locations import Address, Location, local, locate
 from sharp_gguf.targets.opening import open_model
-from sharp_gguf.template.guard import llama_cpp_parser
 from sharp_gguf.template.identity import identify
+from sharp_gguf.template.parsers import llama_cpp_parser
 
 
 def patch(
@@ -24,7 +25,7 @@ def patch(
     output: Address | None = None,
     *,
     in_place: bool = False,
-    template: TemplateOptions | None = None,
+    template: Template = None,
     force: bool = False,
     dry_run: bool = False,
     verify: bool = False,
@@ -61,9 +62,11 @@ def plan_patch(location: Location, output: Path | None, recipe: Recipe, pad: boo
         default, None if wanted.tool_use is None else wanted.tool_use.encode(), pad
     )
     if output is None:
-        plan = plan_in_place(model, slots, wanted.guarded, warnings)
+        plan, about_record = plan_in_place(model, slots, wanted.guarded)
+        warnings += about_record
     else:
         plan = plan_copy(model, slots, wanted.guarded, output)
+    warnings += model.obstacles(default, output or model.location)
     return Result(
         str(model.location),
         "planned",
@@ -83,6 +86,7 @@ def carry_out(
     dry_run: bool,
     verify: bool = False,
     progress: Progress | None = None,
+    before_commit: Callable[[], None] | None = None,
 ) -> Result:
     plan = planned.plan
     assert plan is not None
@@ -90,7 +94,7 @@ def carry_out(
         with concerning(plan.subject, UNCHANGED):
             require_space(plan.changes)
     else:
-        execute(plan, verify=verify, progress=progress)
+        execute(plan, verify=verify, progress=progress, before_commit=before_commit)
     if not (plan.work or plan.record):
         return replace(planned, status="unchanged")
     return planned if dry_run else replace(planned, status=done, verified=verify)

@@ -3,7 +3,8 @@
 import re
 
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
-from sharp_gguf.template.guard import guard_problems, llama_cpp_parser
+from sharp_gguf.template.guard import excusable, guard_problems
+from sharp_gguf.template.parsers import llama_cpp_parser
 from sharp_gguf.template.vetting import render_alike, vet
 
 _IMAGE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
@@ -21,11 +22,19 @@ def review(
         trimmed = text.rstrip() + "\n"
         if "\n" in text[len(trimmed) :] and not render_alike(text, trimmed):
             warnings.append("the template ends in a blank line, which reaches the prompt")
+    warnings += [
+        f"the template needs a variable of its own, `{key}`: pass it in each request, "
+        f"or bake it in with --default {key}=VALUE"
+        for key in vetting.dialect.variables
+    ]
     if model is None:
         return problems
 
-    if model.is_lfm25 and (failures := guard_problems(text)):
-        problems.append(f"the template fails the LFM2.5 guard: {'; '.join(failures)}")
+    if model.is_lfm25:
+        lesser = excusable(text)
+        warnings += [f"the LFM2.5 guard: {one}, so {cost}" for one, cost in lesser.items()]
+        if failures := [one for one in guard_problems(text) if one not in lesser]:
+            problems.append(f"the template fails the LFM2.5 guard: {'; '.join(failures)}")
     if model.sees_images and name == DEFAULT and not vetting.problem:
         lost = _image_markers(model.text()) - _image_markers(text)
         if lost or (model.is_lfm and "<image>" not in _image_markers(text)):

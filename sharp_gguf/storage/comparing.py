@@ -35,6 +35,8 @@ def data_digest(path: Path, data_offset: int, advance: Advance) -> bytes:
 
 
 def _chunks(path: Path, span: range) -> Iterator[bytes]:
+    if not span:  # a file that is made anew has no source to open
+        return
     with path.open("rb") as file:
         file.seek(span.start)
         for offset in span[::CHUNK_BYTES]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sharp_gguf.errors import StorageError
 from sharp_gguf.storage import disk
+from sharp_gguf.storage.names import beside
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change
 from sharp_gguf.text import size
 
@@ -81,7 +82,7 @@ def _would_share(change: Change, folder: Path) -> bool:
     aligned = hasattr(os, "copy_file_range") and change.growth_bytes % BLOCK_BYTES == 0
     if change.stamp is None or not (aligned or _keeps_offsets(change)):
         return False
-    trial = disk.temporary_for(folder / f"{change.target.name}.trial")
+    trial = beside(folder / change.target.name, ".", ".trial.sharp-tmp")
     try:
         disk.discard(trial)
         return _clone(change.source, trial, 0o600)

@@ -1,4 +1,4 @@
-"""Durable writes, and the names of the small files that we keep beside a model."""
+"""Durable writes."""
 
 import errno
 import os
@@ -6,12 +6,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from sharp_gguf.storage.names import temporary_for
+
 BINARY: int = getattr(os, "O_BINARY", 0)
-
-
-def temporary_for(path: Path) -> Path:
-    """Always the same name, so that the next run finds what a killed one left."""
-    return path.with_name(f".{path.name}.sharp-tmp")
 
 
 def create(path: Path, mode: int = 0o666) -> int:

@@ -1,19 +1,19 @@
 """Running a plan in the order that loses nothing. `docs/safety.md` explains the order."""
 
 import os
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import RefusedError, StorageError, concerning
-from sharp_gguf.storage import disk
-from sharp_gguf.storage.comparing import data_digest
+from sharp_gguf.storage import disk, undo
+from sharp_gguf.storage.attributes import inherit
+from sharp_gguf.storage.comparing import data_digest, is_result_of
 from sharp_gguf.storage.copying import Advance, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
-from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
-from sharp_gguf.storage.undo import read_record, record_for
+from sharp_gguf.storage.names import temporary_for
+from sharp_gguf.storage.plan import Change, Plan, stamp_of
 from sharp_gguf.text import shell_word
 
 UNCHANGED = "Nothing was changed."
@@ -34,12 +34,24 @@ def counting(total_bytes: int, progress: Progress | None) -> Advance:
     return advance
 
 
-def execute(plan: Plan, *, verify: bool = False, progress: Progress | None = None) -> None:
-    """`verify` also reads the tensor data of every written file, and compares it."""
-    verified = [one for one in plan.work if verify and one.stamp and one.action != "remove"]
+def execute(
+    plan: Plan,
+    *,
+    verify: bool = False,
+    progress: Progress | None = None,
+    before_commit: Callable[[], None] | None = None,
+) -> None:
+    """`verify` also reads back all that was carried over, and compares it.
+
+    `before_commit` may raise to stop the run while it has still changed nothing.
+    """
+    verified = [one for one in plan.work if verify and one.action != "remove"]
     total_bytes = sum(change.size_bytes for change in plan.work if change.action == "write")
     total_bytes += sum(
-        2 * (one.size_bytes - one.growth_bytes - one.data_offset) for one in verified
+        one.size_bytes
+        if one.data_offset is None
+        else 2 * (one.size_bytes - one.growth_bytes - one.data_offset)
+        for one in verified
     )
     advance = counting(total_bytes, progress)
 
@@ -50,20 +62,29 @@ def execute(plan: Plan, *, verify: bool = False, progress: Progress | None = Non
             _confirm(plan)
             require_space(plan.changes)
             digests = {
-                one.target: data_digest(one.source, one.data_offset, advance) for one in verified
+                one.target: data_digest(one.source, one.data_offset, advance)
+                for one in verified
+                if one.data_offset is not None
             }
 
             def read_back(change: Change, path: Path) -> None:
                 _check(change, path)
-                if before := digests.get(change.target):
-                    after = data_digest(path, change.data_offset + change.growth_bytes, advance)
-                    if after != before:
-                        raise StorageError("the tensor data read back differs from the input's")
+                if not verify:
+                    return
+                if change.data_offset is None:
+                    if not is_result_of(change, path, advance):
+                        raise StorageError("the file read back differs from what was written")
+                elif digests[change.target] != data_digest(
+                    path, change.data_offset + change.growth_bytes, advance
+                ):
+                    raise StorageError("the tensor data read back differs from the input's")
 
             for change in plan.work:
                 if change.action == "write":
-                    write_new(change, disk.temporary_for(change.target), advance)
-                    read_back(change, disk.temporary_for(change.target))
+                    write_new(change, temporary_for(change.target), advance)
+                    read_back(change, temporary_for(change.target))
+            if before_commit:
+                before_commit()
             _confirm(plan)
             if plan.in_place:
                 _commit_in_place(plan, read_back)
@@ -74,21 +95,23 @@ def execute(plan: Plan, *, verify: bool = False, progress: Progress | None = Non
 @contextmanager
 def _without_leftovers(plan: Plan) -> Iterator[None]:
     """Remove temporary files: a killed run's before, and our own after."""
-    paths = [*(change.target for change in plan.changes), record_for(plan.subject)]
+    paths = [*(change.target for change in plan.changes), undo.record_for(plan.subject)]
     try:
         for path in paths:
-            disk.discard(disk.temporary_for(path))
+            disk.discard(temporary_for(path))
         yield
     finally:
         for path in paths:
-            disk.discard(disk.temporary_for(path))
+            disk.discard(temporary_for(path))
 
 
 def _confirm(plan: Plan) -> None:
     """The plan was made before the lock was taken, so check that its world still stands."""
     moved = RefusedError("the input changed during this run", advice="Try again once it is still.")
-    if plan.record and read_record(plan.record.path) != plan.record.old:
-        raise moved
+    if plan.record:
+        data = undo.read_record(plan.record.path)
+        if (None if data is None else undo.fingerprint(data)) != plan.record.old:
+            raise moved
     for change in plan.changes:
         if stamp_of(change.source) != change.stamp:
             moved.path = str(change.source)
@@ -133,7 +156,7 @@ def _commit_outputs(plan: Plan) -> None:
             if len(plan.work) > 1 and plan.changes[0].action == "write":
                 first.unlink(missing_ok=True)
             for change in reversed(plan.work):
-                os.replace(disk.temporary_for(change.target), change.target)
+                os.replace(temporary_for(change.target), change.target)
             disk.sync_folder(first.parent)
     except BaseException:
         if not replacing:
@@ -145,7 +168,9 @@ def _commit_outputs(plan: Plan) -> None:
 def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> None:
     record = plan.record
     if record and record.new is not None:
-        _write_record(record, record.new)
+        if record.set_aside:
+            os.replace(record.path, record.set_aside)
+        disk.write_whole(record.path, undo.encode(record.new))
     state = (
         "The template may be the old one or the new one; nothing else was touched. "
         f"`sharp-gguf restore {shell_word(plan.subject)}` gives the original back."
@@ -166,14 +191,11 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
                 if change.action == "keep" and change.stamp and os.access(change.target, os.W_OK):
                     with change.target.open("r+b") as file:
                         disk.sync(file.fileno())
-            os.unlink(record.path)
+            if record.set_aside:
+                os.replace(record.path, record.set_aside)
+            else:
+                os.unlink(record.path)
             disk.sync_folder(record.path.parent)
-
-
-def _write_record(record: RecordChange, data: bytes) -> None:
-    if record.set_aside:
-        os.replace(record.path, record.set_aside)
-    disk.write_whole(record.path, data)
 
 
 def _overwrite(change: Change, read_back: Callable[[Change, Path], None]) -> None:
@@ -194,11 +216,7 @@ def _overwrite(change: Change, read_back: Callable[[Change, Path], None]) -> Non
 
 
 def _take_place_of(change: Change) -> None:
-    temporary = disk.temporary_for(change.target)
+    temporary = temporary_for(change.target)
     if change.stamp:
-        old = os.stat(change.target)
-        if hasattr(os, "chown"):
-            with suppress(PermissionError):  # only root may give a file away
-                os.chown(temporary, old.st_uid, old.st_gid)
-        os.chmod(temporary, stat.S_IMODE(old.st_mode))
+        inherit(temporary, change.target)
     os.replace(temporary, change.target)

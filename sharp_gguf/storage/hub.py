@@ -11,8 +11,12 @@ from urllib.parse import unquote
 
 from sharp_gguf.errors import SharpError, StorageError, UsageError
 
-_ADDRESS = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.*?))?/*")
+_ADDRESS = re.compile(
+    r"hf://(?:models/(?=[^/]+/[^/]))?([\w.-]+/[\w.-]+)"
+    r"(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(.*?))?/*"
+)
 _TIMEOUT_SECONDS = 30
+_BUSY = (429, 500, 502, 503, 504)
 
 
 @dataclass
@@ -44,14 +48,23 @@ class _Repo:
     def fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
         """Some bytes of a file, and its size. No more is read, whatever the server sends."""
         with _hub_errors():
-            from huggingface_hub import get_session, hf_hub_url
-            from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+            from huggingface_hub import hf_hub_url
+            from huggingface_hub.utils import (
+                build_hf_headers,
+                hf_raise_for_status,
+                http_stream_backoff,
+            )
 
             url = hf_hub_url(self.name, path, revision=self.revision)
             wanted = f"bytes={offset}-{offset + count_bytes - 1}"
             headers = build_hf_headers() | {"Range": wanted, "Accept-Encoding": "identity"}
-            with get_session().stream(
-                "GET", url, headers=headers, timeout=_TIMEOUT_SECONDS
+            with http_stream_backoff(
+                "GET",
+                url,
+                headers=headers,
+                timeout=_TIMEOUT_SECONDS,
+                retry_on_exceptions=(),
+                retry_on_status_codes=_BUSY,
             ) as reply:
                 if reply.status_code == 416 and offset == 0:
                     return b"", 0

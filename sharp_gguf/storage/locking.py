@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sharp_gguf.errors import RefusedError
 from sharp_gguf.storage.disk import create, discard
+from sharp_gguf.storage.names import beside
 
 # POSIX locks do not keep a process's own threads apart.
 _held: set[str] = set()
@@ -22,7 +23,7 @@ _held_guard = threading.Lock()
 def lock_for(subject: Path) -> Path:
     if subject.is_dir():
         return subject / ".sharp-lock"
-    return subject.with_name(f".{subject.name}.sharp-lock")
+    return beside(subject, ".", ".sharp-lock")
 
 
 @contextmanager
@@ -42,7 +43,8 @@ def locked(subject: Path) -> Iterator[None]:
 
 @contextmanager
 def _by_lockf(path: Path) -> Iterator[None]:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    # A link under this name must not create a file elsewhere, nor a named pipe make us wait.
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
     ours = True
     try:
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sharp_gguf.container.splices import Splice
+from sharp_gguf.storage.undo import Record, encode
 
 BLOCK_BYTES = 4096
 """Btrfs and XFS share data between files only in whole blocks at equal offsets within a block."""
@@ -41,8 +42,8 @@ class Change:
     action: Action
     """`overwrite` changes bytes inside the file; `write` goes through a temporary one."""
     splices: tuple[Splice, ...] = ()
-    data_offset: int = 0
-    """Where the source's tensor data begins."""
+    data_offset: int | None = None
+    """Where the source's tensor data begins. None for a file that has none."""
     check: Callable[[Path], object] | None = None
     """Raises if the written file is not what was wanted."""
 
@@ -82,10 +83,15 @@ class RecordChange:
     """What happens to the undo record: `new` is written first, or the record is removed last."""
 
     path: Path
-    old: bytes | None
-    new: bytes | None
+    old: str | None
+    """The fingerprint of the record that is there."""
+    new: Record | None
     set_aside: Path | None = None
-    """Where `old` is kept if it belongs to some other file."""
+    """Where the old record is kept, if it holds an original that would otherwise be lost."""
+
+    @property
+    def size_bytes(self) -> int:
+        return len(encode(self.new)) if self.new else 0
 
 
 @dataclass(frozen=True)

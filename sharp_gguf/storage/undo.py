@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from sharp_gguf.errors import FormatError
+from sharp_gguf.storage.names import beside
+from sharp_gguf.storage.tearing import is_torn
 
 SUFFIX = ".sharp-undo"
 _FORMAT, _VERSION = "sharp-gguf undo record", 1
-_PIECE_BYTES = 64
 
 Slots = Mapping[str, bytes | None]
 """The stored bytes of each place that holds a template, by name. None where there is none."""
@@ -35,38 +36,34 @@ class Record:
 
     def explains(self, slots: Slots) -> bool:
         """Whether `slots` can have come from our own writes, whole or torn."""
-        versions = (self.original, self.before, self.after)
-        return all(
-            _is_ours(slots.get(name), *(version.get(name) for version in versions))
-            for name in {*slots, *self.original}
-        )
-
-
-def _is_ours(found: bytes | None, original: bytes | None, *written: bytes | None) -> bool:
-    if found == original or found in written:
+        for name in {*slots, *self.original}:
+            found = slots.get(name)
+            versions = [one.get(name) for one in (self.original, self.before, self.after)]
+            if found not in versions and not (found and is_torn(found, [*filter(None, versions)])):
+                return False
         return True
-    peers = [one for one in (original, *written) if found and one and len(one) == len(found)]
-    if not found or not peers:
-        return False
-    # A torn write leaves each byte old, new or zero; a bad sector leaves the rest of our text.
-    if all(byte == 0 or byte in others for byte, *others in zip(found, *peers, strict=True)):
-        return True
-    pieces = [
-        slice(at, at + _PIECE_BYTES) for at in range(0, len(found) - _PIECE_BYTES, _PIECE_BYTES)
-    ]
-    return any(
-        found[piece] == peer[piece] and peer[piece] not in (original or b"")
-        for peer in peers
-        for piece in pieces
-    )
 
 
 def record_for(subject: Path) -> Path:
-    return subject / SUFFIX if subject.is_dir() else subject.with_name(subject.name + SUFFIX)
+    return subject / SUFFIX if subject.is_dir() else beside(subject, "", SUFFIX)
+
+
+def aside_for(path: Path, data: bytes) -> Path:
+    """Where a record is kept that is no longer its model's, but may hold an only original."""
+    return beside(path, "", f".{fingerprint(data)[:8]}")
+
+
+def fingerprint(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def read_record(path: Path) -> bytes | None:
-    return path.read_bytes() if path.exists() else None
+    if not path.exists():
+        return None
+    if not path.is_file():
+        cause = "should be an undo record, but is not a regular file"
+        raise FormatError(cause, path=path, advice="Remove it, or put the record back.")
+    return path.read_bytes()
 
 
 def encode(record: Record) -> bytes:

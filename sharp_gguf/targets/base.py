@@ -1,7 +1,8 @@
 """What every holder of a template can tell, and what a model that we can change adds to that."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -14,12 +15,13 @@ from sharp_gguf.template.identity import Identity, identify
 from sharp_gguf.template.profiles import ARCHITECTURES
 
 DEFAULT, TOOL_USE = "default", "tool_use"
+_LFM_MARKS = (TOOL_LIST, "<|tool_call_start|>", "keep_past_thinking", "<|startoftext|>")
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    bos_token: str | None = None
-    eos_token: str | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """The special tokens that a template can name: `bos_token`, `eos_token` and so on."""
     tokens: frozenset[str] = frozenset()
     """Empty if unknown. A folder gives only its added tokens, which hold the control tokens."""
 
@@ -49,8 +51,8 @@ class Target:
         """Whether this is LFM2 or LFM2.5. With no architecture to go by, the template tells."""
         if self.architecture or self.form == "gguf":
             return self.architecture in ARCHITECTURES
-        marked = any(marker in (self.text() or "") for marker in (TOOL_LIST, "<|tool_call_start|>"))
-        return marked or self.identity.kind not in ("other", "none")
+        marks = sum(mark in (self.text() or "") for mark in _LFM_MARKS)
+        return marks > 1 or self.identity.kind not in ("other", "none")
 
     @property
     def is_lfm25(self) -> bool:
@@ -84,9 +86,18 @@ class Target:
 
     def warnings(self) -> tuple[str, ...]:
         """What may keep the default template from reaching the prompt."""
+        found = self.obstacles(self.templates.get(DEFAULT), self.location)
         if self.text(TOOL_USE) not in (None, self.text()):
-            return ("requests with tools use the template `tool_use`, which is another one",)
+            return ("requests with tools use the template `tool_use`, which is another one", *found)
+        return found
+
+    def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
+        """Those of the warnings that a patch does not remove, were `template` written to `at`."""
         return ()
+
+    def files(self) -> list[Location]:
+        """Every file that it was read from."""
+        return [self.location]
 
 
 class Model(Target, ABC):
@@ -112,5 +123,15 @@ class Model(Target, ABC):
         """The slots when they hold these templates. Without `tool_use`, `default` serves."""
 
     @abstractmethod
-    def changes(self, slots: Slots, *, guarded: bool, gap: bytes | None = None) -> list[Change]:
+    def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
+        """The name and text of each template in `slots`, those that loaders prefer first."""
+
+    def carried_over(self, slots: Slots) -> Slots:
+        """Slots from an undo record, placed where the model keeps its templates today."""
+        return slots
+
+    @abstractmethod
+    def changes(
+        self, slots: Slots, *, guarded: bool, copying: bool = False, gap: bytes | None = None
+    ) -> list[Change]:
         """How to give the model these slots in place. Each source is spelt as it was reached."""

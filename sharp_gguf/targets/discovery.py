@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 from sharp_gguf.container.shards import first_shard_name
 from sharp_gguf.errors import SharpError, StorageError, UsageError, concerning
 from sharp_gguf.storage import undo
+from sharp_gguf.storage.names import folded, same_file
 from sharp_gguf.targets.locations import Address, Location, locate
 from sharp_gguf.targets.opening import looks_like_gguf
 
@@ -25,12 +26,21 @@ class Found:
     """Why the folder at `location` could not be searched."""
 
 
-def find_models(addresses: Iterable[Address], *, avoid: Path | None = None) -> list[Found]:
+def find_models(
+    addresses: Address | Iterable[Address], *, avoid: Path | None = None
+) -> list[Found]:
     """What is named is returned even if it is missing or no model: opening it will say so."""
+    if isinstance(addresses, str | os.PathLike):
+        addresses = [addresses]
     seen: set[Hashable] = set()
+    spellings: dict[Hashable, Path] = {}
     found = []
     for location in (match for address in addresses for match in _expand(address)):
         for one in _given(location, {_key(avoid)} if avoid else set()):
+            if isinstance(path := one.location, Path):
+                first = spellings.setdefault(folded(path.absolute()), path)
+                if first is not path and same_file(first, path):
+                    continue
             if (key := _key(one.location)) not in seen:
                 seen.add(key)
                 found.append(one)

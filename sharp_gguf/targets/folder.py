@@ -1,6 +1,7 @@
 """A transformers, MLX or vLLM model folder, which may keep its template in several files."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -14,10 +15,10 @@ from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Vocabulary
 from sharp_gguf.targets.locations import Location, local, read_small
-from sharp_gguf.targets.template_file import special_tokens, template_in
+from sharp_gguf.targets.template_file import bypasses, special_tokens, template_in
 from sharp_gguf.template.identity import identify
 from sharp_gguf.template.padding import unpad
-from sharp_gguf.text import parse_json
+from sharp_gguf.text import decode, parse_json
 
 JINJA, NAMED_FOLDER, TOKENIZER = (
     "chat_template.jinja",
@@ -75,7 +76,13 @@ class FolderModel(Model):
         self.places = (
             for_processor + for_tokenizer if self.sees_images else for_tokenizer + for_processor
         )
-        self.templates = {place.name: unpad(place.literal.value) for place in reversed(self.places)}
+        # Any `.jinja` file hides all the templates in the tokenizer's JSON from transformers.
+        self._hides_json = JINJA in self._present or bool(named)
+        self.templates = {
+            place.name: unpad(place.literal.value)
+            for place in reversed(self.places)
+            if place.name == DEFAULT or not (self._hides_json and place.file == TOKENIZER)
+        }
         editable = (place for place in self.places if place.name in (DEFAULT, TOOL_USE))
         self.slots = {JINJA: None} | {place.slot: place.literal.raw for place in editable}
 
@@ -115,11 +122,23 @@ class FolderModel(Model):
         return special_tokens(config, added if isinstance(added, list) else [])
 
     def warnings(self) -> tuple[str, ...]:
-        return super().warnings() + tuple(
+        found = [
             f"{place.file} holds another template, which some loaders prefer"
             for place in self.places
             if place.name == DEFAULT and unpad(place.literal.value) != self.templates[DEFAULT]
-        )
+        ]
+        if self._hides_json and JINJA not in self._present and DEFAULT in self.templates:
+            found.append(
+                f"transformers never loads this template: the files in {NAMED_FOLDER} hide it, "
+                f"and there is no {JINJA}"
+            )
+        return (*super().warnings(), *found)
+
+    def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
+        return bypasses(self._document(TOKENIZER))
+
+    def files(self) -> list[Location]:
+        return [self.location / name for name in sorted({*self._present, *self._stamps})]
 
     def binding(self) -> tuple[str, bytes]:
         """People edit a folder's other files, so little more than its templates can bind it."""
@@ -131,17 +150,39 @@ class FolderModel(Model):
         slots = dict(self.slots)
         for place in self.places:
             if place.name in wanted and place.literal.value != (template := wanted[place.name]):
-                slots[place.slot] = (
-                    template if place.slot == place.file else json_spans.encode(template)
-                )
+                slots[place.slot] = _spelt(place.slot, template)
         held = {place.name for place in self.places if place.file in _FOR_TOKENIZER}
-        if held and DEFAULT not in held:
+        if held and DEFAULT not in held and not self._hides_json:
             raise RefusedError(f"{TOKENIZER} names its templates, and none is called `default`")
-        if not held:
+        if JINJA not in self._present and (self._hides_json or not held):
             slots[JINJA] = default
         return slots
 
-    def changes(self, slots: Slots, *, guarded: bool, gap: bytes | None = None) -> list[Change]:
+    def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
+        """A record keeps its slots in the order in which they were found."""
+        return [
+            (_name_of(slot), unpad(_unspelt(slot, held)))
+            for slot, held in slots.items()
+            if held is not None
+        ]
+
+    def carried_over(self, slots: Slots) -> Slots:
+        """`save_pretrained` moves a template from a JSON file into a `.jinja` file."""
+        by_name = dict(reversed(self.templates_in(slots)))
+        gone = {_name_of(slot) for slot in slots if slot not in self.slots}
+
+        def now_in(slot: str) -> bytes | None:
+            name, held = _name_of(slot), self.slots[slot]
+            moved_here = slot not in slots or (slots[slot] is None and name in gone)
+            if moved_here and name in by_name and (held is not None or name not in self.templates):
+                return _spelt(slot, by_name[name])
+            return slots.get(slot, held)
+
+        return {slot: now_in(slot) for slot in self.slots}
+
+    def changes(
+        self, slots: Slots, *, guarded: bool, copying: bool = False, gap: bytes | None = None
+    ) -> list[Change]:
         """Each file is replaced whole: half of a JSON string would not parse."""
         places = [place for place in self.places if place.slot in self.slots]
         if self.slots[JINJA] is None:
@@ -162,3 +203,17 @@ class FolderModel(Model):
             path = local(self.location) / file
             changes.append(Change(path, self._stamps.get(file), path.resolve(), action, splices))
         return changes
+
+
+def _name_of(slot: str) -> str:
+    file, _, name = slot.partition("#")
+    return name or (DEFAULT if file == JINJA else Path(file).stem)
+
+
+def _spelt(slot: str, template: bytes) -> bytes:
+    return json_spans.encode(template) if "#" in slot else template
+
+
+def _unspelt(slot: str, held: bytes) -> bytes:
+    text = json.loads(held) if "#" in slot else decode(held)
+    return str(text).encode(errors="surrogatepass")

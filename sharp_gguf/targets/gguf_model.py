@@ -19,7 +19,7 @@ from sharp_gguf.container.splices import entry_overhead_bytes, gguf_splices, rea
 from sharp_gguf.errors import FormatError, RefusedError, StorageError, concerning
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action, stamp_of
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import DEFAULT, Model, Vocabulary
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Vocabulary
 from sharp_gguf.targets.locations import Location, local
 from sharp_gguf.template import padding
 from sharp_gguf.template.guard import guard_problems
@@ -30,6 +30,14 @@ _ACCESSORIES = {
     "projector": "a multimodal projector (mmproj)",
     "adapter": "a LoRA adapter",
     "imatrix": "an importance matrix (imatrix)",
+}
+_SPECIAL_TOKENS = {
+    "bos_token": Keys.Tokenizer.BOS_ID,
+    "eos_token": Keys.Tokenizer.EOS_ID,
+    "unk_token": Keys.Tokenizer.UNK_ID,
+    "sep_token": Keys.Tokenizer.SEP_ID,
+    "pad_token": Keys.Tokenizer.PAD_ID,
+    "mask_token": Keys.Tokenizer.MASK_ID,
 }
 
 
@@ -73,8 +81,26 @@ class GgufModel(Model):
             index = self.header.integer(key)
             return tokens[index] if index is not None and 0 <= index < len(tokens) else None
 
-        bos, eos = token(Keys.Tokenizer.BOS_ID), token(Keys.Tokenizer.EOS_ID)
-        return Vocabulary(bos, eos, frozenset(tokens))
+        named = {name: token(key) for name, key in _SPECIAL_TOKENS.items()}
+        variables = {name: text for name, text in named.items() if text is not None}
+        return Vocabulary(variables, frozenset(tokens))
+
+    def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
+        from sharp_gguf.targets.neighbours import stale_neighbours
+
+        names = ("chat_template.jinja", "tokenizer_config.json")
+        return tuple(
+            f"{name} beside it holds another template. A loader that takes its tokenizer from "
+            "that folder, such as vLLM with --tokenizer, uses that one"
+            for name in stale_neighbours(at, names, template)
+        )
+
+    def files(self) -> list[Location]:
+        return [shard.location for shard in self.shards]
+
+    def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
+        names = {DEFAULT: slots.get(TEMPLATE_KEY), TOOL_USE: slots.get(TOOL_USE_KEY)}
+        return [(name, padding.unpad(held)) for name, held in names.items() if held is not None]
 
     def binding(self) -> tuple[str, bytes]:
         header = self.header
@@ -114,9 +140,11 @@ class GgufModel(Model):
             size_bytes += block_bytes
         return template
 
-    def changes(self, slots: Slots, *, guarded: bool, gap: bytes | None = None) -> list[Change]:
+    def changes(
+        self, slots: Slots, *, guarded: bool, copying: bool = False, gap: bytes | None = None
+    ) -> list[Change]:
         with self.location.open("rb") as file:
-            splices = gguf_splices(file, self.header, slots, gap)
+            splices = gguf_splices(file, self.header, slots, copying=copying, gap=gap)
         check = partial(_check_written, slots=slots, guarded=guarded)
         return [
             Change(

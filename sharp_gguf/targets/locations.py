@@ -16,6 +16,8 @@ Address: TypeAlias = str | os.PathLike[str]
 
 
 def locate(address: Address) -> Location:
+    if not isinstance(address, str | os.PathLike):
+        raise UsageError(f"a path was expected, not a value of type {type(address).__name__}")
     text = os.fspath(address)
     if text.startswith("hf://"):
         from sharp_gguf.storage.hub import HubPath
@@ -34,11 +36,15 @@ def local(location: Location) -> Path:
 
 
 def read_small(location: Location, limit_bytes: int = 64 << 20) -> bytes:
-    with concerning(location), location.open("rb") as file:
-        if (size_bytes := file.seek(0, os.SEEK_END)) > limit_bytes:
-            raise FormatError(f"is {size(size_bytes)}, over the limit of {size(limit_bytes)}")
-        file.seek(0)
-        return file.read(size_bytes)
+    with concerning(location):
+        # Opening a named pipe would wait for a writer.
+        if isinstance(location, Path) and location.exists() and not location.is_file():
+            raise FormatError("is not a regular file")
+        with location.open("rb") as file:
+            if (size_bytes := file.seek(0, os.SEEK_END)) > limit_bytes:
+                raise FormatError(f"is {size(size_bytes)}, over the limit of {size(limit_bytes)}")
+            file.seek(0)
+            return file.read(size_bytes)
 
 
 def first_bytes(location: Location, count_bytes: int) -> bytes:

@@ -9,6 +9,7 @@ from sharp_gguf.container.json_spans import template_literals
 from sharp_gguf.errors import FormatError
 from sharp_gguf.targets.base import DEFAULT, Target, Vocabulary
 from sharp_gguf.targets.locations import Location, read_small
+from sharp_gguf.targets.neighbours import stale_neighbours
 from sharp_gguf.template.padding import unpad
 from sharp_gguf.text import decode, parse_json
 
@@ -19,9 +20,10 @@ class TemplateFile(Target):
     def __init__(self, location: Location) -> None:
         data = read_small(location, MAX_TEMPLATE_BYTES)
         self.location, self.size_bytes = location, len(data)
-        self._config: Any = None
+        self._config: dict[str, Any] = {}
         if location.name.lower().endswith(".json"):
-            self._config = parse_json(data)
+            document = parse_json(data)
+            self._config = document if isinstance(document, dict) else {}
             found = {name: literal.value for name, literal in template_literals(data).items()}
         else:
             found = {DEFAULT: template_in(data)}
@@ -31,7 +33,14 @@ class TemplateFile(Target):
         self.templates = {name: unpad(template) for name, template in found.items()}
 
     def vocabulary(self) -> Vocabulary:
-        return special_tokens(self._config if isinstance(self._config, dict) else {})
+        return special_tokens(self._config)
+
+    def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
+        rivals = ["chat_template.jinja"] if at.name == "tokenizer_config.json" else []
+        return bypasses(self._config) + tuple(
+            f"{name} beside it holds another template, which transformers prefers"
+            for name in stale_neighbours(at, rivals, template)
+        )
 
 
 def template_in(data: bytes) -> bytes:
@@ -49,5 +58,18 @@ def special_tokens(config: Mapping[str, Any], added: Sequence[Any] = ()) -> Voca
 
     listed = config.get("added_tokens_decoder")
     tokens = map(content, [*added, *(listed.values() if isinstance(listed, dict) else ())])
-    bos, eos = content(config.get("bos_token")), content(config.get("eos_token"))
-    return Vocabulary(bos, eos, frozenset(filter(None, tokens)))
+    extra = config.get("extra_special_tokens")
+    named = {key: value for key, value in config.items() if key.endswith("_token")}
+    named |= extra if isinstance(extra, dict) else {}
+    variables = {key: text for key, value in named.items() if (text := content(value)) is not None}
+    return Vocabulary(variables, frozenset(filter(None, tokens)))
+
+
+def bypasses(config: Mapping[str, Any]) -> tuple[str, ...]:
+    """What in a `tokenizer_config.json` makes a loader ignore every template."""
+    if not config.get("chat_template_type"):
+        return ()
+    return (
+        "`chat_template_type` in tokenizer_config.json makes mlx-lm run Python code in place of "
+        "the template. Remove that key for the template to count there",
+    )

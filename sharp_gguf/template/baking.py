@@ -13,6 +13,7 @@ from typing import Any
 
 from sharp_gguf.template import banner
 from sharp_gguf.template.literals import literal
+from sharp_gguf.text import MAX_JSON_DEPTH, is_deeper
 
 _LINE = re.compile(r"\{# sharp-gguf kwargs: (\{[^#\n]*\}) #\}[^\n]*%\}\r?\n")
 
@@ -61,5 +62,6 @@ def unbake(text: str) -> tuple[Baked, str]:
             baked = Baked(dict(record["defaults"]), dict(record["pins"]))
         except (ValueError, KeyError, TypeError, RecursionError):
             return Baked(), text  # someone else's comment that only resembles ours
-        return baked, first + rest[found.end() :]
+        if not is_deeper(record, MAX_JSON_DEPTH):
+            return baked, first + rest[found.end() :]
     return Baked(), text

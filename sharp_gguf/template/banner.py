@@ -2,7 +2,7 @@
 
 import re
 
-EDITION = 1
+EDITION = 2
 """Rises whenever the bundled template's rendering changes."""
 
 ANY_SHARP = re.compile(r"LFM2\.5 Sharp chat template v\d")

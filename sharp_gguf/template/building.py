@@ -21,12 +21,15 @@ def build(profile: Profile, *, terse: bool = True, prompt: str | None = None) ->
     }
     if prompt is not None:
         switches["terse_prompt"] = prompt
+    source = _source()
+    if not profile.opens_think:
+        source = source.replace("Once you have finished thinking, put", "Put")
 
     def assign(found: re.Match[str]) -> str:
         name = found[1]
         return f"{{%- set {name} = {literal(switches[name])} -%}}" if name in switches else found[0]
 
-    body = re.sub(r"(?ms)^\{%- set (\w+) = .*? -%\}$", assign, banner.split(_source())[1])
+    body = re.sub(r"(?ms)^\{%- set (\w+) = .*? -%\}$", assign, banner.split(source)[1])
     return banner.banner(profile.name, terse) + body
 
 
@@ -46,6 +49,8 @@ def compact(source: str) -> str:
             kept.append(token.strip().replace("-", ""))
         elif token in ("generation", "endgeneration"):
             kept.append(f" {token} ")  # tools search for these tags in their usual spelling
+        elif kind == "string" and kept[-1] == "+" and kept[-2][-1] == token[0] == '"':
+            kept[-2:] = [kept[-2][:-1] + token[1:]]  # a string that was written over several lines
         elif kind in ("name", "integer", "string", "operator"):
             kept.append(" " + token if re.match(r"\w\w", kept[-1][-1:] + token) else token)
     return line + "".join(kept)

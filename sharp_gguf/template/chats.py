@@ -11,7 +11,11 @@ WEATHER_TOOL = {
     "function": {
         "name": "weather",
         "description": "Today's forecast, in °C",
-        "parameters": {"type": "object", "properties": {"city": {"type": "string"}}},
+        "parameters": {
+            "type": "object",
+            "properties": {"city": {"type": "string", "description": "The city's name"}},
+            "required": ["city"],
+        },
     },
 }
 
@@ -46,9 +50,15 @@ def assistant(content: Any = "", *calls: Message, **fields: Any) -> Message:
     return {**say("assistant", content), **made, **fields}
 
 
-def call(name: str = "weather", arguments: Any = None) -> Message:
+def call(name: str = "weather", arguments: Any = None, number: int = 1) -> Message:
+    """Its id has nine letters and digits, which some templates insist on."""
     given = {} if arguments is None else arguments
-    return {"type": "function", "function": {"name": name, "arguments": given}}
+    function = {"name": name, "arguments": given}
+    return {"id": f"call{number:05}", "type": "function", "function": function}
+
+
+def result(content: Any, name: str = "weather", number: int = 1) -> Message:
+    return {**say("tool", content), "tool_call_id": f"call{number:05}", "name": name}
 
 
 def text_part(text: str) -> Message:

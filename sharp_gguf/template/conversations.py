@@ -9,13 +9,14 @@ from sharp_gguf.template.chats import (
     assistant,
     call,
     chat,
+    result,
     say,
     text_part,
     user,
 )
 
 _TOOLS = [WEATHER_TOOL]
-_RESULT = say("tool", '{"celsius": 4}')
+_RESULT = result('{"celsius": 4}')
 _OSLO = call("weather", {"city": "Oslo"})
 _TWO_ROUNDS = (
     user(),

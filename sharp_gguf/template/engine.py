@@ -1,7 +1,7 @@
 """Jinja2 set up as transformers sets it up. `sandbox` runs this file as a child process.
 
-It imports nothing of ours. It prints its process id on a line, reads one JSON order from
-standard input and prints one JSON answer.
+It imports nothing of ours. It prints its process id on a line. Then it reads one JSON order a
+line from standard input, and prints one JSON answer a line.
 """
 
 import faulthandler
@@ -9,9 +9,10 @@ import json
 import os
 import sys
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, TemplateSyntaxError, meta, nodes
+from jinja2 import Template, TemplateError, TemplateSyntaxError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Macro
@@ -46,51 +47,63 @@ def _tojson(
     )
 
 
-def _run(
-    environment: ImmutableSandboxedEnvironment, source: str, contexts: list[dict[str, Any]]
-) -> dict[str, Any]:
-    try:
-        reads = meta.find_undeclared_variables(environment.parse(source))
-        template = environment.from_string(source)
-    except TemplateSyntaxError as error:
-        return {"syntax": [error.lineno, error.message]}
-    except (RecursionError, SyntaxError):
-        return {"syntax": [1, "it is nested too deeply to compile"]}
-    outcomes: list[list[str | None]] = []
-    for context in contexts:
+class _Engine:
+    def __init__(self) -> None:
+        self._now = datetime.now()
+        self._environment = environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+        )
+        environment.filters["tojson"] = _tojson
+        environment.globals.update(raise_exception=_raise_exception, strftime_now=self._strftime)
+        self._compiled = lru_cache(maxsize=8)(self._compile)
+
+    def answer(self, order: dict[str, Any]) -> dict[str, Any]:
         try:
-            outcomes.append([template.render(context), None])
+            template = self._compiled(order["text"])
+            if "context" not in order:
+                return self._survey(order["text"]) if order["survey"] else {}
+        except TemplateSyntaxError as error:
+            return {"syntax": [error.lineno, error.message]}
+        except (RecursionError, SyntaxError):
+            return {"syntax": [1, "it is nested too deeply to compile"]}
+        self._now = datetime.fromisoformat(order["now"]) if order["now"] else datetime.now()
+        try:
+            return {"text": template.render(order["context"])}
         except MemoryError:
             raise
         except Exception as error:  # a template can cause any of Python's errors
-            outcomes.append([None, str(error)[:500] or type(error).__name__])
-    return {"reads": sorted(reads), "outcomes": outcomes}
+            return {"error": str(error)[:500] or type(error).__name__}
+
+    def _strftime(self, pattern: str) -> str:
+        return self._now.strftime(pattern)
+
+    def _compile(self, text: str) -> Template:
+        return self._environment.from_string(text)
+
+    def _survey(self, text: str) -> dict[str, Any]:
+        """The variables that the template takes from its caller."""
+        return {"reads": sorted(meta.find_undeclared_variables(self._environment.parse(text)))}
 
 
 def _main() -> None:
-    print(os.getpid(), flush=True)
-    order = json.load(sys.stdin.buffer)
-    # The parent enforces the limits. These two hold even if it is killed or too slow to look.
-    faulthandler.dump_traceback_later(order["seconds"], exit=True)
+    memory_bytes, answer_bytes = map(int, sys.argv[1:])
     if sys.platform == "linux":
         import resource
 
-        if resource.getrlimit(resource.RLIMIT_AS)[1] == resource.RLIM_INFINITY:
-            resource.setrlimit(resource.RLIMIT_AS, (order["memory_bytes"],) * 2)
-
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
-    )
-    now = datetime.now()
-    environment.filters["tojson"] = _tojson
-    environment.globals.update(
-        raise_exception=_raise_exception, strftime_now=lambda pattern: now.strftime(pattern)
-    )
-    try:
-        answer = json.dumps([_run(environment, text, order["contexts"]) for text in order["texts"]])
-    except MemoryError:
-        answer = "null"
-    print(answer if len(answer) <= order["answer_bytes"] else "null")
+        if not 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] <= memory_bytes:
+            resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
+    engine = _Engine()
+    print(os.getpid(), flush=True)
+    for line in sys.stdin.buffer:
+        try:
+            order = json.loads(line)
+            # The parent keeps the time. This holds even if the parent is killed.
+            faulthandler.dump_traceback_later(order["seconds"], exit=True)
+            answer = json.dumps(engine.answer(order))
+        except MemoryError:
+            answer = "null"
+        faulthandler.cancel_dump_traceback_later()
+        print(answer if len(answer) <= answer_bytes else "null", flush=True)
 
 
 if __name__ == "__main__":

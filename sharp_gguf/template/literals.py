@@ -30,5 +30,6 @@ def literal(value: Any) -> str:
 def _string(text: str) -> str:
     # @huggingface/jinja rewrites what looks like a tag even inside a string, so cut those apart.
     pieces = re.split(r"(?<=\{)(?=[%#-])", text)
-    joined = " + ".join(f'"{piece.translate(_ESCAPES)}"' for piece in pieces)
-    return joined if len(pieces) == 1 else f"({joined})"
+    quoted = [f'"{piece.translate(_ESCAPES)}"' for piece in pieces]
+    # A list, since a long chain of `+` is too deep for the engines' parsers.
+    return quoted[0] if len(quoted) == 1 else f"([{', '.join(quoted)}] | join)"

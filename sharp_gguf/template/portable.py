@@ -1,23 +1,36 @@
 """Removing transformers' `generation` tags, which some engines cannot parse."""
 
-import re
-
-# Comments, raw blocks and other tags are matched too, so that nothing inside them is touched.
-_TAG = re.compile(
-    r"""
-      \{%(?P<left>[-+]?)\s*(?:end)?generation\s*(?P<right>[-+]?)%\}
-    | \{\#.*?(?:\#\}|\Z)
-    | \{%[-+]?\s*raw\s*[-+]?%\}.*?(?:endraw\s*[-+]?%\}|\Z)
-    | \{[{%](?>"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|.)*?(?:[}%]\}|\Z)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+from collections.abc import Iterator
 
 
 def without_generation_tags(text: str) -> str:
     """Each tag becomes an empty comment, which treats the white space around it the same way."""
+    from jinja2 import TemplateSyntaxError
 
-    def replace(tag: re.Match[str]) -> str:
-        return tag[0] if tag["left"] is None else f"{{#{tag['left']} {tag['right']}#}}"
+    try:
+        spans = list(_tags(text))
+    except TemplateSyntaxError:
+        return text  # whoever runs it reports that, with the line
+    for start, end in reversed(spans):
+        left, right = (mark if mark in "-+" else "" for mark in (text[start + 2], text[end - 3]))
+        text = f"{text[:start]}{{#{left} {right}#}}{text[end:]}"
+    return text
 
-    return _TAG.sub(replace, text)
+
+def _tags(text: str) -> Iterator[tuple[int, int]]:
+    """Where each tag starts and ends. The lexer gives no offsets, and leaves out only spaces."""
+    from jinja2 import Environment
+
+    source = text.replace("\r", " ")  # the lexer would rewrite these
+    offset = start = 0
+    words: list[str] = []
+    for _, kind, spelt in Environment().lex(source):
+        if not (token := spelt.strip()):
+            continue
+        offset = source.index(token, offset) + len(token)
+        if kind == "block_begin":
+            start, words = offset - len(token), []
+        elif kind == "block_end" and words in (["generation"], ["endgeneration"]):
+            yield start, offset
+        else:
+            words.append(token)

@@ -20,6 +20,7 @@ _ATTACHMENTS = (
     *("audio", "audio_url", "input_audio", "video", "video_url", "input_video"),
     *("file", "input_file", "document"),
 )
+_REASONING = ("thinking", "reasoning", "redacted_thinking")
 _MENTION = "End it with </think>."
 _LM_STUDIO = say("system", "Answer with [TOOL_REQUEST].")
 
@@ -80,6 +81,7 @@ def sharp_probes(profile: Profile) -> dict[str, dict[str, Chat]]:
         "attachments": {
             "images": _probe(user([*_parts(*_IMAGES), text_part("Describe it.")])),
             "other attachments": _probe(user(_parts(*_ATTACHMENTS))),
+            "reasoning parts": _probe(user(), assistant([*_parts(*_REASONING), text_part("42")])),
             "other text parts": _probe(user(texts)),
             "other roles": _probe(
                 *(say(role, _parts("image_url")) for role in ("system", "assistant", "tool"))

@@ -2,26 +2,20 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.template import sandbox
 from sharp_gguf.template.baking import unbake
-from sharp_gguf.template.chats import WEATHER_TOOL, assistant, chat, say, text_part, user
+from sharp_gguf.template.chats import assistant, chat, text_part, user
 from sharp_gguf.template.conversations import COMMON
+from sharp_gguf.template.dialect import QUESTION, Dialect, dialect_of
+from sharp_gguf.template.sandbox import Program
 
-_QUESTION = "How far is the moon?"
-# Some templates take only lists of parts, and some insist on a system message or on tools.
-_ASKING = [
-    chat(*system, user(content), tools=tools)
-    for tools in (None, [WEATHER_TOOL])
-    for system in ([], [say("system", "Be kind.")])
-    for content in (_QUESTION, [text_part(_QUESTION)])
-]
 _ANSWERED = chat(user(), assistant("Hello."), user(), bos_token="", eos_token="")
-_IMAGE = chat(user([{"type": "image"}, text_part(_QUESTION)]))
-_NO_IMAGE = chat(user([text_part(_QUESTION)]))
+_IMAGE = chat(user([{"type": "image"}, text_part(QUESTION)]))
+_NO_IMAGE = chat(user([text_part(QUESTION)]))
 
 _SURE_TOKEN = re.compile(r"<[|\uff5c][\w\u2581|:/.-]{1,60}[|\uff5c]>")
 # In the source these may be XML or prose. Around a plain exchange they can only be turn markers.
@@ -37,25 +31,31 @@ class Vetting:
     control_tokens: frozenset[str] = frozenset()
     image_prompts: tuple[str, str] = ("", "")
     """One question's prompt with an image part, and without it."""
+    dialect: Dialect = field(default_factory=Dialect)
 
 
 @lru_cache(maxsize=16)
 def vet(text: str) -> Vetting:
     if not text.strip():
         return Vetting("the template is empty")
-    contexts = [one.context() for one in (*_ASKING, _ANSWERED, _IMAGE, _NO_IMAGE)]
     try:
-        (run,) = sandbox.run([text], contexts)
+        program = Program(text)
+        # Whichever special tokens it names, a tokenizer that goes with it has them.
+        tokens = {name: "" for name in program.reads if name.endswith("_token")}
+        dialect = dialect_of(program, tokens)
+        plain, answered, image, no_image = (
+            program.render((dialect or Dialect()).fit(one).context(**tokens))
+            for one in (chat(user(QUESTION)), _ANSWERED, _IMAGE, _NO_IMAGE)
+        )
     except TemplateError as error:
         return Vetting(error.cause)
-    *asked, answered, image, no_image = (outcome.text or "" for outcome in run.outcomes)
     problem = None
-    if not any(_QUESTION in prompt for prompt in asked):
-        error_text = run.outcomes[0].error
+    if dialect is None:
         problem = "the template does not put a user's message in the prompt"
-        problem += f": {error_text}" if error_text else ""
-    tokens = frozenset(_SURE_TOKEN.findall(text) + _TURN_MARKER.findall(answered))
-    return Vetting(problem, run.reads, tokens, (image, no_image))
+        problem += f": {plain.error}" if plain.error else ""
+    markers = frozenset(_SURE_TOKEN.findall(text) + _TURN_MARKER.findall(answered.text or ""))
+    images = image.text or "", no_image.text or ""
+    return Vetting(problem, program.reads, markers, images, dialect or Dialect())
 
 
 def never_read(text: str, keys: Iterable[str]) -> list[str]:
@@ -69,6 +69,6 @@ def never_read(text: str, keys: Iterable[str]) -> list[str]:
 @lru_cache(maxsize=16)
 def render_alike(first: str, second: str) -> bool:
     """Whether two templates give the same prompts for the usual conversations."""
-    contexts = [one.context() for one in (*_ASKING, *COMMON.values())]
+    contexts = [vet(first).dialect.fit(one).context() for one in COMMON.values()]
     left, right = sandbox.run([first, second], contexts)
     return [one.text for one in left.outcomes] == [one.text for one in right.outcomes]

@@ -1,9 +1,15 @@
+import json
+from pathlib import Path
+
 import pytest
+from transformers.utils.chat_template_utils import render_jinja_template
 
 from sharp_gguf import FormatError, TemplateError, TemplateOptions, patch, render
-from sharp_gguf.template.chats import assistant, call, user
+from sharp_gguf.template.chats import assistant, call, say, text_part, user
 from tests.support.files import ARRAY, STRING, lfm, small_model
+from tests.support.stock import stock, stock_path
 
+CASES = Path(__file__).parents[1] / "cases"
 HI = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<think>"
 
 
@@ -61,3 +67,57 @@ def test_an_empty_prompt_is_warned_of(here):
         "",
         ("the template renders nothing for this request",),
     )
+
+
+def case(name):
+    return json.loads((CASES / f"{name}.json").read_bytes())
+
+
+@pytest.mark.parametrize("name", ["think", "qwen3", "llama3_1", "gemma3"])
+@pytest.mark.parametrize(
+    "content", ["The longest is the", "The ", [text_part("a"), text_part("b")]]
+)
+def test_a_final_message_is_continued_as_in_transformers(name, content):
+    request = case("continue-final")
+    request["messages"][-1]["content"] = content
+    try:
+        ((expected,), _) = render_jinja_template(
+            [request["messages"]], chat_template=stock(name), continue_final_message=True
+        )
+    except ValueError:
+        with pytest.raises(TemplateError, match="cannot be continued"):
+            render(stock_path(name), request)
+    else:
+        assert render(stock_path(name), request).text == expected
+
+
+def test_a_thinking_part_is_left_out(patched):
+    assert "assistant\n42<|im_end|>" in render(patched, case("thinking-parts")).text
+
+
+def test_a_top_level_field_is_passed_on_or_warned_of():
+    prompt = render(stock_path("gptoss"), case("top-level-effort") | {"model_identity": "Bob"})
+    assert "Reasoning: low" in prompt.text
+    assert "Bob" not in prompt.text
+    assert "`model_identity` never reaches" in prompt.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [
+        (case("anthropic-body"), "Anthropic Messages"),
+        ({"messages": [user([{"type": "tool_result"}])]}, "Anthropic Messages"),
+        (case("responses-body"), "Responses"),
+        ({"contents": []}, "Gemini"),
+    ],
+)
+def test_another_apis_request_is_refused_by_name(model, body, name):
+    with pytest.raises(FormatError, match=f"{name} format"):
+        render(model, body)
+
+
+def test_it_says_where_llama_cpp_would_render_otherwise(model, patched):
+    request = [say("developer", "Be kind."), user()]
+    (warning,) = render(model, request).warnings
+    assert "turns `developer` into `system`" in warning
+    assert render(patched, request).warnings == ()

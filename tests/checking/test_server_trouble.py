@@ -1,11 +1,13 @@
 """`check --server` against servers that are down, slow or something else."""
 
+import json
 import threading
+import time
 
 import pytest
 
-from sharp_gguf import StorageError, UsageError, check
-from tests.support.engines import free_port
+from sharp_gguf import StorageError, UsageError, check, patch, read_template
+from tests.support.engines import free_port, in_transformers
 from tests.support.servers import serving
 
 
@@ -44,3 +46,36 @@ def test_a_server_that_is_slow(model):
 def test_an_address_that_is_none(model, address):
     with pytest.raises(UsageError, match="not an address"):
         check(model, server=address)
+
+
+@pytest.mark.parametrize("pieces", [1, 1000], ids=["many slow answers", "one endless answer"])
+def test_the_timeout_bounds_the_whole_exchange(model, pieces):
+    def dripping():
+        for _ in range(pieces):
+            time.sleep(0.1)
+            yield b" "
+        yield b'{"chat_template": "", "prompt": ""}'
+
+    with (
+        serving(lambda _: (200, {}, dripping())) as address,
+        pytest.raises(StorageError, match=r"did not answer within 0\.5 s"),
+    ):
+        check(model, server=address, timeout_seconds=0.5)
+
+
+def test_a_newer_build_that_does_not_join_text_parts(model):
+    patch(model, in_place=True)
+    text = read_template(model).decode()
+
+    def answer(request):
+        if request.path == "/props":
+            return 200, {}, [json.dumps({"chat_template": text}).encode()]
+        body = json.loads(request.body)
+        for message in body["messages"]:
+            for made in message.get("tool_calls", []):
+                made["function"]["arguments"] = json.loads(made["function"]["arguments"])
+        context = body | body["chat_template_kwargs"] | {"add_generation_prompt": True}
+        return 200, {}, [json.dumps({"prompt": in_transformers(text, context)}).encode()]
+
+    with serving(answer) as address:
+        assert check(model, server=address).passed

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -34,7 +35,9 @@ def test_the_main_job(model):
 def test_in_place_twice_and_back(model, here):
     assert "sharp-gguf restore model.gguf" in run("patch", "model.gguf", "--in-place").out
     assert "Nothing was written" in run("patch", "model.gguf", "--in-place").out
-    assert run("restore", "model.gguf*").out == "Restored model.gguf\n"
+    assert run("restore", "model.gguf*").out == (
+        "Restored model.gguf\n  template          sharp (think, terse on) -> stock (think)\n"
+    )
     assert snapshot(here) == {"model.gguf": bytes(lfm())}
 
 
@@ -96,7 +99,7 @@ def test_the_json_fields_that_programs_rely_on(model):
     arguments = ["--in-place", "--no-terse", "--default", "keep_past_thinking=true", "--json"]
     (patched,) = run("patch", "model.gguf", *arguments).files
     raw = run("inspect", "model.gguf", "--raw").raw
-    template = {"kind": "sharp", "profile": "think", "terse_default": False, "edition": 1}
+    template = {"kind": "sharp", "profile": "think", "terse_default": False, "edition": 2}
     template |= {"sha256": hashlib.sha256(raw).hexdigest(), "bytes": len(raw)}
     template |= {"defaults": {"keep_past_thinking": True}, "pins": {}}
     common = {"path": "model.gguf", "template": template, "llama_cpp_parser": "LFM2.5"}
@@ -168,3 +171,40 @@ def test_output_to_a_full_disk(model, command):
     first, _advice = done.stderr.decode().splitlines()
     assert first == "error: the output could not be printed: No space left on device"
     assert done.returncode == 1
+
+
+@pytest.mark.parametrize("depth", [101, 600, 900, 20_000])
+def test_deeply_nested_json_gets_a_message(model, depth):
+    deep = "[" * depth + "]" * depth
+    assert "nested" in run("patch", model, "o", "--default", f"a={deep}", code=2).err
+    calls = [{"function": {"name": "f", "arguments": deep}}]
+    for message in (
+        f'{{"role": "user", "content": {deep}}}',
+        json.dumps({"role": "x", "tool_calls": calls}),
+    ):
+        assert "nested" in run("render", model, "-", stdin=f"[{message}]".encode(), code=1).err
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell")
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("render model.gguf - <&-", 1),
+        ("export >&-", 1),
+        ("inspect . --json >&-", 1),
+        ("check model.gguf <&- >&- 2>&-", 1),
+        ("batch . --in-place >&- 2>&-", 0),
+    ],
+)
+def test_closed_streams(model, line, code):
+    done = subprocess.run(f"{shlex.join(COMMAND)} {line}", shell=True, capture_output=True)
+    assert done.returncode == code
+    assert b"Traceback" not in done.stderr
+    assert (b"closed" in done.stderr) == ("2>&-" not in line)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell")
+def test_a_short_write_to_unbuffered_output_is_no_success(here):
+    line = f"ulimit -f 2; PYTHONUNBUFFERED=1 {shlex.join(COMMAND)} export >cut.jinja"
+    done = subprocess.run(line, shell=True, capture_output=True)
+    assert (done.returncode, b"could not be printed" in done.stderr) == (1, True)

@@ -2,8 +2,9 @@
 
 import random
 
+import gguf
 import pytest
-from gguf import GGUFReader
+from gguf import GGUFReader, GGUFWriter
 
 from sharp_gguf import TemplateOptions, patch, read_template, restore
 from sharp_gguf.container.header import scan
@@ -127,3 +128,34 @@ def test_restore_gives_back_a_gap_that_was_not_zero(tmp_path):
     patch(model, in_place=True, pad=False)
     restore(model)
     assert model.read_bytes() == data
+
+
+class PublicOnly:
+    """Stands for `GGUFWriter`: it passes on calls of public methods, and swaps one word."""
+
+    def __init__(self, *arguments, **keywords):
+        object.__setattr__(self, "writer", GGUFWriter(*arguments, **keywords))
+
+    def __setattr__(self, name, value):
+        pytest.fail(f"the writer's `{name}` was set")
+
+    def __getattr__(self, name):
+        method = getattr(self.writer, name)
+        assert callable(method)
+        assert not name.startswith("_")
+
+        def swap(one):
+            return one.replace(b"filler", b"WRITER") if isinstance(one, bytes) else one
+
+        return lambda *arguments: method(*map(swap, arguments))
+
+
+@pytest.mark.parametrize("name", ["plain", "big-endian", "no template", "named templates"])
+@pytest.mark.parametrize("pad", [True, False])
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_new_files_templates_come_from_ggufs_writer(tmp_path, monkeypatch, name, pad, in_place):
+    monkeypatch.setattr(gguf, "GGUFWriter", PublicOnly)
+    model, output = FILES[name].write(tmp_path / "m"), None if in_place else tmp_path / "o"
+    (change,) = patch(model, output, in_place=in_place, pad=pad, dry_run=True).plan.changes
+    through_writer = {b"WRITER" in one.new for one in change.splices if one.what.startswith(KEY)}
+    assert through_writer == {change.action == "write"}

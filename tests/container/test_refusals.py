@@ -1,6 +1,8 @@
 """Broken files are refused by their cause, and nothing is written."""
 
+import os
 import random
+import re
 import struct
 from contextlib import suppress
 
@@ -36,6 +38,9 @@ BROKEN = {
     "a key .* more than the file can hold": with_count(24, 1 << 62),
     "nested more than 16 deep": lfm().having({"a": (ARRAY, nested(17))}),
     "over the limit of 16.0 MiB": lfm(b"x" * ((16 << 20) + 1)),
+    "nested arrays .* over the limit of 65536": lfm().having(
+        {"a": (ARRAY, (ARRAY, [(UINT32, [])] * 65537))}
+    ),
     "not a string": lfm().having({KEY: (UINT32, 1)}),
 }
 
@@ -104,3 +109,18 @@ def test_every_mutation_is_refused_or_patched_correctly(tmp_path):
                 assert result == data
                 patched += 1
     assert 300 < patched < 2 * len(bytes(TINY)) - 100
+
+
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        (struct.pack("<QQ", 40_000_000, 0), "40000000 tensors"),
+        (struct.pack("<QQ", 0, 4_000_000), "4000000 entries"),
+        (struct.pack("<QQQ1sIIQ", 0, 1, 1, b"a", ARRAY, STRING, 1 << 26), "67108864 strings"),
+    ],
+)
+def test_a_count_past_its_limit_is_refused_before_it_is_read(tmp_path, head, cause):
+    model = tmp_path / "model.gguf"
+    model.write_bytes(WHOLE[:8] + head)
+    os.truncate(model, 1000 << 20)
+    assert re.search(f"{cause} .* over the limit", inspect(model)[0].error.cause)

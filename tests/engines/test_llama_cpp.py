@@ -7,7 +7,8 @@ import pytest
 
 from scripts.sample_model import CONTROL, VISIBLE, make_model
 from sharp_gguf import StorageError, TemplateOptions, batch, check, export, inspect, patch, restore
-from sharp_gguf.checking.server_rows import as_llama_cpp_sees, server_chats
+from sharp_gguf.checking.llama_requests import as_llama_cpp_sees
+from sharp_gguf.checking.server_rows import server_chats
 from sharp_gguf.template.chats import BOS, say, user
 from sharp_gguf.template.profiles import PROFILES
 from tests.support.engines import in_transformers, llama_server, run_llama_tool
@@ -198,3 +199,23 @@ def test_real_quants_and_shards_keep_their_tensors(original, before, tmp_path, t
     assert all((models / name).read_bytes() == (out / name).read_bytes() for name in files)
     restore(models)
     assert snapshot(models) == files
+
+
+def test_values_at_our_limits_still_run(original, tmp_path):
+    values = {"seed": (1 << 63) - 1, "low": 1 - (1 << 63), "tiny": 1e-300, "huge": 1e308}
+    values["deep"] = json.loads('{"a": ' * 32 + "1" + "}" * 32)
+    wording = "{% a " * 50_000
+    model = patch(
+        original, tmp_path / "m", template=TemplateOptions(defaults=values, terse_prompt=wording)
+    ).output
+    assert check(model).passed
+    with llama_server(model) as server:
+        assert wording in prompt_of(server, [user()])
+
+
+def test_a_router_is_asked_for_the_right_model(original, patched):
+    with llama_server(original, "--models-dir", original.parent, router=True) as server:
+        assert check(patched, server=server.url, timeout_seconds=60).passed
+        assert not check(patched, server=server.url, model="stock", timeout_seconds=60).passed
+        with pytest.raises(StorageError, match="not found"):
+            check(patched, server=server.url, model="absent")

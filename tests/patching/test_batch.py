@@ -1,6 +1,7 @@
 """`batch`, and `inspect` on a folder."""
 
 import os
+import random
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from sharp_gguf import RefusedError, StorageError, TemplateOptions, batch, inspect, restore
+from sharp_gguf.siblings import Kin, standing_out
 from tests.support.files import GROWN, lfm, model_folder, small_model, snapshot, split_set
 from tests.support.program import run
 from tests.support.stock import stock
@@ -133,3 +135,32 @@ def test_inspect_points_out_the_quant_that_differs(here):
     small_model(here / "mmproj.gguf", None, "clip")
     (row,) = (line for line in run("inspect", ".").out.splitlines() if "differs from its" in line)
     assert row.startswith("q5.gguf")
+
+
+def test_a_string_or_a_path_is_one_input(here):
+    for name in ("a", "b", "ab"):
+        small_model(here / name)
+    assert statuses(batch("ab", in_place=True)) == {"ab": "patched"}
+    assert statuses(batch(Path("a"), in_place=True, template="ab")) == {"a": "patched"}
+    assert Path("b").read_bytes() == bytes(lfm())
+
+
+@pytest.mark.parametrize("held", [False, True, 0, 1.5, [1], [{"name": "a"}], {"default": None}])
+def test_a_folder_with_a_template_of_the_wrong_type_fails_alone(here, held):
+    model_folder(here / "bad", {"tokenizer_config.json": {"chat_template": held}})
+    small_model(here / "good.gguf")
+    assert statuses(batch(here, in_place=True)) == {"bad": "failed", "good.gguf": "patched"}
+
+
+def test_standing_out_agrees_with_comparing_every_pair():
+    rng = random.Random(11)
+    for _ in range(300):
+        models = [
+            Kin(*rng.choices("abc", k=2), rng.choice("wxyz")) for _ in range(rng.randint(1, 14))
+        ]
+        expected = set()
+        for one in models:
+            held = [o.template for o in models if o[0] == one[0] or o[1] == one[1]]
+            if any(held.count(t) >= held.count(one.template) for t in set(held) - {one.template}):
+                expected.add(one)
+        assert standing_out(models) == expected

@@ -6,7 +6,15 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-from sharp_gguf import RefusedError, TemplateOptions, UnsupportedError, inspect, patch, restore
+from sharp_gguf import (
+    RefusedError,
+    TemplateOptions,
+    UnsupportedError,
+    inspect,
+    patch,
+    render,
+    restore,
+)
 from sharp_gguf.template.chats import WEATHER_TOOL, assistant, say, user
 from tests.support.engines import sharp
 from tests.support.files import model_folder, snapshot
@@ -116,3 +124,73 @@ def test_a_folder_in_the_cache_or_with_an_output_is_refused(here):
         patch(folder, in_place=True)
     with pytest.raises(UnsupportedError, match="only patched in place"):
         patch(folder, "out")
+
+
+@pytest.mark.parametrize("held", [STANDARD, NAMED[1:]], ids=["one", "named"])
+@pytest.mark.parametrize("patch_again", [False, True])
+def test_the_original_comes_back_after_save_pretrained_has_moved_it(tmp_path, held, patch_again):
+    folder = model_folder(tmp_path, {"tokenizer_config.json": {"chat_template": held}})
+    original = AutoTokenizer.from_pretrained(folder).chat_template
+    patch(folder, in_place=True)
+    AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
+    assert "chat_template" not in json.loads((folder / "tokenizer_config.json").read_bytes())
+    if patch_again:
+        patch(folder, in_place=True, template=TemplateOptions(terse=False))
+    assert restore(folder)[0].template.kind == "stock"
+    assert AutoTokenizer.from_pretrained(folder).chat_template == original
+    assert not list(folder.glob(".sharp-undo*"))
+
+
+def test_a_record_is_kept_while_one_of_its_originals_is_nowhere_else(tmp_path):
+    folder = model_folder(tmp_path, LAYOUTS["everywhere"])
+    patch(folder, in_place=True)
+    record = (folder / ".sharp-undo").read_bytes()
+    (folder / "tokenizer_config.json").write_text("{}")
+    assert "was not put back" in restore(folder)[0].warnings[0]
+    assert [path.read_bytes() for path in folder.glob(".sharp-undo*")] == [record]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_verify_passes_a_good_patch(tmp_path, layout):
+    assert patch(model_folder(tmp_path, LAYOUTS[layout]), in_place=True, verify=True).verified
+
+
+def test_any_jinja_file_hides_the_templates_in_the_json(tmp_path):
+    files = {"tokenizer_config.json": HELD, "additional_chat_templates/rag.jinja": "rag"}
+    original = snapshot(model_folder(tmp_path, files))
+    assert "never loads" in inspect(tmp_path)[0].warnings[0]
+    patch(tmp_path, in_place=True)
+    assert "Put the answer first" in prompt(tmp_path, [user()])
+    restore(tmp_path)
+    assert snapshot(tmp_path) == original
+
+
+def test_one_marker_does_not_make_a_family(tmp_path):
+    text = stock("qwen3") + "{# List of tools: [ #}"
+    (model_folder(tmp_path, {"chat_template.jinja": text}) / "config.json").unlink()
+    with pytest.raises(UnsupportedError):
+        patch(tmp_path, in_place=True)
+    (tmp_path / "chat_template.jinja").write_text("{# edited -#}" + STANDARD, "utf-8")
+    assert patch(tmp_path, in_place=True).template.profile == "standard"
+
+
+def test_every_special_token_is_a_variable(tmp_path):
+    tokens = {"pad_token": "<|im_end|>", "extra_special_tokens": {"image_token": "<|im_start|>"}}
+    files = {
+        "chat_template.jinja": "{{ pad_token }}{{ image_token }}",
+        "tokenizer_config.json": tokens,
+    }
+    folder = model_folder(tmp_path, files)
+    assert render(folder, [user()]).text == prompt(folder, [user()]) == "<|im_end|><|im_start|>"
+
+
+def test_what_keeps_a_loader_from_our_template_is_said(here, model):
+    bypassed = {"tokenizer_config.json": HELD | {"chat_template_type": "custom"}}
+    assert "mlx-lm" in patch(model_folder(here / "mlx", bypassed), in_place=True).warnings[0]
+    assert "mlx-lm" in inspect("mlx")[0].warnings[0]
+
+    Path("chat_template.jinja").write_text(stock(), "utf-8")
+    assert inspect(model)[0].warnings == ()
+    assert "chat_template.jinja beside it" in patch(model, in_place=True).warnings[0]
+    Path("tokenizer_config.json").write_text(json.dumps(HELD))
+    assert "transformers prefers" in inspect("tokenizer_config.json")[0].warnings[0]

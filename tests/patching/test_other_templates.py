@@ -15,6 +15,7 @@ from sharp_gguf import (
     patch,
     read_template,
 )
+from sharp_gguf.template import sandbox
 from sharp_gguf.template.chats import chat, user
 from tests.support.engines import in_transformers, outcomes
 from tests.support.files import KEY, lfm, model_folder, small_model, snapshot, stored_template
@@ -168,6 +169,12 @@ def test_no_terse_works_on_any_template_that_reads_terse(other):
         {"pins": {"a": float("inf")}},
         {"pins": {"a": 1}, "defaults": {"a": 1}},
         {"terse": True, "pins": {"terse": False}},
+        {"defaults": {"seed": 1 << 63}},
+        {"defaults": {"seed": [{"a": -(1 << 63)}]}},
+        {"defaults": {"tiny": 5e-324}},
+        {"defaults": {"deep": json.loads("[" * 33 + "]" * 33)}},
+        {"pins": {"namespace": 1}},
+        {"terse_prompt": "a" * (257 << 10)},
     ],
 )
 def test_options_that_make_no_sense(options):
@@ -184,3 +191,44 @@ def test_diff_ignores_padding_and_shows_what_differs(model, here):
     assert diff("padded.gguf", "plain.gguf") == ""
     changed = [line for line in diff("plain.gguf", "off.gguf").split("\n")[2:] if line[0] in "+-"]
     assert changed[2:] == ["-{%set terse_default=true%}", "+{%set terse_default=false%}"]
+
+
+def test_a_baked_value_that_breaks_the_bundled_template_is_refused(model):
+    with pytest.raises(RefusedError, match="with these baked values"):
+        patch(model, "out.gguf", template=TemplateOptions(pins={"tools": 5}))
+
+
+def test_the_plain_bundled_template_pays_for_no_render(model, monkeypatch):
+    monkeypatch.delattr(sandbox, "start")
+    options = TemplateOptions(terse=False, terse_prompt="Short.")
+    assert patch(model, "out.gguf", template=options).status == "patched"
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (stock("lfm2_v3"), "lacks `<think>`"),
+        (stock().replace("List of tools: [", 'List of tools: " + "['), "older builds"),
+    ],
+)
+def test_what_liquid_itself_has_shipped_is_only_a_warning(model, text, warning):
+    assert warning in " ".join(embed(model, text).warnings)
+
+
+def test_a_template_that_insists_on_complete_tools_is_not_refused(other):
+    text = """{% for t in tools %}{% for p in t.function.parameters.properties.values() %}
+        {{ p.description + t.function.parameters.required[0] }}{% endfor %}{% endfor %}"""
+    assert embed(other, text + ECHO).warnings == ()
+
+
+def test_a_variable_of_its_own_is_told_apart_from_a_fault(other):
+    (warning,) = embed(other, "{{ 'Today: ' + today }}{{ mood }}" + ECHO).warnings
+    assert "needs a variable of its own, `today`" in warning
+    assert embed(other, "{{ 'Today: ' + today }}" + ECHO, defaults={"today": "x"}).warnings == ()
+    with pytest.raises(RefusedError, match="'mesage' is undefined"):
+        embed(other, "{% for message in messages %}{{ mesage.content }}{% endfor %}")
+
+
+def test_a_change_to_a_parser_after_lfm25_is_reported(here):
+    model = small_model(here / "m.gguf", "qwen3_coder", "qwen3")
+    assert "from Qwen3-Coder to other" in " ".join(embed(model, stock("qwen3")).warnings)

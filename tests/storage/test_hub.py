@@ -91,3 +91,19 @@ def test_a_hub_that_cannot_be_reached(hub):
 def test_without_the_extra(hub, here):
     (here / "huggingface_hub.py").write_text("raise ImportError")
     assert "`hub` extra" in run("inspect", "hf://acme/model", code=1, PYTHONPATH=str(here)).err
+
+
+@pytest.mark.parametrize("busy", [[429], [None, None, 503]])
+@pytest.mark.parametrize("address", ["hf://acme/model", "hf://acme/model/m.gguf"])
+def test_a_busy_hub_is_asked_again(hub, address, busy):
+    small_model(hub.folder / "m.gguf")
+    hub.busy = busy[:]
+    assert run("inspect", address, "--json").files[0]["template"]["kind"] == "stock"
+    assert not hub.busy
+
+
+def test_the_hubs_other_spellings_of_an_address(hub):
+    small_model(hub.folder / "m.gguf")
+    hub.revision = "refs/pr/1"
+    (found,) = run("inspect", "hf://models/acme/model@refs/pr/1/m.gguf", "--json").files
+    assert (found["path"], found["error"]) == ("hf://acme/model@refs/pr/1/m.gguf", None)

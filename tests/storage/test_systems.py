@@ -170,3 +170,20 @@ def test_windows_file_in_use_is_explained(model, here):
     with pytest.raises(StorageError, match=expected), watching_disk(in_use):
         patch(model, in_place=True)
     assert snapshot(here) == {"model.gguf": bytes(lfm())}
+
+
+def test_on_exfat_another_spelling_is_the_same_file(mount):
+    disk = mount("exfat", 32)
+    model = lfm().write(disk / "sub" / "m.gguf")
+    for output in (disk / "sub" / "M.GGUF", disk / "SUB" / "m.gguf"):
+        with pytest.raises(RefusedError, match="same file"):
+            patch(model, output, force=True)
+    results = batch([model, disk / "sub" / "M.GGUF"], in_place=True, template=GROWN)
+    assert [result.status for result in results + restore(model)] == ["patched", "restored"]
+    assert snapshot(disk) == {"sub/m.gguf": bytes(lfm())}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the disk may ignore case")
+def test_where_case_counts_another_spelling_is_another_file(model):
+    Path("MODEL.gguf").touch()
+    assert patch(model, "MODEL.gguf", force=True).status == "patched"

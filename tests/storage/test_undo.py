@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import stat
 from pathlib import Path
@@ -162,3 +163,94 @@ def test_files_written_with_record_version_1_still_open(here):
         "model.bin": bytes(lfm(None).having({KEY: b"{{ messages }}"})),
         "folder/tokenizer_config.json": b'{"chat_template": "{{ messages }}"}\n',
     }
+
+
+def test_edition_1_is_patched_over_and_still_restored(here):
+    shutil.copytree(Path(__file__).parent / "data" / "v1", here, dirs_exist_ok=True)
+    assert "to embed Sharp" in inspect("model.bin")[0].next_step
+    for target in ("model.bin", "folder"):
+        result = patch(target, in_place=True)
+        assert (result.previous.edition, result.template.edition) == (1, 2)
+    restore(here)
+    assert snapshot(here) == {
+        "model.bin": bytes(lfm(None).having({KEY: b"{{ messages }}"})),
+        "folder/tokenizer_config.json": b'{"chat_template": "{{ messages }}"}\n',
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"filler", b"waffle"),
+        (b"Brevity", b"brevity"),
+        (b"prose", b"pros\xe9"),
+        (b"{#- L", b"{#  L"),
+    ],
+)
+def test_an_edit_of_the_same_length_is_not_taken_for_a_torn_write(model, old, new):
+    patch(model, in_place=True)
+    edited = model.read_bytes().replace(old, new)
+    assert edited != model.read_bytes()
+    model.write_bytes(edited)
+    assert "--force" in restore(model)[0].error.advice
+    assert model.read_bytes() == edited
+    restore(model, force=True)
+    assert model.read_bytes() == bytes(lfm())
+
+
+def test_a_write_torn_at_any_byte_or_in_any_sectors_is_restored(model):
+    rng, old = random.Random(9), model.read_bytes()
+    patch(model, in_place=True)
+    new, record = model.read_bytes(), RECORD.read_bytes()
+    cuts = [new[:at] + old[at:] for at in range(300, len(new), 97)]
+    mixes = [
+        old[:512] + b"".join(rng.choice([old, new])[at : at + 512] for at in range(512, 8192, 512))
+        for _ in range(40)
+    ]
+    for torn in cuts + mixes:
+        model.write_bytes(torn)
+        RECORD.write_bytes(record)
+        assert restore(model)[0].status == "restored"
+        assert model.read_bytes() == old
+
+
+@pytest.mark.parametrize("name", [b"Edited", b"A name of another length"])
+@pytest.mark.parametrize("pad", [True, False])
+@pytest.mark.parametrize("patch_again", [False, True])
+def test_an_edit_to_another_key_is_kept(model, here, name, pad, patch_again):
+    patch(model, in_place=True, pad=pad)
+    lfm(stored_template(model)).having({"general.name": name}).write(model)
+    assert "--force" in restore(model)[0].error.advice
+    if patch_again:
+        patch(model, in_place=True, template=GROWN)
+    assert restore(model, force=not patch_again)[0].status == "restored"
+    assert snapshot(here) == {"model.gguf": bytes(lfm().having({"general.name": name}))}
+
+
+def test_force_never_takes_the_record_of_an_unrelated_model(model):
+    patch(model, in_place=True)
+    other = lfm("qwen3", "qwen3")
+    other.write(model)
+    assert restore(model, force=True)[0].status == "failed"
+    assert model.read_bytes() == bytes(other)
+
+
+def test_restore_says_what_the_model_now_holds(model):
+    patch(model, in_place=True)
+    patch(model.rename("moved.gguf"), in_place=True, template=GROWN)
+    (result,) = restore("moved.gguf")
+    assert (result.status, result.template.kind) == ("restored", "sharp")
+    assert "still holds a template written by sharp-gguf" in result.warnings[0]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows limits the whole path too")
+@pytest.mark.parametrize("stem", ["a" * 228, "a" * 229, "a" * 240, "a" * 250, "é" * 125])
+def test_any_name_that_the_disk_takes(here, stem):
+    model = lfm().write(here / f"{stem}.gguf")
+    twin = lfm("standard").write(here / f"{stem[:-1]}b.gguf")
+    original = snapshot(here)
+    for path in (model, twin):
+        patch(path, in_place=True, template=GROWN)
+    assert os.path.exists(f"{model}.sharp-undo") == (len(os.fsencode(model.name)) <= 244)
+    assert [one.status for one in restore(here)] == ["restored"] * 2
+    assert snapshot(here) == original

@@ -99,13 +99,15 @@ class LlamaServer:
 
 
 @contextmanager
-def llama_server(model, *options):
+def llama_server(model, *options, router=False):
     port = free_port()
     log = model.with_name(f"server-{port}.log")
-    command = [llama_tool("llama-server"), "-m", model, "--host", "127.0.0.1", "--port", port]
+    command = [llama_tool("llama-server"), "--host", "127.0.0.1", "--port", port]
+    command += [] if router else ["-m", model]
+    own_cache = os.environ | {"LLAMA_CACHE": str(model.with_name("no-cache"))}
     command += ["-v", "-t", "1", "-np", "1", "--no-warmup", *options]
     with log.open("wb") as sink:
-        child = subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink)
+        child = subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink, env=own_cache)
     try:
         server = LlamaServer(port, log)
         for _ in range(1200):
@@ -117,5 +119,5 @@ def llama_server(model, *options):
                 time.sleep(0.05)
         yield server
     finally:
-        child.kill()
+        (child.terminate if router else child.kill)()  # a router has its own children to end
         child.wait()

@@ -14,7 +14,7 @@ def serving(answer):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, headers, chunks = answer(self)
             with suppress(ConnectionError):
                 self.send_response(status)
@@ -23,7 +23,7 @@ def serving(answer):
                 self.end_headers()
                 self.wfile.writelines(chunks)
 
-        do_POST = do_GET
+        do_POST = do_HEAD = do_GET
 
         def log_message(self, *_):
             pass
@@ -41,9 +41,17 @@ class Hub:
 
     def __init__(self, folder):
         self.folder, self.ranges, self.sent_bytes = folder, True, 0
+        self.busy, self.revision = [], "main"
 
     def __call__(self, request):
         path = unquote(urlsplit(request.path).path)
+        if self.busy and (status := self.busy.pop(0)):
+            return status, {}, []
+        path = (
+            path.replace(f"/{self.revision}", "/main", 1)
+            if self.revision in path
+            else path.replace("/main", "/other")
+        )
         if "/acme/gated/" in path:
             return 401, {"X-Error-Code": "GatedRepo"}, []
         if path.startswith("/api/models/acme/model/tree/main"):

@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from jinja2 import Environment, nodes
 
 from sharp_gguf.template.chats import WEATHER_TOOL, assistant, call, chat, say, text_part, user
+from sharp_gguf.template.portable import without_generation_tags
 from sharp_gguf.template.profiles import PROFILES
 from tests.support.engines import in_transformers, sharp
 from tests.support.stock import stock
@@ -81,6 +83,7 @@ def test_raw_reasoning_gets_its_opening_tag():
     ("kinds", "shown"),
     [
         ("input_text output_text", "a"),
+        ("thinking reasoning redacted_thinking", ""),
         ("image_url input_image", "[image omitted]"),
         ("audio audio_url input_audio video video_url input_video", "[attachment omitted]"),
         ("file input_file document", "[attachment omitted]"),
@@ -161,3 +164,9 @@ def test_a_tool_loop_only_appends(profile, inline):
 
 def test_stocks_tool_loop_does_not_append_with_inline_reasoning():
     assert not loop_only_appends(stock("think"), "think", inline=True)
+
+
+@each_profile
+def test_vllm_sees_a_loop_over_content(profile):
+    tree = Environment().parse(without_generation_tags(sharp(profile)))
+    assert "content" in [getattr(loop.iter, "name", None) for loop in tree.find_all(nodes.For)]

@@ -6,9 +6,10 @@ import pytest
 
 from scripts.environment import ROOT
 from sharp_gguf.template.building import build
-from sharp_gguf.template.guard import guard_problems, llama_cpp_parser
+from sharp_gguf.template.guard import guard_problems
 from sharp_gguf.template.identity import identify
 from sharp_gguf.template.padding import pad
+from sharp_gguf.template.parsers import llama_cpp_parser
 from sharp_gguf.template.profiles import PROFILES
 from tests.support.engines import in_transformers, sharp
 from tests.support.generated import conversation
@@ -34,7 +35,7 @@ def test_the_file_in_templates_is_the_think_profile():
 @pytest.mark.parametrize("terse", [True, False])
 def test_the_first_line_names_it(profile, terse):
     text = sharp(profile, terse=terse)
-    assert "LFM2.5 Sharp chat template v1.0.0 (sharp-gguf edition 1" in text.partition("\n")[0]
+    assert "LFM2.5 Sharp chat template v1.0.0 (sharp-gguf edition 2" in text.partition("\n")[0]
     found = identify(text.encode())
     assert (found.kind, found.profile, found.terse_default) == ("sharp", profile, terse)
 

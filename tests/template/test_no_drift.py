@@ -86,7 +86,7 @@ def test_continue_final_message(profile, last):
 def test_arguments_as_a_json_string_are_an_error(profile, arguments):
     context = chat(user(), assistant("", call("f", arguments)), tools=[WEATHER_TOOL]).context()
     for text in (stock(profile), sharp(profile)):
-        with pytest.raises(TemplateError):
+        with pytest.raises(TemplateError, match=r"json\.loads" if text != stock(profile) else None):
             in_transformers(text, context)
 
 

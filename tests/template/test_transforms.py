@@ -79,7 +79,14 @@ def test_a_baked_terse_shows_in_the_first_line():
         "{% raw %}{% generation %}{% endraw %}",
         "{# {% generation %} #}",
         "{% set x = '%}{% generation %}' %}{{ x }}",
+        "{{ {'a': {'b': 1}} | tojson ~ '{% generation %}' }}",
+        "{% if %}\r\n{{ 'unclosed",
     ],
 )
 def test_portable_leaves_what_only_looks_like_a_tag(text):
     assert without_generation_tags(text) == text
+
+
+def test_portable_keeps_the_white_space_around_a_tag():
+    text = "a \r\n {%- generation %}\r\n{{ 1 -}} \n{%+ endgeneration -%} b"
+    assert without_generation_tags(text) == "a \r\n {#- #}\r\n{{ 1 -}} \n{#+ -#} b"

@@ -1,0 +1,120 @@
+"""JSON over HTTP, directly: no proxy, and no redirect that could carry a key off."""
+
+import http.client
+import json
+import socket
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from sharp_gguf.errors import StorageError, UsageError
+
+_MAX_REPLY_BYTES = 64 << 20
+_CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
+
+
+class UnreachableError(StorageError):
+    """No server answers at that address."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    fields: dict[str, Any]
+    """Empty unless the body is a JSON object."""
+    retry_after: str | None
+
+    @property
+    def error(self) -> str | None:
+        """The server's own words, in OpenAI's form or in Ollama's."""
+        error = self.fields.get("error")
+        error = error.get("message") if isinstance(error, dict) else error
+        return None if error is None else str(error).strip()
+
+
+class Endpoint:
+    def __init__(self, url: str, api_key: str | None = None, *, if_down: str) -> None:
+        """`if_down` is the advice for a server that cannot be reached."""
+        self.url, self._if_down = url, if_down
+        self._headers = {"Content-Type": "application/json"}
+        if api_key:
+            if not (api_key.isascii() and api_key.isprintable()):
+                raise UsageError("the API key holds characters that HTTP cannot carry")
+            self._headers["Authorization"] = f"Bearer {api_key}"
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            self._kind, self._host, self._port = (
+                _CONNECTIONS[parts.scheme],
+                parts.hostname,
+                parts.port,
+            )
+            if not self._host:
+                raise ValueError(url)
+            self._kind(self._host, self._port)
+        except (KeyError, ValueError, http.client.InvalidURL):
+            raise UsageError("is not an address like http://127.0.0.1:8080", path=url) from None
+        self._prefix = parts.path.rstrip("/").removesuffix("/v1")
+
+    def send(
+        self,
+        method: str,
+        route: str,
+        body: Mapping[str, Any] | Iterable[bytes] | None = None,
+        *,
+        seconds: float,
+        size_bytes: int | None = None,
+    ) -> Reply:
+        """Raises `TimeoutError` after `seconds` in all. Bytes to stream need `size_bytes`."""
+        headers = self._headers | ({"Content-Length": str(size_bytes)} if size_bytes else {})
+        payload = json.dumps(body).encode() if isinstance(body, Mapping) else body
+        connection = self._kind(self._host or "", self._port, timeout=max(seconds, 0.001))
+        late, sockets = threading.Event(), list[socket.socket]()
+
+        def cut_off() -> None:
+            """A socket's own timeout starts again with every byte that arrives."""
+            late.set()
+            with suppress(OSError, IndexError):
+                sockets[0].shutdown(socket.SHUT_RDWR)
+
+        timer = threading.Timer(seconds, cut_off)
+        timer.daemon = True
+        timer.start()
+        try:
+            connection.connect()
+            sockets.append(connection.sock)
+            # A server that refuses an upload says why, and hangs up before it has read it all.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, self._prefix + route, payload, headers)
+            response = connection.getresponse()
+            data = response.read(_MAX_REPLY_BYTES)
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            if late.is_set() or isinstance(error, TimeoutError):
+                raise TimeoutError from None
+            if not isinstance(error, OSError | UnicodeError):
+                raise self.error("gave an answer that is not HTTP", self._if_down) from None
+            cause = f"the server cannot be reached: {error}"
+            raise UnreachableError(cause, path=self.url, advice=self._if_down) from None
+        finally:
+            timer.cancel()
+            connection.close()
+        if late.is_set():
+            raise TimeoutError
+        if response.status in (401, 403):
+            has_key = "Authorization" in self._headers
+            cause = "refuses the API key" if has_key else "wants an API key"
+            raise self.error(cause, "Give its key with --api-key or LLAMA_API_KEY.")
+        return Reply(response.status, _fields(data), response.getheader("Retry-After"))
+
+    def error(self, cause: str, advice: str = "") -> StorageError:
+        return StorageError(f"the server {cause}", path=self.url, advice=advice)
+
+
+def _fields(data: bytes) -> dict[str, Any]:
+    try:
+        value = json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,38 @@
+"""Finding the quant whose template is not the one that most quants of its model have."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+
+class Kin(NamedTuple):
+    """Two models are siblings if either key is equal. Some vendors' names are a build hash."""
+
+    by_shape: Hashable
+    by_name: Hashable
+    template: str | None
+
+
+def standing_out(models: Sequence[Kin]) -> set[Kin]:
+    """Those with a sibling's template that is at least as common as their own."""
+    groups: defaultdict[Hashable, Counter[str | None]] = defaultdict(Counter)
+    for one in models:
+        for key in ((0, one.by_shape), (1, one.by_name), (2, one.by_shape, one.by_name)):
+            groups[key][one.template] += 1
+    leaders = {key: [held for held, _ in counts.most_common(2)] for key, counts in groups.items()}
+    ranked: dict[Hashable, list[tuple[str | None, int]]] = {}
+
+    def stands_out(one: Kin) -> bool:
+        both = (2, one.by_shape, one.by_name)
+        few, many = sorted([(0, one.by_shape), (1, one.by_name)], key=lambda key: len(groups[key]))
+
+        def count(held: str | None) -> int:
+            return groups[few][held] + groups[many][held] - groups[both][held]
+
+        if both not in ranked:
+            # The commonest two are in the smaller group, or lead the larger one.
+            rivals = Counter({held: count(held) for held in (*groups[few], *leaders[many])})
+            ranked[both] = rivals.most_common(2)
+        return any(held != one.template and n >= count(one.template) for held, n in ranked[both])
+
+    return set(filter(stands_out, set(models)))

@@ -1,0 +1,58 @@
+"""File names: those of the small files that we keep beside a model, and two names for one file."""
+
+import errno
+import hashlib
+import os
+import unicodedata
+from pathlib import Path
+
+_MAX_NAME_UNITS = 255
+_KEPT_BYTES = 64
+
+
+def beside(path: Path, prefix: str, suffix: str) -> Path:
+    """A sibling named after `path`. If the disk would refuse that name, part of it is a hash."""
+    natural = path.with_name(f"{prefix}{path.name}{suffix}")
+    if _fits(natural):
+        return natural
+    name = os.fsencode(path.name)
+    start, digest = name[:_KEPT_BYTES].decode(errors="ignore"), hashlib.sha256(name).hexdigest()
+    return path.with_name(f"{prefix}{start}~{digest[:16]}{suffix}")
+
+
+def temporary_for(path: Path) -> Path:
+    """Always the same name, so that the next run finds what a killed one left."""
+    return beside(path, ".", ".sharp-tmp")
+
+
+def same_file(one: Path, other: Path) -> bool:
+    """By any link, or by another spelling on a disk that ignores case."""
+    if not (one.exists() and other.exists()):
+        return False
+    if one.samefile(other):
+        return True
+    # Some drivers (exFAT's) give each spelling an inode number of its own. Two names that fold
+    # alike are two files only if their folder lists both.
+    left, right = one.resolve(), other.resolve()
+    if folded(left) != folded(right):
+        return False
+    steps = zip([left, *left.parents], [right, *right.parents], strict=True)
+    return not any(
+        a.name != b.name and {a.name, b.name} <= set(os.listdir(a.parent)) for a, b in steps
+    )
+
+
+def folded(path: Path) -> tuple[str, ...]:
+    """Equal for all the spellings that some disk takes as one."""
+    return tuple(unicodedata.normalize("NFC", part).casefold().rstrip(". ") for part in path.parts)
+
+
+def _fits(path: Path) -> bool:
+    """Windows and exFAT count UTF-16 units. Other disks count bytes, and say so when asked."""
+    if len(path.name.encode("utf-16-le", errors="surrogatepass")) > 2 * _MAX_NAME_UNITS:
+        return False
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return error.errno != errno.ENAMETOOLONG
+    return True
