@@ -7,9 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sharp_gguf.checking.findings import CheckReport, Finding, Mismatch
-    from sharp_gguf.checking.rendering import render
-    from sharp_gguf.checking.verdict import check
+    from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
+    from sharp_gguf.commands.batch import batch
+    from sharp_gguf.commands.check import check
+    from sharp_gguf.commands.export import export
+    from sharp_gguf.commands.inspect import Inspection, diff, inspect, read_template
+    from sharp_gguf.commands.patch import patch
+    from sharp_gguf.commands.render import render
+    from sharp_gguf.commands.restore import restore
+    from sharp_gguf.decoding import Text
     from sharp_gguf.errors import (
         FormatError,
         RefusedError,
@@ -19,15 +25,9 @@ if TYPE_CHECKING:
         UnsupportedError,
         UsageError,
     )
-    from sharp_gguf.inspection import Inspection, diff, inspect, read_template
-    from sharp_gguf.patching.exporting import export
-    from sharp_gguf.patching.many import batch
-    from sharp_gguf.patching.options import TemplateOptions
-    from sharp_gguf.patching.restoring import restore
-    from sharp_gguf.patching.result import Result
-    from sharp_gguf.patching.single import patch
-    from sharp_gguf.template.identity import Identity
-    from sharp_gguf.text import Text
+    from sharp_gguf.families.identity import Identity
+    from sharp_gguf.planning.options import TemplateOptions
+    from sharp_gguf.planning.result import Result
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,20 +38,20 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "checking.findings": "CheckReport Finding Mismatch",
-    "checking.rendering": "render",
-    "checking.verdict": "check",
+    "checks.findings": "CheckReport Finding Mismatch",
+    "commands.render": "render",
+    "commands.check": "check",
     "errors": "FormatError RefusedError SharpError StorageError TemplateError UnsupportedError "
     "UsageError",
-    "inspection": "Inspection diff inspect read_template",
-    "patching.exporting": "export",
-    "patching.many": "batch",
-    "patching.options": "TemplateOptions",
-    "patching.restoring": "restore",
-    "patching.result": "Result",
-    "patching.single": "patch",
-    "template.identity": "Identity",
-    "text": "Text",
+    "commands.inspect": "Inspection diff inspect read_template",
+    "commands.export": "export",
+    "commands.batch": "batch",
+    "planning.options": "TemplateOptions",
+    "commands.restore": "restore",
+    "planning.result": "Result",
+    "commands.patch": "patch",
+    "families.identity": "Identity",
+    "decoding": "Text",
 }
 
 

@@ -38,7 +38,7 @@ def checkout(tmp_path):
 def test_the_wheel_holds_the_template_and_nothing_but_the_package(checkout):
     python("-m", "build", "--no-isolation", checkout)  # by way of the source distribution
     names = zipfile.ZipFile(next(checkout.glob("dist/*.whl"))).namelist()
-    assert {"sharp_gguf/template/sharp.jinja", "sharp_gguf/py.typed"} <= set(names)
+    assert {"sharp_gguf/families/lfm25/sharp.jinja", "sharp_gguf/py.typed"} <= set(names)
     assert all(name.startswith("sharp_gguf") for name in names)
     assert any(name.endswith("LICENSE") for name in names)
 

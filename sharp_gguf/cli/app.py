@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 import sharp_gguf
-from sharp_gguf.cli import read_commands, terminal, write_commands
+from sharp_gguf.cli import inspect as read_commands
+from sharp_gguf.cli import patch as write_commands
+from sharp_gguf.cli import terminal
 from sharp_gguf.errors import StorageError
 
 app = typer.Typer(

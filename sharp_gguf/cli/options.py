@@ -6,8 +6,8 @@ from typing import Annotated, Any, NoReturn
 from typer import Option
 
 import sharp_gguf
+from sharp_gguf.decoding import MAX_TEXT_BYTES, decode, size
 from sharp_gguf.errors import FormatError, UsageError, concerning
-from sharp_gguf.text import MAX_TEXT_BYTES, decode, size
 
 _KEY_VALUE = "KEY=VALUE"
 

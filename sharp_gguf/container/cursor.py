@@ -5,8 +5,8 @@ import struct
 from functools import cache
 from typing import Any, Protocol
 
+from sharp_gguf.decoding import size
 from sharp_gguf.errors import FormatError
-from sharp_gguf.text import size
 
 MAX_HEADER_BYTES = 1 << 30
 LIMITS = {

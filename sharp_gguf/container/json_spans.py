@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from sharp_gguf.decoding import parse_json
 from sharp_gguf.errors import FormatError
-from sharp_gguf.text import parse_json
 
 _BETWEEN = re.compile(r"[\s,:\ufeff]*")
 _DECODER = json.JSONDecoder()

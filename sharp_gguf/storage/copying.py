@@ -7,11 +7,11 @@ import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from sharp_gguf.decoding import size
 from sharp_gguf.errors import StorageError
 from sharp_gguf.storage import disk
 from sharp_gguf.storage.names import beside
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change
-from sharp_gguf.text import size
 
 CHUNK_BYTES = 1 << 20
 _STEP_BYTES = 32 << 20

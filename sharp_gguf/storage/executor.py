@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
+from sharp_gguf.decoding import shell_word
 from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.storage import disk, undo
 from sharp_gguf.storage.attributes import inherit
@@ -14,7 +15,6 @@ from sharp_gguf.storage.copying import Advance, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
 from sharp_gguf.storage.plan import Change, Plan, stamp_of
-from sharp_gguf.text import shell_word
 
 UNCHANGED = "Nothing was changed."
 

@@ -1,1 +1,1 @@
-"""Whatever holds a chat template: a GGUF, a model folder or a lone file, here or on the hub."""
+"""What a GGUF, a folder, a lone file, the hub or Ollama holds. No opinion on templates."""

@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from sharp_gguf.families.identity import Identity, identify
+from sharp_gguf.families.lfm25.guard import TOOL_LIST, guard_problems
+from sharp_gguf.families.lfm25.profiles import ARCHITECTURES
 from sharp_gguf.storage.plan import Change
 from sharp_gguf.storage.undo import Slots, record_for
 from sharp_gguf.targets.locations import Location, local
-from sharp_gguf.template.guard import TOOL_LIST, guard_problems
-from sharp_gguf.template.identity import Identity, identify
-from sharp_gguf.template.profiles import ARCHITECTURES
 
 DEFAULT, TOOL_USE = "default", "tool_use"
 _LFM_MARKS = (TOOL_LIST, "<|tool_call_start|>", "keep_past_thinking", "<|startoftext|>")

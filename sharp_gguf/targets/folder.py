@@ -10,15 +10,15 @@ from typing import Any
 from sharp_gguf.container import json_spans
 from sharp_gguf.container.json_spans import Literal
 from sharp_gguf.container.splices import Splice
+from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import RefusedError, concerning
+from sharp_gguf.families.identity import identify
+from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Vocabulary
 from sharp_gguf.targets.locations import Location, local, read_small
 from sharp_gguf.targets.template_file import bypasses, special_tokens, template_in
-from sharp_gguf.template.identity import identify
-from sharp_gguf.template.padding import unpad
-from sharp_gguf.text import decode, parse_json
 
 JINJA, NAMED_FOLDER, TOKENIZER = (
     "chat_template.jinja",

@@ -16,14 +16,14 @@ from sharp_gguf.container.header import (
 )
 from sharp_gguf.container.shards import shard_names
 from sharp_gguf.container.splices import entry_overhead_bytes, gguf_splices, read_span
+from sharp_gguf.decoding import size
 from sharp_gguf.errors import FormatError, RefusedError, StorageError, concerning
+from sharp_gguf.families.lfm25.guard import guard_problems
+from sharp_gguf.jinja import padding
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action, stamp_of
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Vocabulary
 from sharp_gguf.targets.locations import Location, local
-from sharp_gguf.template import padding
-from sharp_gguf.template.guard import guard_problems
-from sharp_gguf.text import size
 
 _ACCESSORIES = {
     "mmproj": "a multimodal projector (mmproj)",

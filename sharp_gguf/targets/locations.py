@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from sharp_gguf.decoding import size
 from sharp_gguf.errors import FormatError, UnsupportedError, UsageError, concerning
-from sharp_gguf.text import size
 
 if TYPE_CHECKING:
-    from sharp_gguf.storage.hub import HubPath
+    from sharp_gguf.targets.hub import HubPath
 
 Location: TypeAlias = "Path | HubPath"
 Address: TypeAlias = str | os.PathLike[str]
@@ -20,7 +20,7 @@ def locate(address: Address) -> Location:
         raise UsageError(f"a path was expected, not a value of type {type(address).__name__}")
     text = os.fspath(address)
     if text.startswith("hf://"):
-        from sharp_gguf.storage.hub import HubPath
+        from sharp_gguf.targets.hub import HubPath
 
         return HubPath.parse(text)
     if not text:

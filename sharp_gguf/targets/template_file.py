@@ -6,12 +6,12 @@ from typing import Any
 from sharp_gguf.container.header import MAX_TEMPLATE_BYTES
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
 from sharp_gguf.container.json_spans import template_literals
+from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import FormatError
+from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.targets.base import DEFAULT, Target, Vocabulary
 from sharp_gguf.targets.locations import Location, read_small
 from sharp_gguf.targets.neighbours import stale_neighbours
-from sharp_gguf.template.padding import unpad
-from sharp_gguf.text import decode, parse_json
 
 
 class TemplateFile(Target):

@@ -8,7 +8,7 @@ from gguf import GGUFReader, GGUFWriter
 
 from sharp_gguf import TemplateOptions, patch, read_template, restore
 from sharp_gguf.container.header import scan
-from sharp_gguf.template.padding import unpad
+from sharp_gguf.jinja.padding import unpad
 from tests.support.engines import sharp
 from tests.support.files import (
     ARRAY,

@@ -16,9 +16,9 @@ from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from scripts.environment import ROOT
-from sharp_gguf.template.building import build, compact
-from sharp_gguf.template.conversations import COMMON
-from sharp_gguf.template.profiles import PROFILES
+from sharp_gguf.families.lfm25.building import build, compact
+from sharp_gguf.families.lfm25.profiles import PROFILES
+from sharp_gguf.jinja.conversations import COMMON
 
 TOOLS = Path(os.environ.get("SHARP_GGUF_TOOLS", ROOT / ".tools"))
 

@@ -1,6 +1,6 @@
 """Seeded random conversations that meet none of Sharp's changes."""
 
-from sharp_gguf.template.chats import WEATHER_TOOL, assistant, call, chat, say, text_part
+from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, say, text_part
 
 WORDS = [*"a \n\r\t'\"\\é語🙂", "Oslo", "{{", "<b>", "<think>"]
 AWKWARD_TEXT = (

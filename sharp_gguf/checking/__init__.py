@@ -1,1 +1,0 @@
-"""The commands that render with a target's own template: `render` and `check`."""

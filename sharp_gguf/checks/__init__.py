@@ -1,0 +1,1 @@
+"""Judging a template by rendering with it."""

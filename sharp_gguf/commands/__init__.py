@@ -1,0 +1,1 @@
+"""One module a command. Each is a function of the public API."""

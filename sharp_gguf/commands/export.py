@@ -1,0 +1,55 @@
+"""`export`: the wanted template as readable text, for `--chat-template-file` and the like."""
+
+import os
+from pathlib import Path
+
+from sharp_gguf.container.constants import MAGIC
+from sharp_gguf.decoding import Text
+from sharp_gguf.errors import RefusedError, StorageError, concerning
+from sharp_gguf.planning.options import Template
+from sharp_gguf.planning.outputs import refuse_to_replace, replaces
+from sharp_gguf.planning.recipe import Recipe
+from sharp_gguf.storage import disk
+from sharp_gguf.storage.executor import UNCHANGED
+from sharp_gguf.storage.locking import locked
+from sharp_gguf.targets.locations import Address, first_bytes, local, locate
+
+
+def export(
+    output: Address | None = None, *, template: Template = None, force: bool = False
+) -> Text:
+    """Return the template, and write it to `output` if that is given."""
+    recipe = Recipe(template)
+    wanted = recipe.wanted_for(None)
+    warnings = list(wanted.warnings)
+    if wanted.tool_use not in (None, wanted.default):
+        warnings.append(
+            "the source has another template, `tool_use`, for requests with tools. One file holds "
+            "one template, so that one is left out; `patch --template` carries both over"
+        )
+    if output is not None:
+        path = local(locate(output))
+        read = recipe.source.files() if recipe.source else []
+        with concerning(path, UNCHANGED):
+            _write(
+                path, wanted.default.encode(), [one for one in read if isinstance(one, Path)], force
+            )
+    return Text(wanted.default, tuple(warnings))
+
+
+def _write(path: Path, data: bytes, inputs: list[Path], force: bool) -> None:
+    another = "Choose another output."
+    if replaces(path, inputs):
+        raise RefusedError("is the same file as the input", advice=another)
+    held = first_bytes(path, len(data) + 1) if path.is_file() else None
+    if held == data:
+        return
+    if held and (held.startswith(MAGIC) or path.suffix == ".safetensors"):
+        advice = f"{another} To change a model's template, use `patch`."
+        raise RefusedError("is a model, which would be replaced by text", advice=advice)
+    if os.path.lexists(path):
+        refuse_to_replace(path, force)
+    if not path.parent.is_dir():
+        raise StorageError("no such folder for the output", advice="Create it first.")
+    with locked(path):
+        disk.write_whole(path, data)

@@ -1,0 +1,140 @@
+"""`inspect`: what a target holds, read without rendering anything."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sharp_gguf.container.constants import TEMPLATE_KEY
+from sharp_gguf.decoding import shell_word
+from sharp_gguf.errors import SharpError, concerning
+from sharp_gguf.families.identity import Identity
+from sharp_gguf.jinja.banner import EDITION
+from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
+from sharp_gguf.storage.shared_files import store_holding, why_shared
+from sharp_gguf.targets.base import DEFAULT, Model, Target
+from sharp_gguf.targets.discovery import Found, find_models
+from sharp_gguf.targets.gguf_model import GgufModel
+from sharp_gguf.targets.locations import Address, locate
+from sharp_gguf.targets.opening import open_target, open_template
+from sharp_gguf.targets.siblings import Kin, standing_out
+
+
+@dataclass(frozen=True)
+class Inspection:
+    path: str
+    error: SharpError | None = None
+    """Why the target could not be read. The other fields are then empty."""
+    format: str | None = None
+    name: str | None = None
+    architecture: str | None = None
+    quant: str | None = None
+    size_bytes: int | None = None
+    shards: int | None = None
+    accessory: str | None = None
+    template: Identity = field(default_factory=lambda: Identity("none"))
+    slot_bytes: int | None = None
+    """The room that a GGUF has for a template, padding included."""
+    named_templates: tuple[str, ...] = ()
+    llama_cpp_parser: str | None = None
+    guard_problems: tuple[str, ...] | None = None
+    """None if the guard does not apply, as it only does to LFM2.5."""
+    undo_record: bool = False
+    differs_from_siblings: bool = False
+    warnings: tuple[str, ...] = ()
+    next_step: str | None = None
+
+
+def inspect(*targets: Address) -> list[Inspection]:
+    """Describe each target. A folder stands for the models below it."""
+    opened = [_open(found) for found in find_models(targets)]
+    odd = standing_out([kin for _, kin in opened if kin])
+    return [replace(report, differs_from_siblings=kin in odd) for report, kin in opened]
+
+
+def read_template(target: Address) -> bytes:
+    """The exact bytes of a target's default template, without our padding."""
+    return open_template(locate(target)).templates[DEFAULT]
+
+
+def diff(target: Address, other: Address) -> str:
+    """A unified diff from one default template to another. Empty if they are the same."""
+    import difflib
+
+    def lines(address: Address) -> list[str]:
+        text = read_template(address).decode(errors="backslashreplace")
+        # A compact template is one long line, which no one could read a diff of.
+        return [
+            piece
+            for line in text.split("\n")
+            for piece in (re.split(r"(?<=[%}]\})(?=\{[{%])", line) if len(line) > 300 else [line])
+        ]
+
+    return "\n".join(
+        difflib.unified_diff(lines(target), lines(other), str(target), str(other), lineterm="")
+    )
+
+
+def _open(found: Found) -> tuple[Inspection, Kin | None]:
+    try:
+        with concerning(found.location):
+            if found.error:
+                raise found.error
+            target = open_target(found.location)
+            return _describe(target), _kin(target)
+    except SharpError as error:
+        return Inspection(str(found.location), error), None
+
+
+def _describe(target: Target) -> Inspection:
+    text = target.text()
+    has_record = (
+        isinstance(target, Model)
+        and isinstance(target.location, Path)
+        and target.record_path.exists()
+    )
+    guarded = text is not None and (target.is_lfm25 or target.identity.kind == "sharp")
+    stored = target.slots[TEMPLATE_KEY] if isinstance(target, GgufModel) else None
+    return Inspection(
+        path=str(target.location),
+        format=target.form,
+        name=target.name,
+        architecture=target.architecture,
+        quant=target.quant,
+        size_bytes=target.size_bytes,
+        shards=len(target.shards) if isinstance(target, GgufModel) else None,
+        accessory=target.accessory,
+        template=target.identity,
+        slot_bytes=None if stored is None else len(stored),
+        named_templates=tuple(sorted(target.templates.keys() - {DEFAULT})),
+        llama_cpp_parser=None if text is None else llama_cpp_parser(text),
+        guard_problems=target.guard_problems() if guarded else None,
+        undo_record=has_record,
+        warnings=target.warnings(),
+        next_step=_next_step(target, has_record),
+    )
+
+
+def _next_step(target: Target, has_record: bool) -> str | None:
+    if not isinstance(target, Model) or target.accessory:
+        return None
+    if not isinstance(target.location, Path):
+        return "to patch it, download it first"
+    path, identity = shell_word(target.location), target.identity
+    if identity.kind == "sharp" and (identity.edition or 0) >= EDITION:
+        undo = f"; to undo: sharp-gguf restore {path}" if has_record else ""
+        return f"to test it: sharp-gguf check {path}{undo}"
+    how = "--in-place"
+    if target.form == "gguf" and why_shared(target.location):
+        how = "sharp.gguf"
+    elif store_holding(target.location):
+        return "to patch it, copy it out of the cache first"
+    if target.why_not_sharp():
+        return f"to embed another template: sharp-gguf patch {path} {how} --template FILE"
+    return f"to embed Sharp: sharp-gguf patch {path} {how}"
+
+
+def _kin(target: Target) -> Kin | None:
+    if not isinstance(target, GgufModel) or target.accessory:
+        return None
+    shape = target.architecture, str(target.location.parent), target.parameters
+    return Kin(shape, (target.architecture, target.name), target.identity.sha256)

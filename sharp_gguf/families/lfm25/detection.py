@@ -1,0 +1,48 @@
+"""The profile nearest to an unknown template, found by rendering with it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from sharp_gguf.errors import TemplateError
+from sharp_gguf.families.lfm25.building import build
+from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
+from sharp_gguf.jinja import sandbox
+from sharp_gguf.jinja.chats import assistant, call, chat, say, user
+from sharp_gguf.jinja.conversations import COMMON
+
+_TRAITS = (
+    chat(user()),
+    chat(user(), assistant("<think>Earlier.</think>a"), say("tool", "b"), assistant("c")),
+    chat(user(), assistant("", call("f", {"text": "it's"}))),
+    chat(user([{"type": "image"}])),
+)
+
+
+@dataclass(frozen=True)
+class Match:
+    profile: Profile
+    differences: tuple[str, ...]
+    """The conversations that the profile renders otherwise."""
+
+
+@lru_cache(maxsize=16)  # the quants of one model share a template
+def nearest_profile(text: str) -> Match:
+    chats = [*_TRAITS, *COMMON.values()]
+    contexts = [one.context(terse=False, preserve_thinking=False) for one in chats]
+    theirs, *ours = sandbox.run([text, *map(build, PROFILES.values())], contexts)
+    start, loop, arguments, image = (one.text for one in theirs.outcomes[: len(_TRAITS)])
+    if start is None:
+        raise TemplateError(f"the template does not render: {theirs.outcomes[0].error}")
+
+    def distance(profile: Profile) -> tuple[bool, ...]:
+        """Mismatches, the most harmful first. All stock templates print `<image>`."""
+        return (
+            profile.opens_think != start.rstrip().endswith("<think>"),
+            (profile.keep_from == "user") != ("Earlier." in (loop or "")),
+            profile.sees_images and "<image>" not in (image or ""),
+            profile.escapes == ("'it's'" in (arguments or "")),
+        )
+
+    profile, run = min(zip(PROFILES.values(), ours, strict=True), key=lambda one: distance(one[0]))
+    pairs = zip(COMMON, theirs.outcomes[len(_TRAITS) :], run.outcomes[len(_TRAITS) :], strict=True)
+    return Match(profile, tuple(name for name, left, right in pairs if left != right))

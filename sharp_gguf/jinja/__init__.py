@@ -1,0 +1,1 @@
+"""Templates as text, for any family: the sandbox, baking, padding and the overlay."""

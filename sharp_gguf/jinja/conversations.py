@@ -1,0 +1,90 @@
+"""Conversations that meet none of Sharp's changes, so Sharp must render them as stock does.
+
+`check --stock`, `check --server`, profile detection and the tests all use this one set.
+"""
+
+from sharp_gguf.jinja.chats import (
+    WEATHER_TOOL,
+    Chat,
+    assistant,
+    call,
+    chat,
+    result,
+    say,
+    text_part,
+    user,
+)
+
+_TOOLS = [WEATHER_TOOL]
+_RESULT = result('{"celsius": 4}')
+_OSLO = call("weather", {"city": "Oslo"})
+_TWO_ROUNDS = (
+    user(),
+    assistant("Hello.", reasoning_content="Greet."),
+    user("Weather?"),
+    assistant("", _OSLO, reasoning_content="Look it up."),
+    _RESULT,
+    assistant("", call("weather", {"city": "Bergen"}), reasoning_content="One more."),
+    _RESULT,
+)
+
+
+def _calling(**arguments: object) -> Chat:
+    return chat(user(), assistant("", call("run", arguments)), _RESULT, tools=_TOOLS)
+
+
+COMMON: dict[str, Chat] = {
+    "one question": chat(user()),
+    "system text": chat(say("system", "Be kind."), user()),
+    "empty system text": chat(say("system", ""), user()),
+    "later system text": chat(user(), assistant("Hello."), say("system", "Be brief."), user()),
+    "several turns": chat(user(), assistant(" Hello. "), user("Two\nlines"), assistant(""), user()),
+    "other scripts": chat(
+        user("こんにちは 🙂 <b>&amp; {{ x }}"), assistant("مرحبا"), user("Ελλάδα")
+    ),
+    "no generation prompt": chat(user(), assistant("Hello."), add_generation_prompt=False),
+    "text parts": chat(
+        say("system", [text_part("Be kind.")]), user([text_part("a"), text_part("b")])
+    ),
+    "unknown part": chat(user([{"type": "chart", "points": [1, 2]}, text_part("Explain.")])),
+    "tools": chat(user(), tools=_TOOLS),
+    "tools and system text": chat(say("system", "Be kind."), user(), tools=_TOOLS * 2),
+    "no tools in the list": chat(user(), tools=[]),
+    "a call with text": chat(user(), assistant("One moment.", _OSLO), _RESULT, tools=_TOOLS),
+    "two calls": chat(user(), assistant("", _OSLO, call()), _RESULT, _RESULT, tools=_TOOLS),
+    "string arguments": _calling(code='it\'s a "\\" \n\r\t'),
+    "scalar arguments": _calling(count=3, ratio=-0.5, on=True, off=False, limit=None),
+    "nested arguments": _calling(
+        tags=["é", "it's", "'\"\\\n\t", 1, None, True, [{"k": "v"}], []], options={"a": [None]}
+    ),
+    "past reasoning": chat(user(), assistant("Hello.", reasoning_content="Greet."), user()),
+    "past inline reasoning": chat(user(), assistant("<think>Greet.</think>\n Hello. "), user()),
+    "inline reasoning in a loop": chat(user(), assistant("<think>Look.</think>", _OSLO), _RESULT),
+    "reasoning in a loop": chat(*_TWO_ROUNDS, tools=_TOOLS),
+    "preserved reasoning": chat(*_TWO_ROUNDS, tools=_TOOLS, preserve_thinking=True),
+    "other reasoning fields": chat(
+        user(),
+        assistant("a", thinking="First.", reasoning="Unused."),
+        assistant("b", thinking="", reasoning="Second."),
+        user(),
+        preserve_thinking=True,
+    ),
+    "continuation tag": chat(
+        user(), assistant("So CONTINUE_FINAL_MESSAGE_TAG ", _OSLO), add_generation_prompt=False
+    ),
+}
+
+# The stock template of the `early` profile fails on these, or mangles them.
+ODD: dict[str, Chat] = {
+    "no messages": chat(),
+    "null content": chat(user(), assistant(None, _OSLO), _RESULT, tools=_TOOLS),
+    "mapping content": chat(user(), assistant("", _OSLO), say("tool", {"celsius": 4})),
+    "strings among parts": chat(user(["a", text_part("b")])),
+    "no calls in the list": chat(user(), assistant("Hello.", tool_calls=[]), user()),
+    "an unwrapped call": chat(user(), assistant("", _OSLO["function"]), _RESULT),
+    "empty string arguments": chat(user(), assistant("", call("a", "{}"), call("b", "")), _RESULT),
+}
+
+
+def unchanged_in(profile_name: str | None) -> dict[str, Chat]:
+    return COMMON if profile_name == "early" else COMMON | ODD

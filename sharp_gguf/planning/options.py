@@ -1,0 +1,92 @@
+"""Which template is wanted: the options that `patch`, `batch` and `export` share."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from sharp_gguf.decoding import MAX_TEXT_BYTES, is_deeper, size
+from sharp_gguf.errors import UsageError
+from sharp_gguf.families.lfm25.profiles import PROFILES
+from sharp_gguf.jinja.baking import Baked
+from sharp_gguf.targets.locations import Address
+
+# Jinja's own words and functions, and the conversation itself.
+_RESERVED = re.compile(
+    r"(?i:true|false|none)|and|or|not|in|is|if|else|self|loop|messages"
+    r"|namespace|range|raise_exception|strftime_now"
+)
+# Within these, every engine can still read a baked value, and does so quickly.
+_MAX_DEPTH = 32
+_MAX_INTEGER, _MIN_FLOAT = (1 << 63) - 1, 1e-300
+
+
+@dataclass(frozen=True, kw_only=True)
+class TemplateOptions:
+    terse: bool | None = None
+    """The default of the `terse` kwarg. None leaves it alone: on, in the bundled template."""
+    terse_prompt: str | None = None
+    """Other wording for the bundled template."""
+    profile: str | None = None
+    """The bundled template's profile. None detects it."""
+    source: Address | None = None
+    """Where to take a template from, in place of the bundled one."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Kwargs to bake in that a request can override."""
+    pins: Mapping[str, Any] = field(default_factory=dict)
+    """Kwargs to bake in that nothing overrides."""
+    portable: bool = False
+    """Leave out the `generation` tags."""
+    skip_checks: bool = False
+    """Embed a `source` that fails a check."""
+
+    def __post_init__(self) -> None:
+        if self.profile is not None and self.profile not in PROFILES:
+            raise UsageError(f"no profile `{self.profile}`; there are: {', '.join(PROFILES)}")
+        if self.source is not None and (self.profile, self.terse_prompt) != (None, None):
+            raise UsageError("--profile and --terse-prompt are for the bundled template only")
+        if self.terse_prompt is not None and not self.terse_prompt.strip():
+            raise UsageError("the terse prompt is empty", advice="For none, use --no-terse.")
+        for key in (*self.defaults, *self.pins):
+            if not (key.isascii() and key.isidentifier()) or _RESERVED.fullmatch(key):
+                raise UsageError(f"`{key}` cannot be the name of a baked kwarg")
+            if key in self.defaults and key in self.pins:
+                raise UsageError(f"`{key}` is given to both --default and --pin")
+        values = Baked(self.defaults, self.pins).values
+        if self.terse is not None and values.get("terse", self.terse) != self.terse:
+            raise UsageError("--terse or --no-terse contradicts the baked value of `terse`")
+        _refuse_unspeakable(values, [self.terse_prompt])
+
+
+Template: TypeAlias = TemplateOptions | Address | None
+"""Options, or just the source of a template. None is the bundled one."""
+
+
+def _refuse_unspeakable(values: Mapping[str, Any], texts: list[str | None]) -> None:
+    """Refuse what could be written into a template, but not read back by every engine."""
+
+    def integer(digits: str) -> None:
+        if abs(int(digits)) > _MAX_INTEGER:
+            advice = "llama.cpp cannot read it. In double quotes it would be a string."
+            raise UsageError(
+                f"a baked integer is beyond the limit of ±{_MAX_INTEGER}", advice=advice
+            )
+
+    def fraction(digits: str) -> None:
+        if 0 < abs(float(digits)) < _MIN_FLOAT:
+            raise UsageError(f"a baked number is nearer to zero than the limit of {_MIN_FLOAT}")
+
+    if is_deeper(values, _MAX_DEPTH + 1):
+        raise UsageError(f"a baked value is nested deeper than the limit of {_MAX_DEPTH}")
+    try:
+        spelt = json.dumps([values, texts], allow_nan=False, ensure_ascii=False)
+        size_bytes = len(spelt.encode())
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"a baked value is not JSON text: {error}") from None
+    if size_bytes > MAX_TEXT_BYTES:
+        limit = f"over the limit of {size(MAX_TEXT_BYTES)}"
+        raise UsageError(f"the prompts and baked values come to {size(size_bytes)}, {limit}")
+    json.loads(spelt, parse_int=integer, parse_float=fraction)
+    if "\\u0000" in spelt.replace("\\\\", ""):
+        raise UsageError("a template cannot hold a NUL character: llama.cpp would end it there")

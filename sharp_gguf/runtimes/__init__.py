@@ -1,0 +1,1 @@
+"""What llama.cpp and Ollama do with a template, and their clients."""

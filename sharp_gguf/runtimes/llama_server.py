@@ -1,0 +1,105 @@
+"""Asking a `llama-server`, or a router of several, for its template and its prompts."""
+
+import json
+import time
+from pathlib import PurePath, PureWindowsPath
+from typing import Any
+from urllib.parse import quote
+
+from sharp_gguf.errors import StorageError
+from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.runtimes.endpoint import Endpoint, Reply
+
+_IF_DOWN = (
+    "Check that llama-server is running. Its port is 8080, or 9931 in newer builds, unless "
+    "--port says otherwise. It does not start if it cannot read the model's template."
+)
+
+
+class RejectedError(StorageError):
+    """The server is a `llama-server`, and would not do one thing."""
+
+
+class LlamaServer:
+    def __init__(
+        self, url: str, api_key: str | None, timeout_seconds: float, model: str | None = None
+    ) -> None:
+        """`timeout_seconds` is for all requests together. `model` names one of a router's."""
+        self._endpoint = Endpoint(url, api_key, if_down=_IF_DOWN)
+        self._timeout_seconds = self._left_seconds = timeout_seconds
+        self._model = model
+
+    def props(self, file_name: str) -> dict[str, Any]:
+        """Of a router's models, the one that it loads from `file_name` is chosen."""
+        if self._model is None:
+            reply = self._send("/props")
+            if reply.fields.get("role") != "router":
+                return self._expect(reply, "/props", "chat_template")
+            self._model = self._find(file_name)
+        reply = self._send(f"/props?model={quote(self._model, safe='')}")
+        if reply.status in (400, 404) and reply.error:
+            raise self._endpoint.error(f"says: {reply.error}", "Check the name after --model.")
+        return self._expect(reply, "/props", "chat_template")
+
+    def prompt(self, chat: Chat) -> Outcome:
+        messages: Any = json.loads(json.dumps(chat.messages))
+        for call in (call for message in messages for call in message.get("tool_calls") or ()):
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+        body = {
+            "messages": messages,
+            "tools": chat.tools or [],
+            "chat_template_kwargs": chat.kwargs,
+        }
+        reply = self._send(
+            "/apply-template", body | ({"model": self._model} if self._model else {})
+        )
+        try:
+            return Outcome(self._expect(reply, "/apply-template", "prompt")["prompt"], None)
+        except RejectedError as error:
+            return Outcome(None, error.cause)
+
+    def _find(self, file_name: str) -> str:
+        listed = self._send("/models").fields.get("data")
+        models = (
+            [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+        )
+        names = [str(one.get("id")) for one in models]
+
+        def files(model: dict[str, Any]) -> set[str]:
+            status = model.get("status")
+            words = status.get("args") if isinstance(status, dict) else None
+            return {PureWindowsPath(str(word)).name for word in words or ()}
+
+        by_file = [name for name, one in zip(names, models, strict=True) if file_name in files(one)]
+        by_name = [name for name in names if name == PurePath(file_name).stem]
+        for found in (by_file, by_name, names):
+            if len(found) == 1:
+                return found[0]
+        advice = f"Name one with --model: {', '.join(names)}" if names else "It lists no models."
+        raise self._endpoint.error("is a router, and it is unclear which model is meant", advice)
+
+    def _send(self, route: str, body: dict[str, Any] | None = None) -> Reply:
+        began = time.monotonic()
+        try:
+            method = "POST" if body else "GET"
+            return self._endpoint.send(method, route, body, seconds=self._left_seconds)
+        except TimeoutError:
+            cause = f"did not answer within {self._timeout_seconds:g} s"
+            raise self._endpoint.error(
+                cause, "Try again, or allow longer with --timeout."
+            ) from None
+        finally:
+            self._left_seconds -= time.monotonic() - began
+
+    def _expect(self, reply: Reply, route: str, field: str) -> dict[str, Any]:
+        if reply.status == 200 and isinstance(reply.fields.get(field), str):
+            return reply.fields
+        if reply.status == 503:
+            raise self._endpoint.error("is still loading its model", "Try again when it is ready.")
+        if reply.status in (400, 500) and reply.error:
+            raise RejectedError(reply.error, path=self._endpoint.url)
+        raise self._endpoint.error(
+            f"is not a llama-server: {route} gave HTTP {reply.status} and no `{field}`",
+            "Ollama, LM Studio and vLLM cannot be asked this. Use `render` to see the prompt.",
+        )

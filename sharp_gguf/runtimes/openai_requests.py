@@ -1,0 +1,107 @@
+"""Reading an OpenAI-style chat request into what a template is given."""
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper, parse_json
+from sharp_gguf.errors import FormatError
+from sharp_gguf.jinja.chats import Chat, Message
+
+PASSED_ON = {"add_generation_prompt": bool, "reasoning_effort": str, "documents": list}
+"""The top-level fields that servers hand to the template."""
+_CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG "
+_CONVERT = "`render` takes an OpenAI chat completions request: "
+_KINDS = {list: "a list", dict: "an object", bool: "true or false", str: "a string"}
+
+
+def chat_in(body: Any, overrides: Mapping[str, Any]) -> Chat:
+    if is_deeper([body, dict(overrides)], MAX_JSON_DEPTH + 1):
+        raise FormatError(f"the request is nested more than {MAX_JSON_DEPTH} deep")
+    try:
+        json.dumps([body, dict(overrides)], ensure_ascii=False).encode()
+    except (TypeError, ValueError) as error:
+        raise FormatError(f"the request is not JSON text: {error}") from None
+    if isinstance(body, dict):
+        _refuse_other_formats(body)
+    messages = copy.deepcopy(body.get("messages")) if isinstance(body, dict) else None
+    if not isinstance(messages, list):
+        raise FormatError("the request is neither a list of messages nor an object with `messages`")
+    for number, message in enumerate(messages, 1):
+        if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
+            raise FormatError(f"message {number} of the request is not an object with a `role`")
+        for call in _optional(message, "tool_calls", list) or []:
+            _decode_arguments(call, number)
+    passed = {key: _optional(body, key, kind) for key, kind in PASSED_ON.items()}
+    kwargs = {key: value for key, value in passed.items() if value is not None}
+    if _optional(body, "continue_final_message", bool):
+        kwargs["continue_final_message"] = True
+    kwargs |= {**(_optional(body, "chat_template_kwargs", dict) or {}), **overrides}
+    return Chat(messages, _optional(body, "tools", list), kwargs)
+
+
+def left_open(chat: Chat) -> Chat:
+    """For `continue_final_message`: as transformers does, tag the place where the prompt ends."""
+    if chat.kwargs.get("add_generation_prompt"):
+        raise FormatError("`continue_final_message` and `add_generation_prompt` are both true")
+    last: Message = copy.deepcopy(chat.messages[-1]) if chat.messages else {}
+    content = last.get("content")
+    parts = [one for one in content if isinstance(one, dict)] if isinstance(content, list) else []
+    texts = [(last, "content"), *((part, "text") for part in reversed(parts))]
+    for holder, key in texts:
+        if isinstance(holder.get(key), str):
+            holder[key] += _CONTINUE_TAG
+            kwargs = {**chat.kwargs, "add_generation_prompt": False}
+            return Chat([*chat.messages[:-1], last], chat.tools, kwargs)
+    raise FormatError("`continue_final_message` is true, but the last message has no text")
+
+
+def cut_at_tag(prompt: str) -> str | None:
+    """None if the template dropped the text that was to be continued."""
+    before, tag, after = prompt.rpartition(_CONTINUE_TAG.strip())
+    if not tag:
+        return None
+    return before if after.startswith(" ") else before.rstrip()
+
+
+def _refuse_other_formats(body: dict[str, Any]) -> None:
+    def objects(value: object) -> list[dict[str, Any]]:
+        return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+
+    items = objects(body.get("messages"))
+    parts = [part for message in items for part in objects(message.get("content"))]
+    if "messages" not in body and "contents" in body:
+        advice = _CONVERT + "put its `contents` in `messages`."
+        raise FormatError("the request is in the Gemini format", advice=advice)
+    if (
+        ("messages" not in body and "input" in body)
+        or body.get("instructions")
+        or any(item.get("type") in ("function_call", "function_call_output") for item in items)
+    ):
+        advice = _CONVERT + "put `instructions` in a system message, and `input` in `messages`."
+        raise FormatError("the request is in the OpenAI Responses format", advice=advice)
+    if (
+        (body.get("system") and "messages" in body)
+        or any("input_schema" in tool for tool in objects(body.get("tools")))
+        or any(part.get("type") in ("tool_use", "tool_result") for part in parts)
+    ):
+        advice = _CONVERT + "put `system` in a system message, and write tools as functions."
+        raise FormatError("the request is in the Anthropic Messages format", advice=advice)
+
+
+def _optional(holder: dict[str, Any], key: str, kind: type) -> Any:
+    if not isinstance(holder.get(key), kind | None):
+        raise FormatError(f"`{key}` in the request must be {_KINDS[kind]}")
+    return holder.get(key)
+
+
+def _decode_arguments(call: Any, number: int) -> None:
+    """The OpenAI API carries arguments as a JSON string; servers decode it for the template."""
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if isinstance(function, dict) and isinstance(arguments := function.get("arguments"), str):
+        try:
+            function["arguments"] = parse_json(arguments.strip().encode() or b"{}")
+        except FormatError as error:
+            cause = f"message {number} has a tool call whose `arguments` {error.cause}"
+            raise FormatError(cause) from None

@@ -1,1 +1,0 @@
-"""Chat templates as text: building, identifying, changing and rendering them."""

@@ -1,0 +1,98 @@
+"""With terseness off, Sharp renders what each profile's stock template renders."""
+
+import hashlib
+import random
+
+import pytest
+from jinja2 import TemplateError
+from transformers.utils.chat_template_utils import render_jinja_template
+
+from sharp_gguf.families.lfm25.profiles import PROFILES, STOCK_BY_SHA256
+from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, say, user
+from sharp_gguf.jinja.conversations import COMMON, ODD, unchanged_in
+from tests.support.engines import in_transformers, sharp
+from tests.support.generated import conversation
+from tests.support.stock import stock
+
+each_profile = pytest.mark.parametrize("profile", PROFILES)
+
+
+@each_profile
+def test_the_reference_is_the_template_that_the_product_knows(profile):
+    assert STOCK_BY_SHA256[hashlib.sha256(stock(profile).encode()).hexdigest()].name == profile
+
+
+@pytest.mark.parametrize(
+    ("profile", "name"), [(profile, name) for profile in PROFILES for name in unchanged_in(profile)]
+)
+def test_named_conversations(profile, name):
+    context = unchanged_in(profile)[name].context(terse=False)
+    assert in_transformers(sharp(profile), context) == in_transformers(stock(profile), context)
+
+
+@each_profile
+def test_generated_conversations(profile):
+    rng, compared = random.Random(1), 0
+    for _ in range(600):
+        context = conversation(rng, odd=profile != "early").context(terse=False)
+        try:
+            expected = in_transformers(stock(profile), context)
+        except (TemplateError, TypeError):
+            continue
+        assert in_transformers(sharp(profile), context) == expected, context
+        compared += 1
+    assert compared > 400
+
+
+@pytest.mark.parametrize("name", ODD)
+def test_early_takes_the_odd_input_that_its_stock_mishandles(name):
+    context = ODD[name].context(terse=False)
+    assert in_transformers(sharp("early"), context) == in_transformers(stock("vision"), context)
+
+
+def as_transformers_does(text, one, **options):
+    return render_jinja_template(
+        [one.messages], tools=one.tools, chat_template=text, terse=False, **options
+    )
+
+
+@each_profile
+def test_assistant_mask(profile):
+    for one in COMMON.values():
+        ours, theirs = (
+            as_transformers_does(text, one, return_assistant_tokens_mask=True)
+            for text in (sharp(profile), stock(profile))
+        )
+        assert ours == theirs
+        assert len(ours[1][0]) == sum(message["role"] == "assistant" for message in one.messages)
+
+
+@each_profile
+@pytest.mark.parametrize(
+    "last",
+    [assistant("So far "), assistant("So", call()), assistant("So", reasoning_content="Hm.")],
+)
+def test_continue_final_message(profile, last):
+    ours, theirs = (
+        as_transformers_does(text, chat(user(), last), continue_final_message=True)[0][0]
+        for text in (sharp(profile), stock(profile))
+    )
+    assert ours == theirs
+    assert not ours.endswith("<|im_end|>\n")
+
+
+@each_profile
+@pytest.mark.parametrize("arguments", ['{"city": "Oslo"}', "Oslo", "[]"])
+def test_arguments_as_a_json_string_are_an_error(profile, arguments):
+    context = chat(user(), assistant("", call("f", arguments)), tools=[WEATHER_TOOL]).context()
+    for text in (stock(profile), sharp(profile)):
+        with pytest.raises(TemplateError, match=r"json\.loads" if text != stock(profile) else None):
+            in_transformers(text, context)
+
+
+@each_profile
+@pytest.mark.parametrize("key", ["preserve_thinking", "keep_past_thinking"])
+def test_both_names_keep_every_turns_reasoning(profile, key):
+    past = chat(user(), assistant("a", reasoning="Hm."), say("user", "b"), assistant("c"))
+    assert "Hm." not in in_transformers(sharp(profile), past.context())
+    assert "<think>Hm.</think>a" in in_transformers(sharp(profile), past.context(**{key: True}))

@@ -1,0 +1,64 @@
+"""Other people's templates render as in transformers, and cannot run away or break out."""
+
+import pytest
+
+from sharp_gguf import TemplateError
+from sharp_gguf.jinja import sandbox
+from sharp_gguf.jinja.conversations import COMMON
+from tests.support.engines import outcomes
+from tests.support.stock import ALL_NAMES, stock
+
+
+def test_every_vendors_template_renders_as_in_transformers():
+    contexts = [one.context() for one in COMMON.values()]
+    for start in range(0, len(ALL_NAMES), 8):
+        texts = [stock(name) for name in ALL_NAMES[start : start + 8]]
+        for text, run in zip(texts, sandbox.run(texts, contexts), strict=True):
+            assert [outcome.text for outcome in run.outcomes] == outcomes(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+        "{{ 9 ** (9 ** (9 + messages | length)) }}",
+    ],
+)
+def test_an_endless_template_is_stopped(text, monkeypatch):
+    monkeypatch.setattr(sandbox, "TIME_LIMIT_SECONDS", 1.0)
+    with pytest.raises(TemplateError, match="runs away: stopped after 1 s"):
+        sandbox.run([text], [{"messages": []}])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{{ 'a' * 10 ** 10 }}",
+        "{% set n = namespace(s='a') %}{% for _ in range(99) %}{% set n.s = n.s ~ n.s %}"
+        "{% endfor %}",
+    ],
+)
+def test_a_hungry_template_is_stopped(text):
+    with pytest.raises(TemplateError, match=r"runs away: .* memory"):
+        sandbox.run([text], [{}])
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("{{ messages.__class__.__name__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{% include 'other' %}", "no loader"),
+        ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"),
+        ("{{ raise_exception('No.') }}", "No."),
+    ],
+)
+def test_a_templates_error_is_an_outcome(text, error):
+    (run,) = sandbox.run([text], [{"messages": []}])
+    assert run.outcomes[0].text is None
+    assert error in run.outcomes[0].error
+
+
+def test_a_syntax_error_shows_its_line():
+    with pytest.raises(TemplateError, match=r"(?s)on line 2: .*\n\{% iff x %\}"):
+        sandbox.run(["fine\n{% iff x %}\n"], [])
