@@ -1,5 +1,14 @@
-"""`python -m sharp_gguf`."""
+"""The program's entry point."""
 
-from sharp_gguf.cli.app import main
+import gc
 
-main()
+
+def main() -> None:
+    gc.disable()  # loading makes no garbage, and looking for some takes a tenth of a run
+    from sharp_gguf.cli import app
+
+    app.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,9 +1,6 @@
-"""Between bytes and words: users' text files and JSON in, sizes and command lines out."""
+"""Users' text files and JSON, from bytes."""
 
 import json
-import os
-import shlex
-from dataclasses import dataclass
 from typing import Any
 
 from sharp_gguf.errors import FormatError
@@ -11,14 +8,6 @@ from sharp_gguf.errors import FormatError
 MAX_JSON_DEPTH = 100
 MAX_TEXT_BYTES = 256 << 10
 """The most of a user's own text that goes into one template."""
-
-
-@dataclass(frozen=True)
-class Text:
-    """A template or a prompt, and what the user should know about it."""
-
-    text: str
-    warnings: tuple[str, ...] = ()
 
 
 def decode(data: bytes) -> str:
@@ -55,15 +44,3 @@ def is_deeper(value: object, depth: int) -> bool:
             return False
         level = [x for one in holders for x in (one.values() if isinstance(one, dict) else one)]
     return True
-
-
-def size(count_bytes: int) -> str:
-    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if count_bytes >> power:
-            return f"{count_bytes / (1 << power):.1f} {unit}"
-    return f"{count_bytes} bytes"
-
-
-def shell_word(word: object) -> str:
-    """`word` as it must be typed in this system's shell."""
-    return f'"{word}"' if os.name == "nt" else shlex.quote(str(word))

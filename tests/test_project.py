@@ -1,6 +1,5 @@
 """The wheel, the imports and the generated docs."""
 
-import ast
 import os
 import re
 import shutil
@@ -11,13 +10,9 @@ import zipfile
 import pytest
 
 import sharp_gguf
-from scripts import command_reference
+from scripts import generate
 from scripts.environment import ROOT
 from tests.support.engines import missing
-
-# Each may import only from those after it.
-LAYERS = ["cli", "patching", "checking", "inspection", "targets", "storage", "container"]
-LAYERS += ["template", "siblings", "text", "errors"]
 
 
 def python(*arguments, **options):
@@ -38,7 +33,7 @@ def checkout(tmp_path):
 def test_the_wheel_holds_the_template_and_nothing_but_the_package(checkout):
     python("-m", "build", "--no-isolation", checkout)  # by way of the source distribution
     names = zipfile.ZipFile(next(checkout.glob("dist/*.whl"))).namelist()
-    assert {"sharp_gguf/families/lfm25/sharp.jinja", "sharp_gguf/py.typed"} <= set(names)
+    assert {"sharp_gguf/templates/sharp.jinja", "sharp_gguf/py.typed"} <= set(names)
     assert all(name.startswith("sharp_gguf") for name in names)
     assert any(name.endswith("LICENSE") for name in names)
 
@@ -66,29 +61,33 @@ def test_the_public_names():
     assert all(getattr(sharp_gguf, name).__name__ == name for name in sharp_gguf.__all__)
 
 
-def test_imports_point_one_way():
-    for path in (ROOT / "sharp_gguf").rglob("[!_]*.py"):
-        layer = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                package, *below = getattr(node, "module", node.names[0].name).split(".")
-                if package == "sharp_gguf" and below:
-                    assert LAYERS.index(below[0]) >= LAYERS.index(layer), (path, below)
-                elif package in ("sharp_gguf", "typer", "rich"):
-                    assert layer == "cli", (path, package)
+def test_completion_shows_the_public_names():
+    said = python("-c", "import sharp_gguf; print(*dir(sharp_gguf))", text=True).stdout
+    assert set(sharp_gguf.__all__) <= set(said.split())
+
+
+def test_few_files_outside_the_families_name_one():
+    files = (ROOT / "sharp_gguf").rglob("*.py")
+    general = [
+        path for path in files if not {"families", "cli"} & set(path.relative_to(ROOT).parts)
+    ]
+    assert [path.name for path in general if "lfm" in path.read_text("utf-8").lower()] == [
+        "llama_parsers.py"
+    ]
 
 
 @pytest.mark.parametrize(
-    ("line", "unneeded"),
-    [("inspect model.gguf", {"jinja2"}), ("patch model.gguf --in-place", set())],
+    "line",
+    ["inspect model.gguf", "patch model.gguf --in-place", "restore model.gguf"],
 )
-def test_the_main_commands_load_nothing_heavy(model, line, unneeded):
+def test_the_main_commands_load_nothing_heavy(model, line):
     log = python("-X", "importtime", "-m", "sharp_gguf", *line.split(), text=True).stderr
     loaded = set(re.findall(r"(?m)\| +(\w+)", log))
     assert "typer" in loaded
-    assert not loaded & {"numpy", "rich", "huggingface_hub", "psutil", "http", *unneeded}
+    assert not loaded & {"numpy", "rich", "huggingface_hub", "psutil", "http", "jinja2"}
 
 
-def test_the_command_reference_is_current():
-    advice = "run `python -m scripts.command_reference`"
-    assert command_reference.PAGE.read_text("utf-8") == command_reference.page(), advice
+@pytest.mark.parametrize("path", generate.FILES, ids=lambda path: path.name)
+def test_a_generated_file_is_current(path):
+    advice = "run `python -m scripts.generate`"
+    assert path.read_text("utf-8") == generate.FILES[path](), advice

@@ -1,8 +1,9 @@
 """The rows of `check`'s table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
 
 
@@ -35,6 +36,19 @@ class CheckReport:
     @property
     def passed(self) -> bool:
         return all(finding.passed for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class FamilyRows:
+    """What a family adds to `check` for one of its models."""
+
+    profile: str
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
+    unchanged: Mapping[str, Chat]
+    """The conversations that its bundled template renders as the vendor's does."""
+    probes: Mapping[str, Chat]
+    """Those that it renders otherwise."""
 
 
 def compare(probes: Iterable[tuple[str, Outcome, Outcome]]) -> tuple[Mismatch, ...]:

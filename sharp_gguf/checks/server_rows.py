@@ -1,12 +1,10 @@
 """Whether a running `llama-server` serves a target's template, and renders it as we do."""
 
+import hashlib
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Finding, Mismatch, compare
+from sharp_gguf.checks.findings import FamilyRows, Finding, Mismatch, compare
 from sharp_gguf.checks.prompts import prompts_of
-from sharp_gguf.families.identity import identify
-from sharp_gguf.families.lfm25.probes import sharp_probes
-from sharp_gguf.families.lfm25.profiles import Profile
 from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.jinja.conversations import COMMON, ODD
 from sharp_gguf.jinja.padding import unpad
@@ -21,13 +19,13 @@ _FOR_ANY_FAMILY = ("one question", "past reasoning", "other scripts")
 _SAID = {"terse": False, "enable_thinking": True, "preserve_thinking": False}
 
 
-def ask_server(server: LlamaServer, target: Target, profile: Profile | None) -> list[Finding]:
+def ask_server(server: LlamaServer, target: Target, rows: FamilyRows | None) -> list[Finding]:
     props = server.props(target.location.name)
     served, held = props["chat_template"].encode(errors="replace"), target.templates[DEFAULT]
     same = _as_lexed(unpad(served)) == _as_lexed(held)
     other = Mismatch("/props", _describe(held), _describe(unpad(served)))
 
-    chats = server_chats(profile)
+    chats = server_chats(rows)
     tokens = {key: str(props.get(key) or "") for key in ("bos_token", "eos_token")}
     rewrites = rewrites_for(target.text() or "")
     joined, apart = (
@@ -51,14 +49,13 @@ def ask_server(server: LlamaServer, target: Target, profile: Profile | None) -> 
     ]
 
 
-def server_chats(profile: Profile | None) -> dict[str, Chat]:
+def server_chats(rows: FamilyRows | None) -> dict[str, Chat]:
     """The conversations that llama.cpp takes, each ending as a real request does."""
-    if profile is None:
+    if rows is None:
         named = {name: COMMON[name] for name in _FOR_ANY_FAMILY}
     else:
         named = COMMON | {"null content": ODD["null content"]}
-        for row, probes in sharp_probes(profile).items():
-            named |= {f"{row}: {name}": chat for name, chat in probes.items()}
+        named |= rows.probes
     chats = {}
     for name, chat in named.items():
         if all(map(_is_accepted, chat.messages)):
@@ -83,5 +80,4 @@ def _as_lexed(template: bytes) -> bytes:
 
 
 def _describe(template: bytes) -> str:
-    identity = identify(template)
-    return f"{identity.kind} template of {identity.size_bytes} bytes, SHA-256 {identity.sha256}"
+    return f"a template of {len(template)} bytes, SHA-256 {hashlib.sha256(template).hexdigest()}"

@@ -1,46 +1,46 @@
 """The `sharp-gguf` program: its commands, and how it starts and ends."""
 
+import gc
+import os
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-import sharp_gguf
-from sharp_gguf.cli import inspect as read_commands
-from sharp_gguf.cli import patch as write_commands
+from sharp_gguf import __version__
 from sharp_gguf.cli import terminal
 from sharp_gguf.errors import StorageError
 
-app = typer.Typer(
-    name="sharp-gguf",
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 80},
-)
-COMMANDS = (
-    write_commands.patch,
-    read_commands.inspect,
-    write_commands.batch,
-    write_commands.restore,
-    read_commands.check,
-    read_commands.render,
-    write_commands.export,
-)
-for _command in COMMANDS:
-    app.command(no_args_is_help=_command is not write_commands.export)(_command)
+COMMANDS = ("patch", "inspect", "batch", "restore", "check", "render", "export")
+"""Each is the function of that name in the module of that name."""
+
+
+def _app(names: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        name="sharp-gguf",
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "terminal_width": 80},
+    )
+    app.callback()(_root)
+    for name in names:
+        command = getattr(import_module(f"sharp_gguf.cli.{name}"), name)
+        app.command(no_args_is_help=name != "export")(command)
+    return app
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        terminal.say(f"sharp-gguf {sharp_gguf.__version__}")
+        terminal.say(f"sharp-gguf {__version__}")
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool,
@@ -60,6 +60,12 @@ def _root(
 def main() -> None:
     terminal.prepare_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
+    # numpy comes with gguf's writer. Nothing here multiplies matrices, so it needs no threads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Loading is most of a run, so only the command that was named is loaded.
+    app = _app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
+    gc.freeze()
+    gc.enable()
     try:
         app(prog_name="sharp-gguf", windows_expand_args=False)
     except OSError as error:  # the library turns its own into `SharpError`, so this is printing

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING, Self
 
 from sharp_gguf.cli.terminal import visible
-from sharp_gguf.decoding import size
+from sharp_gguf.phrases import size
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -4,7 +4,10 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sharp_gguf import CheckReport, Identity, Inspection, Result
+    from sharp_gguf.checks.findings import CheckReport
+    from sharp_gguf.commands.inspect import Inspection
+    from sharp_gguf.families.identity import Identity
+    from sharp_gguf.planning.result import Result
     from sharp_gguf.storage.plan import Plan
 
 Fields = dict[str, Any]

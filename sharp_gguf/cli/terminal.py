@@ -72,6 +72,13 @@ def _labelled(label: str, message: str, colour: str) -> None:
         say(f"  {line}", to_stderr=True)
 
 
+def show_fields(title: str, fields: Mapping[str, object]) -> None:
+    say(title)
+    for label, value in fields.items():
+        if value:
+            say(f"  {label:<18}{value}")
+
+
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     """One line a row. Only a table too wide for its terminal pays for Rich, to be wrapped."""
     table = [

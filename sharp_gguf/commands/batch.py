@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sharp_gguf.commands.patch import carry_out, plan_patch
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, UsageError, concerning
 from sharp_gguf.planning.options import Template
 from sharp_gguf.planning.outputs import settle_existing
+from sharp_gguf.planning.patching import plan_patch
 from sharp_gguf.planning.recipe import Recipe
-from sharp_gguf.planning.result import Result, Status
+from sharp_gguf.planning.result import Result, Status, carry_out
 from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.workers import Workers

@@ -3,15 +3,14 @@
 import json
 from collections.abc import Iterable
 
-from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch, compare
+from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding, Mismatch, compare
 from sharp_gguf.checks.prompts import prompts_of
 from sharp_gguf.checks.server_rows import ask_server
 from sharp_gguf.errors import UsageError
-from sharp_gguf.families.lfm25.guard import LFM2_TOKENS
-from sharp_gguf.families.lfm25.profiles import Profile
-from sharp_gguf.families.lfm25.rows import judge
-from sharp_gguf.jinja.conversations import COMMON, unchanged_in
+from sharp_gguf.families.known import guard_findings, kinship
+from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.jinja.vetting import vet
+from sharp_gguf.planning.suitability import token_warnings
 from sharp_gguf.runtimes.llama_server import LlamaServer
 from sharp_gguf.targets.base import Target
 from sharp_gguf.targets.locations import Address, locate
@@ -37,47 +36,42 @@ def check(
     holder = open_template(locate(target))
     other = None if stock is None else open_template(locate(stock))
 
+    kin = kinship(holder)
     vetting = vet(holder.text() or "")
     problems = [vetting.problem] if vetting.problem else []
     findings = [_from_problems("renders", "renders a user's message", "a prompt with it", problems)]
-    notes = [*holder.warnings(), *holder.token_warnings(vetting.control_tokens)]
+    notes = [*holder.warnings(), *token_warnings(holder, vetting.control_tokens)]
     notes += [
         f"`{key}` is pinned to {json.dumps(value)}"
-        for key, value in holder.identity.baked.pins.items()
+        for key, value in kin.identity.baked.pins.items()
     ]
     if vetting.reads is None:
         notes.append("the template cannot be run, so nothing else was checked")
         return CheckReport(str(holder.location), None, tuple(findings), tuple(notes))
 
-    profile = None
-    if _renders_as_lfm25(holder):
-        profile, rows = judge(holder, notes)
-        title = "guard: llama.cpp picks its LFM2.5 parser"
-        findings += [*rows, _from_problems("guard", title, "no problem", holder.guard_problems())]
+    rows = kin.family.rows(holder, kin.identity) if kin.family else None
+    if kin.family and rows:
+        title = f"guard: llama.cpp picks its {kin.family.name} parser"
+        guard = _from_problems("guard", title, "no problem", guard_findings(kin.family, holder))
+        findings += [*rows.findings, guard]
+        notes += rows.notes
     else:
-        notes.append("this is not an LFM2.5 model, so only the general checks were run")
+        notes.append("this family has no rows of its own, so only the general checks were run")
     if other:
-        findings.append(_no_drift(holder, other, profile))
+        findings.append(_no_drift(holder, other, rows))
     if client:
-        findings += ask_server(client, holder, profile)
+        findings += ask_server(client, holder, rows)
     return CheckReport(
-        str(holder.location), profile.name if profile else None, tuple(findings), tuple(notes)
+        str(holder.location), rows.profile if rows else None, tuple(findings), tuple(notes)
     )
-
-
-def _renders_as_lfm25(target: Target) -> bool:
-    """LFM2's tokens in a comment fail the guard; only in the prompt do they make it LFM2."""
-    if target.is_lfm25 or not target.is_lfm:
-        return target.is_lfm25
-    return LFM2_TOKENS[0] not in (prompts_of(target, [COMMON["tools"]])[0].text or "")
 
 
 def _from_problems(row: str, title: str, expected: str, problems: Iterable[str]) -> Finding:
     return Finding(row, title, tuple(Mismatch(row, expected, problem) for problem in problems))
 
 
-def _no_drift(target: Target, stock: Target, profile: Profile | None) -> Finding:
-    chats = unchanged_in(profile.name) if profile else COMMON
+def _no_drift(target: Target, stock: Target, rows: FamilyRows | None) -> Finding:
+    chats = rows.unchanged if rows else COMMON
     said = {"terse": False, "preserve_thinking": False}
     expected, actual = (prompts_of(one, list(chats.values()), **said) for one in (stock, target))
     title = f"no drift from the other template in {len(chats)} conversations"

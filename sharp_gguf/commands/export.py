@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from sharp_gguf.container.constants import MAGIC
-from sharp_gguf.decoding import Text
 from sharp_gguf.errors import RefusedError, StorageError, concerning
+from sharp_gguf.jinja.text import Text
 from sharp_gguf.planning.options import Template
 from sharp_gguf.planning.outputs import refuse_to_replace, replaces
 from sharp_gguf.planning.recipe import Recipe

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sharp_gguf.container.constants import TEMPLATE_KEY
-from sharp_gguf.decoding import shell_word
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.jinja.banner import EDITION
+from sharp_gguf.families.known import Kinship, guard_findings, identify, kinship, owner_of
+from sharp_gguf.phrases import shell_word
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.storage.shared_files import store_holding, why_shared
 from sharp_gguf.targets.base import DEFAULT, Model, Target
@@ -37,7 +37,7 @@ class Inspection:
     named_templates: tuple[str, ...] = ()
     llama_cpp_parser: str | None = None
     guard_problems: tuple[str, ...] | None = None
-    """None if the guard does not apply, as it only does to LFM2.5."""
+    """None if the guard does not apply: only a family with a bundled template has one."""
     undo_record: bool = False
     differs_from_siblings: bool = False
     warnings: tuple[str, ...] = ()
@@ -92,35 +92,37 @@ def _describe(target: Target) -> Inspection:
         and isinstance(target.location, Path)
         and target.record_path.exists()
     )
-    guarded = text is not None and (target.is_lfm25 or target.identity.kind == "sharp")
+    kin = kinship(target)
+    guard = kin.guard or (owner_of(kin.identity.profile) if kin.identity.kind == "sharp" else None)
     stored = target.slots[TEMPLATE_KEY] if isinstance(target, GgufModel) else None
     return Inspection(
         path=str(target.location),
         format=target.form,
         name=target.name,
-        architecture=target.architecture,
+        architecture=kin.standing.architecture or target.architecture,
         quant=target.quant,
         size_bytes=target.size_bytes,
         shards=len(target.shards) if isinstance(target, GgufModel) else None,
         accessory=target.accessory,
-        template=target.identity,
+        template=kin.identity,
         slot_bytes=None if stored is None else len(stored),
         named_templates=tuple(sorted(target.templates.keys() - {DEFAULT})),
         llama_cpp_parser=None if text is None else llama_cpp_parser(text),
-        guard_problems=target.guard_problems() if guarded else None,
+        guard_problems=guard_findings(guard, target) if guard and text is not None else None,
         undo_record=has_record,
         warnings=target.warnings(),
-        next_step=_next_step(target, has_record),
+        next_step=_next_step(target, kin, has_record),
     )
 
 
-def _next_step(target: Target, has_record: bool) -> str | None:
+def _next_step(target: Target, kin: Kinship, has_record: bool) -> str | None:
     if not isinstance(target, Model) or target.accessory:
         return None
     if not isinstance(target.location, Path):
         return "to patch it, download it first"
-    path, identity = shell_word(target.location), target.identity
-    if identity.kind == "sharp" and (identity.edition or 0) >= EDITION:
+    path, identity = shell_word(target.location), kin.identity
+    owner = owner_of(identity.profile)
+    if identity.kind == "sharp" and (identity.edition or 0) >= (owner.edition if owner else 0):
         undo = f"; to undo: sharp-gguf restore {path}" if has_record else ""
         return f"to test it: sharp-gguf check {path}{undo}"
     how = "--in-place"
@@ -128,7 +130,7 @@ def _next_step(target: Target, has_record: bool) -> str | None:
         how = "sharp.gguf"
     elif store_holding(target.location):
         return "to patch it, copy it out of the cache first"
-    if target.why_not_sharp():
+    if not kin.bundled:
         return f"to embed another template: sharp-gguf patch {path} {how} --template FILE"
     return f"to embed Sharp: sharp-gguf patch {path} {how}"
 
@@ -137,4 +139,6 @@ def _kin(target: Target) -> Kin | None:
     if not isinstance(target, GgufModel) or target.accessory:
         return None
     shape = target.architecture, str(target.location.parent), target.parameters
-    return Kin(shape, (target.architecture, target.name), target.identity.sha256)
+    return Kin(
+        shape, (target.architecture, target.name), identify(target.templates.get(DEFAULT)).sha256
+    )

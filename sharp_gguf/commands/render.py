@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from sharp_gguf.decoding import Text
 from sharp_gguf.errors import TemplateError, concerning
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.text import Text
 from sharp_gguf.runtimes import llama_requests
 from sharp_gguf.runtimes import openai_requests as requests
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target

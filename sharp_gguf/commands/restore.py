@@ -1,17 +1,11 @@
 """`restore`: undo every in-place patch of a model."""
 
-from sharp_gguf.commands.patch import carry_out
-from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concerning
-from sharp_gguf.families.identity import Identity, identify
-from sharp_gguf.planning.in_place import drops_an_original, for_today, refuse_shared
-from sharp_gguf.planning.result import Result
-from sharp_gguf.storage import undo
+from sharp_gguf.errors import SharpError, UnsupportedError, concerning
+from sharp_gguf.planning.restoring import plan_restore
+from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage.executor import UNCHANGED, Progress
-from sharp_gguf.storage.plan import Plan, RecordChange
-from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import DEFAULT, Model
-from sharp_gguf.targets.discovery import Found, find_models
-from sharp_gguf.targets.locations import Address, local
+from sharp_gguf.targets.discovery import find_models
+from sharp_gguf.targets.locations import Address
 from sharp_gguf.targets.opening import open_model
 
 
@@ -27,7 +21,9 @@ def restore(
     for found in find_models(targets):
         try:
             with concerning(found.location, UNCHANGED):
-                planned = _plan(found, force)
+                if found.error:
+                    raise found.error
+                planned = plan_restore(open_model(found.location), force)
             results.append(carry_out(planned, "restored", dry_run=dry_run, progress=progress))
         except UnsupportedError as error:
             results.append(
@@ -36,74 +32,3 @@ def restore(
         except SharpError as error:
             results.append(Result(str(found.location), "failed", error=error))
     return results
-
-
-def _plan(found: Found, force: bool) -> Result:
-    if found.error:
-        raise found.error
-    model = open_model(found.location)
-    data = undo.read_record(model.record_path)
-    if data is not None:
-        return _from_record(model, data, force)
-    if _is_our_work(model.identity):
-        raise UnsupportedError(
-            f"has no undo record: there is no {model.record_path.name} beside it",
-            advice="Only --in-place leaves one. If the model was moved or renamed, move the record "
-            "too. Or embed the original with `patch --template`.",
-        )
-    changes = model.changes(model.slots, guarded=False)
-    return _planned(model, Plan(model.subject, tuple(changes), in_place=True), model.slots, [])
-
-
-def _from_record(model: Model, data: bytes, force: bool) -> Result:
-    path = model.record_path
-    recorded = undo.decode(data, path)
-    record = for_today(recorded, model)
-    explained = record.explains(model.slots)
-    if record.binding != model.binding()[0]:
-        holds_our_write = explained and model.slots != record.original
-        if not (holds_our_write and force):
-            advice = "If the model was downloaded again, delete the record."
-            if holds_our_write:
-                advice = "If only another key was edited, --force restores and keeps that edit."
-            cause = (
-                f"the undo record {path.name} belongs to another file, or the header has changed"
-            )
-            raise RefusedError(cause, advice=advice)
-    elif not (explained or force):
-        raise RefusedError(
-            f"its template was edited, or replaced by something else, since {path.name}",
-            advice="If the model was downloaded again, delete the record. "
-            "To discard the change and put the recorded template back, use --force.",
-        )
-    slots = {name: record.original.get(name, held) for name, held in model.slots.items()}
-    changes = tuple(model.changes(slots, guarded=False, gap=record.gap))
-    refuse_shared(changes, "Copy the model with its undo record, and restore the copy.")
-    aside, warnings = None, []
-    if drops_an_original(recorded, model):
-        aside = undo.aside_for(path, data)
-        warnings.append(
-            "one original template was not put back, because the file that held it is gone: "
-            f"the undo record is kept as {aside.name}"
-        )
-    removal = RecordChange(path, undo.fingerprint(data), None, aside)
-    return _planned(model, Plan(model.subject, changes, True, record=removal), slots, warnings)
-
-
-def _planned(model: Model, plan: Plan, slots: Slots, warnings: list[str]) -> Result:
-    path = local(model.location)
-    template = identify(dict(reversed(model.templates_in(slots))).get(DEFAULT))
-    if _is_our_work(template):
-        warnings = [
-            *warnings,
-            "the model still holds a template written by sharp-gguf, since it already held that "
-            "when this undo record was started. An earlier record has the first original: put "
-            "that one beside the model, and restore again",
-        ]
-    return Result(
-        str(path), "planned", path, model.identity, template, plan=plan, warnings=tuple(warnings)
-    )
-
-
-def _is_our_work(template: Identity) -> bool:
-    return template.kind == "sharp" or bool(template.baked.values)

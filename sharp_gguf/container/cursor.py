@@ -5,8 +5,8 @@ import struct
 from functools import cache
 from typing import Any, Protocol
 
-from sharp_gguf.decoding import size
 from sharp_gguf.errors import FormatError
+from sharp_gguf.phrases import size
 
 MAX_HEADER_BYTES = 1 << 30
 LIMITS = {
@@ -19,6 +19,7 @@ LIMITS = {
 """What a header may hold in all. Each costs time or memory, and real models stay far below."""
 _BUFFER_BYTES = 1 << 20
 _RUN_STRINGS, _SHORT_BYTES = 128, 80
+_RUN_BYTES = _RUN_STRINGS * (8 + _SHORT_BYTES)
 
 DOWNLOAD_AGAIN = "Download it again, or resume the download."
 
@@ -84,14 +85,17 @@ class Cursor:
         """Pass `count` strings. Most of a header is a vocabulary, so this is the hot loop."""
         self.expect(8 * count, what)
         self.spend(count, "strings in arrays")
+        match_run = _run_of_short_strings(self.order).match if count >= _RUN_STRINGS else None
         while count:
+            if match_run and count >= _RUN_STRINGS:
+                start = end = self._load(min(_RUN_BYTES, self._size_bytes - self.offset))
+                while count >= _RUN_STRINGS and (run := match_run(self._buffer, end)):
+                    end, count = run.end(), count - _RUN_STRINGS
+                if end > start:
+                    self.skip(end - start, what)
+                    continue
             step = min(count, _RUN_STRINGS)
             count -= step
-            if step == _RUN_STRINGS:
-                start = self._load(min(step * (8 + _SHORT_BYTES), self._size_bytes - self.offset))
-                if run := _run_of_short_strings(self.order).match(self._buffer, start):
-                    self.skip(run.end() - start, what)
-                    continue
             for _ in range(step):
                 self.skip(self.number("Q", what), what)
 

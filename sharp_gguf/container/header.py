@@ -15,8 +15,8 @@ from sharp_gguf.container.constants import (
 )
 from sharp_gguf.container.cursor import DOWNLOAD_AGAIN, Cursor, Stream
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
-from sharp_gguf.decoding import size
 from sharp_gguf.errors import FormatError
+from sharp_gguf.phrases import size
 
 MAX_TEMPLATE_BYTES = 16 << 20
 MAX_ARRAY_DEPTH = 16

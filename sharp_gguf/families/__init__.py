@@ -1,1 +1,1 @@
-"""x"""
+"""What we know of each model family that has a bundled template."""

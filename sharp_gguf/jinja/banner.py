@@ -1,23 +1,33 @@
-"""The comment on the first line of a Sharp template, which names its edition and switches."""
+"""The comment on the first line of a bundled template, which names its edition and switches."""
 
 import re
+from typing import NamedTuple
 
-EDITION = 2
-"""Rises whenever the bundled template's rendering changes."""
-
-ANY_SHARP = re.compile(r"LFM2\.5 Sharp chat template v\d")
-OURS = re.compile(
-    r"\{#- LFM2\.5 Sharp chat template v[\d.]+ \(sharp-gguf edition (?P<edition>\d{1,9}), "
+_LINE = re.compile(
+    r"\{#- (?P<title>[^\n(]{1,200}) \(sharp-gguf edition (?P<edition>\d{1,9}), "
     r"profile (?P<profile>\w+), terse (?P<terse>on|off)\b[^\n]*-#\}\r?\n"
 )
 
 
-def banner(profile: str, terse: bool) -> str:
-    switches = f"edition {EDITION}, profile {profile}, terse {'on' if terse else 'off'}"
-    return f"{{#- LFM2.5 Sharp chat template v1.0.0 (sharp-gguf {switches}) -#}}\n"
+class Banner(NamedTuple):
+    title: str
+    edition: int
+    profile: str
+    terse: bool
+
+    def __str__(self) -> str:
+        switches = f"profile {self.profile}, terse {'on' if self.terse else 'off'}"
+        return f"{{#- {self.title} (sharp-gguf edition {self.edition}, {switches}) -#}}\n"
+
+
+def read(text: str) -> Banner | None:
+    found = _LINE.match(text)
+    if found is None:
+        return None
+    return Banner(found["title"], int(found["edition"]), found["profile"], found["terse"] == "on")
 
 
 def split(text: str) -> tuple[str, str]:
     """Our banner line, or an empty string, and the text after it."""
-    found = OURS.match(text)
+    found = _LINE.match(text)
     return (found[0], text[found.end() :]) if found else ("", text)

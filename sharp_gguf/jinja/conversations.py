@@ -1,7 +1,4 @@
-"""Conversations that meet none of Sharp's changes, so Sharp must render them as stock does.
-
-`check --stock`, `check --server`, profile detection and the tests all use this one set.
-"""
+"""Ordinary conversations, for comparing one template or one engine with another."""
 
 from sharp_gguf.jinja.chats import (
     WEATHER_TOOL,
@@ -74,7 +71,7 @@ COMMON: dict[str, Chat] = {
     ),
 }
 
-# The stock template of the `early` profile fails on these, or mangles them.
+# Valid, but less usual.
 ODD: dict[str, Chat] = {
     "no messages": chat(),
     "null content": chat(user(), assistant(None, _OSLO), _RESULT, tools=_TOOLS),
@@ -84,7 +81,3 @@ ODD: dict[str, Chat] = {
     "an unwrapped call": chat(user(), assistant("", _OSLO["function"]), _RESULT),
     "empty string arguments": chat(user(), assistant("", call("a", "{}"), call("b", "")), _RESULT),
 }
-
-
-def unchanged_in(profile_name: str | None) -> dict[str, Chat]:
-    return COMMON if profile_name == "early" else COMMON | ODD

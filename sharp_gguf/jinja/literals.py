@@ -1,7 +1,6 @@
 """JSON values as Jinja expressions that every engine reads alike."""
 
 import re
-from decimal import Decimal
 from typing import Any
 
 # The only escapes that all engines know. Every other character is written as itself.
@@ -16,6 +15,8 @@ def literal(value: Any) -> str:
         case int():
             return str(value)
         case float():  # llama.cpp reads no exponents
+            from decimal import Decimal
+
             digits = format(Decimal(repr(value)), "f")
             return digits if "." in digits else digits + ".0"
         case str():

@@ -3,18 +3,18 @@
 from dataclasses import replace
 
 from sharp_gguf.container.shards import stem_of
-from sharp_gguf.decoding import shell_word
 from sharp_gguf.errors import RefusedError
+from sharp_gguf.phrases import shell_word
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Change, Plan, RecordChange
 from sharp_gguf.storage.shared_files import why_shared
 from sharp_gguf.storage.undo import Record, Slots
-from sharp_gguf.targets.base import Model
+from sharp_gguf.targets.base import Guard, Model
 
 
-def plan_in_place(model: Model, slots: Slots, guarded: bool) -> tuple[Plan, list[str]]:
+def plan_in_place(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, list[str]]:
     """The plan, and its warnings."""
-    changes = tuple(model.changes(slots, guarded=guarded))
+    changes = tuple(model.changes(slots, guard=guard))
     if slots == model.slots:
         return Plan(model.subject, changes, in_place=True), []
     refuse_shared(changes, _how_to_copy(model))

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from sharp_gguf.decoding import MAX_TEXT_BYTES, is_deeper, size
+from sharp_gguf.decoding import MAX_TEXT_BYTES, is_deeper
 from sharp_gguf.errors import UsageError
-from sharp_gguf.families.lfm25.profiles import PROFILES
+from sharp_gguf.families.known import FAMILIES, owner_of
 from sharp_gguf.jinja.baking import Baked
+from sharp_gguf.phrases import size
 from sharp_gguf.targets.locations import Address
 
 # Jinja's own words and functions, and the conversation itself.
@@ -42,8 +43,9 @@ class TemplateOptions:
     """Embed a `source` that fails a check."""
 
     def __post_init__(self) -> None:
-        if self.profile is not None and self.profile not in PROFILES:
-            raise UsageError(f"no profile `{self.profile}`; there are: {', '.join(PROFILES)}")
+        if self.profile is not None and owner_of(self.profile) is None:
+            names = ", ".join(name for family in FAMILIES for name in family.profiles)
+            raise UsageError(f"no profile `{self.profile}`; there are: {names}")
         if self.source is not None and (self.profile, self.terse_prompt) != (None, None):
             raise UsageError("--profile and --terse-prompt are for the bundled template only")
         if self.terse_prompt is not None and not self.terse_prompt.strip():

@@ -15,14 +15,14 @@ from sharp_gguf.storage.names import same_file, temporary_for
 from sharp_gguf.storage.plan import Plan
 from sharp_gguf.storage.shared_files import store_holding
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import Model
+from sharp_gguf.targets.base import Guard, Model
 
 
-def plan_copy(model: Model, slots: Slots, guarded: bool, output: Path) -> Plan:
+def plan_copy(model: Model, slots: Slots, guard: Guard | None, output: Path) -> Plan:
     if model.form == "folder":
         advice = "Use --in-place, on a copy of the folder if you want to keep both."
         raise UnsupportedError("is a model folder, which is only patched in place", advice=advice)
-    changes = model.changes(slots, guarded=guarded, copying=True)
+    changes = model.changes(slots, guard=guard, copying=True)
     names = shard_names(output.name, len(changes)) if len(changes) > 1 else [output.name]
     targets = [output.with_name(name) for name in names]
     for target in targets:

@@ -1,30 +1,29 @@
 """From the options and a model to the exact template text, checked."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
-from sharp_gguf.errors import FormatError, RefusedError, concerning
-from sharp_gguf.families.lfm25.building import build, compact
-from sharp_gguf.families.lfm25.guard import guard_problems
-from sharp_gguf.families.lfm25.profile_choice import choose_profile
-from sharp_gguf.families.lfm25.profiles import PROFILES, THINK
+from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError, concerning
+from sharp_gguf.families.family import Family, Switches
+from sharp_gguf.families.known import FAMILIES, kinship, owner_of
 from sharp_gguf.jinja.baking import Baked, bake, unbake
-from sharp_gguf.jinja.portable import without_generation_tags
+from sharp_gguf.jinja.text import Text
 from sharp_gguf.planning.options import Template, TemplateOptions
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Target
 from sharp_gguf.targets.locations import locate
 from sharp_gguf.targets.opening import open_template
 
 _SUPPLIED_BY_LLAMA_CPP = ("enable_thinking", "preserve_thinking")
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     default: str
-    tool_use: str | None
+    tool_use: str | None = None
     """Only if the source has a template of its own for requests with tools."""
-    guarded: bool
-    """Whether it passed the guard, which is then run again on the written file."""
-    warnings: tuple[str, ...]
+    guard: Guard | None = None
+    """The guard that it passed, which is then run again on the written file."""
+    warnings: tuple[str, ...] = ()
 
 
 class Recipe:
@@ -42,42 +41,45 @@ class Recipe:
 
     def wanted_for(self, model: Target | None) -> Wanted:
         """Without a model, the bundled template comes in its readable form."""
-        warnings: list[str] = []
-        if self.source:
-            texts, guarded = self._from_source(self.source, model, warnings)
-        else:
-            texts, guarded = {DEFAULT: self._bundled(model, warnings)}, True
-        warnings += self._about_kwargs(texts[DEFAULT], model)
-        return Wanted(texts[DEFAULT], texts.get(TOOL_USE), guarded, tuple(dict.fromkeys(warnings)))
+        wanted = self._from_source(self.source, model) if self.source else self._bundled(model)
+        warnings = (*wanted.warnings, *self._about_kwargs(wanted.default, model))
+        return wanted._replace(warnings=tuple(dict.fromkeys(warnings)))
 
-    def _bundled(self, model: Target | None, warnings: list[str]) -> str:
+    def _bundled(self, model: Target | None) -> Wanted:
         options = self.options
-        if model:
-            profile = choose_profile(model, options.profile, warnings)
-        else:
-            profile = PROFILES[options.profile or THINK.name]
-        text = build(profile, terse=options.terse is not False, prompt=options.terse_prompt)
-        text = without_generation_tags(text) if options.portable else text
-        text = bake(compact(text) if model else text, self._baked)
-        if problems := guard_problems(text):
+        family, profile = self._profile(model)
+        terse, prompt = options.terse is not False, options.terse_prompt
+        switches = Switches(profile.text, terse, prompt, options.portable, model is not None)
+        text = bake(family.template(switches), self._baked)
+        if problems := family.guard(text):
             raise RefusedError(
-                f"the template fails the guard: {'; '.join(problems)}",
-                advice="llama.cpp would lose its LFM2.5 parser. "
-                "Take that text out of the terse prompt or the baked values.",
+                f"the template fails the guard: {'; '.join(one.text for one in problems)}",
+                advice=f"llama.cpp would lose its {family.name} parser. "
+                "Take that text out of the prompt or the baked values.",
             )
         if self._baked.values:
             from sharp_gguf.jinja.vetting import vet
 
             if problem := vet(text).problem:
                 raise RefusedError(f"with these baked values, {problem}")
-        return text
+        return Wanted(text, None, partial(_first_problem, family), profile.warnings)
 
-    def _from_source(
-        self, source: Target, model: Target | None, warnings: list[str]
-    ) -> tuple[dict[str, str], bool]:
+    def _profile(self, model: Target | None) -> tuple[Family, Text]:
+        given = self.options.profile
+        if model is None:
+            owner = owner_of(given) or FAMILIES[0]
+            return owner, Text(given or owner.profiles[0])
+        kin = kinship(model)
+        if (family := owner_of(given) or kin.bundled) is None:
+            advice = "Use --template for another template, or --profile to embed Sharp anyway."
+            raise UnsupportedError(str(kin.standing.refusal), advice=advice)
+        return family, family.choose_profile(model, kin.identity, given)
+
+    def _from_source(self, source: Target, model: Target | None) -> Wanted:
+        from sharp_gguf.jinja.portable import without_generation_tags
         from sharp_gguf.planning.suitability import review
 
-        texts, problems = {}, []
+        texts, problems, warnings = {}, [], []
         for name, template in sorted(source.templates.items()):
             if name not in (DEFAULT, TOOL_USE):
                 warnings.append(f"the source's template `{name}` is not copied")
@@ -85,32 +87,33 @@ class Recipe:
             with concerning(source.location):
                 original = bake(_as_text(template), self._baked)
             texts[name] = without_generation_tags(original) if self.options.portable else original
-            found = review(texts[name], original, model, name, warnings)
-            problems += found if name == DEFAULT else [f"`{name}`: {one}" for one in found]
+            found = review(texts[name], original, model, name)
+            problems += [one if name == DEFAULT else f"`{name}`: {one}" for one in found.problems]
+            warnings += found.warnings
         if problems and not self.options.skip_checks:
             advice = "Mend the template, or embed it as it is with --skip-checks."
             raise RefusedError("\n".join(problems), path=source.location, advice=advice)
-        warnings += problems
-        passes = bool(model and model.is_lfm25) and not any(map(guard_problems, texts.values()))
-        return texts, passes
+        family = kinship(model).guard if model else None
+        passes = family and not any(map(family.guard, texts.values()))
+        guard = partial(_first_problem, family) if family and passes else None
+        return Wanted(texts[DEFAULT], texts.get(TOOL_USE), guard, (*warnings, *problems))
 
-    def _about_kwargs(self, text: str, model: Target | None) -> list[str]:
-        warnings = [
-            f"llama.cpp supplies `{key}` itself, so a default has no effect there: use --pin"
-            for key in _SUPPLIED_BY_LLAMA_CPP
-            if key in self._baked.defaults
-        ]
+    def _about_kwargs(self, text: str, model: Target | None) -> Iterator[str]:
+        for key in _SUPPLIED_BY_LLAMA_CPP:
+            if key in self._baked.defaults:
+                yield f"llama.cpp supplies `{key}`, so a default has no effect there: use --pin"
         if self._baked.values:
             from sharp_gguf.jinja.vetting import never_read
 
-            unread = never_read(text, self._baked.values)
-            warnings += [
-                f"the template never reads `{key}`, so baking it changes nothing" for key in unread
-            ]
-        if model and model.identity.baked.values:
-            lost = model.identity.baked.values.keys() - unbake(text)[0].values.keys()
-            warnings += [f"`{key}` was baked in before, and no longer is" for key in sorted(lost)]
-        return warnings
+            for key in never_read(text, self._baked.values):
+                yield f"the template never reads `{key}`, so baking it changes nothing"
+        before = unbake(model.text() or "")[0].values if model else {}
+        for key in sorted(before.keys() - unbake(text)[0].values.keys()):
+            yield f"`{key}` was baked in before, and no longer is"
+
+
+def _first_problem(family: Family, text: str) -> str | None:
+    return next((problem.text for problem in family.guard(text)), None)
 
 
 def _as_text(template: bytes) -> str:

@@ -1,11 +1,14 @@
-"""What became of one model in `patch`, `batch` or `restore`."""
+"""One model's result in `patch`, `batch` or `restore`, from planned to carried out."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from sharp_gguf.errors import SharpError
+from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
+from sharp_gguf.storage.copying import require_space
+from sharp_gguf.storage.executor import UNCHANGED, Progress, execute
 from sharp_gguf.storage.plan import Plan
 
 Status = Literal["planned", "patched", "restored", "unchanged", "skipped", "failed"]
@@ -26,3 +29,24 @@ class Result:
     warnings: tuple[str, ...] = ()
     error: SharpError | None = None
     """Why it was skipped, or failed."""
+
+
+def carry_out(
+    planned: Result,
+    done: Status,
+    *,
+    dry_run: bool,
+    verify: bool = False,
+    progress: Progress | None = None,
+    before_commit: Callable[[], None] | None = None,
+) -> Result:
+    plan = planned.plan
+    assert plan is not None
+    if dry_run:
+        with concerning(plan.subject, UNCHANGED):
+            require_space(plan.changes)
+    else:
+        execute(plan, verify=verify, progress=progress, before_commit=before_commit)
+    if not (plan.work or plan.record):
+        return replace(planned, status="unchanged")
+    return planned if dry_run else replace(planned, status=done, verified=verify)

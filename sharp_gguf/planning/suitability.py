@@ -1,8 +1,9 @@
 """Whether someone else's template suits a model."""
 
 import re
+from typing import NamedTuple
 
-from sharp_gguf.families.lfm25.guard import excusable, guard_problems
+from sharp_gguf.families.known import kinship
 from sharp_gguf.jinja.vetting import render_alike, vet
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
@@ -10,34 +11,48 @@ from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 _IMAGE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
 
 
-def review(
-    text: str, original: str, model: Target | None, name: str, warnings: list[str]
-) -> list[str]:
-    """The reasons to refuse `text`, which is `original` after `--portable`. Lesser ones warn."""
+class Review(NamedTuple):
+    problems: list[str]
+    """The reasons to refuse the template."""
+    warnings: list[str]
+
+
+def review(text: str, original: str, model: Target | None, name: str) -> Review:
+    """`text` is `original` after `--portable`, and is to be the model's template `name`."""
+    alone = _by_itself(text, original)
+    fitted = Review([], []) if model is None else _in_model(text, model, name)
+    return Review(alone.problems + fitted.problems, alone.warnings + fitted.warnings)
+
+
+def _by_itself(text: str, original: str) -> Review:
     vetting = vet(text)
-    problems = [vetting.problem] if vetting.problem else []
-    if not problems:
-        if text != original and not render_alike(text, original):
-            problems.append("the template renders differently without its `generation` tags")
-        trimmed = text.rstrip() + "\n"
-        if "\n" in text[len(trimmed) :] and not render_alike(text, trimmed):
-            warnings.append("the template ends in a blank line, which reaches the prompt")
+    if vetting.problem:
+        return Review([vetting.problem], [])
+    problems, warnings = [], []
+    if text != original and not render_alike(text, original):
+        problems.append("the template renders differently without its `generation` tags")
+    trimmed = text.rstrip() + "\n"
+    if "\n" in text[len(trimmed) :] and not render_alike(text, trimmed):
+        warnings.append("the template ends in a blank line, which reaches the prompt")
     warnings += [
         f"the template needs a variable of its own, `{key}`: pass it in each request, "
         f"or bake it in with --default {key}=VALUE"
         for key in vetting.dialect.variables
     ]
-    if model is None:
-        return problems
+    return Review(problems, warnings)
 
-    if model.is_lfm25:
-        lesser = excusable(text)
-        warnings += [f"the LFM2.5 guard: {one}, so {cost}" for one, cost in lesser.items()]
-        if failures := [one for one in guard_problems(text) if one not in lesser]:
-            problems.append(f"the template fails the LFM2.5 guard: {'; '.join(failures)}")
-    if model.sees_images and name == DEFAULT and not vetting.problem:
-        lost = _image_markers(model.text()) - _image_markers(text)
-        if lost or (model.is_lfm and "<image>" not in _image_markers(text)):
+
+def _in_model(text: str, model: Target, name: str) -> Review:
+    vetting, kin = vet(text), kinship(model)
+    problems, warnings = [], []
+    if family := kin.guard:
+        found, guard = family.guard(text), f"the {family.name} guard"
+        warnings += [f"{guard}: {one.text}, so {one.cost}" for one in found if one.cost]
+        if failures := [one.text for one in found if not one.cost]:
+            problems.append(f"the template fails {guard}: {'; '.join(failures)}")
+    if kin.standing.sees_images and name == DEFAULT and not vetting.problem:
+        needed = _image_markers(model.text()) | {*filter(None, [kin.standing.image_marker])}
+        if needed - _image_markers(text):
             # llama.cpp puts images in by itself, so for a GGUF this is no reason to refuse.
             cause = "the template would take images away from this vision model"
             (problems if model.form == "folder" else warnings).append(cause)
@@ -46,8 +61,15 @@ def review(
         warnings.append(f"llama.cpp's parser changes from {llama_cpp_parser(before)} to {after}")
     if name == TOOL_USE and model.form == "folder" and TOOL_USE not in model.templates:
         warnings.append("the source's template `tool_use` is not copied: the folder has none")
-    warnings += model.token_warnings(vetting.control_tokens)
-    return problems
+    return Review(problems, warnings + token_warnings(model, vetting.control_tokens))
+
+
+def token_warnings(model: Target, control_tokens: frozenset[str]) -> list[str]:
+    """A warning, if the model would see any of these tokens spelt out letter by letter."""
+    known = model.vocabulary().tokens if control_tokens else None
+    if known and (missing := sorted(control_tokens - known)):
+        return [f"the vocabulary lacks the template's control tokens {' '.join(missing)}"]
+    return []
 
 
 def _image_markers(text: str | None) -> set[str]:

@@ -7,8 +7,8 @@ import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from sharp_gguf.decoding import size
 from sharp_gguf.errors import StorageError
+from sharp_gguf.phrases import size
 from sharp_gguf.storage import disk
 from sharp_gguf.storage.names import beside
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
-from sharp_gguf.decoding import shell_word
 from sharp_gguf.errors import RefusedError, StorageError, concerning
+from sharp_gguf.phrases import shell_word
 from sharp_gguf.storage import disk, undo
 from sharp_gguf.storage.attributes import inherit
 from sharp_gguf.storage.comparing import data_digest, is_result_of

@@ -1,21 +1,18 @@
 """What every holder of a template can tell, and what a model that we can change adds to that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from sharp_gguf.families.identity import Identity, identify
-from sharp_gguf.families.lfm25.guard import TOOL_LIST, guard_problems
-from sharp_gguf.families.lfm25.profiles import ARCHITECTURES
 from sharp_gguf.storage.plan import Change
 from sharp_gguf.storage.undo import Slots, record_for
 from sharp_gguf.targets.locations import Location, local
 
 DEFAULT, TOOL_USE = "default", "tool_use"
-_LFM_MARKS = (TOOL_LIST, "<|tool_call_start|>", "keep_past_thinking", "<|startoftext|>")
+Guard = Callable[[str], str | None]
+"""Given a template as it was read back from the disk, says what is wrong with it, if anything."""
 
 
 @dataclass(frozen=True)
@@ -37,52 +34,17 @@ class Target:
     quant: str | None = None
     accessory: str | None = None
     """What the file is, if it is not a language model."""
-    sees_images: bool = False
-
-    @cached_property
-    def identity(self) -> Identity:
-        return identify(self.templates.get(DEFAULT))
+    has_vision_config: bool = False
 
     def text(self, name: str = DEFAULT) -> str | None:
         return self.templates[name].decode(errors="replace") if name in self.templates else None
 
-    @property
-    def is_lfm(self) -> bool:
-        """Whether this is LFM2 or LFM2.5. With no architecture to go by, the template tells."""
-        if self.architecture or self.form == "gguf":
-            return self.architecture in ARCHITECTURES
-        marks = sum(mark in (self.text() or "") for mark in _LFM_MARKS)
-        return marks > 1 or self.identity.kind not in ("other", "none")
-
-    @property
-    def is_lfm25(self) -> bool:
-        return self.is_lfm and self.identity.kind != "lfm2"
+    def copies(self) -> list[bytes]:
+        """Every copy of a template that it holds. Loaders differ in which they take."""
+        return [self.templates[DEFAULT]] if DEFAULT in self.templates else []
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary()
-
-    def token_warnings(self, control_tokens: frozenset[str]) -> list[str]:
-        """A warning, if the model would see any of these tokens spelt out letter by letter."""
-        known = self.vocabulary().tokens if control_tokens else None
-        if known and (missing := sorted(control_tokens - known)):
-            return [f"the vocabulary lacks the template's control tokens {' '.join(missing)}"]
-        return []
-
-    def why_not_sharp(self) -> str | None:
-        """Why the bundled template does not suit this model, if it does not."""
-        if not self.is_lfm:
-            return f"is not an LFM2.5 model: its architecture is {self.architecture or 'unknown'}"
-        if self.identity.kind == "lfm2":
-            return "has an LFM2 template, whose tool format is not LFM2.5's"
-        if self.identity.kind == "stock" and self.identity.profile is None:
-            return "has VL-450M's stock template, whose tool call format has no Sharp profile"
-        return None
-
-    def guard_problems(self) -> tuple[str, ...]:
-        """The guard's findings for the templates that llama.cpp uses."""
-        problems = guard_problems(self.text() or "")
-        for_tools = guard_problems(self.text(TOOL_USE) or self.text() or "")
-        return problems + tuple(f"`tool_use`: {one}" for one in for_tools if one not in problems)
 
     def warnings(self) -> tuple[str, ...]:
         """What may keep the default template from reaching the prompt."""
@@ -132,6 +94,11 @@ class Model(Target, ABC):
 
     @abstractmethod
     def changes(
-        self, slots: Slots, *, guarded: bool, copying: bool = False, gap: bytes | None = None
+        self,
+        slots: Slots,
+        *,
+        guard: Guard | None = None,
+        copying: bool = False,
+        gap: bytes | None = None,
     ) -> list[Change]:
         """How to give the model these slots in place. Each source is spelt as it was reached."""

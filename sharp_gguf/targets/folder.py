@@ -12,11 +12,10 @@ from sharp_gguf.container.json_spans import Literal
 from sharp_gguf.container.splices import Splice
 from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import RefusedError, concerning
-from sharp_gguf.families.identity import identify
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Vocabulary
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model, Vocabulary
 from sharp_gguf.targets.locations import Location, local, read_small
 from sharp_gguf.targets.template_file import bypasses, special_tokens, template_in
 
@@ -29,7 +28,6 @@ JINJA, NAMED_FOLDER, TOKENIZER = (
 _FOR_TOKENIZER = (JINJA, TOKENIZER)
 _FOR_PROCESSOR = ("processor_config.json", "chat_template.json")
 _VISION_KEYS = {"vision_config", "image_token_id", "image_token_index"}
-_GGUF_ARCHITECTURES = {"lfm2_moe": "lfm2moe", "lfm2_vl": "lfm2", "lfm2-vl": "lfm2"}
 
 
 def is_model_folder(names: set[str]) -> bool:
@@ -63,19 +61,18 @@ class FolderModel(Model):
         self._stamps: dict[str, Stamp | None] = {}
         config = self._document("config.json")
         if isinstance(model_type := config.get("model_type"), str):
-            self.architecture = _GGUF_ARCHITECTURES.get(model_type, model_type)
+            self.architecture = model_type
 
         named = self._named_files()
         for_tokenizer = self._places(JINJA, *named, TOKENIZER)
         for_processor = self._places(*_FOR_PROCESSOR)
-        # Our own `vision` template does not overrule a config: --profile may have put it in.
-        held = (identify(place.literal.value) for place in for_tokenizer + for_processor)
-        self.sees_images = not _VISION_KEYS.isdisjoint(config) or any(
-            one.profile == "vision" and (one.kind == "stock" or not config) for one in held
+        self.has_vision_config = not _VISION_KEYS.isdisjoint(config)
+        first, second = (
+            (for_processor, for_tokenizer)
+            if self.has_vision_config
+            else (for_tokenizer, for_processor)
         )
-        self.places = (
-            for_processor + for_tokenizer if self.sees_images else for_tokenizer + for_processor
-        )
+        self.places = first + second
         # Any `.jinja` file hides all the templates in the tokenizer's JSON from transformers.
         self._hides_json = JINJA in self._present or bool(named)
         self.templates = {
@@ -115,6 +112,9 @@ class FolderModel(Model):
         with concerning(self.location / file):
             document = parse_json(read_small(self.location / file))
         return document if isinstance(document, dict) else {}
+
+    def copies(self) -> list[bytes]:
+        return [unpad(place.literal.value) for place in self.places]
 
     def vocabulary(self) -> Vocabulary:
         config = self._document("special_tokens_map.json") | self._document(TOKENIZER)
@@ -181,7 +181,12 @@ class FolderModel(Model):
         return {slot: now_in(slot) for slot in self.slots}
 
     def changes(
-        self, slots: Slots, *, guarded: bool, copying: bool = False, gap: bytes | None = None
+        self,
+        slots: Slots,
+        *,
+        guard: Guard | None = None,
+        copying: bool = False,
+        gap: bytes | None = None,
     ) -> list[Change]:
         """Each file is replaced whole: half of a JSON string would not parse."""
         places = [place for place in self.places if place.slot in self.slots]

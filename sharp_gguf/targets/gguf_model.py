@@ -16,13 +16,12 @@ from sharp_gguf.container.header import (
 )
 from sharp_gguf.container.shards import shard_names
 from sharp_gguf.container.splices import entry_overhead_bytes, gguf_splices, read_span
-from sharp_gguf.decoding import size
 from sharp_gguf.errors import FormatError, RefusedError, StorageError, concerning
-from sharp_gguf.families.lfm25.guard import guard_problems
 from sharp_gguf.jinja import padding
+from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action, stamp_of
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Vocabulary
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model, Vocabulary
 from sharp_gguf.targets.locations import Location, local
 
 _ACCESSORIES = {
@@ -70,7 +69,6 @@ class GgufModel(Model):
             if f"{key}.".startswith(f"{TEMPLATE_KEY}.")
             and (stored := header.string(key)) is not None
         }
-        self.sees_images = self.identity.profile == "vision"
 
     def vocabulary(self) -> Vocabulary:
         with concerning(self.location), self.location.open("rb") as file:
@@ -141,11 +139,16 @@ class GgufModel(Model):
         return template
 
     def changes(
-        self, slots: Slots, *, guarded: bool, copying: bool = False, gap: bytes | None = None
+        self,
+        slots: Slots,
+        *,
+        guard: Guard | None = None,
+        copying: bool = False,
+        gap: bytes | None = None,
     ) -> list[Change]:
         with self.location.open("rb") as file:
             splices = gguf_splices(file, self.header, slots, copying=copying, gap=gap)
-        check = partial(_check_written, slots=slots, guarded=guarded)
+        check = partial(_check_written, slots=slots, guard=guard)
         return [
             Change(
                 source=local(shard.location),
@@ -160,13 +163,13 @@ class GgufModel(Model):
         ]
 
 
-def _check_written(path: Path, slots: Slots, guarded: bool) -> None:
+def _check_written(path: Path, slots: Slots, guard: Guard | None) -> None:
     header = _read_shard(path).header
     for key, wanted in slots.items():
         if header.string(key) != wanted:
             raise StorageError(f"the written file does not hold the wanted `{key}`")
-        if guarded and wanted and (problems := guard_problems(header.text(key) or "")):
-            raise StorageError(f"the written template fails the guard: {problems[0]}")
+        if guard and wanted and (problem := guard(header.text(key) or "")):
+            raise StorageError(f"the written template fails the guard: {problem}")
 
 
 def _read_shard(location: Location) -> Shard:

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from sharp_gguf.decoding import size
 from sharp_gguf.errors import FormatError, UnsupportedError, UsageError, concerning
+from sharp_gguf.phrases import size
 
 if TYPE_CHECKING:
     from sharp_gguf.targets.hub import HubPath

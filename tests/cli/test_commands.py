@@ -50,7 +50,7 @@ def test_a_failed_check_shows_the_expected_and_the_actual_text(model):
 def test_version_and_help():
     assert run("--version").out == f"sharp-gguf {sharp_gguf.__version__}\n"
     for command in COMMANDS:
-        assert f"  sharp-gguf {command.__name__} " in run(command.__name__, "--help").out
+        assert f"  sharp-gguf {command} " in run(command, "--help").out
 
 
 @pytest.mark.parametrize(

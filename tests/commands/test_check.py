@@ -76,7 +76,7 @@ def test_a_users_choices_pass_without_our_first_line_too(here, options):
 
 
 def test_our_first_line_on_stock_earns_nothing(here):
-    text = banner.banner("think", True) + stock()
+    text = str(banner.Banner("LFM2.5 Sharp chat template v1.0.0", 2, "think", True)) + stock()
     assert failures(check(small_model(here / "model.gguf", text.encode()))) == SHARP_ROWS
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from sharp_gguf.families.identity import identify
+from sharp_gguf.families.known import identify
 from sharp_gguf.jinja.baking import Baked, bake, unbake
 from sharp_gguf.jinja.chats import chat, user
 from sharp_gguf.jinja.padding import pad, unpad

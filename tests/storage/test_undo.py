@@ -150,7 +150,12 @@ def test_a_model_and_its_record_can_be_moved_together(model, here):
 
 def test_files_written_with_record_version_1_still_open(here):
     """The files in `data/v1` stand for users' files. Never write them again."""
-    shutil.copytree(Path(__file__).parent / "data" / "v1", here, dirs_exist_ok=True)
+    shutil.copytree(
+        Path(__file__).parent / "data" / "v1",
+        here,
+        dirs_exist_ok=True,
+        copy_function=shutil.copyfile,
+    )
     found = {Path(one.path).name: one.template for one in inspect(here)}
     assert {(one.kind, one.edition, one.profile) for one in found.values()} == {
         ("sharp", 1, "think")
@@ -166,7 +171,12 @@ def test_files_written_with_record_version_1_still_open(here):
 
 
 def test_edition_1_is_patched_over_and_still_restored(here):
-    shutil.copytree(Path(__file__).parent / "data" / "v1", here, dirs_exist_ok=True)
+    shutil.copytree(
+        Path(__file__).parent / "data" / "v1",
+        here,
+        dirs_exist_ok=True,
+        copy_function=shutil.copyfile,
+    )
     assert "to embed Sharp" in inspect("model.bin")[0].next_step
     for target in ("model.bin", "folder"):
         result = patch(target, in_place=True)

@@ -16,15 +16,15 @@ from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from scripts.environment import ROOT
-from sharp_gguf.families.lfm25.building import build, compact
-from sharp_gguf.families.lfm25.profiles import PROFILES
+from sharp_gguf.families.family import Switches
+from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.jinja.conversations import COMMON
 
 TOOLS = Path(os.environ.get("SHARP_GGUF_TOOLS", ROOT / ".tools"))
 
 
-def sharp(profile="think", **switches):
-    return compact(build(PROFILES[profile], **switches))
+def sharp(profile="think", terse=True, prompt=None):
+    return build(Switches(profile, terse, prompt, compact=True))
 
 
 def missing(what):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from sharp_gguf.errors import TemplateError
+from sharp_gguf.families.family import Switches
 from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
 from sharp_gguf.jinja import sandbox
@@ -29,7 +30,7 @@ class Match:
 def nearest_profile(text: str) -> Match:
     chats = [*_TRAITS, *COMMON.values()]
     contexts = [one.context(terse=False, preserve_thinking=False) for one in chats]
-    theirs, *ours = sandbox.run([text, *map(build, PROFILES.values())], contexts)
+    theirs, *ours = sandbox.run([text, *(build(Switches(name)) for name in PROFILES)], contexts)
     start, loop, arguments, image = (one.text for one in theirs.outcomes[: len(_TRAITS)])
     if start is None:
         raise TemplateError(f"the template does not render: {theirs.outcomes[0].error}")

@@ -14,6 +14,7 @@ from sharp_gguf.jinja.chats import (
     text_part,
     user,
 )
+from sharp_gguf.jinja.conversations import COMMON, ODD
 
 _IMAGES = ("image", "image_url", "input_image")
 _ATTACHMENTS = (
@@ -101,3 +102,8 @@ def sharp_probes(profile: Profile) -> dict[str, dict[str, Chat]]:
             "kept": _probe(_LM_STUDIO, user(), tools=True, suppress_tool_instructions=False),
         },
     }
+
+
+def unchanged_in(profile_name: str) -> dict[str, Chat]:
+    """What Sharp must render as stock does. `early`'s stock fails on odd input, or mangles it."""
+    return COMMON if profile_name == "early" else COMMON | ODD

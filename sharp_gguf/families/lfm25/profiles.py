@@ -1,12 +1,9 @@
 """The four LFM2.5 profiles, and the stock templates that belong to each."""
 
-from dataclasses import dataclass
-
-ARCHITECTURES = ("lfm2", "lfm2moe")
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(NamedTuple):
     """The switches of `templates/sharp.jinja` that differ between models."""
 
     name: str

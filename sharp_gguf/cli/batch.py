@@ -1,0 +1,69 @@
+"""`sharp-gguf batch`. The function's docstring is its help."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sharp_gguf.cli import options, terminal, wanted
+from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.result_views import conclude
+from sharp_gguf.commands import batch as library
+
+
+def batch(
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or wildcards.")],
+    out_dir: Annotated[
+        str | None, Option(metavar="DIR", help="Write copies here, keeping names and subfolders.")
+    ] = None,
+    in_place: options.InPlace = False,
+    jobs: Annotated[
+        int, Option("--jobs", "-j", metavar="N", help="Models to work on at once.")
+    ] = 2,
+    terse: wanted.Terse = None,
+    terse_prompt: wanted.TersePrompt = None,
+    profile: wanted.Profile = None,
+    template: wanted.Template = None,
+    default: wanted.Default = None,
+    pin: wanted.Pin = None,
+    portable: wanted.Portable = False,
+    skip_checks: wanted.SkipChecks = False,
+    force: options.Force = False,
+    dry_run: options.DryRun = False,
+    verify: options.Verify = False,
+    pad: options.Pad = None,
+    as_json: options.Json = False,
+) -> None:
+    """Patch many models, each with its own profile.
+
+    Other model families, projectors, adapters and imatrix files are skipped. Outputs that are
+    already right are left alone.
+
+    \b
+    Examples:
+      sharp-gguf batch models --in-place
+      sharp-gguf batch "models/*-Q4*.gguf" --out-dir sharp
+    """
+    with terminal.ending_on_errors(as_json), Bars() as bars:
+        results = library.batch(
+            inputs,
+            out_dir,
+            in_place=in_place,
+            template=wanted.template_options(
+                terse=terse,
+                terse_prompt=terse_prompt,
+                profile=profile,
+                source=template,
+                defaults=default,
+                pins=pin,
+                portable=portable,
+                skip_checks=skip_checks,
+            ),
+            force=force,
+            dry_run=dry_run,
+            verify=verify,
+            pad=pad,
+            jobs=jobs,
+            progress=bars.file,
+            overall=bars.overall,
+        )
+    conclude(results, as_json, as_table=True)

@@ -1,0 +1,81 @@
+"""How `inspect`'s answer looks to a person."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sharp_gguf.cli.identity_views import template_words
+from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
+from sharp_gguf.commands.inspect import Inspection
+from sharp_gguf.phrases import size
+
+
+def inspection(one: Inspection) -> None:
+    def kwargs(values: Mapping[str, Any]) -> str:
+        return ", ".join(f"{key}={json.dumps(values[key], ensure_ascii=False)}" for key in values)
+
+    template = one.template
+    slot = (
+        f" in a slot of {one.slot_bytes}"
+        if one.slot_bytes not in (None, template.size_bytes)
+        else ""
+    )
+    guard = None
+    if one.guard_problems is not None:
+        guard = f"FAILS: {'; '.join(one.guard_problems)}" if one.guard_problems else "passes"
+    show_fields(
+        one.path,
+        {
+            "name": one.name,
+            "type": one.accessory,
+            "architecture": one.architecture,
+            "quant": one.quant,
+            "size": one.size_bytes and size(one.size_bytes),
+            "shards": one.shards if (one.shards or 0) > 1 else None,
+            "template": template_words(template),
+            "template size": template.sha256 and f"{template.size_bytes} bytes{slot}",
+            "SHA-256": template.sha256,
+            "named templates": ", ".join(one.named_templates),
+            "baked defaults": kwargs(template.baked.defaults),
+            "baked pins": kwargs(template.baked.pins),
+            "llama.cpp parser": one.llama_cpp_parser,
+            "guard": guard,
+            "undo record": one.format != "file" and ("yes" if one.undo_record else "no"),
+            "next": one.next_step,
+        },
+    )
+
+
+def inspection_table(inspections: Sequence[Inspection]) -> None:
+    def row(one: Inspection) -> list[Cell]:
+        if one.error:
+            return [one.path, "", "", "", "", "", (one.error.cause, "red")]
+        notes = {
+            "differs from its siblings": one.differs_from_siblings,
+            "fails the guard": one.guard_problems,
+            one.accessory or "": one.accessory,
+            f"{one.shards} shards": (one.shards or 0) > 1,
+            f"baked: {', '.join(one.template.baked.values)}": one.template.baked.values,
+            "undo record": one.undo_record,
+        }
+        alarming = one.differs_from_siblings or one.guard_problems
+        return [
+            one.path,
+            one.quant or "",
+            size(one.size_bytes) if one.size_bytes else "",
+            template_words(one.template),
+            (one.template.sha256 or "")[:8],
+            one.llama_cpp_parser or "",
+            (
+                "; ".join(note for note, holds in notes.items() if holds),
+                "yellow" if alarming else "",
+            ),
+        ]
+
+    headings = ["model", "quant", "size", "template", "SHA-256", "parser", "notes"]
+    show_table(headings, map(row, inspections))
+
+
+def diff(text: str) -> None:
+    for line in (text or "The templates are identical.").split("\n"):
+        say(line.expandtabs(4), {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))

@@ -1,0 +1,43 @@
+"""`sharp-gguf render`. The function's docstring is its help."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sharp_gguf.cli import options, terminal
+from sharp_gguf.commands import render as library
+from sharp_gguf.decoding import parse_json
+from sharp_gguf.errors import StorageError, concerning
+
+
+def render(
+    target: options.Target,
+    request: Annotated[
+        str,
+        Argument(
+            metavar="REQUEST.json",
+            help="An OpenAI-style request body, or a list of messages. - reads standard input.",
+        ),
+    ],
+    kwargs: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Pass a kwarg. VALUE is JSON, else a string."),
+    ] = None,
+) -> None:
+    """Print the exact prompt that a request becomes.
+
+    \b
+    Example:
+      sharp-gguf render model.gguf request.json --set terse=false
+    """
+    with terminal.ending_on_errors():
+        values = options.key_values(kwargs)
+        with concerning("standard input" if request == "-" else request):
+            if request == "-" and sys.stdin is None:
+                raise StorageError("is closed", advice="Pipe a request in, or name a file.")
+            data = sys.stdin.buffer.read() if request == "-" else Path(request).read_bytes()
+            prompt = library.render(target, parse_json(data), values)
+    terminal.warn(prompt.warnings)
+    terminal.write_exactly(prompt.text.encode(errors="backslashreplace"))

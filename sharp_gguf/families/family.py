@@ -1,0 +1,60 @@
+"""A model family as one value."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from sharp_gguf.families.identity import Identity
+from sharp_gguf.jinja.text import Text
+from sharp_gguf.targets.base import Target
+
+if TYPE_CHECKING:
+    from sharp_gguf.checks.findings import FamilyRows
+
+
+class Standing(NamedTuple):
+    """What a model is to a family that recognises it."""
+
+    guarded: bool = True
+    """Whether the family's guard holds for its template. Not so for a mere relative."""
+    refusal: str | None = None
+    """Why the bundled template does not suit it, if it does not."""
+    sees_images: bool = False
+    image_marker: str | None = None
+    """What an image part must become in its prompt."""
+    architecture: str | None = None
+    """As a GGUF names it, where a model folder has another word."""
+
+
+class Switches(NamedTuple):
+    profile: str
+    terse: bool = True
+    terse_prompt: str | None = None
+    portable: bool = False
+    compact: bool = False
+    """The form to embed, and not the one to read."""
+
+
+class Problem(NamedTuple):
+    """One finding of a guard."""
+
+    text: str
+    cost: str | None = None
+    """What it costs, if the vendor has shipped it too. In a `--template` it is then a warning."""
+
+
+class Family(NamedTuple):
+    name: str
+    edition: int
+    """Of the bundled template. It rises whenever that renders differently."""
+    profiles: Sequence[str]
+    """The first is for `export`, which has no model to go by."""
+    identify: Callable[[str], Identity | None]
+    """The kind, profile and so on of a template that the family knows by its text."""
+    standing: Callable[[Target, Identity], Standing | None]
+    choose_profile: Callable[[Target, Identity, str | None], Text]
+    """For a model and the user's choice, if any: the profile's name, with warnings."""
+    template: Callable[[Switches], str]
+    guard: Callable[[str], Sequence[Problem]]
+    """Why a runtime would misread the family's replies with this template."""
+    rows: "Callable[[Target, Identity], FamilyRows | None]"
+    """Its own rows in `check`."""
