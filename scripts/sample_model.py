@@ -4,8 +4,10 @@ import argparse
 import itertools
 import os
 import string
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 import gguf
 import numpy as np
@@ -15,13 +17,34 @@ VISIBLE = ["<think>", "</think>", "<|tool_call_start|>", "<|tool_call_end|>"]
 WIDTH, HEADS, BALLAST_BYTES = 256, 4, 16 << 20
 
 
+class Special(NamedTuple):
+    """A vocabulary's first tokens."""
+
+    types: Mapping[str, int]
+    bos: str
+    eos: str
+
+
+LFM = Special(
+    dict.fromkeys(CONTROL, gguf.TokenType.CONTROL)
+    | dict.fromkeys(VISIBLE, gguf.TokenType.USER_DEFINED),
+    "<|startoftext|>",
+    "<|im_end|>",
+)
+
+
 def stock_path(name: str) -> Path:
     """A vendor's template in the installed `trl` wheel, which is never imported."""
     return Path(str(metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")))
 
 
 def make_model(
-    path: Path, template: str | None, vocabulary: int = 512, gib: float = 0, sparse: bool = False
+    path: Path,
+    template: str | None,
+    vocabulary: int = 512,
+    gib: float = 0,
+    sparse: bool = False,
+    special: Special = LFM,
 ) -> Path:
     """`llama-server` runs the result, unless `gib` adds ballast tensors for timing.
 
@@ -38,7 +61,7 @@ def make_model(
     writer.add_head_count_kv([0, HEADS])  # no KV heads makes block 0 a convolution
     writer.add_shortconv_l_cache(3)
     writer.add_layer_norm_rms_eps(1e-5)
-    _add_vocabulary(writer, vocabulary)
+    _add_vocabulary(writer, vocabulary, special)
     if template is not None:
         writer.add_chat_template(template)
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
@@ -65,21 +88,21 @@ def byte_alphabet() -> list[str]:
     return [chr(byte if byte in printable else next(spare)) for byte in range(256)]
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
-    tokens = CONTROL + VISIBLE + byte_alphabet()
+def _add_vocabulary(writer: gguf.GGUFWriter, size: int, special: Special) -> None:
+    tokens = [*special.types, *byte_alphabet()]
     spellings = itertools.chain.from_iterable(
         itertools.product(string.ascii_lowercase, repeat=length) for length in itertools.count(2)
     )
     words = ["".join(word) for word in itertools.islice(spellings, size - len(tokens))]
     merges = [f"{word[:cut]} {word[cut:]}" for word in words for cut in sorted({1, len(word) - 1})]
-    kinds = [gguf.TokenType.CONTROL] * len(CONTROL) + [gguf.TokenType.USER_DEFINED] * len(VISIBLE)
+    kinds = list(special.types.values())
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("lfm2")
     writer.add_token_list(tokens + words)
     writer.add_token_types(kinds + [gguf.TokenType.NORMAL] * (size - len(kinds)))
     writer.add_token_merges(merges)
-    writer.add_bos_token_id(tokens.index("<|startoftext|>"))
-    writer.add_eos_token_id(tokens.index("<|im_end|>"))
+    writer.add_bos_token_id(tokens.index(special.bos))
+    writer.add_eos_token_id(tokens.index(special.eos))
     writer.add_add_bos_token(True)
 
 

@@ -10,8 +10,8 @@ __version__ = "0.1.0"
 __all__ = [
     "CheckReport", "Finding", "FormatError", "Identity", "Inspection", "Mismatch", "RefusedError",
     "Result", "SharpError", "StorageError", "TemplateError", "TemplateOptions", "Text",
-    "UnsupportedError", "UsageError", "batch", "check", "diff", "export", "inspect", "patch",
-    "read_template", "render", "restore",
+    "UnsupportedError", "UsageError", "batch", "check", "check_all", "diff", "export", "inspect",
+    "patch", "read_template", "render", "restore",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
 from sharp_gguf.commands.batch import batch
-from sharp_gguf.commands.check import check
+from sharp_gguf.commands.check import check, check_all
 from sharp_gguf.commands.export import export
 from sharp_gguf.commands.inspect import Inspection, diff, inspect, read_template
 from sharp_gguf.commands.patch import patch

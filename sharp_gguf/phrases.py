@@ -1,6 +1,7 @@
 """Sizes and command lines, as messages spell them."""
 
 import os
+import re
 import shlex
 
 
@@ -12,5 +13,15 @@ def size(count_bytes: int) -> str:
 
 
 def shell_word(word: object) -> str:
-    """`word` as it must be typed in this system's shell."""
-    return f'"{word}"' if os.name == "nt" else shlex.quote(str(word))
+    """A path or an address as it must be typed in this system's shell."""
+    text = str(word)
+    if text.startswith(("-", "~")):  # or it would be read as an option, or as a home folder
+        text = os.path.join(os.curdir, text)
+    if os.name == "nt":
+        return text if re.fullmatch(r"[\w./:\\-]+", text) else f'"{text}"'
+    if text.isprintable():
+        return shlex.quote(text)
+    spelt = (
+        chr(b) if 31 < b < 127 and b not in b"'\\" else f"\\{b:03o}" for b in os.fsencode(text)
+    )
+    return f"$'{''.join(spelt)}'"

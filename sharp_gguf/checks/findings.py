@@ -1,10 +1,14 @@
-"""The rows of `check`'s table."""
+"""What `check` reports."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
+from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
+
+Severity = Literal["error", "warning"]
 
 
 @dataclass(frozen=True)
@@ -12,6 +16,10 @@ class Mismatch:
     probe: str
     expected: str
     actual: str
+    problem: str | None = None
+    """What is wrong, in words. None if `expected` is the exact text that should have come out."""
+    request: Mapping[str, Any] | None = None
+    """The request that meets it, as `render` takes it."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,12 @@ class Finding:
     id: str
     title: str
     mismatches: tuple[Mismatch, ...] = ()
+    """The smallest request comes first."""
+    severity: Severity = "error"
+    advice: str | None = None
+    """What to do about a failure."""
+    mends: frozenset[str] = frozenset()
+    """The overlay's switches that answer its mismatches."""
 
     @property
     def passed(self) -> bool:
@@ -29,13 +43,26 @@ class Finding:
 class CheckReport:
     path: str
     profile: str | None
-    """The profile that the template renders most like. None for another model family."""
+    """The profile that the template renders most like. None for a family without profiles."""
     findings: tuple[Finding, ...]
     notes: tuple[str, ...] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """The rules that do not apply, or are ignored, each with the reason."""
+    strict: bool = False
+    """Whether a failed warning fails the report."""
+    next_step: str | None = None
+    """The command that mends some of what failed."""
+    error: SharpError | None = None
+    """Why the target was not checked. An `UnsupportedError` means there was nothing to check."""
 
     @property
     def passed(self) -> bool:
-        return all(finding.passed for finding in self.findings)
+        failed = (one for one in self.findings if not one.passed)
+        return not (self.error or any(self.strict or one.severity == "error" for one in failed))
+
+    @property
+    def was_skipped(self) -> bool:
+        return isinstance(self.error, UnsupportedError)
 
 
 @dataclass(frozen=True)
@@ -44,6 +71,7 @@ class FamilyRows:
 
     profile: str
     findings: tuple[Finding, ...]
+    """Each takes the place of the general rule with its id."""
     notes: tuple[str, ...]
     unchanged: Mapping[str, Chat]
     """The conversations that its bundled template renders as the vendor's does."""
@@ -51,14 +79,14 @@ class FamilyRows:
     """Those that it renders otherwise."""
 
 
-def compare(probes: Iterable[tuple[str, Outcome, Outcome]]) -> tuple[Mismatch, ...]:
-    """From each probe's name, expected outcome and actual outcome."""
-
-    def shown(outcome: Outcome) -> str:
-        return f"(error: {outcome.error})" if outcome.text is None else outcome.text
-
-    return tuple(
-        Mismatch(name, shown(expected), shown(actual))
-        for name, expected, actual in probes
+def compare(probes: Iterable[tuple[str, Chat, Outcome, Outcome]]) -> tuple[Mismatch, ...]:
+    """From each probe's name, conversation, expected outcome and actual outcome."""
+    return smallest_first(
+        Mismatch(name, str(expected), str(actual), request=chat.request())
+        for name, chat, expected, actual in probes
         if expected.text != actual.text
     )
+
+
+def smallest_first(mismatches: Iterable[Mismatch]) -> tuple[Mismatch, ...]:
+    return tuple(sorted(mismatches, key=lambda one: len(str(one.request))))

@@ -1,52 +1,60 @@
 """Whether a running `llama-server` serves a target's template, and renders it as we do."""
 
 import hashlib
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from datetime import datetime
+from typing import Any
 
 from sharp_gguf.checks.findings import FamilyRows, Finding, Mismatch, compare
-from sharp_gguf.checks.prompts import prompts_of
+from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.jinja.conversations import COMMON, ODD
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.jinja.sandbox import Outcome
-from sharp_gguf.runtimes.llama_requests import JOINS_PARTS, as_llama_cpp_sees, rewrites_for
-from sharp_gguf.runtimes.llama_server import LlamaServer
-from sharp_gguf.targets.base import DEFAULT, Target
+from sharp_gguf.runtimes import llama_requests
+from sharp_gguf.runtimes.llama_server import LlamaServer, RejectedError
 
-# For other families llama.cpp rewrites tools and system text in ways of their own.
-_FOR_ANY_FAMILY = ("one question", "past reasoning", "other scripts")
+_FOR_ANY_FAMILY = (
+    *("one question", "system text", "past reasoning", "other scripts", "later system text"),
+    *("tools", "tools and system text", "a call with text", "a tool loop"),
+)
 # llama.cpp always supplies the last two, with values that depend on its build and its options.
 _SAID = {"terse": False, "enable_thinking": True, "preserve_thinking": False}
+_RESTART = (
+    "Restart the server with this model, and without --chat-template or --chat-template-file."
+)
 
 
-def ask_server(server: LlamaServer, target: Target, rows: FamilyRows | None) -> list[Finding]:
-    props = server.props(target.location.name)
-    served, held = props["chat_template"].encode(errors="replace"), target.templates[DEFAULT]
-    same = _as_lexed(unpad(served)) == _as_lexed(held)
-    other = Mismatch("/props", _describe(held), _describe(unpad(served)))
+def ask_server(
+    server: LlamaServer, subject: Subject, file_name: str, rows: FamilyRows | None
+) -> list[Finding]:
+    holds, held = "the server holds this template", _as_lexed(subject.program.text)
+    try:
+        props = server.props(file_name)
+    except RejectedError as error:
+        failure = Mismatch(
+            "/props", _describe(held), error.cause, "the server cannot load the model"
+        )
+        return [Finding("server-template", holds, (failure,), advice="Its log names the cause.")]
+    served = _as_lexed(props["chat_template"])
+    other = Mismatch(
+        "/props", _describe(held), _describe(served), "the server holds another template"
+    )
+    template = Finding("server-template", holds, () if served == held else (other,))
 
     chats = server_chats(rows)
-    tokens = {key: str(props.get(key) or "") for key in ("bos_token", "eos_token")}
-    rewrites = rewrites_for(target.text() or "")
-    joined, apart = (
-        prompts_of(target, [as_llama_cpp_sees(chat, names) for chat in chats.values()], **tokens)
-        for names in (rewrites, [name for name in rewrites if name != JOINS_PARTS])
+    probes = [(name, chat, *_both(server, subject, chat, props)) for name, chat in chats.items()]
+    rendering = Finding(
+        "server-rendering", f"the server renders {len(chats)} conversations alike", compare(probes)
     )
-
-    def without_bos(outcome: Outcome) -> Outcome:
-        text = outcome.text and outcome.text.removeprefix(tokens["bos_token"])
-        return replace(outcome, text=text)
-
-    actual = [without_bos(server.prompt(chat)) for chat in chats.values()]
-    either = zip(map(without_bos, joined), map(without_bos, apart), actual, strict=True)
-    expected = [new if new == found else old for old, new, found in either]
-    mismatches = compare(zip(chats, expected, actual, strict=True))
-    return [
-        Finding("server-template", "the server holds this template", () if same else (other,)),
-        Finding(
-            "server-rendering", f"the server renders {len(chats)} conversations alike", mismatches
-        ),
-    ]
+    advice = (
+        _RESTART
+        if served != held
+        else "llama.cpp's engine rejects or misreads part of the template: see `engines`."
+    )
+    return [one if one.passed else replace(one, advice=advice) for one in (template, rendering)]
 
 
 def server_chats(rows: FamilyRows | None) -> dict[str, Chat]:
@@ -54,8 +62,7 @@ def server_chats(rows: FamilyRows | None) -> dict[str, Chat]:
     if rows is None:
         named = {name: COMMON[name] for name in _FOR_ANY_FAMILY}
     else:
-        named = COMMON | {"null content": ODD["null content"]}
-        named |= rows.probes
+        named = {**COMMON, "null content": ODD["null content"], **rows.probes}
     chats = {}
     for name, chat in named.items():
         if all(map(_is_accepted, chat.messages)):
@@ -68,15 +75,42 @@ def server_chats(rows: FamilyRows | None) -> dict[str, Chat]:
     return chats
 
 
+def _both(
+    server: LlamaServer, subject: Subject, chat: Chat, props: Mapping[str, Any]
+) -> tuple[Outcome, Outcome]:
+    """Our prompt and the server's. Builds differ in what they rewrite, so ours is the nearest."""
+    tokens = {key: str(props.get(key) or "") for key in llama_requests.SPECIAL_TOKENS}
+    # llama.cpp passes today's date to every template, in these two forms.
+    now = datetime.now()
+    dates = {"date_string": f"{now:%d %b %Y}", "datetime": f"{now:%b %d %Y}"}
+    program = subject.tool_program if chat.tools else subject.program
+
+    def levelled(outcome: Outcome) -> Outcome:
+        if outcome.text is None:
+            return outcome
+        text = outcome.text.removeprefix(tokens["bos_token"])
+        return replace(outcome, text=re.sub(r"\b\d\d:\d\d(:\d\d)?\b", "(the time)", text))
+
+    def ours() -> Iterator[Outcome]:
+        for seen in llama_requests.readings(chat, program.text, props.get("chat_template_caps")):
+            context = seen.context(**tokens, **dates)
+            if not chat.tools:
+                del context["tools"]
+            yield levelled(program.render(context, now.isoformat()))
+
+    actual, candidates = levelled(server.prompt(chat)), list(ours())
+    return next((one for one in candidates if one.text == actual.text), candidates[0]), actual
+
+
 def _is_accepted(message: Message) -> bool:
     """It refuses parts other than text, and drops fields other than `reasoning_content`."""
     parts = message["content"] if isinstance(message["content"], list) else []
-    return "thinking" not in message and all(part["type"] == "text" for part in parts)
+    return "thinking" not in message and all(map(llama_requests.is_text_part, parts))
 
 
-def _as_lexed(template: bytes) -> bytes:
+def _as_lexed(template: str) -> bytes:
     """`/props` shows a template after its lexer has normalised the newlines."""
-    return template.replace(b"\r\n", b"\n").rstrip(b"\n")
+    return unpad(template.encode(errors="replace")).replace(b"\r\n", b"\n").rstrip(b"\n")
 
 
 def _describe(template: bytes) -> str:

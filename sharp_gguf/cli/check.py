@@ -7,13 +7,22 @@ from typer import Option
 
 from sharp_gguf.cli import check_views as views
 from sharp_gguf.cli import options, reports, terminal
+from sharp_gguf.cli.progress import Bars
 from sharp_gguf.commands import check as library
 
 
 def check(
-    target: options.Target,
+    targets: options.Targets,
+    strict: Annotated[bool, Option("--strict", help="A failed warning fails the run too.")] = False,
+    ignore: Annotated[list[str] | None, Option(metavar="ID", help="Leave this rule out.")] = None,
     stock: Annotated[
         str | None, Option(metavar="OTHER", help="Also check that all else renders as OTHER does.")
+    ] = None,
+    base: Annotated[
+        str | None,
+        Option(
+            metavar="OTHER", help="Also warn of what renders otherwise than in this base model."
+        ),
     ] = None,
     server: Annotated[
         str | None, Option(metavar="URL", help="Also ask a running llama-server.")
@@ -21,31 +30,45 @@ def check(
     model: Annotated[
         str | None, Option(metavar="NAME", help="Which model to ask, if the server is a router.")
     ] = None,
-    api_key: Annotated[
-        str | None, Option(metavar="KEY", envvar="LLAMA_API_KEY", help="The server's API key.")
-    ] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="How long the server may take.")] = 10,
+    api_key: options.ApiKey = None,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="How long the server may take in all.")
+    ] = 10,
     as_json: options.Json = False,
 ) -> None:
-    """Test a model's template by rendering with it.
+    """Find what is wrong with a model's template.
 
     \b
     Examples:
-      sharp-gguf check model-sharp.gguf --stock model.gguf
-      sharp-gguf check model-sharp.gguf --server http://127.0.0.1:8080
+      sharp-gguf check model.gguf
+      sharp-gguf check models --strict --ignore attachments
+      sharp-gguf check model.gguf --base hf://owner/repo
+      sharp-gguf check model.gguf --server http://127.0.0.1:8080
     """
-    with terminal.ending_on_errors(as_json):
-        report = library.check(
-            target,
+    with terminal.ending_on_errors(as_json), Bars() as bars:
+        found = library.check_all(
+            *targets,
+            strict=strict,
+            ignore=ignore or (),
             stock=stock,
+            base=base,
             server=server,
             model=model,
             api_key=api_key,
             timeout_seconds=timeout,
+            progress=bars.overall,
         )
+        if len(found) == 1 and found[0].error:
+            raise found[0].error
     if as_json:
-        terminal.print_json({"files": [reports.check(report)]})
+        terminal.print_json({"files": [reports.check(report) for report in found]})
+    elif len(found) == 1:
+        views.report(found[0])
     else:
-        views.check(report)
-    if not report.passed:
+        views.table(found)
+    checked = [report for report in found if not report.was_skipped]
+    for report in checked:
+        if report.error:
+            terminal.show_error(report.error)
+    if not (checked and all(report.passed for report in checked)):
         raise typer.Exit(1)

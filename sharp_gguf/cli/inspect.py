@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from sharp_gguf.cli import inspection_views as views
 from sharp_gguf.cli import options, reports, terminal
@@ -12,13 +12,7 @@ from sharp_gguf.errors import UsageError
 
 
 def inspect(
-    targets: Annotated[
-        list[str],
-        Argument(
-            metavar="TARGET...",
-            help=f"{options.TARGET_HELP} Any other folder stands for the models below it.",
-        ),
-    ],
+    targets: options.Targets,
     raw: Annotated[
         bool, Option("--raw", help="Print the template itself, without padding.")
     ] = False,

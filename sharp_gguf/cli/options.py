@@ -12,6 +12,15 @@ TARGET_HELP = (
     "A GGUF, a .jinja file, a tokenizer_config.json, a model folder or hf://owner/repo/path."
 )
 Target = Annotated[str, Argument(metavar="TARGET", help=TARGET_HELP)]
+Targets = Annotated[
+    list[str],
+    Argument(
+        metavar="TARGET...", help=f"{TARGET_HELP} Any other folder stands for the models below it."
+    ),
+]
+ApiKey = Annotated[
+    str | None, Option(metavar="KEY", envvar="LLAMA_API_KEY", help="The server's API key.")
+]
 InPlace = Annotated[bool, Option("--in-place", help="Change the model itself; restore undoes it.")]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan, and write nothing.")]

@@ -25,6 +25,7 @@ def render(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Pass a kwarg. VALUE is JSON, else a string."),
     ] = None,
+    as_json: options.Json = False,
 ) -> None:
     """Print the exact prompt that a request becomes.
 
@@ -32,7 +33,7 @@ def render(
     Example:
       sharp-gguf render model.gguf request.json --set terse=false
     """
-    with terminal.ending_on_errors():
+    with terminal.ending_on_errors(as_json):
         values = options.key_values(kwargs)
         with concerning("standard input" if request == "-" else request):
             if request == "-" and sys.stdin is None:
@@ -40,4 +41,7 @@ def render(
             data = sys.stdin.buffer.read() if request == "-" else Path(request).read_bytes()
             prompt = library.render(target, parse_json(data), values)
     terminal.warn(prompt.warnings)
-    terminal.write_exactly(prompt.text.encode(errors="backslashreplace"))
+    if as_json:
+        terminal.print_json({"prompt": prompt.text, "warnings": prompt.warnings})
+    else:
+        terminal.write_exactly(prompt.text.encode(errors="backslashreplace"))

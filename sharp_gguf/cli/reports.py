@@ -58,8 +58,21 @@ def check(report: "CheckReport") -> Fields:
         "path": report.path,
         "passed": report.passed,
         "profile": report.profile,
-        "checks": [{**asdict(finding), "passed": finding.passed} for finding in report.findings],
+        "checks": [
+            {
+                "id": finding.id,
+                "title": finding.title,
+                "passed": finding.passed,
+                "severity": finding.severity,
+                "advice": finding.advice,
+                "mismatches": [asdict(mismatch) for mismatch in finding.mismatches],
+            }
+            for finding in report.findings
+        ],
+        "skipped": report.skipped,
         "notes": report.notes,
+        "next_step": report.next_step,
+        "error": report.error and str(report.error),
     }
 
 

@@ -1,26 +1,29 @@
 """`check`: judge the template that a target really holds, by rendering with it."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
-from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding, Mismatch, compare
-from sharp_gguf.checks.prompts import prompts_of
-from sharp_gguf.checks.server_rows import ask_server
-from sharp_gguf.errors import UsageError
-from sharp_gguf.families.known import guard_findings, kinship
+from sharp_gguf.checks import comparing, judging
+from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.errors import SharpError, TemplateError, UnsupportedError, UsageError, concerning
+from sharp_gguf.jinja import banner, sandbox
 from sharp_gguf.jinja.conversations import COMMON
-from sharp_gguf.jinja.vetting import vet
-from sharp_gguf.planning.suitability import token_warnings
-from sharp_gguf.runtimes.llama_server import LlamaServer
-from sharp_gguf.targets.base import Target
+from sharp_gguf.phrases import shell_word
+from sharp_gguf.planning.diagnosis import advised, family_rows, known_ids, unrunnable
+from sharp_gguf.targets.base import DEFAULT, Target
+from sharp_gguf.targets.discovery import Found, find_models
 from sharp_gguf.targets.locations import Address, locate
-from sharp_gguf.targets.opening import open_template
+from sharp_gguf.targets.opening import open_target, open_template
 
 
 def check(
     target: Address,
     *,
+    strict: bool = False,
+    ignore: str | Iterable[str] = (),
     stock: Address | None = None,
+    base: Address | None = None,
     server: str | None = None,
     model: str | None = None,
     api_key: str | None = None,
@@ -28,51 +31,128 @@ def check(
 ) -> CheckReport:
     """A failed check is a finding in the report. Being unable to check raises `SharpError`.
 
-    `stock` adds the comparison with another template, and `server` that with a `llama-server`.
+    With `strict`, a failed warning fails the report too. `ignore` leaves rules out, by id.
+    `stock` and `base` add a comparison with another template, and `server` one with a
+    `llama-server`. `model` names one of a router's models.
     """
-    if not 0 < timeout_seconds <= 3600:
-        raise UsageError("--timeout must be more than 0 and at most 3600 seconds")
-    client = None if server is None else LlamaServer(server, api_key, timeout_seconds, model)
-    holder = open_template(locate(target))
-    other = None if stock is None else open_template(locate(stock))
-
-    kin = kinship(holder)
-    vetting = vet(holder.text() or "")
-    problems = [vetting.problem] if vetting.problem else []
-    findings = [_from_problems("renders", "renders a user's message", "a prompt with it", problems)]
-    notes = [*holder.warnings(), *token_warnings(holder, vetting.control_tokens)]
-    notes += [
-        f"`{key}` is pinned to {json.dumps(value)}"
-        for key, value in kin.identity.baked.pins.items()
-    ]
-    if vetting.reads is None:
-        notes.append("the template cannot be run, so nothing else was checked")
-        return CheckReport(str(holder.location), None, tuple(findings), tuple(notes))
-
-    rows = kin.family.rows(holder, kin.identity) if kin.family else None
-    if kin.family and rows:
-        title = f"guard: llama.cpp picks its {kin.family.name} parser"
-        guard = _from_problems("guard", title, "no problem", guard_findings(kin.family, holder))
-        findings += [*rows.findings, guard]
-        notes += rows.notes
-    else:
-        notes.append("this family has no rows of its own, so only the general checks were run")
-    if other:
-        findings.append(_no_drift(holder, other, rows))
-    if client:
-        findings += ask_server(client, holder, rows)
-    return CheckReport(
-        str(holder.location), rows.profile if rows else None, tuple(findings), tuple(notes)
-    )
+    checker = _Checker(strict, ignore, stock, base, server, model, api_key, timeout_seconds)
+    return checker.report(open_template(locate(target)))
 
 
-def _from_problems(row: str, title: str, expected: str, problems: Iterable[str]) -> Finding:
-    return Finding(row, title, tuple(Mismatch(row, expected, problem) for problem in problems))
+def check_all(
+    *targets: Address,
+    strict: bool = False,
+    ignore: str | Iterable[str] = (),
+    stock: Address | None = None,
+    base: Address | None = None,
+    server: str | None = None,
+    model: str | None = None,
+    api_key: str | None = None,
+    timeout_seconds: float = 10,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[CheckReport]:
+    """`check` for each target. A folder stands for the models below it.
+
+    One that cannot be checked gets a report with an `error`. `progress` is told the models done
+    and the models in all.
+    """
+    checker = _Checker(strict, ignore, stock, base, server, model, api_key, timeout_seconds)
+    models, reports = find_models(targets), []
+    for found in models:
+        try:
+            with concerning(found.location):
+                reports.append(checker.report(_open(found)))
+        except SharpError as error:
+            reports.append(CheckReport(str(found.location), None, (), strict=strict, error=error))
+        if progress:
+            progress(len(reports), len(models))
+    return reports
 
 
-def _no_drift(target: Target, stock: Target, rows: FamilyRows | None) -> Finding:
-    chats = rows.unchanged if rows else COMMON
-    said = {"terse": False, "preserve_thinking": False}
-    expected, actual = (prompts_of(one, list(chats.values()), **said) for one in (stock, target))
-    title = f"no drift from the other template in {len(chats)} conversations"
-    return Finding("no-drift", title, compare(zip(chats, expected, actual, strict=True)))
+def _open(found: Found) -> Target:
+    if found.error:
+        raise found.error
+    target = open_target(found.location)
+    if DEFAULT in target.templates:
+        return target
+    if target.accessory:
+        raise UnsupportedError(f"is {target.accessory}, which holds no chat template")
+    if found.searched and not target.templates:
+        raise UnsupportedError("has no chat template")
+    return open_template(found.location)  # which says what it lacks
+
+
+class _Checker:
+    """One run's options, and the renderings that its targets share."""
+
+    def __init__(
+        self,
+        strict: bool,
+        ignore: str | Iterable[str],
+        stock: Address | None,
+        base: Address | None,
+        server: str | None,
+        model: str | None,
+        api_key: str | None,
+        timeout_seconds: float,
+    ) -> None:
+        sandbox.start()
+        self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        if unknown := sorted(self._ignored - set(known_ids())):
+            raise UsageError(f"no rule `{unknown[0]}`; there are: {', '.join(known_ids())}")
+        if not 0 < timeout_seconds <= 3600:
+            raise UsageError("--timeout must be more than 0 and at most 3600 seconds")
+        self._strict, self._shelf, self._server = strict, sandbox.Shelf(), None
+        if server is not None:
+            from sharp_gguf.runtimes.llama_server import LlamaServer
+
+            self._server = LlamaServer(server, api_key, timeout_seconds, model)
+        self._stock, self._base = self._other(stock), self._other(base)
+        self._base_word = shell_word(base)
+
+    def report(self, target: Target) -> CheckReport:
+        path = str(target.location)
+        try:
+            with concerning(path):
+                report = self._judge(target)
+        except TemplateError as error:
+            report = CheckReport(path, None, (unrunnable(error),))
+        findings = tuple(one for one in report.findings if one.id not in self._ignored)
+        ignored = {one.id: "it is ignored" for one in report.findings if one.id in self._ignored}
+        skipped = {**report.skipped, **ignored}
+        return advised(
+            target, replace(report, findings=findings, skipped=skipped, strict=self._strict)
+        )
+
+    def _other(self, address: Address | None) -> Subject | None:
+        if address is None:
+            return None
+        target = open_template(locate(address))
+        with concerning(target.location):
+            return Subject.of(target, self._shelf)
+
+    def _judge(self, target: Target) -> CheckReport:
+        subject = Subject.of(target, self._shelf)
+        rows = family_rows(target, subject) if subject.dialect else None
+        own = rows.findings if rows else ()
+        (first, *general), skipped = judging.judge(subject, {one.id for one in own})
+        findings, notes = [first, *own, *general], list(target.warnings())
+        if subject.dialect:
+            notes += [*(rows.notes if rows else ()), *judging.notes_on(subject)]
+            findings += self._comparisons(target, subject, rows)
+        profile = rows.profile if rows else None
+        return CheckReport(str(target.location), profile, tuple(findings), tuple(notes), skipped)
+
+    def _comparisons(
+        self, target: Target, subject: Subject, rows: FamilyRows | None
+    ) -> Iterator[Finding]:
+        if self._stock:
+            yield comparing.no_drift(subject, self._stock, rows.unchanged if rows else COMMON)
+        if self._base:
+            # What a bundled template changes on purpose is no falling behind.
+            chats = rows.unchanged if rows and banner.read(subject.program.text) else None
+            yield comparing.against_base(subject, self._base, chats, self._base_word)
+        if self._server:
+            from sharp_gguf.checks.server_rows import ask_server
+
+            yield from ask_server(self._server, subject, target.location.name, rows)

@@ -33,7 +33,8 @@ def render(target: Address, request: Any, kwargs: Mapping[str, Any] | None = Non
     name = TOOL_USE if chat.tools and TOOL_USE in holder.templates else DEFAULT
     with concerning(holder.location):
         program = sandbox.Program(holder.text(name) or "")
-        outcome = program.render(chat.context(**tokens))
+        now = datetime.now().isoformat()
+        outcome = program.render(chat.context(**tokens), now)
         otherwise = list(_as_the_server_would(program, chat, tokens))
         if outcome.text is None:
             cause = f"the template rejects this request: {outcome.error}"
@@ -77,8 +78,7 @@ def _as_the_server_would(
     }
     few = {name: tokens[name] for name in llama_requests.SPECIAL_TOKENS}
     variants["gives a template no special tokens but BOS and EOS"] = chat.context(**few)
-    now = datetime.now().isoformat()  # one moment for all, since a template may print the time
-    ours = program.render(context, now).text
+    ours = program.render(context).text
     for name, theirs in variants.items():
-        if theirs != context and program.render(theirs, now).text != ours:
+        if theirs != context and program.render(theirs).text != ours:
             yield f"llama-server would render this otherwise: it {name}"

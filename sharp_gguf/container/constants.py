@@ -29,6 +29,7 @@ MAGIC = _gguf.GGUF_MAGIC.to_bytes(4, "little")
 DEFAULT_ALIGNMENT = _gguf.GGUF_DEFAULT_ALIGNMENT
 Keys = _gguf.Keys
 ValueType = _gguf.GGUFValueType
+TokenType = _gguf.TokenType
 
 QUANT_SIZES = {int(kind): sizes for kind, sizes in _gguf.GGML_QUANT_SIZES.items()}
 """Elements and bytes per block, by tensor type."""

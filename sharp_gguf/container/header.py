@@ -124,17 +124,6 @@ def scan(stream: Stream, size_bytes: int) -> Header:
     )
 
 
-def read_strings(stream: Stream, header: Header, key: str) -> list[bytes]:
-    """The items of a string array, which `scan` passes over. Empty if `key` is no such array."""
-    entry = header.entries.get(key)
-    if entry is None or entry.value_type != ValueType.ARRAY:
-        return []
-    cursor = Cursor(stream, header.size_bytes, header.order, entry.value_offset)
-    if cursor.number("I", key) != ValueType.STRING:
-        return []
-    return [cursor.take(cursor.number("Q", key), key) for _ in range(cursor.number("Q", key))]
-
-
 def _read_preamble(cursor: Cursor, size_bytes: int) -> None:
     """Check the magic and the version, which also gives the byte order away."""
     if not size_bytes:

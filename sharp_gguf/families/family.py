@@ -9,6 +9,7 @@ from sharp_gguf.targets.base import Target
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.findings import FamilyRows
+    from sharp_gguf.checks.subject import Subject
 
 
 class Standing(NamedTuple):
@@ -56,5 +57,6 @@ class Family(NamedTuple):
     template: Callable[[Switches], str]
     guard: Callable[[str], Sequence[Problem]]
     """Why a runtime would misread the family's replies with this template."""
-    rows: "Callable[[Target, Identity], FamilyRows | None]"
+    rows: "Callable[[Subject, Identity], FamilyRows | None]"
     """Its own rows in `check`."""
+    row_ids: Sequence[str] = ()

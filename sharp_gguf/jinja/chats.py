@@ -6,7 +6,7 @@ from typing import Any
 
 Message = dict[str, Any]
 BOS = "<|startoftext|>"
-WEATHER_TOOL = {
+WEATHER_TOOL: dict[str, Any] = {
     "type": "function",
     "function": {
         "name": "weather",
@@ -31,6 +31,11 @@ class Chat:
         usual = {"add_generation_prompt": True, "bos_token": BOS, "eos_token": "<|im_end|>"}
         given = {"messages": self.messages, "tools": self.tools, "documents": None}
         return {**usual, **given, **defaults, **self.kwargs}
+
+    def request(self) -> dict[str, Any]:
+        """As the body of an OpenAI-style request."""
+        optional = {"tools": self.tools, "chat_template_kwargs": dict(self.kwargs)}
+        return {"messages": list(self.messages)} | {k: v for k, v in optional.items() if v}
 
 
 def chat(*messages: Message, tools: Sequence[Any] | None = None, **kwargs: Any) -> Chat:

@@ -48,6 +48,9 @@ COMMON: dict[str, Chat] = {
     "tools and system text": chat(say("system", "Be kind."), user(), tools=_TOOLS * 2),
     "no tools in the list": chat(user(), tools=[]),
     "a call with text": chat(user(), assistant("One moment.", _OSLO), _RESULT, tools=_TOOLS),
+    "a tool loop": chat(
+        user(), assistant("", _OSLO), _RESULT, assistant("Cold."), user("Thanks"), tools=_TOOLS
+    ),
     "two calls": chat(user(), assistant("", _OSLO, call()), _RESULT, _RESULT, tools=_TOOLS),
     "string arguments": _calling(code='it\'s a "\\" \n\r\t'),
     "scalar arguments": _calling(count=3, ratio=-0.5, on=True, off=False, limit=None),

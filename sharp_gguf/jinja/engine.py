@@ -7,9 +7,12 @@ line from standard input, and prints one JSON answer a line.
 import faulthandler
 import json
 import os
+import re
 import sys
+from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, TemplateSyntaxError, meta, nodes
@@ -66,7 +69,7 @@ class _Engine:
             return {"syntax": [error.lineno, error.message]}
         except (RecursionError, SyntaxError):
             return {"syntax": [1, "it is nested too deeply to compile"]}
-        self._now = datetime.fromisoformat(order["now"]) if order["now"] else datetime.now()
+        self._now = datetime.fromisoformat(order["now"])
         try:
             return {"text": template.render(order["context"])}
         except MemoryError:
@@ -81,8 +84,49 @@ class _Engine:
         return self._environment.from_string(text)
 
     def _survey(self, text: str) -> dict[str, Any]:
-        """The variables that the template takes from its caller."""
-        return {"reads": sorted(meta.find_undeclared_variables(self._environment.parse(text)))}
+        """The variables that the template takes from its caller, and the constructs it uses."""
+        tree = self._environment.parse(text)
+        found = [*_in_tree(tree), *_in_tokens(list(self._environment.lex(text)))]
+        first_lines = dict(sorted(found, reverse=True))
+        return {"reads": sorted(meta.find_undeclared_variables(tree)), "constructs": first_lines}
+
+
+def _in_tree(tree: nodes.Template) -> Iterator[tuple[str, int]]:
+    for node in tree.find_all(nodes.Node):
+        match node:
+            case nodes.Filter(name=name):
+                yield f"filter {name}", node.lineno
+            case nodes.Test(name=name, args=args):
+                yield f"test {name}", node.lineno
+                if args:
+                    yield "a test with an argument", node.lineno
+            case nodes.Call(node=nodes.Getattr(attr=name)):
+                yield f"method {name}", node.lineno
+            case nodes.Call(node=nodes.Name(name=name)):
+                yield f"function {name}", node.lineno
+            case nodes.Mod(left=nodes.Const(value=str())):
+                yield "formatting with %", node.lineno
+            case nodes.Compare(ops=[_, _, *_]):
+                yield "a chain of comparisons", node.lineno
+            case nodes.For(recursive=True):
+                yield "a recursive loop", node.lineno
+            case nodes.Pow(operator=name) | nodes.FloorDiv(operator=name):
+                yield f"operator {name}", node.lineno
+
+
+def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
+    visible = [token for token in tokens if token[1] != "whitespace"]
+    for (_, before, spelt), (line, kind, token) in pairwise([(0, "", ""), *visible]):
+        if before == "block_begin":
+            yield f"tag {token}", line
+        elif before == "operator" and spelt == "." and kind in ("integer", "float"):
+            yield "an index after a dot", line
+        if kind == "raw_begin":
+            yield "tag raw", line
+        elif kind in ("block_begin", "block_end") and "+" in token:
+            yield "a + on a tag", line
+        elif kind == "string" and re.search(r"\\[ux]", token.replace("\\\\", "")):
+            yield "a numeric escape", line
 
 
 def _main() -> None:

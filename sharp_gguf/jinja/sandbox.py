@@ -1,16 +1,18 @@
 """Rendering other people's templates in a child process that is stopped if they run away."""
 
+import json
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.worker import Worker
 
 TIME_LIMIT_SECONDS = 6.0
+SOME_DAY = "2026-03-14T15:09:26"
 
 _guard = threading.RLock()
 _worker: Worker | None = None
@@ -35,6 +37,7 @@ class Program:
 
     def __init__(self, text: str) -> None:
         self.text, self._left_seconds = text, TIME_LIMIT_SECONDS
+        self._rendered: dict[str, Outcome] = {}
         self._ask(survey=False)
 
     @cached_property
@@ -46,10 +49,18 @@ class Program:
         """The variables that the template takes from its caller."""
         return frozenset(self._survey["reads"])
 
-    def render(self, context: Mapping[str, Any], now: str | None = None) -> Outcome:
-        """`now` sets the template's clock, in ISO format."""
-        answer = self._ask(context=context, now=now)
-        return Outcome(answer.get("text"), answer.get("error"))
+    @property
+    def constructs(self) -> Mapping[str, int]:
+        """The tags, filters, methods and so on that it uses, each with its first line."""
+        return dict(self._survey["constructs"])
+
+    def render(self, context: Mapping[str, Any], now: str = SOME_DAY) -> Outcome:
+        """`now` is the template's clock, in ISO format. It stands still unless it is given."""
+        key = json.dumps([context, now])
+        if key not in self._rendered:
+            answer = self._ask(context=context, now=now)
+            self._rendered[key] = Outcome(answer.get("text"), answer.get("error"))
+        return self._rendered[key]
 
     def _ask(self, **order: Any) -> dict[str, Any]:
         with _guard:
@@ -82,11 +93,20 @@ def start() -> Worker:
         return _worker
 
 
-@dataclass(frozen=True)
-class Run:
-    outcomes: tuple[Outcome, ...]
+class Shelf:
+    """Programs by their text, so that one run renders with each distinct template once."""
 
+    def __init__(self) -> None:
+        self._load = lru_cache(maxsize=32)(self._attempt)
 
-def run(texts: Sequence[str], contexts: Sequence[Mapping[str, Any]]) -> list[Run]:
-    """Render every context with every template."""
-    return [Run(tuple(map(Program(text).render, contexts))) for text in texts]
+    def program(self, text: str) -> Program:
+        if isinstance(found := self._load(text), str):
+            raise TemplateError(found)
+        return found
+
+    @staticmethod
+    def _attempt(text: str) -> Program | str:
+        try:
+            return Program(text)
+        except TemplateError as error:
+            return error.cause

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from sharp_gguf.errors import TemplateError
-from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import assistant, chat, text_part, user
 from sharp_gguf.jinja.conversations import COMMON
@@ -70,5 +69,5 @@ def never_read(text: str, keys: Iterable[str]) -> list[str]:
 def render_alike(first: str, second: str) -> bool:
     """Whether two templates give the same prompts for the usual conversations."""
     contexts = [vet(first).dialect.fit(one).context() for one in COMMON.values()]
-    left, right = sandbox.run([first, second], contexts)
-    return [one.text for one in left.outcomes] == [one.text for one in right.outcomes]
+    left, right = Program(first), Program(second)
+    return all(left.render(one).text == right.render(one).text for one in contexts)

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from sharp_gguf.container.shards import stem_of
 from sharp_gguf.errors import RefusedError
-from sharp_gguf.phrases import shell_word
+from sharp_gguf.planning.suggestions import copy_command
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Change, Plan, RecordChange
 from sharp_gguf.storage.shared_files import why_shared
@@ -17,7 +16,7 @@ def plan_in_place(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan
     changes = tuple(model.changes(slots, guard=guard))
     if slots == model.slots:
         return Plan(model.subject, changes, in_place=True), []
-    refuse_shared(changes, _how_to_copy(model))
+    refuse_shared(changes, f"Patch a copy: {copy_command(model)}")
     record, warnings = _next_record(model, slots)
     return Plan(model.subject, changes, in_place=True, record=record), warnings
 
@@ -60,13 +59,3 @@ def refuse_shared(changes: tuple[Change, ...], advice: str) -> None:
             raise RefusedError(
                 f"cannot be changed in place: {reason}", path=change.source, advice=advice
             )
-
-
-def _how_to_copy(model: Model) -> str:
-    source = shell_word(model.location)
-    if model.form == "folder":
-        return (
-            f"Patch a copy: cp -RL {source} sharp-model && sharp-gguf patch sharp-model --in-place"
-        )
-    name = stem_of(model.location.name) if model.location.name.endswith(".gguf") else "model"
-    return f"Write a copy: sharp-gguf patch {source} {shell_word(f'{name}-sharp.gguf')}"

@@ -61,10 +61,10 @@ def _in_model(text: str, model: Target, name: str) -> Review:
         warnings.append(f"llama.cpp's parser changes from {llama_cpp_parser(before)} to {after}")
     if name == TOOL_USE and model.form == "folder" and TOOL_USE not in model.templates:
         warnings.append("the source's template `tool_use` is not copied: the folder has none")
-    return Review(problems, warnings + token_warnings(model, vetting.control_tokens))
+    return Review(problems, warnings + _token_warnings(model, vetting.control_tokens))
 
 
-def token_warnings(model: Target, control_tokens: frozenset[str]) -> list[str]:
+def _token_warnings(model: Target, control_tokens: frozenset[str]) -> list[str]:
     """A warning, if the model would see any of these tokens spelt out letter by letter."""
     known = model.vocabulary().tokens if control_tokens else None
     if known and (missing := sorted(control_tokens - known)):

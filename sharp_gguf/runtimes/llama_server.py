@@ -1,6 +1,5 @@
 """Asking a `llama-server`, or a router of several, for its template and its prompts."""
 
-import json
 import time
 from pathlib import PurePath, PureWindowsPath
 from typing import Any
@@ -10,6 +9,7 @@ from sharp_gguf.errors import StorageError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes.endpoint import Endpoint, Reply
+from sharp_gguf.runtimes.llama_requests import with_text_arguments
 
 _IF_DOWN = (
     "Check that llama-server is running. Its port is 8080, or 9931 in newer builds, unless "
@@ -43,9 +43,7 @@ class LlamaServer:
         return self._expect(reply, "/props", "chat_template")
 
     def prompt(self, chat: Chat) -> Outcome:
-        messages: Any = json.loads(json.dumps(chat.messages))
-        for call in (call for message in messages for call in message.get("tool_calls") or ()):
-            call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+        messages = [with_text_arguments(message) for message in chat.messages]
         body = {
             "messages": messages,
             "tools": chat.tools or [],

@@ -1,26 +1,18 @@
 """What every holder of a template can tell, and what a model that we can change adds to that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from sharp_gguf.storage.plan import Change
 from sharp_gguf.storage.undo import Slots, record_for
 from sharp_gguf.targets.locations import Location, local
+from sharp_gguf.targets.vocabulary import Vocabulary
 
 DEFAULT, TOOL_USE = "default", "tool_use"
 Guard = Callable[[str], str | None]
 """Given a template as it was read back from the disk, says what is wrong with it, if anything."""
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """The special tokens that a template can name: `bos_token`, `eos_token` and so on."""
-    tokens: frozenset[str] = frozenset()
-    """Empty if unknown. A folder gives only its added tokens, which hold the control tokens."""
 
 
 class Target:

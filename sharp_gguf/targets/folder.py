@@ -15,9 +15,11 @@ from sharp_gguf.errors import RefusedError, concerning
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model, Vocabulary
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
 from sharp_gguf.targets.locations import Location, local, read_small
-from sharp_gguf.targets.template_file import bypasses, special_tokens, template_in
+from sharp_gguf.targets.template_file import bypasses, template_in
+from sharp_gguf.targets.tokenizer_files import from_folder, read_tokenizer
+from sharp_gguf.targets.vocabulary import Vocabulary
 
 JINJA, NAMED_FOLDER, TOKENIZER = (
     "chat_template.jinja",
@@ -118,8 +120,10 @@ class FolderModel(Model):
 
     def vocabulary(self) -> Vocabulary:
         config = self._document("special_tokens_map.json") | self._document(TOKENIZER)
-        added = self._document("tokenizer.json").get("added_tokens")
-        return special_tokens(config, added if isinstance(added, list) else [])
+        has_tokenizer = "tokenizer.json" in self._present
+        tokenizer = read_tokenizer(self.location / "tokenizer.json") if has_tokenizer else {}
+        others = [self._document(name) for name in ("generation_config.json", "config.json")]
+        return from_folder(config, tokenizer, others)
 
     def warnings(self) -> tuple[str, ...]:
         found = [

@@ -11,7 +11,6 @@ from sharp_gguf.container.header import (
     ENTRY_COUNT_OFFSET,
     MAX_TEMPLATE_BYTES,
     Header,
-    read_strings,
     scan,
 )
 from sharp_gguf.container.shards import shard_names
@@ -21,22 +20,15 @@ from sharp_gguf.jinja import padding
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action, stamp_of
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model, Vocabulary
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
 from sharp_gguf.targets.locations import Location, local
+from sharp_gguf.targets.vocabulary import Vocabulary
 
 _ACCESSORIES = {
     "mmproj": "a multimodal projector (mmproj)",
     "projector": "a multimodal projector (mmproj)",
     "adapter": "a LoRA adapter",
     "imatrix": "an importance matrix (imatrix)",
-}
-_SPECIAL_TOKENS = {
-    "bos_token": Keys.Tokenizer.BOS_ID,
-    "eos_token": Keys.Tokenizer.EOS_ID,
-    "unk_token": Keys.Tokenizer.UNK_ID,
-    "sep_token": Keys.Tokenizer.SEP_ID,
-    "pad_token": Keys.Tokenizer.PAD_ID,
-    "mask_token": Keys.Tokenizer.MASK_ID,
 }
 
 
@@ -71,17 +63,10 @@ class GgufModel(Model):
         }
 
     def vocabulary(self) -> Vocabulary:
+        from sharp_gguf.targets.gguf_vocabulary import read_vocabulary
+
         with concerning(self.location), self.location.open("rb") as file:
-            items = read_strings(file, self.header, Keys.Tokenizer.LIST)
-        tokens = [item.decode(errors="replace") for item in items]
-
-        def token(key: str) -> str | None:
-            index = self.header.integer(key)
-            return tokens[index] if index is not None and 0 <= index < len(tokens) else None
-
-        named = {name: token(key) for name, key in _SPECIAL_TOKENS.items()}
-        variables = {name: text for name, text in named.items() if text is not None}
-        return Vocabulary(variables, frozenset(tokens))
+            return read_vocabulary(file, self.header)
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         from sharp_gguf.targets.neighbours import stale_neighbours

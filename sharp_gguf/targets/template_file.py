@@ -1,6 +1,6 @@
 """A template without a model: a `.jinja` file, or a JSON file such as `tokenizer_config.json`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from sharp_gguf.container.header import MAX_TEMPLATE_BYTES
@@ -9,9 +9,11 @@ from sharp_gguf.container.json_spans import template_literals
 from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import FormatError
 from sharp_gguf.jinja.padding import unpad
-from sharp_gguf.targets.base import DEFAULT, Target, Vocabulary
+from sharp_gguf.targets.base import DEFAULT, Target
 from sharp_gguf.targets.locations import Location, read_small
 from sharp_gguf.targets.neighbours import stale_neighbours
+from sharp_gguf.targets.tokenizer_files import from_config
+from sharp_gguf.targets.vocabulary import Vocabulary
 
 
 class TemplateFile(Target):
@@ -33,7 +35,7 @@ class TemplateFile(Target):
         self.templates = {name: unpad(template) for name, template in found.items()}
 
     def vocabulary(self) -> Vocabulary:
-        return special_tokens(self._config)
+        return from_config(self._config)
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         rivals = ["chat_template.jinja"] if at.name == "tokenizer_config.json" else []
@@ -47,22 +49,6 @@ def template_in(data: bytes) -> bytes:
     """The template that a `.jinja` file with this content holds."""
     refuse_impostor(data[:SNIFF_BYTES])
     return decode(data).encode()
-
-
-def special_tokens(config: Mapping[str, Any], added: Sequence[Any] = ()) -> Vocabulary:
-    """From a `tokenizer_config.json`, where a token is a string or an object with `content`."""
-
-    def content(token: Any) -> str | None:
-        text = token.get("content") if isinstance(token, dict) else token
-        return text if isinstance(text, str) else None
-
-    listed = config.get("added_tokens_decoder")
-    tokens = map(content, [*added, *(listed.values() if isinstance(listed, dict) else ())])
-    extra = config.get("extra_special_tokens")
-    named = {key: value for key, value in config.items() if key.endswith("_token")}
-    named |= extra if isinstance(extra, dict) else {}
-    variables = {key: text for key, value in named.items() if (text := content(value)) is not None}
-    return Vocabulary(variables, frozenset(filter(None, tokens)))
 
 
 def bypasses(config: Mapping[str, Any]) -> tuple[str, ...]:

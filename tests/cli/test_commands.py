@@ -29,7 +29,7 @@ def test_the_main_job(model):
         "  tensor data       read back, and identical",
     ]
     assert ran.err == ""
-    assert run("check", "out.gguf", "--stock", "model.gguf").out.endswith("11 passed, 0 failed\n")
+    assert run("check", "out.gguf", "--stock", "model.gguf").out.endswith("26 passed, 0 failed\n")
 
 
 def test_in_place_twice_and_back(model, here):
@@ -42,9 +42,9 @@ def test_in_place_twice_and_back(model, here):
 
 
 def test_a_failed_check_shows_the_expected_and_the_actual_text(model):
-    out = run("check", model, code=1).out
-    assert "expected: <|im_start|>system\\nBe kind." in out
-    assert "actual:   <|im_start|>" in out
+    out = run("check", model, code=1, PYTHONUTF8="1").out
+    assert "<|im_start|>«system»\\nBe kind." in out
+    assert "<|im_start|>«developer»\\nBe kind." in out
 
 
 def test_version_and_help():
@@ -208,3 +208,10 @@ def test_a_short_write_to_unbuffered_output_is_no_success(here):
     line = f"ulimit -f 2; PYTHONUNBUFFERED=1 {shlex.join(COMMAND)} export >cut.jinja"
     done = subprocess.run(line, shell=True, capture_output=True)
     assert (done.returncode, b"could not be printed" in done.stderr) == (1, True)
+
+
+def test_render_as_json(model):
+    request = b'{"messages": [{"role": "user", "content": "Hi"}], "terse": false}'
+    answer = json.loads(run("render", model, "-", "--json", stdin=request).raw)
+    assert answer["prompt"] == run("render", model, "-", stdin=request).out
+    assert "`terse`" in answer["warnings"][0]

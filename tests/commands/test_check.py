@@ -1,14 +1,17 @@
 """`check` judges by rendering: stock fails the Sharp rows, and one fault fails one row."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from sharp_gguf import FormatError, TemplateOptions, check, export, patch
+from sharp_gguf import FormatError, TemplateOptions, UsageError, check, check_all, export, patch
 from sharp_gguf.families.lfm25.profiles import PROFILES
-from sharp_gguf.jinja import banner
-from tests.support.files import KEY, lfm, small_model
+from sharp_gguf.jinja import banner, bundled, sandbox
+from tests.support.files import KEY, lfm, model_folder, small_model
 from tests.support.generated import AWKWARD_TEXT
+from tests.support.planted import FAULTS, vendors
+from tests.support.program import run
 from tests.support.stock import stock, stock_path
 
 SHARP_ROWS = ["developer", "think-mention", "opening-tag", "attachments"]
@@ -16,7 +19,11 @@ SHARP_ROWS += ["terseness", "terse-switch", "stand-down"]
 
 
 def failures(report):
-    return [finding.id for finding in report.findings if not finding.passed]
+    return [
+        finding.id
+        for finding in report.findings
+        if not finding.passed and finding.severity == "error"
+    ]
 
 
 def edited(old, new):
@@ -32,7 +39,10 @@ def test_stock_fails_exactly_the_sharp_rows_and_its_patched_copy_none(here, prof
     assert (before.profile, failures(before)) == (profile, SHARP_ROWS)
     assert (after.profile, failures(after)) == (profile, [])
     rows = [finding.id for finding in after.findings]
-    assert rows == ["renders", *SHARP_ROWS, "wire-format", "guard", "no-drift"]
+    assert rows[:10] == ["renders", *SHARP_ROWS, "wire-format", "guard"]
+    assert (rows[-1], len(rows)) == ("no-drift", len(set(rows)))
+    assert check("out.gguf", strict=True).passed
+    assert before.next_step == f"sharp-gguf patch {model} --in-place"
 
 
 @pytest.mark.parametrize(
@@ -54,8 +64,11 @@ def test_stock_fails_exactly_the_sharp_rows_and_its_patched_copy_none(here, prof
         ("{#- The switches.", "{#- <|tool_list_start|> <|tool_list_end|>", "guard"),
     ],
 )
-def test_one_broken_behaviour_fails_its_row(here, old, new, row):
-    report = check(edited(old, new))
+def test_one_broken_behaviour_fails_its_row(here, monkeypatch, old, new, row):
+    """The bundled source has the same fault, so a check that leant on it would pass."""
+    model, broken = edited(old, new), export().text.replace(old, new)
+    monkeypatch.setattr(bundled, "source", lambda _: broken)
+    report = check(model)
     assert failures(report) == [row]
     (mismatch, *_) = next(one.mismatches for one in report.findings if one.id == row)
     assert mismatch.expected != mismatch.actual
@@ -92,11 +105,72 @@ def test_drift_from_another_stock_is_shown(model):
 @pytest.mark.parametrize(("template", "architecture"), [("qwen3", "qwen3"), ("lfm2", "lfm2")])
 def test_another_family_gets_the_general_checks_only(here, template, architecture):
     report = check(small_model(here / "model.gguf", template, architecture))
-    assert ([finding.id for finding in report.findings], report.passed) == (["renders"], True)
-    assert "only the general checks" in report.notes[-1]
+    assert report.profile is None
+    assert not {"terseness", "guard"} & {finding.id for finding in report.findings}
 
 
 def test_a_template_that_does_not_compile_is_a_finding_and_none_is_an_error(here):
     assert failures(check(small_model(here / "model.gguf", b"{% if %}"))) == ["renders"]
     with pytest.raises(FormatError, match="no chat template"):
         check(small_model(here / "model.gguf", None))
+
+
+def test_strict_and_ignore():
+    late = stock_path("qwen3_5_think")
+    assert check(late).passed
+    strict = check(late, strict=True)
+    warned = [one.id for one in strict.findings if not one.passed]
+    assert (strict.passed, "late-system" in warned) == (False, True)
+    assert check(late, strict=True, ignore=warned).passed
+    assert check(late, ignore="late-system").skipped["late-system"] == "it is ignored"
+    with pytest.raises(UsageError, match="no rule `late`"):
+        check(late, ignore="late")
+
+
+def test_a_folder_of_mixed_models_gives_one_table(here):
+    small_model(here / "a-lfm.gguf")
+    vendors()["qwen3"].write(here / "b-qwen.gguf")
+    FAULTS["turn-end"](vendors()["qwen3"]).write(here / "c-endless.gguf")
+    small_model(here / "d-broken.gguf", b"{{ 'a' * 10 ** 10 }}", "llama")
+    small_model(here / "e-mmproj.gguf", None, "clip")
+    (here / "f-cut.gguf").write_bytes(bytes(lfm())[:-1])
+    ran = run("check", ".", code=1)
+    rows = [line.split()[:3] for line in ran.out.splitlines()[1:7]]
+    assert rows == [
+        ["a-lfm.gguf", "failed", "developer"],
+        ["b-qwen.gguf", "warned", "developer"],
+        ["c-endless.gguf", "failed", "turn-end"],
+        ["d-broken.gguf", "failed", "renders"],
+        ["e-mmproj.gguf", "skipped", "is"],
+        ["f-cut.gguf", "not", "checked"],
+    ]
+    assert "  sharp-gguf patch a-lfm.gguf --in-place\n" in ran.out
+    assert "f-cut.gguf: is cut off" in ran.err
+    run("check", "b-qwen.gguf", "e-mmproj.gguf")
+    run("check", "b-qwen.gguf", "--strict", code=1)
+    (one, _) = run("check", "b-qwen.gguf", "a-lfm.gguf", "--json", code=1).files
+    row = next(row for row in one["checks"] if row["id"] == "developer")
+    assert (one["passed"], row["passed"], row["severity"]) == (True, False, "warning")
+    assert row["advice"]
+
+
+def test_quants_with_one_template_are_rendered_once(here, monkeypatch):
+    asked, real = [], sandbox.Worker.ask
+    monkeypatch.setattr(sandbox.Worker, "ask", lambda *a: asked.append(1) or real(*a))
+    models = [vendors()["qwen3"].write(here / f"{index}.gguf") for index in range(5)]
+    check_all(models[0])
+    for_one = len(asked)
+    assert len(check_all(*models)) == 5
+    assert len(asked) == 2 * for_one
+
+
+def test_a_quant_that_has_fallen_behind_its_base(here):
+    base = model_folder(
+        here / "base", {"chat_template.jinja": stock("glm5_1")}, {"model_type": "glm"}
+    )
+    old, new = (small_model(here / name, name, "glm") for name in ("glm5", "glm5_1"))
+    assert check(new, base=base).findings[-1].passed
+    row = check(old, base=base).findings[-1]
+    sizes = [len(json.dumps(one.request)) for one in row.mismatches]
+    assert (row.id, row.severity, sizes[0]) == ("base", "warning", min(sizes))
+    assert "«" in run("check", old, "--base", base, PYTHONUTF8="1").out

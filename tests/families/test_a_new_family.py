@@ -19,8 +19,8 @@ def identify(text):
     return found and found.title == "Finch" and Identity("sharp", profile="small", edition=1)
 
 
-def rows(target, identity):
-    faults = () if "chirp" in target.text() else (Mismatch("song", "chirp", "silence"),)
+def rows(subject, identity):
+    faults = () if "chirp" in subject.program.text else (Mismatch("song", "chirp", "silence"),)
     return FamilyRows("small", (Finding("song", "it sings", faults),), (), {}, {})
 
 

@@ -1,5 +1,7 @@
 """Other people's templates render as in transformers, and cannot run away or break out."""
 
+from datetime import datetime
+
 import pytest
 
 from sharp_gguf import TemplateError
@@ -9,12 +11,15 @@ from tests.support.engines import outcomes
 from tests.support.stock import ALL_NAMES, stock
 
 
+def rendered(text, contexts):
+    program = sandbox.Program(text)
+    return [program.render(context, datetime.now().isoformat()) for context in contexts]
+
+
 def test_every_vendors_template_renders_as_in_transformers():
     contexts = [one.context() for one in COMMON.values()]
-    for start in range(0, len(ALL_NAMES), 8):
-        texts = [stock(name) for name in ALL_NAMES[start : start + 8]]
-        for text, run in zip(texts, sandbox.run(texts, contexts), strict=True):
-            assert [outcome.text for outcome in run.outcomes] == outcomes(text)
+    for text in map(stock, ALL_NAMES):
+        assert [outcome.text for outcome in rendered(text, contexts)] == outcomes(text)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +32,7 @@ def test_every_vendors_template_renders_as_in_transformers():
 def test_an_endless_template_is_stopped(text, monkeypatch):
     monkeypatch.setattr(sandbox, "TIME_LIMIT_SECONDS", 1.0)
     with pytest.raises(TemplateError, match="runs away: stopped after 1 s"):
-        sandbox.run([text], [{"messages": []}])
+        rendered(text, [{"messages": []}])
 
 
 @pytest.mark.parametrize(
@@ -40,7 +45,7 @@ def test_an_endless_template_is_stopped(text, monkeypatch):
 )
 def test_a_hungry_template_is_stopped(text):
     with pytest.raises(TemplateError, match=r"runs away: .* memory"):
-        sandbox.run([text], [{}])
+        rendered(text, [{}])
 
 
 @pytest.mark.parametrize(
@@ -54,11 +59,11 @@ def test_a_hungry_template_is_stopped(text):
     ],
 )
 def test_a_templates_error_is_an_outcome(text, error):
-    (run,) = sandbox.run([text], [{"messages": []}])
-    assert run.outcomes[0].text is None
-    assert error in run.outcomes[0].error
+    (outcome,) = rendered(text, [{"messages": []}])
+    assert outcome.text is None
+    assert error in outcome.error
 
 
 def test_a_syntax_error_shows_its_line():
     with pytest.raises(TemplateError, match=r"(?s)on line 2: .*\n\{% iff x %\}"):
-        sandbox.run(["fine\n{% iff x %}\n"], [])
+        sandbox.Program("fine\n{% iff x %}\n")

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,10 +20,10 @@ SNAPSHOT = "hub/models--a--b/snapshots/abc/model.gguf"
 
 def link(path, target):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    try:
+    with suppress(OSError):
         os.symlink(os.path.relpath(target, Path(path).parent), path)
-    except OSError:
-        pytest.skip("symbolic links are not allowed here")
+    if not os.path.islink(path):  # Wine reports success, and makes none
+        pytest.skip("symbolic links cannot be made here")
     return path
 
 

@@ -15,6 +15,8 @@ from tests.support.files import GROWN, KEY, lfm, snapshot, stored_template
 from tests.support.stock import stock
 
 RECORD = Path("model.gguf.sharp-undo")
+_LATER = {"tokenizer.ggml.eos_token_id": None, "tokenizer.ggml.add_bos_token": None}
+V1_ORIGINAL = bytes(lfm(None).having(_LATER | {KEY: b"{{ messages }}"}))
 
 
 def operations_of(action):
@@ -165,7 +167,7 @@ def test_files_written_with_record_version_1_still_open(here):
 
     assert [result.status for result in restore(here)] == ["restored"] * 2
     assert snapshot(here) == {
-        "model.bin": bytes(lfm(None).having({KEY: b"{{ messages }}"})),
+        "model.bin": V1_ORIGINAL,
         "folder/tokenizer_config.json": b'{"chat_template": "{{ messages }}"}\n',
     }
 
@@ -183,7 +185,7 @@ def test_edition_1_is_patched_over_and_still_restored(here):
         assert (result.previous.edition, result.template.edition) == (1, 2)
     restore(here)
     assert snapshot(here) == {
-        "model.bin": bytes(lfm(None).having({KEY: b"{{ messages }}"})),
+        "model.bin": V1_ORIGINAL,
         "folder/tokenizer_config.json": b'{"chat_template": "{{ messages }}"}\n',
     }
 

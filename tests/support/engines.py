@@ -16,6 +16,7 @@ from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from scripts.environment import ROOT
+from scripts.sample_model import Special, make_model
 from sharp_gguf.families.family import Switches
 from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.jinja.conversations import COMMON
@@ -72,6 +73,15 @@ def in_javascript(text, contexts):
     done = subprocess.run(command, input=json.dumps(jobs).encode(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return json.loads(done.stdout)
+
+
+def runnable(model, path):
+    """A planted model's template and tokens, with weights that `llama-server` runs.
+
+    Its architecture is `lfm2`, the smallest that we can write, whatever the template's family.
+    """
+    special = Special(model.tokens(), model.bos, model.eos or model.closer)
+    return make_model(path, model.text, special=special)
 
 
 def free_port():

@@ -42,7 +42,9 @@ class Fault:
         if self.left != -1 or self.kind == "full disk":
             return whole()
         if self.kind == "Ctrl-C":
-            whole()
+            result = whole()
+            if name == "open":  # as the end of the process would; Windows deletes no open file
+                os.close(result)
             raise KeyboardInterrupt
         done = _half(name, real, arguments) if name in WRITES else None
         if self.kind == "short write":

@@ -10,7 +10,7 @@ from sharp_gguf import TemplateOptions
 from tests.support.stock import stock
 
 KEY = "tokenizer.chat_template"
-UINT16, UINT32, INT32, STRING, ARRAY = 2, 4, 5, 8, 9
+UINT16, UINT32, INT32, BOOL, STRING, ARRAY = 2, 4, 5, 7, 8, 9
 SCALARS = dict(zip([*range(8), 10, 11, 12], "BbHhIif?Qqd", strict=True))
 TOKENS = [b"<|startoftext|>", b"<|im_start|>", b"<|im_end|>", b"<|tool_call_start|>"]
 TOKENS += [b"<|tool_call_end|>", b"\xff\xfe"]
@@ -83,6 +83,8 @@ def lfm(template="think", architecture="lfm2moe"):
             "tokenizer.ggml.tokens": (ARRAY, (STRING, TOKENS)),
             KEY: stock(template).encode() if isinstance(template, str) else template,
             "tokenizer.ggml.bos_token_id": (UINT32, 0),
+            "tokenizer.ggml.eos_token_id": (UINT32, 2),
+            "tokenizer.ggml.add_bos_token": (BOOL, 1),
         }
     )
 

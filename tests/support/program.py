@@ -17,7 +17,7 @@ class Ran:
 
     @property
     def out(self):
-        return self.raw.decode().replace("\r\n", "\n")
+        return self.raw.decode(errors="replace").replace("\r\n", "\n")
 
     @property
     def files(self):

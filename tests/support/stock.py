@@ -22,3 +22,4 @@ def stock(name="think"):
 
 
 ALL_NAMES = sorted(path.stem for path in stock_path().parent.glob("*.jinja"))
+VENDORS = [name for name in ALL_NAMES if "training" not in name]

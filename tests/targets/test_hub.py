@@ -107,3 +107,12 @@ def test_the_hubs_other_spellings_of_an_address(hub):
     hub.revision = "refs/pr/1"
     (found,) = run("inspect", "hf://models/acme/model@refs/pr/1/m.gguf", "--json").files
     assert (found["path"], found["error"]) == ("hf://acme/model@refs/pr/1/m.gguf", None)
+
+
+def test_the_vocabularys_rules_need_only_the_header(hub, large):
+    shutil.copy(large, hub.folder)
+    (found,) = run("check", "hf://acme/model/m.gguf", "--json", code=1).files
+    assert {"bos", "turn-end", "control-tokens", "tokenizer"} <= {
+        one["id"] for one in found["checks"]
+    }
+    assert hub.sent_bytes < 16 * MIB

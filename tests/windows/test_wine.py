@@ -17,6 +17,9 @@ ON_WINDOWS = [
     "tests/storage/test_executor.py",
     "tests/storage/test_faults.py",
     "tests/windows/test_main_commands.py",
+    # Wine's file operations are slow, so only some of the ways are failed at each one in turn.
+    "-k",
+    "not (each_operation or leaves_no_temporary) or (grown and (error or Ctrl)) or restore-error",
 ]
 
 

@@ -6,16 +6,16 @@ from sharp_gguf.families.family import Family
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.lfm25 import building, guard, profile_choice, recognition
 from sharp_gguf.families.lfm25.profiles import PROFILES
-from sharp_gguf.targets.base import Target
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.findings import FamilyRows
+    from sharp_gguf.checks.subject import Subject
 
 
-def _rows(target: Target, identity: Identity) -> "FamilyRows | None":
+def _rows(subject: "Subject", identity: Identity) -> "FamilyRows | None":
     from sharp_gguf.families.lfm25.rows import judge  # only `check` pays for the sandbox
 
-    return judge(target, identity)
+    return judge(subject, identity)
 
 
 FAMILY = Family(
@@ -28,4 +28,8 @@ FAMILY = Family(
     template=building.build,
     guard=guard.problems,
     rows=_rows,
+    row_ids=(
+        *("developer", "think-mention", "opening-tag", "attachments"),
+        *("terseness", "terse-switch", "stand-down", "wire-format"),
+    ),
 )

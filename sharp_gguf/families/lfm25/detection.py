@@ -7,9 +7,9 @@ from sharp_gguf.errors import TemplateError
 from sharp_gguf.families.family import Switches
 from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
-from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.chats import assistant, call, chat, say, user
 from sharp_gguf.jinja.conversations import COMMON
+from sharp_gguf.jinja.sandbox import Program
 
 _TRAITS = (
     chat(user()),
@@ -30,10 +30,10 @@ class Match:
 def nearest_profile(text: str) -> Match:
     chats = [*_TRAITS, *COMMON.values()]
     contexts = [one.context(terse=False, preserve_thinking=False) for one in chats]
-    theirs, *ours = sandbox.run([text, *(build(Switches(name)) for name in PROFILES)], contexts)
-    start, loop, arguments, image = (one.text for one in theirs.outcomes[: len(_TRAITS)])
+    theirs = list(map(Program(text).render, contexts))
+    start, loop, arguments, image = (one.text for one in theirs[: len(_TRAITS)])
     if start is None:
-        raise TemplateError(f"the template does not render: {theirs.outcomes[0].error}")
+        raise TemplateError(f"the template does not render: {theirs[0].error}")
 
     def distance(profile: Profile) -> tuple[bool, ...]:
         """Mismatches, the most harmful first. All stock templates print `<image>`."""
@@ -44,6 +44,7 @@ def nearest_profile(text: str) -> Match:
             profile.escapes == ("'it's'" in (arguments or "")),
         )
 
-    profile, run = min(zip(PROFILES.values(), ours, strict=True), key=lambda one: distance(one[0]))
-    pairs = zip(COMMON, theirs.outcomes[len(_TRAITS) :], run.outcomes[len(_TRAITS) :], strict=True)
+    profile = min(PROFILES.values(), key=distance)
+    ours = list(map(Program(build(Switches(profile.name))).render, contexts))
+    pairs = zip(COMMON, theirs[len(_TRAITS) :], ours[len(_TRAITS) :], strict=True)
     return Match(profile, tuple(name for name, left, right in pairs if left != right))

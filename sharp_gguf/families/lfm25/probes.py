@@ -1,47 +1,64 @@
-"""Conversations that meet one of Sharp's changes each. `check` and the tests share them."""
+"""Conversations with the prompts that they must give, written out.
 
-from typing import Any
+Nothing here is taken from the bundled template, so a fault in it fails its own check.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from sharp_gguf.families.lfm25.profiles import Profile
-from sharp_gguf.jinja.chats import (
-    WEATHER_TOOL,
-    Chat,
-    Message,
-    assistant,
-    call,
-    chat,
-    say,
-    text_part,
-    user,
-)
+from sharp_gguf.jinja.chats import Chat, Message, assistant, call, chat, say, text_part, user
 from sharp_gguf.jinja.conversations import COMMON, ODD
 
-_IMAGES = ("image", "image_url", "input_image")
-_ATTACHMENTS = (
-    *("audio", "audio_url", "input_audio", "video", "video_url", "input_video"),
-    *("file", "input_file", "document"),
+_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "now",
+        "description": "°C",
+        "parameters": {"type": "object", "properties": {}},
+    },
+}
+_LISTED = (
+    '{"type": "function", "function": {"name": "now", "description": "°C", '
+    '"parameters": {"type": "object", "properties": {}}}}'
 )
-_REASONING = ("thinking", "reasoning", "redacted_thinking")
+_TOOL_LIST = f"List of tools: [{_LISTED}]"
+_HI, _BYE = "user\nHi", "assistant\nBye."
+_NOW = "<|tool_call_start|>[now()]<|tool_call_end|>"
 _MENTION = "End it with </think>."
-_LM_STUDIO = say("system", "Answer with [TOOL_REQUEST].")
+_IMAGES = ("image_url", "input_image")
+_OTHERS = ("audio", "audio_url", "input_audio", "video", "video_url", "input_video")
+_OTHERS_TOO = ("file", "input_file", "document")
+_REASONING = ("thinking", "reasoning", "redacted_thinking")
 
 
-def _probe(*messages: Message, tools: bool = False, **kwargs: Any) -> Chat:
+class Probe(NamedTuple):
+    chat: Chat
+    turns: Sequence[str]
+    """After the system turn: each is its role, a newline and its text."""
+    system: str = ""
+    tool_list: str = ""
+    start: str = ""
+    end: str = ""
+
+    def expected(self, terse_prompt: str) -> str:
+        instructions = "\n\n".join(filter(None, [self.system, terse_prompt]))
+        system = "\n".join(filter(None, [instructions, self.tool_list]))
+        turns = [f"system\n{system}"] * bool(system) + list(self.turns)
+        return self.start + "".join(f"<|im_start|>{turn}<|im_end|>\n" for turn in turns) + self.end
+
+
+def _chat(*messages: Message, tools: Any = None, **kwargs: Any) -> Chat:
     """Without BOS and generation prompt, so that a fault in those fails no other row."""
-    listed = [WEATHER_TOOL] if tools else None
-    return chat(*messages, tools=listed, bos_token="", add_generation_prompt=False, **kwargs)
-
-
-def _past(turn: Message) -> Chat:
-    return _probe(user(), turn, user(), assistant("Bye."))
+    return chat(*messages, tools=tools, bos_token="", add_generation_prompt=False, **kwargs)
 
 
 def _parts(*kinds: str) -> list[Message]:
     return [{"type": kind, kind: {"url": "data:;base64,AAAA"}} for kind in kinds]
 
 
-TERSE_ON, TERSE_OFF = _probe(user(), terse=True), _probe(user(), terse=False)
-TERSE_UNSAID = _probe(user())
+TERSE_ON, TERSE_OFF = _chat(user(), terse=True), _chat(user(), terse=False)
+TERSE_UNSAID = _chat(user())
 
 TITLES = {
     "developer": "fix 1: developer is system",
@@ -51,56 +68,197 @@ TITLES = {
     "terseness": "terseness prompt",
     "terse-switch": "the terse kwarg switches it",
     "stand-down": "tool list stands down for [TOOL_REQUEST]",
+    "wire-format": "wire format: turns, tools, calls and reasoning",
 }
 
 
-def sharp_probes(profile: Profile) -> dict[str, dict[str, Chat]]:
-    """By row, then by name. The profile's stock template fails at least one in each row."""
+def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, dict[str, Probe]]:
+    """By row, then by name. The profile's stock template fails at least one in each row.
+
+    `preserves` is the value that `preserve_thinking` is pinned to, if it is.
+    """
+
+    def past(turn: Message, text: str, reasoning: str = "<think>Hm.</think>") -> Probe:
+        replayed = f"assistant\n{reasoning if preserves else ''}{text}"
+        return Probe(_chat(user(), turn, user(), assistant("Bye.")), [_HI, replayed, _HI, _BYE])
+
     mentions = {
-        "reasoning in its field": _past(assistant(_MENTION, reasoning_content="Hm.")),
-        "reasoning inline": _past(assistant(f"<think>Hm.</think>{_MENTION}")),
+        "reasoning in its field": past(assistant(_MENTION, reasoning_content="Hm."), _MENTION),
+        "reasoning inline": past(assistant(f"<think>Hm.</think>{_MENTION}"), _MENTION),
     }
     twice = {
-        "reasoning sent twice": _probe(
-            user(), assistant("Hm.</think>Done", reasoning_content="Hm.")
+        "reasoning sent twice": Probe(
+            _chat(user(), assistant("Hm.</think>Done", reasoning_content="Hm.")),
+            [_HI, "assistant\n<think>Hm.</think>Done"],
         )
     }
     if profile.opens_think:
-        mentions |= {"raw reasoning inline": _past(assistant(f"Hm.</think>{_MENTION}"))} | twice
-        raw = {"raw reasoning before a call": _probe(user(), assistant("Hm.</think>", call()))}
+        mentions |= {
+            "raw reasoning inline": past(assistant(f"Hm.</think>{_MENTION}"), _MENTION)
+        } | twice
+        calling = _chat(user(), assistant("Hm.</think>", call("now")))
+        raw = {
+            "raw reasoning before a call": Probe(
+                calling, [_HI, f"assistant\n<think>Hm.</think>{_NOW}"]
+            )
+        }
     else:  # such a model writes the tag itself, so reasoning is known as raw only by its field
-        mentions["no reasoning"] = _past(assistant(_MENTION))
+        mentions["no reasoning"] = past(assistant(_MENTION), _MENTION, "")
         raw = twice
+    image = "<image>" if profile.sees_images else "[image omitted]"
     texts = [{"type": kind, "text": "a"} for kind in ("input_text", "output_text")]
+    roles = ("user", "system", "assistant", "tool")
+    kind, marker = say("system", "Be kind."), "Answer with [TOOL_REQUEST]."
     return {
         "developer": {
-            "first message": _probe(say("developer", "Be kind."), user(), tools=True),
-            "later message": _probe(user(), say("developer", "Be kind.")),
+            "first message": Probe(
+                _chat(say("developer", "Be kind."), user(), tools=[_TOOL]),
+                [_HI],
+                "Be kind.",
+                _TOOL_LIST,
+            ),
+            "later message": Probe(
+                _chat(user(), say("developer", "Be kind.")), [_HI, "system\nBe kind."]
+            ),
         },
         "think-mention": mentions,
         "opening-tag": raw,
         "attachments": {
-            "images": _probe(user([*_parts(*_IMAGES), text_part("Describe it.")])),
-            "other attachments": _probe(user(_parts(*_ATTACHMENTS))),
-            "reasoning parts": _probe(user(), assistant([*_parts(*_REASONING), text_part("42")])),
-            "other text parts": _probe(user(texts)),
-            "other roles": _probe(
-                *(say(role, _parts("image_url")) for role in ("system", "assistant", "tool"))
+            "images": Probe(
+                _chat(user([*_parts("image", *_IMAGES), text_part("Describe it.")])),
+                [f"user\n{image}[image omitted][image omitted]Describe it."],
+            ),
+            "other attachments": Probe(
+                _chat(user(_parts(*_OTHERS, *_OTHERS_TOO))), ["user\n" + "[attachment omitted]" * 9]
+            ),
+            "reasoning parts": Probe(
+                _chat(user(), assistant([*_parts(*_REASONING), text_part("Bye.")])), [_HI, _BYE]
+            ),
+            "other text parts": Probe(_chat(user(texts)), ["user\naa"]),
+            "every role": Probe(
+                _chat(*(say(role, _parts("image_url")) for role in roles)),
+                [f"{role}\n[image omitted]" for role in roles],
             ),
         },
         "terseness": {
-            "alone": TERSE_ON,
-            "before the tools": _probe(user(), tools=True, terse=True),
-            "after the system text": _probe(
-                say("system", "Be kind."), user(), tools=True, terse=True
+            "alone": Probe(TERSE_ON, [_HI]),
+            "before the tools": Probe(
+                _chat(user(), tools=[_TOOL], terse=True), [_HI], "", _TOOL_LIST
+            ),
+            "after the system text": Probe(
+                _chat(kind, user(), tools=[_TOOL], terse=True), [_HI], "Be kind.", _TOOL_LIST
             ),
         },
-        "terse-switch": {"terse=false": TERSE_OFF, "terse=true": TERSE_ON},
-        "stand-down": {
-            "marker": _probe(_LM_STUDIO, user(), tools=True),
-            "suppressed": _probe(user(), tools=True, suppress_tool_instructions=True),
-            "kept": _probe(_LM_STUDIO, user(), tools=True, suppress_tool_instructions=False),
+        "terse-switch": {
+            "terse=false": Probe(TERSE_OFF, [_HI]),
+            "terse=true": Probe(TERSE_ON, [_HI]),
         },
+        "stand-down": {
+            "marker": Probe(_chat(say("system", marker), user(), tools=[_TOOL]), [_HI], marker),
+            "suppressed": Probe(
+                _chat(user(), tools=[_TOOL], suppress_tool_instructions=True), [_HI]
+            ),
+            "kept": Probe(
+                _chat(
+                    say("system", marker), user(), tools=[_TOOL], suppress_tool_instructions=False
+                ),
+                [_HI],
+                marker,
+                _TOOL_LIST,
+            ),
+        },
+        "wire-format": _turns(profile) | _calls(profile) | _reasoning(profile, preserves),
+    }
+
+
+def _turns(profile: Profile) -> dict[str, Probe]:
+    opening = "<|im_start|>assistant\n" + "<think>" * profile.opens_think
+    kind, parts = say("system", "Be kind."), [text_part("a"), {"type": "chart"}, text_part("b")]
+    return {
+        "one question": Probe(chat(user(), bos_token="<s>"), [_HI], start="<s>", end=opening),
+        "empty system text": Probe(_chat(say("system", ""), user()), [_HI]),
+        "several turns": Probe(
+            _chat(kind, user(" 語\n"), assistant(" a "), kind, user("{{ x }}"), assistant("")),
+            ["user\n 語\n", "assistant\n a ", "system\nBe kind.", "user\n{{ x }}", "assistant\n"],
+            "Be kind.",
+        ),
+        "parts": Probe(_chat(user(parts)), ['user\na{"type": "chart"}b']),
+        "two tools": Probe(
+            _chat(kind, user(), tools=[_TOOL] * 2),
+            [_HI],
+            "Be kind.",
+            f"List of tools: [{_LISTED}, {_LISTED}]",
+        ),
+        "no tools in the list": Probe(_chat(user(), tools=[]), [_HI]),
+    }
+
+
+def _calls(profile: Profile) -> dict[str, Probe]:
+    def calling(arguments: Message, text: str) -> Probe:
+        made = f"assistant\n<|tool_call_start|>[run({text})]<|tool_call_end|>"
+        return Probe(
+            _chat(user(), assistant("", call("run", arguments)), say("tool", "4")),
+            [_HI, made, "tool\n4"],
+        )
+
+    two = assistant("One moment.", call("now"), call("now"))
+    continued = assistant("So CONTINUE_FINAL_MESSAGE_TAG ", call("now"))
+    probes = {
+        "two calls": Probe(
+            _chat(user(), two),
+            [_HI, "assistant\nOne moment.<|tool_call_start|>[now(), now()]<|tool_call_end|>"],
+        ),
+        "string arguments": calling(
+            {"code": "it's \\\n\r"},
+            r"code='it\'s \\\n\r'" if profile.escapes else "code='it's \\\n\r'",
+        ),
+        "scalar arguments": calling(
+            {"a": 3, "b": -0.5, "c": True, "d": None}, "a=3, b=-0.5, c=True, d=None"
+        ),
+        "nested arguments": calling(
+            {"a": ["é", None], "b": {"c": [True]}},
+            ('a=["é", null]' if profile.escapes else "a=['é', None]") + ', b={"c": [true]}',
+        ),
+        "continuation tag": Probe(
+            _chat(user(), continued), [_HI, f"assistant\nSo {_NOW}CONTINUE_FINAL_MESSAGE_TAG "]
+        ),
+    }
+    if profile.name != "early":  # whose stock fails on these
+        odd = assistant(None, call("now", "{}")["function"])
+        probes["odd input"] = Probe(
+            _chat(user(["a"]), odd, say("tool", {"b": 4})),
+            ["user\na", f"assistant\n{_NOW}", 'tool\n{"b": 4}'],
+        )
+    return probes
+
+
+def _reasoning(profile: Profile, preserves: bool | None) -> dict[str, Probe]:
+    messages = [
+        user(),
+        assistant("a", reasoning_content="One."),
+        user(),
+        assistant("<think>Two.</think> b", call("now")),
+        say("tool", "4"),
+        assistant("c", thinking="", reasoning="Three.", reasoning_content="Unused."),
+    ]
+
+    def turns(keeps_all: bool | None) -> list[str]:
+        first = "<think>One.</think>a" if keeps_all else "a"
+        second = "<think>Two.</think> b" if keeps_all or profile.keep_from == "user" else "b"
+        return [
+            _HI,
+            f"assistant\n{first}",
+            _HI,
+            f"assistant\n{second}{_NOW}",
+            "tool\n4",
+            "assistant\n<think>Three.</think>c",
+        ]
+
+    return {
+        "reasoning": Probe(_chat(*messages), turns(preserves)),
+        "preserved reasoning": Probe(
+            _chat(*messages, preserve_thinking=True), turns(preserves is not False)
+        ),
     }
 
 

@@ -1,93 +1,69 @@
-"""Judging an LFM2.5 template's renderings against the bundled template's."""
+"""LFM2.5's own rows in `check`."""
 
 import re
-from collections.abc import Mapping
+from dataclasses import replace
 
 from sharp_gguf.checks.findings import FamilyRows, Finding, compare
-from sharp_gguf.checks.prompts import prompts_of
-from sharp_gguf.families.family import Switches
+from sharp_gguf.checks.subject import Subject
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.lfm25.building import build
+from sharp_gguf.families.lfm25 import probes
 from sharp_gguf.families.lfm25.guard import LFM2_TOKENS
-from sharp_gguf.families.lfm25.probes import (
-    TERSE_OFF,
-    TERSE_ON,
-    TERSE_UNSAID,
-    TITLES,
-    sharp_probes,
-    unchanged_in,
-)
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
-from sharp_gguf.jinja import sandbox
-from sharp_gguf.jinja.baking import Baked, bake
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.conversations import COMMON
-from sharp_gguf.targets.base import Target
+from sharp_gguf.jinja.sandbox import Outcome
 
 _SYSTEM_TEXT = re.compile(r"(?s)<\|im_start\|>system\n(.+)<\|im_end\|>\n<\|im_start\|>user")
-_TITLES = TITLES | {"wire-format": "wire format: turns, tools, calls and reasoning"}
 
 
-def judge(target: Target, identity: Identity) -> FamilyRows | None:
+def judge(subject: Subject, identity: Identity) -> FamilyRows | None:
     """The rows for the profile that the template renders most like."""
     # LFM2's tokens in a comment fail the guard; only in the prompt do they make it LFM2.
-    if identity.kind == "lfm2" and LFM2_TOKENS[0] in str(prompts_of(target, [COMMON["tools"]])[0]):
+    if identity.kind == "lfm2" and LFM2_TOKENS[0] in str(subject.render(COMMON["tools"])):
         return None
+    switched = (probes.TERSE_ON, probes.TERSE_OFF, probes.TERSE_UNSAID)
+    on, off, unsaid = (_system_text(subject.render(one)) for one in switched)
     notes = []
-    on, off, unsaid = map(_prompt_in, prompts_of(target, [TERSE_ON, TERSE_OFF, TERSE_UNSAID]))
     if on != off:
-        notes.append(f"terseness is {'on' if unsaid else 'off'} unless a request says otherwise")
-    rows = {profile: _rows(profile) for profile in PROFILES.values()}
-    chats = [chat for by_row in rows.values() for row in by_row.values() for chat in row.values()]
-    chats = [chat for index, chat in enumerate(chats) if chat not in chats[:index]]
-    actual = prompts_of(target, chats, terse=False)
+        notes.append(
+            f"terseness is {'on' if unsaid == on else 'off'} unless a request says otherwise"
+        )
+    # To keep or drop reasoning by a baked kwarg is a choice, not a fault.
+    pinned = identity.baked.pins.get("preserve_thinking")
+    baked = identity.baked.values.keys() & {"preserve_thinking", "keep_past_thinking"}
+    said = {"terse": False} | ({"preserve_thinking": False} if baked else {})
 
-    # Any wording will do. A prompt that cannot be switched off fails one row, not all of them.
-    wording = on or "(a terseness prompt)"
-    references = [
-        bake(build(Switches(one.name, True, wording)), _reasoning_kwargs(identity)) for one in rows
-    ]
-    expected = sandbox.run(references, [chat.context(terse=bool(off)) for chat in chats])
+    def outcomes(name: str, probe: probes.Probe) -> tuple[str, Chat, Outcome, Outcome]:
+        # Any wording will do. A prompt that cannot be switched off fails one row, not all.
+        asked = probe.chat.kwargs.get("terse")
+        wording = (on or "(a terseness prompt)") if asked else off if asked is None else ""
+        chat = replace(probe.chat, kwargs=said | dict(probe.chat.kwargs))
+        return name, chat, Outcome(probe.expected(wording), None), subject.render(chat)
 
-    def findings(profile: Profile, run: sandbox.Run) -> list[Finding]:
-        def pair(chat: Chat) -> tuple[sandbox.Outcome, sandbox.Outcome]:
-            return run.outcomes[chats.index(chat)], actual[chats.index(chat)]
+    def rows(profile: Profile) -> FamilyRows:
+        by_row = probes.sharp_probes(profile, None if pinned is None else bool(pinned))
+        findings = tuple(
+            Finding(row, probes.TITLES[row], compare(outcomes(*one) for one in named.items()))
+            for row, named in by_row.items()
+        )
+        changed = {
+            f"{row}: {name}": probe.chat
+            for row, named in by_row.items()
+            for name, probe in named.items()
+            if row != "wire-format"
+        }
+        return FamilyRows(
+            profile.name, findings, tuple(notes), probes.unchanged_in(profile.name), changed
+        )
 
-        return [
-            Finding(
-                row, _TITLES[row], compare((name, *pair(chat)) for name, chat in probes.items())
-            )
-            for row, probes in rows[profile].items()
-        ]
-
-    def distance(candidate: tuple[Profile, list[Finding]]) -> tuple[int, bool, int]:
+    def distance(candidate: FamilyRows) -> tuple[int, bool, int]:
         """The template's own claim to a profile only breaks ties."""
-        failed = [len(finding.mismatches) for finding in candidate[1] if not finding.passed]
-        return len(failed), candidate[0].name != identity.profile, sum(failed)
+        failed = [len(one.mismatches) for one in candidate.findings if not one.passed]
+        return len(failed), candidate.profile != identity.profile, sum(failed)
 
-    profile, found = min(
-        ((one, findings(one, run)) for one, run in zip(rows, expected, strict=True)), key=distance
-    )
-    probes = {
-        f"{row}: {name}": chat
-        for row, named in sharp_probes(profile).items()
-        for name, chat in named.items()
-    }
-    return FamilyRows(profile.name, tuple(found), tuple(notes), unchanged_in(profile.name), probes)
+    return min(map(rows, PROFILES.values()), key=distance)
 
 
-def _rows(profile: Profile) -> dict[str, Mapping[str, Chat]]:
-    return {**sharp_probes(profile), "wire-format": unchanged_in(profile.name)}
-
-
-def _prompt_in(outcome: sandbox.Outcome) -> str:
+def _system_text(outcome: Outcome) -> str:
     found = _SYSTEM_TEXT.search(outcome.text or "")
     return found[1] if found else ""
-
-
-def _reasoning_kwargs(identity: Identity) -> Baked:
-    """To keep or drop reasoning by a baked kwarg is a choice, not a fault."""
-    keys, baked = ("preserve_thinking", "keep_past_thinking"), identity.baked
-    return Baked(
-        *({key: held[key] for key in keys if key in held} for held in (baked.defaults, baked.pins))
-    )

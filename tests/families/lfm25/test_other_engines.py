@@ -33,7 +33,7 @@ def both_forms(folder, **options):
 def test_every_profile_in_both_forms(tmp_path, engine, portable, profile):
     rng = random.Random(5)
     chats = [*COMMON.values(), *ODD.values(), *(conversation(rng, odd=False) for _ in range(60))]
-    chats += [one for row in sharp_probes(PROFILES[profile]).values() for one in row.values()]
+    chats += [one.chat for row in sharp_probes(PROFILES[profile]).values() for one in row.values()]
     contexts = [one.context() for one in chats]
     reference = export(template=TemplateOptions(profile=profile)).text
     expected = [in_transformers(reference, context) for context in contexts]

@@ -1,0 +1,32 @@
+"""`bos`: the prompt starts once."""
+
+import re
+from collections.abc import Iterator
+
+from sharp_gguf.checks.marks import (
+    ASKED,
+    INSTRUCTED,
+)
+from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
+from sharp_gguf.checks.subject import Subject
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    bos = subject.supplied["bos_token"]
+    twice = re.compile(rf"\s*{re.escape(bos)}\s*{re.escape(bos)}")
+    doubled = [one for one in (ASKED, INSTRUCTED) if bos and twice.match(subject.prompt(one))]
+    for plain in doubled[:1]:
+        problem = f"the prompt starts with {bos} twice"
+        yield Fault("the start", subject.fit(plain), f"one {bos}", subject.prompt(plain), problem)
+    if not (doubled or subject.vocabulary.variables.get("bos_token")):
+        raise DoesNotApply("no BOS token is known")
+
+
+RULE = Rule(
+    id="bos",
+    title="starts with one BOS token at most",
+    severity="error",
+    fails_when="The prompt itself starts with two BOS tokens.",
+    advice="Remove one from the template, and embed it with `patch --template`.",
+    judge=_judge,
+)

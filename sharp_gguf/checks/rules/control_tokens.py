@@ -1,0 +1,80 @@
+"""`control-tokens`: the markers around a turn are tokens of their own."""
+
+import re
+from collections.abc import Iterator
+
+from sharp_gguf.checks.frames import MARKER, closings, frames_of
+from sharp_gguf.checks.marks import (
+    ASKED,
+    HISTORY,
+    INSTRUCTED,
+    INSTRUCTION,
+    QUESTION,
+)
+from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.runtimes.llama_tokens import whole_by_name
+
+_BARS = re.compile(r"[|\uff5c]|^</?s>$")
+_ROLE_NAME = re.compile(r"(?i)<\|?(system|user|assistant|human|bot|prompter)\|?>|\[/?INST\]")
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    vocabulary = subject.vocabulary
+    if not vocabulary.tokens:
+        raise DoesNotApply("there is no vocabulary")
+    texts = _framing(subject)
+    markers = dict.fromkeys(marker for text in texts for marker in MARKER.findall(text))
+    by_type = vocabulary.tokens if vocabulary.whole is None else vocabulary.whole
+    whole = whole_by_name(vocabulary.tokens) | {one for one in markers if one in by_type}
+    # A token may be longer than its marker, as `<|user|>\\n` is in some vocabularies.
+    longer = [one for one in vocabulary.whole or () if any(one in text for text in texts)]
+    split = [one for one in markers if one not in whole and not any(one in t for t in longer)]
+    for marker in split:
+        if marker in vocabulary.tokens:
+            problem = f"{marker} is typed as a normal token, so it is split like ordinary text"
+        elif _must_be_a_token(marker, subject, whole):
+            problem = f"{marker} is not in the vocabulary"
+        else:
+            continue
+        yield Fault(
+            marker, subject.fit(HISTORY), f"{marker} as one token", subject.prompt(HISTORY), problem
+        )
+
+
+def _framing(subject: Subject) -> list[str]:
+    """The text between the turns, and the edges of what precedes them, but not its prose."""
+    frames = frames_of(subject)
+    texts = [frames.before_answer, frames.after_answer, frames.opening, frames.after_last_answer]
+    start, found, rest = subject.prompt(INSTRUCTED).partition(INSTRUCTION)
+    preambles = [subject.prompt(ASKED).partition(QUESTION)[0]]
+    preambles += [start, rest.partition(QUESTION)[0]] if found else []
+    edge = rf"(?:\s*(?:{MARKER.pattern})\s*\w{{0,12}})+"
+    for text in preambles:
+        texts += re.findall(rf"\A{edge}", text) + re.findall(rf"{edge}[\s:]*\Z", text[-200:])
+    return texts
+
+
+def _must_be_a_token(marker: str, subject: Subject, whole: frozenset[str]) -> bool:
+    if _ROLE_NAME.match(marker):
+        # Some models were trained with every role spelt out, and only the turn's end as a token.
+        closed = any(token in text for token in whole for text in closings(subject))
+        return any(map(_ROLE_NAME.match, whole)) or (not closed and "|" in marker)
+    if _BARS.search(marker):
+        return True
+    # Words in angle brackets may be XML, which has an opening and a closing form.
+    name = marker.strip("</>")
+    paired = all(tag in subject.program.text for tag in (f"<{name}>", f"</{name}>"))
+    return marker.startswith("<") and "_" in name and not paired
+
+
+RULE = Rule(
+    id="control-tokens",
+    title="frames its turns with the model's own tokens",
+    severity="error",
+    fails_when="A marker that frames a turn is not in the vocabulary, or is typed so that it "
+    "would be split like ordinary text. A tag in the template's prose is no marker.",
+    advice="The template and the vocabulary do not belong together. Embed the model's own "
+    "template with `patch --template`, or convert the model again.",
+    judge=_judge,
+)

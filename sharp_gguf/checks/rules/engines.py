@@ -1,0 +1,30 @@
+"""`engines`: the template also runs where Jinja2 itself does not."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.runtimes.constructs import REJECTED_BY
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    for program in dict.fromkeys([subject.program, subject.tool_program]):
+        for construct, number in sorted(program.constructs.items(), key=lambda item: item[1]):
+            if engines := REJECTED_BY.get(construct):
+                line = "".join(program.text.split("\n")[number - 1 : number]).strip()
+                problem = (
+                    f"line {number} uses {construct}, which is rejected by {' and '.join(engines)}"
+                )
+                yield Fault(construct, None, "Jinja that every engine takes", line[:200], problem)
+
+
+RULE = Rule(
+    id="engines",
+    title="uses only what other engines take",
+    severity="warning",
+    fails_when="The source uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or "
+    "minijinja rejects. Some are rejected only when a request reaches that line. "
+    "`generation` tags are only a note.",
+    advice="Rewrite that line, and embed the result with `patch --template`.",
+    judge=_judge,
+)

@@ -1,0 +1,59 @@
+"""`renders`: the simplest request works."""
+
+import re
+from collections.abc import Iterator
+
+from sharp_gguf.checks.marks import (
+    ASKED,
+    QUESTION,
+)
+from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.subject import Subject
+
+_OTHER_JOBS = {
+    "translation": re.compile(r"(?i)(source|target)_lang"),
+    "speech": re.compile(r"(?i)\b(tts|asr)\b|speech|speaker|transcri|audio"),
+}
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    dialect, outcome = subject.dialect, subject.render(ASKED)
+    if dialect is None:
+        problem = _why_not(subject, raises=outcome.text is None)
+    elif dialect.variables:
+        names = ", ".join(f"`{name}`" for name in dialect.variables)
+        problem = (
+            f"the template works only with a variable of its own, {names}: "
+            "pass it in each request, or bake it in with --default"
+        )
+    elif dialect.needs_system:
+        problem = "the template works only if the request has a system message"
+    else:
+        return
+    yield Fault("one question", ASKED, f"a prompt with {QUESTION}", str(outcome), problem)
+
+
+def _why_not(subject: Subject, raises: bool) -> str:
+    text = subject.program.text
+    if not text.strip():
+        return "the template is empty"
+    if "messages" not in subject.program.reads:
+        return "the template is not for chat: it never reads `messages`"
+    # A chat template that also takes sound has a place for tools.
+    if "tools" not in subject.program.reads:
+        for job, sign in _OTHER_JOBS.items():
+            if sign.search(text):
+                return f"the template is not for chat: it seems to be for {job}"
+    return "the template raises an error" if raises else "the user's message is not in the prompt"
+
+
+RULE = Rule(
+    id="renders",
+    title="renders a user's message",
+    severity="error",
+    fails_when="A lone user message raises, or is not in the prompt. A template that does not "
+    "compile, runs away or is not for chat fails this rule, and no other rule is "
+    "run.",
+    advice="Embed the base model's template with `patch --template`.",
+    judge=_judge,
+)

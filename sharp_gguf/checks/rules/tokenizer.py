@@ -1,0 +1,48 @@
+"""`tokenizer`: hosts other than llama.cpp start and stop the model rightly."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.frames import closings
+from sharp_gguf.checks.marks import (
+    ASKED,
+    HISTORY,
+    QUESTION,
+    survives,
+)
+from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.runtimes.llama_tokens import stops_by_name
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    vocabulary = subject.vocabulary
+    if vocabulary.stops is None:
+        raise DoesNotApply("there is no vocabulary")
+    bos, prompt = subject.supplied["bos_token"], subject.prompt(ASKED)
+    # A BOS token that also opens every turn, as `<|im_start|>` can, is not printed as a BOS.
+    prints_bos = bos and prompt.startswith(bos) and bos not in prompt.partition(QUESTION)[2]
+    if prints_bos and vocabulary.adds_bos is None:
+        problem = f"the template prints {bos}, and `add_bos_token` is missing"
+        yield Fault("BOS", subject.fit(ASKED), "`add_bos_token`, true or false", prompt, problem)
+    if not survives(subject, HISTORY):
+        return
+    closing = "".join(closings(subject))
+    by_name = [one for one in stops_by_name(vocabulary.tokens) if one in closing]
+    if by_name and not any(stop in closing for stop in vocabulary.stops):
+        token = min(by_name, key=closing.index)
+        problem = f"the turn ends in {token}, which no stop id names"
+        expected = f"`eos_token_id` naming {token}"
+        yield Fault("stop", subject.fit(HISTORY), expected, subject.prompt(HISTORY), problem)
+
+
+RULE = Rule(
+    id="tokenizer",
+    title="starts and stops rightly in other hosts",
+    severity="warning",
+    fails_when="The turn ends in a token that llama.cpp knows by name but no stop id names, so"
+    " other hosts do not stop. Or the template prints BOS and `add_bos_token` is "
+    "missing, so each host guesses whether to add another.",
+    advice="Correct the tokenizer's settings: `eos_token_id` and `add_bos_token`. The "
+    "template is not at fault.",
+    judge=_judge,
+)

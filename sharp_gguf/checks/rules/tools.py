@@ -1,0 +1,57 @@
+"""`tools`: the model is told of its tools."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sharp_gguf.checks.marks import (
+    ASKED,
+    need_tools,
+)
+from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.jinja.chats import (
+    WEATHER_TOOL,
+    Message,
+)
+
+_NO_PARAMETERS: Message = {
+    "type": "function",
+    "function": {
+        "name": "wall_clock",
+        "description": "The time of day",
+        "parameters": {"type": "object", "properties": {}, "required": []},
+    },
+}
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    need_tools(subject)
+    forecast: Message = {
+        **WEATHER_TOOL,
+        "function": {**WEATHER_TOOL["function"], "name": "sky_report"},
+    }
+    for probe, tools in (("one tool", [forecast]), ("two tools", [forecast, _NO_PARAMETERS])):
+        outcome = subject.render(fitted := subject.fit(replace(ASKED, tools=tools)))
+        names = [tool["function"]["name"] for tool in tools]
+        fault = Fault(
+            probe,
+            fitted,
+            f"a prompt with {', '.join(names)}",
+            str(outcome),
+            "the template raises an error",
+        )
+        if outcome.text is None:
+            yield fault
+        elif lost := [name for name in names if name not in outcome.text]:
+            yield fault._replace(problem=f"the prompt lacks {', '.join(lost)}", severity="warning")
+
+
+RULE = Rule(
+    id="tools",
+    title="lists the tools",
+    severity="error",
+    fails_when="In a template that reads `tools`, a well-formed list raises. If a tool's name "
+    "is only missing from the prompt, that is a warning.",
+    advice="Embed the base model's template with `patch --template`.",
+    judge=_judge,
+)

@@ -1,0 +1,35 @@
+"""`turn-end`: the model can stop."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.frames import closings
+from sharp_gguf.checks.marks import (
+    HISTORY,
+)
+from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.runtimes.llama_tokens import stops_by_name
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    vocabulary = subject.vocabulary
+    if vocabulary.stops is None:
+        raise DoesNotApply("there is no vocabulary")
+    stops, closing = vocabulary.stops | stops_by_name(vocabulary.tokens), closings(subject)
+    if not any(stop in text for stop in stops for text in closing):
+        expected = f"a turn that ends in one of: {' '.join(sorted(stops)) or '(none is named)'}"
+        problem = f"an answer is followed by {closing[0].strip()!r}, which holds no stop token"
+        yield Fault("three turns", subject.fit(HISTORY), expected, subject.prompt(HISTORY), problem)
+
+
+RULE = Rule(
+    id="turn-end",
+    title="ends a turn in a token that llama.cpp stops at",
+    severity="error",
+    fails_when="llama.cpp would stop at no token in what closes an assistant's turn, so the "
+    "model writes on until its limit.",
+    advice="If the template is the right one, give that token's id to `gguf-set-metadata "
+    "MODEL tokenizer.ggml.eos_token_id`. If it is not, embed the right one with "
+    "`patch --template`.",
+    judge=_judge,
+)

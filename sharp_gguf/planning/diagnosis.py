@@ -1,0 +1,62 @@
+"""What the families add to a check, and which command answers its failures."""
+
+from dataclasses import replace
+
+from sharp_gguf.checks import rules
+from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding, Mismatch
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.errors import TemplateError
+from sharp_gguf.families import known
+from sharp_gguf.planning.suggestions import patch_command
+from sharp_gguf.targets.base import Target
+
+_COMPARISONS = ("guard", "no-drift", "base", "server-template", "server-rendering")
+
+
+def known_ids() -> list[str]:
+    own = (row for family in known.FAMILIES for row in family.row_ids)
+    return list(dict.fromkeys([*(rule.id for rule in rules.RULES), *own, *_COMPARISONS]))
+
+
+def unrunnable(error: TemplateError) -> Finding:
+    """The one row of a template that does not compile, or runs away."""
+    rule, problem = rules.renders.RULE, error.cause.partition("\n")[0]
+    mismatch = Mismatch(rule.id, "a prompt", error.cause, problem)
+    return Finding(rule.id, rule.title, (mismatch,), advice=rule.advice)
+
+
+def family_rows(target: Target, subject: Subject) -> FamilyRows | None:
+    """Its family's rows, the guard last."""
+    kin = known.kinship(target)
+    if not (kin.family and (rows := kin.family.rows(subject, kin.identity))):
+        return None
+    problems = known.guard_findings(kin.family, target)
+    mismatches = tuple(Mismatch("guard", "no problem", one, one) for one in problems)
+    guard = Finding("guard", f"guard: llama.cpp picks its {kin.family.name} parser", mismatches)
+    return replace(rows, findings=(*rows.findings, guard))
+
+
+def advised(target: Target, report: CheckReport) -> CheckReport:
+    """The report, with the command that mends each failure that we can mend."""
+    kin = known.kinship(target)
+    command, rows = None, set[str]()
+    if kin.bundled and report.profile:
+        rows = {*kin.bundled.row_ids, "guard"}
+        command = patch_command(target)
+        if target.form == "file":
+            command = f"sharp-gguf export --profile {report.profile} -o sharp.jinja"
+
+    def mendable(one: Finding) -> bool:
+        return bool(command and not one.passed and (one.mends or one.id in rows))
+
+    findings = tuple(
+        replace(one, advice=f"To mend it: {command}")
+        if mendable(one)
+        else one
+        if one.passed or one.advice
+        else replace(one, advice=rules.renders.RULE.advice)
+        for one in report.findings
+    )
+    return replace(
+        report, findings=findings, next_step=command if any(map(mendable, findings)) else None
+    )

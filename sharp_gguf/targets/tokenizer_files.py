@@ -1,0 +1,75 @@
+"""A vocabulary from transformers' tokenizer files."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from sharp_gguf.decoding import parse_json
+from sharp_gguf.errors import FormatError, concerning
+from sharp_gguf.targets.locations import Location, first_bytes, read_small
+from sharp_gguf.targets.vocabulary import Vocabulary
+
+Document = Mapping[str, Any]
+_HEAD_BYTES = 4 << 20
+_MODEL = re.compile(rb',\s*"model"\s*:\s*\{')
+
+
+def from_config(config: Document, tokenizer: Document | None = None) -> Vocabulary:
+    """From a `tokenizer_config.json` and, if there is one, a `tokenizer.json`."""
+    extra = config.get("extra_special_tokens")
+    named = {key: value for key, value in config.items() if key.endswith("_token")}
+    named |= extra if isinstance(extra, dict) else {}
+    variables = {key: text for key, value in named.items() if (text := _text(value)) is not None}
+    tokens = frozenset(_added(config, tokenizer or {}).values())
+    if not tokenizer and "auto_map" in config:
+        tokens = frozenset()  # the tokenizer's own code adds tokens that no file lists
+    adds_bos = config.get("add_bos_token")
+    if adds_bos is None and (steps := (tokenizer or {}).get("post_processor")):
+        adds_bos = json.dumps(variables.get("bos_token", "")) in json.dumps(steps)
+    return Vocabulary(
+        variables,
+        tokens and tokens | {*variables.values()},
+        tokens | {*variables.values()} if tokens else None,
+        adds_bos=None if adds_bos is None else bool(adds_bos),
+    )
+
+
+def from_folder(config: Document, tokenizer: Document, others: Sequence[Document]) -> Vocabulary:
+    """`others` are the files that can give an `eos_token_id`."""
+    known = from_config(config, tokenizer)
+    if not known.tokens:
+        return known
+    given = [one.get("eos_token_id") for one in others]
+    ids = [str(id_) for one in given for id_ in (one if isinstance(one, list) else [one])]
+    named = (known.variables.get(name) for name in ("eos_token", "eot_token", "eom_token"))
+    stops = frozenset(filter(None, (*named, *map(_added(config, tokenizer).get, ids))))
+    return known._replace(stops=stops)
+
+
+def read_tokenizer(file: Location) -> Document:
+    """All of a `tokenizer.json` but its `model`, which comes last and is nearly all its size."""
+    with concerning(file):
+        head = first_bytes(file, _HEAD_BYTES) if file.is_file() else b""
+        if found := _MODEL.search(head):
+            with suppress(FormatError):
+                if "added_tokens" in (document := parse_json(head[: found.start()] + b"}")):
+                    return dict(document)
+        document = parse_json(read_small(file))
+    return document if isinstance(document, dict) else {}
+
+
+def _added(config: Document, tokenizer: Document) -> dict[str, str]:
+    """The added tokens, by id."""
+    listed, decoder = tokenizer.get("added_tokens"), config.get("added_tokens_decoder")
+    found = dict(decoder) if isinstance(decoder, dict) else {}
+    for index, token in enumerate(listed if isinstance(listed, list) else ()):
+        found[str(token.get("id", -index) if isinstance(token, dict) else -index)] = token
+    return {id_: text for id_, token in found.items() if (text := _text(token))}
+
+
+def _text(token: object) -> str | None:
+    """A token is a string, or an object with `content`."""
+    text = token.get("content") if isinstance(token, dict) else token
+    return text if isinstance(text, str) else None

@@ -1,0 +1,203 @@
+"""What the rules say of other engines, proven in those engines."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import minijinja
+import pytest
+
+from sharp_gguf import check
+from sharp_gguf.jinja.chats import user
+from sharp_gguf.jinja.sandbox import Program
+from sharp_gguf.runtimes import constructs
+from tests.support.engines import (
+    in_javascript,
+    in_minijinja,
+    in_transformers,
+    llama_server,
+    runnable,
+)
+from tests.support.planted import CONTROL, FAULTS, NORMAL, Model, vendors
+from tests.support.stock import stock
+
+VALUES = {"s": "ab c", "l": [1, 2], "m": {"a": 1}, "ms": [{"a": 1}]}
+ARGUMENTS = {
+    "attr": "'a'",
+    "batch": 2,
+    "slice": 2,
+    "groupby": "'a'",
+    "center": 9,
+    "truncate": 5,
+    "wordwrap": 3,
+}
+ARGUMENTS |= dict.fromkeys(["zfill", "ljust", "rjust"], 5) | {"join": "['a']"}
+ARGUMENTS |= dict.fromkeys(
+    ["find", "rfind", "count", "index", "partition", "rpartition", "removeprefix", "removesuffix"],
+    "'a'",
+)
+OPERANDS = dict.fromkeys(
+    ["unique", "select", "reject", "batch", "count", "max", "min", "slice", "sum", "random"], "l"
+)
+OPERANDS |= {"attr": "m", "groupby": "ms", "round": 1.5, "copy": "m"}
+EXAMPLES = {
+    "an index after a dot": "{{ ms.0.a }}",
+    "a numeric escape": r"{{ '\u00e9' }}",
+    "a test with an argument": "{{ 2 is eq(2) }}",
+    "a + on a tag": "{%+ if 1 %}{% endif %}",
+    "a chain of comparisons": "{{ 1 < 2 < 3 }}",
+    "a recursive loop": "{% for a in l recursive %}{% endfor %}",
+    "formatting with %": "{{ '%s' % s }}",
+    "tag call": "{% macro q() %}{{ caller() }}{% endmacro %}{% call q() %}x{% endcall %}",
+    "tag with": "{% with a = 1 %}{% endwith %}",
+    "tag raw": "{% raw %}{{ {% endraw %}",
+    "tag block": "{% block a %}{% endblock %}",
+    "tag autoescape": "{% autoescape false %}{% endautoescape %}",
+    "test sameas": "{{ 2 is sameas(2) }}",
+    "test le": "{{ 2 is le(2) }}",
+    "filter count": "{{ l | count }}",
+    "function cycler": "{{ cycler(1) and 1 }}",
+    "method cycle": "{% for a in l %}{{ loop.cycle(1) }}{% endfor %}",
+}
+
+
+def example(construct):
+    kind, name = construct.split()[0], construct.split()[-1]
+    operand, argument = OPERANDS.get(name, "s"), ARGUMENTS.get(name, "")
+    forms = {
+        "filter": f"{operand} | {name}({argument})",
+        "method": f"{'m' if name == 'copy' else 's'}.{name}({argument})",
+        "test": f"1 is {name}",
+        "function": f"{name}()",
+        "operator": f"5 {name} 2",
+    }
+    return EXAMPLES.get(construct) or f"{{{{ {forms[kind]} }}}}"
+
+
+def takes_it(engine, *arguments):
+    with suppress(AssertionError, ConnectionError, minijinja.TemplateError):
+        engine(*arguments)
+        return True
+    return False
+
+
+def in_llama_cpp(folder, text):
+    guarded = f"{{% if s is defined %}}{text}{{% endif %}}{{{{ messages[0].content }}}}"
+    with llama_server(runnable(Model(guarded, "", "</s>"), folder / "m.gguf")) as server:
+        server.ask("/apply-template", {"messages": [user()], "chat_template_kwargs": VALUES})
+
+
+@pytest.mark.parametrize("construct", [*constructs.REJECTED_BY, "filter upper"])
+def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
+    text = example(construct)
+    in_transformers(text, VALUES)
+    assert construct in Program(text).constructs
+    taken = {
+        constructs.LLAMA_CPP: takes_it(in_llama_cpp, tmp_path, text),
+        constructs.JAVASCRIPT: takes_it(in_javascript, text, [VALUES]),
+        constructs.MINIJINJA: takes_it(in_minijinja, text, [VALUES]),
+    }
+    assert tuple(name for name in taken if not taken[name]) == constructs.REJECTED_BY.get(
+        construct, ()
+    )
+
+
+CHATML, HARMONY = vendors()["qwen3"], Model(stock("gptoss"), "<|start|>", "<|return|>")
+
+
+def passes(model, rule):
+    return next(one.passed for one in check(model).findings if one.id == rule)
+
+
+@pytest.mark.parametrize(
+    ("model", "closer", "stops"),
+    [
+        (CHATML, "<|im_end|>", True),
+        (FAULTS["tokenizer"](CHATML), "<|im_end|>", True),
+        (FAULTS["turn-end"](CHATML), "<|done|>", False),
+        (replace(FAULTS["turn-end"](CHATML), eos="<|done|>"), "<|done|>", True),
+        (
+            replace(HARMONY, text=HARMONY.text.replace('+ "<|return|>"', '+ "<|end|>"')),
+            "<|end|>",
+            False,
+        ),
+    ],
+    ids=["by id", "by name", "by neither", "by an unusual id", "not in Harmony"],
+)
+def test_turn_end_says_whether_llama_cpp_stops(tmp_path, model, closer, stops):
+    path = runnable(model, tmp_path / "m.gguf")
+    with llama_server(path) as server:
+        body = {
+            "prompt": "a",
+            "n_predict": 5,
+            "logit_bias": [[list(model.tokens()).index(closer), 99]],
+        }
+        assert (server.ask("/completion", body)["stop_type"] == "eos") == stops
+    assert passes(path, "turn-end") == stops
+
+
+@pytest.mark.parametrize(
+    ("model", "marker", "kind", "whole"),
+    [
+        (CHATML, "<|im_start|>", CONTROL, True),
+        (CHATML, "<|im_start|>", 4, True),
+        (CHATML, "<|im_start|>", NORMAL, False),
+        (CHATML, "<|im_start|>", None, False),
+        (CHATML, "<|im_end|>", NORMAL, True),
+        (HARMONY, "<|message|>", NORMAL, True),
+    ],
+    ids=range(6),
+)
+def test_control_tokens_says_whether_llama_cpp_splits(tmp_path, model, marker, kind, whole):
+    path = runnable(replace(model, changed={marker: kind}), tmp_path / "m.gguf")
+    with llama_server(path) as server:
+        assert (len(server.ask("/tokenize", {"content": marker})["tokens"]) == 1) == whole
+    assert passes(path, "control-tokens") == whole
+
+
+@pytest.mark.parametrize("printed", [1, 2])
+def test_bos_says_whether_llama_cpp_starts_with_two(tmp_path, printed):
+    path = runnable(CHATML.after("{{ bos_token }}" * printed), tmp_path / "m.gguf")
+    with llama_server(path) as server:
+        prompt = server.ask("/apply-template", {"messages": [user()]})["prompt"]
+        tokens = server.ask("/tokenize", {"content": prompt, "add_special": True})["tokens"]
+    assert tokens.count(0) == printed
+    assert passes(path, "bos") == (printed == 1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen3",
+        "qwen3_coder",
+        "llama3_1",
+        "gemma",
+        "gemma4",
+        "gptoss",
+        "mistral_medium_3_5",
+        "smolvlm",
+    ],
+)
+def test_the_server_renders_any_family_alike(tmp_path, name):
+    path = runnable(Model(stock(name), "", "</s>"), tmp_path / "m.gguf")
+    with llama_server(path) as server:
+        rows = [one for one in check(path, server=server.url).findings if "server" in one.id]
+    assert [one.mismatches for one in rows] == [(), ()]
+
+
+def test_the_server_shows_what_only_its_engine_rejects(tmp_path):
+    text = stock("qwen3").replace(
+        "{%- if tools %}", "{%- if tools %}{{ tools | map(attribute='type') | max }}"
+    )
+    path = runnable(replace(CHATML, text=text), tmp_path / "m.gguf")
+    with llama_server(path) as server:
+        report = check(path, server=server.url)
+    assert not report.passed
+    assert "tools" in [one.probe for one in report.findings[-1].mismatches]
+
+
+def test_a_router_that_cannot_load_the_template_is_a_finding(tmp_path):
+    path = runnable(FAULTS["engines"](CHATML), tmp_path / "m.gguf")
+    with llama_server(path, "--models-dir", tmp_path, router=True) as server:
+        report = check(path, server=server.url, timeout_seconds=60)
+    assert not report.passed
+    assert "server" in report.findings[-1].id

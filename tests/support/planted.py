@@ -1,0 +1,151 @@
+"""One fault for each rule, planted in vendors' templates and in their models' headers.
+
+The benchmark gives the same faults to the peers.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from tests.support.files import ARRAY, BOOL, INT32, KEY, STRING, UINT32, Gguf
+from tests.support.stock import stock
+
+CONTROL, NORMAL = 3, 1
+_MARKER = re.compile(
+    r"<[|\uff5c][^<>\s'\"]+>|<\w+\|>|<(?:start|end)_of_\w+>|</?think>|\[/?[A-Z_]{4,}\]"
+)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A template with a vocabulary that suits it."""
+
+    text: str
+    opener: str
+    """A marker that frames its turns."""
+    closer: str
+    bos: str = "<bos>"
+    changed: dict = field(default_factory=dict)
+    """By token: its type, or None to leave it out."""
+    eos: str | None = None
+    adds_bos: bool | None = True
+
+    def tokens(self):
+        found = [self.bos, "<|endoftext|>", self.closer, *_MARKER.findall(self.text)]
+        typed = dict.fromkeys(found, CONTROL) | self.changed
+        return {token: kind for token, kind in typed.items() if kind}
+
+    def write(self, path):
+        tokens = self.tokens()
+        names = list(tokens)
+        entries = {
+            "general.architecture": b"llama",
+            "tokenizer.ggml.model": b"gpt2",
+            "tokenizer.ggml.tokens": (ARRAY, (STRING, [name.encode() for name in names])),
+            "tokenizer.ggml.token_type": (ARRAY, (INT32, list(tokens.values()))),
+            "tokenizer.ggml.bos_token_id": (UINT32, 0),
+            "tokenizer.ggml.eos_token_id": (UINT32, names.index(self.eos or self.closer)),
+            "tokenizer.ggml.add_bos_token": self.adds_bos and (BOOL, 1),
+            KEY: self.text.encode(),
+        }
+        return Gguf({}).having(entries).write(path)
+
+    def after(self, prelude):
+        return replace(self, text=prelude + self.text)
+
+
+def vendors():
+    return {
+        "qwen3": Model(stock("qwen3"), "<|im_start|>", "<|im_end|>"),
+        "qwen3_8": Model(stock("qwen3_8"), "<|im_start|>", "<|im_end|>"),
+        "llama3_2": Model(stock("llama3_2"), "<|start_header_id|>", "<|eot_id|>"),
+        "gemma3": Model(stock("gemma3"), "<start_of_turn>", "<end_of_turn>"),
+        "gemma4": Model(stock("gemma4_v10"), "<|turn>", "<turn|>"),
+        "nemotron": Model(stock("nemotron_3_nano"), "<|im_start|>", "<|im_end|>"),
+        "phi4": Model(stock("phi4"), "<|im_start|>", "<|im_end|>"),
+        "mistral": Model(stock("mistral_medium_3_5"), "[INST]", "</s>"),
+    }
+
+
+def _dropping(condition):
+    """The template never sees the messages for which `condition` holds."""
+    return lambda model: model.after(
+        "{% set kept = namespace(all=[]) %}{% for m in messages %}"
+        f"{{% if not ({condition}) %}}{{% set kept.all = kept.all + [m] %}}{{% endif %}}"
+        "{% endfor %}{% set messages = kept.all %}"
+    )
+
+
+def _raising(condition):
+    return lambda model: model.after(
+        f"{{% for m in messages %}}{{% if {condition} %}}{{{{ raise_exception('No.') }}}}"
+        "{% endif %}{% endfor %}"
+    )
+
+
+def _renaming_the_closer(model):
+    text = model.text.replace(model.closer, "<|done|>").replace("eos_token", "'<|done|>'")
+    return replace(model, text=text, closer="<|done|>", eos="<|endoftext|>")
+
+
+def _cutting_at_the_tag(model):
+    return model.after(
+        "{% set cut = namespace(all=[]) %}{% for m in messages %}{% set cut.all = cut.all + "
+        "[{'role': m.role, 'content': m.content.split('</think>')[-1]} "
+        "if m.content is string and '</think>' in m.content else m] %}{% endfor %}"
+        "{% set messages = cut.all %}"
+    )
+
+
+_LIST = "m.content is iterable and m.content is not string and m.content"
+FAULTS = {
+    "renders": _raising("m.role == 'user'"),
+    "history": lambda model: model.after(
+        "{% set messages = messages[-1:] if messages[-2:][0].role == 'assistant' else messages %}"
+    ),
+    "generation-prompt": lambda model: model.after("{% set add_generation_prompt = false %}"),
+    "system": _dropping("m.role == 'system' and loop.first"),
+    "bos": lambda model: model.after("{{ bos_token }}" * (2 - ("bos_token" in model.text))),
+    "turn-end": _renaming_the_closer,
+    "control-tokens": lambda model: replace(model, changed={model.opener: NORMAL}),
+    "tokenizer": lambda model: replace(model, eos="<|endoftext|>"),
+    "developer": _dropping("m.role == 'developer'"),
+    "late-system": _raising(
+        "m.role == 'system' and not loop.first and loop.previtem.role != 'system'"
+    ),
+    "two-systems": _dropping(
+        "m.role == 'system' and loop.index == 2 and loop.previtem.role == 'system'"
+    ),
+    "repeated-role": _dropping(
+        "m.role == 'user' and not loop.first and loop.previtem.role == 'user'"
+    ),
+    "null-content": _raising("m.content is none"),
+    "text-parts": _dropping(f"m.role == 'assistant' and {_LIST}"),
+    "attachments": _raising(f"{_LIST} and m.content[0].type == 'input_audio'"),
+    "think-mention": _cutting_at_the_tag,
+    "tools": lambda model: model.after("{% if tools %}{{ tools[0].name + '' }}{% endif %}"),
+    "tool-loop": lambda model: _dropping("m.role == 'tool' and tools")(model),
+    "engines": lambda model: model.after("{% set first = messages.0.role %}"),
+}
+# Where the vendor has the fault already, or the rule does not apply, none can be planted.
+PLANTED_IN = {
+    "generation-prompt": ["qwen3", "llama3_2", "gemma3", "gemma4", "nemotron", "phi4"],
+    "tokenizer": ["qwen3", "llama3_2", "gemma3", "gemma4", "phi4"],
+    "developer": ["gemma4", "mistral"],
+    "late-system": ["qwen3", "llama3_2", "gemma4", "phi4"],
+    "two-systems": ["qwen3", "llama3_2", "gemma4", "phi4"],
+    "repeated-role": ["qwen3", "llama3_2", "gemma4", "phi4"],
+    "null-content": ["qwen3", "qwen3_8", "gemma4"],
+    "text-parts": ["qwen3_8", "gemma3", "gemma4"],
+    "attachments": ["qwen3", "gemma3", "gemma4"],
+    "think-mention": ["qwen3", "qwen3_8", "llama3_2", "gemma3", "phi4"],
+    "tools": ["qwen3", "qwen3_8", "llama3_2", "gemma4", "mistral"],
+    "tool-loop": ["qwen3_8", "gemma4", "mistral"],
+}
+
+
+def planted():
+    """Each rule's id, a vendor's name, and that vendor's model with the rule's fault."""
+    models = vendors()
+    for rule, plant in FAULTS.items():
+        for name in PLANTED_IN.get(rule, models):
+            yield rule, name, plant(models[name])
