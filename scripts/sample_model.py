@@ -1,4 +1,4 @@
-"""Write an `lfm2` GGUF with random weights, for the demo, the benchmark and the tests."""
+"""Write a GGUF with random weights, for the demo, the benchmark and the tests."""
 
 import argparse
 import itertools
@@ -45,27 +45,29 @@ def make_model(
     gib: float = 0,
     sparse: bool = False,
     special: Special = LFM,
+    architecture: str = "lfm2",
 ) -> Path:
     """`llama-server` runs the result, unless `gib` adds ballast tensors for timing.
 
     `sparse` leaves a hole in place of the tensor data, for timing what never reads it.
     """
     rng = np.random.default_rng(0)
-    writer = gguf.GGUFWriter(path, "lfm2")
-    writer.add_name("LFM2.5 sample")
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_name("LFM2.5 sample" if architecture == "lfm2" else "Sample")
     writer.add_block_count(2)
     writer.add_context_length(8192)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(WIDTH)
     writer.add_head_count(HEADS)
-    writer.add_head_count_kv([0, HEADS])  # no KV heads makes block 0 a convolution
-    writer.add_shortconv_l_cache(3)
+    if architecture == "lfm2":
+        writer.add_head_count_kv([0, HEADS])  # no KV heads makes block 0 a convolution
+        writer.add_shortconv_l_cache(3)
     writer.add_layer_norm_rms_eps(1e-5)
     _add_vocabulary(writer, vocabulary, special)
     if template is not None:
         writer.add_chat_template(template)
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
-    for tensor, shape in _tensor_shapes(vocabulary).items():
+    for tensor, shape in _tensor_shapes(vocabulary, architecture).items():
         writer.add_tensor(f"{tensor}.weight", rng.standard_normal(shape, np.float32) * 0.05)
     if gib:
         ballast = np.frombuffer(rng.bytes(BALLAST_BYTES), np.int32)
@@ -106,15 +108,19 @@ def _add_vocabulary(writer: gguf.GGUFWriter, size: int, special: Special) -> Non
     writer.add_add_bos_token(True)
 
 
-def _tensor_shapes(vocabulary: int) -> dict[str, tuple[int, ...]]:
+def _tensor_shapes(vocabulary: int, architecture: str) -> dict[str, tuple[int, ...]]:
     square, row, head = (WIDTH, WIDTH), (WIDTH,), (WIDTH // HEADS,)
-    shapes: dict[str, tuple[int, ...]] = {"token_embd": (vocabulary, WIDTH), "token_embd_norm": row}
+    shapes: dict[str, tuple[int, ...]] = {"token_embd": (vocabulary, WIDTH)}
     for block in ("blk.0", "blk.1"):
         shapes |= {f"{block}.{name}": row for name in ("attn_norm", "ffn_norm")}
         shapes |= {f"{block}.ffn_{name}": square for name in ("gate", "down", "up")}
+    shapes |= {f"blk.1.attn_{name}": square for name in ("q", "k", "v", "output")}
+    if architecture != "lfm2":
+        shapes |= {f"blk.0.attn_{name}": square for name in ("q", "k", "v", "output")}
+        return shapes | {"output_norm": row}
+    shapes |= {"token_embd_norm": row}
     shapes |= {"blk.0.shortconv.conv": (WIDTH, 3), "blk.0.shortconv.out_proj": square}
     shapes |= {"blk.0.shortconv.in_proj": (3 * WIDTH, WIDTH)}
-    shapes |= {f"blk.1.attn_{name}": square for name in ("q", "k", "v", "output")}
     return shapes | {"blk.1.attn_q_norm": head, "blk.1.attn_k_norm": head}
 
 
@@ -127,4 +133,5 @@ if __name__ == "__main__":
     parser.add_argument("--sparse", action="store_true")
     given = parser.parse_args()
     stock = stock_path(given.stock).read_text("utf-8")
-    make_model(given.path, stock, given.vocabulary, given.gib, given.sparse)
+    architecture = "lfm2" if given.stock.startswith("lfm2") else "llama"
+    make_model(given.path, stock, given.vocabulary, given.gib, given.sparse, LFM, architecture)

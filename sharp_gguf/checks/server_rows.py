@@ -14,7 +14,7 @@ from sharp_gguf.jinja.conversations import COMMON, ODD
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes import llama_requests
-from sharp_gguf.runtimes.llama_server import LlamaServer, RejectedError
+from sharp_gguf.runtimes.llama_server import LlamaServer, RejectedError, is_served_as
 
 _FOR_ANY_FAMILY = (
     *("one question", "system text", "past reasoning", "other scripts", "later system text"),
@@ -42,7 +42,8 @@ def ask_server(
     other = Mismatch(
         "/props", _describe(held), _describe(served), "the server holds another template"
     )
-    template = Finding("server-template", holds, () if served == held else (other,))
+    same = is_served_as(held, served)
+    template = Finding("server-template", holds, () if same else (other,))
 
     chats = server_chats(rows)
     probes = [(name, chat, *_both(server, subject, chat, props)) for name, chat in chats.items()]
@@ -51,7 +52,7 @@ def ask_server(
     )
     advice = (
         _RESTART
-        if served != held
+        if not same
         else "llama.cpp's engine rejects or misreads part of the template: see `engines`."
     )
     return [one if one.passed else replace(one, advice=advice) for one in (template, rendering)]

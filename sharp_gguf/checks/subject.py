@@ -1,7 +1,7 @@
 """The template under test, ready to render any conversation."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -37,8 +37,9 @@ class Subject:
         self.supplied = {**tokens, **vocabulary.variables, **(kwargs or {})}
 
     @classmethod
-    def of(cls, target: Target, shelf: Shelf) -> Self:
-        text, for_tools = target.text(DEFAULT) or "", target.text(TOOL_USE)
+    def of(cls, target: Target, shelf: Shelf, view: Callable[[str], str] = str) -> Self:
+        """`view` picks the part of each template that is to be tested."""
+        text, for_tools = (view(target.text(name) or "") for name in (DEFAULT, TOOL_USE))
         shelf.program(text)  # a syntax error is worth knowing before a vocabulary is read
         return cls(shelf, text, target.vocabulary(), for_tools=for_tools)
 

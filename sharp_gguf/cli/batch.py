@@ -19,8 +19,10 @@ def batch(
     jobs: Annotated[
         int, Option("--jobs", "-j", metavar="N", help="Models to work on at once.")
     ] = 2,
+    overlay: wanted.Overlay = False,
     terse: wanted.Terse = None,
     terse_prompt: wanted.TersePrompt = None,
+    system: wanted.System = None,
     profile: wanted.Profile = None,
     template: wanted.Template = None,
     default: wanted.Default = None,
@@ -35,8 +37,8 @@ def batch(
 ) -> None:
     """Patch many models, each with its own profile.
 
-    Other model families, projectors, adapters and imatrix files are skipped. Outputs that are
-    already right are left alone.
+    Projectors, adapters and imatrix files are skipped, and so are families other than LFM2.5
+    unless --overlay or --template is given. Outputs that are already right are left alone.
 
     \b
     Examples:
@@ -49,6 +51,8 @@ def batch(
             out_dir,
             in_place=in_place,
             template=wanted.template_options(
+                overlay=overlay,
+                system=system,
                 terse=terse,
                 terse_prompt=terse_prompt,
                 profile=profile,

@@ -13,8 +13,10 @@ def export(
         str | None,
         Option("--output", "-o", metavar="FILE", help="Write here, not to standard output."),
     ] = None,
+    overlay: wanted.Overlay = False,
     terse: wanted.Terse = None,
     terse_prompt: wanted.TersePrompt = None,
+    system: wanted.System = None,
     profile: Annotated[
         str | None, Option(metavar="NAME", help="think (the default), standard, early or vision.")
     ] = None,
@@ -37,6 +39,8 @@ def export(
         exported = library.export(
             path,
             template=wanted.template_options(
+                overlay=overlay,
+                system=system,
                 terse=terse,
                 terse_prompt=terse_prompt,
                 profile=profile,

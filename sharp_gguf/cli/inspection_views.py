@@ -35,6 +35,8 @@ def inspection(one: Inspection) -> None:
             "template": template_words(template),
             "template size": template.sha256 and f"{template.size_bytes} bytes{slot}",
             "SHA-256": template.sha256,
+            "mends": ", ".join(template.mends or ()),
+            "beneath it": template.base_sha256,
             "named templates": ", ".join(one.named_templates),
             "baked defaults": kwargs(template.baked.defaults),
             "baked pins": kwargs(template.baked.pins),

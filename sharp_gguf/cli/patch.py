@@ -19,8 +19,10 @@ def patch(
         str | None, Argument(metavar="[OUT]", help="The new file, or a folder for it.")
     ] = None,
     in_place: options.InPlace = False,
+    overlay: wanted.Overlay = False,
     terse: wanted.Terse = None,
     terse_prompt: wanted.TersePrompt = None,
+    system: wanted.System = None,
     profile: wanted.Profile = None,
     template: wanted.Template = None,
     default: wanted.Default = None,
@@ -33,12 +35,13 @@ def patch(
     pad: options.Pad = None,
     as_json: options.Json = False,
 ) -> None:
-    """Embed the Sharp template, or any other, in a model.
+    """Mend a model's template, or embed another.
 
     \b
     Examples:
       sharp-gguf patch model.gguf model-sharp.gguf
       sharp-gguf patch model.gguf --in-place --no-terse
+      sharp-gguf patch qwen.gguf --in-place --overlay
       sharp-gguf patch qwen.gguf --in-place --template fixed.jinja
     """
     with terminal.ending_on_errors(as_json), Bars() as bars:
@@ -47,6 +50,8 @@ def patch(
             output,
             in_place=in_place,
             template=wanted.template_options(
+                overlay=overlay,
+                system=system,
                 terse=terse,
                 terse_prompt=terse_prompt,
                 profile=profile,

@@ -47,6 +47,8 @@ def result(one: "Result") -> Fields:
         "llama_cpp_parser": one.llama_cpp_parser,
         "plan": one.plan and _plan(one.plan),
         "verified": one.verified,
+        "mended": one.mended,
+        "unmended": one.unmended,
         "warnings": one.warnings,
         "reason": one.error and one.error.cause,
         "error": str(one.error) if one.status == "failed" else None,
@@ -86,6 +88,8 @@ def _template(identity: "Identity") -> Fields:
         "bytes": identity.size_bytes,
         "defaults": identity.baked.defaults,
         "pins": identity.baked.pins,
+        "mends": identity.mends,
+        "base_sha256": identity.base_sha256,
     }
 
 

@@ -51,6 +51,8 @@ def _one(one: Result, restoring: bool) -> None:
         f"{verb if one.status == 'planned' else one.status.capitalize()} {one.path}{where}",
         {
             "template": _transition(one),
+            "mended": ", ".join(one.mended or ()),
+            "not mended": [f"{rule}: {why}" for rule, why in one.unmended.items()],
             "llama.cpp parser": one.llama_cpp_parser,
             "shards": shards if shards > 1 else None,
             verified: one.verified and "read back, and identical",
@@ -66,7 +68,12 @@ def _table(results: Sequence[Result], restoring: bool) -> None:
         if one.error:
             return one.error.cause.partition("\n")[0]
         copied = one.plan and not one.plan.in_place
-        return _transition(one) + (f", in {one.output}" if copied else "")
+        details = [
+            _transition(one) + (f", in {one.output}" if copied else ""),
+            one.mended and f"mended: {' '.join(one.mended)}",
+            one.unmended and f"not mended: {' '.join(one.unmended)}",
+        ]
+        return "; ".join(map(str, filter(None, details)))
 
     for one in results:
         if one.status == "planned":
@@ -93,4 +100,6 @@ def _plan(plan: Plan) -> None:
             say(f"    at offset {splice.offset}, {splice.what}: {sizes}")
     if record and not record.new:
         say(f"  remove {record.path}")
+    if plan.in_place and any(one.action == "write" and one.data_offset for one in plan.work):
+        say("  The header changes size, so on most disks this is a copy of the whole model.")
     say("  Dry run: nothing was written.")

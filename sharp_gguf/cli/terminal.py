@@ -75,8 +75,9 @@ def _labelled(label: str, message: str, colour: str) -> None:
 def show_fields(title: str, fields: Mapping[str, object]) -> None:
     say(title)
     for label, value in fields.items():
-        if value:
-            say(f"  {label:<18}{value}")
+        for index, line in enumerate(value if isinstance(value, list) else [value]):
+            if line:
+                say(f"  {'' if index else label:<18}{line}")
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

@@ -21,6 +21,16 @@ Terse = Annotated[
 TersePrompt = Annotated[
     str | None, Option(metavar="FILE", help="Other wording for the terseness prompt.")
 ]
+Overlay = Annotated[
+    bool,
+    Option(
+        "--overlay",
+        help="Keep the template, whatever its family, and put mends and terseness before it.",
+    ),
+]
+System = Annotated[
+    str | None, Option(metavar="FILE", help="The system prompt for a request that has none.")
+]
 Profile = Annotated[
     str | None, Option(metavar="NAME", help="Skip detection: think, standard, early or vision.")
 ]
@@ -53,6 +63,8 @@ SkipChecks = Annotated[
 
 def template_options(
     *,
+    overlay: bool,
+    system: str | None,
     terse: bool | None,
     terse_prompt: str | None,
     profile: str | None,
@@ -63,6 +75,8 @@ def template_options(
     skip_checks: bool,
 ) -> TemplateOptions:
     return TemplateOptions(
+        overlay=overlay,
+        system=None if system is None else _wording(system),
         terse=terse,
         terse_prompt=None if terse_prompt is None else _wording(terse_prompt),
         profile=profile,
@@ -81,6 +95,8 @@ def _wording(path: str) -> str:
             raise UsageError(f"is over the limit of {size(MAX_TEXT_BYTES)} for a prompt")
         text = decode(data)
         if not text.strip():
-            raise FormatError("is empty", advice="For no terseness prompt, use --no-terse.")
+            raise FormatError(
+                "is empty", advice="Leave the option out. --no-terse turns terseness off."
+            )
     end = text.find("\n", len(text.rstrip(" \t\n")))
     return text if end < 0 else text[:end]

@@ -9,6 +9,7 @@ from sharp_gguf.checks.subject import Subject
 from sharp_gguf.errors import SharpError, TemplateError, UnsupportedError, UsageError, concerning
 from sharp_gguf.jinja import banner, sandbox
 from sharp_gguf.jinja.conversations import COMMON
+from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning.diagnosis import advised, family_rows, known_ids, unrunnable
 from sharp_gguf.targets.base import DEFAULT, Target
@@ -151,7 +152,9 @@ class _Checker:
         if self._base:
             # What a bundled template changes on purpose is no falling behind.
             chats = rows.unchanged if rows and banner.read(subject.program.text) else None
-            yield comparing.against_base(subject, self._base, chats, self._base_word)
+            # Nor is an overlay: the template beneath it is the one to compare.
+            beneath = Subject.of(target, self._shelf, vendors_text)
+            yield comparing.against_base(beneath, self._base, chats, self._base_word)
         if self._server:
             from sharp_gguf.checks.server_rows import ask_server
 

@@ -27,6 +27,7 @@ def export(
             "the source has another template, `tool_use`, for requests with tools. One file holds "
             "one template, so that one is left out; `patch --template` carries both over"
         )
+    warnings += [f"`{rule}` is not mended: {why}" for rule, why in wanted.unmended.items()]
     if output is not None:
         path = local(locate(output))
         read = recipe.source.files() if recipe.source else []

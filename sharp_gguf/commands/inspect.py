@@ -9,8 +9,8 @@ from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import Kinship, guard_findings, identify, kinship, owner_of
 from sharp_gguf.phrases import shell_word
+from sharp_gguf.planning.suggestions import patch_command
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
-from sharp_gguf.storage.shared_files import store_holding, why_shared
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.discovery import Found, find_models
 from sharp_gguf.targets.gguf_model import GgufModel
@@ -118,21 +118,19 @@ def _describe(target: Target) -> Inspection:
 def _next_step(target: Target, kin: Kinship, has_record: bool) -> str | None:
     if not isinstance(target, Model) or target.accessory:
         return None
-    if not isinstance(target.location, Path):
-        return "to patch it, download it first"
     path, identity = shell_word(target.location), kin.identity
     owner = owner_of(identity.profile)
-    if identity.kind == "sharp" and (identity.edition or 0) >= (owner.edition if owner else 0):
+    is_current = identity.kind == "sharp" and (identity.edition or 0) >= (
+        owner.edition if owner else 0
+    )
+    if is_current or identity.kind == "overlay":
         undo = f"; to undo: sharp-gguf restore {path}" if has_record else ""
         return f"to test it: sharp-gguf check {path}{undo}"
-    how = "--in-place"
-    if target.form == "gguf" and why_shared(target.location):
-        how = "sharp.gguf"
-    elif store_holding(target.location):
-        return "to patch it, copy it out of the cache first"
-    if not kin.bundled:
-        return f"to embed another template: sharp-gguf patch {path} {how} --template FILE"
-    return f"to embed Sharp: sharp-gguf patch {path} {how}"
+    if kin.bundled:
+        return f"to embed Sharp: {patch_command(target)}"
+    if identity.kind == "none":
+        return f"to embed a template: {patch_command(target, '--template', 'FILE')}"
+    return f"to mend it and add terseness: {patch_command(target, '--overlay')}"
 
 
 def _kin(target: Target) -> Kin | None:

@@ -33,6 +33,8 @@ class Switches(NamedTuple):
     portable: bool = False
     compact: bool = False
     """The form to embed, and not the one to read."""
+    system: str | None = None
+    """The system text for a request that has none."""
 
 
 class Problem(NamedTuple):

@@ -10,14 +10,18 @@ class Identity:
     """The hash and size leave our padding out. Baked kwargs do not change the kind."""
 
     kind: str
-    """`sharp` (a bundled template), `stock`, `other`, `none`, or a family's own word."""
+    """`sharp` (a bundled template), `stock`, `overlay`, `other`, `none`, or a family's own word."""
     sha256: str | None = None
     size_bytes: int = 0
     profile: str | None = None
     terse_default: bool | None = None
     edition: int | None = None
     baked: Baked = field(default_factory=Baked)
+    mends: tuple[str, ...] | None = None
+    """The rules that an overlay mends. Its `edition` is the version of the prelude's format."""
+    base_sha256: str | None = None
+    """Of the template beneath an overlay."""
 
     @property
     def is_our_work(self) -> bool:
-        return self.kind == "sharp" or bool(self.baked.values)
+        return self.kind in ("sharp", "overlay") or bool(self.baked.values)

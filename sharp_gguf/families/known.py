@@ -9,6 +9,7 @@ from sharp_gguf.families import lfm25
 from sharp_gguf.families.family import Family, Standing
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.jinja.baking import unbake
+from sharp_gguf.jinja.overlay import take_off, vendors_text
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
 FAMILIES = [lfm25.FAMILY]
@@ -18,6 +19,8 @@ class Kinship(NamedTuple):
     """What the families make of one target."""
 
     identity: Identity
+    beneath: Identity
+    """Of the template without its overlay."""
     family: Family | None = None
     standing: Standing = Standing(guarded=False)
 
@@ -37,19 +40,39 @@ def identify(template: bytes | None) -> Identity:
     if template is None:
         return Identity("none")
     baked, text = unbake(template.decode(errors="replace"))
-    known = next(filter(None, (family.identify(text) for family in FAMILIES)), Identity("other"))
+    label, base = take_off(text)
+    if label:
+        terse = baked.values.get("terse")
+        known = Identity(
+            "overlay",
+            terse_default=label.terse_default
+            if terse is None or label.terse_default is None
+            else bool(terse),
+            edition=label.version,
+            mends=label.mends,
+            base_sha256=hashlib.sha256(base.encode()).hexdigest(),
+        )
+    else:
+        known = _by_text(text)
     sha256 = hashlib.sha256(template).hexdigest()
     return replace(known, sha256=sha256, size_bytes=len(template), baked=baked)
 
 
+def _by_text(text: str) -> Identity:
+    return next(filter(None, (family.identify(text) for family in FAMILIES)), Identity("other"))
+
+
 def kinship(target: Target) -> Kinship:
     identity = identify(target.templates.get(DEFAULT))
+    beneath = (
+        _by_text(vendors_text(target.text() or "")) if identity.mends is not None else identity
+    )
     for family in FAMILIES:
-        if standing := family.standing(target, identity):
-            return Kinship(identity, family, standing)
+        if standing := family.standing(target, beneath):
+            return Kinship(identity, beneath, family, standing)
     names = " or ".join(family.name for family in FAMILIES)
     refusal = f"is not an {names} model: its architecture is {target.architecture or 'unknown'}"
-    return Kinship(identity, None, Standing(False, refusal, target.has_vision_config))
+    return Kinship(identity, beneath, None, Standing(False, refusal, target.has_vision_config))
 
 
 def owner_of(profile: str | None) -> Family | None:

@@ -29,18 +29,19 @@ class Baked:
     def values(self) -> dict[str, Any]:
         return {**self.defaults, **self.pins}
 
+    def without(self, *keys: str) -> "Baked":
+        held = (self.defaults, self.pins)
+        return Baked(*({key: one[key] for key in one if key not in keys} for one in held))
+
 
 def bake(text: str, new: Baked) -> str:
     """`text` with `new` baked in. A key that was baked before gets its new value and strength."""
     if not new.values:
         return text
     old, plain = unbake(text)
-
-    def merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-        kept = {key: value for key, value in earlier.items() if key not in new.values}
-        return dict(sorted({**kept, **later}.items()))
-
-    defaults, pins = merged(old.defaults, new.defaults), merged(old.pins, new.pins)
+    kept = old.without(*new.values)
+    defaults = dict(sorted({**kept.defaults, **new.defaults}.items()))
+    pins = dict(sorted({**kept.pins, **new.pins}.items()))
     record = json.dumps({"defaults": defaults, "pins": pins}).replace("#", "\\u0023")
     line = f"{{# sharp-gguf kwargs: {record} #}}"
     for key, value in defaults.items():

@@ -8,6 +8,17 @@ from pathlib import Path
 _SWITCH = re.compile(r"(?s)(\{%-? ?set (\w+) ?= ?).*?((?: -)?%\})")
 
 
+TERSE_PROMPT = (
+    "Put the answer first and add only what makes it correct and usable.\n"
+    "Leave out greetings, restatements of the question, filler, polite hedging and anything you "
+    "have already said.\n"
+    "Brevity never costs a needed step, warning, caveat or detail. When unsure, say so and why.\n"
+    "Write plain prose unless a list or code is clearer.\n"
+    "When a request can be read in several ways, ask one precise question instead of guessing."
+)
+"""The overlay's wording. `sharp.jinja` holds its own copy, so that it can be read alone."""
+
+
 @cache
 def source(name: str) -> str:
     """The wheel holds `templates/` inside the package, and a checkout beside it."""
@@ -42,5 +53,7 @@ def compact(text: str) -> str:
         elif kind == "string" and kept[-1] == "+" and kept[-2][-1] == token[0] == '"':
             kept[-2:] = [kept[-2][:-1] + token[1:]]  # a string that was written over several lines
         elif kind in ("name", "integer", "string", "operator"):
-            kept.append(" " + token if re.match(r"\w\w", kept[-1][-1:] + token) else token)
+            # Two words need a space, and so do two braces: some engines would see a tag there.
+            apart = re.match(r"\w\w|[{}]{2}", kept[-1][-1:] + token)
+            kept.append(" " + token if apart else token)
     return "".join(kept)

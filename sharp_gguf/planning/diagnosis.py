@@ -28,6 +28,8 @@ def unrunnable(error: TemplateError) -> Finding:
 def family_rows(target: Target, subject: Subject) -> FamilyRows | None:
     """Its family's rows, the guard last."""
     kin = known.kinship(target)
+    if kin.identity.kind == "overlay":  # which promises the general rules, and no more
+        return None
     if not (kin.family and (rows := kin.family.rows(subject, kin.identity))):
         return None
     problems = known.guard_findings(kin.family, target)
@@ -45,6 +47,8 @@ def advised(target: Target, report: CheckReport) -> CheckReport:
         command = patch_command(target)
         if target.form == "file":
             command = f"sharp-gguf export --profile {report.profile} -o sharp.jinja"
+    elif kin.identity.kind != "overlay":  # or else it has every mend that helps
+        command = patch_command(target, "--overlay")
 
     def mendable(one: Finding) -> bool:
         return bool(command and not one.passed and (one.mends or one.id in rows))

@@ -41,15 +41,22 @@ class TemplateOptions:
     """Leave out the `generation` tags."""
     skip_checks: bool = False
     """Embed a `source` that fails a check."""
+    overlay: bool = False
+    """Keep the model's own template, or the `source`, and put mends and terseness before it."""
+    system: str | None = None
+    """The system prompt for a request that has none."""
 
     def __post_init__(self) -> None:
         if self.profile is not None and owner_of(self.profile) is None:
             names = ", ".join(name for family in FAMILIES for name in family.profiles)
             raise UsageError(f"no profile `{self.profile}`; there are: {names}")
-        if self.source is not None and (self.profile, self.terse_prompt) != (None, None):
-            raise UsageError("--profile and --terse-prompt are for the bundled template only")
-        if self.terse_prompt is not None and not self.terse_prompt.strip():
-            raise UsageError("the terse prompt is empty", advice="For none, use --no-terse.")
+        if self.source is not None and self.profile is not None:
+            raise UsageError("--profile is for the bundled template only")
+        for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
+            if text is not None and self.source is not None and not self.overlay:
+                raise UsageError(f"with --template, {flag} needs --overlay")
+            if text is not None and not text.strip():
+                raise UsageError(f"the text for {flag} is empty")
         for key in (*self.defaults, *self.pins):
             if not (key.isascii() and key.isidentifier()) or _RESERVED.fullmatch(key):
                 raise UsageError(f"`{key}` cannot be the name of a baked kwarg")
@@ -58,7 +65,7 @@ class TemplateOptions:
         values = Baked(self.defaults, self.pins).values
         if self.terse is not None and values.get("terse", self.terse) != self.terse:
             raise UsageError("--terse or --no-terse contradicts the baked value of `terse`")
-        _refuse_unspeakable(values, [self.terse_prompt])
+        _refuse_unspeakable(values, [self.terse_prompt, self.system])
 
 
 Template: TypeAlias = TemplateOptions | Address | None

@@ -12,6 +12,8 @@ from sharp_gguf.targets.base import DEFAULT, TOOL_USE
 from sharp_gguf.targets.locations import Location, local
 from sharp_gguf.targets.opening import open_model
 
+_OVERLAY_SPARE_BYTES = 2048
+
 
 def plan_patch(location: Location, output: Path | None, recipe: Recipe, pad: bool | None) -> Result:
     model = open_model(location)
@@ -20,10 +22,12 @@ def plan_patch(location: Location, output: Path | None, recipe: Recipe, pad: boo
     if kept := sorted(model.templates.keys() - {DEFAULT, TOOL_USE}):
         warnings.append(f"other named templates are kept as they are: {', '.join(kept)}")
     if pad is None:
-        pad = output is None or recipe.options.source is None
+        pad = output is None or recipe.options.source is None or recipe.options.overlay
+    # A later overlay, with other options, should fit in the padding of the first.
+    spare_bytes = (0 if wanted.mended is None else _OVERLAY_SPARE_BYTES) if pad else None
     default = wanted.default.encode()
     slots = model.slots_for(
-        default, None if wanted.tool_use is None else wanted.tool_use.encode(), pad
+        default, None if wanted.tool_use is None else wanted.tool_use.encode(), spare_bytes
     )
     if output is None:
         plan, about_record = plan_in_place(model, slots, wanted.guard)
@@ -40,4 +44,6 @@ def plan_patch(location: Location, output: Path | None, recipe: Recipe, pad: boo
         llama_cpp_parser=llama_cpp_parser(wanted.default),
         plan=plan,
         warnings=tuple(warnings),
+        mended=wanted.mended,
+        unmended=dict(wanted.unmended),
     )

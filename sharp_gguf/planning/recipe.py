@@ -1,29 +1,20 @@
 """From the options and a model to the exact template text, checked."""
 
 from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
 
-from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError, concerning
+from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError
 from sharp_gguf.families.family import Family, Switches
 from sharp_gguf.families.known import FAMILIES, kinship, owner_of
 from sharp_gguf.jinja.baking import Baked, bake, unbake
+from sharp_gguf.jinja.overlay import take_off
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.planning.options import Template, TemplateOptions
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Target
+from sharp_gguf.planning.wanted import Wanted, guard_of
+from sharp_gguf.targets.base import Target
 from sharp_gguf.targets.locations import locate
 from sharp_gguf.targets.opening import open_template
 
 _SUPPLIED_BY_LLAMA_CPP = ("enable_thinking", "preserve_thinking")
-
-
-class Wanted(NamedTuple):
-    default: str
-    tool_use: str | None = None
-    """Only if the source has a template of its own for requests with tools."""
-    guard: Guard | None = None
-    """The guard that it passed, which is then run again on the written file."""
-    warnings: tuple[str, ...] = ()
 
 
 class Recipe:
@@ -34,14 +25,23 @@ class Recipe:
             template = TemplateOptions(source=template)
         self.options = options = template
         self.source = None if options.source is None else open_template(locate(options.source))
-        # The bundled template has a switch for terseness; any other needs the kwarg baked in.
-        terse = self.source and options.terse is not None and "terse" not in options.pins
-        defaults = {"terse": options.terse} if terse else {}
-        self._baked = Baked(defaults | dict(options.defaults), options.pins)
+        self._baked = Baked(options.defaults, options.pins)
+        self._given = None
+        if self.source or options.overlay:
+            from sharp_gguf.planning.given import GivenTemplates
+
+            self._given = GivenTemplates(options)
 
     def wanted_for(self, model: Target | None) -> Wanted:
         """Without a model, the bundled template comes in its readable form."""
-        wanted = self._from_source(self.source, model) if self.source else self._bundled(model)
+        source = self.source
+        if self.options.overlay and not (source or self.options.profile):
+            if model is None:
+                raise UsageError("--overlay needs a template to go on: name it with --template")
+            source = None if kinship(model).bundled else model
+        wanted = (
+            self._given.wanted(source, model) if self._given and source else self._bundled(model)
+        )
         warnings = (*wanted.warnings, *self._about_kwargs(wanted.default, model))
         return wanted._replace(warnings=tuple(dict.fromkeys(warnings)))
 
@@ -49,7 +49,9 @@ class Recipe:
         options = self.options
         family, profile = self._profile(model)
         terse, prompt = options.terse is not False, options.terse_prompt
-        switches = Switches(profile.text, terse, prompt, options.portable, model is not None)
+        switches = Switches(
+            profile.text, terse, prompt, options.portable, model is not None, options.system
+        )
         text = bake(family.template(switches), self._baked)
         if problems := family.guard(text):
             raise RefusedError(
@@ -62,7 +64,7 @@ class Recipe:
 
             if problem := vet(text).problem:
                 raise RefusedError(f"with these baked values, {problem}")
-        return Wanted(text, None, partial(_first_problem, family), profile.warnings)
+        return Wanted(text, None, guard_of(family), profile.warnings)
 
     def _profile(self, model: Target | None) -> tuple[Family, Text]:
         given = self.options.profile
@@ -71,32 +73,12 @@ class Recipe:
             return owner, Text(given or owner.profiles[0])
         kin = kinship(model)
         if (family := owner_of(given) or kin.bundled) is None:
-            advice = "Use --template for another template, or --profile to embed Sharp anyway."
+            advice = (
+                "Use --overlay to mend its own template, --template to embed another, "
+                "or --profile to embed Sharp anyway."
+            )
             raise UnsupportedError(str(kin.standing.refusal), advice=advice)
-        return family, family.choose_profile(model, kin.identity, given)
-
-    def _from_source(self, source: Target, model: Target | None) -> Wanted:
-        from sharp_gguf.jinja.portable import without_generation_tags
-        from sharp_gguf.planning.suitability import review
-
-        texts, problems, warnings = {}, [], []
-        for name, template in sorted(source.templates.items()):
-            if name not in (DEFAULT, TOOL_USE):
-                warnings.append(f"the source's template `{name}` is not copied")
-                continue
-            with concerning(source.location):
-                original = bake(_as_text(template), self._baked)
-            texts[name] = without_generation_tags(original) if self.options.portable else original
-            found = review(texts[name], original, model, name)
-            problems += [one if name == DEFAULT else f"`{name}`: {one}" for one in found.problems]
-            warnings += found.warnings
-        if problems and not self.options.skip_checks:
-            advice = "Mend the template, or embed it as it is with --skip-checks."
-            raise RefusedError("\n".join(problems), path=source.location, advice=advice)
-        family = kinship(model).guard if model else None
-        passes = family and not any(map(family.guard, texts.values()))
-        guard = partial(_first_problem, family) if family and passes else None
-        return Wanted(texts[DEFAULT], texts.get(TOOL_USE), guard, (*warnings, *problems))
+        return family, family.choose_profile(model, kin.beneath, given)
 
     def _about_kwargs(self, text: str, model: Target | None) -> Iterator[str]:
         for key in _SUPPLIED_BY_LLAMA_CPP:
@@ -107,17 +89,8 @@ class Recipe:
 
             for key in never_read(text, self._baked.values):
                 yield f"the template never reads `{key}`, so baking it changes nothing"
-        before = unbake(model.text() or "")[0].values if model else {}
-        for key in sorted(before.keys() - unbake(text)[0].values.keys()):
+        before, plain = unbake(model.text() or "" if model else "")
+        for key in sorted(before.values.keys() - unbake(text)[0].values.keys()):
             yield f"`{key}` was baked in before, and no longer is"
-
-
-def _first_problem(family: Family, text: str) -> str | None:
-    return next((problem.text for problem in family.guard(text)), None)
-
-
-def _as_text(template: bytes) -> str:
-    try:
-        return template.decode()
-    except UnicodeDecodeError as error:
-        raise FormatError(f"its template is not UTF-8: {error}") from None
+        if (label := take_off(plain)[0]) and label.has_system and self.options.system is None:
+            yield "the earlier overlay's system prompt is dropped: give --system again to keep it"

@@ -1,7 +1,7 @@
 """One model's result in `patch`, `batch` or `restore`, from planned to carried out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +29,10 @@ class Result:
     warnings: tuple[str, ...] = ()
     error: SharpError | None = None
     """Why it was skipped, or failed."""
+    mended: tuple[str, ...] | None = None
+    """The rules that an overlay mends. None if none was tried."""
+    unmended: Mapping[str, str] = field(default_factory=dict)
+    """The rules that fail with the overlay too, each with the reason."""
 
 
 def carry_out(

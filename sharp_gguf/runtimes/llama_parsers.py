@@ -50,6 +50,13 @@ PARSERS = (
     Parser("Inkling", ("<|message_user|>", "<|content_image|>")),
 )
 
+SEARCHED = (
+    *dict.fromkeys(word for one in PARSERS for word in (*one.present, one.absent) if word),
+    # These steer a parser that it has picked or derived.
+    *("<think>", "</think>", "reasoning_content", "tool_calls", "enable_thinking"),
+)
+"""Texts whose mere presence in a template changes what llama.cpp does."""
+
 
 def llama_cpp_parser(text: str) -> str:
     return next((parser.name for parser in PARSERS if parser.matches(text)), OTHER)

@@ -1,5 +1,6 @@
 """Asking a `llama-server`, or a router of several, for its template and its prompts."""
 
+import re
 import time
 from pathlib import PurePath, PureWindowsPath
 from typing import Any
@@ -15,6 +16,15 @@ _IF_DOWN = (
     "Check that llama-server is running. Its port is 8080, or 9931 in newer builds, unless "
     "--port says otherwise. It does not start if it cannot read the model's template."
 )
+
+
+_DISARMED = b"{%- if false %}"
+
+
+def is_served_as(held: bytes, served: bytes) -> bool:
+    """llama.cpp switches off a check or two in templates that it knows to be too strict."""
+    pattern = rb"\{%- if [^\n]*?%\}".join(map(re.escape, served.split(_DISARMED)))
+    return held == served or (0 < served.count(_DISARMED) < 8 and bool(re.fullmatch(pattern, held)))
 
 
 class RejectedError(StorageError):

@@ -73,8 +73,11 @@ class Model(Target, ABC):
         """For an undo record: a hash of what no patch changes, and a GGUF's alignment gap."""
 
     @abstractmethod
-    def slots_for(self, default: bytes, tool_use: bytes | None, pad: bool) -> Slots:
-        """The slots when they hold these templates. Without `tool_use`, `default` serves."""
+    def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
+        """The slots when they hold these templates. Without `tool_use`, `default` serves.
+
+        `spare_bytes` is the least padding for a slot that has to grow. None means no padding.
+        """
 
     @abstractmethod
     def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:

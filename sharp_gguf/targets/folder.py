@@ -149,7 +149,7 @@ class FolderModel(Model):
         model_type = str(self._document("config.json").get("model_type", ""))
         return hashlib.sha256(f"folder\n{model_type}".encode(errors="replace")).hexdigest(), b""
 
-    def slots_for(self, default: bytes, tool_use: bytes | None, pad: bool) -> Slots:
+    def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
         wanted = {DEFAULT: default, TOOL_USE: tool_use or default}
         slots = dict(self.slots)
         for place in self.places:

@@ -98,27 +98,30 @@ class GgufModel(Model):
                     digest.update(read_span(file, offset, min(offset + (1 << 20), end)))
             return digest.hexdigest(), read_span(file, header.end_offset, header.data_offset)
 
-    def slots_for(self, default: bytes, tool_use: bytes | None, pad: bool) -> Slots:
+    def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
         if tool_use is None and self.slots[TOOL_USE_KEY] is not None:
             tool_use = default
         slots = {TEMPLATE_KEY: default, TOOL_USE_KEY: tool_use}
         for key, template in slots.items():
             if template is not None:
-                stored = slots[key] = self._padded(key, template) if pad else template
+                stored = slots[key] = (
+                    template if spare_bytes is None else self._padded(key, template, spare_bytes)
+                )
                 if len(stored) > MAX_TEMPLATE_BYTES:
                     limit = size(MAX_TEMPLATE_BYTES)
                     raise RefusedError(f"the template would be over the limit of {limit}")
         return slots
 
-    def _padded(self, key: str, template: bytes) -> bytes:
+    def _padded(self, key: str, template: bytes, spare_bytes: int) -> bytes:
         """In the old slot's size if it fits there, else in that size plus whole blocks."""
         old = self.slots[key]
         if old is not None and padding.unpad(old) == template:
             return old
         block_bytes = max(BLOCK_BYTES, self.header.alignment)
         size_bytes = -entry_overhead_bytes(key) if old is None else len(old)
+        least_bytes = len(template) + (spare_bytes if len(template) > size_bytes else 0)
         while size_bytes <= MAX_TEMPLATE_BYTES:
-            if size_bytes >= len(template) and (padded := padding.pad(template, size_bytes)):
+            if size_bytes >= least_bytes and (padded := padding.pad(template, size_bytes)):
                 return padded
             size_bytes += block_bytes
         return template

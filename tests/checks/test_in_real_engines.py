@@ -30,7 +30,11 @@ ARGUMENTS = {
     "truncate": 5,
     "wordwrap": 3,
 }
-ARGUMENTS |= dict.fromkeys(["zfill", "ljust", "rjust"], 5) | {"join": "['a']"}
+ARGUMENTS |= dict.fromkeys(["zfill", "ljust", "rjust"], 5) | {
+    "join": "['a']",
+    "select": "'odd'",
+    "reject": "'odd'",
+}
 ARGUMENTS |= dict.fromkeys(
     ["find", "rfind", "count", "index", "partition", "rpartition", "removeprefix", "removesuffix"],
     "'a'",
@@ -64,7 +68,7 @@ def example(construct):
     kind, name = construct.split()[0], construct.split()[-1]
     operand, argument = OPERANDS.get(name, "s"), ARGUMENTS.get(name, "")
     forms = {
-        "filter": f"{operand} | {name}({argument})",
+        "filter": f"{operand} | {name}" + f"({argument})" * bool(argument),
         "method": f"{'m' if name == 'copy' else 's'}.{name}({argument})",
         "test": f"1 is {name}",
         "function": f"{name}()",

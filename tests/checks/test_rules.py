@@ -45,7 +45,7 @@ def test_a_sound_model_has_no_error_and_nothing_wrong_with_its_tokens(here, name
 
 
 @pytest.mark.parametrize(
-    ("rule", "name", "model"), planted(), ids=lambda one: one if isinstance(one, str) else ""
+    ("rule", "name", "model"), list(planted()), ids=lambda one: one if isinstance(one, str) else ""
 )
 def test_a_planted_fault_is_found_under_its_id(here, rule, name, model):
     before, after = check_all(vendors()[name].write(here / "a.gguf"), model.write(here / "b.gguf"))

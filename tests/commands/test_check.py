@@ -173,4 +173,4 @@ def test_a_quant_that_has_fallen_behind_its_base(here):
     row = check(old, base=base).findings[-1]
     sizes = [len(json.dumps(one.request)) for one in row.mismatches]
     assert (row.id, row.severity, sizes[0]) == ("base", "warning", min(sizes))
-    assert "«" in run("check", old, "--base", base, PYTHONUTF8="1").out
+    assert "«" in run("check", old, "--base", base, code=1, PYTHONUTF8="1").out

@@ -76,12 +76,9 @@ def in_javascript(text, contexts):
 
 
 def runnable(model, path):
-    """A planted model's template and tokens, with weights that `llama-server` runs.
-
-    Its architecture is `lfm2`, the smallest that we can write, whatever the template's family.
-    """
+    """A planted model's template and tokens, with weights that `llama-server` runs."""
     special = Special(model.tokens(), model.bos, model.eos or model.closer)
-    return make_model(path, model.text, special=special)
+    return make_model(path, model.text, special=special, architecture="llama")
 
 
 def free_port():

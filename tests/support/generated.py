@@ -1,6 +1,6 @@
 """Seeded random conversations that meet none of Sharp's changes."""
 
-from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, say, text_part
+from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, text_part
 
 WORDS = [*"a \n\r\t'\"\\é語🙂", "Oslo", "{{", "<b>", "<think>"]
 AWKWARD_TEXT = (
@@ -66,3 +66,26 @@ def conversation(rng, odd):
     tools = rng.choice([None, [], [WEATHER_TOOL], ["by name", WEATHER_TOOL]])
     kwargs = rng.choice([{}, {"preserve_thinking": True}, {"preserve_thinking": False}])
     return chat(*messages, tools=tools, add_generation_prompt=rng.random() < 0.7, **kwargs)
+
+
+def ordinary(rng, system, tools):
+    """A conversation that meets none of the faults that an overlay mends."""
+
+    def text():
+        return rng.choice(["Hi", " é 語\n", "a\n\nb ", "{{ x }}", "it's"]) + words(rng).replace(
+            "<think>", ""
+        )
+
+    messages = [say("system", text())] * (system and rng.random() < 0.5)
+    with_tools = tools and rng.random() < 0.5
+    for round_ in range(rng.randint(1, 3)):
+        if round_:
+            fields = rng.choice([{}, {"reasoning_content": text()}, {"name": "bot", "x": [1]}])
+            messages.append(assistant(text(), **fields))
+        messages.append(say("user", text()) | rng.choice([{}, {"name": "ann"}]))
+        for number in range(rng.choice([0, 1, 2]) if with_tools else 0):
+            made = call("weather", {"city": text()}, number)
+            messages += [assistant(rng.choice(["", text()]), made), result(text(), number=number)]
+    kwargs = rng.choice([{}, {"enable_thinking": False}, {"enable_thinking": True}])
+    tools = [WEATHER_TOOL] if with_tools else None
+    return chat(*messages, tools=tools, add_generation_prompt=rng.random() < 0.8, **kwargs)

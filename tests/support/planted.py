@@ -62,7 +62,9 @@ def vendors():
         "gemma4": Model(stock("gemma4_v10"), "<|turn>", "<turn|>"),
         "nemotron": Model(stock("nemotron_3_nano"), "<|im_start|>", "<|im_end|>"),
         "phi4": Model(stock("phi4"), "<|im_start|>", "<|im_end|>"),
-        "mistral": Model(stock("mistral_medium_3_5"), "[INST]", "</s>"),
+        "gptoss": Model(stock("gptoss"), "<|constrain|>", "<|return|>"),
+        "qwen2_5_vl": Model(stock("qwen2_5_vl"), "<|im_start|>", "<|im_end|>"),
+        "mistral": Model(stock("mistral_medium_3_5_v2"), "[INST]", "</s>"),
     }
 
 
@@ -128,14 +130,15 @@ FAULTS = {
 }
 # Where the vendor has the fault already, or the rule does not apply, none can be planted.
 PLANTED_IN = {
+    "control-tokens": ["qwen3", "llama3_2", "gemma3", "gemma4", "nemotron", "phi4", "mistral"],
     "generation-prompt": ["qwen3", "llama3_2", "gemma3", "gemma4", "nemotron", "phi4"],
     "tokenizer": ["qwen3", "llama3_2", "gemma3", "gemma4", "phi4"],
-    "developer": ["gemma4", "mistral"],
+    "developer": ["gemma4", "gptoss", "mistral"],
     "late-system": ["qwen3", "llama3_2", "gemma4", "phi4"],
     "two-systems": ["qwen3", "llama3_2", "gemma4", "phi4"],
     "repeated-role": ["qwen3", "llama3_2", "gemma4", "phi4"],
     "null-content": ["qwen3", "qwen3_8", "gemma4"],
-    "text-parts": ["qwen3_8", "gemma3", "gemma4"],
+    "text-parts": ["qwen3_8", "qwen2_5_vl"],
     "attachments": ["qwen3", "gemma3", "gemma4"],
     "think-mention": ["qwen3", "qwen3_8", "llama3_2", "gemma3", "phi4"],
     "tools": ["qwen3", "qwen3_8", "llama3_2", "gemma4", "mistral"],

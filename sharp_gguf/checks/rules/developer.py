@@ -21,6 +21,7 @@ from sharp_gguf.jinja.chats import (
     say,
     user,
 )
+from sharp_gguf.jinja.overlay import vendors_text
 
 _AS_A_ROLE = re.compile(r"""(?i)['"<|>_]developer|developer['"|<>_:\\]""")
 
@@ -45,7 +46,7 @@ def _judge(subject: Subject) -> Iterator[Fault]:
         )
         if lost := list(losses(subject, probe, plain, mend)):
             yield from lost
-        elif named and not _AS_A_ROLE.search(subject.program.text):
+        elif named and not _AS_A_ROLE.search(vendors_text(subject.program.text)):
             problem = "it is printed under a role name that the template never mentions"
             yield Fault(
                 probe, subject.fit(plain), "a role that the model knows", prompt, problem, mend

@@ -34,6 +34,10 @@ def build(switches: Switches) -> str:
         "terse_prompt": switches.terse_prompt,
     }
     expressions = {name: literal(value) for name, value in values.items() if value is not None}
+    if switches.system is not None:
+        expressions["system"] = (
+            f"text_of(messages[0].content) if leads else {literal(switches.system)}"
+        )
     first_line = banner.Banner(TITLE, EDITION, profile.name, switches.terse)
     return f"{first_line}{bundled.with_switches(text, expressions)}"
 

@@ -41,8 +41,10 @@ class Probe(NamedTuple):
     start: str = ""
     end: str = ""
 
-    def expected(self, terse_prompt: str) -> str:
-        instructions = "\n\n".join(filter(None, [self.system, terse_prompt]))
+    def expected(self, terse_prompt: str, default_system: str) -> str:
+        leads = self.chat.messages[0]["role"] in ("system", "developer")
+        given = self.system if leads else default_system
+        instructions = "\n\n".join(filter(None, [given, terse_prompt]))
         system = "\n".join(filter(None, [instructions, self.tool_list]))
         turns = [f"system\n{system}"] * bool(system) + list(self.turns)
         return self.start + "".join(f"<|im_start|>{turn}<|im_end|>\n" for turn in turns) + self.end
@@ -57,8 +59,7 @@ def _parts(*kinds: str) -> list[Message]:
     return [{"type": kind, kind: {"url": "data:;base64,AAAA"}} for kind in kinds]
 
 
-TERSE_ON, TERSE_OFF = _chat(user(), terse=True), _chat(user(), terse=False)
-TERSE_UNSAID = _chat(user())
+_TERSE_ON, _TERSE_OFF = _chat(user(), terse=True), _chat(user(), terse=False)
 
 TITLES = {
     "developer": "fix 1: developer is system",
@@ -141,7 +142,7 @@ def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, d
             ),
         },
         "terseness": {
-            "alone": Probe(TERSE_ON, [_HI]),
+            "alone": Probe(_TERSE_ON, [_HI]),
             "before the tools": Probe(
                 _chat(user(), tools=[_TOOL], terse=True), [_HI], "", _TOOL_LIST
             ),
@@ -150,8 +151,8 @@ def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, d
             ),
         },
         "terse-switch": {
-            "terse=false": Probe(TERSE_OFF, [_HI]),
-            "terse=true": Probe(TERSE_ON, [_HI]),
+            "terse=false": Probe(_TERSE_OFF, [_HI]),
+            "terse=true": Probe(_TERSE_ON, [_HI]),
         },
         "stand-down": {
             "marker": Probe(_chat(say("system", marker), user(), tools=[_TOOL]), [_HI], marker),

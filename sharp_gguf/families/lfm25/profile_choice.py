@@ -4,6 +4,7 @@ from sharp_gguf.errors import RefusedError, TemplateError
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.lfm25.profiles import PROFILES, THINK, VISION
 from sharp_gguf.families.lfm25.recognition import sees_images
+from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.targets.base import Target
 
@@ -15,7 +16,7 @@ def choose_profile(model: Target, identity: Identity, given: str | None) -> Text
             raise RefusedError(cause, advice="Leave --profile out, or use `vision`.")
         return Text(given or "", (f"{cause}, in runtimes that pass image parts to the template",))
     known = given or (VISION.name if sees_images(model) else identity.profile)
-    return Text(known) if known in PROFILES else _by_rendering(model.text())
+    return Text(known) if known in PROFILES else _by_rendering(vendors_text(model.text() or ""))
 
 
 def _by_rendering(text: str | None) -> Text:

@@ -8,7 +8,7 @@ from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.lfm25.guard import LFM2_TOKENS, TOOL_LIST
 from sharp_gguf.families.lfm25.profiles import STOCK_BY_SHA256, VISION
 from sharp_gguf.jinja import banner
-from sharp_gguf.jinja.baking import unbake
+from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.targets.base import Target
 
 _ARCHITECTURES = {"lfm2": "lfm2", "lfm2moe": "lfm2moe"}
@@ -37,7 +37,7 @@ def standing(target: Target, identity: Identity) -> Standing | None:
     else:
         # With no architecture to go by, the template tells. One mark could be anyone's.
         text = target.text() or ""
-        if sum(mark in text for mark in _MARKS) < 2 and not identify(unbake(text)[1]):
+        if sum(mark in text for mark in _MARKS) < 2 and not identify(vendors_text(text)):
             return None
     refusal = None
     if identity.kind == "lfm2":
@@ -50,7 +50,7 @@ def standing(target: Target, identity: Identity) -> Standing | None:
 
 def sees_images(target: Target) -> bool:
     """Our own `vision` template does not overrule a config: --profile may have put it in."""
-    held = (identify(unbake(one.decode(errors="replace"))[1]) for one in target.copies())
+    held = (identify(vendors_text(one.decode(errors="replace"))) for one in target.copies())
     configured = target.form == "folder" and target.architecture
     return target.has_vision_config or any(
         one.profile == VISION.name and (one.kind == "stock" or not configured)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from sharp_gguf.checks.findings import FamilyRows, Finding, compare
 from sharp_gguf.checks.subject import Subject
@@ -9,10 +10,11 @@ from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.lfm25 import probes
 from sharp_gguf.families.lfm25.guard import LFM2_TOKENS
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
-from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.chats import Chat, Message, chat, say, user
 from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.jinja.sandbox import Outcome
 
+_SWITCHED: tuple[dict[str, bool], ...] = ({"terse": True}, {"terse": False}, {})
 _SYSTEM_TEXT = re.compile(r"(?s)<\|im_start\|>system\n(.+)<\|im_end\|>\n<\|im_start\|>user")
 
 
@@ -21,8 +23,10 @@ def judge(subject: Subject, identity: Identity) -> FamilyRows | None:
     # LFM2's tokens in a comment fail the guard; only in the prompt do they make it LFM2.
     if identity.kind == "lfm2" and LFM2_TOKENS[0] in str(subject.render(COMMON["tools"])):
         return None
-    switched = (probes.TERSE_ON, probes.TERSE_OFF, probes.TERSE_UNSAID)
-    on, off, unsaid = (_system_text(subject.render(one)) for one in switched)
+    # An empty system message leaves the terseness prompt alone, and no message adds any default.
+    on, off, unsaid = (_system_text(subject, say("system", ""), **kwargs) for kwargs in _SWITCHED)
+    default_system = _system_text(subject, terse=False).removesuffix(off)
+    default_system = default_system.removesuffix("\n\n") if off else default_system
     notes = []
     if on != off:
         notes.append(
@@ -37,8 +41,13 @@ def judge(subject: Subject, identity: Identity) -> FamilyRows | None:
         # Any wording will do. A prompt that cannot be switched off fails one row, not all.
         asked = probe.chat.kwargs.get("terse")
         wording = (on or "(a terseness prompt)") if asked else off if asked is None else ""
-        chat = replace(probe.chat, kwargs=said | dict(probe.chat.kwargs))
-        return name, chat, Outcome(probe.expected(wording), None), subject.render(chat)
+        sent = replace(probe.chat, kwargs=said | dict(probe.chat.kwargs))
+        return (
+            name,
+            sent,
+            Outcome(probe.expected(wording, default_system), None),
+            subject.render(sent),
+        )
 
     def rows(profile: Profile) -> FamilyRows:
         by_row = probes.sharp_probes(profile, None if pinned is None else bool(pinned))
@@ -64,6 +73,6 @@ def judge(subject: Subject, identity: Identity) -> FamilyRows | None:
     return min(map(rows, PROFILES.values()), key=distance)
 
 
-def _system_text(outcome: Outcome) -> str:
-    found = _SYSTEM_TEXT.search(outcome.text or "")
+def _system_text(subject: Subject, *first: Message, **kwargs: Any) -> str:
+    found = _SYSTEM_TEXT.search(subject.render(chat(*first, user(), **kwargs)).text or "")
     return found[1] if found else ""

@@ -1,0 +1,109 @@
+"""Someone else's template as it is to be embedded: baked, made portable, or under an overlay."""
+
+from functools import lru_cache
+
+from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError, concerning
+from sharp_gguf.families.known import kinship
+from sharp_gguf.jinja import overlay, sandbox
+from sharp_gguf.jinja.baking import Baked, bake, unbake
+from sharp_gguf.jinja.bundled import TERSE_PROMPT
+from sharp_gguf.jinja.portable import without_generation_tags
+from sharp_gguf.jinja.prelude import Terseness
+from sharp_gguf.planning.options import TemplateOptions
+from sharp_gguf.planning.overlaying import Overlaid, overlaid
+from sharp_gguf.planning.suitability import review
+from sharp_gguf.planning.wanted import Wanted, guard_of
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
+
+
+class GivenTemplates:
+    def __init__(self, options: TemplateOptions) -> None:
+        self._options = options
+        self._overlaid = lru_cache(maxsize=256)(self._overlay)  # once for each distinct template
+
+    def wanted(self, source: Target, model: Target | None) -> Wanted:
+        """`source` may be `model` itself."""
+        options, own = self._options, source is model
+        if DEFAULT not in source.templates:
+            raise UnsupportedError(
+                "has no chat template to put an overlay on", advice="Give it one with --template."
+            )
+        made, problems, warnings = {}, [], []
+        for name, template in sorted(source.templates.items()):
+            if name not in (DEFAULT, TOOL_USE):
+                warnings += [] if own else [f"the source's template `{name}` is not copied"]
+                continue
+            with concerning(source.location):
+                original = _as_text(template)
+                text = without_generation_tags(original) if options.portable else original
+                if not (own and text == original):
+                    found = review(
+                        self._baked(text), self._baked(original), None if own else model, name
+                    )
+                    problems += [_about(name, one) for one in found.problems]
+                    warnings += found.warnings
+                made[name] = (
+                    self._overlaid(text) if options.overlay else Overlaid(self._baked(text))
+                )
+            warnings += [_about(name, one) for one in made[name].warnings]
+        if problems and not options.skip_checks:
+            advice = "Mend the template, or embed it as it is with --skip-checks."
+            raise RefusedError("\n".join(problems), path=source.location, advice=advice)
+
+        family = kinship(model).guard if model else None
+        passes = family and not any(family.guard(one.text) for one in made.values())
+        unmended = {
+            rule: _about(name, why)
+            for name in reversed(made)
+            for rule, why in made[name].unmended.items()
+        }
+        mended = dict.fromkeys(
+            rule for one in made.values() for rule in one.mended if rule not in unmended
+        )
+        return Wanted(
+            made[DEFAULT].text,
+            made[TOOL_USE].text if TOOL_USE in made else None,
+            guard_of(family) if family and passes else None,
+            (*warnings, *problems),
+            tuple(mended) if options.overlay else None,
+            unmended,
+        )
+
+    def _baked(self, text: str, *, has_switch: bool = False) -> str:
+        """Without a switch of ours, `--no-terse` is a baked kwarg like any other."""
+        options = self._options
+        as_kwarg = options.terse is not None and not has_switch and "terse" not in options.pins
+        defaults = {"terse": options.terse} if as_kwarg else {}
+        return bake(text, Baked(defaults | dict(options.defaults), options.pins))
+
+    def _overlay(self, text: str) -> Overlaid:
+        sandbox.start()
+        options = self._options
+        earlier, plain = unbake(text)
+        base = overlay.take_off(plain)[1]
+        kwargs = {**earlier.values, **options.defaults, **options.pins}
+        on = bool(kwargs.pop("terse", options.terse is not False))
+        terseness = Terseness(options.terse_prompt or TERSE_PROMPT, options.terse is not False)
+        needed = on or options.terse_prompt is not None
+        made = overlaid(base, kwargs, terseness, options.system, needed=needed)
+        warnings = made.warnings
+        if made.text == base:
+            why = "needs no mend" if not made.unmended else "has no fault that an overlay can mend"
+            warnings += (f"the template {why}, so it gets no overlay",)
+        if options.terse is not None and "terse" not in (*options.defaults, *options.pins):
+            earlier = earlier.without("terse")  # the flag is the later word
+        has_switch = not made.reads_terse
+        return made._replace(
+            text=self._baked(bake(made.text, earlier), has_switch=has_switch), warnings=warnings
+        )
+
+
+def _about(name: str, finding: str) -> str:
+    return finding if name == DEFAULT else f"`{name}`: {finding}"
+
+
+def _as_text(template: bytes) -> str:
+    try:
+        return template.decode()
+    except UnicodeDecodeError as error:
+        raise FormatError(f"its template is not UTF-8: {error}") from None
