@@ -5,6 +5,7 @@ from sharp_gguf.commands.batch import batch
 from sharp_gguf.commands.check import check, check_all
 from sharp_gguf.commands.export import export
 from sharp_gguf.commands.inspect import Inspection, diff, inspect, read_template
+from sharp_gguf.commands.measure import measure
 from sharp_gguf.commands.patch import patch
 from sharp_gguf.commands.render import render
 from sharp_gguf.commands.restore import restore
@@ -19,5 +20,6 @@ from sharp_gguf.errors import (
 )
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.jinja.text import Text
+from sharp_gguf.measuring.report import Measurement
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.planning.result import Result

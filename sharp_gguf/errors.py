@@ -16,6 +16,8 @@ class SharpError(Exception):
         self.path = None if path is None else str(path)
         self.advice = advice
         self.state = ""
+        self.warnings: tuple[str, ...] = ()
+        """What the run had to say before it failed."""
 
     def __str__(self) -> str:
         first = f"{self.path}: {self.cause}" if self.path else self.cause

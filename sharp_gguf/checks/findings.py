@@ -54,6 +54,8 @@ class CheckReport:
     """The command that mends some of what failed."""
     error: SharpError | None = None
     """Why the target was not checked. An `UnsupportedError` means there was nothing to check."""
+    listed_as: str | None = None
+    """For an installed model, the name that its program shows."""
 
     @property
     def passed(self) -> bool:

@@ -32,12 +32,8 @@ def judge(subject: Subject, leaving_out: Collection[str] = ()) -> Judgement:
 
 
 def kwargs_of(subject: Subject) -> list[str]:
-    reads = subject.program.reads | subject.tool_program.reads
-    return sorted(
-        name
-        for name in reads - _NO_KWARGS
-        if not name.endswith("_token") and not name.startswith("sharp_")
-    )
+    reads = subject.program.kwargs | subject.tool_program.kwargs
+    return sorted(name for name in reads - _NO_KWARGS if not name.endswith("_token"))
 
 
 def notes_on(subject: Subject) -> Iterator[str]:

@@ -15,14 +15,14 @@ from sharp_gguf import __version__
 from sharp_gguf.cli import terminal
 from sharp_gguf.errors import StorageError
 
-COMMANDS = ("patch", "inspect", "batch", "restore", "check", "render", "export")
+COMMANDS = ("patch", "inspect", "batch", "restore", "check", "render", "export", "measure")
 """Each is the function of that name in the module of that name."""
 
 
 def _app(names: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         name="sharp-gguf",
-        add_completion=False,
+        add_completion=len(names) > 1,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -47,13 +47,14 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Change the chat template inside a model file: fast, checked and undoable.
+    """Check, mend and change the chat template inside a model file.
 
     \b
     Example:
-      sharp-gguf inspect model.gguf
-      sharp-gguf patch model.gguf --in-place
+      sharp-gguf inspect --installed
       sharp-gguf check model.gguf
+      sharp-gguf patch model.gguf --in-place --overlay
+      sharp-gguf restore model.gguf
     """
 
 

@@ -9,12 +9,21 @@ from sharp_gguf.cli import check_views as views
 from sharp_gguf.cli import options, reports, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.commands import check as library
+from sharp_gguf.planning.diagnosis import known_ids
+
+
+def _rule_ids(incomplete: str) -> list[str]:
+    return [name for name in known_ids() if name.startswith(incomplete)]
 
 
 def check(
-    targets: options.Targets,
+    targets: options.Targets = None,
+    installed: options.Installed = False,
     strict: Annotated[bool, Option("--strict", help="A failed warning fails the run too.")] = False,
-    ignore: Annotated[list[str] | None, Option(metavar="ID", help="Leave this rule out.")] = None,
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="Leave this rule out.", autocompletion=_rule_ids),
+    ] = None,
     stock: Annotated[
         str | None, Option(metavar="OTHER", help="Also check that all else renders as OTHER does.")
     ] = None,
@@ -40,6 +49,7 @@ def check(
 
     \b
     Examples:
+      sharp-gguf check --installed
       sharp-gguf check model.gguf
       sharp-gguf check models --strict --ignore attachments
       sharp-gguf check model.gguf --base hf://owner/repo
@@ -47,7 +57,8 @@ def check(
     """
     with terminal.ending_on_errors(as_json), Bars() as bars:
         found = library.check_all(
-            *targets,
+            *(targets or ()),
+            installed=installed,
             strict=strict,
             ignore=ignore or (),
             stock=stock,
@@ -58,17 +69,21 @@ def check(
             timeout_seconds=timeout,
             progress=bars.overall,
         )
-        if len(found) == 1 and found[0].error:
+        if len(found) == 1 and found[0].error and not installed:
             raise found[0].error
-    if as_json:
+    if not found:
+        from sharp_gguf.cli.installed_views import nothing_found
+
+        nothing_found(as_json)
+    elif as_json:
         terminal.print_json({"files": [reports.check(report) for report in found]})
-    elif len(found) == 1:
+    elif len(found) == 1 and not installed:
         views.report(found[0])
     else:
         views.table(found)
     checked = [report for report in found if not report.was_skipped]
     for report in checked:
-        if report.error:
+        if report.error and not installed:  # an installed one has its line in the table
             terminal.show_error(report.error)
-    if not (checked and all(report.passed for report in checked)):
+    if not ((checked or installed) and all(report.passed for report in checked)):
         raise typer.Exit(1)

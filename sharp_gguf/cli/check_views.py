@@ -36,10 +36,15 @@ def report(one: CheckReport) -> None:
 def table(reports: Sequence[CheckReport]) -> None:
     def row(one: CheckReport) -> list[Cell]:
         if one.error:
-            return [one.path, _verdict(one), one.error.cause.partition("\n")[0], ""]
+            return [
+                one.listed_as or one.path,
+                _verdict(one),
+                one.error.cause.partition("\n")[0],
+                "",
+            ]
         failed = [finding for finding in one.findings if not finding.passed]
         ids = (" ".join(row.id for row in failed if row.severity == kind) for kind in _MARKS)
-        return [one.path, _verdict(one), *ids]
+        return [one.listed_as or one.path, _verdict(one), *ids]
 
     show_table(["model", "result", "errors", "warnings"], map(row, reports))
     failures = {row.id: row for one in reports for row in reversed(one.findings) if not row.passed}

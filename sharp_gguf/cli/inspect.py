@@ -8,11 +8,12 @@ from typer import Option
 from sharp_gguf.cli import inspection_views as views
 from sharp_gguf.cli import options, reports, terminal
 from sharp_gguf.commands import inspect as library
-from sharp_gguf.errors import UsageError
+from sharp_gguf.errors import UnsupportedError, UsageError
 
 
 def inspect(
-    targets: options.Targets,
+    targets: options.Targets = None,
+    installed: options.Installed = False,
     raw: Annotated[
         bool, Option("--raw", help="Print the template itself, without padding.")
     ] = False,
@@ -25,19 +26,21 @@ def inspect(
 
     \b
     Examples:
+      sharp-gguf inspect --installed
       sharp-gguf inspect model.gguf
       sharp-gguf inspect models
       sharp-gguf inspect model.gguf --diff hf://owner/repo/tokenizer_config.json
     """
     with terminal.ending_on_errors(as_json):
-        if (raw or diff is not None) and len(targets) > 1:
+        targets = targets or []
+        if (raw or diff is not None) and (installed or len(targets) != 1):
             raise UsageError("--raw and --diff take one target")
         if raw and (as_json or diff is not None):
             raise UsageError("--raw goes with neither --json nor --diff")
         if raw:
             terminal.write_exactly(library.read_template(targets[0]))
         elif diff is None:
-            _show(library.inspect(*targets), as_json)
+            _show(library.inspect(*targets, installed=installed), as_json)
         elif as_json:
             text = library.diff(targets[0], diff)
             terminal.print_json({"identical": not text, "diff": text})
@@ -46,15 +49,22 @@ def inspect(
 
 
 def _show(inspections: list[library.Inspection], as_json: bool) -> None:
-    if as_json:
+    if not inspections:
+        from sharp_gguf.cli.installed_views import nothing_found
+
+        nothing_found(as_json)
+    elif as_json:
         terminal.print_json({"files": [reports.inspection(one) for one in inspections]})
-    elif len(inspections) > 1:
+    elif len(inspections) > 1 or inspections[0].program:
         views.inspection_table(inspections)
     elif not inspections[0].error:
         views.inspection(inspections[0])
     for one in inspections:
         terminal.warn(one.warnings, one.path)
-        if one.error:
+        if one.error and not one.program:  # an installed one has its line in the table
             terminal.show_error(one.error)
-    if any(one.error for one in inspections):
+    if any(
+        one.error and not (one.program and isinstance(one.error, UnsupportedError))
+        for one in inspections
+    ):
         raise typer.Exit(1)

@@ -1,6 +1,7 @@
 """How `inspect`'s answer looks to a person."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -51,7 +52,7 @@ def inspection(one: Inspection) -> None:
 def inspection_table(inspections: Sequence[Inspection]) -> None:
     def row(one: Inspection) -> list[Cell]:
         if one.error:
-            return [one.path, "", "", "", "", "", (one.error.cause, "red")]
+            return [*names(one), "", "", "", "", "", (one.error.cause, "red")]
         notes = {
             "differs from its siblings": one.differs_from_siblings,
             "fails the guard": one.guard_problems,
@@ -62,7 +63,7 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
         }
         alarming = one.differs_from_siblings or one.guard_problems
         return [
-            one.path,
+            *names(one),
             one.quant or "",
             size(one.size_bytes) if one.size_bytes else "",
             template_words(one.template),
@@ -74,8 +75,27 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
             ),
         ]
 
-    headings = ["model", "quant", "size", "template", "SHA-256", "parser", "notes"]
+    def names(one: Inspection) -> list[Cell]:
+        return [one.program or "", one.listed_as or one.path] if installed else [one.path]
+
+    installed = any(one.program for one in inspections)
+    headings = ["program"] * installed + [
+        "model",
+        "quant",
+        "size",
+        "template",
+        "SHA-256",
+        "parser",
+        "notes",
+    ]
     show_table(headings, map(row, inspections))
+    # Outside the table, where a long command is not folded and can be pasted.
+    for one in inspections if installed else ():
+        if one.next_step:
+            say()
+            say(f"{one.listed_as or one.path}")
+            for step in re.split(r"; (?=to undo: )", one.next_step):
+                say(f"  {step}")
 
 
 def diff(text: str) -> None:

@@ -9,13 +9,23 @@ from sharp_gguf.errors import UsageError
 
 KEY_VALUE = "KEY=VALUE"
 TARGET_HELP = (
-    "A GGUF, a .jinja file, a tokenizer_config.json, a model folder or hf://owner/repo/path."
+    "A GGUF, a .jinja file, a tokenizer_config.json, a model folder, ollama://NAME, "
+    "hf://owner/repo:QUANT or hf://owner/repo/path."
 )
 Target = Annotated[str, Argument(metavar="TARGET", help=TARGET_HELP)]
 Targets = Annotated[
-    list[str],
+    list[str] | None,
     Argument(
-        metavar="TARGET...", help=f"{TARGET_HELP} Any other folder stands for the models below it."
+        metavar="[TARGET]...",
+        show_default=False,
+        help=f"{TARGET_HELP} Any other folder stands for the models below it.",
+    ),
+]
+Installed = Annotated[
+    bool,
+    Option(
+        "--installed",
+        help="Every model in Ollama, LM Studio, the Hugging Face cache and llama.cpp's cache.",
     ),
 ]
 ApiKey = Annotated[

@@ -13,10 +13,15 @@ from sharp_gguf.commands import patch as library
 
 def patch(
     model: Annotated[
-        str, Argument(metavar="IN", help="A GGUF, any of its shards, or a model folder.")
+        str,
+        Argument(
+            metavar="IN",
+            help="A GGUF, any of its shards, a model folder, ollama://NAME or hf://owner/repo:QUANT.",
+        ),
     ],
     output: Annotated[
-        str | None, Argument(metavar="[OUT]", help="The new file, or a folder for it.")
+        str | None,
+        Argument(metavar="[OUT]", help="The new file, a folder for it, or ollama://NAME."),
     ] = None,
     in_place: options.InPlace = False,
     overlay: wanted.Overlay = False,
@@ -43,6 +48,8 @@ def patch(
       sharp-gguf patch model.gguf --in-place --no-terse
       sharp-gguf patch qwen.gguf --in-place --overlay
       sharp-gguf patch qwen.gguf --in-place --template fixed.jinja
+      sharp-gguf patch ollama://lfm2.5 ollama://lfm2.5-sharp
+      sharp-gguf patch hf://owner/repo:Q4_K_M model.gguf
     """
     with terminal.ending_on_errors(as_json), Bars() as bars:
         result = library.patch(

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
 _QUIET_SECONDS = 0.2
-_OVERALL = "all models"
 
 
 class Bars:
-    def __init__(self) -> None:
+    def __init__(self, counted: str = "all models") -> None:
+        self._counted = counted
         # Asked once: a running display swaps the stream for one that Rich 14 calls no terminal.
         self._on_terminal = sys.stderr.isatty()
         self._display: Progress | None = None
@@ -36,7 +36,7 @@ class Bars:
         self._show(name, done_bytes, total_bytes, f"{size(done_bytes)} of {size(total_bytes)}")
 
     def overall(self, done: int, total: int) -> None:
-        self._show(_OVERALL, done, total, f"{done} of {total}")
+        self._show(self._counted, done, total, f"{done} of {total}")
 
     def _show(self, name: str, done: int, total: int, amount: str) -> None:
         if not self._on_terminal:

@@ -32,6 +32,8 @@ def inspection(one: "Inspection") -> Fields:
         "undo_record": one.undo_record,
         "differs_from_siblings": one.differs_from_siblings,
         "next_step": one.next_step,
+        "program": one.program,
+        "listed_as": one.listed_as,
         "warnings": one.warnings,
         "error": one.error and str(one.error),
     }
@@ -41,12 +43,13 @@ def result(one: "Result") -> Fields:
     return {
         "path": one.path,
         "status": one.status,
-        "output": one.output and str(one.output),
+        "output": one.published or (one.output and str(one.output)),
         "previous_template": one.previous and _template(one.previous),
         "template": one.template and _template(one.template),
         "llama_cpp_parser": one.llama_cpp_parser,
         "plan": one.plan and _plan(one.plan),
         "verified": one.verified,
+        "tensor_sha256": one.tensor_sha256,
         "mended": one.mended,
         "unmended": one.unmended,
         "warnings": one.warnings,
@@ -74,6 +77,7 @@ def check(report: "CheckReport") -> Fields:
         "skipped": report.skipped,
         "notes": report.notes,
         "next_step": report.next_step,
+        "listed_as": report.listed_as,
         "error": report.error and str(report.error),
     }
 

@@ -43,9 +43,16 @@ def _one(one: Result, restoring: bool) -> None:
         say(f"Nothing to do: {one.path} {why}. Nothing was written.")
         return
     verb = "Would restore" if restoring else "Would patch"
-    where = "" if restoring else " in place" if plan.in_place else f" into {one.output}"
+    where = (
+        ""
+        if restoring
+        else " in place"
+        if plan.in_place
+        else f" into {one.published or one.output}"
+    )
     shards = len(plan.changes) if not plan.in_place else 1
-    undoable = plan.in_place and one.status == "patched"
+    downloaded = one.path.startswith("hf://") and one.previous != one.template
+    undoable = (plan.in_place or downloaded) and one.status == "patched"
     verified = "files" if plan.changes[0].data_offset is None else "tensor data"
     show_fields(
         f"{verb if one.status == 'planned' else one.status.capitalize()} {one.path}{where}",
@@ -55,8 +62,10 @@ def _one(one: Result, restoring: bool) -> None:
             "not mended": [f"{rule}: {why}" for rule, why in one.unmended.items()],
             "llama.cpp parser": one.llama_cpp_parser,
             "shards": shards if shards > 1 else None,
-            verified: one.verified and "read back, and identical",
-            "to undo": undoable and f"sharp-gguf restore {shell_word(one.path)}",
+            verified: one.verified
+            and ("checked on arrival" if one.published else "read back, and identical"),
+            "tensor SHA-256": one.tensor_sha256,
+            "to undo": undoable and f"sharp-gguf restore {shell_word(one.output)}",
         },
     )
     if one.status == "planned":

@@ -119,11 +119,14 @@ def ending_on_errors(as_json: bool = False) -> Iterator[None]:
     try:
         yield
     except SharpError as error:
+        warn(error.warnings, error.path)
         show_error(error)
         if as_json:
             print_json({"files": [], "error": str(error)})
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
     except KeyboardInterrupt:
-        message = "interrupted\nNo partial file was left. `restore` undoes an in-place patch."
+        message = (
+            "interrupted\nNo output is half written. A download goes on from where it stopped."
+        )
         _labelled("error", message, "red")
         raise typer.Exit(130) from None

@@ -57,7 +57,11 @@ Portable = Annotated[
     bool, Option("--portable", help="Leave out the generation tags, which some engines reject.")
 ]
 SkipChecks = Annotated[
-    bool, Option("--skip-checks", help="Accept a --template that fails a check.")
+    bool,
+    Option(
+        "--skip-checks",
+        help="Accept a --template that fails a check, or an Ollama that would ignore it.",
+    ),
 ]
 
 

@@ -17,8 +17,8 @@ from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.workers import Workers
 from sharp_gguf.targets.discovery import Found, find_models
-from sharp_gguf.targets.locations import Address, local, locate
-from sharp_gguf.targets.opening import looks_like_gguf
+from sharp_gguf.targets.locations import Address, locate, plain_path
+from sharp_gguf.targets.opening import looks_like_gguf, open_model
 
 
 def batch(
@@ -45,7 +45,7 @@ def batch(
         raise UsageError("give either --out-dir or --in-place")
     if jobs < 1:
         raise UsageError("--jobs must be at least 1")
-    folder = None if out_dir is None else local(locate(out_dir))
+    folder = None if out_dir is None else plain_path(locate(out_dir))
     workers, finished = Workers(jobs), itertools.count(1)
 
     def report(path: str, done_bytes: int, total_bytes: int) -> None:
@@ -99,7 +99,7 @@ def _plan(found: Found, folder: Path | None, recipe: Recipe, pad: bool | None) -
             raise found.error
         if location.is_file() and not looks_like_gguf(location):
             raise UnsupportedError("is not a GGUF file")
-        return plan_patch(location, folder and folder / found.relative, recipe, pad)
+        return plan_patch(open_model(location), folder and folder / found.relative, recipe, pad)
 
     return _alone(plan, Result(str(found.location), "planned"))
 

@@ -6,16 +6,24 @@ from dataclasses import replace
 from sharp_gguf.checks import comparing, judging
 from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.errors import SharpError, TemplateError, UnsupportedError, UsageError, concerning
+from sharp_gguf.errors import (
+    SharpError,
+    StorageError,
+    TemplateError,
+    UnsupportedError,
+    UsageError,
+    concerning,
+)
 from sharp_gguf.jinja import banner, sandbox
 from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning.diagnosis import advised, family_rows, known_ids, unrunnable
 from sharp_gguf.targets.base import DEFAULT, Target
-from sharp_gguf.targets.discovery import Found, find_models
+from sharp_gguf.targets.discovery import Found
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_target, open_template
+from sharp_gguf.targets.selection import select
 
 
 def check(
@@ -42,6 +50,7 @@ def check(
 
 def check_all(
     *targets: Address,
+    installed: bool = False,
     strict: bool = False,
     ignore: str | Iterable[str] = (),
     stock: Address | None = None,
@@ -54,17 +63,19 @@ def check_all(
 ) -> list[CheckReport]:
     """`check` for each target. A folder stands for the models below it.
 
+    `installed` adds the models of Ollama, LM Studio, the Hugging Face cache and llama.cpp.
     One that cannot be checked gets a report with an `error`. `progress` is told the models done
     and the models in all.
     """
     checker = _Checker(strict, ignore, stock, base, server, model, api_key, timeout_seconds)
-    models, reports = find_models(targets), []
+    models, reports = select(targets, installed), []
     for found in models:
         try:
             with concerning(found.location):
-                reports.append(checker.report(_open(found)))
+                report = checker.report(_open(found), asks_ollama=found.program is None)
         except SharpError as error:
-            reports.append(CheckReport(str(found.location), None, (), strict=strict, error=error))
+            report = CheckReport(str(found.location), None, (), strict=strict, error=error)
+        reports.append(replace(report, listed_as=found.listed_as))
         if progress:
             progress(len(reports), len(models))
     return reports
@@ -109,13 +120,16 @@ class _Checker:
 
             self._server = LlamaServer(server, api_key, timeout_seconds, model)
         self._stock, self._base = self._other(stock), self._other(base)
+        self._timeout_seconds = timeout_seconds
         self._base_word = shell_word(base)
 
-    def report(self, target: Target) -> CheckReport:
+    def report(self, target: Target, asks_ollama: bool = True) -> CheckReport:
         path = str(target.location)
         try:
             with concerning(path):
                 report = self._judge(target)
+                if asks_ollama and path.startswith("ollama://") and len(report.findings) > 1:
+                    report = self._with_ollama(target, report)
         except TemplateError as error:
             report = CheckReport(path, None, (unrunnable(error),))
         findings = tuple(one for one in report.findings if one.id not in self._ignored)
@@ -159,3 +173,20 @@ class _Checker:
             from sharp_gguf.checks.server_rows import ask_server
 
             yield from ask_server(self._server, subject, target.location.name, rows)
+
+    def _with_ollama(self, target: Target, report: CheckReport) -> CheckReport:
+        """The row is left out if Ollama is not running, since reading needs no server."""
+        from sharp_gguf.checks import ollama_row
+        from sharp_gguf.runtimes.ollama_server import OllamaServer
+        from sharp_gguf.targets.ollama import OllamaModel
+
+        model, subject = target.location, Subject.of(target, self._shelf)
+        assert isinstance(model, OllamaModel)
+        known = model.stored("messages") or [], model.obstacles(target.architecture)
+        try:
+            row = ollama_row.ask_ollama(
+                OllamaServer(), model.listed_as, subject, *known, self._timeout_seconds
+            )
+        except StorageError as error:
+            return replace(report, skipped={**report.skipped, ollama_row.ID: error.cause})
+        return replace(report, findings=(*report.findings, row))

@@ -12,7 +12,7 @@ from sharp_gguf.planning.recipe import Recipe
 from sharp_gguf.storage import disk
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.locking import locked
-from sharp_gguf.targets.locations import Address, first_bytes, local, locate
+from sharp_gguf.targets.locations import Address, first_bytes, locate, plain_path
 
 
 def export(
@@ -29,7 +29,7 @@ def export(
         )
     warnings += [f"`{rule}` is not mended: {why}" for rule, why in wanted.unmended.items()]
     if output is not None:
-        path = local(locate(output))
+        path = plain_path(locate(output))
         read = recipe.source.files() if recipe.source else []
         with concerning(path, UNCHANGED):
             _write(

@@ -12,10 +12,11 @@ from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning.suggestions import patch_command
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, Model, Target
-from sharp_gguf.targets.discovery import Found, find_models
+from sharp_gguf.targets.discovery import Found
 from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_target, open_template
+from sharp_gguf.targets.selection import select
 from sharp_gguf.targets.siblings import Kin, standing_out
 
 
@@ -42,13 +43,29 @@ class Inspection:
     differs_from_siblings: bool = False
     warnings: tuple[str, ...] = ()
     next_step: str | None = None
+    program: str | None = None
+    """The program that keeps it, for an installed model."""
+    listed_as: str | None = None
+    """The name that this program shows."""
 
 
-def inspect(*targets: Address) -> list[Inspection]:
-    """Describe each target. A folder stands for the models below it."""
-    opened = [_open(found) for found in find_models(targets)]
+def inspect(*targets: Address, installed: bool = False) -> list[Inspection]:
+    """Describe each target. A folder stands for the models below it.
+
+    `installed` adds the models of Ollama, LM Studio, the Hugging Face cache and llama.cpp.
+    """
+    models = select(targets, installed)
+    opened = list(map(_open, models))
     odd = standing_out([kin for _, kin in opened if kin])
-    return [replace(report, differs_from_siblings=kin in odd) for report, kin in opened]
+    return [
+        replace(
+            report,
+            differs_from_siblings=kin in odd,
+            program=found.program,
+            listed_as=found.listed_as,
+        )
+        for found, (report, kin) in zip(models, opened, strict=True)
+    ]
 
 
 def read_template(target: Address) -> bytes:

@@ -88,14 +88,29 @@ class _Engine:
         tree = self._environment.parse(text)
         found = [*_in_tree(tree), *_in_tokens(list(self._environment.lex(text)))]
         first_lines = dict(sorted(found, reverse=True))
-        return {"reads": sorted(meta.find_undeclared_variables(tree)), "constructs": first_lines}
+        reads = meta.find_undeclared_variables(tree)
+        # A variable that some branch sets before any reads it is the template's own.
+        first_use = dict(reversed(list(_uses(tree))))
+        kwargs = [name for name in reads if first_use.get(name) == "load"]
+        return {"reads": sorted(reads), "kwargs": sorted(kwargs), "constructs": first_lines}
+
+
+def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:
+    """Each variable's name, with `load` or `store`, in the order in which they happen."""
+    if isinstance(node, nodes.Name):
+        yield node.name, node.ctx
+    children = list(node.iter_child_nodes())
+    for child in reversed(children) if isinstance(node, nodes.Assign) else children:
+        yield from _uses(child)
 
 
 def _in_tree(tree: nodes.Template) -> Iterator[tuple[str, int]]:
     for node in tree.find_all(nodes.Node):
         match node:
-            case nodes.Filter(name=name):
+            case nodes.Filter(name=name, kwargs=kwargs):
                 yield f"filter {name}", node.lineno
+                if any(one.key == "sort_keys" and one.value == nodes.Const(True) for one in kwargs):
+                    yield "sorted keys in JSON", node.lineno
             case nodes.Test(name=name, args=args):
                 yield f"test {name}", node.lineno
                 if args:

@@ -50,6 +50,11 @@ class Program:
         return frozenset(self._survey["reads"])
 
     @property
+    def kwargs(self) -> frozenset[str]:
+        """Those of `reads` that are surely meant for the caller to set."""
+        return frozenset(self._survey["kwargs"])
+
+    @property
     def constructs(self) -> Mapping[str, int]:
         """The tags, filters, methods and so on that it uses, each with its first line."""
         return dict(self._survey["constructs"])

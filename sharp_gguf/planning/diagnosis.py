@@ -10,7 +10,14 @@ from sharp_gguf.families import known
 from sharp_gguf.planning.suggestions import patch_command
 from sharp_gguf.targets.base import Target
 
-_COMPARISONS = ("guard", "no-drift", "base", "server-template", "server-rendering")
+_COMPARISONS = (
+    "guard",
+    "no-drift",
+    "base",
+    "server-template",
+    "server-rendering",
+    "ollama-rendering",
+)
 
 
 def known_ids() -> list[str]:

@@ -88,7 +88,7 @@ class _Trial:
         )
         text = self._text(mends, mended)
         if (old := llama_cpp_parser(self._base)) != (new := llama_cpp_parser(text)):
-            raise RefusedError(f"{_CANNOT}: llama.cpp's parser would change from {old} to {new}")
+            raise RefusedError(f"{_CANNOT}: llama.cpp's parser would go from {old} to {new}")
         return Overlaid(text, mended, self._unmended(after, mends, reasons), warnings)
 
     def _proven(self) -> tuple[Mends, dict[str, str]]:
@@ -121,8 +121,8 @@ class _Trial:
             if self._only_adds(mends):
                 if None in self._terseness.leads[:2] and self._system is None:
                     yield (
-                        "a system message would cost this template its default one, so "
-                        "in a request without one the terseness prompt precedes the user's text"
+                        "a system message would cost this template its default one, so if a "
+                        "request has none, the terseness prompt goes before the user's text"
                     )
                 return
         self._terseness = None

@@ -8,7 +8,7 @@ from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Plan, RecordChange
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, Model
-from sharp_gguf.targets.locations import local
+from sharp_gguf.targets.locations import on_disk
 
 
 def plan_restore(model: Model, force: bool) -> Result:
@@ -61,7 +61,7 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
 
 
 def _planned(model: Model, plan: Plan, slots: Slots, warnings: list[str]) -> Result:
-    path = local(model.location)
+    path = on_disk(model.location)
     template = identify(dict(reversed(model.templates_in(slots))).get(DEFAULT))
     if template.is_our_work:
         warnings = [
@@ -71,7 +71,7 @@ def _planned(model: Model, plan: Plan, slots: Slots, warnings: list[str]) -> Res
             "that one beside the model, and restore again",
         ]
     return Result(
-        str(path),
+        str(model.location),
         "planned",
         path,
         identify(model.templates.get(DEFAULT)),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
@@ -33,6 +33,19 @@ class Result:
     """The rules that an overlay mends. None if none was tried."""
     unmended: Mapping[str, str] = field(default_factory=dict)
     """The rules that fail with the overlay too, each with the reason."""
+    tensor_sha256: str | None = None
+    """With `verify`: of all that follows the header, in all of a GGUF's shards, in order."""
+    published: str | None = None
+    """The address of an output that is no file, such as `ollama://NAME:TAG`."""
+
+
+class Run(NamedTuple):
+    """How a patch is to be carried out."""
+
+    force: bool
+    dry_run: bool
+    verify: bool
+    progress: Progress | None
 
 
 def carry_out(
@@ -46,11 +59,14 @@ def carry_out(
 ) -> Result:
     plan = planned.plan
     assert plan is not None
+    digest = None
     if dry_run:
         with concerning(plan.subject, UNCHANGED):
             require_space(plan.changes)
     else:
-        execute(plan, verify=verify, progress=progress, before_commit=before_commit)
+        digest = execute(plan, verify=verify, progress=progress, before_commit=before_commit)
     if not (plan.work or plan.record):
         return replace(planned, status="unchanged")
-    return planned if dry_run else replace(planned, status=done, verified=verify)
+    return (
+        planned if dry_run else replace(planned, status=done, verified=verify, tensor_sha256=digest)
+    )

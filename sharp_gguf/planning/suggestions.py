@@ -26,5 +26,7 @@ def copy_command(target: Target) -> str:
     location, source = target.location, shell_word(target.location)
     if target.form == "folder":
         return f"cp -RL {source} sharp-model && sharp-gguf patch sharp-model --in-place"
+    if not isinstance(location, Path) and (output := location.suggested_output()):
+        return f"sharp-gguf patch {source} {shell_word(output)}"
     name = stem_of(location.name) if location.name.endswith(".gguf") else "model"
     return f"sharp-gguf patch {source} {shell_word(f'{name}-sharp.gguf')}"

@@ -11,6 +11,7 @@ _REJECTED = {
     (LLAMA_CPP,): [
         "an index after a dot",
         "a numeric escape",
+        "sorted keys in JSON",
         "filter unique",
         "tag call",
         *_each("operator", "** //"),

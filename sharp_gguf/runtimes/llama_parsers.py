@@ -50,6 +50,9 @@ PARSERS = (
     Parser("Inkling", ("<|message_user|>", "<|content_image|>")),
 )
 
+REWORKING_RESULTS = ("Gemma 4",)
+"""The parsers that change a tool loop's messages, and its prompt, in ways of their own."""
+
 SEARCHED = (
     *dict.fromkeys(word for one in PARSERS for word in (*one.present, one.absent) if word),
     # These steer a parser that it has picked or derived.

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sharp_gguf.storage.copying import CHUNK_BYTES, Advance
@@ -14,24 +14,36 @@ def is_result_of(change: Change, path: Path, advance: Advance) -> bool:
     if not path.is_file() or path.stat().st_size != change.size_bytes:
         return False
     with path.open("rb") as file:
-        for piece in change.pieces():
-            for chunk in [piece] if isinstance(piece, bytes) else _chunks(change.source, piece):
-                if file.read(len(chunk)) != chunk:
-                    return False
-                advance(len(chunk))
+        for chunk in chunks_of(change):
+            if file.read(len(chunk)) != chunk:
+                return False
+            advance(len(chunk))
     return True
 
 
-def data_digest(path: Path, data_offset: int, advance: Advance) -> bytes:
-    """A hash of the tensor data as the disk has it, where the system lets us pass its cache."""
-    if hasattr(os, "posix_fadvise"):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    digest = hashlib.sha256()
-    for chunk in _chunks(path, range(data_offset, path.stat().st_size)):
-        digest.update(chunk)
-        advance(len(chunk))
-    return digest.digest()
+def chunks_of(change: Change) -> Iterator[bytes]:
+    """The file that `change` makes, without making it."""
+    for piece in change.pieces():
+        yield from [piece] if isinstance(piece, bytes) else _chunks(change.source, piece)
+
+
+def data_digests(files: Sequence[tuple[Path, int]], advance: Advance) -> tuple[list[str], str]:
+    """The SHA-256 of each file from its offset on, and that of them all together.
+
+    The bytes are read as the disk has them, where the system lets us pass its cache.
+    """
+    each, whole = list[str](), hashlib.sha256()
+    for path, offset in files:
+        if hasattr(os, "posix_fadvise"):
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        own = hashlib.sha256() if each else whole
+        for chunk in _chunks(path, range(offset, path.stat().st_size)):
+            for digest in {own, whole}:
+                digest.update(chunk)
+            advance(len(chunk))
+        each.append(own.hexdigest())
+    return each, whole.hexdigest()
 
 
 def _chunks(path: Path, span: range) -> Iterator[bytes]:

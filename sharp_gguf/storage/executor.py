@@ -10,7 +10,7 @@ from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.storage import disk, undo
 from sharp_gguf.storage.attributes import inherit
-from sharp_gguf.storage.comparing import data_digest, is_result_of
+from sharp_gguf.storage.comparing import data_digests, is_result_of
 from sharp_gguf.storage.copying import Advance, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
@@ -40,43 +40,38 @@ def execute(
     verify: bool = False,
     progress: Progress | None = None,
     before_commit: Callable[[], None] | None = None,
-) -> None:
-    """`verify` also reads back all that was carried over, and compares it.
+) -> str | None:
+    """`verify` also reads back all that was carried over, and compares it. It then returns the
+    SHA-256 of the tensor data, if there is any.
 
     `before_commit` may raise to stop the run while it has still changed nothing.
     """
-    verified = [one for one in plan.work if verify and one.action != "remove"]
+    hashed = [one for one in plan.changes if verify and plan.work and one.data_offset is not None]
     total_bytes = sum(change.size_bytes for change in plan.work if change.action == "write")
-    total_bytes += sum(
-        one.size_bytes
-        if one.data_offset is None
-        else 2 * (one.size_bytes - one.growth_bytes - one.data_offset)
-        for one in verified
-    )
+    total_bytes += sum(change.carried_bytes for change in [*hashed, *(plan.work if verify else ())])
     advance = counting(total_bytes, progress)
 
     with concerning(plan.subject, UNCHANGED):
         if not (plan.work or plan.record or lock_for(plan.subject).exists()):
-            return
+            return None
         with locked(plan.subject), _without_leftovers(plan):
             _confirm(plan)
             require_space(plan.changes)
-            digests = {
-                one.target: data_digest(one.source, one.data_offset, advance)
-                for one in verified
-                if one.data_offset is not None
-            }
+            digests, whole = data_digests(
+                [(one.source, one.data_offset or 0) for one in hashed], advance
+            )
+            expected = {one.target: digest for one, digest in zip(hashed, digests, strict=True)}
 
             def read_back(change: Change, path: Path) -> None:
                 _check(change, path)
-                if not verify:
+                if not verify or change.action == "remove":
                     return
                 if change.data_offset is None:
                     if not is_result_of(change, path, advance):
                         raise StorageError("the file read back differs from what was written")
-                elif digests[change.target] != data_digest(
-                    path, change.data_offset + change.growth_bytes, advance
-                ):
+                    return
+                data = (path, change.data_offset + change.growth_bytes)
+                if data_digests([data], advance)[1] != expected[change.target]:
                     raise StorageError("the tensor data read back differs from the input's")
 
             for change in plan.work:
@@ -90,6 +85,7 @@ def execute(
                 _commit_in_place(plan, read_back)
             else:
                 _commit_outputs(plan)
+    return whole if hashed else None
 
 
 @contextmanager

@@ -56,6 +56,13 @@ class Change:
         return (self.stamp.size_bytes if self.stamp else 0) + self.growth_bytes
 
     @property
+    def carried_bytes(self) -> int:
+        """What `--verify` compares: the tensor data, or all of a file that has none."""
+        if self.data_offset is None:
+            return 0 if self.action == "remove" else self.size_bytes
+        return self.size_bytes - self.growth_bytes - self.data_offset
+
+    @property
     def written_bytes(self) -> int:
         """At most: a filesystem that clones writes little more than the splices."""
         if self.action == "overwrite":

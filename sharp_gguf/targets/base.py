@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from sharp_gguf.storage.plan import Change
 from sharp_gguf.storage.undo import Slots, record_for
-from sharp_gguf.targets.locations import Location, local
+from sharp_gguf.targets.locations import Location, on_disk
 from sharp_gguf.targets.vocabulary import Vocabulary
 
 DEFAULT, TOOL_USE = "default", "tool_use"
@@ -62,7 +62,7 @@ class Model(Target, ABC):
     @property
     def subject(self) -> Path:
         """The real file or folder, for the lock."""
-        return local(self.location).resolve()
+        return on_disk(self.location).resolve()
 
     @property
     def record_path(self) -> Path:

@@ -24,6 +24,10 @@ class Found:
     """Whether it was found in a folder, and not named."""
     error: SharpError | None = None
     """Why the folder at `location` could not be searched."""
+    program: str | None = None
+    """The program that keeps it, for an installed model."""
+    listed_as: str | None = None
+    """The name that this program shows."""
 
 
 def find_models(
@@ -32,21 +36,32 @@ def find_models(
     """What is named is returned even if it is missing or no model: opening it will say so."""
     if isinstance(addresses, str | os.PathLike):
         addresses = [addresses]
-    seen: set[Hashable] = set()
-    spellings: dict[Hashable, Path] = {}
-    found = []
-    for location in (match for address in addresses for match in _expand(address)):
-        for one in _given(location, {_key(avoid)} if avoid else set()):
-            if isinstance(path := one.location, Path):
-                first = spellings.setdefault(folded(path.absolute()), path)
-                if first is not path and same_file(first, path):
-                    continue
-            if (key := _key(one.location)) not in seen:
-                seen.add(key)
-                found.append(one)
+    locations = [match for address in addresses for match in _expand(address)]
+    found = [one for place in locations for one in _given(place, {_key(avoid)} if avoid else set())]
     if not found:
-        raise UsageError("no model was given", advice="Name the model, not its undo record.")
-    return found
+        advice = (
+            "Name the model, not its undo record."
+            if locations
+            else "`inspect --installed` lists those on this machine."
+        )
+        raise UsageError("no model was given", advice=advice)
+    return once_each(found)
+
+
+def once_each(found: Iterable[Found]) -> list[Found]:
+    kept: dict[Hashable, Found] = {}
+    spellings: dict[Hashable, Path] = {}
+    for one in found:
+        if isinstance(path := one.location, Path):
+            first = spellings.setdefault(folded(path.absolute()), path)
+            if first is not path and same_file(first, path):
+                continue
+        kept.setdefault(_key(one.location), one)
+    return list(kept.values())
+
+
+def models_below(folder: Path) -> list[Found]:
+    return list(_below(folder, PurePath(), set()))
 
 
 def _expand(address: Address) -> list[Location]:
@@ -61,8 +76,11 @@ def _given(location: Location, visited: set[Hashable]) -> list[Found]:
     name = PurePath(location.name)
     try:
         with concerning(location):
+            if not isinstance(location, Path):
+                location = location.resolve()
             if not location.is_dir():
-                return [] if undo.SUFFIX in location.name else [Found(location, name)]
+                named = Found(location, PurePath(location.name))
+                return [] if undo.SUFFIX in location.name else [named]
             if below := list(_below(location, PurePath(), visited)):
                 return below
             raise StorageError("holds no GGUF file and no model folder")
@@ -102,7 +120,7 @@ def _has_magic(file: Location) -> bool:
 
 def _key(location: Location) -> Hashable:
     """Equal for all the shards of a set, and for all the ways to reach one file."""
-    if (first := first_shard_name(location.name)) != location.name:
+    if location.parent != location and (first := first_shard_name(location.name)) != location.name:
         location = location.parent / first
     if isinstance(location, Path):
         with suppress(OSError):

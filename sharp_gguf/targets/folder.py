@@ -16,7 +16,7 @@ from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
-from sharp_gguf.targets.locations import Location, local, read_small
+from sharp_gguf.targets.locations import Location, on_disk, read_small
 from sharp_gguf.targets.template_file import bypasses, template_in
 from sharp_gguf.targets.tokenizer_files import from_folder, read_tokenizer
 from sharp_gguf.targets.vocabulary import Vocabulary
@@ -209,7 +209,7 @@ class FolderModel(Model):
             action: Action = "write" if splices else "keep"
             if splices and slots.get(file, b"") is None:
                 action = "remove"
-            path = local(self.location) / file
+            path = on_disk(self.location) / file
             changes.append(Change(path, self._stamps.get(file), path.resolve(), action, splices))
         return changes
 

@@ -14,14 +14,15 @@ from sharp_gguf.container.header import (
     scan,
 )
 from sharp_gguf.container.shards import shard_names
-from sharp_gguf.container.splices import entry_overhead_bytes, gguf_splices, read_span
+from sharp_gguf.container.splices import Splice, entry_overhead_bytes, gguf_splices, read_span
 from sharp_gguf.errors import FormatError, RefusedError, StorageError, concerning
 from sharp_gguf.jinja import padding
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action, stamp_of
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
-from sharp_gguf.targets.locations import Location, local
+from sharp_gguf.targets.locations import Location, on_disk
+from sharp_gguf.targets.neighbours import stale_neighbours
 from sharp_gguf.targets.vocabulary import Vocabulary
 
 _ACCESSORIES = {
@@ -69,8 +70,8 @@ class GgufModel(Model):
             return read_vocabulary(file, self.header)
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
-        from sharp_gguf.targets.neighbours import stale_neighbours
-
+        if not isinstance(at, Path):
+            return at.obstacles(self.architecture)
         names = ("chat_template.jinja", "tokenizer_config.json")
         return tuple(
             f"{name} beside it holds another template. A loader that takes its tokenizer from "
@@ -126,6 +127,12 @@ class GgufModel(Model):
             size_bytes += block_bytes
         return template
 
+    def splices(
+        self, slots: Slots, *, copying: bool, gap: bytes | None = None
+    ) -> tuple[Splice, ...]:
+        with self.location.open("rb") as file:
+            return gguf_splices(file, self.header, slots, copying=copying, gap=gap)
+
     def changes(
         self,
         slots: Slots,
@@ -134,14 +141,13 @@ class GgufModel(Model):
         copying: bool = False,
         gap: bytes | None = None,
     ) -> list[Change]:
-        with self.location.open("rb") as file:
-            splices = gguf_splices(file, self.header, slots, copying=copying, gap=gap)
+        splices = self.splices(slots, copying=copying, gap=gap)
         check = partial(_check_written, slots=slots, guard=guard)
         return [
             Change(
-                source=local(shard.location),
+                source=on_disk(shard.location),
                 stamp=shard.stamp,
-                target=local(shard.location).resolve(),
+                target=on_disk(shard.location).resolve(),
                 action="keep" if index else in_place_action(splices),
                 splices=() if index else splices,
                 data_offset=shard.header.data_offset,
@@ -162,7 +168,8 @@ def _check_written(path: Path, slots: Slots, guard: Guard | None) -> None:
 
 def _read_shard(location: Location) -> Shard:
     with concerning(location):
-        stamp = stamp_of(location) if isinstance(location, Path) else None
+        path = location if isinstance(location, Path) else location.on_disk()
+        stamp = stamp_of(path) if path else None
         with location.open("rb") as file:
             return Shard(location, stamp, scan(file, file.seek(0, os.SEEK_END)))
 

@@ -1,96 +1,42 @@
-"""`hf://owner/repo[@revision][/path]`: a read-only path whose files are read by range."""
+"""`hf://owner/repo`: a read-only path whose files are read by range."""
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Literal, Self
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote, urlsplit
 
-from sharp_gguf.errors import SharpError, StorageError, UsageError
+from sharp_gguf.container.shards import first_shard_name
+from sharp_gguf.errors import StorageError, UsageError
+from sharp_gguf.phrases import shell_word
+from sharp_gguf.targets.hub_repo import Repo
+from sharp_gguf.targets.locations import Remote
 
-_ADDRESS = re.compile(
-    r"hf://(?:models/(?=[^/]+/[^/]))?([\w.-]+/[\w.-]+)"
-    r"(?:@(refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))?(?:/(.*?))?/*"
-)
-_TIMEOUT_SECONDS = 30
-_BUSY = (429, 500, 502, 503, 504)
+_REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
+_REVISION = r"(?P<revision>refs/pr/\d+|refs/convert/[\w.-]+|[^/:]+)"
+_ENDING = r"(?::(?P<quant>[\w.-]+)|/(?P<path>.*?))?/*"
+_ADDRESS = re.compile(rf"hf://(?:models/(?=[^/]+/[^/]))?{_REPO}(?:@{_REVISION})?{_ENDING}")
+_PAGE = re.compile(rf"/{_REPO}(?:/(?:blob|resolve|tree|raw)/{_REVISION})?{_ENDING}")
+_NO_MODEL = re.compile(r"(?i)mmproj|imatrix|(?:^|/)mtp-")
 
 
-@dataclass
-class _Repo:
-    name: str
-    revision: str | None
-    sizes: dict[str, int | None] = field(default_factory=dict)
-    """What is known so far of each path: a file's size, or None for no such file."""
-
-    @cached_property
-    def files(self) -> dict[str, int]:
-        with _hub_errors():
-            from huggingface_hub import HfApi
-            from huggingface_hub.hf_api import RepoFile
-
-            tree = HfApi().list_repo_tree(self.name, recursive=True, revision=self.revision)
-            return {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
-
-    def size_of(self, path: str) -> int | None:
-        if "files" in vars(self):
-            return self.files.get(path)
-        if path not in self.sizes:
-            try:
-                self.sizes[path] = self.fetch(path, 0, 1)[1]
-            except FileNotFoundError:
-                self.sizes[path] = None
-        return self.sizes[path]
-
-    def fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
-        """Some bytes of a file, and its size. No more is read, whatever the server sends."""
-        with _hub_errors():
-            from huggingface_hub import hf_hub_url
-            from huggingface_hub.utils import (
-                build_hf_headers,
-                hf_raise_for_status,
-                http_stream_backoff,
-            )
-
-            url = hf_hub_url(self.name, path, revision=self.revision)
-            wanted = f"bytes={offset}-{offset + count_bytes - 1}"
-            headers = build_hf_headers() | {"Range": wanted, "Accept-Encoding": "identity"}
-            with http_stream_backoff(
-                "GET",
-                url,
-                headers=headers,
-                timeout=_TIMEOUT_SECONDS,
-                retry_on_exceptions=(),
-                retry_on_status_codes=_BUSY,
-            ) as reply:
-                if reply.status_code == 416 and offset == 0:
-                    return b"", 0
-                hf_raise_for_status(reply)
-                given = reply.headers.get("Content-Range", "")
-                if sent := re.fullmatch(rf"bytes {offset}-\d+/(\d+)", given):
-                    size_bytes = int(sent[1])
-                elif offset == 0 and not given and "Content-Length" in reply.headers:
-                    size_bytes = int(reply.headers["Content-Length"])
-                else:
-                    raise StorageError(
-                        "the server ignores range requests, so the header cannot be read alone",
-                        advice="Download the file, and give its local path.",
-                    )
-                data = bytearray()
-                for chunk in reply.iter_bytes():
-                    data += chunk
-                    if len(data) > count_bytes:
-                        break
-                return bytes(data[:count_bytes]), size_bytes
+def parse(address: str) -> "HubPath":
+    if address.startswith("hf://"):
+        found, shown = _ADDRESS.fullmatch(address), ""
+    else:
+        parts = urlsplit(address if "://" in address else f"https://{address}")
+        found = _PAGE.fullmatch(unquote(parts.path))
+        shown = parse_qs(parts.query).get("show_file_info", [""])[0]
+    if not found:
+        raise UsageError("is not of the form hf://owner/repo[:QUANT or /file]", path=address)
+    revision = found["revision"] and unquote(found["revision"])
+    return HubPath(Repo(found["repo"], revision), found["path"] or shown, found["quant"])
 
 
 class HubFile:
     """The part of a binary file's interface that our readers use. Each read is one request."""
 
-    def __init__(self, repo: _Repo, path: str, size_bytes: int) -> None:
+    def __init__(self, repo: Repo, path: str, size_bytes: int) -> None:
         self._repo, self._path, self._size_bytes, self._offset = repo, path, size_bytes, 0
 
     def __enter__(self) -> Self:
@@ -113,22 +59,43 @@ class HubFile:
 
 
 @dataclass(frozen=True)
-class HubPath:
-    """The part of `pathlib.Path`'s interface that our readers use."""
-
-    repo: _Repo
+class HubPath(Remote):
+    repo: Repo
     path: str
-
-    @classmethod
-    def parse(cls, address: str) -> Self:
-        found = _ADDRESS.fullmatch(address)
-        if not found:
-            raise UsageError("is not of the form hf://owner/repo[/file]", path=address)
-        return cls(_Repo(found[1], found[2] and unquote(found[2])), found[3] or "")
+    quant: str | None = None
+    """Stands for a file, until it is resolved."""
 
     def __str__(self) -> str:
         revision = f"@{self.repo.revision}" if self.repo.revision else ""
-        return f"hf://{self.repo.name}{revision}/{self.path}".rstrip("/")
+        ending = f":{self.quant}" if self.quant else f"/{self.path}"
+        return f"hf://{self.repo.name}{revision}{ending}".rstrip("/")
+
+    def resolve(self) -> Self:
+        return self.only_model() if self.quant else self
+
+    def only_model(self) -> Self:
+        """The GGUF below this folder that has the quant's name, as `llama-server -hf` picks it."""
+        models = sorted(
+            path
+            for path in self.repo.files
+            if path.startswith(f"{self.path}/".lstrip("/"))
+            and path.lower().endswith(".gguf")
+            and first_shard_name(path) == path
+            and not _NO_MODEL.search(path)
+        )
+        # `F16` is in `BF16` too, so a name that stands alone is tried first.
+        quant = re.escape(self.quant or "")
+        for pattern in (rf"(?<![^\W_]){quant}[.-]", rf"{quant}[.-]") if quant else [""]:
+            if matches := [path for path in models if re.search(pattern, path, re.IGNORECASE)]:
+                break
+        if len(matches) == 1:
+            return replace(self, path=matches[0], quant=None)
+        choices = [shell_word(HubPath(self.repo, path)) for path in matches or models]
+        if not choices:
+            advice = "For a model folder: `hf download OWNER/REPO --local-dir DIR`, then patch DIR."
+            raise StorageError("holds no GGUF model", path=self, advice=advice)
+        cause = f"{len(matches)} files match" if matches else "no file has that quant in its name"
+        raise StorageError(cause, path=self, advice="\n".join(["Name one of these:", *choices]))
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=f"{self.path}/{name}".lstrip("/"))
@@ -157,40 +124,3 @@ class HubPath:
         if size_bytes is None:
             raise FileNotFoundError("no such file in that repository")
         return HubFile(self.repo, self.path, size_bytes)
-
-
-@contextmanager
-def _hub_errors() -> Iterator[None]:
-    try:
-        from huggingface_hub import errors
-    except ImportError:
-        raise StorageError(
-            "hf:// needs the huggingface_hub package",
-            advice="Install sharp-gguf with its `hub` extra, or `pip install huggingface_hub` "
-            "beside it.",
-        ) from None
-    try:
-        yield
-    except SharpError:
-        raise
-    except errors.GatedRepoError as error:
-        advice = "Accept its terms on its page, then run `hf auth login` or set HF_TOKEN."
-        raise StorageError("the repository is gated", advice=advice) from error
-    except errors.RepositoryNotFoundError as error:
-        advice = "Check the name. For a private one, run `hf auth login` or set HF_TOKEN."
-        raise StorageError("repository not found", advice=advice) from error
-    except errors.RevisionNotFoundError as error:
-        raise StorageError("revision not found in that repository") from error
-    except errors.OfflineModeIsEnabled as error:
-        raise StorageError("offline mode is on", advice="Unset HF_HUB_OFFLINE.") from error
-    except errors.HfHubHTTPError as error:
-        if error.response.status_code == 404:
-            raise FileNotFoundError("not found on the hub") from error
-        reply = f"{error.response.status_code} {error.response.reason_phrase}"
-        advice = "Check the name and your token, or try again later."
-        raise StorageError(f"the hub answered {reply}", advice=advice) from error
-    except errors.HFValidationError as error:
-        raise UsageError(str(error)) from error
-    except Exception as error:  # the HTTP client, and so its errors, differ between versions
-        advice = "Check that this machine is not offline, or give a local file."
-        raise StorageError(f"cannot reach the hub: {error}", advice=advice) from error

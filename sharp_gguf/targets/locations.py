@@ -1,37 +1,108 @@
 """Local and remote paths, read through one small interface."""
 
 import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Literal, Protocol, Self, TypeAlias
 
 from sharp_gguf.errors import FormatError, UnsupportedError, UsageError, concerning
 from sharp_gguf.phrases import size
 
-if TYPE_CHECKING:
-    from sharp_gguf.targets.hub import HubPath
+SCHEMES = {
+    r"hf://|(https?://)?(www\.)?(huggingface\.co|hf\.co)/": "sharp_gguf.targets.hub",
+    r"ollama://": "sharp_gguf.targets.ollama",
+}
+"""By how an address starts: the module whose `parse` makes a `Remote` of it."""
 
-Location: TypeAlias = "Path | HubPath"
+
+class Readable(Protocol):
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: None, error: None, trace: None, /) -> object: ...
+    def read(self, count_bytes: int, /) -> bytes: ...
+    def seek(self, offset: int, whence: int = 0, /) -> int: ...
+
+
+class Remote(ABC):
+    """A file that is named by an address. It has the part of `Path` that our readers use."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    @abstractmethod
+    def is_file(self) -> bool: ...
+
+    @abstractmethod
+    def open(self, mode: Literal["rb"], /) -> Readable: ...
+
+    @property
+    def parent(self) -> Self:
+        return self
+
+    def __truediv__(self, name: str) -> Self:
+        raise FormatError(f"needs another file, {name}, which this kind of address cannot name")
+
+    def is_dir(self) -> bool:
+        return False
+
+    def iterdir(self) -> Iterable[Self]:
+        return ()
+
+    def resolve(self) -> Self:
+        """The one file or folder that the address stands for."""
+        return self
+
+    def on_disk(self) -> Path | None:
+        """Where its bytes are on this machine, if they are."""
+        return None
+
+    def obstacles(self, architecture: str | None) -> tuple[str, ...]:
+        """Why the program that keeps it would not use its template."""
+        return ()
+
+    def suggested_output(self) -> str | None:
+        """A name for a patched copy, if a file is not the natural place for one."""
+        return None
+
+
+Location: TypeAlias = Path | Remote
 Address: TypeAlias = str | os.PathLike[str]
-"""A path, or `hf://owner/repo/path`."""
+"""A path, `ollama://NAME[:TAG]`, or `hf://owner/repo` with `:QUANT` or a file's path."""
 
 
 def locate(address: Address) -> Location:
     if not isinstance(address, str | os.PathLike):
         raise UsageError(f"a path was expected, not a value of type {type(address).__name__}")
     text = os.fspath(address)
-    if text.startswith("hf://"):
-        from sharp_gguf.targets.hub import HubPath
-
-        return HubPath.parse(text)
     if not text:
         raise UsageError("an empty path was given")
+    if "://" in text or not os.path.lexists(text):
+        for start, module in SCHEMES.items():
+            if "/" in text and re.match(start, text):
+                remote: Remote = import_module(module).parse(text)
+                return remote
+        if text.startswith(("http://", "https://")):
+            raise UsageError("is a web address, but not one on huggingface.co", path=text)
     return Path(os.path.expanduser(text))
 
 
-def local(location: Location) -> Path:
+def on_disk(location: Location) -> Path:
+    """Where to read its bytes from."""
+    if (path := location if isinstance(location, Path) else location.on_disk()) is None:
+        advice = "`sharp-gguf patch ADDRESS FILE` downloads one model, and patches it."
+        raise UnsupportedError("is not on this machine", path=location, advice=advice)
+    return path
+
+
+def plain_path(location: Location) -> Path:
     if not isinstance(location, Path):
-        advice = "Download it first, with `hf download --local-dir`."
-        raise UnsupportedError("is on the hub, which is only read", path=location, advice=advice)
+        raise UsageError("is an address, where only a path on this machine will do", path=location)
     return location
 
 

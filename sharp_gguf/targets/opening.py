@@ -7,11 +7,13 @@ from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
 from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, concerning
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.gguf_model import GgufModel
-from sharp_gguf.targets.locations import Location, first_bytes, local
+from sharp_gguf.targets.locations import Location, first_bytes
 
 
 def open_target(location: Location) -> Target:
     with concerning(location):
+        if not isinstance(location, Path):
+            location = location.resolve()
         if location.is_file():
             if looks_like_gguf(location):
                 return GgufModel(location)
@@ -45,8 +47,8 @@ def open_template(location: Location) -> Target:
 
 
 def open_model(location: Location) -> Model:
-    """A local language model, which is what can be patched."""
-    target = open_target(local(location))
+    """A language model, which is what can be patched."""
+    target = open_target(location)
     if not isinstance(target, Model):
         advice = "Give a GGUF or a model folder. A template goes after --template."
         raise UnsupportedError("is not a model", path=location, advice=advice)

@@ -47,6 +47,7 @@ EXAMPLES = {
     "an index after a dot": "{{ ms.0.a }}",
     "a numeric escape": r"{{ '\u00e9' }}",
     "a test with an argument": "{{ 2 is eq(2) }}",
+    "sorted keys in JSON": "{{ m | tojson(sort_keys=true) }}",
     "a + on a tag": "{%+ if 1 %}{% endif %}",
     "a chain of comparisons": "{{ 1 < 2 < 3 }}",
     "a recursive loop": "{% for a in l recursive %}{% endfor %}",

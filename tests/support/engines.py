@@ -60,7 +60,9 @@ def outcomes(text, **kwargs):
 def in_minijinja(text, contexts):
     """With the `tojson` that every chat host installs: the built-in one escapes HTML."""
     environment = minijinja.Environment(trim_blocks=True, lstrip_blocks=True)
-    environment.add_filter("tojson", lambda value: json.dumps(value, ensure_ascii=False))
+    environment.add_filter(
+        "tojson", lambda value, **how: json.dumps(value, **{"ensure_ascii": False} | how)
+    )
     return [environment.render_str(text, **one) for one in json.loads(json.dumps(contexts))]
 
 

@@ -1,0 +1,1 @@
+"""Measuring what the terseness prompt does, on a user's own server."""

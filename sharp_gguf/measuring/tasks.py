@@ -1,0 +1,87 @@
+"""The tasks that are asked, and whether an answer is right."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sharp_gguf.decoding import decode, parse_json
+from sharp_gguf.errors import FormatError, concerning
+from sharp_gguf.jinja.chats import Message, user
+
+BUNDLED = Path(__file__).with_name("tasks.jsonl")
+# Scripts from here on, such as Chinese, put no spaces between their words.
+_SPACELESS_FROM = "\u0e00"
+
+
+class Task(NamedTuple):
+    messages: Sequence[Message]
+    expect: tuple[str, ...] = ()
+
+    def is_met_by(self, content: str) -> bool | None:
+        """None if the task expects nothing."""
+        if not self.expect:
+            return None
+        answer = without_reasoning(content).casefold()
+        return all(re.search(_as_whole_words(text.casefold()), answer) for text in self.expect)
+
+
+def without_reasoning(content: str) -> str:
+    """For a server that leaves reasoning in the content, with or without its opening tag."""
+    before, closed, after = content.partition("</think>")
+    return after if closed else before.partition("<think>")[0]
+
+
+def _as_whole_words(text: str) -> str:
+    """`4` is not in `14`, `0.4` or `4.5`, but it is in `4.` and `4.0`."""
+    pattern = r"\s+".join(map(re.escape, words := text.split()))
+    first, last = words[0][0], words[-1][-1]
+    if first.isalnum() and first < _SPACELESS_FROM:
+        pattern = r"(?<![^\W_])" + r"(?<!\d\.)" * first.isdigit() + pattern
+    if last.isalnum() and last < _SPACELESS_FROM:
+        pattern += r"(?![^\W_])" + r"(?!\.0*[1-9]|,\d{3})" * last.isdigit()
+    return pattern
+
+
+def read_tasks(path: Path) -> list[Task]:
+    """JSON Lines or, in a `.txt` file, one prompt a line."""
+    with concerning(path, "No request was sent."):
+        tasks = []
+        for number, line in enumerate(decode(path.read_bytes()).split("\n"), 1):
+            try:
+                if line.strip() and path.suffix.lower() == ".txt":
+                    tasks.append(Task([user(line.strip())]))
+                elif line.strip():
+                    tasks.append(_task(parse_json(line.strip().encode())))
+            except FormatError as error:
+                cause = re.sub(r": line 1 (column \d+).*", r" at \1", error.cause)
+                advice = 'A line is like {"prompt": "...", "expect": "..."}, except in a .txt file.'
+                raise FormatError(f"line {number} {cause}", advice=advice) from None
+        if not tasks:
+            raise FormatError("holds no task")
+    return tasks
+
+
+def _task(fields: Any) -> Task:
+    if not isinstance(fields, dict) or ("prompt" in fields) == ("messages" in fields):
+        raise FormatError("is not an object with either `prompt` or `messages`")
+    if misspelt := [key for key in fields if key != "expect" and key.lower().startswith("expect")]:
+        raise FormatError(f"has `{misspelt[0]}`, where `expect` is meant")
+    if "prompt" in fields and not _is_text(fields["prompt"]):
+        raise FormatError("has a `prompt` that is empty, or is not text")
+    messages = [user(fields["prompt"])] if "prompt" in fields else fields["messages"]
+    has_roles = isinstance(messages, list) and all(
+        isinstance(one, dict) and _is_text(one.get("role")) for one in messages
+    )
+    if not (messages and has_roles):
+        raise FormatError("has `messages` that are not a list of objects with a `role`")
+    expect = fields.get("expect")
+    texts = [] if expect is None else expect if isinstance(expect, list) else [expect]
+    texts = [str(one) if type(one) is int else one for one in texts]
+    if not all(map(_is_text, texts)):
+        raise FormatError("has an `expect` that is neither a text nor a list of texts")
+    return Task(messages, tuple(texts))
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip())

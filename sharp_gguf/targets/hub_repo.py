@@ -1,0 +1,165 @@
+"""One repository on the hub, through `huggingface_hub`'s own session, token and retries."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sharp_gguf.errors import SharpError, StorageError, UsageError
+
+_TIMEOUT_SECONDS = 30
+_BUSY = (429, 500, 502, 503, 504)
+
+
+class Published(NamedTuple):
+    """What the hub says of a file."""
+
+    size_bytes: int
+    digest: str
+    """SHA-256. For a small file that git keeps itself, git's SHA-1."""
+    commit: str | None
+
+
+class DroppedError(StorageError):
+    """The connection failed, or ended early."""
+
+
+@dataclass(eq=False)
+class Repo:
+    name: str
+    revision: str | None
+    sizes: dict[str, int | None] = field(default_factory=dict)
+    """What is known so far of each path: a file's size, or None for no such file."""
+
+    @cached_property
+    def files(self) -> dict[str, int]:
+        with _hub_errors():
+            from huggingface_hub import HfApi
+            from huggingface_hub.hf_api import RepoFile
+
+            tree = HfApi().list_repo_tree(self.name, recursive=True, revision=self.revision)
+            return {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
+
+    def size_of(self, path: str) -> int | None:
+        if "files" in vars(self):
+            return self.files.get(path)
+        if path not in self.sizes:
+            try:
+                self.sizes[path] = self.fetch(path, 0, 1)[1]
+            except FileNotFoundError:
+                self.sizes[path] = None
+        return self.sizes[path]
+
+    def fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
+        """Some bytes of a file, and its size. No more is read, whatever the server sends."""
+        with self._get(path, f"{offset}-{offset + count_bytes - 1}") as reply:
+            if reply.status_code == 416:
+                return b"", 0
+            given = reply.headers.get("Content-Range", "")
+            if sent := re.fullmatch(rf"bytes {offset}-\d+/(\d+)", given):
+                size_bytes = int(sent[1])
+            elif offset == 0 and not given and "Content-Length" in reply.headers:
+                size_bytes = int(reply.headers["Content-Length"])
+            else:
+                raise StorageError(
+                    "the server ignores range requests, so the header cannot be read alone",
+                    advice="Download the file, and give its local path.",
+                )
+            data = bytearray()
+            for chunk in reply.iter_bytes():
+                data += chunk
+                if len(data) > count_bytes:
+                    break
+            return bytes(data[:count_bytes]), size_bytes
+
+    def published(self, path: str) -> Published:
+        with _hub_errors():
+            from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+            url = hf_hub_url(self.name, path, revision=self.revision)
+            found = get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS, retry_on_errors=True)
+        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", found.etag or ""):
+            raise StorageError(
+                "the hub gives no hash for this file, so a download cannot be checked"
+            )
+        return Published(found.size or self.size_of(path) or 0, found.etag or "", found.commit_hash)
+
+    def stream(self, path: str, offset: int, size_bytes: int) -> Iterator[bytes]:
+        """A file from `offset` on. `hf_hub_download` itself starts again after a stopped run."""
+        with self._get(path, f"{offset}-{size_bytes - 1}") as reply:
+            unwanted = 0 if reply.status_code == 206 else offset
+            for chunk in reply.iter_bytes():
+                yield chunk[unwanted:]
+                unwanted = max(unwanted - len(chunk), 0)
+
+    def cached(self, path: str, published: Published) -> str | None:
+        """The copy in the Hugging Face cache, if there is one."""
+        from huggingface_hub import constants, try_to_load_from_cache
+
+        folder = f"models--{self.name.replace('/', '--')}"
+        blob = os.path.join(constants.HF_HUB_CACHE, folder, "blobs", published.digest)
+        found = try_to_load_from_cache(self.name, path, revision=published.commit or self.revision)
+        return blob if os.path.isfile(blob) else found if isinstance(found, str) else None
+
+    @contextmanager
+    def _get(self, path: str, span: str) -> Iterator[Any]:
+        with _hub_errors():
+            from huggingface_hub import hf_hub_url
+            from huggingface_hub.utils import (
+                build_hf_headers,
+                hf_raise_for_status,
+                http_stream_backoff,
+            )
+
+            with http_stream_backoff(
+                "GET",
+                hf_hub_url(self.name, path, revision=self.revision),
+                headers=build_hf_headers()
+                | {"Range": f"bytes={span}", "Accept-Encoding": "identity"},
+                timeout=_TIMEOUT_SECONDS,
+                retry_on_exceptions=(),
+                retry_on_status_codes=_BUSY,
+            ) as reply:
+                if not (reply.status_code == 416 and span.startswith("0-")):  # an empty file
+                    hf_raise_for_status(reply)
+                yield reply
+
+
+@contextmanager
+def _hub_errors() -> Iterator[None]:
+    try:
+        from huggingface_hub import errors
+    except ImportError:
+        raise StorageError(
+            "hf:// needs the huggingface_hub package",
+            advice="Install sharp-gguf with its `hub` extra, or `pip install huggingface_hub` "
+            "beside it.",
+        ) from None
+    try:
+        yield
+    except SharpError:
+        raise
+    except errors.GatedRepoError as error:
+        advice = "Accept its terms on its page, then run `hf auth login` or set HF_TOKEN."
+        raise StorageError("the repository is gated", advice=advice) from error
+    except errors.RepositoryNotFoundError as error:
+        advice = "Check the name. For a private one, run `hf auth login` or set HF_TOKEN."
+        raise StorageError("repository not found", advice=advice) from error
+    except errors.RevisionNotFoundError as error:
+        raise StorageError("revision not found in that repository") from error
+    except errors.OfflineModeIsEnabled as error:
+        raise StorageError("offline mode is on", advice="Unset HF_HUB_OFFLINE.") from error
+    except errors.HfHubHTTPError as error:
+        if error.response.status_code == 404:
+            raise FileNotFoundError("not found on the hub") from error
+        reply = f"{error.response.status_code} {error.response.reason_phrase}"
+        advice = "Check the name and your token, or try again later."
+        raise StorageError(f"the hub answered {reply}", advice=advice) from error
+    except errors.HFValidationError as error:
+        raise UsageError(str(error)) from error
+    except Exception as error:  # the HTTP client, and so its errors, differ between versions
+        advice = "Check that this machine is not offline, or give a local file."
+        raise DroppedError(f"cannot reach the hub: {error}", advice=advice) from error

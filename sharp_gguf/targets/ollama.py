@@ -1,0 +1,160 @@
+"""`ollama://NAME[:TAG]`: a model in Ollama's store, read from its manifest with no server."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from sharp_gguf.decoding import parse_json
+from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, UsageError, concerning
+from sharp_gguf.phrases import shell_word
+from sharp_gguf.runtimes import ollama
+from sharp_gguf.targets.locations import Readable, Remote, read_small
+
+_DEFAULTS = ("registry.ollama.ai", "library")
+_PART = r"\w[\w.-]*"
+_ADDRESS = re.compile(
+    rf"ollama://(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII
+)
+_DIGEST = re.compile(r"sha256[:-]([0-9a-f]{64})")
+
+
+def stores() -> list[Path]:
+    own = Path.home() / ".ollama" / "models"
+    if given := os.environ.get("OLLAMA_MODELS"):
+        return [Path(given).expanduser(), own]
+    service = [Path("/usr/share/ollama/.ollama/models")] if sys.platform == "linux" else []
+    return [own, *service]
+
+
+def parse(address: str) -> "OllamaModel":
+    if not (found := _ADDRESS.fullmatch(address)):
+        raise UsageError("is not of the form ollama://NAME[:TAG]", path=address)
+    host, namespace, model, tag = found.groups()
+    return OllamaModel((host or _DEFAULTS[0], namespace or _DEFAULTS[1], model, tag or "latest"))
+
+
+def manifests_in(store: Path) -> Iterator[Path]:
+    """Those that can be listed."""
+    with suppress(OSError):
+        found = store.glob("manifests/*/*/*/*")
+        yield from sorted(path for path in found if not path.name.startswith("."))
+
+
+@dataclass(frozen=True)
+class OllamaModel(Remote):
+    parts: tuple[str, ...]
+    """Its host, namespace, name and tag."""
+
+    @property
+    def listed_as(self) -> str:
+        """As `ollama list` shows it."""
+        *place, model, tag = self.parts
+        shown = place if place[0] != _DEFAULTS[0] else [] if place[1] == _DEFAULTS[1] else place[1:]
+        return f"{'/'.join([*shown, model])}:{tag}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.parts[2]}-{self.parts[3]}.gguf"
+
+    def __str__(self) -> str:
+        return f"ollama://{self.listed_as}"
+
+    def is_file(self) -> bool:
+        return bool(self.on_disk())
+
+    def open(self, mode: Literal["rb"], /) -> Readable:
+        return self.on_disk().open(mode)
+
+    def on_disk(self) -> Path:
+        models = self.layers("model")
+        if len(models) != 1:
+            cause = (
+                "is split into several files"
+                if models
+                else "has no GGUF: it runs in the cloud, or on MLX"
+            )
+            raise UnsupportedError(cause, path=self)
+        return models[0]
+
+    def suggested_output(self) -> str:
+        tag = self.parts[3]
+        return f"ollama://{self.parts[2]}-sharp" + ("" if tag == "latest" else f":{tag}")
+
+    def obstacles(self, architecture: str | None) -> tuple[str, ...]:
+        config = self._blob(self._manifest[1].get("config"), optional=True)
+        settings = parse_json(read_small(config)) if config else {}
+        has_go_template = bool(self.layers("template"))
+        reason = ollama.why_unused(
+            architecture, settings if isinstance(settings, dict) else {}, has_go_template
+        )
+        return (f"Ollama would not use the embedded template: {reason}",) if reason else ()
+
+    def layers(self, kind: str) -> list[Path]:
+        """The files of one kind: `model`, `projector`, `system`, `params` and so on."""
+        listed = self._manifest[1]["layers"]
+        found = (
+            one for one in listed if one.get("mediaType") == f"application/vnd.ollama.image.{kind}"
+        )
+        return list(filter(None, map(self._blob, found)))
+
+    def texts(self, kind: str) -> list[str]:
+        return [read_small(path).decode(errors="replace") for path in self.layers(kind)]
+
+    def stored(self, kind: str) -> Any:
+        """The JSON in its `params` or its `messages`, or None."""
+        return next((parse_json(read_small(path)) for path in self.layers(kind)), None)
+
+    def _blob(self, layer: Any, optional: bool = False) -> Path | None:
+        digest = _DIGEST.fullmatch(str(layer.get("digest"))) if isinstance(layer, dict) else None
+        blob = digest and self._manifest[0] / "blobs" / f"sha256-{digest[1]}"
+        if blob and blob.is_file():
+            return blob
+        if optional:
+            return None
+        raise FormatError(
+            "a file that its manifest names is missing", path=self, advice=self._pull_again
+        )
+
+    @property
+    def _pull_again(self) -> str:
+        return f"Get it again: ollama pull {shell_word(self.listed_as)}"
+
+    @cached_property
+    def _manifest(self) -> tuple[Path, dict[str, Any]]:
+        """Its store, and its manifest."""
+        store, path = self._find()
+        with concerning(self), suppress(FormatError):
+            manifest = parse_json(read_small(path))
+            layers = (
+                manifest.get("layers") or []
+                if isinstance(manifest, dict) and "layers" in manifest
+                else None
+            )
+            if isinstance(layers, list) and all(isinstance(one, dict) for one in layers):
+                return store, {**manifest, "layers": layers}
+        raise FormatError(f"its manifest is damaged ({path})", path=self, advice=self._pull_again)
+
+    def _find(self) -> tuple[Path, Path]:
+        """Ollama ignores the case of a name."""
+        for store in stores():
+            if os.path.isfile(exact := store.joinpath("manifests", *self.parts)):
+                return store, exact
+        held = [(store, path) for store in stores() for path in manifests_in(store)]
+        for store, path in held:
+            if self.is_named(path.parts[-4:]):
+                return store, path
+        names = [OllamaModel(path.parts[-4:]) for _, path in held]
+        alike = [one for one in names if self.parts[2].lower() in one.parts[2].lower()]
+        advice = f"Looked in: {', '.join(map(str, stores()))}. OLLAMA_MODELS names another store."
+        if alike or names:
+            advice = f"It has: {', '.join(str(one) for one in (alike or names)[:20])}"
+        raise StorageError("Ollama has no model of that name", path=self, advice=advice)
+
+    def is_named(self, parts: tuple[str, ...]) -> bool:
+        return [one.lower() for one in parts] == [one.lower() for one in self.parts]

@@ -1,0 +1,1 @@
+"""Patches whose bytes cross a network: down from the hub, and up to Ollama."""
