@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
 from scripts.environment import ROOT
+from sharp_gguf.checks.rules import RULES
 from sharp_gguf.cli.app import COMMANDS
 from sharp_gguf.families.lfm25 import building
+from sharp_gguf.runtimes.constructs import REJECTED_BY
 
 _COMMANDS = """\
 # Command reference
@@ -15,6 +18,13 @@ _COMMANDS = """\
 Generated from `--help` by `python -m scripts.generate`. [Usage](usage.md) explains the options at
 more length.
 """
+_RULES = """\
+# The rules
+
+Generated from `sharp_gguf/checks/rules` by `python -m scripts.generate`. [Checking](checking.md)
+says how to run them, and how to read a report.
+"""
+_A = {"error": "an error", "warning": "a warning"}
 
 
 def command_reference() -> str:
@@ -26,9 +36,22 @@ def command_reference() -> str:
     return "\n".join(sections)
 
 
+def rules_page() -> str:
+    sections = [_RULES]
+    for rule in RULES:
+        title = rule.title.replace("</think>", "`</think>`")
+        lines = [f"## `{rule.id}`", f"The template {title}. A failure is {_A[rule.severity]}."]
+        lines += [f"**When it fails.** {rule.fails_when}", f"**By hand.** {rule.advice}"]
+        lines += [f"**With `--overlay`.** {rule.mend}"] if rule.mend else []
+        sections.append("\n\n".join(textwrap.fill(line, 100) for line in lines) + "\n")
+    rejected = "".join(f"| {name} | {', '.join(by)} |\n" for name, by in REJECTED_BY.items())
+    return "\n".join([*sections, f"| construct | rejected by |\n|---|---|\n{rejected}"])
+
+
 FILES: dict[Path, Callable[[], str]] = {
     building.COMPACT_PATH: building.compact_source,
     ROOT / "docs" / "commands.md": command_reference,
+    ROOT / "docs" / "rules.md": rules_page,
 }
 
 if __name__ == "__main__":

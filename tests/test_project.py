@@ -12,7 +12,7 @@ import pytest
 import sharp_gguf
 from scripts import generate
 from scripts.environment import ROOT
-from tests.support.engines import missing
+from tests.support.programs import missing
 
 
 def python(*arguments, **options):
@@ -84,7 +84,17 @@ def test_the_main_commands_load_nothing_heavy(model, line):
     log = python("-X", "importtime", "-m", "sharp_gguf", *line.split(), text=True).stderr
     loaded = set(re.findall(r"(?m)\| +(\w+)", log))
     assert "typer" in loaded
-    assert not loaded & {"numpy", "rich", "huggingface_hub", "psutil", "http", "jinja2"}
+    assert not loaded & {
+        "numpy",
+        "rich",
+        "huggingface_hub",
+        "psutil",
+        "http",
+        "httpx",
+        "ollama",
+        "ssl",
+        "jinja2",
+    }
 
 
 @pytest.mark.parametrize("path", generate.FILES, ids=lambda path: path.name)

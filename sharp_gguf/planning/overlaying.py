@@ -114,7 +114,7 @@ class _Trial:
         return mends, reasons
 
     def _settle_terseness(self, mends: Mends) -> Iterator[str]:
-        """Try it in its place, then before the user's text, and else go without. Yields warnings."""
+        """Try it in its place, then before the user's text, else go without. Yields warnings."""
         if (first := self._terseness) is None:
             return
         for self._terseness in (first, first._replace(leads=[None] * 3)):

@@ -10,14 +10,9 @@ from sharp_gguf import check
 from sharp_gguf.jinja.chats import user
 from sharp_gguf.jinja.sandbox import Program
 from sharp_gguf.runtimes import constructs
-from tests.support.engines import (
-    in_javascript,
-    in_minijinja,
-    in_transformers,
-    llama_server,
-    runnable,
-)
+from tests.support.engines import in_javascript, in_minijinja, in_transformers, runnable
 from tests.support.planted import CONTROL, FAULTS, NORMAL, Model, vendors
+from tests.support.programs import llama_server
 from tests.support.stock import stock
 
 VALUES = {"s": "ab c", "l": [1, 2], "m": {"a": 1}, "ms": [{"a": 1}]}
@@ -206,3 +201,10 @@ def test_a_router_that_cannot_load_the_template_is_a_finding(tmp_path):
         report = check(path, server=server.url, timeout_seconds=60)
     assert not report.passed
     assert "server" in report.findings[-1].id
+
+
+def test_llama_cpp_does_not_start_with_a_template_that_needs_tools_to_be_none(tmp_path):
+    path = runnable(Model(stock("olmo3_instruct"), "", "<|im_end|>"), tmp_path / "m.gguf")
+    with pytest.raises(AssertionError, match="Undefined"), llama_server(path):
+        pass
+    assert not passes(path, "engines")

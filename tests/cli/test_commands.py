@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def test_the_main_job(model):
         "  template          stock (think) -> sharp (think, terse on)",
         "  llama.cpp parser  LFM2.5",
         "  tensor data       read back, and identical",
+        f"  tensor SHA-256    {hashlib.sha256(b'weights!' * 4).hexdigest()}",
     ]
     assert ran.err == ""
     assert run("check", "out.gguf", "--stock", "model.gguf").out.endswith("26 passed, 0 failed\n")
@@ -215,3 +217,27 @@ def test_render_as_json(model):
     answer = json.loads(run("render", model, "-", "--json", stdin=request).raw)
     assert answer["prompt"] == run("render", model, "-", stdin=request).out
     assert "`terse`" in answer["warnings"][0]
+
+
+@pytest.mark.skipif(not shutil.which("bash") or os.name == "nt", reason="needs bash")
+@pytest.mark.parametrize(
+    "name", ["a b's $x`y`.gguf", "-v.gguf", "~.gguf", "a\nb\x1b.gguf", "[é]*.gguf"]
+)
+def test_a_suggested_command_can_be_pasted_whatever_the_name_holds(here, name):
+    small_model(here / name)
+    program = f'sharp-gguf() {{ {shlex.join(COMMAND)} "$@"; }}; '
+    said = run("inspect", f"./{name}", PYTHONUTF8="1").out
+    for label in ("to embed Sharp: ", "to undo           "):
+        command = said.partition(label)[2].splitlines()[0]
+        said = subprocess.check_output(["bash", "-c", program + command], text=True)
+    assert (said.split()[0], snapshot(here)) == ("Restored", {name: bytes(lfm())})
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("re", "restore render"), ("patch --ov", "--overlay"), ("check --ignore la", "late-system")],
+)
+def test_shell_completion(typed, offered):
+    words = {"COMP_WORDS": f"sharp-gguf {typed}", "COMP_CWORD": str(len(typed.split()))}
+    assert run(_SHARP_GGUF_COMPLETE="complete_bash", **words).out.split() == offered.split()
+    assert "--install-completion" in run("--help").out

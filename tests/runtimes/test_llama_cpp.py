@@ -16,9 +16,10 @@ from sharp_gguf.jinja.chats import BOS, say, user
 from sharp_gguf.jinja.sandbox import Shelf
 from sharp_gguf.runtimes.llama_requests import as_llama_cpp_sees
 from sharp_gguf.targets.opening import open_template
-from tests.support.engines import in_transformers, llama_server, run_llama_tool
+from tests.support.engines import in_transformers
 from tests.support.files import GROWN, snapshot
 from tests.support.generated import AWKWARD_TEXT, EVERY_JSON_TYPE, SHOWS_EVERY_TYPE
+from tests.support.programs import llama_server, run_llama_tool
 from tests.support.stock import stock
 
 NO_PARAMETERS = {"description": "", "parameters": {"type": "object", "properties": {}}}

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from sharp_gguf import StorageError, UsageError, check, patch, read_template
-from tests.support.engines import free_port, in_transformers
+from tests.support.engines import in_transformers
+from tests.support.programs import free_port
 from tests.support.servers import serving
 
 

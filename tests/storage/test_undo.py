@@ -266,3 +266,13 @@ def test_any_name_that_the_disk_takes(here, stem):
     assert os.path.exists(f"{model}.sharp-undo") == (len(os.fsencode(model.name)) <= 244)
     assert [one.status for one in restore(here)] == ["restored"] * 2
     assert snapshot(here) == original
+
+
+def test_edition_2_still_opens(here):
+    """The files in `data/edition-2` stand for users' files. Never write them again."""
+    for path in (Path(__file__).parent / "data" / "edition-2").iterdir():
+        shutil.copyfile(path, path.name)
+    found = inspect("model.bin")[0].template
+    assert (found.kind, found.edition, found.profile) == ("sharp", 2, "standard")
+    restore("model.bin")
+    assert snapshot(here) == {"model.bin": bytes(lfm(b"{{ messages }}"))}

@@ -1,13 +1,14 @@
 """GGUF files and model folders built byte by byte, with none of the product's code."""
 
+import hashlib
 import json
 import struct
 from dataclasses import dataclass, field, replace
 
 from gguf import GGUFReader
 
-from sharp_gguf import TemplateOptions
-from tests.support.stock import stock
+from sharp_gguf import TemplateOptions, export
+from tests.support.stock import stock, stock_path
 
 KEY = "tokenizer.chat_template"
 UINT16, UINT32, INT32, BOOL, STRING, ARRAY = 2, 4, 5, 7, 8, 9
@@ -136,3 +137,31 @@ def snapshot(folder):
     """Every file below `folder`, hidden ones too, with its bytes."""
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def overlaid(name, **options):
+    """A vendor's template under an overlay."""
+    return export(template=TemplateOptions(source=stock_path(name), overlay=True, **options)).text
+
+
+def ollama_model(store, name, gguf, config=None, **layers):
+    """As Ollama stores one. `name` is `NAMESPACE/MODEL/TAG`, and each layer is text."""
+
+    def stored(kind, data):
+        digest = hashlib.sha256(data).hexdigest()
+        (store / "blobs").mkdir(parents=True, exist_ok=True)
+        (store / "blobs" / f"sha256-{digest}").write_bytes(data)
+        return {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}"}
+
+    listed = [
+        stored("model", bytes(gguf)),
+        *(stored(kind, text.encode()) for kind, text in layers.items()),
+    ]
+    manifest = store / "manifests" / "registry.ollama.ai" / name
+    manifest.parent.mkdir(parents=True, exist_ok=True)
+    manifest.write_text(
+        json.dumps(
+            {"config": stored("config", json.dumps(config or {}).encode()), "layers": listed}
+        )
+    )
+    return manifest

@@ -1,5 +1,6 @@
 """Small HTTP servers on loopback."""
 
+import hashlib
 import json
 import re
 import threading
@@ -42,6 +43,7 @@ class Hub:
     def __init__(self, folder):
         self.folder, self.ranges, self.sent_bytes = folder, True, 0
         self.busy, self.revision = [], "main"
+        self.digest, self.cut_at = None, None
 
     def __call__(self, request):
         path = unquote(urlsplit(request.path).path)
@@ -61,7 +63,20 @@ class Hub:
             name = path.removeprefix("/acme/model/resolve/main/")
             if not (self.folder / name).is_file():
                 return 404, {"X-Error-Code": "EntryNotFound"}, []
-            return 302, {"Location": f"/cdn/{name}"}, []
+            with (self.folder / name).open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256") if request.command == "HEAD" else None
+            linked = {
+                "X-Linked-Size": (self.folder / name).stat().st_size,
+                "X-Repo-Commit": "c" * 40,
+            }
+            linked |= {"X-Linked-Etag": self.digest or digest.hexdigest()} if digest else {}
+            return (
+                302,
+                {"Location": f"http://localhost:{request.server.server_port}/cdn/{name}", **linked},
+                [],
+            )
+        if path.startswith("/cdn/") and request.command == "HEAD":
+            return 404, {}, []
         if path.startswith("/cdn/"):
             return self._file(self.folder / path.removeprefix("/cdn/"), request.headers["Range"])
         return 401, {"X-Error-Code": "RepoNotFound"}, []
@@ -80,8 +95,47 @@ class Hub:
         return 206, headers | {"Content-Length": end - start}, self._chunks(file, start, end)
 
     def _chunks(self, file, start, end):
+        end = min(end, self.cut_at or end)
         with file.open("rb") as stream:
             stream.seek(start)
-            while chunk := stream.read(min(1 << 16, end - stream.tell())):
+            while chunk := stream.read(max(min(1 << 16, end - stream.tell()), 0)):
                 self.sent_bytes += len(chunk)
                 yield chunk
+
+
+class NewOllama:
+    """Stands in for what only Ollama 0.30 and later do: running the embedded template."""
+
+    def __init__(self, folder, render):
+        self.folder, self.render, self.models, self.uploads, self.full = (
+            folder,
+            render,
+            {},
+            0,
+            False,
+        )
+
+    def __call__(self, request):
+        status, fields = self._answer(request)
+        return status, {}, [] if request.command == "HEAD" else [json.dumps(fields).encode()]
+
+    def _answer(self, request):
+        if request.path == "/api/version":
+            return 200, {"version": "0.33.0"}
+        if request.path.startswith("/api/blobs/"):
+            blob = self.folder / request.path.rpartition(":")[2]
+            if request.command == "HEAD":
+                return 200 if blob.exists() else 404, {}
+            if self.full:
+                return 500, {"error": "write blobs/sha256-0: no space left on device"}
+            assert hashlib.sha256(request.body).hexdigest() == blob.name
+            self.uploads += 1
+            blob.write_bytes(request.body)
+            return 201, {}
+        body = json.loads(request.body)
+        if request.path == "/api/create":
+            self.models[body["model"]] = body
+        if body["model"] not in self.models:
+            return 404, {"error": "not found"}
+        blob = self.folder / self.models[body["model"]]["files"]["model.gguf"].partition(":")[2]
+        return 200, {"_debug_info": {"rendered_template": self.render(blob, body.get("messages"))}}

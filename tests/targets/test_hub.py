@@ -5,10 +5,9 @@ import shutil
 import pytest
 
 from scripts.sample_model import make_model
-from tests.support.engines import free_port
 from tests.support.files import model_folder, small_model, split_set, stored_template
 from tests.support.program import run
-from tests.support.servers import Hub, serving
+from tests.support.programs import free_port
 from tests.support.stock import stock
 
 MIB = 1 << 20
@@ -17,18 +16,6 @@ MIB = 1 << 20
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     return make_model(tmp_path_factory.mktemp("large") / "m.gguf", stock(), vocabulary=128_000)
-
-
-@pytest.fixture
-def hub(here, monkeypatch):
-    served = Hub(here / "repo")
-    served.folder.mkdir()
-    with serving(served) as address:
-        monkeypatch.delenv("HF_TOKEN", raising=False)
-        variables = {"HF_ENDPOINT": address, "HF_HOME": here / "home", "HF_HUB_OFFLINE": 0}
-        for name, value in (variables | {"no_proxy": "127.0.0.1"}).items():
-            monkeypatch.setenv(name, str(value))
-        yield served
 
 
 def test_only_the_header_is_fetched(hub, large):
@@ -66,8 +53,41 @@ def test_a_template_is_taken_from_the_hub(hub, model, source, ranges):
     assert stored_template("out.gguf").decode() == stock("early")
 
 
-def test_the_hub_is_only_read(hub):
-    assert "Download it first" in run("patch", "hf://acme/model/m.gguf", "o.gguf", code=1).err
+def test_the_hub_is_only_read(hub, model):
+    assert "only read" in run("patch", "hf://acme/model/m.gguf", "--in-place", code=1).err
+    assert "cannot be written" in run("patch", model, "hf://acme/model/m.gguf", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("address", "file"),
+    [
+        ("hf://acme/model:q4_k_m", "m-Q4_K_M.gguf"),
+        ("hf://acme/model:F16", "f16/m-F16-00001-of-00003.gguf"),
+        ("hf.co/acme/model:BF16", "m-BF16.gguf"),
+        ("https://huggingface.co/acme/model/blob/main/m-BF16.gguf", "m-BF16.gguf"),
+        ("https://hf.co/acme/model/resolve/main/m-BF16.gguf?download=true", "m-BF16.gguf"),
+        ("huggingface.co/acme/model/tree/main/f16", "f16/m-F16-00001-of-00003.gguf"),
+    ],
+)
+def test_a_quants_name_or_a_browsers_address(hub, address, file):
+    for name in ("m-Q4_K_M.gguf", "m-BF16.gguf", "mmproj-Q4_K_M.gguf"):
+        small_model(hub.folder / name)
+    split_set(hub.folder / "f16", "m-F16")
+    (found,) = run("inspect", address, "--json").files
+    assert found["path"].replace("@main", "") == f"hf://acme/model/{file}"
+
+
+@pytest.mark.parametrize(
+    ("quant", "cause"), [(":Q8_0", "2 files match"), (":Q2", "no file has"), ("", "2 files match")]
+)
+def test_with_no_match_or_several_the_choices_are_listed(hub, quant, cause):
+    for name in ("a-Q8_0.gguf", "b-Q8_0.gguf"):
+        small_model(hub.folder / name)
+    said = run("patch", f"hf://acme/model{quant}", "o.gguf", code=1).err
+    assert all(
+        text in said
+        for text in (cause, "hf://acme/model/a-Q8_0.gguf", "hf://acme/model/b-Q8_0.gguf")
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Any shard stands for its set."""
 
+import hashlib
+
 import pytest
 
 from sharp_gguf import FormatError, RefusedError, batch, inspect, patch, restore
@@ -60,3 +62,9 @@ def test_an_incomplete_set_is_refused(shards, spoil, cause):
 def test_a_renamed_shard_is_refused(shards):
     with pytest.raises(FormatError, match="names back"):
         patch(shards[0].rename("lone.gguf"), "out.gguf")
+
+
+@pytest.mark.parametrize("output", ["out.gguf", None])
+def test_verify_gives_one_hash_of_all_the_shards_tensor_data(shards, output):
+    done = patch(shards[0], output, in_place=not output, verify=True)
+    assert done.tensor_sha256 == hashlib.sha256(b"weights!" * 8).hexdigest()

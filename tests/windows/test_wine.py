@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from scripts.environment import ROOT
-from tests.support.engines import TOOLS, missing
+from tests.support.programs import TOOLS, missing
 
 PYTHON = TOOLS / "winpy" / "python.exe"
 ON_WINDOWS = [

@@ -1,0 +1,1 @@
+"""The benchmark. Run it as `python -m scripts.benchmark`."""

@@ -1,0 +1,376 @@
+"""`--overlay`: each mend's exact text in transformers, and what must hold around it."""
+
+import hashlib
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from transformers import AutoTokenizer
+
+from scripts.overlay_survey import survey, vendors
+from sharp_gguf import (
+    TemplateOptions,
+    UnsupportedError,
+    UsageError,
+    batch,
+    check,
+    export,
+    inspect,
+    patch,
+    read_template,
+    render,
+    restore,
+)
+from sharp_gguf.checks.rules import RULES, developer
+from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, text_part, user
+from sharp_gguf.planning import given
+from tests.support.engines import in_transformers
+from tests.support.files import KEY, lfm, model_folder, overlaid, small_model, snapshot, split_set
+from tests.support.program import run
+from tests.support.stock import stock, stock_path
+
+OVERLAY = TemplateOptions(overlay=True)
+KIND, BRIEF = say("system", "Be kind."), say("system", "Be brief.")
+ONE, TWO = call("weather", {"city": "Oslo"}), call("weather", {"city": "Rome"}, 2)
+IMAGE = {"type": "image", "image": "data:;base64,AAAA"}
+SOUND = {"type": "input_audio", "input_audio": {"data": "AAAA"}}
+
+
+def prompt(text, *messages, **kwargs):
+    return in_transformers(text, chat(*messages, **kwargs).context())
+
+
+@pytest.fixture
+def qwen(here):
+    return small_model(here / "qwen.gguf", "qwen3_5_think", "qwen35")
+
+
+@pytest.mark.parametrize(
+    ("name", "sent", "meant"),
+    [
+        ("qwen3", [say("developer", "Be kind."), user()], [KIND, user()]),
+        ("qwen3_5_think", [KIND, BRIEF, user()], [say("system", "Be kind.\n\nBe brief."), user()]),
+        (
+            "qwen3_5_think",
+            [user(), assistant("a"), BRIEF, user()],
+            [user(), assistant("a"), user("Be brief."), user()],
+        ),
+        (
+            "gemma3",
+            [KIND, user(), assistant("a"), BRIEF, user()],
+            [KIND, user(), assistant("a"), user("Be brief.\n\nHi")],
+        ),
+        (
+            "gemma",
+            [KIND, say("developer", "Be brief."), user()],
+            [user("Be kind.\n\nBe brief.\n\nHi")],
+        ),
+        (
+            "gemma3",
+            [user("a"), user([IMAGE, text_part("b")])],
+            [user([text_part("a"), IMAGE, text_part("b")])],
+        ),
+        ("llama3", [user(), assistant(None), user()], [user(), assistant(""), user()]),
+        (
+            "llama3",
+            [user([text_part("a"), SOUND, {"type": "input_text", "text": "b"}])],
+            [user("a\n[attachment omitted]\nb")],
+        ),
+        (
+            "gemma3",
+            [user([{"type": "input_text", "text": "a"}, IMAGE])],
+            [user([text_part("a"), IMAGE])],
+        ),
+        (
+            "qwen3_5_think",
+            [user([SOUND, IMAGE])],
+            [user([text_part("[attachment omitted]"), IMAGE])],
+        ),
+        ("smolvlm", [user("a")], [user([text_part("a")])]),
+        (
+            "llama3_1",
+            [user(), assistant("a", tool_calls=[]), user()],
+            [user(), assistant("a"), user()],
+        ),
+        (
+            "llama3_1",
+            [user(), assistant("", ONE, TWO), result("warm", number=2), result("cold")],
+            [
+                user(),
+                assistant("", ONE),
+                result("cold"),
+                assistant("", TWO),
+                result("warm", number=2),
+            ],
+        ),
+        (
+            "glm5",
+            [user(), assistant("", ONE), result([text_part("a")])],
+            [user(), assistant("", ONE), result("a")],
+        ),
+        (
+            "llama3_1",
+            [user(), assistant("", ONE), result([{"rows": 1}])],
+            [user(), assistant("", ONE), result([{"rows": 1}])],
+        ),
+    ],
+    ids=range(15),
+)
+def test_a_mend_gives_what_the_vendor_gives_for_the_request_that_was_meant(name, sent, meant):
+    assert prompt(overlaid(name), *sent, terse=False) == prompt(stock(name), *meant)
+
+
+STRICT = """{{ tools | tojson if tools }}{% for m in messages %}
+{{ raise_exception('No.') if m.role == 'user' and not loop.first and loop.previtem.role == 'tool' }}
+<{{ m.role }}>{{ m.content.split('</think>', 1)[-1] }}
+{% for c in m.tool_calls %}{{ c.function.name + c.function.arguments }}{% endfor %}
+{% endfor %}<assistant>"""
+
+
+def test_the_rarer_mends_of_a_tool_loop_and_of_a_mention(here):
+    Path("strict.jinja").write_text(STRICT)
+    text = export(template=TemplateOptions(source="strict.jinja", overlay=True, terse=False)).text
+    sent = [user(), assistant("a</think>b", ONE, reasoning_content="Hm."), result("4"), user()]
+    assert "".join(prompt(text, *sent).split()) == (
+        '<user>Hi<assistant>a</think>bweather{"city":"Oslo"}<tool>4<assistant><user>Hi<assistant>'
+    )
+
+
+def test_the_targets_over_every_vendors_template():
+    found = survey(vendors())
+    counts = found.counts
+    assert counts["of those, mended"] >= 0.9 * counts["failed rules that have a mend"] > 300
+    assert counts["conversations compared"] > 2000
+    unwelcome = {
+        "refused",
+        "newly fails a rule",
+        "drifts",
+        "has no terseness",
+        "loses its default system prompt",
+    }
+    assert not unwelcome & found.names.keys()
+
+
+def test_a_late_system_message_leaves_the_earlier_prompt_as_it_was():
+    text, start = overlaid("gptoss"), [KIND, user(), assistant("a"), user("b")]
+    assert prompt(text, *start, assistant("c"), BRIEF, user()).startswith(prompt(text, *start))
+
+
+@pytest.mark.parametrize("tools", [None, [WEATHER_TOOL]])
+def test_terseness_follows_the_callers_system_text_or_the_vendors(tools):
+    text, default = (
+        overlaid("qwen2_5", terse_prompt="Short."),
+        "You are Qwen, created by Alibaba Cloud.",
+    )
+    assert prompt(text, KIND, user(), tools=tools) == prompt(
+        stock("qwen2_5"), say("system", "Be kind.\n\nShort."), user(), tools=tools
+    )
+    bare = prompt(stock("qwen2_5"), user(), tools=tools)
+    assert default in bare
+    assert prompt(text, user(), tools=tools) == bare.replace(
+        "assistant.", "assistant.\n\nShort.", 1
+    )
+    assert prompt(text, user(), tools=tools, terse=False) == bare
+    assert prompt(overlaid("qwen2_5", terse=False), user(), tools=tools) == bare
+    assert "Put the answer first" in prompt(overlaid("qwen2_5", terse=False), user(), terse=True)
+
+
+DEFAULTING = (
+    "{% if messages[0].role != 'system' %}[system]DEFAULT{% endif %}"
+    "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+)
+
+
+@pytest.mark.parametrize(
+    ("default", "kwargs", "expected"),
+    [
+        ("I am {{ bot or 'Bob' }}", {}, "[system]I am Bob\n\nShort.[user]Hi"),
+        ("I am {{ bot or 'Bob' }}", {"bot": "Al"}, "[system]I am Al[user]Short.\n\nHi"),
+    ],
+)
+def test_a_default_that_depends_on_a_kwarg_survives(here, default, kwargs, expected):
+    Path("t.jinja").write_text(DEFAULTING.replace("DEFAULT", default))
+    text = export(
+        template=TemplateOptions(source="t.jinja", overlay=True, terse_prompt="Short.")
+    ).text
+    assert prompt(text, user(), **kwargs) == expected
+
+
+def test_a_default_with_the_date_in_it_survives_with_a_warning(here):
+    base = DEFAULTING.replace("DEFAULT", "It is {{ strftime_now('%Y-%m-%d') }}")
+    Path("t.jinja").write_text(base)
+    made = export(template=TemplateOptions(source="t.jinja", overlay=True, terse_prompt="Short."))
+    assert prompt(made.text, user()) == prompt(base, user("Short.\n\nHi"))
+    assert "before the user's text" in made.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "gemma", "think"])
+def test_system_is_for_a_request_that_has_none(here, name):
+    model = small_model(here / "m.gguf", name, "lfm2" if name == "think" else "llama")
+    patch(
+        model,
+        in_place=True,
+        template=TemplateOptions(overlay=True, system="Be Dutch.", terse_prompt="Short."),
+    )
+    assert "Be Dutch.\n\nShort." in render(model, [user()]).text
+    assert "Be Dutch." in render(model, [user()], {"terse": False}).text
+    assert "Dutch" not in render(model, [KIND, user()]).text
+    assert not [
+        one.id for one in check(model).findings if not one.passed and one.id != "control-tokens"
+    ]
+
+
+def test_fields_that_no_mend_touches_arrive_as_they_came(here):
+    base = "{% for m in messages %}{{ m.content + '' }}{{ m | tojson }}\n{% endfor %}"
+    Path("t.jinja").write_text(base)
+    text = export(template=TemplateOptions(source="t.jinja", overlay=True, terse=False)).text
+    turn = {"x": [1], **assistant(None, ONE, reasoning_content="Hm.", items=2, name="bot")}
+    assert prompt(text, user(), turn) == prompt(base, user(), turn | {"content": ""})
+
+
+def test_patch_inspect_overlay_again_and_restore(qwen, here):
+    original, base = snapshot(here), stock("qwen3_5_think").encode()
+    with pytest.raises(UnsupportedError, match="--overlay"):
+        patch(qwen, in_place=True)
+    assert (
+        "a copy of the whole model"
+        in run("patch", qwen, "--in-place", "--overlay", "--dry-run").out
+    )
+    first = patch(qwen, in_place=True, template=OVERLAY)
+    assert (first.mended, first.unmended) == (
+        ("developer", "late-system", "two-systems", "attachments"),
+        {},
+    )
+    assert read_template(qwen).partition(b"\n")[2] == base
+    (found,) = run("inspect", qwen, "--json").files
+    expected = {"kind": "overlay", "terse_default": True, "mends": list(first.mended)}
+    assert (
+        found["template"].items()
+        >= (expected | {"base_sha256": hashlib.sha256(base).hexdigest()}).items()
+    )
+    assert patch(qwen, in_place=True, template=OVERLAY).status == "unchanged"
+
+    other = TemplateOptions(
+        overlay=True, terse=False, system="Be kind. " * 100, pins={"enable_thinking": False}
+    )
+    second = patch(qwen, in_place=True, template=other)
+    assert [change.action for change in second.plan.work] == ["overwrite"]
+    assert read_template(qwen).count(b"sharp-gguf overlay") == 1
+    assert (second.template.terse_default, second.template.base_sha256) == (
+        False,
+        first.template.base_sha256,
+    )
+    assert render(qwen, [user()]).text.endswith("<think>\n\n</think>\n\n")
+    assert "system prompt is dropped" in patch(qwen, in_place=True, template=OVERLAY).warnings[0]
+    restore(qwen)
+    assert snapshot(here) == original
+
+
+def test_the_command_that_check_and_inspect_name_does_mend(here):
+    model = small_model(here / "it's a model.gguf", "qwen3_5_think", "qwen35")
+    report = check(model.name)
+    late = next(one for one in report.findings if one.id == "late-system")
+    assert late.advice.endswith(report.next_step)
+    assert inspect(model.name)[0].next_step.endswith(report.next_step)
+    assert "mended            developer, late-system" in run(*shlex.split(report.next_step)[1:]).out
+    assert check(model, strict=True).passed
+
+
+def test_what_is_not_mended_is_said_with_the_reason(here):
+    done = patch(small_model(here / "m", "deepseekv3", "deepseek2"), "o", template=OVERLAY)
+    assert done.unmended == {"think-mention": "no rewrite of the messages gets past this template"}
+
+
+@pytest.mark.parametrize(
+    ("switch", "reason"), [("bridge", "its mend does not help"), ("wrap", "its mend would make")]
+)
+def test_a_mend_that_does_not_help_or_does_harm_is_left_out(here, monkeypatch, switch, reason):
+    def misled(subject, real=developer.RULE.judge):
+        return [fault._replace(mend=switch) for fault in real(subject)]
+
+    monkeypatch.setattr(
+        "sharp_gguf.checks.rules.RULES",
+        [one._replace(judge=misled) if one.id == "developer" else one for one in RULES],
+    )
+    done = patch(small_model(here / "m", "qwen3", "qwen3"), "o", template=OVERLAY)
+    assert done.unmended["developer"].startswith(reason)
+    assert "text-parts" in done.mended
+    assert f'"{switch}"'.encode() not in read_template("o")
+
+
+def test_a_template_that_needs_no_mend_is_left_unchanged_without_terseness(here):
+    sound = (
+        overlaid("qwen3", terse=False).replace("sharp-gguf overlay", "vendor").replace("terse", "t")
+    )
+    model = small_model(here / "m.gguf", sound.encode(), "qwen3")
+    done = patch(model, in_place=True, template=TemplateOptions(overlay=True, terse=False))
+    assert (done.status, "needs no mend" in done.warnings[0]) == ("unchanged", True)
+
+
+@pytest.mark.parametrize(
+    ("template", "reason"),
+    [
+        (None, "has no chat template"),
+        (b"{% if %}", "syntax error"),
+        (b"{{ text }}", "not for chat"),
+        (b"\xff{{ messages }}", "not UTF-8"),
+    ],
+)
+def test_a_template_that_cannot_take_one_is_refused(here, template, reason):
+    small_model(here / "m.gguf", template, "llama")
+    before = snapshot(here)
+    assert reason in run("patch", "m.gguf", "--in-place", "--overlay", code=1).err
+    assert snapshot(here) == before
+
+
+def test_a_batch_of_every_kind_chooses_once_for_each_template(here, monkeypatch):
+    for name in "abc":
+        small_model(here / f"{name}.gguf", "qwen3", "qwen3")
+    own = {KEY: stock("qwen3").encode(), f"{KEY}.tool_use": stock("llama3_1").encode()}
+    lfm(None, "llama").having(own).write(here / "d.gguf")
+    model_folder(
+        here / "e",
+        {"tokenizer_config.json": {"chat_template": stock("qwen3")}},
+        {"model_type": "qwen3"},
+    )
+    split_set(here / "f")
+    original, chosen, real = snapshot(here), [], given.overlaid
+    assert [one.status for one in batch(here, in_place=True, dry_run=True)].count("skipped") == 5
+    monkeypatch.setattr(
+        given, "overlaid", lambda base, *a, **k: chosen.append(base) or real(base, *a, **k)
+    )
+    assert [one.template.kind for one in batch(here, in_place=True, template=OVERLAY)] == [
+        "overlay"
+    ] * 5 + ["sharp"]
+    assert chosen == [stock("qwen3"), stock("llama3_1")]
+    sent = {"messages": [user(), assistant("a", tool_calls=[]), user()], "tools": [WEATHER_TOOL]}
+    assert "Environment: ipython" in render("d.gguf", sent).text
+    said = AutoTokenizer.from_pretrained("e").apply_chat_template(
+        [say("developer", "Be kind."), user()], tokenize=False
+    )
+    assert said.startswith("<|im_start|>system\nBe kind.\n\nPut the answer first")
+    restore(here)
+    assert snapshot(here) == original
+
+
+def test_it_goes_on_a_given_template_and_needs_one_in_export(qwen):
+    patch(qwen, "o.gguf", template=TemplateOptions(source=stock_path("qwen3"), overlay=True))
+    assert read_template("o.gguf").decode() == overlaid("qwen3")
+    with pytest.raises(UsageError, match="--template"):
+        export(template=OVERLAY)
+
+
+def test_an_overlay_of_version_1_is_still_known_and_taken_off(here):
+    """The file in `data/overlay-v1` stands for users' models. Never write it again."""
+    shutil.copy(Path(__file__).parent / "data" / "overlay-v1" / "model.bin", here)
+    base = b"{% for m in messages %}{{ '<' + m.role + '>' + m.content }}{% endfor %}<assistant>"
+    found = inspect("model.bin")[0].template
+    assert (found.kind, found.edition, found.terse_default) == ("overlay", 1, False)
+    assert (found.mends[0], found.base_sha256) == ("developer", hashlib.sha256(base).hexdigest())
+    assert (
+        render("model.bin", [user([text_part("a")])]).text == "<system>Be kind.<user>a<assistant>"
+    )
+    patch("model.bin", in_place=True, template=OVERLAY)
+    assert read_template("model.bin").endswith(b"%}\n" + base)
+    assert read_template("model.bin").count(b"sharp-gguf overlay") == 1

@@ -1,0 +1,107 @@
+"""llama.cpp and Ollama, which the tests run for real."""
+
+import http.client
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from scripts.environment import ROOT
+
+TOOLS = Path(os.environ.get("SHARP_GGUF_TOOLS", ROOT / ".tools"))
+
+
+def missing(what):
+    """Skip for want of an engine, except in CI, which installs them all."""
+    (pytest.fail if os.environ.get("SHARP_GGUF_REQUIRE_ENGINES") else pytest.skip)(what)
+
+
+def llama_tool(name):
+    path = os.pathsep.join([str(TOOLS / "llama" / "bin"), os.environ["PATH"]])
+    return shutil.which(name, path=path) or missing(f"{name} (llama.cpp) is not installed")
+
+
+def run_llama_tool(name, *arguments):
+    command = [llama_tool(name), *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True, errors="replace").stdout
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class LlamaServer:
+    def __init__(self, port, log):
+        self.port, self.log = port, log
+        self.url = f"http://127.0.0.1:{port}"
+
+    def ask(self, route, body=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        try:
+            connection.request("POST" if body else "GET", route, body and json.dumps(body))
+            response = connection.getresponse()
+            reply = json.loads(response.read().decode(errors="replace"))
+        finally:
+            connection.close()
+        if response.status != 200:
+            raise ConnectionError(reply)
+        return reply
+
+
+@contextmanager
+def llama_server(model, *options, router=False):
+    port = free_port()
+    log = model.with_name(f"server-{port}.log")
+    command = [llama_tool("llama-server"), "--host", "127.0.0.1", "--port", port]
+    command += [] if router else ["-m", model]
+    own_cache = os.environ | {"LLAMA_CACHE": str(model.with_name("no-cache"))}
+    command += ["-v", "-t", "1", "-np", "1", "--no-warmup", *options]
+    with log.open("wb") as sink:
+        child = subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink, env=own_cache)
+    try:
+        server = LlamaServer(port, log)
+        for _ in range(1200):
+            assert child.poll() is None, log.read_text(errors="replace")[-3000:]
+            try:
+                server.ask("/health")
+                break
+            except ConnectionError:
+                time.sleep(0.05)
+        yield server
+    finally:
+        (child.terminate if router else child.kill)()  # a router has its own children to end
+        child.wait()
+
+
+@contextmanager
+def ollama_server(folder):
+    """A real Ollama with a home, a store and a port of its own. Yields its variables."""
+    path = os.pathsep.join([str(TOOLS / "ollama" / "bin"), os.environ["PATH"]])
+    program = shutil.which("ollama", path=path) or missing("ollama is not installed")
+    port = free_port()
+    own = {
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "OLLAMA_MODELS": str(folder / "models"),
+        "PATH": path,
+    }
+    variables = os.environ | own | {"HOME": str(folder), "OLLAMA_NO_CLOUD": "1"}
+    with (folder / "ollama.log").open("wb") as sink:
+        child = subprocess.Popen([program, "serve"], stdout=sink, stderr=sink, env=variables)
+    try:
+        for _ in range(600):
+            with suppress(ConnectionError):
+                LlamaServer(port, None).ask("/api/version")
+                break
+            time.sleep(0.05)
+        yield own
+    finally:
+        child.terminate()
+        child.wait()

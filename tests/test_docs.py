@@ -1,0 +1,113 @@
+"""The commands and the Python in the manual run, and print what it shows."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from scripts.environment import ROOT
+from scripts.sample_model import make_model
+from sharp_gguf import patch
+from sharp_gguf.jinja.chats import chat, user
+from tests.support.engines import in_transformers
+from tests.support.files import model_folder, ollama_model, stored_template
+from tests.support.program import COMMAND
+from tests.support.programs import llama_server
+from tests.support.servers import NewOllama, serving
+from tests.support.stock import stock
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = {
+    f"{page.stem}-{number}": block
+    for page in PAGES
+    for number, block in enumerate(re.findall(r"(?s)```(\w+)\n(.*?)```", page.read_text("utf-8")))
+    if block[0] == "python"
+    or (block[0] in ("sh", "console") and re.search(r"(?m)^(\$ )?sharp-gguf ", block[1]))
+}
+SERVER = "http://127.0.0.1:8080"
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("samples")
+    model = make_model(folder / "model.gguf", stock())
+    qwen = make_model(folder / "qwen.gguf", stock("qwen3_5_think"), architecture="llama")
+    (folder / "models").mkdir()
+    shutil.copy(model, folder / "models/lfm-Q4_K_M.gguf")
+    shutil.copy(qwen, folder / "models")
+    model_folder(folder / "model", {"chat_template.jinja": stock()})
+    texts = {
+        "fixed.jinja": stock("qwen3"),
+        "their-template.jinja": stock(),
+        "system.txt": "Be kind.",
+    }
+    texts |= {"request.json": json.dumps([user()]), "tasks.jsonl": '{"prompt": "Hi"}'}
+    for name, text in texts.items():
+        (folder / name).write_text(text, "utf-8")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(samples, tmp_path_factory):
+    served = patch(samples / "model.gguf", tmp_path_factory.mktemp("served")).output
+    with llama_server(served, "--grammar", 'root ::= "Hm.</think>Yes."') as running:
+        yield running.url
+
+
+@pytest.fixture
+def machine(samples, here, home, hub, monkeypatch):
+    """The files, the installed models, the repository and the Ollama that the manual speaks of."""
+    shutil.copytree(samples, here, dirs_exist_ok=True)
+    ollama_model(home / ".ollama/models", "library/lfm2.5/latest", Path("model.gguf").read_bytes())
+    (studio := home / ".lmstudio/models/qwen").mkdir(parents=True)
+    shutil.copy("qwen.gguf", studio)
+    shutil.copy("model.gguf", hub.folder / "model-Q4_K_M.gguf")
+    model_folder(hub.folder, {"tokenizer_config.json": {"chat_template": stock("standard")}})
+
+    def render(blob, messages):
+        return messages and in_transformers(
+            stored_template(blob).decode(), chat(*messages).context()
+        )
+
+    with serving(NewOllama(home, render)) as address:
+        monkeypatch.setenv("OLLAMA_HOST", address)
+        monkeypatch.setenv("PYTHONUTF8", "1")
+        yield
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_an_example(name, machine, home, request):
+    language, text = BLOCKS[name]
+    if language == "python":
+        subprocess.run([sys.executable, "-c", text], check=True)
+        return
+    if SERVER in text:
+        text = text.replace(SERVER, request.getfixturevalue("server"))
+    examples = re.findall(r"(?m)^(?:\$ )?sharp-gguf (.*)\n((?:(?!\$ |sharp-gguf ).*\n)*)", text)
+    assert examples
+    for line, shown in examples:
+        words = shlex.split(line.replace("owner/repo", "acme/model"), comments=True)
+        words += ["--limit", "2"] * (words[0] == "measure")
+        done = subprocess.run([*COMMAND, *words], capture_output=True, encoding="utf-8")
+        is_verdict = words[0] == "check" and re.search(r"\d+ (passed|failed|warned)", done.stdout)
+        assert done.returncode in (0, bool(is_verdict)), (line, done.stderr)
+        assert "error:" not in done.stderr
+        if language == "console":
+            pattern = re.escape(shown.strip()).replace(re.escape("...\n"), "(?s:.*)")
+            assert re.fullmatch(pattern, done.stdout.replace(str(home), "/home/you").strip()), (
+                done.stdout
+            )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        text = (page.parent / (file or page.name)).read_text("utf-8")
+        headings = re.findall(r"(?m)^#+ (.*)", text)
+        anchors = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+        assert anchor in ("", *anchors), (file, anchor)

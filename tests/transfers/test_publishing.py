@@ -1,0 +1,171 @@
+"""`ollama://`, against the real Ollama 0.24, and a stand-in for what only newer ones do."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from scripts.sample_model import make_model
+from sharp_gguf import (
+    RefusedError,
+    StorageError,
+    TemplateOptions,
+    check,
+    inspect,
+    patch,
+    read_template,
+    render,
+)
+from sharp_gguf.jinja.chats import chat, user
+from sharp_gguf.runtimes.ollama_server import address
+from sharp_gguf.targets.ollama import parse
+from tests.support.engines import in_transformers, sharp
+from tests.support.files import GROWN, Gguf, lfm, ollama_model, snapshot, split_set, stored_template
+from tests.support.program import run
+from tests.support.programs import free_port, ollama_server
+from tests.support.servers import NewOllama, serving
+from tests.support.stock import stock
+
+MODELFILE = """FROM ./model.gguf
+FROM ./projector.gguf
+ADAPTER ./adapter.gguf
+TEMPLATE {{ .Prompt }}!
+SYSTEM Be kind.
+PARAMETER temperature 0.25
+PARAMETER stop END
+LICENSE Made up.
+MESSAGE user Hello
+"""
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with ollama_server(tmp_path_factory.mktemp("ollama")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def real(running, home, monkeypatch):
+    for name, value in running.items():
+        monkeypatch.setenv(name, value)
+    make_model(Path("model.gguf"), stock())
+    return Path(running["OLLAMA_MODELS"])
+
+
+def create(name, modelfile):
+    Path("Modelfile").write_text(modelfile)
+    subprocess.run(["ollama", "create", name], check=True, capture_output=True)
+
+
+@pytest.fixture
+def new(home, here, monkeypatch):
+    def as_embedded(blob, messages):
+        return messages and in_transformers(
+            stored_template(blob).decode(), chat(*messages).context()
+        )
+
+    (here / "uploads").mkdir()
+    stand_in = NewOllama(here / "uploads", as_embedded)
+    with serving(stand_in) as url:
+        monkeypatch.setenv("OLLAMA_HOST", url)
+        yield stand_in
+
+
+def test_an_old_ollama_is_refused_before_the_upload(real):
+    before = snapshot(real)
+    with pytest.raises(RefusedError, match=r"Ollama 0\.24\.0, and none before 0\.30"):
+        patch("model.gguf", "ollama://refused")
+    assert snapshot(real) == before
+
+
+def test_the_new_model_keeps_all_but_the_go_template_and_the_old_is_untouched(real):
+    for name, architecture in (("projector", b"clip"), ("adapter", b"lfm2")):
+        Gguf({"general.architecture": architecture, "general.type": name.encode()}).write(
+            Path(f"{name}.gguf")
+        )
+    create("old", MODELFILE)
+    before = snapshot(real)
+    assert "has a Go template" in inspect("ollama://OLD")[0].warnings[0]
+    ran = run("patch", "ollama://old", "ollama://new:v1", "--skip-checks", code=1)
+    assert "warning: " in ran.err
+    assert "The model new:v1 was created" in ran.err
+    assert snapshot(real).items() >= before.items()
+
+    old, made = parse("ollama://old"), parse("ollama://new:v1")
+    for kind in ("projector", "adapter", "system", "params", "license", "messages"):
+        assert made.layers(kind) == old.layers(kind) != [], kind
+    assert made.layers("template") == []
+    assert read_template("ollama://new:v1").decode() == sharp()
+    assert made.on_disk().read_bytes() == patch("ollama://old", "out.gguf").output.read_bytes()
+    assert (
+        "already exists"
+        in run("patch", "ollama://old", "ollama://new:v1", "--skip-checks", code=1).err
+    )
+
+
+def test_check_and_patch_ask_what_the_real_one_renders(real):
+    said = run("patch", "model.gguf", "ollama://plain", "--skip-checks", code=1).err
+    assert "does not render the new template" in said
+    row = check("ollama://plain", timeout_seconds=60).findings[-1]
+    assert (row.id, row.passed, "0.24.0" in row.advice) == ("ollama-rendering", False, True)
+
+
+@pytest.mark.parametrize("template", [None, GROWN, TemplateOptions(overlay=True)])
+def test_a_new_ollama_gets_the_very_bytes_of_a_patched_copy(new, home, template):
+    source = lfm("qwen3", "qwen3") if template and template.overlay else lfm()
+    ollama_model(
+        home / ".ollama/models", "library/old/q4", source, {"renderer": "x"}, system="Be kind."
+    )
+    assert (
+        patch("ollama://old:q4", "ollama://new", template=template, dry_run=True).status
+        == "planned"
+    )
+    assert new.uploads == 0
+    done = patch("ollama://old:q4", "ollama://new", template=template, verify=True)
+    assert (done.status, done.published, done.warnings) == ("patched", "ollama://new:latest", ())
+    copy = patch("ollama://old:q4", "copy.gguf", template=template, verify=True)
+    assert list(snapshot(new.folder).values()) == [copy.output.read_bytes()]
+    assert done.tensor_sha256 == copy.tensor_sha256
+    assert new.models["new:latest"].keys() == {"model", "stream", "files", "system"}
+    patch("ollama://old:q4", "ollama://new", template=template, force=True)
+    assert new.uploads == 1
+
+
+def test_what_cannot_go_into_ollama(new, home, here, model):
+    ollama_model(home / ".ollama/models", "library/old/latest", lfm())
+    gemma = lfm("gemma4", "gemma4").write(here / "gemma.gguf")
+    for arguments, cause in [
+        (["ollama://old", "ollama://OLD:latest", "--force"], "same model as the input"),
+        (["ollama://old", "--in-place"], "sharp-gguf patch ollama://old:latest ollama://old-sharp"),
+        ([gemma, "ollama://new", "--overlay"], "code of its own"),
+        ([split_set(here / "set")[0], "ollama://new"], "not one GGUF file"),
+    ]:
+        assert cause in run("patch", *arguments, code=1).err
+    new.full = True
+    assert "Free some space" in run("patch", model, "ollama://new", code=1).err
+    assert (new.uploads, new.models) == (0, {})
+
+
+def test_reading_needs_no_server_and_writing_says_that_it_is_down(home, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{free_port()}")
+    ollama_model(home / ".ollama/models", "ann/old/8b", lfm())
+    assert render("ollama://ann/old:8b", [user()]).text.endswith("<think>")
+    assert "cannot be reached" in check("ollama://ann/old:8b").skipped["ollama-rendering"]
+    with pytest.raises(StorageError, match="ollama serve"):
+        patch("ollama://ann/old:8b", "ollama://new")
+    assert "It has: ollama://ann/old:8b" in run("inspect", "ollama://old", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("", "http://127.0.0.1:11434"),
+        ("0.0.0.0", "http://127.0.0.1:11434"),
+        (":99", "http://127.0.0.1:99"),
+        ("[::1]", "http://[::1]:11434"),
+        ("https://localhost/a", "https://localhost/a"),
+    ],
+)
+def test_ollama_host_as_people_write_it(monkeypatch, given, expected):
+    monkeypatch.setenv("OLLAMA_HOST", given)
+    assert address() == expected
