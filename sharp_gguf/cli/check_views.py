@@ -47,10 +47,10 @@ def table(reports: Sequence[CheckReport]) -> None:
         return [one.listed_as or one.path, _verdict(one), *ids]
 
     show_table(["model", "result", "errors", "warnings"], map(row, reports))
-    failures = {row.id: row for one in reports for row in reversed(one.findings) if not row.passed}
+    failures = {row.id: row for one in reports for row in one.findings if not row.passed}
     if failures:
         say()
-        show_table(["rule", "for example"], ([id_, _summary(row)] for id_, row in failures.items()))
+        show_table(["rule", "what failed"], ([id_, _gist(row)] for id_, row in failures.items()))
     if steps := [one.next_step for one in reports if one.next_step]:
         say()
         say("To mend what can be mended:")
@@ -77,6 +77,10 @@ def _mark(finding: Finding) -> tuple[str, str]:
 
 def _mended_by(one: CheckReport) -> list[str]:
     return [row.id for row in one.findings if (row.advice or "").endswith(str(one.next_step))]
+
+
+def _gist(finding: Finding) -> str:
+    return _summary(finding) if finding.mismatches[0].problem else finding.title
 
 
 def _summary(finding: Finding) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from sharp_gguf.checks import comparing, judging
 from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding
@@ -118,7 +119,9 @@ class _Checker:
         if server is not None:
             from sharp_gguf.runtimes.llama_server import LlamaServer
 
-            self._server = LlamaServer(server, api_key, timeout_seconds, model)
+            # One for each target, which may be another of a router's models.
+            self._server = partial(LlamaServer, server, api_key, timeout_seconds, model)
+            self._server()  # a bad address is refused before any work
         self._stock, self._base = self._other(stock), self._other(base)
         self._timeout_seconds = timeout_seconds
         self._base_word = shell_word(base)
@@ -172,7 +175,7 @@ class _Checker:
         if self._server:
             from sharp_gguf.checks.server_rows import ask_server
 
-            yield from ask_server(self._server, subject, target.location.name, rows)
+            yield from ask_server(self._server(), subject, target.location.name, rows)
 
     def _with_ollama(self, target: Target, report: CheckReport) -> CheckReport:
         """The row is left out if Ollama is not running, since reading needs no server."""

@@ -13,6 +13,7 @@ from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.planning.overlaying import Overlaid, overlaid
 from sharp_gguf.planning.suitability import review
 from sharp_gguf.planning.wanted import Wanted, guard_of
+from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
 
@@ -92,10 +93,11 @@ class GivenTemplates:
             warnings += (f"the template {why}, so it gets no overlay",)
         if options.terse is not None and "terse" not in (*options.defaults, *options.pins):
             earlier = earlier.without("terse")  # the flag is the later word
-        has_switch = not made.reads_terse
-        return made._replace(
-            text=self._baked(bake(made.text, earlier), has_switch=has_switch), warnings=warnings
-        )
+        final = self._baked(bake(made.text, earlier), has_switch=not made.reads_terse)
+        if (old := llama_cpp_parser(text)) != (new := llama_cpp_parser(final)):
+            cause = f"with this overlay, llama.cpp's parser would change from {old} to {new}"
+            raise RefusedError(cause, advice="Take its markers out of the baked values.")
+        return made._replace(text=final, warnings=warnings)
 
 
 def _about(name: str, finding: str) -> str:

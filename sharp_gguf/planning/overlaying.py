@@ -15,7 +15,7 @@ from sharp_gguf.jinja.chats import WEATHER_TOOL
 from sharp_gguf.jinja.prelude import Prelude, Terseness
 from sharp_gguf.jinja.sandbox import Shelf
 from sharp_gguf.planning import terse_place
-from sharp_gguf.runtimes.llama_parsers import SEARCHED, llama_cpp_parser
+from sharp_gguf.runtimes.llama_parsers import SEARCHED
 
 Findings = Mapping[str, Finding]
 Mends = Mapping[str, frozenset[str]]
@@ -86,10 +86,8 @@ class _Trial:
             for rule, one in self._before.items()
             if not one.passed and rule in after and after[rule].passed
         )
-        text = self._text(mends, mended)
-        if (old := llama_cpp_parser(self._base)) != (new := llama_cpp_parser(text)):
-            raise RefusedError(f"{_CANNOT}: llama.cpp's parser would go from {old} to {new}")
-        return Overlaid(text, mended, self._unmended(after, mends, reasons), warnings)
+        unmended = self._unmended(after, mends, reasons)
+        return Overlaid(self._text(mends, mended), mended, unmended, warnings)
 
     def _proven(self) -> tuple[Mends, dict[str, str]]:
         """The mends that help and do no harm, and why each other one was left out."""

@@ -6,6 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 
 _MAX_HOPS = 40
+_SHARED_BLOB = re.compile(r"([0-9a-f]{2})/\1[0-9a-f]{62}")
+"""In the store that the cache's repositories share."""
 
 
 def why_shared(path: Path) -> str | None:
@@ -25,6 +27,8 @@ def store_holding(path: Path) -> str | None:
         for spelling in (Path(os.path.abspath(hop)), real_folder / hop.name):
             for parent, name in pairwise(spelling.parts):
                 if parent.startswith("models--") and name in ("snapshots", "blobs"):
+                    return "the Hugging Face cache"
+                if parent == "blobs" and _SHARED_BLOB.fullmatch(f"{name}/{spelling.name}"):
                     return "the Hugging Face cache"
                 if parent == "blobs" and re.fullmatch(r"sha256[-:][0-9a-f]+", name):
                     return "Ollama's store"

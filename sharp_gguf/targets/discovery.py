@@ -83,6 +83,8 @@ def _given(location: Location, visited: set[Hashable]) -> list[Found]:
                 return [] if undo.SUFFIX in location.name else [named]
             if below := list(_below(location, PurePath(), visited)):
                 return below
+            if (location / "chat_template.jinja").is_file():
+                return [Found(location, name)]
             raise StorageError("holds no GGUF file and no model folder")
     except SharpError as error:
         return [Found(location, name, error=error)]
@@ -95,9 +97,10 @@ def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iter
     children = [folder / name for name in sorted(child.name for child in folder.iterdir())]
     if is_model_folder({child.name for child in children}):
         yield Found(folder, relative, searched=bool(relative.parts))
+    # The hub's cache names its blobs by hash; its snapshots link to them by their real names.
+    in_hub_cache = any(one.name.startswith("models--") for one in (folder, *children))
     for child in children:
-        # The hub's cache names its blobs by hash; its snapshots link to them by their real names.
-        if child.name.startswith(".") or (child.name, folder.name[:8]) == ("blobs", "models--"):
+        if child.name.startswith(".") or (child.name == "blobs" and in_hub_cache):
             continue
         path = relative / child.name
         try:

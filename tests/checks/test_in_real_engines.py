@@ -27,7 +27,7 @@ ARGUMENTS = {
 }
 ARGUMENTS |= dict.fromkeys(["zfill", "ljust", "rjust"], 5) | {
     "join": "['a']",
-    "select": "'odd'",
+    "select": "'equalto', 1",
     "reject": "'odd'",
 }
 ARGUMENTS |= dict.fromkeys(
@@ -173,7 +173,7 @@ def test_bos_says_whether_llama_cpp_starts_with_two(tmp_path, printed):
         "gemma",
         "gemma4",
         "gptoss",
-        "mistral_medium_3_5",
+        "mistral_v2",
         "smolvlm",
     ],
 )

@@ -104,6 +104,7 @@ def test_the_json_fields_that_programs_rely_on(model):
     template = {"kind": "sharp", "profile": "think", "terse_default": False, "edition": 2}
     template |= {"sha256": hashlib.sha256(raw).hexdigest(), "bytes": len(raw)}
     template |= {"defaults": {"keep_past_thinking": True}, "pins": {}}
+    template |= {"mends": None, "base_sha256": None}
     common = {"path": "model.gguf", "template": template, "llama_cpp_parser": "LFM2.5"}
     common |= {"warnings": [], "error": None}
 

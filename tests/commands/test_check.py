@@ -174,3 +174,10 @@ def test_a_quant_that_has_fallen_behind_its_base(here):
     sizes = [len(json.dumps(one.request)) for one in row.mismatches]
     assert (row.id, row.severity, sizes[0]) == ("base", "warning", min(sizes))
     assert "«" in run("check", old, "--base", base, code=1, PYTHONUTF8="1").out
+
+
+def test_what_the_first_release_passed_still_passes(here):
+    report = check(Path(__file__).parents[1] / "storage/data/v1/model.bin")
+    assert (report.passed, "edition 1" in " ".join(report.notes)) == (True, True)
+    (here / "chat_template.jinja").write_text(export().text, "utf-8")
+    run("check", here)

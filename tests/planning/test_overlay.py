@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 
 from scripts.overlay_survey import survey, vendors
 from sharp_gguf import (
+    RefusedError,
     TemplateOptions,
     UnsupportedError,
     UsageError,
@@ -216,9 +217,8 @@ def test_system_is_for_a_request_that_has_none(here, name):
     assert "Be Dutch.\n\nShort." in render(model, [user()]).text
     assert "Be Dutch." in render(model, [user()], {"terse": False}).text
     assert "Dutch" not in render(model, [KIND, user()]).text
-    assert not [
-        one.id for one in check(model).findings if not one.passed and one.id != "control-tokens"
-    ]
+    failed = {one.id for one in check(model).findings if not one.passed}
+    assert failed <= {"turn-end", "control-tokens"}  # the vocabulary is not Gemma's
 
 
 def test_fields_that_no_mend_touches_arrive_as_they_came(here):
@@ -374,3 +374,8 @@ def test_an_overlay_of_version_1_is_still_known_and_taken_off(here):
     patch("model.bin", in_place=True, template=OVERLAY)
     assert read_template("model.bin").endswith(b"%}\n" + base)
     assert read_template("model.bin").count(b"sharp-gguf overlay") == 1
+
+
+def test_a_baked_value_that_would_change_the_parser_is_refused(qwen):
+    with pytest.raises(RefusedError, match="from Qwen3-Coder to GPT-OSS"):
+        patch(qwen, "o", template=TemplateOptions(overlay=True, pins={"a": "<|channel|>"}))

@@ -93,25 +93,17 @@ PING = {
 }
 
 
-def seen_by_the_server(server, model):
+def seen_by_the_server(server, model, spelt):
     """Its capabilities, the parser that it logs, and what it makes of a forced call."""
     capabilities, made = server.ask("/props")["chat_template_caps"], None
-    if capabilities["supports_tool_calls"]:
-        tokens = list(model.tokens())
-        body = {
-            "messages": [user()],
-            "tools": [PING],
-            "tool_choice": "required",
-            "parallel_tool_calls": False,
-        }
-        body |= {"temperature": 0, "max_tokens": 200, "thinking_budget_tokens": 0}
-        body["chat_template_kwargs"] = {"enable_thinking": False}
-        # Whatever the grammar allows, the random model takes a marker, or a sign that closes.
-        biases = [[index, 40] for index in range(len(tokens))] + [[sign, 60] for sign in "}<"]
-        reply = server.ask("/v1/chat/completions", body | {"logit_bias": biases})
-        made = [
-            one["function"]["name"] for one in reply["choices"][0]["message"].get("tool_calls", [])
-        ]
+    if spelt:
+        # The whole call is one token, which the random model is made to say, and then to stop.
+        index = list(model.tokens()).index
+        body = {"messages": [user()], "tools": [PING], "tool_choice": "required", "max_tokens": 9}
+        body |= {"parallel_tool_calls": False, "chat_template_kwargs": {"enable_thinking": False}}
+        body |= {"logit_bias": [[index(spelt), 99], [index(model.closer), 50]], "temperature": 0}
+        message = server.ask("/v1/chat/completions", body)["choices"][0]["message"]
+        made = {one["function"]["name"] for one in message.get("tool_calls", [])}
     log = server.log.read_text(errors="replace").splitlines()
     return (
         capabilities,
@@ -121,36 +113,41 @@ def seen_by_the_server(server, model):
 
 
 @pytest.mark.parametrize(
-    ("name", "closer", "meant_to_change"),
+    ("name", "closer", "spelt"),
     [
-        ("qwen3_5_think", "<|im_end|>", {}),
-        ("qwen2_5", "<|im_end|>", {}),
-        ("llama3_2", "<|eot_id|>", {}),
-        ("gemma", "<end_of_turn>", {"supports_system_role": True}),
-        ("gemma3", "<end_of_turn>", {}),
-        ("gemma4_v10", "<turn|>", {}),
-        ("gptoss", "<|return|>", {}),
+        ("qwen3_5_think", "<|im_end|>", "<tool_call>\n<function=ping>\n</function>\n</tool_call>"),
+        ("qwen2_5", "<|im_end|>", '<tool_call>\n{"name": "ping", "arguments": {}}\n</tool_call>'),
+        ("llama3_2", "<|eot_id|>", '{"name": "ping", "parameters": {}}'),
+        ("gemma", "<end_of_turn>", None),
+        ("gemma3", "<end_of_turn>", None),
+        ("gemma4_v10", "<turn|>", "<|tool_call>call:ping{}<tool_call|>"),
+        ("gptoss", "<|call|>", " to=functions.ping<|channel|>commentary json<|message|>{}"),
     ],
+    ids=range(7),
 )
 def test_llama_cpp_sees_the_same_template_and_serves_a_late_system_message(
-    tmp_path, name, closer, meant_to_change
+    tmp_path, name, closer, spelt
 ):
-    model = Model(stock(name), "", closer)
+    model = Model(stock(name), "", closer, changed={spelt: 4} if spelt else {})
+    meant_to_change = {"supports_system_role": True} if name == "gemma" else {}
     path = runnable(model, tmp_path / "m.gguf")
     original = path.read_bytes()
     with llama_server(path) as server:
-        capabilities, parser, made = seen_by_the_server(server, model)
-    assert made == (["ping"] if capabilities["supports_tool_calls"] else None)
+        capabilities, parser, made = seen_by_the_server(server, model, spelt)
+    assert made == ({"ping"} if capabilities["supports_tool_calls"] else None)
 
     patch(path, in_place=True, template=OVERLAY)
     with llama_server(path) as server:
-        assert seen_by_the_server(server, model) == (capabilities | meant_to_change, parser, made)
+        assert seen_by_the_server(server, model, spelt) == (
+            capabilities | meant_to_change,
+            parser,
+            made,
+        )
         assert "has changed on disk" in server.ask("/apply-template", LATE_SYSTEM)["prompt"]
         assert all(
             one.passed for one in check(path, server=server.url).findings if "server" in one.id
         )
-        assert server.ask("/v1/chat/completions", LATE_SYSTEM | {"max_tokens": 1})["usage"][
-            "prompt_tokens"
-        ]
+        at_once = {"logit_bias": [[list(model.tokens()).index(closer), 99]]}
+        assert server.ask("/v1/chat/completions", LATE_SYSTEM | at_once)["usage"]["prompt_tokens"]
     restore(path)
     assert path.read_bytes() == original

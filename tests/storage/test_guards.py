@@ -68,6 +68,7 @@ def test_force_replaces_a_link_and_not_what_it_leads_to(model):
     ("make", "reason"),
     [
         (lambda: small_model(Path(BLOB)), "Hugging Face cache"),
+        (lambda: small_model(Path("hub/blobs/ab", "ab" * 32)), "Hugging Face cache"),
         (lambda: small_model(Path(SNAPSHOT)), "Hugging Face cache"),
         (lambda: link(SNAPSHOT, small_model(Path(BLOB))), "Hugging Face cache"),
         (lambda: link("a.gguf", link(SNAPSHOT, small_model(Path("b")))), "Hugging Face cache"),

@@ -130,6 +130,7 @@ FAULTS = {
 }
 # Where the vendor has the fault already, or the rule does not apply, none can be planted.
 PLANTED_IN = {
+    "turn-end": ["qwen3", "qwen3_8", "llama3_2", "gemma3", "gemma4", "nemotron", "phi4", "mistral"],
     "control-tokens": ["qwen3", "llama3_2", "gemma3", "gemma4", "nemotron", "phi4", "mistral"],
     "generation-prompt": ["qwen3", "llama3_2", "gemma3", "gemma4", "nemotron", "phi4"],
     "tokenizer": ["qwen3", "llama3_2", "gemma3", "gemma4", "phi4"],

@@ -20,7 +20,8 @@ def machine(home):
     ollama_model(home / ".ollama/models", "library/lfm2.5/latest", lfm())
     small_model(home / ".lmstudio/models/acme/Qwen GGUF/q4.gguf", "qwen3", "qwen3")
     repo = home / ".cache/huggingface/hub/models--acme--lfm"
-    blob = small_model(repo / "blobs/01")
+    (repo / "blobs").mkdir(parents=True)
+    (blob := repo / "blobs/01").symlink_to(small_model(repo.parent / "blobs/ab" / ("ab" * 32)))
     for link in (
         repo / "snapshots/new/q8.gguf",
         repo / "snapshots/aged/q8.gguf",

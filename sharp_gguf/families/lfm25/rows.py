@@ -32,6 +32,8 @@ def judge(subject: Subject, identity: Identity) -> FamilyRows | None:
         notes.append(
             f"terseness is {'on' if unsaid == on else 'off'} unless a request says otherwise"
         )
+    if outdated := identity.edition == 1:
+        notes.append("this is edition 1 of Sharp, which prints reasoning parts: patch it again")
     # To keep or drop reasoning by a baked kwarg is a choice, not a fault.
     pinned = identity.baked.pins.get("preserve_thinking")
     baked = identity.baked.values.keys() & {"preserve_thinking", "keep_past_thinking"}
@@ -51,6 +53,8 @@ def judge(subject: Subject, identity: Identity) -> FamilyRows | None:
 
     def rows(profile: Profile) -> FamilyRows:
         by_row = probes.sharp_probes(profile, None if pinned is None else bool(pinned))
+        if outdated:  # it is judged by what it promised
+            del by_row["attachments"]["reasoning parts"]
         findings = tuple(
             Finding(row, probes.TITLES[row], compare(outcomes(*one) for one in named.items()))
             for row, named in by_row.items()
