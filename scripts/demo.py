@@ -1,4 +1,4 @@
-"""Set sharp-gguf up, make a small sample model with Liquid's stock template, and patch it."""
+"""Set sharp-gguf up, make small sample models with vendors' templates, and patch them."""
 
 from scripts.environment import BIN, ROOT, install, run
 
@@ -7,17 +7,18 @@ def main() -> None:
     install(".")
     (ROOT / "sample").mkdir(exist_ok=True)
     run("python", "-m", "scripts.sample_model", "sample/model.gguf")
+    run("python", "-m", "scripts.sample_model", "sample/qwen.gguf", "--stock", "qwen3_5_think")
     for command in (
-        "inspect sample/model.gguf",
         "patch sample/model.gguf sample/model-sharp.gguf --force",
         "check sample/model-sharp.gguf --stock sample/model.gguf",
+        "check sample/qwen.gguf",
+        "patch sample/qwen.gguf sample/qwen-mended.gguf --overlay --force",
     ):
         print(f"\n$ sharp-gguf {command}", flush=True)
         run("sharp-gguf", *command.split())
     program = BIN.relative_to(ROOT) / "sharp-gguf"
-    print("\nThe sample has random weights. For a real LFM2.5 model, run one of:")
-    print(f"  {program} patch MODEL.gguf MODEL-sharp.gguf")
-    print(f"  {program} patch MODEL.gguf --in-place")
+    print("\nThe samples have random weights. For your own models, start with:")
+    print(f"  {program} inspect --installed")
 
 
 if __name__ == "__main__":

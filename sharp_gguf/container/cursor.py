@@ -17,7 +17,7 @@ LIMITS = {
     "bytes of keys and short values": 1 << 27,
 }
 """What a header may hold in all. Each costs time or memory, and real models stay far below."""
-_BUFFER_BYTES = 1 << 20
+_FIRST_BUFFER_BYTES, _BUFFER_BYTES = 64 << 10, 1 << 20
 _RUN_STRINGS, _SHORT_BYTES = 128, 80
 _RUN_BYTES = _RUN_STRINGS * (8 + _SHORT_BYTES)
 
@@ -106,7 +106,8 @@ class Cursor:
             return start
         kept = self._buffer[start:]
         self._stream.seek(self.offset + len(kept))
-        self._buffer = kept + self._stream.read(max(count_bytes - len(kept), _BUFFER_BYTES))
+        ahead_bytes = _BUFFER_BYTES if self.offset else _FIRST_BUFFER_BYTES
+        self._buffer = kept + self._stream.read(max(count_bytes - len(kept), ahead_bytes))
         self._buffer_offset = self.offset
         if len(self._buffer) < count_bytes:
             raise FormatError("became shorter while it was being read")

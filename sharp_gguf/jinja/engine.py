@@ -15,11 +15,13 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, TemplateSyntaxError, meta, nodes
+from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+_LOOKED_UP = re.compile(r"(?m)^ +\w+ = resolve\('(\w+)'\)$")
 
 
 class _Generation(Extension):
@@ -54,7 +56,10 @@ class _Engine:
     def __init__(self) -> None:
         self._now = datetime.now()
         self._environment = environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[_Generation, loopcontrols],
+            optimized=False,
         )
         environment.filters["tojson"] = _tojson
         environment.globals.update(raise_exception=_raise_exception, strftime_now=self._strftime)
@@ -62,9 +67,9 @@ class _Engine:
 
     def answer(self, order: dict[str, Any]) -> dict[str, Any]:
         try:
-            template = self._compiled(order["text"])
+            template, tree, reads = self._compiled(order["text"])
             if "context" not in order:
-                return self._survey(order["text"]) if order["survey"] else {}
+                return self._survey(order["text"], tree, reads) if order["survey"] else {}
         except TemplateSyntaxError as error:
             return {"syntax": [error.lineno, error.message]}
         except (RecursionError, SyntaxError):
@@ -80,15 +85,18 @@ class _Engine:
     def _strftime(self, pattern: str) -> str:
         return self._now.strftime(pattern)
 
-    def _compile(self, text: str) -> Template:
-        return self._environment.from_string(text)
+    def _compile(self, text: str) -> tuple[Template, nodes.Template, set[str]]:
+        """Also the variables that it takes from its caller, without compiling twice."""
+        environment = self._environment
+        tree = environment.parse(text)
+        source = environment.compile(tree, raw=True)
+        code = compile(source, "<template>", "exec")
+        template = Template.from_code(environment, code, environment.make_globals(None))
+        return template, tree, set(_LOOKED_UP.findall(source)) - environment.globals.keys()
 
-    def _survey(self, text: str) -> dict[str, Any]:
-        """The variables that the template takes from its caller, and the constructs it uses."""
-        tree = self._environment.parse(text)
+    def _survey(self, text: str, tree: nodes.Template, reads: set[str]) -> dict[str, Any]:
         found = [*_in_tree(tree), *_in_tokens(list(self._environment.lex(text)))]
         first_lines = dict(sorted(found, reverse=True))
-        reads = meta.find_undeclared_variables(tree)
         # A variable that some branch sets before any reads it is the template's own.
         first_use = dict(reversed(list(_uses(tree))))
         kwargs = [name for name in reads if first_use.get(name) == "load"]

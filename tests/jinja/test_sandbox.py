@@ -3,12 +3,14 @@
 from datetime import datetime
 
 import pytest
+from jinja2 import Environment, meta
 
 from sharp_gguf import TemplateError
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.conversations import COMMON
+from sharp_gguf.jinja.portable import without_generation_tags
 from tests.support.engines import outcomes
-from tests.support.stock import ALL_NAMES, stock
+from tests.support.stock import ALL_NAMES, VENDORS, stock
 
 
 def rendered(text, contexts):
@@ -67,3 +69,11 @@ def test_a_templates_error_is_an_outcome(text, error):
 def test_a_syntax_error_shows_its_line():
     with pytest.raises(TemplateError, match=r"(?s)on line 2: .*\n\{% iff x %\}"):
         sandbox.Program("fine\n{% iff x %}\n")
+
+
+def test_what_a_template_reads_is_what_jinja2_says():
+    environment = Environment(extensions=["jinja2.ext.loopcontrols"])
+    for name in VENDORS[::4]:
+        text = without_generation_tags(stock(name))
+        undeclared = meta.find_undeclared_variables(environment.parse(text))
+        assert sandbox.Program(text).reads == undeclared - {"raise_exception", "strftime_now"}
