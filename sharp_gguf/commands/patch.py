@@ -37,21 +37,19 @@ def patch(
     location = locate(model)
     with concerning(location, UNCHANGED):
         destination = None if output is None else locate(output)
-        recipe = Recipe(template)
+        recipe, run = Recipe(template), Run(force, dry_run, verify, progress)
         if destination is not None and not isinstance(destination, Path):
             from sharp_gguf.transfers.publishing import publish
 
-            run = Run(force, dry_run, verify, progress)
             return publish(open_model(location), destination, recipe, pad, run)
         if not isinstance(location, Path) and location.on_disk() is None:
             from sharp_gguf.transfers.downloading import download, model_at
 
             remote = model_at(location, in_place)
             assert output is not None
-            path = _output_path(output, remote.location)
-            return download(remote, path, recipe, pad, Run(force, dry_run, verify, progress))
-        path_or_none = None if output is None else _output_path(output, location)
-        result = plan_patch(open_model(location), path_or_none, recipe, pad)
+            return download(remote, _output_path(output, remote.location), recipe, pad, run)
+        path = None if output is None else _output_path(output, location)
+        result = plan_patch(open_model(location), path, recipe, pad)
         if result.plan and output is not None:
             plan = settle_existing(result.plan, force=force, resume=False, progress=progress)
             result = replace(result, plan=plan)

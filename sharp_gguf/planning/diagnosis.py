@@ -60,14 +60,11 @@ def advised(target: Target, report: CheckReport) -> CheckReport:
     def mendable(one: Finding) -> bool:
         return bool(command and not one.passed and (one.mends or one.id in rows))
 
-    findings = tuple(
-        replace(one, advice=f"To mend it: {command}")
-        if mendable(one)
-        else one
-        if one.passed or one.advice
-        else replace(one, advice=rules.renders.RULE.advice)
-        for one in report.findings
-    )
-    return replace(
-        report, findings=findings, next_step=command if any(map(mendable, findings)) else None
-    )
+    def advice(one: Finding) -> str | None:
+        if mendable(one):
+            return f"To mend it: {command}"
+        return None if one.passed else one.advice or rules.renders.RULE.advice
+
+    findings = tuple(replace(one, advice=advice(one)) for one in report.findings)
+    next_step = command if any(map(mendable, findings)) else None
+    return replace(report, findings=findings, next_step=next_step)

@@ -84,13 +84,15 @@ class Recipe:
         for key in _SUPPLIED_BY_LLAMA_CPP:
             if key in self._baked.defaults:
                 yield f"llama.cpp supplies `{key}`, so a default has no effect there: use --pin"
-        if self._baked.values:
+        baked = unbake(text)[0].values
+        asked = {*self._baked.values, *["terse"] * (self.options.terse is not None)}
+        if keys := sorted(asked & baked.keys()):
             from sharp_gguf.jinja.vetting import never_read
 
-            for key in never_read(text, self._baked.values):
+            for key in never_read(text, keys):
                 yield f"the template never reads `{key}`, so baking it changes nothing"
         before, plain = unbake(model.text() or "" if model else "")
-        for key in sorted(before.values.keys() - unbake(text)[0].values.keys()):
+        for key in sorted(before.values.keys() - baked.keys()):
             yield f"`{key}` was baked in before, and no longer is"
         if (label := take_off(plain)[0]) and label.has_system and self.options.system is None:
             yield "the earlier overlay's system prompt is dropped: give --system again to keep it"

@@ -67,7 +67,7 @@ def download(remote: GgufModel, output: Path, recipe: Recipe, pad: bool | None, 
     with locked(targets[0]), concerning(remote.location, kept):
         staged = [folder / name for name in names]
         _take_stock(folder, staged, downloads)
-        advance = counting(sum(one.published.size_bytes for one in downloads), run.progress)
+        advance = counting(2 * sum(one.published.size_bytes for one in downloads), run.progress)
         for one in downloads:
             one.complete(advance)
         for one, path in zip(downloads, staged, strict=True):

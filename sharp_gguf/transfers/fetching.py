@@ -36,11 +36,12 @@ class Download:
         return self.published.size_bytes - (self.part.stat().st_size if self.part.exists() else 0)
 
     def complete(self, advance: Advance) -> None:
+        """`advance` is told of each byte twice: as it comes, and as it is hashed."""
         if self.missing_bytes and self._from_cache(advance):
             return
         advance(self.published.size_bytes - self.missing_bytes)
         self._from_hub(advance)
-        if not self._has_the_hash(self.part):
+        if not self._has_the_hash(self.part, advance):
             self.part.unlink()
             error = StorageError(
                 "the download does not have the hash that the hub gives", advice="Try again."
@@ -50,7 +51,7 @@ class Download:
 
     def _from_cache(self, advance: Advance) -> bool:
         cached = self.source.repo.cached(self.source.path, self.published)
-        if cached is None or not self._has_the_hash(path := Path(cached)):
+        if cached is None or not self._has_the_hash(path := Path(cached), advance):
             return False
         disk.discard(self.part)
         write_new(Change(path, stamp_of(path), self.part, "write"), self.part, advance)
@@ -74,10 +75,11 @@ class Download:
             file.flush()
             disk.sync(file.fileno())
 
-    def _has_the_hash(self, path: Path) -> bool:
+    def _has_the_hash(self, path: Path, advance: Advance) -> bool:
         by_git = len(self.published.digest) == 40
         digest = hashlib.sha1(b"blob %d\0" % os.path.getsize(path)) if by_git else hashlib.sha256()
         with path.open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):
                 digest.update(chunk)
+                advance(len(chunk))
         return digest.hexdigest() == self.published.digest

@@ -28,7 +28,7 @@ ARGUMENTS = {
 ARGUMENTS |= dict.fromkeys(["zfill", "ljust", "rjust"], 5) | {
     "join": "['a']",
     "select": "'equalto', 1",
-    "reject": "'odd'",
+    "reject": "'equalto', 1",
 }
 ARGUMENTS |= dict.fromkeys(
     ["find", "rfind", "count", "index", "partition", "rpartition", "removeprefix", "removesuffix"],

@@ -167,6 +167,12 @@ ZEPHYR = Model(
             ),
             [],
         ),
+        (
+            replace(
+                ZEPHYR, text=ZEPHYR.text.replace("m.content", "m.content + ' Use <my_tag> here.'")
+            ),
+            [],
+        ),
         (ZEPHYR, []),
         (replace(ZEPHYR, changed={"<|user|>": CONTROL}), ["control-tokens"]),
         (Model(stock("mistral_v3"), "", "</s>", changed={"[INST]": None, "[/INST]": None}), []),
@@ -179,7 +185,7 @@ ZEPHYR = Model(
         (Model(stock("glm4moe"), "", "<|endoftext|>"), ["turn-end"]),
         (Model(stock("phi3").replace("<|end|>", "<|over|>"), "", "<|endoftext|>"), ["turn-end"]),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_the_vocabulary_shows(here, model, errors):
     assert failed(check(model.write(here / "m.gguf")), "error") == errors

@@ -43,8 +43,8 @@ class Fault:
             return whole()
         if self.kind == "Ctrl-C":
             result = whole()
-            if name == "open":  # as the end of the process would; Windows deletes no open file
-                os.close(result)
+            if "open" in name:  # as the end of the process would; Windows deletes no open file
+                os.close(result) if name == "open" else result.close()
             raise KeyboardInterrupt
         done = _half(name, real, arguments) if name in WRITES else None
         if self.kind == "short write":

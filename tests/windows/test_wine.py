@@ -47,7 +47,17 @@ def test_the_main_commands_and_the_tests_of_locks_renames_and_undo(tmp_path):
         "PYTHONPATH": f"Z:{tmp_path / 'site'}",
     }
     variables = {name: value for name, value in variables.items() if "PYTEST" not in name}
-    command = ["wine", PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", *ON_WINDOWS]
+    command = [
+        "wine",
+        PYTHON,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "-p",
+        "no:cacheprovider",
+        *ON_WINDOWS,
+    ]
     done = subprocess.run(
         command, cwd=tmp_path, env=variables, input="", capture_output=True, errors="replace"
     )

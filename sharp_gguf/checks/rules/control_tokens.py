@@ -17,6 +17,7 @@ from sharp_gguf.runtimes.llama_tokens import whole_by_name
 
 _BARS = re.compile(r"[|\uff5c]|^</?s>$")
 _ROLE_NAME = re.compile(r"(?i)<\|?(system|user|assistant|human|bot|prompter)\|?>|\[/?INST\]")
+_IN_A_SENTENCE = re.compile(rf"(?<=[^\W\d] )(?:{MARKER.pattern})(?=[,.]? \w)")
 
 
 def _judge(subject: Subject) -> Iterator[Fault]:
@@ -49,10 +50,10 @@ def _framing(subject: Subject) -> list[str]:
     start, found, rest = subject.prompt(INSTRUCTED).partition(INSTRUCTION)
     preambles = [subject.prompt(ASKED).partition(QUESTION)[0]]
     preambles += [start, rest.partition(QUESTION)[0]] if found else []
-    edge = rf"(?:\s*(?:{MARKER.pattern})\s*\w{{0,12}})+"
+    edge = rf"(?:\s*+(?:{MARKER.pattern})\s*+\w{{0,12}}+)+"
     for text in preambles:
         texts += re.findall(rf"\A{edge}", text) + re.findall(rf"{edge}[\s:]*\Z", text[-200:])
-    return texts
+    return [_IN_A_SENTENCE.sub("", text) for text in texts]
 
 
 def _must_be_a_token(marker: str, subject: Subject, whole: frozenset[str]) -> bool:
