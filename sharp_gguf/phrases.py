@@ -1,7 +1,6 @@
 """Sizes and command lines, as messages spell them."""
 
 import os
-import re
 import shlex
 
 
@@ -18,7 +17,7 @@ def shell_word(word: object) -> str:
     if text.startswith(("-", "~")):  # or it would be read as an option, or as a home folder
         text = os.path.join(os.curdir, text)
     if os.name == "nt":
-        return text if re.fullmatch(r"[\w./:\\-]+", text) else f'"{text}"'
+        return f'"{text}"'
     if text.isprintable():
         return shlex.quote(text)
     spelt = (

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from scripts.environment import ROOT
-from scripts.sample_model import CONTROL, make_model
+from scripts.sample_model import make_model
 from sharp_gguf import patch
 from sharp_gguf.jinja.chats import chat, user
 from tests.support.engines import in_transformers
@@ -55,7 +55,7 @@ def samples(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(samples, tmp_path_factory):
     served = patch(samples / "model.gguf", tmp_path_factory.mktemp("served")).output
-    with llama_server(served, "--logit-bias", f"{CONTROL.index('<|im_end|>')}+99") as running:
+    with llama_server(served, "--grammar", 'root ::= "Hm, well.</think>Yes."') as running:
         yield running.url
 
 

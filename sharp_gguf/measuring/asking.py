@@ -13,6 +13,8 @@ from sharp_gguf.runtimes.endpoint import UnreachableError
 from sharp_gguf.runtimes.openai_server import Completion, OpenAiServer
 
 _PROOF_TASKS = 3
+# Not 1: llama.cpp 9222 aborts on a hybrid model if a later prompt is all that it has cached.
+_PROOF_TOKENS = 4
 _LOOK_SECONDS = 0.1  # Windows does not interrupt a wait
 
 
@@ -46,7 +48,8 @@ class Asker(NamedTuple):
         for task in range(count := min(len(self.tasks), _PROOF_TASKS)):
             try:
                 on, off = (
-                    self.ask(Ask(task, 0, terse), 1).prompt_tokens for terse in (True, False)
+                    self.ask(Ask(task, 0, terse), _PROOF_TOKENS).prompt_tokens
+                    for terse in (True, False)
                 )
                 break
             except SharpError as error:

@@ -35,7 +35,7 @@ class Model:
             body["chat_template_kwargs"]["terse"],
             int(body["messages"][0]["content"][4:]),
         )
-        if body["max_tokens"] > 1:
+        if body["max_tokens"] > 4:
             self.asked.append(body)
             if status := self.trouble(number):
                 said = {"error": {"message": f"No, {request.headers['Authorization']}"}}
@@ -240,3 +240,10 @@ def test_a_few_tasks_through_a_real_llama_server(tmp_path):
             measure(server.url, limit=3)
     assert (found.pairs, found.on.failed, found.off.failed) == (3, 0, 0)
     assert found.prompt_tokens > 50
+
+
+def test_the_proof_does_not_bring_down_a_server_with_an_lfm25_model(tmp_path):
+    model = patch(make_model(tmp_path / "m.gguf", stock()), in_place=True).output
+    with llama_server(model, "--grammar", 'root ::= "Hm, well.</think>Ottawa"') as server:
+        found = measure(server.url, limit=2, repeats=2)
+    assert (found.pairs, found.on.correct) == (4, 0.5)

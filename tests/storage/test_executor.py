@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from sharp_gguf import FormatError, RefusedError, StorageError, export, patch, restore
+from sharp_gguf import FormatError, RefusedError, StorageError, batch, export, patch, restore
+from sharp_gguf.planning.outputs import plan_copy
 from sharp_gguf.storage import locking
+from sharp_gguf.storage.executor import execute
 from sharp_gguf.storage.workers import Workers
+from sharp_gguf.targets.opening import open_model
 from tests.support.faults import watching_disk
-from tests.support.files import GROWN, lfm, model_folder, snapshot
+from tests.support.files import GROWN, lfm, model_folder, snapshot, split_set
 from tests.support.stock import stock
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="Windows has no such thing")
@@ -138,6 +141,109 @@ def test_an_overwrite_that_fails_is_rolled_back(model):
         with watching_disk(fail_once_written), pytest.raises(StorageError, match="disk failed"):
             patch(model, in_place=True)
     assert model.read_bytes() == bytes(lfm())
+
+
+def test_a_rollback_is_synced(model):
+    """The first sync of the model fails, so the one that is seen belongs to the rollback."""
+    syncs = []
+
+    def fail_the_first(name, real, *arguments, **keywords):
+        if name == "fsync" and os.path.samestat(os.fstat(arguments[0]), model.stat()):
+            syncs.append(name)
+            if len(syncs) == 1:
+                raise OSError("the disk failed")
+        return real(*arguments, **keywords)
+
+    with watching_disk(fail_the_first), pytest.raises(StorageError):
+        patch(model, in_place=True)
+    assert len(syncs) == 2
+
+
+@pytest.mark.parametrize("replacing", [True, False])
+def test_a_set_that_cannot_be_renamed_whole_does_not_load(here, replacing):
+    first = split_set(here / "in")[0]
+    if replacing:
+        patch(first, "out.gguf", template=GROWN)
+
+    def fail_the_second(name, real, *arguments, **keywords):
+        if name == "replace" and "00002" in str(arguments[1]):
+            raise OSError("the disk failed")
+        return real(*arguments, **keywords)
+
+    with watching_disk(fail_the_second), pytest.raises(StorageError):
+        patch(first, "out.gguf", force=True)
+    assert [path.name[4:9] for path in sorted(here.glob("*.gguf"))] == [
+        "00002",
+        "00003",
+    ] * replacing
+
+
+def test_an_input_that_changed_after_planning_is_not_even_copied(model):
+    copied = []
+    with once_planned(lambda: lfm("early").write(model)), pytest.raises(RefusedError):
+        patch(model, "out.gguf", progress=lambda *_: copied.append(True))
+    assert copied == []
+
+
+@pytest.mark.parametrize(
+    ("operation", "nothing", "cause"),
+    [("write", 0, "accepted no bytes"), ("read", b"", "became shorter")],
+)
+def test_a_disk_that_makes_no_progress_ends_the_run(model, monkeypatch, operation, nothing, cause):
+    monkeypatch.delattr(os, "copy_file_range", raising=False)
+    patience = iter(range(100))
+
+    def idle(name, real, *arguments, **keywords):
+        if name != operation:
+            return real(*arguments, **keywords)
+        next(patience)
+        return nothing
+
+    with watching_disk(idle), pytest.raises(StorageError, match=cause):
+        patch(model, "out.gguf", pad=False)
+
+
+def test_verify_reads_back_all_of_a_folders_file(here):
+    model_folder(here, {"tokenizer_config.json": {"chat_template": stock()}})
+
+    def corrupt(name, real, *arguments, **keywords):
+        if name == "fsync" and (written := Path(".tokenizer_config.json.sharp-tmp")).exists():
+            with open(written, "r+b") as file:
+                file.write(b" ")
+        return real(*arguments, **keywords)
+
+    with watching_disk(corrupt), pytest.raises(StorageError, match="read back differs"):
+        patch(here, in_place=True, verify=True)
+
+
+def test_the_written_header_must_hold_the_template_and_pass_the_guard(model):
+    renamed = model.read_bytes().index(b"chat_template")
+    with (
+        after_writing(lambda file: (file.seek(renamed), file.write(b"CHAT"))),
+        pytest.raises(StorageError, match="does not hold the wanted"),
+    ):
+        patch(model, "out.gguf")
+    opened = open_model(model)
+    plan = plan_copy(opened, opened.slots, lambda _: "it is wrong", Path("out.gguf"))
+    with pytest.raises(StorageError, match="fails the guard: it is wrong"):
+        execute(plan)
+
+
+def test_a_batch_commits_nothing_without_leave(model, monkeypatch):
+    def refused(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Workers, "ask_leave", refused)
+    with pytest.raises(KeyboardInterrupt):
+        batch(model, in_place=True)
+    assert model.read_bytes() == bytes(lfm())
+
+
+@posix_only
+def test_a_replaced_file_keeps_a_mode_that_a_new_one_would_not_get(model):
+    model.chmod(0o666)
+    patch(model, in_place=True, template=GROWN)
+    assert stat.S_IMODE(model.stat().st_mode) == 0o666
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs root on Linux")

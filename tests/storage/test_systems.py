@@ -187,3 +187,9 @@ def test_on_exfat_another_spelling_is_the_same_file(mount):
 def test_where_case_counts_another_spelling_is_another_file(model):
     Path("MODEL.gguf").touch()
     assert patch(model, "MODEL.gguf", force=True).status == "patched"
+
+
+def test_a_clone_of_a_read_only_model_can_be_written(mount):
+    model = lfm().write(mount("xfs") / "model.gguf")
+    model.chmod(0o444)
+    assert patch(model, model.with_name("out.gguf")).output.stat().st_mode & 0o200
