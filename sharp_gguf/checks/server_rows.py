@@ -14,8 +14,9 @@ from sharp_gguf.jinja.conversations import COMMON, ODD
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes import llama_requests
+from sharp_gguf.runtimes.endpoint import RejectedError
 from sharp_gguf.runtimes.llama_parsers import REWORKING_RESULTS, llama_cpp_parser
-from sharp_gguf.runtimes.llama_server import LlamaServer, RejectedError, is_served_as
+from sharp_gguf.runtimes.llama_server import LlamaServer, is_served_as
 
 _FOR_ANY_FAMILY = (
     *("one question", "system text", "past reasoning", "other scripts", "later system text"),

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from sharp_gguf.errors import RefusedError, SharpError
 from sharp_gguf.measuring.log import Ask
 from sharp_gguf.measuring.tasks import Task
-from sharp_gguf.runtimes.endpoint import UnreachableError
+from sharp_gguf.runtimes.endpoint import RejectedError
 from sharp_gguf.runtimes.openai_server import Completion, OpenAiServer
 
-_PROOF_TASKS = 3
+_PROOF_TASKS = 8
 # Not 1: llama.cpp 9222 aborts on a hybrid model if a later prompt is all that it has cached.
 _PROOF_TOKENS = 4
 _LOOK_SECONDS = 0.1  # Windows does not interrupt a wait
@@ -52,8 +52,8 @@ class Asker(NamedTuple):
                     for terse in (True, False)
                 )
                 break
-            except SharpError as error:
-                if task == count - 1 or isinstance(error, UnreachableError):
+            except RejectedError:
+                if task == count - 1:
                     raise
         if on == off:
             raise RefusedError(

@@ -16,8 +16,8 @@ _MAX_REPLY_BYTES = 64 << 20
 _CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
 
 
-class UnreachableError(StorageError):
-    """No server answers at that address."""
+class RejectedError(StorageError):
+    """The server is the right kind, and would not do one thing."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Endpoint:
             if not isinstance(error, OSError | UnicodeError):
                 raise self.error("gave an answer that is not HTTP", self._if_down) from None
             cause = f"the server cannot be reached: {error}"
-            raise UnreachableError(cause, path=self.url, advice=self._if_down) from None
+            raise StorageError(cause, path=self.url, advice=self._if_down) from None
         finally:
             timer.cancel()
             connection.close()

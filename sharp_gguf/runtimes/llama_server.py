@@ -6,10 +6,9 @@ from pathlib import PurePath, PureWindowsPath
 from typing import Any
 from urllib.parse import quote
 
-from sharp_gguf.errors import StorageError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
-from sharp_gguf.runtimes.endpoint import Endpoint, Reply
+from sharp_gguf.runtimes.endpoint import Endpoint, RejectedError, Reply
 from sharp_gguf.runtimes.llama_requests import with_text_arguments
 
 _IF_DOWN = (
@@ -25,10 +24,6 @@ def is_served_as(held: bytes, served: bytes) -> bool:
     """llama.cpp switches off a check or two in templates that it knows to be too strict."""
     pattern = rb"\{%- if [^\n]*?%\}".join(map(re.escape, served.split(_DISARMED)))
     return held == served or (0 < served.count(_DISARMED) < 8 and bool(re.fullmatch(pattern, held)))
-
-
-class RejectedError(StorageError):
-    """The server is a `llama-server`, and would not do one thing."""
 
 
 class LlamaServer:

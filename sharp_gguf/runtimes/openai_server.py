@@ -4,8 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sharp_gguf.errors import StorageError
-from sharp_gguf.runtimes.endpoint import Endpoint, Reply
+from sharp_gguf.runtimes.endpoint import Endpoint, RejectedError, Reply
 
 _BUSY, _TRIES, _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = (429, 503), 6, 0.5, 60
 _IF_DOWN = "Check that the server is running, and its address and port."
@@ -75,8 +74,8 @@ class OpenAiServer:
             time.sleep(min(pause, _MAX_PAUSE_SECONDS))
         return reply
 
-    def _failure(self, cause: str) -> StorageError:
-        return self._endpoint.error(self._without_key(cause))
+    def _failure(self, cause: str) -> RejectedError:
+        return RejectedError(f"the server {self._without_key(cause)}", path=self._endpoint.url)
 
     def _without_key(self, text: str) -> str:
         """A server may repeat the key in an error, which would then reach the log."""

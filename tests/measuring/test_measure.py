@@ -230,11 +230,11 @@ def test_no_bundled_task_is_met_by_repeating_it():
 
 def test_a_few_tasks_through_a_real_llama_server(tmp_path):
     model = make_model(tmp_path / "m.gguf", stock("smollm2"), architecture="llama")
-    with llama_server(model) as server, pytest.raises(RefusedError, match="does nothing"):
+    as_text = ("--grammar", 'root ::= "Ottawa"')  # or the random model's bytes would be no UTF-8
+    with llama_server(model, *as_text) as server, pytest.raises(RefusedError, match="does nothing"):
         measure(server.url, limit=3, max_tokens=8)
     patch(model, in_place=True, template=TemplateOptions(overlay=True))
-    # The grammar makes the random model's replies text.
-    with llama_server(model, "--api-key", "sesame", "--grammar", 'root ::= "Ottawa"') as server:
+    with llama_server(model, "--api-key", "sesame", *as_text) as server:
         found = measure(server.url, limit=3, max_tokens=8, api_key="sesame")
         with pytest.raises(StorageError, match="wants an API key"):
             measure(server.url, limit=3)
