@@ -1,12 +1,13 @@
 """The template under test, ready to render any conversation."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.dialect import Dialect, dialect_of
+from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Shelf
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.targets.vocabulary import Vocabulary
@@ -37,11 +38,15 @@ class Subject:
         self.supplied = {**tokens, **vocabulary.variables, **(kwargs or {})}
 
     @classmethod
-    def of(cls, target: Target, shelf: Shelf, view: Callable[[str], str] = str) -> Self:
-        """`view` picks the part of each template that is to be tested."""
-        text, for_tools = (view(target.text(name) or "") for name in (DEFAULT, TOOL_USE))
+    def of(cls, target: Target, shelf: Shelf) -> Self:
+        text, for_tools = (target.text(name) or "" for name in (DEFAULT, TOOL_USE))
         shelf.program(text)  # a syntax error is worth knowing before a vocabulary is read
         return cls(shelf, text, target.vocabulary(), for_tools=for_tools)
+
+    def vendors(self, shelf: Shelf) -> "Subject":
+        """The same model without what we put before its templates."""
+        text, for_tools = (vendors_text(one.text) for one in (self.program, self.tool_program))
+        return Subject(shelf, text, self.vocabulary, for_tools=for_tools)
 
     @cached_property
     def dialect(self) -> Dialect | None:

@@ -17,7 +17,6 @@ from sharp_gguf.errors import (
 )
 from sharp_gguf.jinja import banner, sandbox
 from sharp_gguf.jinja.conversations import COMMON
-from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning.diagnosis import advised, family_rows, known_ids, unrunnable
 from sharp_gguf.targets.base import DEFAULT, Target
@@ -130,9 +129,10 @@ class _Checker:
         path = str(target.location)
         try:
             with concerning(path):
-                report = self._judge(target)
+                subject = Subject.of(target, self._shelf)
+                report = self._judge(target, subject)
                 if asks_ollama and path.startswith("ollama://") and len(report.findings) > 1:
-                    report = self._with_ollama(target, report)
+                    report = self._with_ollama(target, subject, report)
         except TemplateError as error:
             report = CheckReport(path, None, (unrunnable(error),))
         findings = tuple(one for one in report.findings if one.id not in self._ignored)
@@ -149,8 +149,7 @@ class _Checker:
         with concerning(target.location):
             return Subject.of(target, self._shelf)
 
-    def _judge(self, target: Target) -> CheckReport:
-        subject = Subject.of(target, self._shelf)
+    def _judge(self, target: Target, subject: Subject) -> CheckReport:
         rows = family_rows(target, subject) if subject.dialect else None
         own = rows.findings if rows else ()
         (first, *general), skipped = judging.judge(subject, {one.id for one in own})
@@ -170,20 +169,20 @@ class _Checker:
             # What a bundled template changes on purpose is no falling behind.
             chats = rows.unchanged if rows and banner.read(subject.program.text) else None
             # Nor is an overlay: the template beneath it is the one to compare.
-            beneath = Subject.of(target, self._shelf, vendors_text)
+            beneath = subject.vendors(self._shelf)
             yield comparing.against_base(beneath, self._base, chats, self._base_word)
         if self._server:
             from sharp_gguf.checks.server_rows import ask_server
 
             yield from ask_server(self._server(), subject, target.location.name, rows)
 
-    def _with_ollama(self, target: Target, report: CheckReport) -> CheckReport:
+    def _with_ollama(self, target: Target, subject: Subject, report: CheckReport) -> CheckReport:
         """The row is left out if Ollama is not running, since reading needs no server."""
         from sharp_gguf.checks import ollama_row
         from sharp_gguf.runtimes.ollama_server import OllamaServer
         from sharp_gguf.targets.ollama import OllamaModel
 
-        model, subject = target.location, Subject.of(target, self._shelf)
+        model = target.location
         assert isinstance(model, OllamaModel)
         known = model.stored("messages") or [], model.obstacles(target.architecture)
         try:

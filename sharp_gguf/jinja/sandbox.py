@@ -59,6 +59,10 @@ class Program:
         """The tags, filters, methods and so on that it uses, each with its first line."""
         return dict(self._survey["constructs"])
 
+    def line(self, number: int) -> str:
+        """Cut short, for a message."""
+        return "".join(self.text.split("\n")[number - 1 : number]).strip()[:200]
+
     def render(self, context: Mapping[str, Any], now: str = SOME_DAY) -> Outcome:
         """`now` is the template's clock, in ISO format. It stands still unless it is given."""
         key = json.dumps([context, now])
@@ -83,7 +87,7 @@ class Program:
                 self._left_seconds -= time.monotonic() - began
         if "syntax" in answer:
             number, message = answer["syntax"]
-            line = "".join(self.text.split("\n")[number - 1 : number]).strip()[:200]
+            line = self.line(number)
             cause = f"the template has a syntax error on line {number}: {message}\n{line}"
             raise TemplateError(cause)
         return answer

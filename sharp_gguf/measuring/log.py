@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sharp_gguf.decoding import parse_json
 from sharp_gguf.errors import FormatError, RefusedError, concerning
+from sharp_gguf.runtimes.endpoint import without_key
 
 _FORMAT, _VERSION = "sharp-gguf measure log", 1
 _ANOTHER = "Give --log another file."
@@ -75,7 +76,7 @@ class Log:
             self._append({"format": _FORMAT, "version": _VERSION, "settings": settings})
 
     def add(self, ask: Ask, answer: Answer, content: str) -> None:
-        content = content.replace(self._api_key, "(the API key)") if self._api_key else content
+        content = without_key(content, self._api_key)
         self._append({**ask._asdict(), **answer._asdict(), "content": content})
 
     def add_failure(self, ask: Ask, cause: str) -> None:

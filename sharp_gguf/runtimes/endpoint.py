@@ -34,6 +34,12 @@ class Reply:
         error = error.get("message") if isinstance(error, dict) else error
         return None if error is None else str(error).strip()
 
+    @property
+    def models(self) -> list[dict[str, Any]]:
+        """The entries of an OpenAI-style list of models."""
+        listed = self.fields.get("data")
+        return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+
 
 class Endpoint:
     def __init__(self, url: str, api_key: str | None = None, *, if_down: str) -> None:
@@ -110,6 +116,11 @@ class Endpoint:
 
     def error(self, cause: str, advice: str = "") -> StorageError:
         return StorageError(f"the server {cause}", path=self.url, advice=advice)
+
+
+def without_key(text: str, api_key: str | None) -> str:
+    """A server may repeat the key in an error or a reply, which would then reach the log."""
+    return text.replace(api_key, "(the API key)") if api_key else text
 
 
 def _fields(data: bytes) -> dict[str, Any]:

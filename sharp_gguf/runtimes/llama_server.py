@@ -63,10 +63,7 @@ class LlamaServer:
             return Outcome(None, error.cause)
 
     def _find(self, file_name: str) -> str:
-        listed = self._send("/models").fields.get("data")
-        models = (
-            [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
-        )
+        models = self._send("/models").models
         names = [str(one.get("id")) for one in models]
 
         def files(model: dict[str, Any]) -> set[str]:

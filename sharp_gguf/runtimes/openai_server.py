@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sharp_gguf.runtimes.endpoint import Endpoint, RejectedError, Reply
+from sharp_gguf.runtimes.endpoint import Endpoint, RejectedError, Reply, without_key
 
 _BUSY, _TRIES, _FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = (429, 503), 6, 0.5, 60
 _IF_DOWN = "Check that the server is running, and its address and port."
@@ -27,12 +27,7 @@ class OpenAiServer:
 
     def only_model(self) -> str | None:
         """None if the server lists no models."""
-        listed = self._send("GET", "/v1/models").fields.get("data")
-        names = (
-            [str(one.get("id")) for one in listed if isinstance(one, dict)]
-            if isinstance(listed, list)
-            else []
-        )
+        names = [str(one.get("id")) for one in self._send("GET", "/v1/models").models]
         if len(names) > 1:
             raise self._endpoint.error(
                 "has several models", f"Name one with --model: {', '.join(names[:20])}"
@@ -75,8 +70,5 @@ class OpenAiServer:
         return reply
 
     def _failure(self, cause: str) -> RejectedError:
-        return RejectedError(f"the server {self._without_key(cause)}", path=self._endpoint.url)
-
-    def _without_key(self, text: str) -> str:
-        """A server may repeat the key in an error, which would then reach the log."""
-        return text.replace(self._api_key, "(the API key)") if self._api_key else text
+        cause = without_key(cause, self._api_key)
+        return RejectedError(f"the server {cause}", path=self._endpoint.url)

@@ -28,10 +28,12 @@ def from_config(config: Document, tokenizer: Document | None = None) -> Vocabula
     adds_bos = config.get("add_bos_token")
     if adds_bos is None and (steps := (tokenizer or {}).get("post_processor")):
         adds_bos = json.dumps(variables.get("bos_token", "")) in json.dumps(steps)
+    if tokens:
+        tokens |= {*variables.values()}
     return Vocabulary(
         variables,
-        tokens and tokens | {*variables.values()},
-        tokens | {*variables.values()} if tokens else None,
+        tokens,
+        tokens or None,
         adds_bos=None if adds_bos is None else bool(adds_bos),
     )
 

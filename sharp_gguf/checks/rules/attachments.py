@@ -3,19 +3,10 @@
 from collections.abc import Iterator
 
 from sharp_gguf.checks.frames import MARKER
-from sharp_gguf.checks.marks import (
-    ASKED,
-    QUESTION,
-)
+from sharp_gguf.checks.marks import ASKED, QUESTION
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    Chat,
-    Message,
-    chat,
-    text_part,
-    user,
-)
+from sharp_gguf.jinja.chats import Chat, Message, chat, text_part, user
 
 _DATA = "QXR0YWNobWVudA"
 _URL = f"data:;base64,{_DATA}"

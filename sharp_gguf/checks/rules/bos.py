@@ -3,10 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    ASKED,
-    INSTRUCTED,
-)
+from sharp_gguf.checks.marks import ASKED, INSTRUCTED
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.subject import Subject
 

@@ -4,13 +4,7 @@ import re
 from collections.abc import Iterator
 
 from sharp_gguf.checks.frames import MARKER, closings, frames_of
-from sharp_gguf.checks.marks import (
-    ASKED,
-    HISTORY,
-    INSTRUCTED,
-    INSTRUCTION,
-    QUESTION,
-)
+from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, INSTRUCTION, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.runtimes.llama_tokens import whole_by_name

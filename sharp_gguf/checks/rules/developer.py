@@ -14,13 +14,7 @@ from sharp_gguf.checks.marks import (
 )
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    Chat,
-    assistant,
-    chat,
-    say,
-    user,
-)
+from sharp_gguf.jinja.chats import Chat, assistant, chat, say, user
 from sharp_gguf.jinja.overlay import vendors_text
 
 _AS_A_ROLE = re.compile(r"""(?i)['"<|>_]developer|developer['"|<>_:\\]""")

@@ -12,11 +12,11 @@ def _judge(subject: Subject) -> Iterator[Fault]:
     for program in dict.fromkeys([subject.program, subject.tool_program]):
         for construct, number in sorted(program.constructs.items(), key=lambda item: item[1]):
             if engines := REJECTED_BY.get(construct):
-                line = "".join(program.text.split("\n")[number - 1 : number]).strip()
+                line = program.line(number)
                 problem = (
                     f"line {number} uses {construct}, which is rejected by {' and '.join(engines)}"
                 )
-                yield Fault(construct, None, "Jinja that every engine takes", line[:200], problem)
+                yield Fault(construct, None, "Jinja that every engine takes", line, problem)
     asked = subject.fit(ASKED)
     if asked.tools is None:
         context = {

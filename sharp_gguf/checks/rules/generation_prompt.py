@@ -5,12 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from sharp_gguf.checks.frames import MARKER, Frames, frames_of, units
-from sharp_gguf.checks.marks import (
-    ASKED,
-    FOLLOW_UP,
-    HISTORY,
-    QUESTION,
-)
+from sharp_gguf.checks.marks import ASKED, FOLLOW_UP, HISTORY, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.subject import Subject
 

@@ -3,13 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    ANSWER,
-    FOLLOW_UP,
-    HISTORY,
-    QUESTION,
-    losses,
-)
+from sharp_gguf.checks.marks import ANSWER, FOLLOW_UP, HISTORY, QUESTION, losses
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
 

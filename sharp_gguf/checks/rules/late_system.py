@@ -13,11 +13,7 @@ from sharp_gguf.checks.marks import (
 )
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    Chat,
-    chat,
-    say,
-)
+from sharp_gguf.jinja.chats import Chat, chat, say
 
 
 def _judge(subject: Subject) -> Iterator[Fault]:

@@ -3,23 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    FOLLOW_UP,
-    QUESTION,
-    losses,
-    need_history,
-    survives,
-)
+from sharp_gguf.checks.marks import FOLLOW_UP, QUESTION, losses, need_history, survives
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    WEATHER_TOOL,
-    Chat,
-    call,
-    chat,
-    result,
-    user,
-)
+from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, call, chat, result, user
 
 _NULL = re.compile(r"\bNone|\bnull")
 

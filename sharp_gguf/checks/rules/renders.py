@@ -3,10 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    ASKED,
-    QUESTION,
-)
+from sharp_gguf.checks.marks import ASKED, QUESTION
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
 

@@ -2,17 +2,10 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    FOLLOW_UP,
-    QUESTION,
-    losses,
-)
+from sharp_gguf.checks.marks import FOLLOW_UP, QUESTION, losses
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    chat,
-    user,
-)
+from sharp_gguf.jinja.chats import chat, user
 
 
 def _judge(subject: Subject) -> Iterator[Fault]:

@@ -3,19 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import (
-    ASKED,
-    HISTORY,
-    INSTRUCTED,
-    losses,
-    survives,
-)
+from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, losses, survives
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    WEATHER_TOOL,
-    chat,
-)
+from sharp_gguf.jinja.chats import WEATHER_TOOL, chat
 
 
 def _judge(subject: Subject) -> Iterator[Fault]:

@@ -14,16 +14,7 @@ from sharp_gguf.checks.marks import (
 )
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    Chat,
-    Message,
-    assistant,
-    call,
-    chat,
-    result,
-    say,
-    user,
-)
+from sharp_gguf.jinja.chats import Chat, Message, assistant, call, chat, result, say, user
 
 
 def _judge(subject: Subject) -> Iterator[Fault]:

@@ -14,12 +14,7 @@ from sharp_gguf.checks.marks import (
 )
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    Chat,
-    assistant,
-    chat,
-    user,
-)
+from sharp_gguf.jinja.chats import Chat, assistant, chat, user
 
 
 def _judge(subject: Subject) -> Iterator[Fault]:

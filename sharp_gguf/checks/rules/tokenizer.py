@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 
 from sharp_gguf.checks.frames import closings
-from sharp_gguf.checks.marks import (
-    ASKED,
-    HISTORY,
-    QUESTION,
-    survives,
-)
+from sharp_gguf.checks.marks import ASKED, HISTORY, QUESTION, survives
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.runtimes.llama_tokens import stops_by_name

@@ -2,21 +2,10 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    INSTRUCTION,
-    QUESTION,
-    REMINDER,
-    losses,
-    survives,
-)
+from sharp_gguf.checks.marks import INSTRUCTION, QUESTION, REMINDER, losses, survives
 from sharp_gguf.checks.rule import Fault, Rule
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import (
-    Chat,
-    chat,
-    say,
-    user,
-)
+from sharp_gguf.jinja.chats import Chat, chat, say, user
 
 
 def _judge(subject: Subject) -> Iterator[Fault]:
