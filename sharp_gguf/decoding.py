@@ -1,6 +1,7 @@
 """Users' text files and JSON, from bytes."""
 
 import json
+import re
 from typing import Any
 
 from sharp_gguf.errors import FormatError
@@ -44,3 +45,21 @@ def is_deeper(value: object, depth: int) -> bool:
             return False
         level = [x for one in holders for x in (one.values() if isinstance(one, dict) else one)]
     return True
+
+
+def json_records(data: bytes) -> list[tuple[str, Any]]:
+    """A file that is one JSON value, or one a line. Each comes with its place, for messages."""
+    lines = [(n, line) for n, line in enumerate(decode(data).split("\n"), 1) if line.strip()]
+    try:
+        return [("", parse_json(data))] if lines else []
+    except FormatError as whole:
+        records = []
+        for number, line in lines:
+            try:
+                records.append((f"line {number} ", parse_json(line.strip().encode())))
+            except FormatError as error:
+                if not records:
+                    raise whole from None
+                cause = re.sub(r": line 1 (column \d+).*", r" at \1", error.cause)
+                raise FormatError(f"line {number} {cause}") from None
+        return records

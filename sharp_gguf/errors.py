@@ -48,6 +48,10 @@ class StorageError(SharpError):
     """A disk, a hub or a server that did not do what was asked."""
 
 
+class DroppedError(StorageError):
+    """A connection that failed, or ended early. It is worth another try."""
+
+
 @contextmanager
 def concerning(path: object, state: str = "") -> Iterator[None]:
     """Name `path` and the data's `state` in errors that lack them, the system's included."""
@@ -56,6 +60,11 @@ def concerning(path: object, state: str = "") -> Iterator[None]:
             yield
         except OSError as error:
             raise _from_system(error, path) from error
+        except RuntimeError as error:
+            if "can't start new thread" not in str(error):
+                raise
+            advice = "Lower --jobs, or raise this user's limit on processes."
+            raise StorageError("the system allows no more threads", advice=advice) from error
     except SharpError as error:
         error.path = error.path or str(path)
         error.state = error.state or state

@@ -1,7 +1,10 @@
 """Sizes and command lines, as messages spell them."""
 
 import os
+import re
 import shlex
+
+_PLAIN = re.compile(r"[\w.=/:-]+", re.ASCII)
 
 
 def size(count_bytes: int) -> str:
@@ -24,3 +27,11 @@ def shell_word(word: object) -> str:
         chr(b) if 31 < b < 127 and b not in b"'\\" else f"\\{b:03o}" for b in os.fsencode(text)
     )
     return f"$'{''.join(spelt)}'"
+
+
+def command(*words: object) -> str:
+    """A command line to paste. Paths are quoted, and so is any other word that needs it."""
+    return " ".join(
+        word if isinstance(word, str) and _PLAIN.fullmatch(word) else shell_word(word)
+        for word in words
+    )

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Self
 
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.dialect import Dialect, dialect_of
 from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Shelf
+from sharp_gguf.lazy import lazy
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.targets.vocabulary import Vocabulary
 
@@ -48,7 +48,7 @@ class Subject:
         text, for_tools = (vendors_text(one.text) for one in (self.program, self.tool_program))
         return Subject(shelf, text, self.vocabulary, for_tools=for_tools)
 
-    @cached_property
+    @lazy
     def dialect(self) -> Dialect | None:
         """None if nothing puts a user's message in the prompt."""
         return dialect_of(self.program, self.supplied)

@@ -4,12 +4,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sharp_gguf.cli import options, terminal, wanted
+from sharp_gguf.cli import options, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.result_views import conclude
+from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import batch as library
+from sharp_gguf.planning.options import TemplateOptions
 
 
+@with_template_flags
 def batch(
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders or wildcards.")],
     out_dir: Annotated[
@@ -19,16 +22,8 @@ def batch(
     jobs: Annotated[
         int, Option("--jobs", "-j", metavar="N", help="Models to work on at once.")
     ] = 2,
-    overlay: wanted.Overlay = False,
-    terse: wanted.Terse = None,
-    terse_prompt: wanted.TersePrompt = None,
-    system: wanted.System = None,
-    profile: wanted.Profile = None,
-    template: wanted.Template = None,
-    default: wanted.Default = None,
-    pin: wanted.Pin = None,
-    portable: wanted.Portable = False,
-    skip_checks: wanted.SkipChecks = False,
+    *,
+    template: TemplateOptions,
     force: options.Force = False,
     dry_run: options.DryRun = False,
     verify: options.Verify = False,
@@ -50,18 +45,7 @@ def batch(
             inputs,
             out_dir,
             in_place=in_place,
-            template=wanted.template_options(
-                overlay=overlay,
-                system=system,
-                terse=terse,
-                terse_prompt=terse_prompt,
-                profile=profile,
-                source=template,
-                defaults=default,
-                pins=pin,
-                portable=portable,
-                skip_checks=skip_checks,
-            ),
+            template=template,
             force=force,
             dry_run=dry_run,
             verify=verify,

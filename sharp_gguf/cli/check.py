@@ -72,9 +72,7 @@ def check(
         if len(found) == 1 and found[0].error and not installed:
             raise found[0].error
     if not found:
-        from sharp_gguf.cli.installed_views import nothing_found
-
-        nothing_found(as_json)
+        terminal.nothing_installed(as_json)
     elif as_json:
         terminal.print_json({"files": [reports.check(report) for report in found]})
     elif len(found) == 1 and not installed:

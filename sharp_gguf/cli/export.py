@@ -4,27 +4,20 @@ from typing import Annotated
 
 from typer import Option
 
-from sharp_gguf.cli import options, terminal, wanted
+from sharp_gguf.cli import options, terminal
+from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import export as library
+from sharp_gguf.planning.options import TemplateOptions
 
 
+@with_template_flags
 def export(
     output: Annotated[
         str | None,
         Option("--output", "-o", metavar="FILE", help="Write here, not to standard output."),
     ] = None,
-    overlay: wanted.Overlay = False,
-    terse: wanted.Terse = None,
-    terse_prompt: wanted.TersePrompt = None,
-    system: wanted.System = None,
-    profile: Annotated[
-        str | None, Option(metavar="NAME", help="think (the default), standard, early or vision.")
-    ] = None,
-    template: wanted.Template = None,
-    default: wanted.Default = None,
-    pin: wanted.Pin = None,
-    portable: wanted.Portable = False,
-    skip_checks: wanted.SkipChecks = False,
+    *,
+    template: TemplateOptions,
     force: options.Force = False,
 ) -> None:
     """Print the Sharp template in its readable form.
@@ -38,18 +31,7 @@ def export(
     with terminal.ending_on_errors():
         exported = library.export(
             path,
-            template=wanted.template_options(
-                overlay=overlay,
-                system=system,
-                terse=terse,
-                terse_prompt=terse_prompt,
-                profile=profile,
-                source=template,
-                defaults=default,
-                pins=pin,
-                portable=portable,
-                skip_checks=skip_checks,
-            ),
+            template=template,
             force=force,
         )
     terminal.warn(exported.warnings)

@@ -50,9 +50,7 @@ def inspect(
 
 def _show(inspections: list[library.Inspection], as_json: bool) -> None:
     if not inspections:
-        from sharp_gguf.cli.installed_views import nothing_found
-
-        nothing_found(as_json)
+        terminal.nothing_installed(as_json)
     elif as_json:
         terminal.print_json({"files": [reports.inspection(one) for one in inspections]})
     elif len(inspections) > 1 or inspections[0].program:

@@ -1,11 +1,9 @@
 """How `inspect`'s answer looks to a person."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sharp_gguf.cli.identity_views import template_words
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
 from sharp_gguf.commands.inspect import Inspection
 from sharp_gguf.phrases import size
@@ -33,7 +31,7 @@ def inspection(one: Inspection) -> None:
             "quant": one.quant,
             "size": one.size_bytes and size(one.size_bytes),
             "shards": one.shards if (one.shards or 0) > 1 else None,
-            "template": template_words(template),
+            "template": str(template),
             "template size": template.sha256 and f"{template.size_bytes} bytes{slot}",
             "SHA-256": template.sha256,
             "mends": ", ".join(template.mends or ()),
@@ -44,7 +42,7 @@ def inspection(one: Inspection) -> None:
             "llama.cpp parser": one.llama_cpp_parser,
             "guard": guard,
             "undo record": one.format != "file" and ("yes" if one.undo_record else "no"),
-            "next": one.next_step,
+            "next": list(one.steps),
         },
     )
 
@@ -66,7 +64,7 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
             *names(one),
             one.quant or "",
             size(one.size_bytes) if one.size_bytes else "",
-            template_words(one.template),
+            str(one.template),
             (one.template.sha256 or "")[:8],
             one.llama_cpp_parser or "",
             (
@@ -91,10 +89,10 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
     show_table(headings, map(row, inspections))
     # Outside the table, where a long command is not folded and can be pasted.
     for one in inspections if installed else ():
-        if one.next_step:
+        if one.steps:
             say()
             say(f"{one.listed_as or one.path}")
-            for step in re.split(r"; (?=to undo: )", one.next_step):
+            for step in one.steps:
                 say(f"  {step}")
 
 

@@ -5,12 +5,15 @@ from typing import Annotated
 
 from typer import Argument
 
-from sharp_gguf.cli import options, terminal, wanted
+from sharp_gguf.cli import options, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.result_views import conclude
+from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import patch as library
+from sharp_gguf.planning.options import TemplateOptions
 
 
+@with_template_flags
 def patch(
     model: Annotated[
         str,
@@ -24,16 +27,8 @@ def patch(
         Argument(metavar="[OUT]", help="The new file, a folder for it, or ollama://NAME."),
     ] = None,
     in_place: options.InPlace = False,
-    overlay: wanted.Overlay = False,
-    terse: wanted.Terse = None,
-    terse_prompt: wanted.TersePrompt = None,
-    system: wanted.System = None,
-    profile: wanted.Profile = None,
-    template: wanted.Template = None,
-    default: wanted.Default = None,
-    pin: wanted.Pin = None,
-    portable: wanted.Portable = False,
-    skip_checks: wanted.SkipChecks = False,
+    *,
+    template: TemplateOptions,
     force: options.Force = False,
     dry_run: options.DryRun = False,
     verify: options.Verify = False,
@@ -56,18 +51,7 @@ def patch(
             model,
             output,
             in_place=in_place,
-            template=wanted.template_options(
-                overlay=overlay,
-                system=system,
-                terse=terse,
-                terse_prompt=terse_prompt,
-                profile=profile,
-                source=template,
-                defaults=default,
-                pins=pin,
-                portable=portable,
-                skip_checks=skip_checks,
-            ),
+            template=template,
             force=force,
             dry_run=dry_run,
             verify=verify,

@@ -52,6 +52,7 @@ def result(one: "Result") -> Fields:
         "tensor_sha256": one.tensor_sha256,
         "mended": one.mended,
         "unmended": one.unmended,
+        "notes": one.notes,
         "warnings": one.warnings,
         "reason": one.error and one.error.cause,
         "error": str(one.error) if one.status == "failed" else None,

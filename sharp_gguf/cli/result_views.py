@@ -6,14 +6,18 @@ from collections.abc import Sequence
 import typer
 
 from sharp_gguf.cli import reports, terminal
-from sharp_gguf.cli.identity_views import template_words
 from sharp_gguf.cli.terminal import say, show_fields, show_table
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.plan import Plan
 
 _COLOURS = {"patched": "green", "restored": "green", "skipped": "yellow", "failed": "red"}
-_ACTIONS = {"overwrite": "overwrite in", "write": "write", "remove": "remove"}
+_ACTIONS = {
+    "overwrite": "overwrite in",
+    "write": "write",
+    "remove": "remove",
+    "rename": "rename to",
+}
 
 
 def conclude(
@@ -51,8 +55,7 @@ def _one(one: Result, restoring: bool) -> None:
         else f" into {one.published or one.output}"
     )
     shards = len(plan.changes) if not plan.in_place else 1
-    downloaded = one.path.startswith("hf://") and one.previous != one.template
-    undoable = (plan.in_place or downloaded) and one.status == "patched"
+    undoable = plan.record and plan.record.new and one.status == "patched"
     verified = "files" if plan.changes[0].data_offset is None else "tensor data"
     show_fields(
         f"{verb if one.status == 'planned' else one.status.capitalize()} {one.path}{where}",
@@ -65,6 +68,7 @@ def _one(one: Result, restoring: bool) -> None:
             verified: one.verified
             and ("checked on arrival" if one.published else "read back, and identical"),
             "tensor SHA-256": one.tensor_sha256,
+            "note": list(one.notes),
             "to undo": undoable and f"sharp-gguf restore {shell_word(one.output)}",
         },
     )
@@ -95,7 +99,7 @@ def _table(results: Sequence[Result], restoring: bool) -> None:
 
 def _transition(one: Result) -> str:
     states = [one.template] if one.status == "unchanged" else [one.previous, one.template]
-    return " -> ".join(template_words(identity) for identity in states if identity)
+    return " -> ".join(str(identity) for identity in states if identity)
 
 
 def _plan(plan: Plan) -> None:

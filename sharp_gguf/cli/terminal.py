@@ -56,6 +56,18 @@ def print_json(fields: Mapping[str, Any]) -> None:
     )
 
 
+def nothing_installed(as_json: bool) -> None:
+    from sharp_gguf.targets.installed import places
+
+    if as_json:
+        print_json({"files": [], "searched": [str(folder) for _, folder in places()]})
+        return
+    say("No model was found. These folders were searched:")
+    for program, folder in places():
+        say(f"  {program:<14}{folder}")
+    say("A model elsewhere can be named by its path: sharp-gguf inspect FILE")
+
+
 def warn(warnings: Iterable[str], path: str | None = None) -> None:
     for warning in warnings:
         _labelled("warning", f"{visible(path)}: {warning}" if path else warning, "yellow")

@@ -20,10 +20,9 @@ from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning.diagnosis import advised, family_rows, known_ids, unrunnable
 from sharp_gguf.targets.base import DEFAULT, Target
-from sharp_gguf.targets.discovery import Found
+from sharp_gguf.targets.discovery import Found, select
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_target, open_template
-from sharp_gguf.targets.selection import select
 
 
 def check(

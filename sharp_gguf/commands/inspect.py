@@ -1,23 +1,34 @@
 """`inspect`: what a target holds, read without rendering anything."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from sharp_gguf.container.constants import TEMPLATE_KEY
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import Kinship, guard_findings, identify, kinship, owner_of
-from sharp_gguf.phrases import shell_word
-from sharp_gguf.planning.suggestions import patch_command
+from sharp_gguf.jinja.overlay import folded
+from sharp_gguf.phrases import command
+from sharp_gguf.planning.options import TemplateOptions
+from sharp_gguf.planning.remedy import remedy_for
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, Model, Target
-from sharp_gguf.targets.discovery import Found
+from sharp_gguf.targets.discovery import Found, select
 from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_target, open_template
-from sharp_gguf.targets.selection import select
-from sharp_gguf.targets.siblings import Kin, standing_out
+from sharp_gguf.targets.siblings import Sibling, standing_out
+
+
+class Step(NamedTuple):
+    aim: str
+    command: str
+
+    def __str__(self) -> str:
+        return f"to {self.aim}: {self.command}"
 
 
 @dataclass(frozen=True)
@@ -42,11 +53,15 @@ class Inspection:
     undo_record: bool = False
     differs_from_siblings: bool = False
     warnings: tuple[str, ...] = ()
-    next_step: str | None = None
+    steps: tuple[Step, ...] = ()
     program: str | None = None
     """The program that keeps it, for an installed model."""
     listed_as: str | None = None
     """The name that this program shows."""
+
+    @property
+    def next_step(self) -> str | None:
+        return "; ".join(map(str, self.steps)) or None
 
 
 def inspect(*targets: Address, installed: bool = False) -> list[Inspection]:
@@ -56,15 +71,15 @@ def inspect(*targets: Address, installed: bool = False) -> list[Inspection]:
     """
     models = select(targets, installed)
     opened = list(map(_open, models))
-    odd = standing_out([kin for _, kin in opened if kin])
+    odd = standing_out([sibling for _, sibling in opened if sibling])
     return [
         replace(
             report,
-            differs_from_siblings=kin in odd,
+            differs_from_siblings=sibling in odd,
             program=found.program,
             listed_as=found.listed_as,
         )
-        for found, (report, kin) in zip(models, opened, strict=True)
+        for found, (report, sibling) in zip(models, opened, strict=True)
     ]
 
 
@@ -78,7 +93,7 @@ def diff(target: Address, other: Address) -> str:
     import difflib
 
     def lines(address: Address) -> list[str]:
-        text = read_template(address).decode(errors="backslashreplace")
+        text = folded(read_template(address).decode(errors="backslashreplace"))
         # A compact template is one long line, which no one could read a diff of.
         return [
             piece
@@ -91,13 +106,13 @@ def diff(target: Address, other: Address) -> str:
     )
 
 
-def _open(found: Found) -> tuple[Inspection, Kin | None]:
+def _open(found: Found) -> tuple[Inspection, Sibling | None]:
     try:
         with concerning(found.location):
             if found.error:
                 raise found.error
             target = open_target(found.location)
-            return _describe(target), _kin(target)
+            return _describe(target), _sibling(target)
     except SharpError as error:
         return Inspection(str(found.location), error), None
 
@@ -128,32 +143,33 @@ def _describe(target: Target) -> Inspection:
         guard_problems=guard_findings(guard, target) if guard and text is not None else None,
         undo_record=has_record,
         warnings=target.warnings(),
-        next_step=_next_step(target, kin, has_record),
+        steps=tuple(_steps(target, kin, has_record)),
     )
 
 
-def _next_step(target: Target, kin: Kinship, has_record: bool) -> str | None:
+def _steps(target: Target, kin: Kinship, has_record: bool) -> Iterator[Step]:
     if not isinstance(target, Model) or target.accessory:
-        return None
-    path, identity = shell_word(target.location), kin.identity
-    owner = owner_of(identity.profile)
+        return
+    identity, owner = kin.identity, owner_of(kin.identity.profile)
     is_current = identity.kind == "sharp" and (identity.edition or 0) >= (
         owner.edition if owner else 0
     )
     if is_current or identity.kind == "overlay":
-        undo = f"; to undo: sharp-gguf restore {path}" if has_record else ""
-        return f"to test it: sharp-gguf check {path}{undo}"
-    if kin.bundled:
-        return f"to embed Sharp: {patch_command(target)}"
-    if identity.kind == "none":
-        return f"to embed a template: {patch_command(target, '--template', 'FILE')}"
-    return f"to mend it and add terseness: {patch_command(target, '--overlay')}"
+        yield Step("test it", command("sharp-gguf", "check", target.location))
+    elif kin.bundled:
+        yield Step("embed Sharp", str(remedy_for(target, TemplateOptions())))
+    elif identity.kind == "none":
+        yield Step("embed a template", str(remedy_for(target, TemplateOptions(source="FILE"))))
+    else:
+        yield Step("mend it", str(remedy_for(target, TemplateOptions(overlay=True))))
+    if has_record:
+        yield Step("undo", command("sharp-gguf", "restore", target.location))
 
 
-def _kin(target: Target) -> Kin | None:
+def _sibling(target: Target) -> Sibling | None:
     if not isinstance(target, GgufModel) or target.accessory:
         return None
     shape = target.architecture, str(target.location.parent), target.parameters
-    return Kin(
+    return Sibling(
         shape, (target.architecture, target.name), identify(target.templates.get(DEFAULT)).sha256
     )

@@ -47,7 +47,7 @@ def measure(
     client = OpenAiServer(server, api_key, timeout_seconds)
     every = read_tasks(BUNDLED if tasks is None else plain_path(locate(tasks)))
     asks = schedule(len(every[:limit]), repeats)
-    with ExitStack() as stack:
+    with concerning(client.url), ExitStack() as stack:
         kept = None
         if log is not None:
             with concerning(path := plain_path(locate(log))):
@@ -62,8 +62,7 @@ def measure(
         if kept:
             kept.require(settings)
         if missing:
-            with concerning(server):
-                proven = settings | {"terseness_prompt": asker.prove_the_switch()}
+            proven = settings | {"terseness_prompt": asker.prove_the_switch()}
             if kept:
                 kept.require(proven)
                 kept.begin(proven)

@@ -2,7 +2,7 @@
 
 from sharp_gguf.errors import SharpError, UnsupportedError, concerning
 from sharp_gguf.planning.restoring import plan_restore
-from sharp_gguf.planning.result import Result, carry_out
+from sharp_gguf.planning.result import Result, Run, carry_out
 from sharp_gguf.storage.executor import UNCHANGED, Progress
 from sharp_gguf.targets.discovery import find_models
 from sharp_gguf.targets.locations import Address
@@ -24,7 +24,7 @@ def restore(
                 if found.error:
                     raise found.error
                 planned = plan_restore(open_model(found.location), force)
-            results.append(carry_out(planned, "restored", dry_run=dry_run, progress=progress))
+            results.append(carry_out(planned, "restored", Run(dry_run=dry_run, progress=progress)))
         except UnsupportedError as error:
             results.append(
                 Result(str(found.location), "skipped" if found.searched else "failed", error=error)

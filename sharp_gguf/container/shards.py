@@ -20,3 +20,9 @@ def first_shard_name(name: str) -> str:
     """The name that stands for the whole set; a lone file's own."""
     found = _SHARD.fullmatch(name)
     return f"{found['stem']}-00001-of-{found['count']}.gguf" if found else name
+
+
+def copy_name(repository: str, path: str) -> str:
+    """For a patched copy of a repository's file or folder. No two get the same name."""
+    stem = re.sub(r'[\\:*?"<>|]', "_", f"{repository}/{stem_of(path)}".strip("/"))
+    return f"{stem.replace('/', '--')}-sharp{'.gguf' * path.lower().endswith('.gguf')}"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from sharp_gguf.families.identity import Identity
+from sharp_gguf.families.identity import Choices, Identity
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.targets.base import Target
 
@@ -62,3 +62,8 @@ class Family(NamedTuple):
     rows: "Callable[[Subject, Identity], FamilyRows | None]"
     """Its own rows in `check`."""
     row_ids: Sequence[str] = ()
+    choices: Callable[[str], Choices] = lambda _: Choices()
+    """Read back from the text of its bundled template."""
+
+    def first_problem(self, text: str) -> str | None:
+        return next((problem.text for problem in self.guard(text)), None)

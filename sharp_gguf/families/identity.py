@@ -1,6 +1,7 @@
 """What a template is, told from its text alone."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sharp_gguf.jinja.baking import Baked
 
@@ -25,3 +26,19 @@ class Identity:
     @property
     def is_our_work(self) -> bool:
         return self.kind in ("sharp", "overlay") or bool(self.baked.values)
+
+    def __str__(self) -> str:
+        details = [self.profile] if self.profile else []
+        if self.terse_default is not None:
+            details.append("terse on" if self.terse_default else "terse off")
+        return self.kind + (f" ({', '.join(details)})" if details else "")
+
+
+class Choices(NamedTuple):
+    """What the user chose when a template of ours was made, besides its baked kwargs."""
+
+    terse: bool | None = None
+    terse_prompt: str | None = None
+    """None for the bundled wording."""
+    system: str | None = None
+    portable: bool = False

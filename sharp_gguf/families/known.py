@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from sharp_gguf.families import lfm25
 from sharp_gguf.families.family import Family, Standing
-from sharp_gguf.families.identity import Identity
+from sharp_gguf.families.identity import Choices, Identity
+from sharp_gguf.jinja import overlay
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.overlay import take_off, vendors_text
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
@@ -33,6 +34,11 @@ class Kinship(NamedTuple):
     def bundled(self) -> Family | None:
         """The family whose bundled template suits the target."""
         return None if self.standing.refusal else self.family
+
+    @property
+    def has_a_stranger(self) -> bool:
+        """Whether its template, beneath any overlay, is neither the family's own nor ours."""
+        return self.beneath.kind not in ("stock", "sharp", "none")
 
 
 @lru_cache(maxsize=16)
@@ -73,6 +79,26 @@ def kinship(target: Target) -> Kinship:
     names = " or ".join(family.name for family in FAMILIES)
     refusal = f"is not an {names} model: its architecture is {target.architecture or 'unknown'}"
     return Kinship(identity, beneath, None, Standing(False, refusal, target.has_vision_config))
+
+
+def choices_in(text: str) -> Choices:
+    plain = unbake(text)[1]
+    if label := take_off(plain)[0]:
+        return Choices(label.terse_default, *overlay.texts_in(plain))
+    identity = _by_text(plain)
+    owner = owner_of(identity.profile) if identity.kind == "sharp" else None
+    return owner.choices(plain) if owner else Choices()
+
+
+def from_a_later_release(text: str) -> str | None:
+    """What `text` is, if it is ours and this release would misread it."""
+    plain = unbake(text)[1]
+    if (version := overlay.version_of(plain)) > overlay.VERSION:
+        return f"an overlay of version {version}"
+    identity = _by_text(plain)
+    if (owner := owner_of(identity.profile)) and (identity.edition or 0) > owner.edition:
+        return f"edition {identity.edition} of the {owner.name} template"
+    return None
 
 
 def owner_of(profile: str | None) -> Family | None:

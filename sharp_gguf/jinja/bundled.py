@@ -1,12 +1,9 @@
-"""The project's own Jinja sources: reading them, setting their switches, and compacting them."""
+"""The project's own Jinja sources: reading them, and compacting them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-
-_SWITCH = re.compile(r"(?s)(\{%-? ?set (\w+) ?= ?).*?((?: -)?%\})")
-
 
 TERSE_PROMPT = (
     "Put the answer first and add only what makes it correct and usable.\n"
@@ -29,16 +26,8 @@ def source(name: str) -> str:
     )
 
 
-def with_switches(text: str, expressions: Mapping[str, str]) -> str:
-    """`text`, readable or compact, with the first `set` of each name given a new expression."""
-    left = dict(expressions)
-    return _SWITCH.sub(
-        lambda tag: tag[1] + left.pop(tag[2]) + tag[3] if tag[2] in left else tag[0], text
-    )
-
-
-def compact(text: str) -> str:
-    """`text` without comments and layout.
+def compact(text: str, hidden: Sequence[str] = ()) -> str:
+    """`text` without comments and layout, and with each text in `hidden` cut apart.
 
     Our sources print through expressions alone, so all that lies between their tags is layout.
     """
@@ -50,10 +39,22 @@ def compact(text: str) -> str:
             kept.append(token.strip().replace("-", ""))
         elif token in ("generation", "endgeneration"):
             kept.append(f" {token} ")  # tools search for these tags in their usual spelling
+        elif kind not in ("name", "integer", "float", "string", "operator"):
+            continue
+        elif kind == "string" and any(word in token for word in hidden):
+            kept.append(_cut_apart(token, hidden))
+        elif kept[-1] == "." and any(word in token for word in hidden):
+            kept[-1] = f"""[{_cut_apart(f'"{token}"', hidden)}]"""
         elif kind == "string" and kept[-1] == "+" and kept[-2][-1] == token[0] == '"':
             kept[-2:] = [kept[-2][:-1] + token[1:]]  # a string that was written over several lines
-        elif kind in ("name", "integer", "string", "operator"):
+        else:
             # Two words need a space, and so do two braces: some engines would see a tag there.
             apart = re.match(r"\w\w|[{}]{2}", kept[-1][-1:] + token)
             kept.append(" " + token if apart else token)
     return "".join(kept)
+
+
+def _cut_apart(string: str, hidden: Sequence[str]) -> str:
+    for word in hidden:
+        string = string.replace(word, f'{word[:2]}"~"{word[2:]}')
+    return f"({string})"

@@ -1,177 +1,105 @@
-"""Jinja2 set up as transformers sets it up. `sandbox` runs this file as a child process.
+"""The child process in which other people's templates run.
 
-It imports nothing of ours. It prints its process id on a line. Then it reads one JSON order a
-line from standard input, and prints one JSON answer a line.
+It prints its process id on a line. Then it reads one JSON order a line from standard input, and
+prints one JSON answer a line. An order names each template by a key, and brings the text of those
+that the child has not been sent before.
 """
 
 import faulthandler
 import json
+import math
 import os
-import re
+import signal
 import sys
-from collections.abc import Iterator
+import time
 from datetime import datetime
-from functools import lru_cache
-from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any
 
-from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.runtime import Macro
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import Template, TemplateSyntaxError
 
-_LOOKED_UP = re.compile(r"(?m)^ +\w+ = resolve\('(\w+)'\)$")
-
-
-class _Generation(Extension):
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> nodes.Node:
-        line = next(parser.stream).lineno
-        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return nodes.CallBlock(self.call_method("_body"), [], [], body, lineno=line)
-
-    def _body(self, caller: Macro) -> str:
-        return str(caller())
-
-
-def _raise_exception(message: object) -> NoReturn:
-    raise TemplateError(str(message))
-
-
-def _tojson(
-    value: Any,
-    ensure_ascii: bool = False,
-    indent: int | None = None,
-    separators: tuple[str, str] | None = None,
-    sort_keys: bool = False,
-) -> str:
-    return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
+from sharp_gguf.jinja.analysis import survey
+from sharp_gguf.jinja.environment import Engines
 
 
 class _Engine:
     def __init__(self) -> None:
-        self._now = datetime.now()
-        self._environment = environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True,
-            lstrip_blocks=True,
-            extensions=[_Generation, loopcontrols],
-            optimized=False,
-        )
-        environment.filters["tojson"] = _tojson
-        environment.globals.update(raise_exception=_raise_exception, strftime_now=self._strftime)
-        self._compiled = lru_cache(maxsize=8)(self._compile)
+        self._environment = Engines()
+        self._texts: dict[str, str] = {}
+        self._compiled: dict[str, Template] = {}
+        self._surveys: dict[str, dict[str, Any]] = {}
 
     def answer(self, order: dict[str, Any]) -> dict[str, Any]:
+        if order.get("forget"):
+            self._texts, self._compiled, self._surveys = {}, {}, {}
+        self._texts |= order["texts"]
         try:
-            template, tree, reads = self._compiled(order["text"])
-            if "context" not in order:
-                return self._survey(order["text"], tree, reads) if order["survey"] else {}
+            template = self._template(order["key"], with_survey=True)
+            steps = [(self._template(key), given) for key, given in order.get("steps", ())]
         except TemplateSyntaxError as error:
             return {"syntax": [error.lineno, error.message]}
         except (RecursionError, SyntaxError):
             return {"syntax": [1, "it is nested too deeply to compile"]}
-        self._now = datetime.fromisoformat(order["now"])
+        if "context" not in order:
+            return self._surveys[order["key"]]
+        environment, context = self._environment, order["context"]
+        environment.now = datetime.fromisoformat(order["now"])
+        environment.behave(order["as_llama_cpp"])
+        watched = environment.watched = set() if order["watch"] else None
+        first = next(iter(context.get("messages") or ()), None)
         try:
-            return {"text": template.render(order["context"])}
+            for step, given in steps:  # what each sets, the next one sees
+                context = context | _run(step, context | given)[1]
+            answer: dict[str, Any] = {"text": _run(template, context)[0]}
         except MemoryError:
             raise
         except Exception as error:  # a template can cause any of Python's errors
-            return {"error": str(error)[:500] or type(error).__name__}
+            answer = {"error": str(error)[:500] or type(error).__name__}
+        answer["read"] = [key for holder, key in watched or () if holder == id(first)]
+        return answer
 
-    def _strftime(self, pattern: str) -> str:
-        return self._now.strftime(pattern)
-
-    def _compile(self, text: str) -> tuple[Template, nodes.Template, set[str]]:
-        """Also the variables that it takes from its caller, without compiling twice."""
-        environment = self._environment
-        tree = environment.parse(text)
-        source = environment.compile(tree, raw=True)
-        code = compile(source, "<template>", "exec")
-        template = Template.from_code(environment, code, environment.make_globals(None))
-        return template, tree, set(_LOOKED_UP.findall(source)) - environment.globals.keys()
-
-    def _survey(self, text: str, tree: nodes.Template, reads: set[str]) -> dict[str, Any]:
-        found = [*_in_tree(tree), *_in_tokens(list(self._environment.lex(text)))]
-        first_lines = dict(sorted(found, reverse=True))
-        # A variable that some branch sets before any reads it is the template's own.
-        first_use = dict(reversed(list(_uses(tree))))
-        kwargs = [name for name in reads if first_use.get(name) == "load"]
-        return {"reads": sorted(reads), "kwargs": sorted(kwargs), "constructs": first_lines}
+    def _template(self, key: str, with_survey: bool = False) -> Template:
+        if key not in (self._surveys if with_survey else self._compiled):
+            environment, text = self._environment, self._texts[key]
+            environment.behave(as_llama_cpp=False)
+            tree = environment.parse(text)
+            found = survey(environment, text, tree) if with_survey else None
+            self._compiled[key] = environment.from_string(environment.hooked(tree))
+            self._surveys |= {key: found} if found else {}
+        return self._compiled[key]
 
 
-def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:
-    """Each variable's name, with `load` or `store`, in the order in which they happen."""
-    if isinstance(node, nodes.Name):
-        yield node.name, node.ctx
-    children = list(node.iter_child_nodes())
-    for child in reversed(children) if isinstance(node, nodes.Assign) else children:
-        yield from _uses(child)
+def _run(template: Template, variables: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """What it prints, and what it sets."""
+    context = template.new_context(template.environment.globals | variables, shared=True)
+    return "".join(template.root_render_func(context)), context.get_exported()
 
 
-def _in_tree(tree: nodes.Template) -> Iterator[tuple[str, int]]:
-    for node in tree.find_all(nodes.Node):
-        match node:
-            case nodes.Filter(name=name, kwargs=kwargs):
-                yield f"filter {name}", node.lineno
-                if any(one.key == "sort_keys" and one.value == nodes.Const(True) for one in kwargs):
-                    yield "sorted keys in JSON", node.lineno
-            case nodes.Test(name=name, args=args):
-                yield f"test {name}", node.lineno
-                if args:
-                    yield "a test with an argument", node.lineno
-            case nodes.Call(node=nodes.Getattr(attr=name)):
-                yield f"method {name}", node.lineno
-            case nodes.Call(node=nodes.Name(name=name)):
-                yield f"function {name}", node.lineno
-            case nodes.Mod(left=nodes.Const(value=str())):
-                yield "formatting with %", node.lineno
-            case nodes.Compare(ops=[_, _, *_]):
-                yield "a chain of comparisons", node.lineno
-            case nodes.For(recursive=True):
-                yield "a recursive loop", node.lineno
-            case nodes.Pow(operator=name) | nodes.FloorDiv(operator=name):
-                yield f"operator {name}", node.lineno
+def _end_within(seconds: float) -> None:
+    """The parent keeps the time. This holds even if the parent is killed. 0 takes it back."""
+    if sys.platform != "win32" and hasattr(signal, "alarm"):
+        signal.alarm(math.ceil(seconds))
+    elif seconds:
+        faulthandler.dump_traceback_later(seconds, exit=True)
+    else:
+        faulthandler.cancel_dump_traceback_later()
 
 
-def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
-    visible = [token for token in tokens if token[1] != "whitespace"]
-    for (_, before, spelt), (line, kind, token) in pairwise([(0, "", ""), *visible]):
-        if before == "block_begin":
-            yield f"tag {token}", line
-        elif before == "operator" and spelt == "." and kind in ("integer", "float"):
-            yield "an index after a dot", line
-        if kind == "raw_begin":
-            yield "tag raw", line
-        elif kind in ("block_begin", "block_end") and "+" in token:
-            yield "a + on a tag", line
-        elif kind == "string" and re.search(r"\\[ux]", token.replace("\\\\", "")):
-            yield "a numeric escape", line
-
-
-def _main() -> None:
-    memory_bytes, answer_bytes = map(int, sys.argv[1:])
+def main() -> None:
+    memory_bytes, answer_bytes = map(int, sys.argv[-2:])
     if sys.platform == "linux":
         import resource
 
         if not 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] <= memory_bytes:
             resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
     engine = _Engine()
-    print(os.getpid(), flush=True)
+    print(os.getpid(), time.process_time(), flush=True)
     for line in sys.stdin.buffer:
         try:
             order = json.loads(line)
-            # The parent keeps the time. This holds even if the parent is killed.
-            faulthandler.dump_traceback_later(order["seconds"], exit=True)
-            answer = json.dumps(engine.answer(order))
+            _end_within(order["seconds"])
+            answer = json.dumps(engine.answer(order) | {"cpu_seconds": time.process_time()})
         except MemoryError:
             answer = "null"
-        faulthandler.cancel_dump_traceback_later()
-        print(answer if len(answer) <= answer_bytes else "null", flush=True)
-
-
-if __name__ == "__main__":
-    _main()
+        _end_within(0)
+        sys.stdout.write(f"{answer if len(answer) <= answer_bytes else 'null'}\n")
+        sys.stdout.flush()

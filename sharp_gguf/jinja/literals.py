@@ -7,6 +7,7 @@ from typing import Any
 
 # The only escapes that all engines know. Every other character is written as itself.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
+_STRING = r'"(?:[^"\\]|\\.)*+"'
 
 
 def literal(value: Any, hidden: Sequence[str] = ()) -> str:
@@ -47,3 +48,15 @@ def _string(text: str, hidden: Sequence[str]) -> str:
         char for char in map(chr, itertools.count(0xA6)) if char not in used and char.isprintable()
     )
     return f'("{wedge.join(pieces).translate(_ESCAPES)}"|replace("{wedge}",""))'
+
+
+def text_after(opening: str, source: str) -> str | None:
+    """The text that `literal` wrote behind the first match of the pattern `opening`."""
+    found = re.search(
+        rf'(?s){opening}\(?({_STRING}(?:\s*\+ {_STRING})*)(?:\|replace\("(.)")?', source
+    )
+    if not found:
+        return None
+    spelt = "".join(piece[1:-1] for piece in re.findall(_STRING, found[1]))
+    text = re.sub(r"\\(.)", lambda one: {"n": "\n", "r": "\r"}.get(one[1], one[1]), spelt)
+    return text.replace(found[2] or "", "")

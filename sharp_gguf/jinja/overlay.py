@@ -5,12 +5,15 @@ block tag and a newline, which `trim_blocks` removes. Every later release must r
 and take it off. Baked kwargs, if there are any, have their line above it.
 """
 
+import hashlib
 import json
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
 from sharp_gguf.jinja.baking import unbake
+from sharp_gguf.jinja.bundled import TERSE_PROMPT
+from sharp_gguf.jinja.literals import text_after
 
 VERSION = 1
 _LINE = re.compile(r"\{# sharp-gguf overlay (\d{1,9}): (\{[^#\n]*\}) #\}[^\n]*%\}\r?\n")
@@ -42,6 +45,30 @@ def take_off(text: str) -> tuple[Label | None, str]:
                 found.end() :
             ]
     return None, text
+
+
+def version_of(text: str) -> int:
+    """Even of an overlay whose form is not known. 0 if there is none."""
+    found = re.match(r"\{# sharp-gguf overlay (\d{1,9})\b", text)
+    return int(found[1]) if found else 0
+
+
+def texts_in(text: str) -> tuple[str | None, str | None]:
+    """An overlay's terseness prompt, unless that is the bundled one, and its system text."""
+    line = text.partition("\n")[0]
+    prompt, system = (text_after(f"set sharp_{name}=", line) for name in ("prompt", "system"))
+    return None if prompt == TERSE_PROMPT else prompt, system
+
+
+def folded(text: str) -> str:
+    """For a reader: an overlay's statements give way to a line that tells them from others."""
+
+    def short(found: re.Match[str]) -> str:
+        label, _, statements = found[0].partition("#}")
+        digest = hashlib.sha256(statements.encode(errors="replace")).hexdigest()[:8]
+        return f"{label}#}}\n(the overlay's statements: {len(statements)} characters, {digest})\n"
+
+    return _LINE.sub(short, text, count=1)
 
 
 def vendors_text(text: str) -> str:

@@ -1,17 +1,21 @@
-"""The overlay's statements, made from `templates/overlay.jinja`."""
+"""The overlay's statements: the passes of its mends, put together by Jinja2 itself."""
 
-import re
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
-from sharp_gguf.jinja import bundled
+from sharp_gguf.jinja import bundled, mends, parts
 from sharp_gguf.jinja.literals import literal
+from sharp_gguf.jinja.mends import Mend
+from sharp_gguf.jinja.sandbox import Step
 
-_SECTION = re.compile(r"\s*\{#- (?:when: (?P<names>[a-z ]+)|end) -#\}\s*")
+_SHARED = ("edit", "join", "parts", "schema")
+_SLOTS, _SLOTS_FOR_SCHEMAS = (6, 24), (6, 24, 96)
+"""The sizes of the mappings that can be built: a small one is much quicker than a large one."""
 
 
 class Terseness(NamedTuple):
-    """The source says what `leads` and `varies_with` do."""
+    """Its pass says what `leads` and `varies_with` do."""
 
     prompt: str
     on: bool = True
@@ -20,45 +24,82 @@ class Terseness(NamedTuple):
 
 
 class Prelude(NamedTuple):
-    switches: Collection[str]
-    """The first word of each names its section."""
+    mends: Collection[Mend] = ()
+    llama_mends: Collection[Mend] = ()
+    """What llama.cpp gets in their place: it hands a template other requests, in another engine."""
     terseness: Terseness | None = None
     system: str | None = None
-    keeps: Sequence[str] = ()
-    unread: Sequence[str] = ()
 
     def statements(self, hidden: Sequence[str]) -> str:
-        """One line, in whose strings none of the texts in `hidden` appears whole."""
-        sections = {switch.split()[0] for switch in self.switches}
-        values: dict[str, object] = {
-            "sharp_on": sorted(self.switches),
-            "sharp_keeps": self.keeps,
-            "sharp_unread": self.unread,
-            "sharp_system": self.system,
-        }
-        expressions = {}
+        """One line, in which none of the texts in `hidden` appears."""
+        usual, llama = _arguments(self.mends), _arguments(self.llama_mends)
+        texts, given = "", {}
+        for name in {*usual, *llama}:
+            left, right = (literal(one.get(name, [])) for one in (llama, usual))
+            given[name] = left if left == right else f"({left} if sharp.llama else {right})"
         if self.system is not None:
-            sections.add("default")
+            texts += f"{{% set sharp_system = {literal(self.system, hidden)} %}}"
+            given[mends.DEFAULT.name] = '{"text": sharp_system}'
         if terse := self.terseness:
-            sections.add("terse")
-            values |= {"sharp_prompt": terse.prompt, "sharp_leads": terse.leads}
-            expressions = {
-                "sharp_terse": literal(terse.on),
-                "sharp_tools": "tools" if terse.leads[0] != terse.leads[1] else "false",
-                "sharp_varies": " or ".join(f"{one} is defined" for one in terse.varies_with)
-                or "false",
-            }
-        expressions |= {name: literal(value, hidden) for name, value in values.items()}
-        return bundled.with_switches(bundled.compact(_only(sections)), expressions)
+            texts += f"{{% set sharp_prompt = {literal(terse.prompt, hidden)} %}}"
+            varies = " or ".join(f"{one} is defined" for one in terse.varies_with)
+            given[mends.TERSE.name] = (
+                f'{{"text": sharp_prompt, "default": {literal(terse.on)}, '
+                f'"leads": {literal(terse.leads, hidden)}, "varies": {varies or "false"}, '
+                f'"listed": {"tools" if terse.leads[0] != terse.leads[1] else "false"} }}'
+            )
+        kinds = _in_order(given)
+        passes = (_assembled("one_pass", kind.name, given[kind.name]) for kind in kinds)
+        return bundled.compact("".join([texts, _opening(kinds), *passes, _closing(kinds)]), hidden)
 
 
-def _only(sections: Collection[str]) -> str:
-    kept, wanted = [], [True]
-    for line in bundled.source("overlay.jinja").splitlines():
-        if not (marker := _SECTION.fullmatch(line)):
-            kept += [line] if all(wanted) else []
-        elif marker["names"]:
-            wanted.append(any(name in sections for name in marker["names"].split()))
-        else:
-            wanted.pop()
-    return "\n".join(kept)
+def steps_for(chosen: Collection[Mend]) -> list[Step]:
+    """The same passes one by one, so that a trial of other mends compiles nothing again."""
+    given = _arguments(chosen)
+    if not (kinds := _in_order(given)):
+        return []
+    passes = [
+        (_assembled("one_pass", kind.name, "given"), {"given": given[kind.name]}) for kind in kinds
+    ]
+    opening = _opening([mends.LATE, mends.FLATTEN, *kinds])  # the same one for most trials
+    return [(opening, {}), *passes, (_closing(kinds), {})]
+
+
+def _arguments(chosen: Collection[Mend]) -> dict[str, list[str]]:
+    given: dict[str, list[str]] = {}
+    for mend in sorted(chosen, key=lambda one: one.argument):
+        given.setdefault(mend.name, []).append(mend.argument)
+    return given
+
+
+def _in_order(given: Mapping[str, object]) -> list[Mend]:
+    if unknown := given.keys() - {kind.name for kind in mends.ORDER}:
+        raise ValueError(f"no such mend: {', '.join(sorted(unknown))}")
+    return [kind for kind in mends.ORDER if kind.name in given]
+
+
+def _opening(kinds: Sequence[Mend]) -> str:
+    needs = tuple(sorted({name for kind in kinds for name in kind.needs}, key=_SHARED.index))
+    return _assembled("opening", needs, _SLOTS_FOR_SCHEMAS if "schema" in needs else _SLOTS)
+
+
+def _closing(kinds: Sequence[Mend]) -> str:
+    return _assembled("closing", tuple(sorted({kind.sets for kind in kinds if kind.sets})))
+
+
+@cache
+def _assembled(macro: str, *arguments: object) -> str:
+    return str(getattr(_frame(), macro)(*arguments))
+
+
+@cache
+def _frame() -> Any:
+    from jinja2 import Environment, FunctionLoader, StrictUndefined
+
+    environment = Environment(
+        *("<%", "%>", "<<", ">>", "<#", "#>"),
+        loader=FunctionLoader(lambda name: bundled.source(name)),
+        undefined=StrictUndefined,
+    )
+    environment.filters["literal"] = literal
+    return environment.get_template("overlay.jinja", globals={"parts": parts}).module

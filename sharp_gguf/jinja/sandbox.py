@@ -1,21 +1,35 @@
 """Rendering other people's templates in a child process that is stopped if they run away."""
 
 import json
+import os
 import threading
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.worker import Worker
 
 TIME_LIMIT_SECONDS = 6.0
+_SECONDS_A_MESSAGE = 0.005
+"""Each rendering adds this to the allowance, so that much honest work does not use it up."""
 SOME_DAY = "2026-03-14T15:09:26"
+
+Step = tuple[str, Mapping[str, Any]]
+"""A source that runs before the template, and its own variables."""
 
 _guard = threading.RLock()
 _worker: Worker | None = None
+
+
+def _forget() -> None:
+    global _guard, _worker
+    _guard, _worker = threading.RLock(), None
+
+
+if hasattr(os, "register_at_fork"):  # the thread that holds the guard is not in the child
+    os.register_at_fork(after_in_child=_forget)
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,8 @@ class Outcome:
 
     text: str | None
     error: str | None
+    read: Sequence[str] = field(default=(), compare=False)
+    """If it was watched: the fields of the first message that the template looked at."""
 
     def __str__(self) -> str:
         return f"(error: {self.error})" if self.text is None else self.text
@@ -38,53 +54,49 @@ class Program:
     def __init__(self, text: str) -> None:
         self.text, self._left_seconds = text, TIME_LIMIT_SECONDS
         self._rendered: dict[str, Outcome] = {}
-        self._ask(survey=False)
-
-    @cached_property
-    def _survey(self) -> dict[str, Any]:
-        return self._ask(survey=True)
-
-    @property
-    def reads(self) -> frozenset[str]:
+        survey = self._ask((), '{"survey": true}')
+        self.reads = frozenset[str](survey["reads"])
         """The variables that the template takes from its caller."""
-        return frozenset(self._survey["reads"])
-
-    @property
-    def kwargs(self) -> frozenset[str]:
+        self.kwargs = frozenset[str](survey["kwargs"])
         """Those of `reads` that are surely meant for the caller to set."""
-        return frozenset(self._survey["kwargs"])
-
-    @property
-    def constructs(self) -> Mapping[str, int]:
+        self.constructs: Mapping[str, int] = survey["constructs"]
         """The tags, filters, methods and so on that it uses, each with its first line."""
-        return dict(self._survey["constructs"])
 
     def line(self, number: int) -> str:
         """Cut short, for a message."""
         return "".join(self.text.split("\n")[number - 1 : number]).strip()[:200]
 
-    def render(self, context: Mapping[str, Any], now: str = SOME_DAY) -> Outcome:
+    def render(
+        self,
+        context: Mapping[str, Any],
+        now: str = SOME_DAY,
+        *,
+        steps: Sequence[Step] = (),
+        as_llama_cpp: bool = False,
+        watch: bool = False,
+    ) -> Outcome:
         """`now` is the template's clock, in ISO format. It stands still unless it is given."""
-        key = json.dumps([context, now])
+        order = {"context": context, "now": now, "as_llama_cpp": as_llama_cpp, "watch": watch}
+        fields = json.dumps(order)
+        key = f"{[(hash(source), given) for source, given in steps]}{fields}" if steps else fields
         if key not in self._rendered:
-            answer = self._ask(context=context, now=now)
-            self._rendered[key] = Outcome(answer.get("text"), answer.get("error"))
+            if self._left_seconds > 0 and isinstance(messages := context.get("messages"), list):
+                self._left_seconds += _SECONDS_A_MESSAGE * len(messages)
+            answer = self._ask(steps, fields)
+            self._rendered[key] = Outcome(answer.get("text"), answer.get("error"), answer["read"])
         return self._rendered[key]
 
-    def _ask(self, **order: Any) -> dict[str, Any]:
+    def _ask(self, steps: Sequence[Step], fields: str) -> dict[str, Any]:
         with _guard:
-            worker = start()
-            worker.wait_until_ready()
-            began = time.monotonic()
             try:
                 if self._left_seconds <= 0:
                     raise TimeoutError
-                answer = worker.ask({"text": self.text, **order}, self._left_seconds)
+                answer, used_seconds = start().ask(self.text, steps, fields, self._left_seconds)
             except TimeoutError:
+                self._left_seconds = 0
                 cause = f"the template runs away: stopped after {TIME_LIMIT_SECONDS:g} s"
                 raise TemplateError(cause) from None
-            finally:
-                self._left_seconds -= time.monotonic() - began
+            self._left_seconds = min(self._left_seconds - used_seconds, TIME_LIMIT_SECONDS)
         if "syntax" in answer:
             number, message = answer["syntax"]
             line = self.line(number)

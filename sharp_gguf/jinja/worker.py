@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,38 +19,48 @@ from sharp_gguf.errors import TemplateError
 # the promised 1 GiB, since it grows between two looks.
 _HARD_BYTES, _WATCHED_BYTES, _ANSWER_BYTES = 900 << 20, 512 << 20, 64 << 20
 _LOOK_SECONDS = 0.01
+_CLOCK_FACTOR = 20
+"""A template is limited by the processor's time, so that a busy machine does not fail it. This
+many times that limit may pass on the clock."""
+_MAX_TEXTS = 96
+_START = (
+    "import gc, sys; gc.disable(); sys.path.insert(0, sys.argv[1]); import sharp_gguf; "
+    "del sys.path[0]; from sharp_gguf.jinja.engine import main; gc.freeze(); gc.enable(); main()"
+)
 
 
 class Worker:
     """It costs as much to start as a hundred renderings do, so one serves every template."""
 
     def __init__(self) -> None:
-        engine = str(Path(__file__).with_name("engine.py"))
-        command = [sys.executable, "-P", engine, str(_HARD_BYTES), str(_ANSWER_BYTES)]
+        root, limits = Path(__file__).parents[2], (_HARD_BYTES, _ANSWER_BYTES)
+        command = [sys.executable, "-P", "-c", _START, *map(str, (root, *limits))]
         pipe = subprocess.PIPE
         self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
         self._owner_id, self._engine_id = os.getpid(), 0
-        self._busy, self._deadline, self._too_large = threading.Event(), 0.0, False
+        self._keys: dict[str, str] = {}
+        self._busy, self._stopped_for = threading.Event(), ""
+        self._began = self._allowed_seconds = self._used_seconds = 0.0
         atexit.register(self.stop)
 
     @property
     def usable(self) -> bool:
         return self._owner_id == os.getpid() and self._child.poll() is None
 
-    def wait_until_ready(self) -> None:
-        assert self._child.stdout is not None
-        # On Windows, a virtual environment's `python` only launches the real one.
-        if not self._engine_id and (line := self._child.stdout.readline().strip()).isdigit():
-            self._engine_id = int(line)
-            threading.Thread(target=self._watch, daemon=True).start()
+    def ask(
+        self, text: str, steps: Sequence[tuple[str, Any]], fields: str, seconds: float
+    ) -> tuple[dict[str, Any], float]:
+        """The answer, and the processor's time that it took. `fields` is a JSON object.
 
-    def ask(self, order: dict[str, Any], seconds: float) -> dict[str, Any]:
-        """Raises `TimeoutError` after `seconds`. After any error the worker is gone."""
+        Raises `TimeoutError` after `seconds` of that. After any error the worker is gone.
+        """
         child = self._child
         assert child.stdin is not None
         assert child.stdout is not None
-        request, line = json.dumps(order | {"seconds": seconds + 2}).encode() + b"\n", b""
-        self._deadline = time.monotonic() + seconds
+        self._wait_until_ready()
+        order = self._order(text, steps) | {"seconds": seconds * _CLOCK_FACTOR + 2}
+        request, line = f"{json.dumps(order)[:-1]},{fields[1:]}\n".encode(), b""
+        self._began, self._allowed_seconds = time.monotonic(), seconds
         self._busy.set()
         try:
             with suppress(OSError):  # it has ended, which is explained below
@@ -61,15 +72,34 @@ class Worker:
             answer: dict[str, Any] | None = json.loads(line) if line.endswith(b"\n") else None
             log = self.stop() if answer is None else ""
         if answer is not None:
-            return answer
-        if line or self._too_large:
+            before, self._used_seconds = self._used_seconds, answer.pop("cpu_seconds")
+            return answer, self._used_seconds - before
+        if line or self._stopped_for == "memory":
             raise TemplateError("the template runs away: stopped for using too much memory")
-        if time.monotonic() > self._deadline:
+        if self._stopped_for:
             raise TimeoutError
         last_line = log.strip().rpartition("\n")[2]
         raise TemplateError(
             f"the template renderer ended with code {child.returncode}: {last_line}"
         )
+
+    def _order(self, text: str, steps: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+        """A text is sent once. When the child holds too many, it starts afresh."""
+        if forget := len(self._keys) > _MAX_TEXTS:
+            self._keys.clear()
+        new = {}
+        for one in (text, *(source for source, _ in steps)):
+            if one not in self._keys:
+                new[self._keys.setdefault(one, str(len(self._keys)))] = one
+        keyed = [(self._keys[source], given) for source, given in steps]
+        return {"forget": forget, "texts": new, "key": self._keys[text], "steps": keyed}
+
+    def _wait_until_ready(self) -> None:
+        assert self._child.stdout is not None
+        # On Windows, a virtual environment's `python` only launches the real one.
+        if not self._engine_id and len(words := self._child.stdout.readline().split()) == 2:
+            self._engine_id, self._used_seconds = int(words[0]), float(words[1])
+            threading.Thread(target=self._watch, daemon=True).start()
 
     def stop(self) -> str:
         """End the child, and return what it wrote to standard error."""
@@ -83,16 +113,25 @@ class Worker:
 
     def _watch(self) -> None:
         while self._busy.wait() and self._child.returncode is None:
-            self._too_large = sys.platform != "linux" and self._memory_bytes() > _WATCHED_BYTES
-            if self._too_large or (time.monotonic() > self._deadline and self._busy.is_set()):
+            if excess := self._excess():
+                self._stopped_for = excess
                 with suppress(OSError):
                     os.kill(self._engine_id, signal.SIGTERM)
                 return
             time.sleep(_LOOK_SECONDS)
 
-    def _memory_bytes(self) -> int:
+    def _excess(self) -> str:
+        began, allowed_seconds = self._began, self._allowed_seconds
+        passed_seconds = time.monotonic() - began
+        if sys.platform == "linux" and passed_seconds < allowed_seconds:
+            return ""
         import psutil
 
+        used_seconds = 0.0
         with suppress(psutil.Error):
-            return int(psutil.Process(self._engine_id).memory_info().rss)
-        return 0
+            process = psutil.Process(self._engine_id)
+            if sys.platform != "linux" and process.memory_info().rss > _WATCHED_BYTES:
+                return "memory"
+            used_seconds = sum(process.cpu_times()[:2]) - self._used_seconds
+        is_late = max(used_seconds, passed_seconds / _CLOCK_FACTOR) > allowed_seconds
+        return "time" if is_late and self._busy.is_set() and began == self._began else ""

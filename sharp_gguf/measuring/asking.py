@@ -83,9 +83,9 @@ class Asker(NamedTuple):
                     except Exception as error:  # the caller's thread decides what it means
                         replies.put((ask, error))
 
-        for _ in range(min(jobs, len(asks))):
-            threading.Thread(target=work, daemon=True).start()
         try:
+            for _ in range(min(jobs, len(asks))):
+                threading.Thread(target=work, daemon=True).start()
             left = len(asks)
             while left:
                 try:

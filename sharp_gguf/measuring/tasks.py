@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sharp_gguf.decoding import decode, parse_json
+from sharp_gguf.decoding import decode, json_records
 from sharp_gguf.errors import FormatError, concerning
 from sharp_gguf.jinja.chats import Message, user
 
@@ -44,21 +44,30 @@ def _as_whole_words(text: str) -> str:
 
 
 def read_tasks(path: Path) -> list[Task]:
-    """JSON Lines or, in a `.txt` file, one prompt a line."""
+    """JSON Lines, a JSON array or, in a `.txt` file, one prompt a line."""
     with concerning(path, "No request was sent."):
-        tasks = []
-        for number, line in enumerate(decode(path.read_bytes()).split("\n"), 1):
-            try:
-                if line.strip() and path.suffix.lower() == ".txt":
-                    tasks.append(Task([user(line.strip())]))
-                elif line.strip():
-                    tasks.append(_task(parse_json(line.strip().encode())))
-            except FormatError as error:
-                cause = re.sub(r": line 1 (column \d+).*", r" at \1", error.cause)
-                advice = 'A line is like {"prompt": "...", "expect": "..."}, except in a .txt file.'
-                raise FormatError(f"line {number} {cause}", advice=advice) from None
+        data = path.read_bytes()
+        if path.suffix.lower() == ".txt":
+            lines = filter(None, map(str.strip, decode(data).split("\n")))
+            tasks = [Task([user(line)]) for line in lines]
+        else:
+            tasks = _in_json(data)
         if not tasks:
             raise FormatError("holds no task")
+    return tasks
+
+
+def _in_json(data: bytes) -> list[Task]:
+    tasks, place = [], ""
+    try:
+        records = json_records(data)
+        if len(records) == 1 and isinstance(listed := records[0][1], list):
+            records = [(f"item {number} ", one) for number, one in enumerate(listed, 1)]
+        for place, fields in records:  # noqa: B007
+            tasks.append(_task(fields))
+    except FormatError as error:
+        advice = 'A task is like {"prompt": "...", "expect": "..."}, except in a .txt file.'
+        raise FormatError(place + error.cause, advice=error.advice or advice) from None
     return tasks
 
 

@@ -7,7 +7,8 @@ from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding, Mismatc
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.families import known
-from sharp_gguf.planning.suggestions import patch_command
+from sharp_gguf.planning.options import TemplateOptions
+from sharp_gguf.planning.remedy import remedy_for
 from sharp_gguf.targets.base import Target
 
 _COMPARISONS = (
@@ -51,11 +52,11 @@ def advised(target: Target, report: CheckReport) -> CheckReport:
     command, rows = None, set[str]()
     if kin.bundled and report.profile:
         rows = {*kin.bundled.row_ids, "guard"}
-        command = patch_command(target)
+        command = str(remedy_for(target, TemplateOptions()))
         if target.form == "file":
             command = f"sharp-gguf export --profile {report.profile} -o sharp.jinja"
     elif kin.identity.kind != "overlay":  # or else it has every mend that helps
-        command = patch_command(target, "--overlay")
+        command = str(remedy_for(target, TemplateOptions(overlay=True)))
 
     def mendable(one: Finding) -> bool:
         return bool(command and not one.passed and (one.mends or one.id in rows))

@@ -9,10 +9,9 @@ from sharp_gguf.jinja.baking import Baked, bake, unbake
 from sharp_gguf.jinja.bundled import TERSE_PROMPT
 from sharp_gguf.jinja.portable import without_generation_tags
 from sharp_gguf.jinja.prelude import Terseness
-from sharp_gguf.planning.options import TemplateOptions
+from sharp_gguf.planning.options import TemplateOptions, Wanted
 from sharp_gguf.planning.overlaying import Overlaid, overlaid
 from sharp_gguf.planning.suitability import review
-from sharp_gguf.planning.wanted import Wanted, guard_of
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
@@ -64,7 +63,7 @@ class GivenTemplates:
         return Wanted(
             made[DEFAULT].text,
             made[TOOL_USE].text if TOOL_USE in made else None,
-            guard_of(family) if family and passes else None,
+            family.first_problem if family and passes else None,
             (*warnings, *problems),
             tuple(mended) if options.overlay else None,
             unmended,

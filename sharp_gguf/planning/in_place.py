@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from sharp_gguf.errors import RefusedError
-from sharp_gguf.planning.suggestions import copy_command
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Change, Plan, RecordChange
 from sharp_gguf.storage.shared_files import why_shared
@@ -11,12 +10,14 @@ from sharp_gguf.storage.undo import Record, Slots
 from sharp_gguf.targets.base import Guard, Model
 
 
-def plan_in_place(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, list[str]]:
-    """The plan, and its warnings."""
+def plan_in_place(
+    model: Model, slots: Slots, guard: Guard | None, if_shared: str = ""
+) -> tuple[Plan, list[str]]:
+    """The plan, and its warnings. `if_shared` is the advice for a model that must not change."""
     changes = tuple(model.changes(slots, guard=guard))
     if slots == model.slots:
         return Plan(model.subject, changes, in_place=True), []
-    refuse_shared(changes, f"Patch a copy: {copy_command(model)}")
+    refuse_shared(changes, if_shared)
     record, warnings = _next_record(model, slots)
     return Plan(model.subject, changes, in_place=True, record=record), warnings
 

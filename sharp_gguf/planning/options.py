@@ -4,14 +4,16 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 from sharp_gguf.decoding import MAX_TEXT_BYTES, is_deeper
 from sharp_gguf.errors import UsageError
 from sharp_gguf.families.known import FAMILIES, owner_of
 from sharp_gguf.jinja.baking import Baked
 from sharp_gguf.phrases import size
-from sharp_gguf.targets.locations import Address
+from sharp_gguf.targets.base import Guard
+from sharp_gguf.targets.locations import Address, locate
 
 # Jinja's own words and functions, and the conversation itself.
 _RESERVED = re.compile(
@@ -21,6 +23,11 @@ _RESERVED = re.compile(
 # Within these, every engine can still read a baked value, and does so quickly.
 _MAX_DEPTH = 32
 _MAX_INTEGER, _MIN_FLOAT = (1 << 63) - 1, 1e-300
+_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(["terse_prompt", "system", "profile"], (str | None, "the text itself")),
+    **dict.fromkeys(["defaults", "pins"], (Mapping, "a mapping")),
+    "terse": (int | None, "True, False or None"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +52,26 @@ class TemplateOptions:
     """Keep the model's own template, or the `source`, and put mends and terseness before it."""
     system: str | None = None
     """The system prompt for a request that has none."""
+    files: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """By flag, the files that `terse_prompt` and `system` were read from. Only messages use it."""
+
+    def words(self) -> list[object]:
+        """As flags on the command line."""
+        words: list[object] = ["--overlay"] * self.overlay
+        words += {True: ["--terse"], False: ["--no-terse"], None: []}[self.terse]
+        for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
+            words += [] if text is None else [flag, Path(self.files.get(flag, "FILE"))]
+        words += [] if self.profile is None else ["--profile", self.profile]
+        words += [] if self.source is None else ["--template", locate(self.source)]
+        for flag, values in (("--default", self.defaults), ("--pin", self.pins)):
+            for key, value in values.items():
+                words += [flag, f"{key}={json.dumps(value, ensure_ascii=False)}"]
+        return words + ["--portable"] * self.portable + ["--skip-checks"] * self.skip_checks
 
     def __post_init__(self) -> None:
+        for name, (kind, wanted) in _KINDS.items():
+            if not isinstance(value := getattr(self, name), kind):
+                raise UsageError(f"`{name}` takes {wanted}, not a {type(value).__name__}")
         if self.profile is not None and owner_of(self.profile) is None:
             names = ", ".join(name for family in FAMILIES for name in family.profiles)
             raise UsageError(f"no profile `{self.profile}`; there are: {names}")
@@ -58,7 +83,8 @@ class TemplateOptions:
             if text is not None and not text.strip():
                 raise UsageError(f"the text for {flag} is empty")
         for key in (*self.defaults, *self.pins):
-            if not (key.isascii() and key.isidentifier()) or _RESERVED.fullmatch(key):
+            is_name = isinstance(key, str) and key.isascii() and key.isidentifier()
+            if not is_name or _RESERVED.fullmatch(key):
                 raise UsageError(f"`{key}` cannot be the name of a baked kwarg")
             if key in self.defaults and key in self.pins:
                 raise UsageError(f"`{key}` is given to both --default and --pin")
@@ -70,6 +96,20 @@ class TemplateOptions:
 
 Template: TypeAlias = TemplateOptions | Address | None
 """Options, or just the source of a template. None is the bundled one."""
+
+
+class Wanted(NamedTuple):
+    """The text that the options come to for one model."""
+
+    default: str
+    tool_use: str | None = None
+    """Only if there is a template of its own for requests with tools."""
+    guard: Guard | None = None
+    """The guard that it passed, which is then run again on the written file."""
+    warnings: tuple[str, ...] = ()
+    mended: tuple[str, ...] | None = None
+    """None unless an overlay was tried."""
+    unmended: Mapping[str, str] = {}
 
 
 def _refuse_unspeakable(values: Mapping[str, Any], texts: list[str | None]) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 from sharp_gguf.container.shards import shard_names
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.comparing import is_result_of
 from sharp_gguf.storage.executor import Progress, counting
 from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.names import same_file, temporary_for
 from sharp_gguf.storage.plan import Plan
+from sharp_gguf.storage.read_back import is_result_of
 from sharp_gguf.storage.shared_files import store_holding
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import Guard, Model
@@ -23,8 +23,7 @@ def plan_copy(model: Model, slots: Slots, guard: Guard | None, output: Path) -> 
         advice = "Use --in-place, on a copy of the folder if you want to keep both."
         raise UnsupportedError("is a model folder, which is only patched in place", advice=advice)
     changes = model.changes(slots, guard=guard, copying=True)
-    names = shard_names(output.name, len(changes)) if len(changes) > 1 else [output.name]
-    targets = [output.with_name(name) for name in names]
+    targets = output_paths(output, len(changes))
     for target in targets:
         if replaces(target, [change.source for change in changes]):
             raise RefusedError(
@@ -36,6 +35,11 @@ def plan_copy(model: Model, slots: Slots, guard: Guard | None, output: Path) -> 
         for change, target in zip(changes, targets, strict=True)
     )
     return Plan(targets[0], tuple(copies), in_place=False)
+
+
+def output_paths(output: Path, shards: int) -> list[Path]:
+    names = shard_names(output.name, shards) if shards > 1 else [output.name]
+    return [output.with_name(name) for name in names]
 
 
 def settle_existing(plan: Plan, *, force: bool, resume: bool, progress: Progress | None) -> Plan:

@@ -10,6 +10,7 @@ from sharp_gguf.checks.judging import judge
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.errors import RefusedError, TemplateError, UnsupportedError
+from sharp_gguf.jinja import mends as kinds
 from sharp_gguf.jinja import overlay
 from sharp_gguf.jinja.chats import WEATHER_TOOL
 from sharp_gguf.jinja.prelude import Prelude, Terseness
@@ -20,7 +21,6 @@ from sharp_gguf.runtimes.llama_parsers import SEARCHED
 Findings = Mapping[str, Finding]
 Mends = Mapping[str, frozenset[str]]
 """The switches that are on, by the rule that asked for them."""
-_WATCHED_FIELDS = ("tool_calls", "reasoning_content")
 _TERSE_MARK = "Terse-prompt"
 _CANNOT = "the template cannot take an overlay"
 
@@ -117,7 +117,7 @@ class _Trial:
             return
         for self._terseness in (first, first._replace(leads=[None] * 3)):
             if self._only_adds(mends):
-                if None in self._terseness.leads[:2] and self._system is None:
+                if first.on and None in self._terseness.leads[:2] and self._system is None:
                     yield (
                         "a system message would cost this template its default one, so if a "
                         "request has none, the terseness prompt goes before the user's text"
@@ -157,15 +157,22 @@ class _Trial:
         label = overlay.Label(
             mended, self._terseness.on if self._terseness else None, self._system is not None
         )
-        return overlay.put_on(label, self._prelude(mends).statements(SEARCHED), self._base)
+        return overlay.put_on(
+            label,
+            self._prelude(mends).statements([one for one in SEARCHED if one not in self._base]),
+            self._base,
+        )
 
     def _prelude(self, mends: Mends) -> Prelude:
         switches = set[str]().union(*mends.values())
         if "developer first" in switches:  # a template that does not know the role there never does
             switches |= {"developer second", "developer late"}
-        unread = [field for field in _WATCHED_FIELDS if field not in self._base]
-        keeps = rules.attachments.handled(self._bare)
-        return Prelude(switches, self._terseness, self._system, keeps, unread)
+        chosen = [mend for switch in switches for mend in _typed(*switch.split())]
+        if {"system", "flatten user"} <= switches:
+            chosen.append(kinds.FLATTEN("system"))
+        if any(mend.name == kinds.FLATTEN.name for mend in chosen):
+            chosen += [kinds.FLATTEN("keep", one) for one in rules.attachments.handled(self._bare)]
+        return Prelude(set(chosen), set(chosen), self._terseness, self._system)
 
     @staticmethod
     def _wanted(findings: Findings) -> Mends:
@@ -196,3 +203,20 @@ def _probes(finding: Finding) -> set[str]:
 
 def _without(mends: Mends, *left_out: str) -> Mends:
     return {rule: switches for rule, switches in mends.items() if rule not in left_out}
+
+
+def _typed(name: str, *words: str) -> list[kinds.Mend]:
+    if name == "late":
+        places = [(a, b) for a in ("user", "assistant", "tool") for b in ("user", "end", "other")]
+        return [kinds.LATE(*words, *place) for place in places]
+    if name == "omit":
+        return [kinds.OMIT("any", *words)]
+    if name in ("developer", "second", "flatten"):
+        return [next(one for one in kinds.ORDER if one.name == name)(*words)]
+    others = {
+        "null": [kinds.NULL("alone", "empty"), kinds.NULL("calling", "empty")],
+        "repeated": [kinds.JOIN("user", "user")],
+        "bridge": [kinds.FILL("tool", "user")],
+        "no": [kinds.NO_CALLS],
+    }
+    return others.get(name) or [one for one in kinds.ORDER if one.name == name]

@@ -1,18 +1,17 @@
-"""Planning one model's patch: everything is decided, and nothing is written."""
+"""What a model is to hold: everything is decided, and nothing is written."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sharp_gguf.families.known import identify
-from sharp_gguf.planning.in_place import plan_in_place
-from sharp_gguf.planning.outputs import plan_copy
-from sharp_gguf.planning.recipe import Recipe
+from sharp_gguf.jinja import padding
+from sharp_gguf.planning.options import Wanted
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
+from sharp_gguf.runtimes.ollama import DISTANCE_BYTES
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
-from sharp_gguf.targets.locations import Location, on_disk
+from sharp_gguf.targets.locations import Location, Remote
 
 _OVERLAY_SPARE_BYTES = 2048
 """A later overlay, with other options, should fit in the padding of the first."""
@@ -27,37 +26,38 @@ class Decision(NamedTuple):
     """As yet without an output and a plan."""
 
 
-def decide(model: Model, recipe: Recipe, pad: bool | None, output: Location | None) -> Decision:
-    wanted = recipe.wanted_for(model)
+class Wish(Protocol):
+    """What a command wants of every model that it is given."""
+
+    def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision: ...
+
+    def words(self, target: Location, destination: Location | None) -> list[object]:
+        """The command, behind the program's name."""
+
+
+def decision_for(model: Model, wanted: Wanted, output: Location | None, pad: bool) -> Decision:
     warnings = list(wanted.warnings)
     if kept := sorted(model.templates.keys() - {DEFAULT, TOOL_USE}):
         warnings.append(f"other named templates are kept as they are: {', '.join(kept)}")
-    if pad is None:
-        pad = output is None or recipe.options.source is None or recipe.options.overlay
     spare_bytes = (0 if wanted.mended is None else _OVERLAY_SPARE_BYTES) if pad else None
-    default = wanted.default.encode()
+    default = stored = wanted.default.encode()
     tool_use = None if wanted.tool_use is None else wanted.tool_use.encode()
-    if output is None or isinstance(output, Path):
-        warnings += model.obstacles(default, output or model.location)
+    identity = identify(default)
+    if not isinstance(output, Remote):
+        at = output or model.location
+        warnings += model.obstacles(default, at)
+    elif pad and identity.kind not in ("sharp", "overlay"):
+        stored, spare_bytes = padding.pad(default, len(default) + DISTANCE_BYTES) or default, None
+    if isinstance(model.location, Remote) and isinstance(output, Path):
+        warnings += model.location.copy_warnings(output)
     result = Result(
         str(model.location),
         "planned",
         previous=identify(model.templates.get(DEFAULT)),
-        template=identify(default),
+        template=identity,
         llama_cpp_parser=llama_cpp_parser(wanted.default),
         warnings=tuple(warnings),
         mended=wanted.mended,
         unmended=dict(wanted.unmended),
     )
-    return Decision(model.slots_for(default, tool_use, spare_bytes), wanted.guard, result)
-
-
-def plan_patch(model: Model, output: Path | None, recipe: Recipe, pad: bool | None) -> Result:
-    """From a file on this machine to another, or in place."""
-    path = on_disk(model.location)
-    slots, guard, result = decide(model, recipe, pad, output)
-    if output is not None:
-        plan = plan_copy(model, slots, guard, output)
-        return replace(result, output=plan.subject, plan=plan)
-    plan, warnings = plan_in_place(model, slots, guard)
-    return replace(result, output=path, plan=plan, warnings=(*result.warnings, *warnings))
+    return Decision(model.slots_for(stored, tool_use, spare_bytes), wanted.guard, result)

@@ -1,18 +1,23 @@
 """From the options and a model to the exact template text, checked."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError
 from sharp_gguf.families.family import Family, Switches
-from sharp_gguf.families.known import FAMILIES, kinship, owner_of
+from sharp_gguf.families.known import FAMILIES, choices_in, from_a_later_release, kinship, owner_of
 from sharp_gguf.jinja.baking import Baked, bake, unbake
-from sharp_gguf.jinja.overlay import take_off
 from sharp_gguf.jinja.text import Text
-from sharp_gguf.planning.options import Template, TemplateOptions
-from sharp_gguf.planning.wanted import Wanted, guard_of
-from sharp_gguf.targets.base import Target
-from sharp_gguf.targets.locations import locate
+from sharp_gguf.lazy import lazy
+from sharp_gguf.planning.options import Template, TemplateOptions, Wanted
+from sharp_gguf.planning.patching import Decision, decision_for
+from sharp_gguf.targets.base import Model, Target
+from sharp_gguf.targets.locations import Location, locate
 from sharp_gguf.targets.opening import open_template
+
+if TYPE_CHECKING:
+    from sharp_gguf.planning.given import GivenTemplates
 
 _SUPPLIED_BY_LLAMA_CPP = ("enable_thinking", "preserve_thinking")
 
@@ -24,26 +29,57 @@ class Recipe:
         if not isinstance(template, TemplateOptions):
             template = TemplateOptions(source=template)
         self.options = options = template
-        self.source = None if options.source is None else open_template(locate(options.source))
         self._baked = Baked(options.defaults, options.pins)
-        self._given = None
-        if self.source or options.overlay:
-            from sharp_gguf.planning.given import GivenTemplates
 
-            self._given = GivenTemplates(options)
+    @lazy
+    def source(self) -> Target | None:
+        source = self.options.source
+        return None if source is None else open_template(locate(source))
+
+    @lazy
+    def _given(self) -> "GivenTemplates":
+        from sharp_gguf.planning.given import GivenTemplates  # which loads the rules
+
+        return GivenTemplates(self.options)
+
+    def words(self, target: Location, destination: Location | None) -> list[object]:
+        return ["patch", target, destination or "--in-place", *self.options.words()]
+
+    def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
+        wanted = self.wanted_for(model)
+        is_plain = self.options.source is not None and not self.options.overlay
+        if pad is None and is_plain and output is not None:
+            pad = not isinstance(output, Path)
+        return decision_for(model, wanted, output, pad is not False)
 
     def wanted_for(self, model: Target | None) -> Wanted:
         """Without a model, the bundled template comes in its readable form."""
-        source = self.source
-        if self.options.overlay and not (source or self.options.profile):
-            if model is None:
-                raise UsageError("--overlay needs a template to go on: name it with --template")
-            source = None if kinship(model).bundled else model
-        wanted = (
-            self._given.wanted(source, model) if self._given and source else self._bundled(model)
+        source = self.source or (self._own(model) if self.options.overlay else None)
+        replaced = (source if self.options.overlay else None) if self.source else model
+        if replaced and (later := from_a_later_release(replaced.text() or "")):
+            cause = f"holds {later}, from a later release"
+            raise RefusedError(cause, path=replaced.location, advice="Upgrade sharp-gguf.")
+        wanted = self._given.wanted(source, model) if source else self._bundled(model)
+        warnings = (
+            *wanted.warnings,
+            *self._about_kwargs(wanted.default),
+            *self._dropped(model.text() or "" if model else "", wanted.default),
         )
-        warnings = (*wanted.warnings, *self._about_kwargs(wanted.default, model))
         return wanted._replace(warnings=tuple(dict.fromkeys(warnings)))
+
+    def _own(self, model: Target | None) -> Target | None:
+        """The model, if an overlay is to go on its own template. Else it gets the bundled one."""
+        if model is None:
+            if self.options.profile:
+                return None
+            raise UsageError("--overlay needs a template to go on: name it with --template")
+        kin = kinship(model)
+        if self.options.profile and kin.has_a_stranger:
+            raise RefusedError(
+                "--overlay keeps the model's own template, and --profile would replace it",
+                advice="Leave --profile out to mend it, or --overlay to embed Sharp in its place.",
+            )
+        return None if self.options.profile or (kin.bundled and not kin.has_a_stranger) else model
 
     def _bundled(self, model: Target | None) -> Wanted:
         options = self.options
@@ -64,7 +100,7 @@ class Recipe:
 
             if problem := vet(text).problem:
                 raise RefusedError(f"with these baked values, {problem}")
-        return Wanted(text, None, guard_of(family), profile.warnings)
+        return Wanted(text, None, family.first_problem, profile.warnings)
 
     def _profile(self, model: Target | None) -> tuple[Family, Text]:
         given = self.options.profile
@@ -80,7 +116,7 @@ class Recipe:
             raise UnsupportedError(str(kin.standing.refusal), advice=advice)
         return family, family.choose_profile(model, kin.beneath, given)
 
-    def _about_kwargs(self, text: str, model: Target | None) -> Iterator[str]:
+    def _about_kwargs(self, text: str) -> Iterator[str]:
         for key in _SUPPLIED_BY_LLAMA_CPP:
             if key in self._baked.defaults:
                 yield f"llama.cpp supplies `{key}`, so a default has no effect there: use --pin"
@@ -91,8 +127,19 @@ class Recipe:
 
             for key in never_read(text, keys):
                 yield f"the template never reads `{key}`, so baking it changes nothing"
-        before, plain = unbake(model.text() or "" if model else "")
-        for key in sorted(before.values.keys() - baked.keys()):
+
+    def _dropped(self, before: str, after: str) -> Iterator[str]:
+        """Each choice of an earlier patch that this one undoes without being asked to."""
+        baked = unbake(after)[0].values
+        for key in sorted(unbake(before)[0].values.keys() - baked.keys()):
             yield f"`{key}` was baked in before, and no longer is"
-        if (label := take_off(plain)[0]) and label.has_system and self.options.system is None:
-            yield "the earlier overlay's system prompt is dropped: give --system again to keep it"
+        old, new = choices_in(before), choices_in(after)
+        if old.terse is False and new.terse and self.options.terse is None and "terse" not in baked:
+            yield "terseness was off, and is now on: give --no-terse again to keep it off"
+        for flag, what, had, has in (
+            ("--terse-prompt", "terseness wording", old.terse_prompt, new.terse_prompt),
+            ("--system", "system prompt", old.system, new.system),
+            ("--portable", "portable form", old.portable, new.portable or self.options.portable),
+        ):
+            if had and not has:
+                yield f"the earlier patch's {what} is dropped: give {flag} again to keep it"

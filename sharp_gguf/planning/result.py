@@ -37,36 +37,41 @@ class Result:
     """With `verify`: of all that follows the header, in all of a GGUF's shards, in order."""
     published: str | None = None
     """The address of an output that is no file, such as `ollama://NAME:TAG`."""
+    notes: tuple[str, ...] = ()
 
 
 class Run(NamedTuple):
-    """How a patch is to be carried out."""
+    """How a change is to be carried out."""
 
-    force: bool
-    dry_run: bool
-    verify: bool
-    progress: Progress | None
+    force: bool = False
+    dry_run: bool = False
+    verify: bool = False
+    pad: bool | None = None
+    progress: Progress | None = None
+    before_commit: Callable[[], None] | None = None
+    skip_checks: bool = False
+    """Write to a program that would ignore the template."""
+
+    def words(self, in_place: bool) -> list[str]:
+        """As flags on the command line."""
+        flags = {"--force": self.force, "--dry-run": self.dry_run, "--verify": self.verify}
+        flags |= {"--pad": self.pad is True, "--no-pad": self.pad is False}
+        return [flag for flag, given in flags.items() if given]
 
 
-def carry_out(
-    planned: Result,
-    done: Status,
-    *,
-    dry_run: bool,
-    verify: bool = False,
-    progress: Progress | None = None,
-    before_commit: Callable[[], None] | None = None,
-) -> Result:
+def carry_out(planned: Result, done: Status, run: Run) -> Result:
     plan = planned.plan
     assert plan is not None
     digest = None
-    if dry_run:
+    if run.dry_run:
         with concerning(plan.subject, UNCHANGED):
-            require_space(plan.changes)
+            require_space(plan.changes, plan.if_full)
     else:
-        digest = execute(plan, verify=verify, progress=progress, before_commit=before_commit)
+        digest = execute(
+            plan, verify=run.verify, progress=run.progress, before_commit=run.before_commit
+        )
     if not (plan.work or plan.record):
         return replace(planned, status="unchanged")
-    return (
-        planned if dry_run else replace(planned, status=done, verified=verify, tensor_sha256=digest)
-    )
+    if run.dry_run:
+        return planned
+    return replace(planned, status=done, verified=run.verify, tensor_sha256=digest)

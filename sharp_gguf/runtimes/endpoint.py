@@ -1,18 +1,21 @@
 """JSON over HTTP, directly: no proxy, and no redirect that could carry a key off."""
 
+import base64
 import http.client
 import json
+import re
 import socket
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from sharp_gguf.errors import StorageError, UsageError
 
 _MAX_REPLY_BYTES = 64 << 20
+_LOGIN = re.compile(r"(?s)(?P<scheme>\w+://)?(?P<login>.*)@")
 _CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
 
 
@@ -42,10 +45,23 @@ class Reply:
 
 
 class Endpoint:
-    def __init__(self, url: str, api_key: str | None = None, *, if_down: str) -> None:
-        """`if_down` is the advice for a server that cannot be reached."""
-        self.url, self._if_down = url, if_down
+    def __init__(
+        self,
+        url: str,
+        api_key: str | None = None,
+        *,
+        if_down: str,
+        if_locked: str = "Give its key with --api-key or LLAMA_API_KEY.",
+    ) -> None:
+        """The advice for a server that cannot be reached, and for one that turns us away."""
+        self._api_key, self._if_down, self._if_locked = api_key, if_down, if_locked
         self._headers = {"Content-Type": "application/json"}
+        if login := _LOGIN.match(url):
+            url = (login["scheme"] or "") + url[login.end() :]
+            spelt = base64.b64encode(unquote_to_bytes(login["login"].encode(errors="replace")))
+            self._headers["Authorization"] = f"Basic {spelt.decode()}"
+        self.url = url
+        """Without a name and a password, so that it can be shown."""
         if api_key:
             if not (api_key.isascii() and api_key.isprintable()):
                 raise UsageError("the API key holds characters that HTTP cannot carry")
@@ -96,9 +112,13 @@ class Endpoint:
                 connection.request(method, self._prefix + route, payload, headers)
             response = connection.getresponse()
             data = response.read(_MAX_REPLY_BYTES)
+            if response.length and len(data) < _MAX_REPLY_BYTES:
+                raise http.client.IncompleteRead(data)
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             if late.is_set() or isinstance(error, TimeoutError):
                 raise TimeoutError from None
+            if isinstance(error, http.client.IncompleteRead | ConnectionResetError):
+                raise self.error("dropped the connection", "Its log may say why.") from None
             if not isinstance(error, OSError | UnicodeError):
                 raise self.error("gave an answer that is not HTTP", self._if_down) from None
             cause = f"the server cannot be reached: {error}"
@@ -108,11 +128,13 @@ class Endpoint:
             connection.close()
         if late.is_set():
             raise TimeoutError
-        if response.status in (401, 403):
-            has_key = "Authorization" in self._headers
-            cause = "refuses the API key" if has_key else "wants an API key"
-            raise self.error(cause, "Give its key with --api-key or LLAMA_API_KEY.")
-        return Reply(response.status, _fields(data), response.getheader("Retry-After"))
+        reply = Reply(response.status, _fields(data), response.getheader("Retry-After"))
+        if reply.status in (401, 403):
+            cause = "refuses the API key" if self._api_key else "wants an API key"
+            cause = cause if reply.status == 401 else "forbids the request"
+            reason = f": {without_key(reply.error, self._api_key)}" if reply.error else ""
+            raise self.error(cause + reason, self._if_locked)
+        return reply
 
     def error(self, cause: str, advice: str = "") -> StorageError:
         return StorageError(f"the server {cause}", path=self.url, advice=advice)

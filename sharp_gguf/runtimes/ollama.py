@@ -1,34 +1,58 @@
 """When Ollama runs a model's embedded template, and when it does not."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Literal
 
-FIRST_VERSION = (0, 30)
-"""The first that runs an embedded template at all."""
-_OWN_RENDERER = re.compile(r"gemma4|laguna|nemotron_h.*|gpt-?oss")
+OwnPart = Literal["renderer", "parser", "Go template"]
+
+_FOR_CHAT, _FOR_GENERATE = (0, 30, 0), (0, 30, 11)
+"""The first versions in which `/api/chat` and `/api/generate` run an embedded template."""
+_OWN_RENDERER = re.compile(r"gemma4|laguna|nemotron_h.*")
+
+DISTANCE_BYTES = 256
+"""`create` attaches a Go template to one within 100 edits of a template that it knows."""
+SPACE_FACTOR = 3
+"""How many times a model's size `create` can need."""
 
 
-def why_unused(
-    architecture: str | None,
-    settings: Mapping[str, object] | None = None,
-    has_go_template: bool = False,
-) -> str | None:
-    """For any version. `settings` is the model's config."""
-    for kind in ("renderer", "parser"):
-        if name := (settings or {}).get(kind):
-            return f"the model names a {kind} of Ollama's own, `{name}`"
+def why_unused(architecture: str | None, parts: Sequence[OwnPart] = ()) -> str | None:
+    """For any version."""
+    if code := [part for part in parts if part != "Go template"]:
+        return f"the model names a {code[0]} of Ollama's own"
     if _OWN_RENDERER.fullmatch(architecture or ""):
         return f"Ollama renders the `{architecture}` architecture with code of its own"
-    if has_go_template:
+    if parts:
         return (
             "the model has a Go template, which wins unless it supports less than the embedded one"
         )
     return None
 
 
+def what_is_lost(parts: Sequence[OwnPart]) -> str:
+    """By a copy that runs its embedded template in place of these."""
+    return (
+        f"without the old one's {' and '.join(parts)}: `/api/generate` no longer separates "
+        "reasoning, a past turn's reasoning never reaches the template, and fill-in-the-middle "
+        "is gone"
+    )
+
+
 def why_too_old(version: str) -> str | None:
-    numbers = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    if numbers >= FIRST_VERSION or not any(numbers):  # a build from source calls itself 0.0.0
-        return None
-    needed = ".".join(map(str, FIRST_VERSION))
-    return f"this is Ollama {version}, and none before {needed} runs an embedded template"
+    if _is_before(version, _FOR_CHAT):
+        return f"this is Ollama {version}, and none before 0.30 runs an embedded template"
+    return None
+
+
+def about_generate(version: str) -> str | None:
+    if _is_before(version, _FOR_GENERATE) and not why_too_old(version):
+        return (
+            f'in Ollama {version}, `ollama run NAME "question"` and `/api/generate` send the bare '
+            "text, with no chat format. Use a chat, or upgrade to 0.30.11 or later"
+        )
+    return None
+
+
+def _is_before(version: str, first: tuple[int, ...]) -> bool:
+    numbers = tuple(map(int, re.findall(r"\d+", f"{version}.0.0")[:3]))
+    return any(numbers) and numbers < first  # a build from source calls itself 0.0.0

@@ -1,12 +1,15 @@
 """Ollama's API. Its official client uploads only from a file, so we speak HTTP ourselves."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any
-from urllib.parse import urlsplit
 
+from sharp_gguf.errors import StorageError, UsageError
 from sharp_gguf.jinja.chats import Message
+from sharp_gguf.lazy import lazy
 from sharp_gguf.runtimes.endpoint import Endpoint, Reply
 
 _QUICK_SECONDS, _SLOW_SECONDS = 30, 24 * 3600
@@ -14,21 +17,33 @@ _IF_DOWN = "Start it with `ollama serve`, or set OLLAMA_HOST to its address."
 
 
 def address() -> str:
-    """`OLLAMA_HOST` may leave out the scheme, the host or the port."""
-    given = os.environ.get("OLLAMA_HOST", "").strip("\"' ")
-    if "://" in given:
-        return given
-    parts = urlsplit(f"//{given}")
-    host, has_port = parts.netloc, parts.netloc.rpartition(":")[2].isdigit() and ":" in parts.netloc
-    host = "127.0.0.1" + host if not parts.hostname else host.replace("0.0.0.0", "127.0.0.1")
-    return f"http://{host}{'' if has_port else ':11434'}{parts.path}"
+    """`OLLAMA_HOST`, read as Ollama reads it: any of its parts may be left out."""
+    given = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'").strip()
+    scheme, has_scheme, rest = given.partition("://")
+    usual_port = {"http": 80, "https": 443}.get(scheme, 11434) if has_scheme else 11434
+    scheme, rest = (scheme, rest) if has_scheme else ("http", given)
+    place, slash, path = rest.partition("/")
+    found = re.fullmatch(r"(\[[^][]*\]|[^][:]*):([^][:]*)", place)
+    host, port = found.groups() if found else (place, "")
+    with suppress(ValueError):
+        number = ip_address(host.strip("[]") or "0.0.0.0")
+        if number.is_unspecified:  # "listen everywhere" means this machine to a client
+            number = ip_address("::1" if number.version == 6 else "127.0.0.1")
+        host = f"[{number}]" if number.version == 6 else str(number)
+    is_port = port.isascii() and port.isdigit() and int(port) < 1 << 16
+    return f"{scheme}://{host}:{port if is_port else usual_port}{slash}{path}"
 
 
 class OllamaServer:
     def __init__(self) -> None:
-        self._endpoint = Endpoint(address(), if_down=_IF_DOWN)
+        locked = "Check OLLAMA_HOST, and whatever stands between this machine and Ollama."
+        try:
+            self._endpoint = Endpoint(address(), if_down=_IF_DOWN, if_locked=locked)
+        except UsageError as error:
+            cause = "OLLAMA_HOST is not an address like 127.0.0.1:11434"
+            raise StorageError(cause, path=error.path, advice=_IF_DOWN) from None
 
-    @cached_property
+    @lazy
     def version(self) -> str:
         reply = self._send("GET", "/api/version")
         if not isinstance(version := reply.fields.get("version"), str):
@@ -40,6 +55,14 @@ class OllamaServer:
         if reply.status != 404:
             self._require(reply, f"say whether it has {name}")
         return reply.status != 404
+
+    def has_go_template(self, name: str) -> bool:
+        reply = self._send("POST", "/api/show", {"model": name})
+        self._require(reply, f"describe {name}")
+        shown = str(reply.fields.get("template") or "").strip()
+        return shown not in ("", "{{ .Prompt }}") and bool(
+            re.search(r"\{\{-? *(if |range )?\.", shown)
+        )
 
     def has_blob(self, digest: str) -> bool:
         return self._send("HEAD", f"/api/blobs/sha256:{digest}").status == 200

@@ -23,6 +23,7 @@ class Completion(NamedTuple):
 class OpenAiServer:
     def __init__(self, url: str, api_key: str | None, timeout_seconds: float) -> None:
         self._endpoint = Endpoint(url, api_key, if_down=_IF_DOWN)
+        self.url = self._endpoint.url
         self._api_key, self._timeout_seconds = api_key, timeout_seconds
 
     def only_model(self) -> str | None:
@@ -40,6 +41,8 @@ class OpenAiServer:
             raise self._failure(
                 f"answered HTTP {reply.status}" + (f": {reply.error}" if reply.error else "")
             )
+        if not reply.fields:
+            raise self._failure("gave an answer that is cut off, or is no JSON object")
         try:
             choice, usage = reply.fields["choices"][0], reply.fields["usage"]
             reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")

@@ -42,7 +42,7 @@ def write_new(change: Change, path: Path, advance: Advance) -> None:
         os.close(target)
 
 
-def require_space(changes: Iterable[Change], at_once: int | None = None) -> None:
+def require_space(changes: Iterable[Change], advice: str = "", at_once: int | None = None) -> None:
     """Refuse changes that a disk has no room for.
 
     A file that replaces another frees that one's space, so of those only the `at_once` largest
@@ -58,13 +58,14 @@ def require_space(changes: Iterable[Change], at_once: int | None = None) -> None
         if _needed_bytes(on_disk, at_once) <= free_bytes:
             continue
         copied = [change for change in on_disk if not _would_share(change, folder)]
-        if (needed_bytes := _needed_bytes(copied, at_once)) > free_bytes:
-            raise StorageError(
-                f"not enough free space: {size(needed_bytes)} needed, {size(free_bytes)} free",
-                path=folder,
-                advice="Free some, or write to another disk. "
-                "--in-place needs none if the template fits in the old one's bytes.",
-            )
+        require_free(folder, _needed_bytes(copied, at_once), advice)
+
+
+def require_free(folder: Path, needed_bytes: int, advice: str = "") -> None:
+    if needed_bytes > (free_bytes := shutil.disk_usage(folder).free):
+        cause = f"not enough free space: {size(needed_bytes)} needed, {size(free_bytes)} free"
+        advice = f"Free some, or write to another disk. {advice}".strip()
+        raise StorageError(cause, path=folder, advice=advice)
 
 
 def _needed_bytes(changes: list[Change], at_once: int | None) -> int:

@@ -10,11 +10,11 @@ from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.storage import disk, undo
 from sharp_gguf.storage.attributes import inherit
-from sharp_gguf.storage.comparing import data_digests, is_result_of
 from sharp_gguf.storage.copying import Advance, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
-from sharp_gguf.storage.plan import Change, Plan, stamp_of
+from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
+from sharp_gguf.storage.read_back import data_digests, is_result_of
 
 UNCHANGED = "Nothing was changed."
 
@@ -56,7 +56,7 @@ def execute(
             return None
         with locked(plan.subject), _without_leftovers(plan):
             _confirm(plan)
-            require_space(plan.changes)
+            require_space(plan.changes, plan.if_full)
             digests, whole = data_digests(
                 [(one.source, one.data_offset or 0) for one in hashed], advance
             )
@@ -144,29 +144,39 @@ def _check(change: Change, path: Path) -> None:
 def _commit_outputs(plan: Plan) -> None:
     """A set's first shard goes first and comes last, so no mixed or partial set ever loads."""
     first = plan.changes[0].target
-    fresh = [change.target for change in plan.work if not os.path.lexists(change.target)]
+    fresh = [change for change in plan.work if not os.path.lexists(change.target)]
     replacing = len(fresh) < len(plan.work)
     state = "The input is unchanged." if replacing else UNCHANGED
     try:
         with concerning(first, state):
-            if len(plan.work) > 1 and plan.changes[0].action == "write":
+            if len(plan.work) > 1 and plan.changes[0].action != "keep":
                 first.unlink(missing_ok=True)
+            _write_record(plan.record)
             for change in reversed(plan.work):
-                os.replace(temporary_for(change.target), change.target)
+                moved = change.action == "rename"
+                os.replace(change.source if moved else temporary_for(change.target), change.target)
             disk.sync_folder(first.parent)
     except BaseException:
-        if not replacing:
-            for path in fresh:
-                disk.discard(path)
+        for change in () if replacing else fresh:
+            if change.action == "write":
+                disk.discard(change.target)
+            elif not change.source.exists():
+                with suppress(OSError):
+                    os.replace(change.target, change.source)
         raise
+
+
+def _write_record(record: RecordChange | None) -> None:
+    if record and record.set_aside:
+        os.replace(record.path, record.set_aside)
+    if record and record.new is not None:
+        disk.write_whole(record.path, undo.encode(record.new))
 
 
 def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> None:
     record = plan.record
     if record and record.new is not None:
-        if record.set_aside:
-            os.replace(record.path, record.set_aside)
-        disk.write_whole(record.path, undo.encode(record.new))
+        _write_record(record)
     state = (
         "The template may be the old one or the new one; nothing else was touched. "
         f"`sharp-gguf restore {shell_word(plan.subject)}` gives the original back."

@@ -20,6 +20,15 @@ _held: set[str] = set()
 _held_guard = threading.Lock()
 
 
+def _forget() -> None:
+    global _held, _held_guard
+    _held, _held_guard = set(), threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):  # a child holds none of its parent's locks
+    os.register_at_fork(after_in_child=_forget)
+
+
 def lock_for(subject: Path) -> Path:
     if subject.is_dir():
         return subject / ".sharp-lock"

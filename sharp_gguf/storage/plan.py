@@ -12,7 +12,7 @@ from sharp_gguf.storage.undo import Record, encode
 BLOCK_BYTES = 4096
 """Btrfs and XFS share data between files only in whole blocks at equal offsets within a block."""
 
-Action = Literal["keep", "overwrite", "write", "remove"]
+Action = Literal["keep", "overwrite", "write", "remove", "rename"]
 
 
 class Stamp(NamedTuple):
@@ -40,7 +40,8 @@ class Change:
     """The source's, from before it was read. None if it does not exist yet."""
     target: Path
     action: Action
-    """`overwrite` changes bytes inside the file; `write` goes through a temporary one."""
+    """`overwrite` changes bytes inside the file; `write` goes through a temporary one;
+    `rename` gives the source itself its new name."""
     splices: tuple[Splice, ...] = ()
     data_offset: int | None = None
     """Where the source's tensor data begins. None for a file that has none."""
@@ -110,6 +111,8 @@ class Plan:
     in_place: bool
     replace: bool = False
     record: RecordChange | None = None
+    if_full: str = ""
+    """What else to do, should the disk be too full for it."""
 
     @property
     def work(self) -> tuple[Change, ...]:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -46,6 +46,15 @@ def find_models(
         )
         raise UsageError("no model was given", advice=advice)
     return once_each(found)
+
+
+def select(addresses: Sequence[Address], installed: bool) -> list[Found]:
+    """The models that a command is asked about."""
+    if not installed:
+        return find_models(addresses)
+    from sharp_gguf.targets.installed import find_installed
+
+    return once_each([*(find_models(addresses) if addresses else ()), *find_installed()])
 
 
 def once_each(found: Iterable[Found]) -> list[Found]:

@@ -29,6 +29,7 @@ JINJA, NAMED_FOLDER, TOKENIZER = (
 # In each group, transformers takes the first that it finds.
 _FOR_TOKENIZER = (JINJA, TOKENIZER)
 _FOR_PROCESSOR = ("processor_config.json", "chat_template.json")
+_VLLM_RENDERS_ITSELF = ("gpt_oss", "deepseek_v32", "deepseek_v4", "kimi_k3")
 _VISION_KEYS = {"vision_config", "image_token_id", "image_token_index"}
 
 
@@ -139,7 +140,10 @@ class FolderModel(Model):
         return (*super().warnings(), *found)
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
-        return bypasses(self._document(TOKENIZER))
+        found = bypasses(self._document(TOKENIZER))
+        if "tekken.json" in self._present or self.architecture in _VLLM_RENDERS_ITSELF:
+            found += ("vLLM renders this model's prompts with code of its own, and no template",)
+        return found
 
     def files(self) -> list[Location]:
         return [self.location / name for name in sorted({*self._present, *self._stamps})]

@@ -22,7 +22,6 @@ from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action,
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
 from sharp_gguf.targets.locations import Location, on_disk
-from sharp_gguf.targets.neighbours import stale_neighbours
 from sharp_gguf.targets.vocabulary import Vocabulary
 
 _ACCESSORIES = {
@@ -73,6 +72,10 @@ class GgufModel(Model):
         if not isinstance(at, Path):
             return at.obstacles(self.architecture)
         names = ("chat_template.jinja", "tokenizer_config.json")
+        if not any(os.path.lexists(at.parent / name) for name in names):
+            return ()
+        from sharp_gguf.targets.template_file import stale_neighbours
+
         return tuple(
             f"{name} beside it holds another template. A loader that takes its tokenizer from "
             "that folder, such as vLLM with --tokenizer, uses that one"

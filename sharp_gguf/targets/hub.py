@@ -3,21 +3,24 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from sharp_gguf.container.shards import first_shard_name
+from sharp_gguf.container.shards import copy_name, first_shard_name
 from sharp_gguf.errors import StorageError, UsageError
-from sharp_gguf.phrases import shell_word
+from sharp_gguf.phrases import command, shell_word
 from sharp_gguf.targets.hub_repo import Repo
-from sharp_gguf.targets.locations import Remote
+from sharp_gguf.targets.locations import Offer, Remote
 
 _REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
 _REVISION = r"(?P<revision>refs/pr/\d+|refs/convert/[\w.-]+|[^/:]+)"
 _ENDING = r"(?::(?P<quant>[\w.-]+)|/(?P<path>.*?))?/*"
 _ADDRESS = re.compile(rf"hf://(?:models/(?=[^/]+/[^/]))?{_REPO}(?:@{_REVISION})?{_ENDING}")
 _PAGE = re.compile(rf"/{_REPO}(?:/(?:blob|resolve|tree|raw)/{_REVISION})?{_ENDING}")
-_NO_MODEL = re.compile(r"(?i)mmproj|imatrix|(?:^|/)mtp-")
+_PROJECTOR = re.compile(r"(?i)mmproj[^/]*\.gguf$")
+# A model that was quantized with an importance matrix may say so, beside its quant.
+_NO_MODEL = re.compile(r"(?i)mmproj|(?:^|/)mtp-|^(?!.*(?:q\d|f16|f32|fp4)).*imatrix")
 
 
 def parse(address: str) -> "HubPath":
@@ -72,6 +75,27 @@ class HubPath(Remote):
 
     def resolve(self) -> Self:
         return self.only_model() if self.quant else self
+
+    def as_model(self) -> Self:
+        return self.only_model() if self.quant or self.is_dir() else self
+
+    def offer(self) -> Offer:
+        return self.repo.offer(self.path)
+
+    def copy_at(self) -> Path:
+        return Path(copy_name(self.repo.name, self.path))
+
+    def copy_warnings(self, output: Path) -> tuple[str, ...]:
+        projectors = sorted(filter(_PROJECTOR.search, self.repo.files), key=len)
+        revision = ["--revision", self.repo.revision] if self.repo.revision else []
+        return tuple(
+            "the repository has a projector, which the model needs to see images and which is not "
+            "downloaded. To get it: "
+            + command(
+                "hf", "download", self.repo.name, Path(one), *revision, "--local-dir", output.parent
+            )
+            for one in projectors[:1]
+        )
 
     def only_model(self) -> Self:
         """The GGUF below this folder that has the quant's name, as `llama-server -hf` picks it."""

@@ -2,29 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
-from sharp_gguf.errors import SharpError, StorageError, UsageError
+from sharp_gguf.errors import DroppedError, SharpError, StorageError, UsageError
+from sharp_gguf.lazy import lazy
+from sharp_gguf.targets.locations import Offer
 
 _TIMEOUT_SECONDS = 30
+_PAUSES_SECONDS = (0.2, 1)
+Answer = TypeVar("Answer")
 _BUSY = (429, 500, 502, 503, 504)
-
-
-class Published(NamedTuple):
-    """What the hub says of a file."""
-
-    size_bytes: int
-    digest: str
-    """SHA-256. For a small file that git keeps itself, git's SHA-1."""
-    commit: str | None
-
-
-class DroppedError(StorageError):
-    """The connection failed, or ended early."""
 
 
 @dataclass(eq=False)
@@ -34,8 +27,11 @@ class Repo:
     sizes: dict[str, int | None] = field(default_factory=dict)
     """What is known so far of each path: a file's size, or None for no such file."""
 
-    @cached_property
+    @lazy
     def files(self) -> dict[str, int]:
+        return _persistently(self._list)
+
+    def _list(self) -> dict[str, int]:
         with _hub_errors():
             from huggingface_hub import HfApi
             from huggingface_hub.hf_api import RepoFile
@@ -55,6 +51,9 @@ class Repo:
 
     def fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
         """Some bytes of a file, and its size. No more is read, whatever the server sends."""
+        return _persistently(partial(self._fetch, path, offset, count_bytes))
+
+    def _fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
         with self._get(path, f"{offset}-{offset + count_bytes - 1}") as reply:
             if reply.status_code == 416:
                 return b"", 0
@@ -73,36 +72,38 @@ class Repo:
                 data += chunk
                 if len(data) > count_bytes:
                     break
+            if len(data) < min(count_bytes, size_bytes - offset):
+                raise DroppedError("the hub ended its answer early", advice="Try again.")
             return bytes(data[:count_bytes]), size_bytes
 
-    def published(self, path: str) -> Published:
+    def offer(self, path: str) -> Offer:
         with _hub_errors():
-            from huggingface_hub import get_hf_file_metadata, hf_hub_url
+            from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+            from huggingface_hub import try_to_load_from_cache as in_cache
 
             url = hf_hub_url(self.name, path, revision=self.revision)
             found = get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS, retry_on_errors=True)
-        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", found.etag or ""):
+        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", digest := found.etag or ""):
             raise StorageError(
                 "the hub gives no hash for this file, so a download cannot be checked"
             )
-        return Published(found.size or self.size_of(path) or 0, found.etag or "", found.commit_hash)
+        size_bytes = found.size or self.size_of(path) or 0
+        folder = f"models--{self.name.replace('/', '--')}"
+        cached: object = os.path.join(constants.HF_HUB_CACHE, folder, "blobs", digest)
+        if not os.path.isfile(str(cached)):
+            cached = None
+            with suppress(ValueError):  # a name that the cache cannot hold
+                cached = in_cache(self.name, path, revision=found.commit_hash or self.revision)
+        stream = partial(self._stream, path, size_bytes)
+        return Offer(size_bytes, digest, stream, Path(cached) if isinstance(cached, str) else None)
 
-    def stream(self, path: str, offset: int, size_bytes: int) -> Iterator[bytes]:
-        """A file from `offset` on. `hf_hub_download` itself starts again after a stopped run."""
+    def _stream(self, path: str, size_bytes: int, offset: int) -> Iterator[bytes]:
+        """`hf_hub_download` itself starts again after a stopped run."""
         with self._get(path, f"{offset}-{size_bytes - 1}") as reply:
             unwanted = 0 if reply.status_code == 206 else offset
             for chunk in reply.iter_bytes():
                 yield chunk[unwanted:]
                 unwanted = max(unwanted - len(chunk), 0)
-
-    def cached(self, path: str, published: Published) -> str | None:
-        """The copy in the Hugging Face cache, if there is one."""
-        from huggingface_hub import constants, try_to_load_from_cache
-
-        folder = f"models--{self.name.replace('/', '--')}"
-        blob = os.path.join(constants.HF_HUB_CACHE, folder, "blobs", published.digest)
-        found = try_to_load_from_cache(self.name, path, revision=published.commit or self.revision)
-        return blob if os.path.isfile(blob) else found if isinstance(found, str) else None
 
     @contextmanager
     def _get(self, path: str, span: str) -> Iterator[Any]:
@@ -128,10 +129,18 @@ class Repo:
                 yield reply
 
 
+def _persistently(ask: Callable[[], Answer]) -> Answer:
+    for pause_seconds in _PAUSES_SECONDS:
+        with suppress(DroppedError):
+            return ask()
+        time.sleep(pause_seconds)
+    return ask()
+
+
 @contextmanager
 def _hub_errors() -> Iterator[None]:
     try:
-        from huggingface_hub import errors
+        from huggingface_hub import errors, get_token
     except ImportError:
         raise StorageError(
             "hf:// needs the huggingface_hub package",
@@ -139,6 +148,10 @@ def _hub_errors() -> Iterator[None]:
             "beside it.",
         ) from None
     try:
+        # The HTTP client would put such a token in its error.
+        if not re.fullmatch(r"[!-~]*", get_token() or ""):
+            advice = "Correct HF_TOKEN, or run `hf auth login` again."
+            raise StorageError("the token holds characters that HTTP cannot carry", advice=advice)
         yield
     except SharpError:
         raise

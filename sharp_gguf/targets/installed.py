@@ -4,12 +4,16 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import SharpError, StorageError, UnsupportedError, concerning
+from sharp_gguf.storage.shared_files import cached_as
 from sharp_gguf.targets import ollama
 from sharp_gguf.targets.discovery import Found, models_below, once_each
+from sharp_gguf.targets.locations import read_small
 
 _UNFINISHED = re.compile(r"(?s).*(\.incomplete|\.downloadInProgress|\.part|-partial)")
 
@@ -21,9 +25,10 @@ def places() -> list[tuple[str, Path]]:
     by_system = {"darwin": [home / "Library" / "Caches"], "win32": _variable("LOCALAPPDATA")}
     folders = {
         "Ollama": ollama.stores(),
-        "LM Studio": [home / ".lmstudio" / "models", home / ".cache" / "lm-studio" / "models"],
+        "LM Studio": _lm_studio(home),
         "Hugging Face": [
             *_variable("HF_HUB_CACHE"),
+            *_variable("HUGGINGFACE_HUB_CACHE"),
             *(one / "hub" for one in _variable("HF_HOME")),
             *(one / "huggingface" / "hub" for one in cache),
         ],
@@ -58,17 +63,31 @@ def _variable(name: str) -> list[Path]:
     return [Path(value).expanduser()] if (value := os.environ.get(name)) else []
 
 
+def _hint(path: Path) -> str:
+    """The text of a small file that only points the way. One that is unreadable hides nothing."""
+    with suppress(SharpError):
+        return decode(read_small(path)).strip()
+    return ""
+
+
+def _lm_studio(home: Path) -> Iterator[Path]:
+    """A pointer can move its home, and its settings can move its models."""
+    pointed = [Path(text)] if (text := _hint(home / ".lmstudio-home-pointer")) else []
+    for own in (*pointed, home / ".lmstudio", home / ".cache" / "lm-studio"):
+        with suppress(SharpError, LookupError, TypeError):
+            if moved := parse_json(read_small(own / "settings.json"))["downloadsFolder"]:
+                yield Path(os.path.expanduser(moved))
+        yield own / "models"
+
+
 def _in_ollama(store: Path) -> Iterator[Found]:
-    unreadable: list[OSError] = []
-    for _ in os.walk(store / "manifests", onerror=unreadable.append):
-        pass
-    for path in ollama.manifests_in(store):
+    manifests, unreadable = ollama.manifests_in(store)
+    for path in manifests:
         model = ollama.OllamaModel(path.parts[-4:])
         yield Found(model, PurePath(model.name), listed_as=model.listed_as)
     for error in unreadable:
-        if not isinstance(error, FileNotFoundError):
-            folder = Path(error.filename)
-            yield Found(folder, folder, error=StorageError(str(error.strerror), path=folder))
+        folder = Path(error.filename)
+        yield Found(folder, folder, error=StorageError(str(error.strerror), path=folder))
 
 
 def _in_folder(folder: Path) -> Iterator[Found]:
@@ -81,11 +100,7 @@ def _in_folder(folder: Path) -> Iterator[Found]:
     ):
         if _UNFINISHED.fullmatch(one.location.name):
             continue
-        match one.relative.parts:
-            case (repo, "snapshots", _, *inside) if repo.startswith("models--"):
-                name = "/".join([repo.removeprefix("models--").replace("--", "/"), *inside])
-            case _:
-                name = one.relative.as_posix()
+        name = "/".join(cached_as(folder / one.relative) or one.relative.parts).rstrip("/") or "."
         if name not in listed:  # an older revision of the same thing
             listed.add(name)
             yield replace(one, listed_as=name)
@@ -95,7 +110,7 @@ def _is_current(folder: Path, one: Found) -> bool:
     """Whether it is in the snapshot that the repository's `main` points at."""
     parts = one.relative.parts
     main = folder.joinpath(*parts[:1], "refs", "main")
-    return len(parts) > 2 and os.path.isfile(main) and main.read_text().strip() == parts[2]
+    return len(parts) > 2 and _hint(main) == parts[2]
 
 
 def _unfinished(folder: Path) -> Iterator[Found]:

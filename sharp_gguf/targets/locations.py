@@ -3,10 +3,10 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, Protocol, Self, TypeAlias
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
 
 from sharp_gguf.errors import FormatError, UnsupportedError, UsageError, concerning
 from sharp_gguf.phrases import size
@@ -66,9 +66,34 @@ class Remote(ABC):
         """Why the program that keeps it would not use its template."""
         return ()
 
-    def suggested_output(self) -> str | None:
-        """A name for a patched copy, if a file is not the natural place for one."""
-        return None
+    def copy_at(self) -> "Location":
+        """Where a patched copy would go, apart from that of any other model."""
+        return Path(f"{self.name.removesuffix('.gguf')}-sharp.gguf")
+
+    def copy_warnings(self, output: Path) -> tuple[str, ...]:
+        """What to know of a copy in a file."""
+        return ()
+
+    def as_model(self) -> Self:
+        """The one model that the address stands for, where only one will do."""
+        return self.resolve()
+
+    def offer(self) -> "Offer":
+        """How to download it, if it is not on this machine."""
+        advice = "Save it to a file, and give that."
+        raise UnsupportedError("can be read, but not downloaded", path=self, advice=advice)
+
+
+class Offer(NamedTuple):
+    """A file that can be downloaded."""
+
+    size_bytes: int
+    digest: str
+    """SHA-256. For a small file that git keeps itself, git's SHA-1."""
+    stream: Callable[[int], Iterable[bytes]]
+    """Its bytes from an offset on."""
+    cached: Path | None = None
+    """What may be a copy of it on this machine."""
 
 
 Location: TypeAlias = Path | Remote

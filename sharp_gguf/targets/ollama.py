@@ -3,20 +3,20 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from sharp_gguf.decoding import parse_json
 from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, UsageError, concerning
+from sharp_gguf.lazy import lazy
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.targets.locations import Readable, Remote, read_small
 
 _DEFAULTS = ("registry.ollama.ai", "library")
+COPY_ENDING = "-sharp"
 _PART = r"\w[\w.-]*"
 _ADDRESS = re.compile(
     rf"ollama://(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII
@@ -39,11 +39,19 @@ def parse(address: str) -> "OllamaModel":
     return OllamaModel((host or _DEFAULTS[0], namespace or _DEFAULTS[1], model, tag or "latest"))
 
 
-def manifests_in(store: Path) -> Iterator[Path]:
-    """Those that can be listed."""
-    with suppress(OSError):
-        found = store.glob("manifests/*/*/*/*")
-        yield from sorted(path for path in found if not path.name.startswith("."))
+def manifests_in(store: Path) -> tuple[list[Path], list[OSError]]:
+    """Those that can be listed, and why each other folder cannot be."""
+    level, unreadable = [store / "manifests"], []
+    for _ in ("host", "namespace", "model", "tag"):
+        folders, level = level, []
+        for folder in folders:
+            try:
+                level += [folder / name for name in sorted(os.listdir(folder)) if name[0] != "."]
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except OSError as error:
+                unreadable.append(error)
+    return level, unreadable
 
 
 @dataclass(frozen=True)
@@ -82,18 +90,29 @@ class OllamaModel(Remote):
             raise UnsupportedError(cause, path=self)
         return models[0]
 
-    def suggested_output(self) -> str:
-        tag = self.parts[3]
-        return f"ollama://{self.parts[2]}-sharp" + ("" if tag == "latest" else f":{tag}")
+    def copy_at(self) -> "OllamaModel":
+        *place, model, tag = self.parts
+        place = place if place[0] == _DEFAULTS[0] else [_DEFAULTS[0], place[1]]
+        return OllamaModel((*place, f"{model}{COPY_ENDING}", tag))
+
+    def copy_warnings(self, output: Path) -> tuple[str, ...]:
+        return (
+            "Ollama repairs some formats of its own as it loads them, so a file that is copied "
+            "out of it may not load in llama.cpp",
+        )
 
     def obstacles(self, architecture: str | None) -> tuple[str, ...]:
+        reason = ollama.why_unused(architecture, self.own_parts())
+        return (f"Ollama would not use the embedded template: {reason}",) if reason else ()
+
+    def own_parts(self) -> list[ollama.OwnPart]:
+        """What it has that takes the place of the embedded template."""
         config = self._blob(self._manifest[1].get("config"), optional=True)
         settings = parse_json(read_small(config)) if config else {}
-        has_go_template = bool(self.layers("template"))
-        reason = ollama.why_unused(
-            architecture, settings if isinstance(settings, dict) else {}, has_go_template
-        )
-        return (f"Ollama would not use the embedded template: {reason}",) if reason else ()
+        named = settings if isinstance(settings, dict) else {}
+        kinds: tuple[ollama.OwnPart, ...] = ("renderer", "parser", "Go template")
+        held = (named.get("renderer"), named.get("parser"), self.layers("template"))
+        return [kind for kind, found in zip(kinds, held, strict=True) if found]
 
     def layers(self, kind: str) -> list[Path]:
         """The files of one kind: `model`, `projector`, `system`, `params` and so on."""
@@ -125,7 +144,7 @@ class OllamaModel(Remote):
     def _pull_again(self) -> str:
         return f"Get it again: ollama pull {shell_word(self.listed_as)}"
 
-    @cached_property
+    @lazy
     def _manifest(self) -> tuple[Path, dict[str, Any]]:
         """Its store, and its manifest."""
         store, path = self._find()
@@ -145,10 +164,16 @@ class OllamaModel(Remote):
         for store in stores():
             if os.path.isfile(exact := store.joinpath("manifests", *self.parts)):
                 return store, exact
-        held = [(store, path) for store in stores() for path in manifests_in(store)]
+        listed = {store: manifests_in(store) for store in stores()}
+        held = [(store, path) for store, (paths, _) in listed.items() for path in paths]
         for store, path in held:
             if self.is_named(path.parts[-4:]):
                 return store, path
+        for _, unreadable in listed.values():
+            for error in unreadable:
+                cause = f"Ollama's store cannot be read: {error.strerror} ({error.filename})"
+                advice = "Check its permissions. The Linux service's belongs to the group `ollama`."
+                raise StorageError(cause, path=self, advice=advice)
         names = [OllamaModel(path.parts[-4:]) for _, path in held]
         alike = [one for one in names if self.parts[2].lower() in one.parts[2].lower()]
         advice = f"Looked in: {', '.join(map(str, stores()))}. OLLAMA_MODELS names another store."

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 
-class Kin(NamedTuple):
+class Sibling(NamedTuple):
     """Two models are siblings if either key is equal. Some vendors' names are a build hash."""
 
     by_shape: Hashable
@@ -13,7 +13,7 @@ class Kin(NamedTuple):
     template: str | None
 
 
-def standing_out(models: Sequence[Kin]) -> set[Kin]:
+def standing_out(models: Sequence[Sibling]) -> set[Sibling]:
     """Those with a sibling's template that is at least as common as their own."""
     groups: defaultdict[Hashable, Counter[str | None]] = defaultdict(Counter)
     for one in models:
@@ -22,7 +22,7 @@ def standing_out(models: Sequence[Kin]) -> set[Kin]:
     leaders = {key: [held for held, _ in counts.most_common(2)] for key, counts in groups.items()}
     ranked: dict[Hashable, list[tuple[str | None, int]]] = {}
 
-    def stands_out(one: Kin) -> bool:
+    def stands_out(one: Sibling) -> bool:
         both = (2, one.by_shape, one.by_name)
         few, many = sorted([(0, one.by_shape), (1, one.by_name)], key=lambda key: len(groups[key]))
 

@@ -1,17 +1,19 @@
 """A template without a model: a `.jinja` file, or a JSON file such as `tokenizer_config.json`."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from sharp_gguf.container.header import MAX_TEMPLATE_BYTES
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
 from sharp_gguf.container.json_spans import template_literals
 from sharp_gguf.decoding import decode, parse_json
-from sharp_gguf.errors import FormatError
+from sharp_gguf.errors import FormatError, SharpError
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.targets.base import DEFAULT, Target
 from sharp_gguf.targets.locations import Location, read_small
-from sharp_gguf.targets.neighbours import stale_neighbours
 from sharp_gguf.targets.tokenizer_files import from_config
 from sharp_gguf.targets.vocabulary import Vocabulary
 
@@ -43,6 +45,18 @@ class TemplateFile(Target):
             f"{name} beside it holds another template, which transformers prefers"
             for name in stale_neighbours(at, rivals, template)
         )
+
+
+def stale_neighbours(location: Location, names: Iterable[str], template: bytes | None) -> list[str]:
+    """Those of `names` that lie beside `location` and hold another default template."""
+    stale = []
+    for name in names:
+        if isinstance(location, Path) and os.path.isfile(location.parent / name):
+            with suppress(SharpError):  # no loader takes a template from it either
+                held = TemplateFile(location.parent / name).templates.get(DEFAULT)
+                if held is not None and held.strip() != (template or b"").strip():
+                    stale.append(name)
+    return stale
 
 
 def template_in(data: bytes) -> bytes:

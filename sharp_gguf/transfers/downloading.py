@@ -8,129 +8,146 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from sharp_gguf.container.shards import shard_names
 from sharp_gguf.errors import RefusedError, StorageError, UsageError, concerning
-from sharp_gguf.phrases import shell_word, size
 from sharp_gguf.planning.in_place import plan_in_place
-from sharp_gguf.planning.outputs import refuse_to_replace
-from sharp_gguf.planning.patching import Decision, decide
-from sharp_gguf.planning.recipe import Recipe
+from sharp_gguf.planning.outputs import output_paths, refuse_to_replace, settle_existing
+from sharp_gguf.planning.patching import Wish
 from sharp_gguf.planning.restoring import plan_restore
 from sharp_gguf.planning.result import Result, Run, carry_out
-from sharp_gguf.storage import disk, undo
+from sharp_gguf.storage import undo
+from sharp_gguf.storage.copying import require_free
 from sharp_gguf.storage.executor import counting, execute
 from sharp_gguf.storage.locking import locked
 from sharp_gguf.storage.names import beside
-from sharp_gguf.storage.plan import Change, Plan, Stamp, in_place_action
+from sharp_gguf.storage.plan import Change, Plan, RecordChange, Stamp, in_place_action, stamp_of
 from sharp_gguf.storage.shared_files import store_holding
+from sharp_gguf.storage.undo import Record
+from sharp_gguf.targets.base import Model
 from sharp_gguf.targets.gguf_model import GgufModel
-from sharp_gguf.targets.hub import HubPath
 from sharp_gguf.targets.locations import Remote
 from sharp_gguf.targets.opening import open_model
-from sharp_gguf.transfers.fetching import Download
+from sharp_gguf.transfers.fetching import Fetch
+
+_KEPT = "The output was not written. What was downloaded is kept, and the next run goes on from it."
 
 
-def model_at(location: Remote, in_place: bool) -> GgufModel:
-    """A repository or a folder stands for its one GGUF."""
-    if in_place:
-        advice = f"To download and patch it: sharp-gguf patch {shell_word(location)} ."
-        raise RefusedError("is on the hub, which is only read", advice=advice)
-    location = location.resolve()
-    if isinstance(location, HubPath) and location.is_dir():
-        location = location.only_model()
-    model = open_model(location)
-    if not isinstance(model, GgufModel):
-        raise UsageError("is not a GGUF, and only those are downloaded")
-    return model
+class Download:
+    def __init__(self, remote: Model, output: Path, wish: Wish, run: Run) -> None:
+        """Every refusal comes here, before anything but the header is fetched."""
+        if not isinstance(remote, GgufModel):
+            raise UsageError("is not a GGUF, and only those are downloaded")
+        self._remote = remote
+        self._decision = wish.decide(remote, output, run.pad is not False)
+        self._targets = output_paths(output, len(remote.shards))
+        self._folder = beside(self._targets[0], ".", ".sharp-download")
+        offers = [one.offer() for one in remote.files() if isinstance(one, Remote)]
+        self._fetches = [Fetch(one, self._folder / f"{one.digest}.part") for one in offers]
+        self._refuse_to_replace(run.force)
+        plan = self._outline()
+        self._require_space(plan.changes[0])
+        self.planned = replace(self._decision.result, output=plan.subject, plan=plan)
 
-
-def download(remote: GgufModel, output: Path, recipe: Recipe, pad: bool | None, run: Run) -> Result:
-    decision = decide(remote, recipe, True if pad is None else pad, output)
-    names = shard_names(output.name, len(remote.shards)) if remote.shards[1:] else [output.name]
-    targets = [output.with_name(name) for name in names]
-    for target in targets:
-        if store := store_holding(target):
-            raise RefusedError(f"is in {store}", path=target, advice="Choose another output.")
-        if os.path.lexists(target) and os.path.lexists(targets[0]):
-            refuse_to_replace(target, run.force)
-    folder = beside(targets[0], ".", ".sharp-download")
-    downloads = [Download.of(shard.location, folder) for shard in remote.shards]
-    plan = _outline(remote, decision, targets)
-    _require_space(output.parent, downloads, plan.changes[0])
-    result = replace(decision.result, output=targets[0], plan=plan)
-    if run.dry_run:
-        return result
-
-    kept = (
-        "The output was not written. What was downloaded is kept, and the next run goes on from it."
-    )
-    with locked(targets[0]), concerning(remote.location, kept):
-        staged = [folder / name for name in names]
-        _take_stock(folder, staged, downloads)
-        advance = counting(2 * sum(one.published.size_bytes for one in downloads), run.progress)
-        for one in downloads:
-            one.complete(advance)
-        for one, path in zip(downloads, staged, strict=True):
-            os.replace(one.part, path)
-        model = open_model(staged[0])
-        if model.slots != remote.slots:
-            raise StorageError("the file changed on the hub during this run", advice="Try again.")
-        in_place = plan_in_place(model, decision.slots, decision.guard)[0]
-        digest = execute(in_place, verify=run.verify, progress=run.progress)
-        _move_out(staged, targets)
-        shutil.rmtree(folder)
-    return replace(result, status="patched", verified=digest is not None, tensor_sha256=digest)
-
-
-def _outline(remote: GgufModel, decision: Decision, targets: list[Path]) -> Plan:
-    """The files that there will be, for `--dry-run` and the report."""
-    splices = remote.splices(decision.slots, copying=False)
-    changes = (
-        Change(
-            target,
-            Stamp(0, shard.header.size_bytes, 0),
-            target,
-            "write",
-            () if index else splices,
-            shard.header.data_offset,
+    def finish(self, planned: Result, run: Run) -> Result:
+        if run.dry_run:
+            return planned
+        folder, targets, fetches = self._folder, self._targets, self._fetches
+        staged = [folder / target.name for target in targets]
+        # The executor locks the output itself, so this lock has another name.
+        with locked(beside(folder, "", "ing")), concerning(self._remote.location, _KEPT):
+            self._take_stock(staged)
+            advance = counting(2 * sum(one.offer.size_bytes for one in fetches), run.progress)
+            for one, target in zip(fetches, targets, strict=True):
+                one.complete([target] * (target != targets[0] and target.is_file()), advance)
+            for one, path in zip(fetches, staged, strict=True):
+                os.replace(one.part, path)
+            model = open_model(staged[0])
+            if model.binding() != self._remote.binding() or model.slots != self._remote.slots:
+                cause = "the file changed on the hub during this run"
+                raise StorageError(cause, advice="Try again.")
+            in_place = plan_in_place(model, self._decision.slots, self._decision.guard)[0]
+            try:
+                digest = execute(in_place, verify=run.verify, progress=run.progress)
+                record = self._move_out(
+                    staged, in_place.record.new if in_place.record else None, run
+                )
+            except StorageError as error:
+                error.state = _KEPT
+                raise
+            shutil.rmtree(folder)
+        plan = planned.plan and replace(planned.plan, record=record)
+        return replace(
+            planned, status="patched", plan=plan, verified=digest is not None, tensor_sha256=digest
         )
-        for index, (shard, target) in enumerate(zip(remote.shards, targets, strict=True))
-    )
-    return Plan(targets[0], tuple(changes), in_place=False)
 
+    def _refuse_to_replace(self, force: bool) -> None:
+        """The later shards that a killed run left, without their first, may stay."""
+        is_whole = os.path.lexists(self._targets[0])
+        for target, fetch in zip(self._targets, self._fetches, strict=True):
+            if store := store_holding(target):
+                raise RefusedError(f"is in {store}", path=target, advice="Choose another output.")
+            if os.path.lexists(target) and (is_whole or force or not fetch.is_in(target)):
+                refuse_to_replace(target, force)
 
-def _require_space(folder: Path, downloads: list[Download], first: Change) -> None:
-    needed_bytes = sum(one.missing_bytes for one in downloads)
-    if in_place_action(first.splices) == "write":  # a header that grows needs a copy for a moment
-        needed_bytes += first.size_bytes
-    if needed_bytes > (free_bytes := shutil.disk_usage(folder).free):
-        cause = f"not enough free space: {size(needed_bytes)} needed, {size(free_bytes)} free"
-        raise StorageError(cause, path=folder, advice="Free some, or write to another disk.")
+    def _outline(self) -> Plan:
+        """The files that there will be, for `--dry-run` and the report."""
+        remote, slots = self._remote, self._decision.slots
+        splices = remote.splices(slots, copying=False)
+        changes = (
+            Change(
+                target,
+                Stamp(0, shard.header.size_bytes, 0),
+                target,
+                "write",
+                () if index else splices,
+                shard.header.data_offset,
+            )
+            for index, (shard, target) in enumerate(zip(remote.shards, self._targets, strict=True))
+        )
+        held = Record("0" * 64, b"", remote.slots, remote.slots, slots)
+        record = self._record_change(held if splices else None)
+        return Plan(self._targets[0], tuple(changes), in_place=False, record=record)
 
+    def _record_change(self, new: Record | None) -> RecordChange | None:
+        """A record that is there already is for an earlier file, and is kept aside."""
+        path = undo.record_for(self._targets[0])
+        old = undo.read_record(path)
+        if old is None:
+            return RecordChange(path, None, new) if new else None
+        aside = None if new and old == undo.encode(new) else undo.aside_for(path, old)
+        return RecordChange(path, undo.fingerprint(old), new, aside)
 
-def _take_stock(folder: Path, staged: list[Path], downloads: list[Download]) -> None:
-    """Make what a stopped run left into downloads again, and remove what is of no more use."""
-    folder.mkdir(exist_ok=True)
-    if all(path.exists() for path in staged) and undo.record_for(staged[0]).exists():
-        carry_out(plan_restore(open_model(staged[0]), force=False), "restored", dry_run=False)
-    for path, one in zip(staged, downloads, strict=True):
-        if path.exists():
-            os.replace(path, one.part)
-    for path in set(folder.iterdir()) - {one.part for one in downloads}:
-        path.unlink()
+    def _require_space(self, first: Change) -> None:
+        """What an earlier run left is either used again, or removed before anything is fetched."""
+        needed_bytes = sum(one.offer.size_bytes for one in self._fetches)
+        if self._folder.is_dir():
+            needed_bytes -= sum(path.stat().st_size for path in self._folder.iterdir())
+        if in_place_action(first.splices) == "write":  # a header that grows needs a second copy
+            needed_bytes += first.size_bytes
+        require_free(self._folder.parent, needed_bytes)
 
+    def _take_stock(self, staged: list[Path]) -> None:
+        """Make what a stopped run left into downloads again, and remove what is of no more use."""
+        self._folder.mkdir(exist_ok=True)
+        record = undo.record_for(staged[0])
+        for path in set(self._folder.iterdir()) - {record, *staged, *self._parts()}:
+            path.unlink()
+        for path, target, fetch in list(zip(staged, self._targets, self._fetches, strict=True))[1:]:
+            if record.exists() and not path.exists() and fetch.is_in(target):
+                fetch.complete([target], lambda _: None)  # a kill came between the renames
+                os.replace(fetch.part, path)
+        if record.exists() and all(path.exists() for path in staged):
+            carry_out(plan_restore(open_model(staged[0]), force=False), "restored", Run())
+        record.unlink(missing_ok=True)
+        for path, part in zip(staged, self._parts(), strict=True):
+            if path.exists():
+                os.replace(path, part)
 
-def _move_out(staged: list[Path], targets: list[Path]) -> None:
-    """The record first, and the first shard last."""
-    record = undo.record_for(targets[0])
-    new, old = undo.read_record(undo.record_for(staged[0])), undo.read_record(record)
-    if targets[1:]:
-        targets[0].unlink(missing_ok=True)
-    if old not in (None, new):
-        assert old is not None
-        os.replace(record, undo.aside_for(record, old))
-    if new is not None:
-        disk.write_whole(record, new)
-    for path, target in reversed(list(zip(staged, targets, strict=True))):
-        os.replace(path, target)
-    disk.sync_folder(targets[0].parent)
+    def _parts(self) -> list[Path]:
+        return [one.part for one in self._fetches]
+
+    def _move_out(self, staged: list[Path], new: Record | None, run: Run) -> RecordChange | None:
+        pairs = zip(staged, self._targets, strict=True)
+        moves = tuple(Change(path, stamp_of(path), target, "rename") for path, target in pairs)
+        plan = Plan(self._targets[0], moves, in_place=False, record=self._record_change(new))
+        execute(settle_existing(plan, force=run.force, resume=False, progress=run.progress))
+        return plan.record

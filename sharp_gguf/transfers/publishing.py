@@ -1,7 +1,7 @@
 """`patch IN ollama://NAME`: a new model, made through Ollama's API and never in its store."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,17 @@ from sharp_gguf.errors import (
     UsageError,
     concerning,
 )
+from sharp_gguf.jinja.chats import Message
 from sharp_gguf.jinja.sandbox import Shelf
-from sharp_gguf.phrases import shell_word
-from sharp_gguf.planning.patching import decide
-from sharp_gguf.planning.recipe import Recipe
+from sharp_gguf.phrases import command, size
+from sharp_gguf.planning.patching import Wish
 from sharp_gguf.planning.result import Result, Run
-from sharp_gguf.runtimes.ollama import why_too_old, why_unused
+from sharp_gguf.runtimes import ollama
 from sharp_gguf.runtimes.ollama_server import OllamaServer
-from sharp_gguf.storage.comparing import chunks_of, data_digests
 from sharp_gguf.storage.copying import Advance
 from sharp_gguf.storage.executor import counting
 from sharp_gguf.storage.plan import Change, Plan, stamp_of
+from sharp_gguf.storage.read_back import chunks_of, data_digests
 from sharp_gguf.targets.base import DEFAULT, Model
 from sharp_gguf.targets.locations import Remote, on_disk
 from sharp_gguf.targets.ollama import OllamaModel
@@ -34,75 +34,96 @@ from sharp_gguf.targets.ollama import OllamaModel
 _LOADING_SECONDS = 600
 
 
-def publish(model: Model, output: Remote, recipe: Recipe, pad: bool | None, run: Run) -> Result:
-    if not isinstance(output, OllamaModel):
-        raise UsageError("cannot be written to: give a file, or ollama://NAME", path=output)
-    old = model.location if isinstance(model.location, OllamaModel) else None
-    if old and old.is_named(output.parts):
-        advice = (
-            f"The old model is never changed. Name a new one, such as {old.suggested_output()}."
+class Upload:
+    def __init__(self, model: Model, output: Remote, wish: Wish, run: Run) -> None:
+        """Every refusal comes here, before anything is sent."""
+        if not isinstance(output, OllamaModel):
+            raise UsageError("cannot be written to: give a file, or ollama://NAME", path=output)
+        old = model.location if isinstance(model.location, OllamaModel) else None
+        if old and old.is_named(output.parts):
+            advice = f"The old model is never changed. Name a new one, such as {old.copy_at()}."
+            raise RefusedError("the output is the same model as the input", advice=advice)
+        on_disk(model.location)
+        slots, guard, result = wish.decide(model, output, run.pad)
+        change, *others = model.changes(slots, guard=guard, copying=True)
+        if others or model.form != "gguf":
+            advice = "Convert a folder to a GGUF, or join shards with `llama-gguf-split --merge`."
+            cause = "is not one GGUF file, which is what Ollama takes"
+            raise UnsupportedError(cause, advice=advice)
+        self._change = change = replace(change, target=Path(output.name), action="write")
+        self._model, self._old, self._output, self._server = model, old, output, OllamaServer()
+        self._template = dict(model.templates_in(slots)).get(DEFAULT, b"").decode(errors="replace")
+        self._obstacles = self._vet(run)
+        parts = old.own_parts() if old else []
+        cautions = (
+            *(f"Ollama will ignore the template: {reason}" for reason in self._obstacles),
+            parts and f"the new model is {ollama.what_is_lost(parts)}",
+            ollama.about_generate(self._server.version),
         )
-        raise RefusedError("the output is the same model as the input", advice=advice)
-    on_disk(model.location)
-    slots, guard, result = decide(model, recipe, pad, output)
-    change, *others = model.changes(slots, guard=guard, copying=True)
-    if others or model.form != "gguf":
-        advice = "Convert a folder to a GGUF, or join shards with `llama-gguf-split --merge`."
-        raise UnsupportedError("is not one GGUF file, which is what Ollama takes", advice=advice)
-    change = replace(change, target=Path(output.name), action="write")
-    server = OllamaServer()
-    warnings = _vet(server, output, model, recipe.options.skip_checks, run.force)
-    plan = Plan(change.target, (change,), in_place=False)
-    result = replace(
-        result, published=str(output), plan=plan, warnings=(*result.warnings, *warnings)
-    )
-    if run.dry_run:
-        return result
+        needed = size(ollama.SPACE_FACTOR * change.size_bytes)
+        self.planned = replace(
+            result,
+            published=str(output),
+            plan=Plan(change.target, (change,), in_place=False),
+            warnings=(*result.warnings, *(one for one in cautions if isinstance(one, str))),
+            notes=(f"while it creates the model, Ollama needs up to {needed} free in its store",),
+        )
 
-    try:
+    def finish(self, planned: Result, run: Run) -> Result:
+        if run.dry_run:
+            return planned
+        try:
+            digest = self._create(run)
+        except SharpError as error:
+            error.warnings = planned.warnings
+            raise
+        return replace(planned, status="patched", verified=run.verify, tensor_sha256=digest)
+
+    def _vet(self, run: Run) -> list[str]:
+        """Refuse what would be a useless upload. Returns what was overruled."""
+        server, output = self._server, self._output
+        too_old = ollama.why_too_old(server.version)
+        reason = too_old or ollama.why_unused(self._model.architecture)
+        if reason and not run.skip_checks:
+            advice = (
+                "Upgrade Ollama." if too_old else "Patch to a file, for llama.cpp or LM Studio."
+            )
+            cause = f"Ollama would ignore the template: {reason}"
+            raise RefusedError(cause, path=output, advice=f"{advice} --skip-checks goes on anyway.")
+        if not run.force and server.has_model(output.listed_as):
+            raise RefusedError("already exists", path=output, advice="Use --force to replace it.")
+        return [reason] if reason else []
+
+    def _create(self, run: Run) -> str | None:
+        change, server, name = self._change, self._server, self._output.listed_as
         # Two passes: Ollama wants the hash before the bytes.
         advance = counting(2 * change.size_bytes + run.verify * change.carried_bytes, run.progress)
-        data = (
-            data_digests([(change.source, change.data_offset or 0)], advance)[1]
-            if run.verify
-            else None
-        )
-        fields = _carried_over(server, old) if old else {"files": {}}
+        data = [(change.source, change.data_offset or 0)]
+        digest = data_digests(data, advance)[1] if run.verify else None
+        fields = _carried_over(server, self._old) if self._old else {"files": {}}
         fields["files"] = {"model.gguf": _upload(server, change, advance), **fields["files"]}
         if stamp_of(change.source) != change.stamp:
-            raise RefusedError(
-                "the input changed during this run", advice="Try again once it is still."
-            )
-        server.create(output.listed_as, fields)
-        with concerning(
-            output, f"The model {output.listed_as} was created. The input is unchanged."
-        ):
-            template = dict(model.templates_in(slots))[DEFAULT].decode()
-            _confirm(
-                server, output, Subject(Shelf(), template, model.vocabulary()), fields, warnings
-            )
-    except SharpError as error:
-        error.warnings = result.warnings
-        raise
-    return replace(result, status="patched", verified=run.verify, tensor_sha256=data)
+            cause = "the input changed during this run"
+            raise RefusedError(cause, advice="Try again once it is still.")
+        if run.before_commit:
+            run.before_commit()
+        server.create(name, fields)
+        with concerning(self._output, f"The model {name} was created. The input is unchanged."):
+            self._confirm(fields.get("messages", []))
+        return digest
 
-
-def _vet(
-    server: OllamaServer, output: OllamaModel, model: Model, anyway: bool, force: bool
-) -> list[str]:
-    """Refuse what would be a useless upload. Returns warnings."""
-    reason = why_too_old(server.version) or why_unused(model.architecture)
-    if reason and not anyway:
-        advice = (
-            "Upgrade Ollama."
-            if why_too_old(server.version)
-            else "Patch to a file, for llama.cpp or LM Studio."
-        )
-        cause = f"Ollama would ignore the template: {reason}"
-        raise RefusedError(cause, path=output, advice=f"{advice} --skip-checks goes on anyway.")
-    if not force and server.has_model(output.listed_as):
-        raise RefusedError("already exists", path=output, advice="Use --force to replace it.")
-    return [f"Ollama will ignore the template: {reason}"] if reason else []
+    def _confirm(self, stored: Sequence[Message]) -> None:
+        name = self._output.listed_as
+        removal = f"To remove it: {command('ollama', 'rm', name)}"
+        if self._server.has_go_template(name):
+            cause = "Ollama attached a Go template of its own, which hides the new one"
+            raise StorageError(cause, advice=f"Padding keeps it from doing so. {removal}")
+        subject = Subject(Shelf(), self._template, self._model.vocabulary())
+        found = ask_ollama(self._server, name, subject, stored, self._obstacles, _LOADING_SECONDS)
+        if not found.passed:
+            shown = found.mismatches[0].actual[:200]
+            cause = f"Ollama does not render the new template. It renders: {shown!r}"
+            raise StorageError(cause, advice=f"{found.advice} {removal}")
 
 
 def _carried_over(server: OllamaServer, old: OllamaModel) -> dict[str, Any]:
@@ -120,6 +141,7 @@ def _carried_over(server: OllamaServer, old: OllamaModel) -> dict[str, Any]:
     licences = old.texts("license")
     optional = {
         "adapters": files("adapter"),
+        "draft_files": files("draft"),
         "system": "".join(old.texts("system")),
         "license": licences[0] if len(licences) == 1 else licences,
         "parameters": old.stored("params"),
@@ -143,20 +165,3 @@ def _upload(server: OllamaServer, change: Change, advance: Advance) -> str:
     else:
         server.upload(digest.hexdigest(), chunks(), change.size_bytes)
     return f"sha256:{digest.hexdigest()}"
-
-
-def _confirm(
-    server: OllamaServer,
-    output: OllamaModel,
-    subject: Subject,
-    fields: dict[str, Any],
-    reasons: list[str],
-) -> None:
-    stored = fields.get("messages", [])
-    found = ask_ollama(server, output.listed_as, subject, stored, reasons, _LOADING_SECONDS)
-    if not found.passed:
-        shown = found.mismatches[0].actual[:200]
-        advice = f"{found.advice} To remove it: ollama rm {shell_word(output.listed_as)}"
-        raise StorageError(
-            f"Ollama does not render the new template. It renders: {shown!r}", advice=advice
-        )

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from sharp_gguf import RefusedError, StorageError, TemplateOptions, batch, inspect, restore
-from sharp_gguf.targets.siblings import Kin, standing_out
+from sharp_gguf.targets.siblings import Sibling, standing_out
 from tests.support.files import GROWN, lfm, model_folder, small_model, snapshot, split_set
 from tests.support.program import run
 from tests.support.stock import stock
@@ -156,7 +156,7 @@ def test_standing_out_agrees_with_comparing_every_pair():
     rng = random.Random(11)
     for _ in range(300):
         models = [
-            Kin(*rng.choices("abc", k=2), rng.choice("wxyz")) for _ in range(rng.randint(1, 14))
+            Sibling(*rng.choices("abc", k=2), rng.choice("wxyz")) for _ in range(rng.randint(1, 14))
         ]
         expected = set()
         for one in models:

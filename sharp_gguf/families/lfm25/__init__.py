@@ -28,6 +28,7 @@ FAMILY = Family(
     template=building.build,
     guard=guard.problems,
     rows=_rows,
+    choices=building.choices_in,
     row_ids=(
         *("developer", "think-mention", "opening-tag", "attachments"),
         *("terseness", "terse-switch", "stand-down", "wire-format"),

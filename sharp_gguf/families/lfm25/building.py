@@ -1,14 +1,19 @@
 """The Sharp template with its switches set, readable or compact."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from sharp_gguf.families.family import Switches
+from sharp_gguf.families.identity import Choices
 from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja import banner, bundled
-from sharp_gguf.jinja.literals import literal
+from sharp_gguf.jinja.literals import literal, text_after
 
 EDITION = 2
 TITLE = "LFM2.5 Sharp chat template v1.0.0"
+_AFTER_THINKING = "Once you have finished thinking, put"
+_SWITCH = re.compile(r"(?s)(\{%-? ?set (\w+) ?= ?).*?((?: -)?%\})")
 COMPACT_PATH = Path(__file__).with_name("compact.jinja")
 """What `compact_source` gives, kept in a file because loading Jinja2 takes as long as a patch."""
 
@@ -17,7 +22,7 @@ def build(switches: Switches) -> str:
     profile = PROFILES[switches.profile]
     text = COMPACT_PATH.read_text("utf-8") if switches.compact else _readable_source()
     if not profile.opens_think:
-        text = text.replace("Once you have finished thinking, put", "Put")
+        text = text.replace(_AFTER_THINKING, "Put")
     if switches.portable and switches.compact:
         text = text.replace("{% generation %}", "").replace("{% endgeneration %}", "")
     elif switches.portable:
@@ -39,7 +44,27 @@ def build(switches: Switches) -> str:
             f"text_of(messages[0].content) if leads else {literal(switches.system)}"
         )
     first_line = banner.Banner(TITLE, EDITION, profile.name, switches.terse)
-    return f"{first_line}{bundled.with_switches(text, expressions)}"
+    return f"{first_line}{_with_switches(text, expressions)}"
+
+
+def _with_switches(text: str, expressions: Mapping[str, str]) -> str:
+    """`text` with the first `set` of each name given a new expression, without loading Jinja2."""
+    left = dict(expressions)
+    return _SWITCH.sub(
+        lambda tag: tag[1] + left.pop(tag[2]) + tag[3] if tag[2] in left else tag[0], text
+    )
+
+
+def choices_in(text: str) -> Choices:
+    first_line, prompt = banner.read(text), text_after(r"set terse_prompt ?= ?", text)
+    is_bundled = (prompt or "").replace(_AFTER_THINKING, "Put") == bundled.TERSE_PROMPT
+    return Choices(
+        first_line.terse if first_line else None,
+        None if is_bundled else prompt,
+        text_after(r"set system ?= ?text_of\(messages\[0\]\.content\) if leads else ", text)
+        or None,
+        "endgeneration" not in text,
+    )
 
 
 def compact_source() -> str:

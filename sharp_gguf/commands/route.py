@@ -1,0 +1,107 @@
+"""The one route from a remedy to its result, wherever the model is and wherever it goes."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from sharp_gguf.errors import RefusedError, StorageError, UsageError, concerning
+from sharp_gguf.planning.in_place import plan_in_place
+from sharp_gguf.planning.outputs import plan_copy, settle_existing
+from sharp_gguf.planning.patching import Wish
+from sharp_gguf.planning.remedy import Remedy, is_changeable
+from sharp_gguf.planning.result import Result, Run, carry_out
+from sharp_gguf.storage.executor import UNCHANGED, Progress
+from sharp_gguf.storage.plan import Plan
+from sharp_gguf.targets.base import Model
+from sharp_gguf.targets.locations import Address, Location, Remote, locate, on_disk
+from sharp_gguf.targets.opening import open_model
+
+
+class Job(NamedTuple):
+    """A change that is planned. As yet nothing is written."""
+
+    planned: Result
+    finish: Callable[[Result, Run], Result]
+
+
+def change_one(
+    model: Address, output: Address | None, in_place: bool, wish: Wish, run: Run
+) -> Result:
+    """`output` may be a folder."""
+    if in_place == (output is not None):
+        raise UsageError("give either an output file or --in-place")
+    target = locate(model)
+    with concerning(target, UNCHANGED):
+        destination = None if output is None else _destination(output, target)
+        job = prepare(Remedy(target, destination, wish, run))
+        result = job.planned
+        if job.finish is _carry_out and destination:
+            result = settled(result, run.force, resume=False, progress=run.progress)
+        return job.finish(result, run)
+
+
+def _destination(output: Address, target: Location) -> Location:
+    if isinstance(path := locate(output), Remote):
+        return path
+    if path.is_dir() or os.fspath(output).endswith(("/", os.sep)):
+        path /= (target.as_model() if isinstance(target, Remote) else target).name
+    if not path.parent.is_dir():
+        cause = "no such folder for the output"
+        raise StorageError(cause, path=path.parent, advice="Create it first.")
+    return path
+
+
+def prepare(remedy: Remedy) -> Job:
+    target, destination, wish, run = remedy
+    if isinstance(target, Remote) and target.on_disk() is None:
+        target = target.as_model()
+        if destination is None:
+            advice = f"To download and patch it: {remedy._replace(target=target).on_a_copy()}"
+            raise RefusedError("is not on this machine, and is only read", advice=advice)
+    model = open_model(target)
+    if isinstance(destination, Remote):
+        from sharp_gguf.transfers.publishing import Upload
+
+        upload = Upload(model, destination, wish, run)
+        return Job(upload.planned, upload.finish)
+    if destination and isinstance(target, Remote) and target.on_disk() is None:
+        from sharp_gguf.transfers.downloading import Download
+
+        download = Download(model, destination, wish, run)
+        return Job(download.planned, download.finish)
+    result = _on_this_machine(model, destination, remedy._replace(target=model.location))
+    return Job(result, _carry_out)
+
+
+def settled(result: Result, force: bool, *, resume: bool, progress: Progress | None) -> Result:
+    """With what is to become of the outputs that are there already."""
+    assert result.plan is not None
+    plan = settle_existing(result.plan, force=force, resume=resume, progress=progress)
+    return replace(result, plan=plan)
+
+
+def _carry_out(planned: Result, run: Run) -> Result:
+    if planned.output and not run.dry_run:
+        planned.output.parent.mkdir(parents=True, exist_ok=True)
+    return carry_out(planned, "patched", run)
+
+
+def _on_this_machine(model: Model, output: Path | None, remedy: Remedy) -> Result:
+    path = on_disk(model.location)
+    slots, guard, result = remedy.wish.decide(model, output, remedy.run.pad)
+    if output is not None:
+        plan = plan_copy(model, slots, guard, output)
+        return replace(result, output=plan.subject, plan=_with_advice(plan, remedy))
+    plan, warnings = plan_in_place(model, slots, guard, f"Change a copy: {remedy.on_a_copy()}")
+    warnings = [*result.warnings, *warnings]
+    return replace(result, output=path, plan=_with_advice(plan, remedy), warnings=tuple(warnings))
+
+
+def _with_advice(plan: Plan, remedy: Remedy) -> Plan:
+    """What else would do, should the disk be too full."""
+    fits = not any(splice.growth_bytes for change in plan.changes for splice in change.splices)
+    if fits and not plan.in_place and is_changeable(remedy.target):
+        return replace(plan, if_full=f"This needs none: {remedy._replace(destination=None)}")
+    return plan

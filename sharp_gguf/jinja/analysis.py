@@ -1,0 +1,73 @@
+"""What Jinja2 can tell of a template's source without rendering it. It runs in the child."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from jinja2 import Environment, meta, nodes
+
+
+def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[str, Any]:
+    reads = meta.find_undeclared_variables(tree) - environment.globals.keys()
+    found = [*_in_tree(tree), *_in_tokens(list(environment.lex(text)))]
+    first_lines = dict(sorted(found, reverse=True))
+    # A variable that some branch sets before any reads it is the template's own.
+    first_use = dict(reversed(list(_uses(tree))))
+    kwargs = [name for name in reads if first_use.get(name) == "load"]
+    return {"reads": sorted(reads), "kwargs": sorted(kwargs), "constructs": first_lines}
+
+
+def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:
+    """Each variable's name, with `load` or `store`, in the order in which they happen."""
+    if isinstance(node, nodes.Name):
+        yield node.name, node.ctx
+    children = list(node.iter_child_nodes())
+    for child in reversed(children) if isinstance(node, nodes.Assign) else children:
+        yield from _uses(child)
+
+
+def _in_tree(tree: nodes.Template) -> Iterator[tuple[str, int]]:
+    for node in tree.find_all(nodes.Node):
+        match node:
+            case nodes.Dict(items=pairs) if any(_is_no_string(pair.key) for pair in pairs):
+                yield "a key that is no string", node.lineno
+            case nodes.Filter(name=name, kwargs=kwargs):
+                yield f"filter {name}", node.lineno
+                if any(one.key == "sort_keys" and one.value == nodes.Const(True) for one in kwargs):
+                    yield "sorted keys in JSON", node.lineno
+            case nodes.Test(name=name, args=args):
+                yield f"test {name}", node.lineno
+                if args:
+                    yield "a test with an argument", node.lineno
+            case nodes.Call(node=nodes.Getattr(attr=name)):
+                yield f"method {name}", node.lineno
+            case nodes.Call(node=nodes.Name(name=name)):
+                yield f"function {name}", node.lineno
+            case nodes.Mod(left=nodes.Const(value=str())):
+                yield "formatting with %", node.lineno
+            case nodes.Compare(ops=[_, _, *_]):
+                yield "a chain of comparisons", node.lineno
+            case nodes.For(recursive=True):
+                yield "a recursive loop", node.lineno
+            case nodes.Pow(operator=name) | nodes.FloorDiv(operator=name):
+                yield f"operator {name}", node.lineno
+
+
+def _is_no_string(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Const) and not isinstance(node.value, str)
+
+
+def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
+    visible = [token for token in tokens if token[1] != "whitespace"]
+    for (_, before, spelt), (line, kind, token) in pairwise([(0, "", ""), *visible]):
+        if before == "block_begin":
+            yield f"tag {token}", line
+        elif before == "operator" and spelt == "." and kind in ("integer", "float"):
+            yield "an index after a dot", line
+        if kind == "raw_begin":
+            yield "tag raw", line
+        elif kind in ("block_begin", "block_end") and "+" in token:
+            yield "a + on a tag", line
+        elif kind == "string" and re.search(r"\\[ux]", token.replace("\\\\", "")):
+            yield "a numeric escape", line

@@ -1,0 +1,17 @@
+"""An attribute that is worked out once."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class lazy(Generic[Value]):
+    """Python 3.11's `cached_property` holds a lock, which a forked child may inherit locked."""
+
+    def __init__(self, work_out: Callable[[Any], Value]) -> None:
+        self._work_out = work_out
+
+    def __get__(self, holder: object, _kind: object = None) -> Value:
+        value = vars(holder)[self._work_out.__name__] = self._work_out(holder)
+        return value
