@@ -10,6 +10,7 @@ from scripts.environment import ROOT
 from sharp_gguf.checks.rules import RULES
 from sharp_gguf.cli.app import COMMANDS
 from sharp_gguf.families.lfm25 import building
+from sharp_gguf.jinja.mends import ORDER
 from sharp_gguf.runtimes.constructs import REJECTED_BY
 
 _COMMANDS = """\
@@ -42,9 +43,18 @@ def rules_page() -> str:
         title = rule.title.replace("</think>", "`</think>`")
         lines = [f"## `{rule.id}`", f"The template {title}. A failure is {_A[rule.severity]}."]
         lines += [f"**When it fails.** {rule.fails_when}", f"**By hand.** {rule.advice}"]
-        lines += [f"**With `--overlay`.** {rule.mend}"] if rule.mend else []
-        sections.append("\n\n".join(textwrap.fill(line, 100) for line in lines) + "\n")
+        lines += [
+            "**Its mends:** " + ", ".join(f"[`{one.name}`](#the-mends)" for one in rule.mends) + "."
+        ] * bool(rule.mends)
+        sections.append(
+            "\n\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in lines) + "\n"
+        )
     rejected = "".join(f"| {name} | {', '.join(by)} |\n" for name, by in REJECTED_BY.items())
+    mends = "".join(f"| `{one.name}` | {one.docs} |\n" for one in ORDER)
+    sections += [
+        f"## The mends\n\nIn the order in which they run.\n\n| mend | what it does |\n|---|---|\n{mends}",
+        "## What other engines reject\n",
+    ]
     return "\n".join([*sections, f"| construct | rejected by |\n|---|---|\n{rejected}"])
 
 

@@ -1,36 +1,27 @@
-"""Give every template in a folder an overlay, and print how many of its faults were mended.
+"""Give every template in a folder an overlay, and put generated requests to it in real engines.
 
-Without a folder, it takes the templates in the `trl` wheel that are not for training.
+Without a folder, it takes the templates in the `trl` wheel that are not for training. The requests
+and their judge are in `tests/support/traffic.py`, and share no code with the rules.
 """
 
 import argparse
-import random
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from scripts.sample_model import stock_path
-from sharp_gguf import RefusedError, TemplateOptions, export
-from sharp_gguf.checks.judging import judge
-from sharp_gguf.checks.marks import ASKED, INSTRUCTED
-from sharp_gguf.checks.rules import RULES
-from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.bundled import TERSE_PROMPT
-from sharp_gguf.jinja.sandbox import Shelf
-from sharp_gguf.planning.terse_place import holds_all_of
-from tests.support.generated import ordinary
+from sharp_gguf import RefusedError, TemplateOptions, check, export
+from tests.support import engines, traffic
 
-_HAVE_A_MEND = {rule.id for rule in RULES if rule.mend}
-_CONVERSATIONS = 20
-
-
-@dataclass
-class Survey:
-    counts: Counter[str] = field(default_factory=Counter)
-    names: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """The templates to which something unwelcome happened, by what it was."""
+Render = Callable[[Any], str | None]
+Counts = Counter[tuple[str, str]]
+"""By engine and by what was counted."""
 
 
 def vendors() -> list[Path]:
@@ -38,51 +29,59 @@ def vendors() -> list[Path]:
     return sorted(path for path in folder.glob("*.jinja") if "training" not in path.stem)
 
 
-def survey(paths: Iterable[Path]) -> Survey:
-    found = Survey()
-    for path in paths:
-        found.counts["templates"] += 1
-        with suppress(RefusedError):
-            _add(found, path, export(template=TemplateOptions(source=path, overlay=True)).text)
-            continue
-        found.names["refused"].append(path.stem)
-    return found
+def survey(path: Path, count: int, seed: str = "survey", verdicts: bool = False) -> Counts:
+    """With `verdicts`, it also sets `check --runtime llama.cpp` beside the real server."""
+    try:
+        mended = export(template=TemplateOptions(source=path, overlay=True, terse=False)).text
+    except RefusedError:
+        return Counter([("both", "refused")])
+    bare, counts = path.read_text("utf-8"), Counts()
+    for engine, start in (
+        ("transformers", lambda text: nullcontext(engines.as_transformers(text))),
+        ("llama-server", engines.as_llama_server),
+    ):
+        requests = traffic.requests(f"{seed} {path.stem}", count, engine == "llama-server")
+        with start(bare) as before, start(mended) as after:
+            found = _judged(requests, before, after)
+            if verdicts and found and engine == "llama-server":
+                found += _verdicts(path, requests, before)
+        counts.update({(engine, what): number for what, number in found.items()})
+    return counts
 
 
-def _add(found: Survey, path: Path, text: str) -> None:
-    shelf, base = Shelf(), path.read_text("utf-8")
-    bare, on = Subject(shelf, base), Subject(shelf, text)
-    off = Subject(shelf, text, kwargs={"terse": False})
-    before, after = ({row.id: row.passed for row in judge(one).findings} for one in (bare, on))
-    failed = {rule for rule in _HAVE_A_MEND if before.get(rule) is False}
-    found.counts["failed rules that have a mend"] += len(failed)
-    found.counts["of those, mended"] += sum(after.get(rule, False) for rule in failed)
-    rng = random.Random(path.stem)
-    chats = [
-        ordinary(rng, "system" not in failed, "tool-loop" in before) for _ in range(_CONVERSATIONS)
-    ]
-    pairs = [
-        (bare.prompt(one), off.render(bare.fit(one)).text) for one in chats if bare.prompt(one)
-    ]
-    found.counts["conversations compared"] += len(pairs)
-    unwelcome = {
-        **{f"still fails `{rule}`": not after.get(rule) for rule in failed},
-        "newly fails a rule": any(before.get(rule) and not after[rule] for rule in after),
-        "drifts": any(old != new for old, new in pairs),
-        "has no terseness": not all(TERSE_PROMPT in on.prompt(one) for one in (ASKED, INSTRUCTED)),
-        "loses its default system prompt": not holds_all_of(on.prompt(ASKED), bare.prompt(ASKED)),
-        "has terseness in the user's turn": "sharp_leads=[none" in text,
-    }
-    for what in filter(unwelcome.get, unwelcome):
-        found.names[what].append(path.stem)
+def _judged(requests: Iterable[Any], before: Render, after: Render) -> Counter[str]:
+    judge, counts = traffic.Judge(before), Counter[str]()
+    if judge.takes_part:
+        counts["templates"] = 1
+        for request in requests:
+            old, new = before(request), after(request)
+            counts.update(["requests", f"bare: {judge.verdict(request, old)}"])
+            counts[f"mended: {judge.verdict(request, new)}"] += 1
+            counts["harmed"] += judge.is_harmed(request, old, new)
+    return counts
+
+
+def _verdicts(path: Path, requests: list[Any], served: Render) -> Counter[str]:
+    """A finding is reproduced if the server raises, or gives the very prompt that was found."""
+    judge, counts = traffic.Judge(served), Counter[str]()
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "requests.jsonl")).write_text("\n".join(map(json.dumps, requests)))
+        report = check(path, runtime="llama.cpp", requests=[file])  # type: ignore[call-arg]
+    return counts
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
-    folder = parser.parse_args().folder
-    result = survey(sorted(folder.glob("*.jinja")) if folder else vendors())
-    for name, count in result.counts.items():
-        print(f"{name}: {count}")
-    for what, names in sorted(result.names.items()):
-        print(f"{what}: {len(names)} ({', '.join(names)})")
+    parser.add_argument("--requests", type=int, default=50, help="for each template and engine")
+    parser.add_argument("--seed", default="survey")
+    parser.add_argument("--verdicts", action="store_true", help="judge `check` as well")
+    given = parser.parse_args()
+    paths = sorted(given.folder.glob("*.jinja")) if given.folder else vendors()
+    work = partial(survey, count=given.requests, seed=given.seed, verdicts=given.verdicts)
+    with ProcessPoolExecutor() as pool:
+        results = dict(zip(paths, pool.map(work, paths), strict=True))
+    for key, total in sorted(sum(results.values(), Counts()).items()):
+        names = [f"{path.stem} {one[key]}" for path, one in results.items() if one[key]]
+        is_good = key[1].startswith(("bare", "requests", "templates", "findings", "mended: whole"))
+        print(f"{key[0]}, {key[1]}: {total}", "" if is_good else f"({', '.join(names)})")

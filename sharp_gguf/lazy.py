@@ -1,7 +1,7 @@
 """An attribute that is worked out once."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
@@ -15,3 +15,7 @@ class lazy(Generic[Value]):
     def __get__(self, holder: object, _kind: object = None) -> Value:
         value = vars(holder)[self._work_out.__name__] = self._work_out(holder)
         return value
+
+    if TYPE_CHECKING:  # at run time, a value that is set takes the place of this
+
+        def __set__(self, holder: object, value: Value) -> None: ...

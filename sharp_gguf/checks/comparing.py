@@ -1,13 +1,15 @@
 """Rows that set a template beside another: `--stock` and `--base`."""
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import replace
 
+from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.checks.findings import Finding, Mismatch, compare
+from sharp_gguf.checks.marks import talk
+from sharp_gguf.checks.rules import attachments, tool_schemas
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja.chats import Chat, assistant, chat, say, user
-from sharp_gguf.jinja.conversations import COMMON, ODD
+from sharp_gguf.runtimes.renderers import AsSent
 
 _SAID = {"terse": False, "preserve_thinking": False}
 _FOR_A_BASE = (
@@ -21,6 +23,9 @@ _FOR_A_BASE = (
         "a mention of the closing tag": chat(
             user(), assistant("a</think>b", reasoning_content="c"), user()
         ),
+        "an image in a result": attachments.in_a_result("image"),
+        "two rounds with text": talk("user, call with text, result, call with text, result"),
+        **{f"a schema with {one.name}": one.chat for one in tool_schemas.PROBES},
         "thinking on": chat(user(), enable_thinking=True),
         "thinking off": chat(user(), enable_thinking=False),
     }
@@ -52,8 +57,7 @@ def _differences(
         name: subject.fit(replace(one, kwargs=_SAID | dict(one.kwargs)))
         for name, one in chats.items()
     }
-    theirs = copy(other)
-    theirs.supplied = {**other.supplied, **subject.supplied}
+    theirs = AsSent(other.program, other.tool_program, {**other.supplied, **subject.supplied})
     return compare(
         (name, one, theirs.render(one), subject.render(one)) for name, one in said.items()
     )

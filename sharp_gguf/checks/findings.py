@@ -7,6 +7,7 @@ from typing import Any, Literal
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.runtimes.renderers import Runtime
 
 Severity = Literal["error", "warning"]
 
@@ -30,9 +31,11 @@ class Finding:
     """The smallest request comes first."""
     severity: Severity = "error"
     advice: str | None = None
-    """What to do about a failure."""
-    mends: frozenset[str] = frozenset()
-    """The overlay's switches that answer its mismatches."""
+    """What to do about a failure by hand."""
+    runtimes: tuple[Runtime, ...] = ()
+    """Those that meet the failure."""
+    mendable: bool = False
+    """Whether the report's `next_step` was tried, and makes it pass."""
 
     @property
     def passed(self) -> bool:

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from sharp_gguf.checks.marks import ANSWER, ASKED, FOLLOW_UP, HISTORY, QUESTION, need_history
-from sharp_gguf.checks.rule import DoesNotApply
+from sharp_gguf.checks.marks import ANSWER, ASKED, FOLLOW_UP, HISTORY, QUESTION
+from sharp_gguf.checks.rule import DoesNotApply, need_history
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja.chats import assistant, chat, user
 

@@ -1,48 +1,159 @@
 """Conversations whose texts are unique marks, and looking for those marks in a prompt."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise, takewhile
+from typing import Any
 
-from sharp_gguf.checks.rule import DoesNotApply, Fault
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import Chat, assistant, chat, say, user
+from sharp_gguf.jinja.chats import Chat, Message, assistant, call, chat, result, say
+from sharp_gguf.jinja.parts import REASONING_FIELDS
 
 QUESTION, ANSWER, FOLLOW_UP = "Question-one", "Answer-one", "Question-two"
-INSTRUCTION, REMINDER = "Instruction-one", "Instruction-two"
-FIRST_PART, SECOND_PART = "Part-one", "Part-two"
-_MARK = re.compile(r"\b[A-Z][a-z]+-(?:one|two)\b")
+INSTRUCTION, FIRST_PART, SECOND_PART = "Instruction-one", "Part-one", "Part-two"
+RAISES = "the template raises an error"
+INSTRUCTING = ("system", "developer")
+_MARK = re.compile(r"[A-Z][a-z]+-[a-z0-9]+")
+_AS_DATA = re.compile(rf"""text\\?["']: ?\\?["']{_MARK.pattern}""")
+_COUNT = ("one", "two", "three", "four", "five")
 
-ASKED = chat(user(QUESTION))
-HISTORY = chat(user(QUESTION), assistant(ANSWER), user(FOLLOW_UP))
-INSTRUCTED = chat(say("system", INSTRUCTION), user(QUESTION))
+
+def tool(**fields: Message) -> Message:
+    """Its marks are of the kinds `Purpose` and `Detail`. Others have `Field` and `Choice`."""
+    fields = {"city": {"type": "string", "description": "Detail-one"}, **fields}
+    schema = {"type": "object", "properties": fields, "required": ["city"]}
+    function = {"name": "weather", "description": "Purpose-one", "parameters": schema}
+    return {"type": "function", "function": function}
 
 
-def losses(subject: Subject, probe: str, plain: Chat, mend: str | None = None) -> Iterator[Fault]:
-    """A fault, if `plain` raises, or one of its marks is lost or printed as a data structure."""
-    fitted = subject.fit(plain)
-    outcome = subject.render(fitted)
-    marks = list(dict.fromkeys(_MARK.findall(str(plain.messages))))
-    if outcome.text is None:
-        problem = "the template raises an error"
-    elif lost := [mark for mark in marks if mark not in outcome.text]:
-        problem = f"the prompt lacks {', '.join(lost)}"
-    elif re.search(rf"""\btext\\?["']: ?\\?["']{_MARK.pattern}""", outcome.text):
-        problem = "the parts are printed as a data structure"
-    else:
-        return
-    yield Fault(probe, fitted, f"a prompt with {', '.join(marks)}", str(outcome), problem, mend)
+@lru_cache(maxsize=256)
+def talk(turns: str, with_tools: bool = False) -> Chat:
+    """From a list such as `system, user, call with text and reasoning, result, answer`."""
+    counts, messages = Counter[str](), []
+
+    def mark(kind: str) -> str:
+        counts[kind] += 1
+        return f"{kind}-{_COUNT[counts[kind] - 1]}"
+
+    for turn in turns.split(", "):
+        role, *details = turn.split()
+        if role == "call":
+            made = call("weather", {"city": mark("Argument")}, counts["Argument"])
+            thought = {"reasoning_content": mark("Thought")} if "reasoning" in details else {}
+            messages.append(assistant(mark("Remark") if "text" in details else "", made, **thought))
+        elif role == "result":
+            messages.append(result(mark("Result"), number=counts["Argument"]))
+        elif role == "answer":
+            messages.append(assistant(mark("Answer")))
+        else:
+            kinds = {"user": "Question", "system": "Instruction", "developer": "Instruction"}
+            messages.append(say(role, mark(kinds[role])))
+    return chat(*messages, tools=[tool()] if with_tools or counts["Result"] else None)
+
+
+def changed(plain: Chat, index: int, *gone: str, **fields: Any) -> Chat:
+    """With one message given other fields, and without those in `gone`."""
+    messages = list(plain.messages)
+    messages[index] = {key: one for key, one in messages[index].items() if key not in gone} | fields
+    return replace(plain, messages=messages)
+
+
+ASKED, HISTORY, INSTRUCTED = talk("user"), talk("user, answer, user"), talk("system, user")
+LOOP = talk("user, call, result")
+
+
+def marks_in(value: object) -> list[str]:
+    return _MARK.findall(value if isinstance(value, str) else json.dumps(value))
+
+
+def lost_in(subject: Subject, plain: Chat, prompt: str) -> str | None:
+    """What keeps `prompt` from being the whole of `plain`, if anything does."""
+    tool_marks, thoughts = _optional(subject.as_sent)
+    calls = [one for message in plain.messages for one in _calls(message)]
+    wanted = marks_in([[one.get("content") for one in plain.messages], calls])
+    wanted += [one for one in marks_in(plain.tools) if one.partition("-")[0] in tool_marks]
+    wanted += marks_in(list(_running_thoughts(plain.messages))[:thoughts])
+    if lost := [mark for mark in dict.fromkeys(wanted) if mark not in prompt]:
+        return f"the prompt lacks {', '.join(lost[:6])}"
+    if _AS_DATA.search(prompt):
+        return "the parts are printed as a data structure"
+    names = Counter(str(one.get("function", one).get("name")) for one in calls)
+    listed = json.dumps(plain.tools) if tool_marks else ""
+    if any(prompt.count(name) < n + (f'"name": "{name}"' in listed) for name, n in names.items()):
+        return "a call's name is lost"
+    for first, second in _in_order(plain.messages):
+        if prompt.index(second) < prompt.index(first):
+            return f"{second} comes before {first}"
+    return None
+
+
+def problem_with(subject: Subject, plain: Chat) -> str | None:
+    prompt = subject.render(subject.fit(plain)).text
+    return RAISES if prompt is None else lost_in(subject, plain, prompt)
 
 
 def survives(subject: Subject, plain: Chat) -> bool:
-    return not any(losses(subject, "", plain))
+    return problem_with(subject, plain) is None
 
 
-def need_history(subject: Subject) -> None:
-    """One cause gets one row: a rule about long conversations needs a short one to work."""
-    if not survives(subject, HISTORY):
-        raise DoesNotApply("`history` fails")
+def thinking_in(field: str, turns: str = "user, call, result, call, result") -> Chat:
+    plain = talk(turns)
+    for count, index in zip(_COUNT, range(1, len(plain.messages), 2), strict=False):
+        plain = changed(plain, index, **{field: f"Thought-{count}"})
+    return plain
 
 
-def need_tools(subject: Subject) -> None:
-    if "tools" not in subject.tool_program.reads:
-        raise DoesNotApply("the template does not read `tools`")
+def replayed_fields(subject: Subject) -> list[str]:
+    """Those from which a running loop's latest reasoning reaches the prompt."""
+    return [one for one in REASONING_FIELDS if "Thought-two" in subject.prompt(thinking_in(one))]
+
+
+@lru_cache(maxsize=8)
+def _optional(subject: Subject) -> tuple[frozenset[str], int | None]:
+    """What a vendor never prints is no loss.
+
+    These are the kinds of mark that it prints of a tool, and for how many of a running loop's last
+    rounds it prints the reasoning: none, one, or None for all.
+    """
+    described = tool(**{"Field-one": {"type": "string", "description": "", "enum": ["Choice-one"]}})
+    prompt = subject.prompt(replace(ASKED, tools=[described]))
+    kinds = frozenset(one.partition("-")[0] for one in marks_in(described) if one in prompt)
+    fields = replayed_fields(subject)
+    keeps_all = any("Thought-one" in subject.prompt(thinking_in(one)) for one in fields)
+    return kinds, None if keeps_all else min(len(fields), 1)
+
+
+def lists_tools(subject: Subject) -> bool:
+    return bool(_optional(subject.as_sent)[0])
+
+
+def _calls(message: Message) -> list[Message]:
+    return [{"function": one.get("function", one)} for one in message.get("tool_calls") or ()]
+
+
+def _running_thoughts(messages: Sequence[Message]) -> Iterator[object]:
+    """Latest first. A loop runs until an answer or a user's message follows it."""
+
+    def is_running(one: Message) -> bool:
+        return one["role"] in ("tool", *INSTRUCTING) or bool(one.get("tool_calls"))
+
+    for message in takewhile(is_running, reversed(messages)):
+        if message.get("tool_calls"):
+            yield next(filter(None, map(message.get, REASONING_FIELDS)), None)
+
+
+def _in_order(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
+    """System text may be anywhere, and a round's calls may take turns with their results."""
+    latest: list[str] = []
+    was_result = False
+    for message in messages:
+        is_result = message["role"] == "tool"
+        if message["role"] not in INSTRUCTING and not (is_result and was_result):
+            own = marks_in(message.get("content")) + marks_in(_calls(message)[:1])[:1]
+            yield from pairwise(latest + own)
+            latest = own[-1:] or latest
+        was_result = is_result

@@ -7,15 +7,14 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.checks.findings import FamilyRows, Finding, Mismatch, compare
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import Chat, Message, user
-from sharp_gguf.jinja.conversations import COMMON, ODD
+from sharp_gguf.jinja.chats import Chat, user
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes import llama_requests
 from sharp_gguf.runtimes.endpoint import RejectedError
-from sharp_gguf.runtimes.llama_parsers import REWORKING_RESULTS, llama_cpp_parser
 from sharp_gguf.runtimes.llama_server import LlamaServer, is_served_as
 
 _FOR_ANY_FAMILY = (
@@ -68,7 +67,7 @@ def server_chats(rows: FamilyRows | None) -> dict[str, Chat]:
         named = {**COMMON, "null content": ODD["null content"], **rows.probes}
     chats = {}
     for name, chat in named.items():
-        if all(map(_is_accepted, chat.messages)):
+        if llama_requests.reaches_the_template(chat):
             # A final assistant message would be taken as the start of the reply.
             ending = [user()] if chat.messages[-1]["role"] == "assistant" else []
             kwargs = {**_SAID, **chat.kwargs}
@@ -83,14 +82,7 @@ def _both(
 ) -> tuple[Outcome, Outcome]:
     """Our prompt and the server's. Builds differ in what they rewrite, so ours is the nearest."""
     tokens = {key: str(props.get(key) or "") for key in llama_requests.SPECIAL_TOKENS}
-    actual = server.prompt(chat)
-    expected, actual = nearest(subject, [chat], actual, tokens, props.get("chat_template_caps"))
-    # Some of llama.cpp's own parsers rework a tool's results. Then it is enough that none is lost.
-    reworks = llama_cpp_parser(subject.tool_program.text) in REWORKING_RESULTS
-    if reworks and any(one["role"] == "tool" for one in chat.messages):
-        kept = all(word in (actual.text or "") for word in ("weather", "Oslo", "celsius"))
-        return actual if kept else expected, actual
-    return expected, actual
+    return nearest(subject, [chat], server.prompt(chat), tokens, props.get("chat_template_caps"))
 
 
 def nearest(
@@ -119,16 +111,13 @@ def nearest(
         for seen in llama_requests.readings(chat, program.text, capabilities):
             for context in (seen.context(**tokens, **dates), seen.context(**tokens)):
                 without_none = {key: value for key, value in context.items() if value is not None}
-                yield levelled(program.render(without_none, now.isoformat()))
+                for engine in (False, True):
+                    yield levelled(
+                        program.render(without_none, now.isoformat(), as_llama_cpp=engine)
+                    )
 
     actual, candidates = levelled(actual), [one for chat in chats for one in ours(chat)]
     return next((one for one in candidates if one.text == actual.text), candidates[0]), actual
-
-
-def _is_accepted(message: Message) -> bool:
-    """It refuses parts other than text, and drops fields other than `reasoning_content`."""
-    parts = message["content"] if isinstance(message["content"], list) else []
-    return "thinking" not in message and all(map(llama_requests.is_text_part, parts))
 
 
 def _as_lexed(template: str) -> bytes:

@@ -1,14 +1,21 @@
 """The template under test, ready to render any conversation."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
+from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.dialect import Dialect, dialect_of
+from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.jinja.prelude import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Shelf
 from sharp_gguf.lazy import lazy
+from sharp_gguf.runtimes import llama_requests
+from sharp_gguf.runtimes.renderers import LLAMA_CPP, AsSent, LikeLlamaCpp, Renderer, Runtime
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.targets.vocabulary import Vocabulary
 
@@ -36,6 +43,10 @@ class Subject:
             names = {*tokens, *_SPECIAL_TOKEN.findall(text)}
             tokens = {name: f"<|{name.removesuffix('_token')}|>" for name in sorted(names)}
         self.supplied = {**tokens, **vocabulary.variables, **(kwargs or {})}
+        self.renderer: Renderer = AsSent(self.program, self.tool_program, self.supplied)
+        self.as_sent = self
+        """The same template in transformers, and without the mends of a trial."""
+        self._shelf = shelf
 
     @classmethod
     def of(cls, target: Target, shelf: Shelf) -> Self:
@@ -43,10 +54,44 @@ class Subject:
         shelf.program(text)  # a syntax error is worth knowing before a vocabulary is read
         return cls(shelf, text, target.vocabulary(), for_tools=for_tools)
 
-    def vendors(self, shelf: Shelf) -> "Subject":
+    def vendors(self, *, with_baked: bool = False) -> "Subject":
         """The same model without what we put before its templates."""
         text, for_tools = (vendors_text(one.text) for one in (self.program, self.tool_program))
-        return Subject(shelf, text, self.vocabulary, for_tools=for_tools)
+        if (text, for_tools) == (self.program.text, self.tool_program.text):
+            return self.as_sent
+        kwargs = unbake(self.program.text)[0].without("terse").values if with_baked else None
+        return Subject(self._shelf, text, self.vocabulary, for_tools=for_tools, kwargs=kwargs)
+
+    def through(self, renderer: Renderer) -> "Subject":
+        other = copy(self)
+        other.renderer, other.dialect = renderer, self.dialect
+        if renderer.runtime == LLAMA_CPP and self.dialect:  # it sees to both of these itself
+            other.dialect = replace(self.dialect, parts_only=False, tools=None)
+        return other
+
+    def in_runtime(self, runtime: Runtime) -> "Subject":
+        return self.as_sent._in_llama_cpp if runtime == LLAMA_CPP else self.as_sent
+
+    def mended(self, mends: Collection[Mend]) -> "Subject":
+        """As it would be under an overlay with these mends. Nothing is compiled twice for it."""
+        assert isinstance(self.renderer, AsSent)
+        other = self.through(replace(self.renderer, steps=steps_for(mends)))
+        if other.dialect and any(one.name == "wrap" for one in mends):
+            other.dialect = replace(other.dialect, parts_only=False)
+        return other
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.renderer.runtime
+
+    def can_meet(self, chat: Chat) -> bool:
+        """Whether the runtime ever hands such a conversation to a template."""
+        return self.runtime != LLAMA_CPP or llama_requests.reaches_the_template(chat)
+
+    @lazy
+    def _in_llama_cpp(self) -> "Subject":
+        assert isinstance(self.renderer, AsSent)
+        return self.through(LikeLlamaCpp.of(self.renderer, self._shelf))
 
     @lazy
     def dialect(self) -> Dialect | None:
@@ -58,8 +103,7 @@ class Subject:
 
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
         """`chat` as it stands. Most rules `fit` it first."""
-        program = self.tool_program if chat.tools else self.program
-        return program.render(chat.context(**self.supplied), now)
+        return self.renderer.render(chat, now)
 
     def prompt(self, chat: Chat) -> str:
         """The prompt for the fitted `chat`, or an empty string if the template raises."""

@@ -9,7 +9,7 @@ from sharp_gguf.cli import check_views as views
 from sharp_gguf.cli import options, reports, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.commands import check as library
-from sharp_gguf.planning.diagnosis import known_ids
+from sharp_gguf.commands.diagnosis import known_ids
 
 
 def _rule_ids(incomplete: str) -> list[str]:

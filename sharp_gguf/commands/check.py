@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from sharp_gguf.checks import comparing, judging
+from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding
 from sharp_gguf.checks.subject import Subject
+from sharp_gguf.commands.diagnosis import advised, family_rows, known_ids, unrunnable
 from sharp_gguf.errors import (
     SharpError,
     StorageError,
@@ -16,9 +18,7 @@ from sharp_gguf.errors import (
     concerning,
 )
 from sharp_gguf.jinja import banner, sandbox
-from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.phrases import shell_word
-from sharp_gguf.planning.diagnosis import advised, family_rows, known_ids, unrunnable
 from sharp_gguf.targets.base import DEFAULT, Target
 from sharp_gguf.targets.discovery import Found, select
 from sharp_gguf.targets.locations import Address, locate
@@ -151,7 +151,7 @@ class _Checker:
     def _judge(self, target: Target, subject: Subject) -> CheckReport:
         rows = family_rows(target, subject) if subject.dialect else None
         own = rows.findings if rows else ()
-        (first, *general), skipped = judging.judge(subject, {one.id for one in own})
+        (first, *general), skipped = judging.judge_both(subject, {one.id for one in own})
         findings, notes = [first, *own, *general], list(target.warnings())
         if subject.dialect:
             notes += [*(rows.notes if rows else ()), *judging.notes_on(subject)]
@@ -168,7 +168,7 @@ class _Checker:
             # What a bundled template changes on purpose is no falling behind.
             chats = rows.unchanged if rows and banner.read(subject.program.text) else None
             # Nor is an overlay: the template beneath it is the one to compare.
-            beneath = subject.vendors(self._shelf)
+            beneath = subject.vendors()
             yield comparing.against_base(beneath, self._base, chats, self._base_word)
         if self._server:
             from sharp_gguf.checks.server_rows import ask_server

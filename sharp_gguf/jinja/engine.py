@@ -45,6 +45,7 @@ class _Engine:
         environment.now = datetime.fromisoformat(order["now"])
         environment.behave(order["as_llama_cpp"])
         watched = environment.watched = set() if order["watch"] else None
+        environment.met = set()
         first = next(iter(context.get("messages") or ()), None)
         try:
             for step, given in steps:  # what each sets, the next one sees
@@ -55,6 +56,7 @@ class _Engine:
         except Exception as error:  # a template can cause any of Python's errors
             answer = {"error": str(error)[:500] or type(error).__name__}
         answer["read"] = [key for holder, key in watched or () if holder == id(first)]
+        answer["met"] = sorted(environment.met)
         return answer
 
     def _template(self, key: str, with_survey: bool = False) -> Template:

@@ -105,9 +105,12 @@ class Engines(ImmutableSandboxedEnvironment):
         self.now, self.as_llama_cpp = datetime.now(), False
         self.watched: set[tuple[int, object]] | None = None
         """While it is a set, it gets the identity of each mapping that is read, and the key."""
+        self.met: set[str] = set()
+        """What a rendering has done that some engine rejects, and no source shows."""
         self.globals.update(raise_exception=_refuse, strftime_now=lambda f: self.now.strftime(f))
         self.filters |= {
             "tojson": _tojson,
+            "string": self._as_string,
             "hook.loop": self._looped,
             "hook.concat": lambda value: "" if self.as_llama_cpp and value is None else value,
             "hook.compare": self._compared,
@@ -161,12 +164,20 @@ class Engines(ImmutableSandboxedEnvironment):
             return callee(*args, **kwargs)
         if self.as_llama_cpp and isinstance(callee, Undefined) and callee._undefined_name:
             return callee  # a method of an undefined value gives nothing there
+        holder = getattr(callee, "__self__", None)
+        if type(holder) is dict and callee.__name__ == "items" and "items" in holder:
+            self.met.add("`.items()` on a mapping with the key `items`")
         return super().call(context, callee, *args, **kwargs)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if self.as_llama_cpp and isinstance(left, str) != isinstance(right, str):
             return "".join("" if _is_nothing(one) else str(one) for one in (left, right))
         return left + right
+
+    def _as_string(self, value: Any) -> str:
+        if isinstance(value, dict):
+            self.met.add("`| string` on a mapping")
+        return str(value)
 
     def _printed(self, value: Any) -> Any:
         if not self.as_llama_cpp or type(value) is str:

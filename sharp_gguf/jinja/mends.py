@@ -21,6 +21,9 @@ class Mend:
     """The variable besides `messages` to which it gives a new value."""
     argument: str = ""
 
+    def __str__(self) -> str:
+        return f"{self.name} {self.argument}".strip()
+
     def __call__(self, *words: str) -> "Mend":
         """The mend with an argument."""
         if not any(
@@ -31,7 +34,6 @@ class Mend:
         return replace(self, argument=" ".join(words))
 
 
-_INSTRUCTING = ("system", "developer")
 _ROLES = ("system", "user", "assistant", "tool")
 _OPENINGS = ("start", "system")
 _JOINING, _PARTS = ("edit", "join"), ("edit", "parts")
@@ -50,11 +52,7 @@ LATE = Mend(
     "late",
     "Its text stays where it is, as a user's turn. After a tool's result it joins that result, so "
     "that the loop and its reasoning go on.",
-    [
-        [_INSTRUCTING, _ROLES[1:], ("user", "end", "other")],
-        [_INSTRUCTING, ["again"]],
-        [["result"]],
-    ],
+    [[_ROLES[1:], ("user", "end", "other")], [["again"]]],
     _JOINING,
 )
 RESULTS = Mend(
@@ -75,7 +73,7 @@ OMIT = Mend(
     "omit",
     "An attachment becomes `[image omitted]` or `[attachment omitted]`. A part that the template "
     "does handle, such as a vision model's image, stays.",
-    [[("any", "tool"), ATTACHMENTS], [["thoughts"]]],
+    [[("any", "tool"), ATTACHMENTS]],
     _PARTS,
 )
 REASONING = Mend(
@@ -87,7 +85,7 @@ SHIELD = Mend(
     "text is never altered, so a template that cuts at the last tag stays as it is.",
 )
 TERSE = Mend("terse", "The terseness prompt follows the system text.", needs=_JOINING)
-SECOND = Mend("second", "They are joined by a blank line.", [[_INSTRUCTING]], _JOINING)
+SECOND = Mend("second", "They are joined by a blank line.", needs=_JOINING)
 SYSTEM = Mend("system", "Its text goes before the first user message's.", needs=_JOINING)
 NO_CALLS = Mend("no-calls", "An empty list of calls is dropped.")
 NAMES = Mend("names", "A result without a name gets that of its call.")

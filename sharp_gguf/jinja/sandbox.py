@@ -40,6 +40,8 @@ class Outcome:
     error: str | None
     read: Sequence[str] = field(default=(), compare=False)
     """If it was watched: the fields of the first message that the template looked at."""
+    met: Sequence[str] = field(default=(), compare=False)
+    """The constructs that only a rendering shows."""
 
     def __str__(self) -> str:
         return f"(error: {self.error})" if self.text is None else self.text
@@ -83,7 +85,9 @@ class Program:
             if self._left_seconds > 0 and isinstance(messages := context.get("messages"), list):
                 self._left_seconds += _SECONDS_A_MESSAGE * len(messages)
             answer = self._ask(steps, fields)
-            self._rendered[key] = Outcome(answer.get("text"), answer.get("error"), answer["read"])
+            self._rendered[key] = Outcome(
+                answer.get("text"), answer.get("error"), answer["read"], answer["met"]
+            )
         return self._rendered[key]
 
     def _ask(self, steps: Sequence[Step], fields: str) -> dict[str, Any]:

@@ -19,8 +19,6 @@ from sharp_gguf.targets.opening import open_template
 if TYPE_CHECKING:
     from sharp_gguf.planning.given import GivenTemplates
 
-_SUPPLIED_BY_LLAMA_CPP = ("enable_thinking", "preserve_thinking")
-
 
 class Recipe:
     """Options with their source read, once, however many models follow."""
@@ -96,7 +94,7 @@ class Recipe:
                 "Take that text out of the prompt or the baked values.",
             )
         if self._baked.values:
-            from sharp_gguf.jinja.vetting import vet
+            from sharp_gguf.checks.vetting import vet
 
             if problem := vet(text).problem:
                 raise RefusedError(f"with these baked values, {problem}")
@@ -117,13 +115,15 @@ class Recipe:
         return family, family.choose_profile(model, kin.beneath, given)
 
     def _about_kwargs(self, text: str) -> Iterator[str]:
-        for key in _SUPPLIED_BY_LLAMA_CPP:
-            if key in self._baked.defaults:
+        for key in self._baked.defaults:
+            from sharp_gguf.runtimes.llama_requests import SUPPLIED
+
+            if key in SUPPLIED:
                 yield f"llama.cpp supplies `{key}`, so a default has no effect there: use --pin"
         baked = unbake(text)[0].values
         asked = {*self._baked.values, *["terse"] * (self.options.terse is not None)}
         if keys := sorted(asked & baked.keys()):
-            from sharp_gguf.jinja.vetting import never_read
+            from sharp_gguf.checks.vetting import never_read
 
             for key in never_read(text, keys):
                 yield f"the template never reads `{key}`, so baking it changes nothing"

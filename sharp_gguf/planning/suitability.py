@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from sharp_gguf.checks.vetting import render_alike, vet
 from sharp_gguf.families.known import kinship
-from sharp_gguf.jinja.vetting import render_alike, vet
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 

@@ -16,7 +16,11 @@ _REJECTED = {
         "tag call",
         *_each("operator", "** //"),
     ],
-    (JAVASCRIPT,): ["a test with an argument", "test float", *_each("filter", "select reject")],
+    (JAVASCRIPT,): [
+        *("a test with an argument", "test float", *_each("filter", "select reject")),
+        *("a key that is no string", "`| string` on a mapping"),
+        "`.items()` on a mapping with the key `items`",
+    ],
     (MINIJINJA,): ["test callable"],
     (LLAMA_CPP, JAVASCRIPT): [
         *("a + on a tag", "a chain of comparisons", "a recursive loop"),

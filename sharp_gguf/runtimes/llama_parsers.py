@@ -3,6 +3,7 @@
 It searches the template's source, comments included, and takes the first row that matches.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 OTHER = "other"
@@ -50,9 +51,6 @@ PARSERS = (
     Parser("Inkling", ("<|message_user|>", "<|content_image|>")),
 )
 
-REWORKING_RESULTS = ("Gemma 4",)
-"""The parsers that change a tool loop's messages, and its prompt, in ways of their own."""
-
 SEARCHED = (
     *dict.fromkeys(word for one in PARSERS for word in (*one.present, one.absent) if word),
     # These steer a parser that it has picked or derived.
@@ -64,5 +62,6 @@ SEARCHED = (
 """Texts whose mere presence in a template changes what a runtime does."""
 
 
+@lru_cache(maxsize=16)
 def llama_cpp_parser(text: str) -> str:
     return next((parser.name for parser in PARSERS if parser.matches(text)), OTHER)

@@ -1,17 +1,25 @@
-"""What llama.cpp changes in a request before the template sees it."""
+"""What llama.cpp changes in a request before the template sees it, as build 9222 does it."""
 
 import json
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from sharp_gguf.jinja.chats import Chat, Message
+from sharp_gguf.jinja.chats import Chat, Message, text_part
 from sharp_gguf.jinja.dialect import in_parts
+from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 
 JOINS_PARTS = "joins text parts with a newline (newer builds only if the template needs it)"
 RENAMES_DEVELOPER = "turns `developer` into `system`"
-COPIES_REASONING = "takes reasoning from `reasoning_content` alone, and copies it to `thinking`"
+COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for every template)"
 SPECIAL_TOKENS = ("bos_token", "eos_token")
 """The only ones that it gives a template."""
+SUPPLIED = ("enable_thinking", "preserve_thinking")
+"""The kwargs that it gives a template unasked, so that a default has no effect."""
+MEDIA = ("image_url", "input_audio")
+"""The parts that it takes if it has a projector. The template then sees a marker, as text."""
+_FIELDS = ("role", "content", "reasoning_content", "name", "tool_call_id", "tool_calls")
 
 
 def _developer(message: Message) -> Message:
@@ -29,15 +37,20 @@ def _parts(message: Message) -> Message:
     return message
 
 
+def _known_fields(message: Message) -> Message:
+    return {key: message[key] for key in _FIELDS if message.get(key) or key == "content" in message}
+
+
 def _reasoning(message: Message) -> Message:
-    kept = {key: value for key, value in message.items() if key not in ("thinking", "reasoning")}
-    return kept | ({"thinking": kept["reasoning_content"]} if "reasoning_content" in kept else {})
+    thought = message.get("reasoning_content")
+    return {**message, "thinking": thought} if thought else message
 
 
 REWRITES: dict[str, Callable[[Message], Message]] = {
     RENAMES_DEVELOPER: _developer,
     "turns null content into an empty string": _null,
     JOINS_PARTS: _parts,
+    "drops a message's other fields, such as `reasoning`": _known_fields,
     COPIES_REASONING: _reasoning,
 }
 
@@ -48,9 +61,35 @@ def is_text_part(part: object) -> bool:
     )
 
 
+def refusal(chat: Chat) -> str | None:
+    """Why the server turns the request away, whatever the template."""
+    for message in chat.messages:
+        content = message.get("content")
+        if "content" not in message and (
+            message["role"] != "assistant" or "tool_calls" not in message
+        ):
+            return "llama-server refuses a message without `content`"
+        if not isinstance(content, str | list | None):
+            return "llama-server refuses content that is neither a string nor a list"
+        if not isinstance(message.get("reasoning_content", ""), str):
+            return "llama-server refuses `reasoning_content` that is no string"
+        for part in content if isinstance(content, list) else ():
+            if not is_text_part(part):
+                kind = part.get("type") if isinstance(part, dict) else type(part).__name__
+                return f"llama-server refuses a part of type `{kind}`"
+    return None
+
+
+def reaches_the_template(chat: Chat) -> bool:
+    """If not, no template is to blame for what becomes of it."""
+    dropped = any(one.keys() & {"thinking", "reasoning"} for one in chat.messages)
+    return not (dropped or refusal(chat))
+
+
 def rewrites_for(template: str) -> list[str]:
-    """Harmony's templates have a `developer` role of their own."""
-    return [name for name in REWRITES if name != RENAMES_DEVELOPER or "<|channel|>" not in template]
+    """Harmony's templates have a `developer` role of their own, and read `thinking`."""
+    left_out = RENAMES_DEVELOPER if "<|channel|>" in template else COPIES_REASONING
+    return [name for name in REWRITES if name != left_out]
 
 
 def as_llama_cpp_sees(chat: Chat, rewrites: Collection[str] = REWRITES.keys()) -> Chat:
@@ -60,39 +99,99 @@ def as_llama_cpp_sees(chat: Chat, rewrites: Collection[str] = REWRITES.keys()) -
     return replace(chat, messages=messages)
 
 
+def as_handed_over(
+    chat: Chat, template: str, lacks: Collection[str], rewrites: Collection[str] | None = None
+) -> Chat:
+    """`lacks` are the capabilities that the server did not find in the template."""
+    rewrites = rewrites_for(template) if rewrites is None else rewrites
+    if "supports_string_content" in lacks:
+        rewrites = [name for name in rewrites if name != JOINS_PARTS]
+    messages = list(as_llama_cpp_sees(chat, rewrites).messages)
+    if "supports_system_role" in lacks:
+        messages = _without_system(messages)
+    if "supports_object_arguments" in lacks:
+        messages = [with_text_arguments(message) for message in messages]
+    if "supports_string_content" in lacks:
+        messages = [in_parts(message) for message in messages]
+    match llama_cpp_parser(template):
+        case "GPT-OSS":
+            messages = [_for_harmony(message) for message in messages]
+        case "Ministral":
+            messages = [_for_ministral(message) for message in messages]
+        case "Gemma 4" if "{#- OpenAI Chat Completions:" not in template:
+            messages = _for_early_gemma(messages)
+    return Chat(messages, list(map(_known_tool, chat.tools or ())) or None, chat.kwargs)
+
+
 def readings(chat: Chat, template: str, capabilities: object) -> Iterator[Chat]:
     """The ways in which builds hand `chat` to a template, given what they have found it to take."""
-    lacks = (
-        {name for name, has in capabilities.items() if not has}
-        if isinstance(capabilities, dict)
-        else set()
-    )
-    every = rewrites_for(template)
+    found = capabilities if isinstance(capabilities, dict) else {}
+    lacks = {name for name, has in found.items() if not has}
+    every = dict.fromkeys([*rewrites_for(template), COPIES_REASONING])
     for left_out in ((), (JOINS_PARTS,), (COPIES_REASONING,), (JOINS_PARTS, COPIES_REASONING)):
-        seen = as_llama_cpp_sees(chat, [name for name in every if name not in left_out])
-        messages = list(seen.messages)
-        if "supports_system_role" in lacks:
-            messages = _without_system(messages)
-        if "supports_object_arguments" in lacks:
-            messages = [with_text_arguments(message) for message in messages]
-        if "supports_string_content" in lacks:
-            messages = [in_parts(message) for message in messages]
-        yield replace(seen, messages=messages)
+        yield as_handed_over(chat, template, lacks, [one for one in every if one not in left_out])
 
 
 def with_text_arguments(message: Message) -> Message:
     """As the OpenAI API carries them."""
 
     def spelt(call: Message) -> Message:
-        function = call["function"]
-        return {**call, "function": {**function, "arguments": json.dumps(function["arguments"])}}
+        function = call.get("function", {})
+        if isinstance(arguments := function.get("arguments", ""), str):
+            return call
+        text = json.dumps(arguments, ensure_ascii=False)
+        return {**call, "function": {**function, "arguments": text}}
 
     calls = message.get("tool_calls")
     return {**message, "tool_calls": list(map(spelt, calls))} if calls else message
 
 
+def _known_tool(tool: Any) -> Any:
+    if not (isinstance(tool, dict) and isinstance(given := tool.get("function"), dict)):
+        return tool
+    usual = {"name": "", "description": "", "parameters": {}}
+    return {"type": "function", "function": {key: given.get(key, usual[key]) for key in usual}}
+
+
 def _without_system(messages: list[Message]) -> list[Message]:
-    if len(messages) < 2 or messages[0]["role"] != "system":
+    if not messages or messages[0]["role"] != "system":
         return messages
-    first, second, *rest = messages
-    return [{**second, "content": f"{first['content']}\n{second['content']}"}, *rest]
+    first, *rest = messages
+    joined = [{**one, "content": f"{first['content']}\n{one['content']}"} for one in rest[:1]]
+    return joined + rest[1:]
+
+
+def _for_harmony(message: Message) -> Message:
+    both = message.get("tool_calls") and message.get("reasoning_content")
+    return {key: value for key, value in message.items() if not (both and key == "content")}
+
+
+def _for_ministral(message: Message) -> Message:
+    if message["role"] not in ("system", "assistant"):
+        return message
+    kept = dict(in_parts(message))
+    thought = kept.pop("reasoning_content", None)
+    thoughts = [{"type": "thinking", "thinking": thought}] if thought else []
+    return {**kept, "content": thoughts + (kept["content"] or [text_part("")])}
+
+
+def _for_early_gemma(messages: list[Message]) -> list[Message]:
+    """A call, its results and the answer become one turn, and the text beside the call is gone."""
+    made: list[Message] = []
+    turn: Message | None = None
+    for message in messages:
+        if turn is not None and message["role"] == "tool":
+            names = [one["function"]["name"] for one in turn["tool_calls"]]
+            answers, response = turn.setdefault("tool_responses", []), message["content"]
+            with suppress(ValueError, TypeError, RecursionError):
+                response = json.loads(response)
+            answers.append({"name": [*names[len(answers) :], ""][0], "response": response})
+        elif message.get("tool_calls"):
+            kept = ("role", "tool_calls", "reasoning_content")
+            made.append(turn := {key: message[key] for key in kept if key in message})
+        elif turn is not None and message["role"] == "assistant" and message["content"]:
+            turn["content"], turn = message["content"], None
+        else:
+            made.append(message)
+            turn = None
+    return made

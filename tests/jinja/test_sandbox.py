@@ -6,8 +6,8 @@ import pytest
 from jinja2 import Environment, meta
 
 from sharp_gguf import TemplateError
+from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.jinja import sandbox
-from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.jinja.portable import without_generation_tags
 from tests.support.engines import outcomes
 from tests.support.stock import ALL_NAMES, VENDORS, stock

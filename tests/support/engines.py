@@ -1,9 +1,11 @@
 """The real template engines."""
 
 import json
+import re
 import shutil
 import subprocess
-from contextlib import suppress
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -12,10 +14,10 @@ from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from scripts.sample_model import Special, make_model
+from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.families.family import Switches
 from sharp_gguf.families.lfm25.building import build
-from sharp_gguf.jinja.conversations import COMMON
-from tests.support.programs import TOOLS, missing
+from tests.support.programs import TOOLS, llama_server, missing
 
 
 def sharp(profile="think", terse=True, prompt=None):
@@ -61,3 +63,44 @@ def runnable(model, path):
     """A planted model's template and tokens, with weights that `llama-server` runs."""
     special = Special(model.tokens(), model.bos, model.eos or model.closer)
     return make_model(path, model.text, special=special, architecture="llama")
+
+
+def as_transformers(text, **kwargs):
+    """A function from a request to its prompt, or to None if the template raises."""
+    tokens = {"bos_token": "<bos>", "eos_token": "</s>", "add_generation_prompt": True}
+
+    def render(request):
+        given = {"messages": request["messages"], "tools": request.get("tools"), "documents": None}
+        with suppress(Exception):
+            return in_transformers(
+                text, tokens | given | kwargs | request.get("chat_template_kwargs", {})
+            )
+
+    return render
+
+
+@contextmanager
+def as_llama_server(text, **kwargs):
+    """The same in a real server, which the function has as `server`."""
+
+    def render(request):
+        request = json.loads(json.dumps(request))
+        for made in (made for one in request["messages"] for made in one.get("tool_calls") or ()):
+            if not isinstance(arguments := made["function"]["arguments"], str):
+                made["function"]["arguments"] = json.dumps(arguments)
+        request["chat_template_kwargs"] = kwargs | request.get("chat_template_kwargs", {})
+        with suppress(ConnectionError):
+            prompt = render.server.ask("/apply-template", request)["prompt"]
+            return re.sub(r"\d\d:\d\d:\d\d", "(time)", prompt)
+
+    special = Special({"<bos>": 3, "</s>": 3}, "<bos>", "</s>")
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        model = make_model(Path(folder, "m.gguf"), text, special=special, architecture="llama")
+        try:
+            render.server = stack.enter_context(
+                llama_server(model, "--no-prefill-assistant", "-lv", "3")
+            )
+        except AssertionError:  # it does not start with this template
+            yield lambda _: None
+        else:
+            yield render

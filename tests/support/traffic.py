@@ -26,7 +26,9 @@ class Client:
         self.parts = rng.choice([None, None, None, "text", "text" if served else "input_text"])
         self.empty = rng.choice([{"content": None}, {"content": ""}, {}])
         self.id_form = rng.choice([("call_", 24), ("", 32), ("toolu_", 22), ("", 9)])
-        self.thinks = rng.choice([None, "reasoning_content", THOUGHTS[0 if served else rng.randrange(3)]])
+        self.thinks = rng.choice(
+            [None, "reasoning_content", THOUGHTS[0 if served else rng.randrange(3)]]
+        )
         self.talks = rng.choice([None, "beside", "beside", "apart"])
         self.names, self.lists, self.repeats = (rng.random() < 0.3 for _ in range(3))
         self.shows = not served and rng.random() < 0.15
@@ -39,7 +41,9 @@ class Client:
         rng = self.rng
         messages = [self._say(role) for role in self.instructs]
         for left in reversed(range(rng.randint(1, 3))):
-            messages += [self._say("user") for _ in range(1 + (self.repeats and rng.random() < 0.5))]
+            messages += [
+                self._say("user") for _ in range(1 + (self.repeats and rng.random() < 0.5))
+            ]
             messages += self._reminder()
             for _ in range(rng.choice([0, 1, 1, 2, 3]) if self.tools else 0):
                 messages += self._round() + self._reminder()
@@ -151,8 +155,15 @@ def marks(value):
 
 
 _CALL = {"id": "abcDEF123", "type": "function", "function": {"name": "do", "arguments": {}}}
-_SCHEMA = {"type": "object", "properties": {"a": {"type": "string", "description": "b"}}, "required": ["a"]}
-_TOOL = {"type": "function", "function": {"name": "do_w0001x", "description": "c", "parameters": _SCHEMA}}
+_SCHEMA = {
+    "type": "object",
+    "properties": {"a": {"type": "string", "description": "b"}},
+    "required": ["a"],
+}
+_TOOL = {
+    "type": "function",
+    "function": {"name": "do_w0001x", "description": "c", "parameters": _SCHEMA},
+}
 PLAIN = {"messages": [{"role": "user", "content": "w0002x"}]}
 PLAIN_TOOLS = PLAIN | {"tools": [_TOOL]}
 
@@ -186,7 +197,10 @@ class Judge:
         if self._lists:
             wanted += marks(request.get("tools")) + re.findall(r"7030\d", json.dumps(request))
         if self._replays:
-            running = itertools.takewhile(lambda one: one["role"] != "user", reversed(messages))
+            running = itertools.takewhile(
+                lambda one: one["role"] not in ("user", "assistant") or one.get("tool_calls"),
+                reversed(messages),
+            )
             calling = [one for one in running if one.get("tool_calls")]
             wanted += marks([one.get(field) for one in calling for field in THOUGHTS])
         if any(mark not in prompt for mark in wanted):
@@ -204,7 +218,9 @@ class Judge:
         if before == after or self.verdict(request, before) != "whole":
             return False
         text = json.dumps(request)
-        if set(marks(after)) - set(marks(before)) or (PICTURE in text and "omitted]" in (after or "")):
+        if set(marks(after)) - set(marks(before)) or (
+            PICTURE in text and "omitted]" in (after or "")
+        ):
             return False
         if any(before.count(word) > (after or "").count(word) for word in ("None", "developer")):
             return False

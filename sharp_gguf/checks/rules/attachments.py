@@ -1,12 +1,31 @@
 """`attachments`: a picture must not become pages of Base64 in the prompt."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from sharp_gguf.checks.frames import MARKER
-from sharp_gguf.checks.marks import ASKED, QUESTION
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.marks import (
+    ASKED,
+    LOOP,
+    QUESTION,
+    changed,
+    lost_in,
+)
+from sharp_gguf.checks.rule import (
+    Cures,
+    Probe,
+    Rule,
+)
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import Chat, Message, chat, text_part, user
+from sharp_gguf.jinja import mends
+from sharp_gguf.jinja.chats import (
+    Chat,
+    Message,
+    chat,
+    text_part,
+    user,
+)
+from sharp_gguf.jinja.parts import ATTACHMENTS
 
 _DATA = "QXR0YWNobWVudA"
 _URL = f"data:;base64,{_DATA}"
@@ -24,30 +43,51 @@ _FIELDS: dict[str, Message] = {
     "input_file": {"filename": "a.pdf", "file_data": _URL},
     "document": {"source": {"type": "base64", "media_type": "application/pdf", "data": _DATA}},
 }
-KINDS = tuple(_FIELDS)
 
 
 def _attaching(kind: str) -> Chat:
     return chat(user([{"type": kind, **_FIELDS[kind]}, text_part(QUESTION)]))
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    for kind in KINDS:
-        outcome = subject.render(fitted := subject.fit(_attaching(kind)))
-        if outcome.text is None or _DATA in outcome.text:
-            problem = (
-                "its data reaches the prompt" if outcome.text else "the template raises an error"
-            )
-            expected = "a prompt without the attachment's data"
-            yield Fault(
-                f"a part of type {kind}", fitted, expected, str(outcome), problem, f"omit {kind}"
-            )
+def in_a_result(*kinds: str) -> Chat:
+    parts = [{"type": kind, **_FIELDS[kind]} for kind in kinds]
+    return changed(LOOP, 2, content=[text_part("Result-one"), *parts])
 
 
-def handled(subject: Subject) -> list[str]:
-    """The kinds of part for which the template has a marker of its own."""
+def _leaks(_subject: Subject, _plain: Chat, prompt: str) -> str | None:
+    return "its data reaches the prompt" if _DATA in prompt else None
+
+
+def _leaks_or_vanishes(subject: Subject, plain: Chat, prompt: str) -> str | None:
+    """The model asked for it, so it must at least learn that one came."""
+    if prompt.split() == subject.prompt(in_a_result()).split():
+        return "it is dropped without a marker or a placeholder"
+    return _leaks(subject, plain, prompt) or lost_in(subject, plain, prompt)
+
+
+def _judge(subject: Subject) -> Iterator[Probe]:
+    for kind in ATTACHMENTS:
+        omit = mends.OMIT("any", kind)
+        cures: Cures = [omit, (omit, *flattening(subject, "user"))]
+        yield Probe(f"a part of type {kind}", _attaching(kind), cures, problem_in=_leaks)
+    for kind in ATTACHMENTS:
+        name, cures = (
+            f"a result with a part of type {kind}",
+            [mends.OMIT("tool", kind), mends.OMIT("any", kind)],
+        )
+        yield Probe(name, in_a_result(kind), cures, [in_a_result()], _leaks_or_vanishes)
+
+
+def flattening(subject: Subject, role: str) -> tuple[mends.Mend, ...]:
+    """A user's list stays one if the template has a marker of its own for a part of it."""
+    kept = _handled(subject.as_sent) if role == "user" else ()
+    return mends.FLATTEN(role), *(mends.FLATTEN("keep", kind) for kind in kept)
+
+
+@lru_cache(maxsize=8)
+def _handled(subject: Subject) -> list[str]:
     without = set(MARKER.findall(subject.prompt(ASKED)))
-    prompts = {kind: subject.prompt(_attaching(kind)) for kind in KINDS}
+    prompts = {kind: subject.prompt(_attaching(kind)) for kind in ATTACHMENTS}
     return [
         kind
         for kind, one in prompts.items()
@@ -59,9 +99,9 @@ RULE = Rule(
     id="attachments",
     title="keeps attachments' data out of the prompt",
     severity="warning",
-    fails_when="An attachment raises, or its data reaches the prompt.",
+    fails_when="An attachment raises, or its data reaches the prompt. In a tool's result, "
+    "it also fails if it is dropped silently.",
     advice="Leave attachments out of requests to this model.",
     judge=_judge,
-    mend="It becomes `[image omitted]` or `[attachment omitted]`. A part that the "
-    "template does handle, such as a vision model's image, stays.",
+    mends=[mends.OMIT, mends.FLATTEN],
 )

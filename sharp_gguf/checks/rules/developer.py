@@ -4,47 +4,47 @@ import re
 from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import (
-    ANSWER,
-    FOLLOW_UP,
-    INSTRUCTION,
-    QUESTION,
-    REMINDER,
-    losses,
-    survives,
+    INSTRUCTED,
+    lost_in,
+    talk,
 )
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.rule import (
+    Cures,
+    Probe,
+    Rule,
+)
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import Chat, assistant, chat, say, user
+from sharp_gguf.jinja import mends
+from sharp_gguf.jinja.chats import (
+    Chat,
+)
 from sharp_gguf.jinja.overlay import vendors_text
 
 _AS_A_ROLE = re.compile(r"""(?i)['"<|>_]developer|developer['"|<>_:\\]""")
+_PLACES = [
+    ("first", "developer, user"),
+    ("second", "system, developer, user"),
+    ("second", "developer, developer, user"),
+    ("late", "user, answer, developer, user"),
+    ("late", "developer, user, answer, developer, user"),
+    ("late", "user, call, result, developer"),
+]
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    def places(role: str) -> dict[str, Chat]:
-        said = say(role, REMINDER)
-        return {
-            "first": chat(said, user(QUESTION)),
-            "second": chat(say("system", INSTRUCTION), said, user(QUESTION)),
-            "late": chat(user(QUESTION), assistant(ANSWER), said, user(FOLLOW_UP)),
-        }
+def _judge(subject: Subject) -> Iterator[Probe]:
+    knows_the_role = _AS_A_ROLE.search(vendors_text(subject.program.text))
 
-    for place, plain in places("developer").items():
-        as_system = places("system")[place]
-        if place != "first" and not survives(subject, as_system):
-            continue  # then the place is at fault, which has a rule of its own
-        probe, mend = f"a developer message, {place}", f"developer {place}"
-        prompt = subject.prompt(plain)
-        named = prompt.lower().count("developer") > subject.prompt(as_system).lower().count(
-            "developer"
-        )
-        if lost := list(losses(subject, probe, plain, mend)):
-            yield from lost
-        elif named and not _AS_A_ROLE.search(vendors_text(subject.program.text)):
-            problem = "it is printed under a role name that the template never mentions"
-            yield Fault(
-                probe, subject.fit(plain), "a role that the model knows", prompt, problem, mend
-            )
+    def problem_in(tried: Subject, plain: Chat, prompt: str) -> str | None:
+        usual = tried.prompt(INSTRUCTED).lower().count("developer")
+        if not knows_the_role and prompt.lower().count("developer") > usual:
+            return "it is printed under a role name that the template never mentions"
+        return lost_in(tried, plain, prompt)
+
+    for place, turns in _PLACES:
+        # If a system message fails there too, the place is at fault, which has a rule of its own.
+        given = [] if place == "first" else [talk(turns.replace("developer", "system"))]
+        cures: Cures = [mends.DEVELOPER(place), (mends.DEVELOPER("first"), mends.DEVELOPER(place))]
+        yield Probe(turns, talk(turns), cures, given, problem_in)
 
 
 RULE = Rule(
@@ -55,5 +55,5 @@ RULE = Rule(
     "the template never mentions.",
     advice="Send it as `system`.",
     judge=_judge,
-    mend="It becomes `system`.",
+    mends=[mends.DEVELOPER],
 )

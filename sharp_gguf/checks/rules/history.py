@@ -1,21 +1,28 @@
 """`history`: earlier turns reach the model."""
 
-import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import ANSWER, FOLLOW_UP, HISTORY, QUESTION, losses
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.marks import (
+    HISTORY,
+    lost_in,
+)
+from sharp_gguf.checks.rule import (
+    Probe,
+    Rule,
+)
 from sharp_gguf.checks.subject import Subject
+from sharp_gguf.jinja.chats import (
+    Chat,
+)
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    if lost := list(losses(subject, "three turns", HISTORY)):
-        yield from lost
-        return
-    prompt, expected = subject.prompt(HISTORY), [QUESTION, ANSWER, FOLLOW_UP]
-    if (found := re.findall("|".join(expected), prompt)) != expected:
-        problem = "a text is doubled" if len(found) > len(expected) else "the order is wrong"
-        yield Fault("three turns", subject.fit(HISTORY), ", then ".join(expected), prompt, problem)
+def _once_each(subject: Subject, plain: Chat, prompt: str) -> str | None:
+    is_doubled = any(prompt.count(one["content"]) > 1 for one in plain.messages)
+    return lost_in(subject, plain, prompt) or ("a text is doubled" if is_doubled else None)
+
+
+def _judge(_: Subject) -> Iterator[Probe]:
+    yield Probe("three turns", HISTORY, problem_in=_once_each)
 
 
 RULE = Rule(

@@ -3,42 +3,40 @@
 from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import (
-    HISTORY,
     INSTRUCTED,
-    INSTRUCTION,
-    REMINDER,
-    losses,
-    need_history,
-    survives,
+    talk,
 )
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.rule import (
+    Probe,
+    Rule,
+    need_history,
+)
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import Chat, chat, say
+from sharp_gguf.jinja import mends
+
+_PLACES = {
+    "between turns": ("user, answer, system, user", "assistant user"),
+    "last": ("user, system", "user end"),
+    "between two questions": ("user, system, user", "user user"),
+    "before an answer": ("user, system, answer, user", "user other"),
+    "last, after an answer": ("user, answer, system", "assistant end"),
+    "before another": ("user, answer, system, system, user", "assistant other"),
+    "after a result": ("user, call with reasoning, result, system", "tool end"),
+    "between a result and a user": ("user, call, result, system, user", "tool user"),
+    "between two rounds": ("user, call, result, system, call, result", "tool other"),
+}
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
+def _judge(subject: Subject) -> Iterator[Probe]:
     need_history(subject)
-    question, answer, follow_up = HISTORY.messages
-    first = [say("system", INSTRUCTION)] if survives(subject, INSTRUCTED) else []
-
-    def places(role: str) -> dict[str, Chat]:
-        late = say(role, REMINDER)
-        return {
-            "between turns": chat(question, answer, late, follow_up),
-            "after an earlier one": chat(*first, question, answer, late, follow_up),
-            "last": chat(question, late),
-        }
-
-    for place, plain in places("system").items():
-        faults = list(losses(subject, f"a system message, {place}", plain, "late system"))
-        yield from faults
-        if faults and survives(subject, chat(say("developer", REMINDER), question)):
-            yield from losses(
-                subject,
-                f"a developer message, {place}",
-                places("developer")[place],
-                "late developer",
-            )
+    for name, (turns, place) in _PLACES.items():
+        here, again = mends.LATE(*place.split()), mends.LATE("again")
+        given = [talk(turns.replace(", system", ""))] if "call" in turns else []
+        yield Probe(f"a system message, {name}", talk(turns), [here, again], given)
+        if "before another" not in name:
+            probe, plain = f"a second system message, {name}", talk(f"system, {turns}")
+            earlier = talk(f"system, {turns.replace(', system', '')}") if given else INSTRUCTED
+            yield Probe(probe, plain, [again, here], [earlier])
 
 
 RULE = Rule(
@@ -48,5 +46,5 @@ RULE = Rule(
     fails_when="A system message after the first user turn raises or is lost.",
     advice="Send it as part of a user message.",
     judge=_judge,
-    mend="Its text stays where it is, as or inside a user turn, so earlier turns render as before.",
+    mends=[mends.LATE],
 )

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import ASKED, QUESTION
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.subject import Subject
+from sharp_gguf.jinja import mends
 
 _OTHER_JOBS = {
     "translation": re.compile(r"(?i)(source|target)_lang"),
@@ -13,7 +14,7 @@ _OTHER_JOBS = {
 }
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
+def _judge(subject: Subject) -> Iterator[Probe | Fault]:
     dialect, outcome = subject.dialect, subject.render(ASKED)
     if dialect is None:
         problem = _why_not(subject, raises=outcome.text is None)
@@ -26,6 +27,7 @@ def _judge(subject: Subject) -> Iterator[Fault]:
     elif dialect.needs_system:
         problem = "the template works only if the request has a system message"
     else:
+        yield Probe("one question", ASKED, [mends.NO_LIST])
         return
     yield Fault("one question", ASKED, f"a prompt with {QUESTION}", str(outcome), problem)
 
@@ -53,4 +55,5 @@ RULE = Rule(
     "run.",
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
+    mends=[mends.NO_LIST],
 )

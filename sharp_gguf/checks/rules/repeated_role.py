@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import FOLLOW_UP, QUESTION, losses
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.marks import (
+    talk,
+)
+from sharp_gguf.checks.rule import (
+    Probe,
+    Rule,
+)
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import chat, user
+from sharp_gguf.jinja import mends
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    return losses(subject, "user, user", chat(user(QUESTION), user(FOLLOW_UP)), "repeated user")
+def _judge(_: Subject) -> Iterator[Probe]:
+    yield Probe("user, user", talk("user, user"), [mends.JOIN("user", "user")])
 
 
 RULE = Rule(
@@ -19,5 +24,5 @@ RULE = Rule(
     fails_when="Two user messages in a row raise, or one is lost.",
     advice="Join them into one.",
     judge=_judge,
-    mend="They are joined by a blank line.",
+    mends=[mends.JOIN],
 )

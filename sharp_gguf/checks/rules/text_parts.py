@@ -6,41 +6,56 @@ from dataclasses import replace
 from sharp_gguf.checks.marks import (
     ASKED,
     FIRST_PART,
-    FOLLOW_UP,
+    HISTORY,
+    INSTRUCTED,
+    LOOP,
     QUESTION,
     SECOND_PART,
-    losses,
-    survives,
+    changed,
+    talk,
 )
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.rule import (
+    Probe,
+    Rule,
+    reads_tools,
+)
+from sharp_gguf.checks.rules.attachments import flattening
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import Chat, Message, assistant, call, chat, result, say, user
+from sharp_gguf.jinja import mends
+from sharp_gguf.jinja.chats import (
+    Chat,
+)
+
+_ROLES = {
+    "user": (ASKED, 0, "input_text"),
+    "system": (INSTRUCTED, 0, "input_text"),
+    "assistant": (HISTORY, 1, "output_text"),
+    "tool": (LOOP, 2, "input_text"),
+}
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    def holding(role: str, content: object) -> Chat:
-        if role == "tool":
-            return chat(user(QUESTION), assistant("", call()), result(content))
-        after = {"system": [user(QUESTION)], "assistant": [user(FOLLOW_UP)]}.get(role, [])
-        return chat(*[user(QUESTION)] * (role == "assistant"), say(role, content), *after)
+def in_parts(plain: Chat, index: int, kind: str = "text") -> Chat:
+    parts = [{"type": kind, "text": text} for text in (FIRST_PART, SECOND_PART)]
+    return changed(plain, index, content=parts)
 
-    def parts(kind: str) -> list[Message]:
-        return [{"type": kind, "text": text} for text in (FIRST_PART, SECOND_PART)]
 
-    roles = {"user": "input_text", "system": "input_text", "assistant": "output_text"}
-    if "tools" not in subject.tool_program.reads:  # or else `tool-loop` tries this
-        roles["tool"] = "output_text"
-    for role, other in roles.items():
-        if not survives(subject, holding(role, FIRST_PART)):
-            continue
-        plain = holding(role, parts("text"))
-        faults = list(losses(subject, f"text parts from the {role}", plain, f"flatten {role}"))
-        plain = holding(role, parts(other))
-        yield from faults or losses(subject, f"{other} parts from the {role}", plain, "retype")
-    if subject.dialect and subject.dialect.parts_only:
-        as_sent = replace(subject.dialect, parts_only=False).fit(ASKED)
-        problem, outcome = "the template takes only lists of parts", subject.render(as_sent)
-        yield Fault("a string", as_sent, f"a prompt with {QUESTION}", str(outcome), problem, "wrap")
+def _judge(subject: Subject) -> Iterator[Probe]:
+    if subject.as_sent.dialect and subject.as_sent.dialect.parts_only:
+        yield Probe("a string", ASKED, [mends.WRAP], problem_in=_needs_parts)
+    for role, (plain, index, other) in _ROLES.items():
+        flatten, usual = flattening(subject, role), in_parts(plain, index)
+        if role != "tool" or not reads_tools(subject):  # or else `tool-loop` tries this
+            yield Probe(f"text parts from the {role}", usual, [flatten], [plain])
+        name, cures = f"{other} parts from the {role}", (mends.RETYPE, flatten)
+        yield Probe(name, in_parts(plain, index, other), cures, [usual])
+    beside = talk("user, call with text, result")
+    cure, given = flattening(subject, "assistant"), [beside, in_parts(HISTORY, 1)]
+    yield Probe("text parts beside a call", in_parts(beside, 1), [cure], given)
+
+
+def _needs_parts(subject: Subject, plain: Chat, _: str) -> str | None:
+    as_sent = replace(subject.fit(plain), messages=plain.messages)
+    return None if QUESTION in str(subject.render(as_sent)) else "it takes only lists of parts"
 
 
 RULE = Rule(
@@ -52,6 +67,5 @@ RULE = Rule(
     "lists, and loses a string.",
     advice="Send the form that the template takes.",
     judge=_judge,
-    mend="They become what the template takes: a string, joined by newlines as llama.cpp"
-    " joins them, or `text` parts.",
+    mends=[mends.FLATTEN, mends.RETYPE, mends.WRAP],
 )

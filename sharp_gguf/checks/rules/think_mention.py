@@ -3,32 +3,32 @@
 from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import (
-    ANSWER,
     FIRST_PART,
-    FOLLOW_UP,
-    QUESTION,
+    HISTORY,
     SECOND_PART,
-    losses,
-    need_history,
+    changed,
     survives,
 )
-from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
+from sharp_gguf.checks.rule import (
+    DoesNotApply,
+    Probe,
+    Rule,
+    need_history,
+)
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import Chat, assistant, chat, user
+from sharp_gguf.jinja import mends
+from sharp_gguf.runtimes.renderers import TRANSFORMERS
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    def answered(content: str) -> Chat:
-        # Both llama.cpp and transformers give the reasoning under both names.
-        turn = assistant(content, reasoning_content="Hm.", thinking="Hm.")
-        return chat(user(QUESTION), turn, user(FOLLOW_UP))
-
+def _judge(subject: Subject) -> Iterator[Probe]:
+    answered = changed(HISTORY, 1, reasoning_content="Hm.")
+    if subject.runtime == TRANSFORMERS:
+        answered = changed(answered, 1, thinking="Hm.")
     need_history(subject)
-    if not survives(subject, answered(ANSWER)):
+    if not survives(subject, answered):
         raise DoesNotApply("the template takes no reasoning field")
-    mention = f"{FIRST_PART} </think> {SECOND_PART}"
-    shielded = mention in subject.prompt(answered(f"</think>{mention}"))
-    yield from losses(subject, "a past answer", answered(mention), "shield" if shielded else None)
+    mention = changed(answered, 1, content=f"{FIRST_PART} </think> {SECOND_PART}")
+    yield Probe("a past answer", mention, [mends.SHIELD])
 
 
 RULE = Rule(
@@ -39,7 +39,5 @@ RULE = Rule(
     "a field.",
     advice="The template has to test for the reasoning field before it splits the answer.",
     judge=_judge,
-    mend="If the template cuts only at the first tag, it is given one to cut at. The "
-    "answer's own text is never altered, so a template that cuts at the last tag "
-    "stays as it is.",
+    mends=[mends.SHIELD],
 )

@@ -7,6 +7,7 @@ from sharp_gguf.checks.marks import ASKED, HISTORY, QUESTION, survives
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.runtimes.llama_tokens import stops_by_name
+from sharp_gguf.runtimes.renderers import TRANSFORMERS
 
 
 def _judge(subject: Subject) -> Iterator[Fault]:
@@ -40,4 +41,5 @@ RULE = Rule(
     advice="Correct the tokenizer's settings: `eos_token_id` and `add_bos_token`. The "
     "template is not at fault.",
     judge=_judge,
+    runtimes=[TRANSFORMERS],
 )

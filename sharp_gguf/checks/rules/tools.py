@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import ASKED, need_tools
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.marks import ASKED
+from sharp_gguf.checks.rule import Fault, Rule, need_tools
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Message
 

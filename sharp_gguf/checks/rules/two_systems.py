@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import INSTRUCTION, QUESTION, REMINDER, losses, survives
-from sharp_gguf.checks.rule import Fault, Rule
+from sharp_gguf.checks.marks import (
+    talk,
+)
+from sharp_gguf.checks.rule import (
+    Probe,
+    Rule,
+)
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.chats import Chat, chat, say, user
+from sharp_gguf.jinja import mends
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    def after_one(role: str) -> Chat:
-        return chat(say("system", INSTRUCTION), say(role, REMINDER), user(QUESTION))
-
-    faults = list(losses(subject, "system, system, user", after_one("system"), "second system"))
-    yield from faults
-    if faults and survives(subject, chat(say("developer", REMINDER), user(QUESTION))):
-        yield from losses(
-            subject, "system, developer, user", after_one("developer"), "second developer"
-        )
+def _judge(_: Subject) -> Iterator[Probe]:
+    cures = [mends.SECOND, mends.SYSTEM]
+    yield Probe("system, system, user", talk("system, system, user"), cures)
+    for turns in ("system, system, user", "developer, system, user"):
+        given = [talk(turns.replace(", system", ""), True)]
+        yield Probe(f"{turns}, with tools", talk(turns, True), cures, given)
 
 
 RULE = Rule(
@@ -27,5 +28,5 @@ RULE = Rule(
     fails_when="Of two leading system messages, one raises or is lost.",
     advice="Join them into one.",
     judge=_judge,
-    mend="They are joined by a blank line.",
+    mends=[mends.SECOND, mends.SYSTEM],
 )

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.families.family import Switches
 from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
 from sharp_gguf.jinja.chats import assistant, call, chat, say, user
-from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.jinja.sandbox import Program
 
 _TRAITS = (

@@ -6,9 +6,9 @@ Nothing here is taken from the bundled template, so a fault in it fails its own 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.families.lfm25.profiles import Profile
 from sharp_gguf.jinja.chats import Chat, Message, assistant, call, chat, say, text_part, user
-from sharp_gguf.jinja.conversations import COMMON, ODD
 
 _TOOL = {
     "type": "function",

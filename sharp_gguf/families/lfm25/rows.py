@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.checks.findings import FamilyRows, Finding, compare
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.families.identity import Identity
@@ -11,7 +12,6 @@ from sharp_gguf.families.lfm25 import probes
 from sharp_gguf.families.lfm25.guard import LFM2_TOKENS
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
 from sharp_gguf.jinja.chats import Chat, Message, chat, say, user
-from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.jinja.sandbox import Outcome
 
 _SWITCHED: tuple[dict[str, bool], ...] = ({"terse": True}, {"terse": False}, {})

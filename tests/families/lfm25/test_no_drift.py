@@ -7,10 +7,10 @@ import pytest
 from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.families.lfm25.probes import unchanged_in
 from sharp_gguf.families.lfm25.profiles import PROFILES, STOCK_BY_SHA256
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, say, user
-from sharp_gguf.jinja.conversations import COMMON, ODD
 from tests.support.engines import in_transformers, sharp
 from tests.support.generated import conversation
 from tests.support.stock import stock

@@ -6,11 +6,11 @@ import minijinja
 import pytest
 
 from sharp_gguf import TemplateOptions, export, patch
+from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.families.lfm25.probes import sharp_probes
 from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja.baking import Baked, bake
 from sharp_gguf.jinja.chats import chat, user
-from sharp_gguf.jinja.conversations import COMMON, ODD
 from tests.support.engines import in_javascript, in_minijinja, in_transformers
 from tests.support.files import small_model, stored_template
 from tests.support.generated import AWKWARD_TEXT, EVERY_JSON_TYPE, SHOWS_EVERY_TYPE, conversation

@@ -59,7 +59,7 @@ def advised(target: Target, report: CheckReport) -> CheckReport:
         command = str(remedy_for(target, TemplateOptions(overlay=True)))
 
     def mendable(one: Finding) -> bool:
-        return bool(command and not one.passed and (one.mends or one.id in rows))
+        return bool(command and not one.passed and (one.id in rows))
 
     def advice(one: Finding) -> str | None:
         if mendable(one):

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import assistant, chat, text_part, user
-from sharp_gguf.jinja.conversations import COMMON
 from sharp_gguf.jinja.dialect import QUESTION, Dialect, dialect_of
 from sharp_gguf.jinja.sandbox import Program
 

@@ -1,0 +1,40 @@
+"""`call-ids`: each client has its own form of id."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.marks import (
+    LOOP,
+    changed,
+)
+from sharp_gguf.checks.rule import (
+    Probe,
+    Rule,
+)
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.jinja import mends
+
+_IDS = {
+    "as OpenAI makes it": ("call_Zx81mQpL0aTe5RbnW2cYk7Hd", "length"),
+    "as llama-server makes it": ("Zx81mQpL0aTe5RbnW2cYk7Hd4uVf9GsJ", "length"),
+    "that is short": ("call_0", "length"),
+    "of nine signs with an underscore": ("call_1234", "signs"),
+}
+
+
+def _judge(_: Subject) -> Iterator[Probe]:
+    (made,) = LOOP.messages[1]["tool_calls"]
+    for name, (id_, trait) in _IDS.items():
+        plain = changed(changed(LOOP, 1, tool_calls=[made | {"id": id_}]), 2, tool_call_id=id_)
+        yield Probe(f"an id {name}", plain, [mends.IDS(trait)], [LOOP])
+
+
+RULE = Rule(
+    id="call-ids",
+    title="takes the ids that clients give their calls",
+    severity="warning",
+    fails_when="A tool loop fails with an id such as `call_` and 24 characters, or llama-"
+    "server's 32.",
+    advice="Give each call an id of nine letters and digits.",
+    judge=_judge,
+    mends=[mends.IDS],
+)

@@ -1,0 +1,71 @@
+"""`role-order`: agents and trimmed chats do not take turns as a person does."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.marks import (
+    talk,
+)
+from sharp_gguf.checks.rule import (
+    Cures,
+    Probe,
+    Rule,
+    need_history,
+    reads_tools,
+)
+from sharp_gguf.checks.rules.tool_loop import ALTERNATING
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.jinja import mends
+
+
+def _filling(*place: str) -> Cures:
+    return [mends.FILL(*place), (mends.FILL(*place), mends.FILL("space"))]
+
+
+def _judge(subject: Subject) -> Iterator[Probe]:
+    need_history(subject)
+    joining, calling = mends.JOIN("assistant", "assistant"), mends.JOIN("assistant", "call")
+    shapes: dict[str, Cures] = {
+        "user, answer, answer, user": [joining, *_filling("assistant", "assistant")],
+        "user, answer, call, result": [calling, *_filling("assistant", "call")],
+        "user, answer, call, result, user": [],
+        "user, answer, call, result, answer, user": [],
+        "user, call, result, answer, call, result": [],
+        "system": _filling("no-user"),
+    }
+    # What is left once a chat has outgrown the context.
+    for opening, lead in (("start", ""), ("system", "system, ")):
+        results = mends.RESULTS(opening)
+        shapes |= {
+            f"{lead}answer, user": _filling(opening, "assistant"),
+            f"{lead}call, result, user": _filling(opening, "call"),
+            f"{lead}call, result, answer, user": _filling(opening, "call"),
+            f"{lead}result, user": [results],
+            f"{lead}result, answer, user": [results],
+            f"{lead}result, call, result, answer, user": [results],
+            f"{lead}call, result": _filling("no-user") + _filling(opening, "call"),
+            f"{lead}answer, call, result": _filling("no-user") + _filling(opening, "assistant"),
+            f"{lead}result": [*_filling("no-user"), results],
+            f"{lead}result, call, result": [*_filling("no-user"), results],
+        }
+    for turns, cures in shapes.items():
+        lead = "system, " * turns.startswith("system")
+        given = [talk(f"{lead}user{', call, result' * ('result' in turns)}")]
+        given += [talk("user, call, result, user")] * turns.endswith("result, user")
+        yield Probe(turns, talk(turns), cures + ALTERNATING, given)
+        if "result" not in turns and reads_tools(subject):
+            yield Probe(
+                f"{turns}, with tools", talk(turns, True), cures, [talk(f"{lead}user", True)]
+            )
+
+
+RULE = Rule(
+    id="role-order",
+    title="takes turns in any order",
+    severity="warning",
+    fails_when="One of these raises, or loses or moves a text: an assistant's turn first, two in"
+    " a row, a text and then a call, no user's message, or the tail of a conversation"
+    " with its system message.",
+    advice="Let the user and the assistant take turns, and start with the user.",
+    judge=_judge,
+    mends=[mends.JOIN, mends.FILL, mends.ALTERNATE, mends.RESULTS],
+)

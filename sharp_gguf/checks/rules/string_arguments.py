@@ -1,0 +1,45 @@
+"""`string-arguments`: a direct caller of transformers may leave arguments as JSON text."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sharp_gguf.checks.marks import (
+    LOOP,
+    survives,
+)
+from sharp_gguf.checks.rule import (
+    DoesNotApply,
+    Fault,
+    Rule,
+)
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.runtimes.llama_requests import with_text_arguments
+from sharp_gguf.runtimes.renderers import TRANSFORMERS
+
+AS_TEXT = replace(LOOP, messages=list(map(with_text_arguments, LOOP.messages)))
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    if not survives(subject, LOOP):
+        raise DoesNotApply("a simpler request fails already")
+    decoded, prompt = subject.prompt(LOOP), subject.prompt(AS_TEXT)
+
+    def levelled(text: str) -> str:
+        return "".join(text.replace("'", '"').split())
+
+    if prompt and levelled(prompt) != levelled(decoded):
+        problem = "the call is printed in another form than with decoded arguments"
+        yield Fault("arguments as JSON text", subject.fit(AS_TEXT), decoded, prompt, problem)
+
+
+RULE = Rule(
+    id="string-arguments",
+    title="does not garble arguments that are JSON text",
+    severity="warning",
+    fails_when="A call whose arguments are JSON text renders, but not as it does with decoded "
+    "arguments. Servers decode them first. A template that raises instead gets a "
+    "note.",
+    advice="Decode a call's arguments with `json.loads` before you call `apply_chat_template`.",
+    judge=_judge,
+    runtimes=[TRANSFORMERS],
+)

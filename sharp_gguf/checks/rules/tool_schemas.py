@@ -1,0 +1,155 @@
+"""`tool-schemas`: clients describe their tools with all of JSON Schema."""
+
+import json
+from dataclasses import replace
+
+from sharp_gguf.checks.marks import (
+    ASKED,
+    lost_in,
+    tool,
+)
+from sharp_gguf.checks.rule import (
+    Probe,
+    Rule,
+    need_tools,
+)
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.jinja import mends
+from sharp_gguf.jinja.chats import (
+    Chat,
+    Message,
+)
+
+_NULL, _NUMBER = {"type": "null"}, {"type": "integer"}
+_CHOICE = {"type": "string", "enum": ["Choice-one", "Choice-two"]}
+_REFERENCE = {"$ref": "#/$defs/Place"}
+
+
+def _record(name: str) -> Message:
+    return {
+        "type": "object",
+        "properties": {name: {"type": "number", "description": ""}},
+        "required": [],
+    }
+
+
+def _offering(described: Message) -> Chat:
+    return replace(ASKED, tools=[described])
+
+
+def _without(*path: str) -> Message:
+    holder = made = tool()
+    for key in ("function", *path[:-1]):
+        holder = holder[key]
+    del holder[path[-1]]
+    return made
+
+
+def _with(schema: Message, name: str = "Field-one") -> Message:
+    made = tool(**{name: {**schema, "description": "Detail-two"}})
+    if "$ref" in str(schema):
+        made["function"]["parameters"]["$defs"] = {"Place": _record("Field-two")}
+    return made
+
+
+def _lost_or_untyped(subject: Subject, plain: Chat, prompt: str) -> str | None:
+    """A type is lost if another would give the same prompt, in a template that prints types."""
+
+    def retyped(one: Chat) -> str:
+        return subject.prompt(
+            replace(one, tools=json.loads(json.dumps(one.tools).replace("integer", "boolean")))
+        )
+
+    usual = _offering(_with(_NUMBER))
+    if "integer" in str(plain.tools) and "70301" not in str(plain.tools):
+        if retyped(plain) == prompt and retyped(usual) != subject.prompt(usual):
+            return "the parameter's type is lost"
+    elif (
+        "70301" in str(plain.tools)
+        and "70301" not in prompt
+        and "Choice-one" in subject.prompt(_offering(_with(_CHOICE)))
+    ):
+        return "the enum's numbers are lost"
+    return lost_in(subject, plain, prompt)
+
+
+_SHAPES: list[tuple[str, str, Message]] = [
+    ("no description of the tool", "bare-function", _without("description")),
+    ("no parameters", "no-parameters", _without("parameters")),
+    ("no `required`", "no-required", _without("parameters", "required")),
+    (
+        "no description of a parameter",
+        "no-description",
+        _without("parameters", "properties", "city", "description"),
+    ),
+    (
+        "no `properties`",
+        "no-properties",
+        {"type": "function", "function": tool()["function"] | {"parameters": {"type": "object"}}},
+    ),
+    ("an object without `properties`", "no-properties", _with({"type": "object"})),
+    ("no `type`", "no-type", _with({})),
+    ("an array without `items`", "no-items", _with({"type": "array"})),
+    ("a list of types", "type-list", _with({"type": ["integer", "null"]})),
+    ("an enum of numbers", "odd-enum", _with(_NUMBER | {"enum": [70301, 70302]})),
+    ("an enum with null", "null-enum", _with({"type": "string", "enum": ["Choice-one", None]})),
+    (
+        "an enum with a list of types",
+        "type-list",
+        _with({"type": ["string", "null"], "enum": ["Choice-one", None]}),
+    ),
+    ("an enum with a null default", "odd-default", _with(_CHOICE | {"default": None})),
+    ("a nested object", "nested-object", _with(_record("Field-two"))),
+    (
+        "an array of objects",
+        "listed-object",
+        _with({"type": "array", "items": _record("Field-two")}),
+    ),
+    (
+        "nested arrays",
+        "nested-array",
+        _with({"type": "array", "items": {"type": "array", "items": _NUMBER}}),
+    ),
+    ("`$ref`", "ref", _with(_REFERENCE)),
+    ("`anyOf` with null", "anyOf", _with({"anyOf": [_NUMBER, _NULL], "default": None})),
+    ("`anyOf` with an enum", "anyOf", _with({"anyOf": [_CHOICE, _NULL], "default": None})),
+    ("`anyOf` with `$ref`", "anyOf", _with({"anyOf": [_REFERENCE, _NULL]})),
+    ("`oneOf`", "oneOf", _with({"oneOf": [_record("Field-two"), _record("Field-three")]})),
+    *(
+        (f"a parameter named `{name}`", f"named-{name}", _with({"type": "string"}, name))
+        for name in ("description", "items", "type", "properties", "required")
+    ),
+]
+PROBES = [
+    Probe(
+        name,
+        _offering(described),
+        [
+            mends.SCHEMAS(trait),
+            mends.SCHEMAS(trait, "told"),
+            (mends.SCHEMAS(trait), mends.SCHEMAS(trait, "told")),
+        ],
+        [_offering(tool())],
+        _lost_or_untyped,
+    )
+    for name, trait, described in _SHAPES
+]
+
+
+def _judge(subject: Subject) -> list[Probe]:
+    need_tools(subject)
+    return PROBES
+
+
+RULE = Rule(
+    id="tool-schemas",
+    title="takes the schemas that clients give their tools",
+    severity="warning",
+    fails_when="A tool raises, or loses a name, a text or a type, if its schema lacks a "
+    "description, `properties` or `type`; has a list of types, `anyOf`, `oneOf`, "
+    "`$ref`, an enum of numbers or with null, or nested arrays and objects; or has a "
+    "parameter named `description`, `items`, `type`, `properties` or `required`.",
+    advice="Give every parameter one plain type and a description.",
+    judge=_judge,
+    mends=[mends.SCHEMAS],
+)

@@ -1,0 +1,32 @@
+"""`tool-turns`: agents send calls and results to models that were given no tool format."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.rule import (
+    DoesNotApply,
+    Probe,
+    Rule,
+    need_history,
+    reads_tools,
+)
+from sharp_gguf.checks.rules import tool_loop
+from sharp_gguf.checks.subject import Subject
+
+
+def _judge(subject: Subject) -> Iterator[Probe]:
+    if reads_tools(subject):
+        raise DoesNotApply("the template reads `tools`, so `tool-loop` judges its calls")
+    need_history(subject)
+    return tool_loop.probes()
+
+
+RULE = Rule(
+    id="tool-turns",
+    title="takes calls and results, though it has no tools",
+    severity="warning",
+    fails_when="In a template that does not read `tools`, a call or a result raises or is lost. "
+    "Mended or not, the model is not told of its tools.",
+    advice="Send calls and results as plain text, or use a model that has tools.",
+    judge=_judge,
+    mends=tool_loop.MENDS,
+)

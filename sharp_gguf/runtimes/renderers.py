@@ -1,0 +1,109 @@
+"""From a conversation to a prompt, in each runtime."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, Literal, Protocol
+
+from sharp_gguf.errors import UsageError
+from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, assistant, call, chat, result, say, user
+from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, Shelf, Step
+from sharp_gguf.lazy import lazy
+from sharp_gguf.runtimes import llama_requests
+
+Runtime = Literal["llama.cpp", "transformers"]
+LLAMA_CPP: Runtime = "llama.cpp"
+TRANSFORMERS: Runtime = "transformers"
+"""It stands for every host that passes messages on unchanged."""
+RUNTIMES = (LLAMA_CPP, TRANSFORMERS)
+
+_MISTRALS_CHECK = re.compile(r"\{%- if \(message\['content'\] is none or .*?== 0\) %\}")
+
+
+def runtime_named(name: str | None, has_program: bool = False) -> Runtime | None:
+    """A `llama-server` program implies its runtime."""
+    found = next((one for one in RUNTIMES if one == name), None)
+    if name is not None and found is None:
+        raise UsageError(f"no runtime `{name}`; there are: {', '.join(RUNTIMES)}")
+    if has_program and found == TRANSFORMERS:
+        raise UsageError("--llama-server judges for llama.cpp, and --runtime names another")
+    return LLAMA_CPP if has_program else found
+
+
+class Renderer(Protocol):
+    runtime: ClassVar[Runtime]
+
+    def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome: ...
+
+
+@dataclass(frozen=True)
+class AsSent:
+    """Jinja2 as transformers sets it up, given the messages as they came."""
+
+    program: Program
+    tool_program: Program
+    supplied: Mapping[str, Any]
+    steps: Sequence[Step] = ()
+    runtime: ClassVar[Runtime] = TRANSFORMERS
+
+    def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
+        program = self.tool_program if chat.tools else self.program
+        return program.render(chat.context(**self.supplied), now, steps=self.steps)
+
+
+@dataclass(frozen=True)
+class LikeLlamaCpp(AsSent):
+    """What `llama-server` does to a request, and what its engine then does, without it."""
+
+    runtime: ClassVar[Runtime] = LLAMA_CPP
+
+    @classmethod
+    def of(cls, plain: AsSent, shelf: Shelf) -> "LikeLlamaCpp":
+        def loaded(program: Program) -> Program:
+            """It switches off Mistral's check that an assistant's turn is not empty."""
+            if "[TOOL_CALLS]" not in program.text:
+                return program
+            return shelf.program(_MISTRALS_CHECK.sub("{%- if false %}", program.text, count=1))
+
+        supplied = {
+            key: value
+            for key, value in plain.supplied.items()
+            if key in llama_requests.SPECIAL_TOKENS or not key.endswith("_token")
+        }
+        return cls(loaded(plain.program), loaded(plain.tool_program), supplied)
+
+    def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
+        if refusal := llama_requests.refusal(chat):
+            return Outcome(None, refusal)
+        program = self.tool_program if chat.tools else self.program
+        seen = llama_requests.as_handed_over(chat, program.text, self._lacks[program])
+        today = datetime.fromisoformat(now)
+        own = {"date_string": f"{today:%d %b %Y}", "datetime": f"{today:%b %d %Y}"}
+        context = seen.context(**{"enable_thinking": True, **own, **self.supplied})
+        context = {key: value for key, value in context.items() if value is not None}
+        return program.render(context, now, steps=self.steps, as_llama_cpp=True)
+
+    @lazy
+    def _lacks(self) -> dict[Program, frozenset[str]]:
+        return {program: _lacking(program) for program in (self.program, self.tool_program)}
+
+
+def _lacking(program: Program) -> frozenset[str]:
+    """The capabilities that llama.cpp does not find, when it tries a template without tokens."""
+
+    def tried(one: Chat, as_llama_cpp: bool = True) -> Outcome:
+        context = one.context(bos_token="", eos_token="", tools=one.tools or [])
+        return program.render(context, as_llama_cpp=as_llama_cpp, watch=True)
+
+    made = assistant("", call("weather", {"city": "Argument-one"}))
+    loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
+    system = tried(chat(say("system", "Instruction-one"), user()))
+    found = {
+        "supports_string_content": tried(chat(user())).text is not None
+        or tried(chat(user([{"type": "text", "text": "Hi"}]))).text is None,
+        "supports_system_role": "content" in system.read or "Instruction-one" in str(system),
+        "supports_object_arguments": "Argument-one" in str(tried(loop))
+        and "concatenate" not in (tried(loop, as_llama_cpp=False).error or ""),
+    }
+    return frozenset(name for name, has in found.items() if not has)
