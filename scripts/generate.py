@@ -52,7 +52,8 @@ def rules_page() -> str:
     rejected = "".join(f"| {name} | {', '.join(by)} |\n" for name, by in REJECTED_BY.items())
     mends = "".join(f"| `{one.name}` | {one.docs} |\n" for one in ORDER)
     sections += [
-        f"## The mends\n\nIn the order in which they run.\n\n| mend | what it does |\n|---|---|\n{mends}",
+        "## The mends\n\nIn the order in which they run.\n",
+        f"| mend | what it does |\n|---|---|\n{mends}",
         "## What other engines reject\n",
     ]
     return "\n".join([*sections, f"| construct | rejected by |\n|---|---|\n{rejected}"])

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
+from sharp_gguf.checks.marks import survives
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja import mends as kinds
@@ -40,7 +41,7 @@ def choose(bare: Subject, runtime: Runtime) -> Choice:
     base = subject.mended(first)
     probes = _probes(base, rules.RULES)
     failing = [one for one in probes if one[1].problem(base)]
-    sound = [one for one in probes if not one[1].problem(base)]
+    sound = [one for one in probes if _is_whole(one[1], base)]
     banned: dict[Mend, str] = {}
     while True:
         start = {mend: why for mend, why in (first | given).items() if mend not in banned}
@@ -101,6 +102,10 @@ def _cured(
 
 def _alternatives(probe: Probe) -> list[set[Mend]]:
     return [{one} if isinstance(one, Mend) else set(one) for one in probe.cures]
+
+
+def _is_whole(probe: Probe, subject: Subject) -> bool:
+    return not probe.problem(subject) and survives(subject, probe.chat)
 
 
 def _differs(probe: Probe, base: Subject, mended: Subject) -> bool:

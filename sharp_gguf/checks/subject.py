@@ -91,7 +91,7 @@ class Subject:
     @lazy
     def _in_llama_cpp(self) -> "Subject":
         assert isinstance(self.renderer, AsSent)
-        return self.through(LikeLlamaCpp.of(self.renderer, self._shelf))
+        return self.through(LikeLlamaCpp.of(self.renderer))
 
     @lazy
     def dialect(self) -> Dialect | None:

@@ -2,20 +2,37 @@
 
 import re
 from collections.abc import Iterator
+from io import StringIO
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
-from jinja2 import Environment, meta, nodes
+from jinja2 import Environment, Template, meta, nodes
+from jinja2.compiler import CodeGenerator
+
+
+class _Generator(meta.TrackingCodeGenerator):
+    """It notes the variables as `jinja2.meta` does, but writes the code too, in the same pass."""
+
+    write = CodeGenerator.write
+
+
+def compiled(environment: Environment, tree: nodes.Template) -> tuple[Template, set[str]]:
+    """The template, and the variables that it takes from its caller."""
+    generator = _Generator(environment)
+    generator.optimizer = None  # it would fold constants, on which the two engines differ
+    generator.visit(tree)
+    code = compile(cast(StringIO, generator.stream).getvalue(), "<template>", "exec")
+    reads = generator.undeclared_identifiers - environment.globals.keys()
+    return Template.from_code(environment, code, environment.make_globals(None)), reads
 
 
 def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[str, Any]:
-    reads = meta.find_undeclared_variables(tree) - environment.globals.keys()
     found = [*_in_tree(tree), *_in_tokens(list(environment.lex(text)))]
     first_lines = dict(sorted(found, reverse=True))
     # A variable that some branch sets before any reads it is the template's own.
     first_use = dict(reversed(list(_uses(tree))))
-    kwargs = [name for name in reads if first_use.get(name) == "load"]
-    return {"reads": sorted(reads), "kwargs": sorted(kwargs), "constructs": first_lines}
+    kwargs = sorted(name for name, use in first_use.items() if use == "load")
+    return {"kwargs": kwargs, "constructs": first_lines}
 
 
 def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:

@@ -17,8 +17,8 @@ from typing import Any
 
 from jinja2 import Template, TemplateSyntaxError
 
-from sharp_gguf.jinja.analysis import survey
-from sharp_gguf.jinja.environment import Engines
+from sharp_gguf.jinja.analysis import compiled, survey
+from sharp_gguf.jinja.environment import Engines, disarmable
 
 
 class _Engine:
@@ -63,10 +63,10 @@ class _Engine:
         if key not in (self._surveys if with_survey else self._compiled):
             environment, text = self._environment, self._texts[key]
             environment.behave(as_llama_cpp=False)
-            tree = environment.parse(text)
+            tree = environment.parse(disarmable(text))
             found = survey(environment, text, tree) if with_survey else None
-            self._compiled[key] = environment.from_string(environment.hooked(tree))
-            self._surveys |= {key: found} if found else {}
+            self._compiled[key], reads = compiled(environment, environment.hooked(tree))
+            self._surveys |= {key: found | {"reads": sorted(reads)}} if found else {}
         return self._compiled[key]
 
 

@@ -5,9 +5,11 @@ It runs in the child. What llama.cpp does was learnt by asking build 9222, and a
 
 import json
 import operator
+import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import wraps
+from types import BuiltinMethodType
 from typing import Any, NoReturn, cast
 
 from jinja2 import TemplateError, Undefined, nodes
@@ -32,6 +34,16 @@ _NOT_FOR: dict[str, tuple[type, ...]] = {
     "int": (_NONE,),
 }
 """By filter: the kinds of value for which llama.cpp does not have it."""
+_MISTRALS_CHECK = re.compile(r"\{%- if (\(message\['content'\] is none or .*?== 0\)) %\}")
+
+
+def disarmable(text: str) -> str:
+    """llama.cpp switches off Mistral's check that an assistant's turn is not empty."""
+    return (
+        _MISTRALS_CHECK.sub(r"{%- if sharp_armed() and \1 %}", text)
+        if "[TOOL_CALLS]" in text
+        else text
+    )
 
 
 class _Generation(Extension):
@@ -108,6 +120,7 @@ class Engines(ImmutableSandboxedEnvironment):
         self.met: set[str] = set()
         """What a rendering has done that some engine rejects, and no source shows."""
         self.globals.update(raise_exception=_refuse, strftime_now=lambda f: self.now.strftime(f))
+        self.globals["sharp_armed"] = lambda: not self.as_llama_cpp
         self.filters |= {
             "tojson": _tojson,
             "string": self._as_string,
@@ -140,6 +153,8 @@ class Engines(ImmutableSandboxedEnvironment):
                 return self.undefined(None, obj, attribute)
         if self.as_llama_cpp and isinstance(obj, Undefined):
             return obj
+        if self.as_llama_cpp and isinstance(obj, BuiltinMethodType):
+            _refuse(f"llama.cpp finds no `{attribute}` on the method `{obj.__name__}`")
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:

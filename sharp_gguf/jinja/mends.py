@@ -40,7 +40,15 @@ _JOINING, _PARTS = ("edit", "join"), ("edit", "parts")
 SCHEMA_TRAITS = (
     *("bare-function", "no-parameters", "no-description", "no-properties", "no-required"),
     *("no-type", "no-items", "type-list", "anyOf", "oneOf", "ref", "odd-enum", "null-enum"),
-    *("odd-default", "nested-array", "listed-object", "nested-object"),
+    *(
+        "array",
+        "odd-default",
+        "listed-enum",
+        "union-ref",
+        "nested-array",
+        "listed-object",
+        "nested-object",
+    ),
     *("named-description", "named-items", "named-type", "named-properties", "named-required"),
 )
 
@@ -65,7 +73,7 @@ CALLS = Mend("calls", "A call that it cannot print becomes the assistant's text.
 FLATTEN = Mend(
     "flatten",
     "Parts become one string, joined by newlines as llama.cpp joins them.",
-    [[_ROLES], [["keep"], ATTACHMENTS]],
+    [[(*_ROLES, "reminder")], [["keep"], ATTACHMENTS]],
     _PARTS,
 )
 RETYPE = Mend("retype", "`input_text` and `output_text` parts become `text` parts.", needs=_PARTS)
@@ -77,7 +85,9 @@ OMIT = Mend(
     _PARTS,
 )
 REASONING = Mend(
-    "reasoning", "It is copied to the field that the template reads.", [[REASONING_FIELDS]]
+    "reasoning",
+    "It is copied to the field that the template reads.",
+    [[REASONING_FIELDS, ("any", "running")]],
 )
 SHIELD = Mend(
     "shield",
@@ -100,7 +110,7 @@ CALL_TEXT = Mend(
     "call-text",
     "The text gets a turn of its own before the call. Where the template reads it as reasoning, "
     "it follows the reasoning.",
-    [[("running", "past"), ("plain", "reasoned"), ("turn", "thought")]],
+    [[("running", "past"), ("plain", "reasoned"), ("turn", "ahead", "later", "thought")]],
 )
 SPLIT = Mend("split", "Several calls become one turn each, with its result.")
 JOIN = Mend(
@@ -113,13 +123,18 @@ FILL = Mend(
     "fill",
     "An empty turn of the other role goes between two that may not meet, or first if there is no "
     "user's turn. It holds one space if the template rejects an empty one.",
-    [[(*_OPENINGS, *_ROLES[1:]), ("user", "assistant", "call")], [("no-user", "space")]],
+    [[(*_OPENINGS, "systems", *_ROLES[1:]), ("user", "assistant", "call")], [("no-user", "space")]],
+)
+ASK = Mend(
+    "ask",
+    "A request with tools and no user's message gets an empty one, for the tools to go with.",
+    needs=_JOINING,
 )
 ALTERNATE = Mend(
     "alternate",
     "Where the template counts turns and leaves calls out of the count, an empty turn goes in "
     "wherever the count would fail.",
-    [[("empty", "space")]],
+    [[("empty", "space"), ("plain", "system")]],
 )
 SYSTEM_IN_LOOP = Mend(
     "system-in-loop",
@@ -129,7 +144,7 @@ SYSTEM_IN_LOOP = Mend(
 NULL = Mend(
     "null",
     "Content becomes what the template takes there: an empty string, one space, or null.",
-    [[["alone"], ("empty", "space")], [["calling"], ("empty", "space", "null")]],
+    [[("alone", "calling"), ("empty", "missing", "space", "null")]],
 )
 ARGUMENTS = Mend("arguments", "Arguments become JSON text.")
 WRAP = Mend("wrap", "A string becomes one `text` part.")
@@ -153,6 +168,6 @@ EFFORT = Mend(
 
 ORDER = [
     *(DEFAULT, DEVELOPER, LATE, RESULTS, CALLS, FLATTEN, RETYPE, OMIT, REASONING, SHIELD, TERSE),
-    *(SECOND, SYSTEM, NO_CALLS, NAMES, IDS, CALL_TEXT, SPLIT, JOIN, FILL, ALTERNATE),
+    *(SECOND, SYSTEM, NO_CALLS, NAMES, IDS, CALL_TEXT, SPLIT, JOIN, ASK, FILL, ALTERNATE),
     *(SYSTEM_IN_LOOP, NULL, ARGUMENTS, WRAP, SCHEMAS, NO_LIST, EFFORT),
 ]

@@ -1,6 +1,5 @@
 """From a conversation to a prompt, in each runtime."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from sharp_gguf.errors import UsageError
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, assistant, call, chat, result, say, user
-from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, Shelf, Step
+from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, Step
 from sharp_gguf.lazy import lazy
 from sharp_gguf.runtimes import llama_requests
 
@@ -17,8 +16,6 @@ LLAMA_CPP: Runtime = "llama.cpp"
 TRANSFORMERS: Runtime = "transformers"
 """It stands for every host that passes messages on unchanged."""
 RUNTIMES = (LLAMA_CPP, TRANSFORMERS)
-
-_MISTRALS_CHECK = re.compile(r"\{%- if \(message\['content'\] is none or .*?== 0\) %\}")
 
 
 def runtime_named(name: str | None, has_program: bool = False) -> Runtime | None:
@@ -59,19 +56,13 @@ class LikeLlamaCpp(AsSent):
     runtime: ClassVar[Runtime] = LLAMA_CPP
 
     @classmethod
-    def of(cls, plain: AsSent, shelf: Shelf) -> "LikeLlamaCpp":
-        def loaded(program: Program) -> Program:
-            """It switches off Mistral's check that an assistant's turn is not empty."""
-            if "[TOOL_CALLS]" not in program.text:
-                return program
-            return shelf.program(_MISTRALS_CHECK.sub("{%- if false %}", program.text, count=1))
-
+    def of(cls, plain: AsSent) -> "LikeLlamaCpp":
         supplied = {
             key: value
             for key, value in plain.supplied.items()
             if key in llama_requests.SPECIAL_TOKENS or not key.endswith("_token")
         }
-        return cls(loaded(plain.program), loaded(plain.tool_program), supplied)
+        return cls(plain.program, plain.tool_program, supplied)
 
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
         if refusal := llama_requests.refusal(chat):

@@ -103,7 +103,7 @@ class Client:
         fields = {"query": {"type": "string", "description": self.mark()}}
         for _ in range(rng.choice([0, 1, 2, 3])):
             name = rng.choice([self.mark()] * 12 + ["description", "items", "type", "properties"])
-            fields[name] = self._schema(defined) | self._described()
+            fields[name] = fields.get(name) or self._schema(defined) | self._described()
         schema = {"type": "object", "properties": fields} | ({"$defs": defined} if defined else {})
         schema |= {"required": ["query"]} if rng.random() < 0.8 else {}
         schema = {"type": "object"} if rng.random() < 0.05 else schema
@@ -212,7 +212,7 @@ class Judge:
     def is_harmed(self, request, before, after):
         """Whether a request that was whole as `before` has changed.
 
-        It was not whole if the template dropped reasoning or a picture, printed null content or a
+        It was not whole if the template dropped reasoning or a picture, printed null content, an empty list of calls or a
         role that it never mentions, or could not tell a parameter's type from another.
         """
         if before == after or self.verdict(request, before) != "whole":
@@ -222,7 +222,9 @@ class Judge:
             PICTURE in text and "omitted]" in (after or "")
         ):
             return False
-        if any(before.count(word) > (after or "").count(word) for word in ("None", "developer")):
+        if any(before.count(word) > (after or "").count(word) for word in ("None", "eveloper")):
+            return False
+        if self._render(json.loads(text.replace(', "tool_calls": []', ""))) != before:
             return False
         for union in ('"anyOf": [{"type": "integer"}', '"type": ["integer"'):
             twin = json.loads(text.replace(union, union.replace("integer", "boolean")))

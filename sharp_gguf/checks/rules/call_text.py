@@ -16,7 +16,14 @@ from sharp_gguf.jinja import mends
 def _judge(_: Subject) -> Iterator[Probe]:
     for when, ending in (("running", ""), ("past", ", answer, user")):
         turns = f"user, call with text, result, call with text, result{ending}"
-        cures = [mends.CALL_TEXT(when, "plain", way) for way in ("turn", "thought")]
+        cures = [mends.CALL_TEXT(when, "plain", way) for way in ("turn", "later", "thought")]
+        once = f"user, call with text, result{ending}"
+        yield Probe(
+            f"text beside the only call of a {when} loop",
+            talk(once),
+            cures,
+            [talk(once.replace(" with text", ""))],
+        )
         given = [talk(turns.replace(" with text", ""))]
         yield Probe(f"text beside a call, in a {when} loop", talk(turns), cures, given)
 

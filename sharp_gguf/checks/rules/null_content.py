@@ -30,15 +30,12 @@ def _judge(subject: Subject) -> Iterator[Probe]:
         return "it prints None" if prints_none else lost_in(tried, plain, prompt)
 
     need_history(subject)
-    for place, plain, fillers in (
-        ("alone", HISTORY, ("empty", "space")),
-        ("calling", LOOP, ("empty", "space", "null")),
-    ):
-        cures = [mends.NULL(place, one) for one in fillers]
-        for kind, sent in (
-            ("null", changed(plain, 1, content=None)),
-            ("missing", changed(plain, 1, "content")),
+    for place, plain in (("alone", HISTORY), ("calling", LOOP)):
+        for kind, sent, least in (
+            ("null", changed(plain, 1, content=None), "empty"),
+            ("missing", changed(plain, 1, "content"), "missing"),
         ):
+            cures = [mends.NULL(place, one) for one in (least, "space", "null")]
             yield Probe(f"{kind} content, {place}", sent, cures, [plain], problem_in)
 
 

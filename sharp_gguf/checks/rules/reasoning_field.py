@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import (
+    HISTORY,
     changed,
     replayed_fields,
     talk,
@@ -14,6 +15,7 @@ from sharp_gguf.checks.rule import (
 )
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja import mends
+from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.runtimes.renderers import TRANSFORMERS
 
@@ -21,8 +23,18 @@ from sharp_gguf.runtimes.renderers import TRANSFORMERS
 def _judge(subject: Subject) -> Iterator[Probe]:
     rounds = talk("user, call, result, call, result")
     read = replayed_fields(subject.as_sent)
+    cures = [mends.REASONING(one, reach) for one in read[:1] for reach in ("any", "running")]
+    cures.append(mends.FLATTEN("assistant"))  # llama.cpp makes a part of it, which may raise
+
+    def past(field: str) -> Chat:
+        return changed(HISTORY, 1, **{field: "Thought-one"})
+
+    def problem_in(tried: Subject, _: Chat, prompt: str) -> str | None:
+        is_kept = any("Thought-one" in tried.as_sent.prompt(past(one)) for one in read)
+        return "the prompt lacks Thought-one" if is_kept and "Thought-one" not in prompt else None
+
     for field in REASONING_FIELDS:
-        cures = [mends.REASONING(one) for one in read]
+        yield Probe(f"past reasoning in `{field}`", past(field), cures, [rounds], problem_in)
         yield Probe(f"reasoning in `{field}`", thinking_in(field), cures, [rounds])
     # llama.cpp hands on no other field than the first.
     field = next(iter(read if subject.runtime == TRANSFORMERS else ()), REASONING_FIELDS[0])
@@ -31,7 +43,12 @@ def _judge(subject: Subject) -> Iterator[Probe]:
         plain = changed(
             changed(talk(turns), 1, **{field: "Thought-one"}), 3, **{field: "Thought-two"}
         )
-        cures = [mends.CALL_TEXT(when, "reasoned", way) for way in ("turn", "thought")]
+        cures = [
+            mends.CALL_TEXT(when, "reasoned", way) for way in ("turn", "ahead", "later", "thought")
+        ]
+        once = changed(talk(f"user, call with text, result{ending}"), 1, **{field: "Thought-one"})
+        given = [talk(f"user, call with text, result{ending}"), thinking_in(field)]
+        yield Probe(f"reasoning and text beside the only call of a {when} loop", once, cures, given)
         name = f"reasoning and text beside a call, in a {when} loop"
         yield Probe(name, plain, cures, [talk(turns), thinking_in(field)])
 
@@ -45,5 +62,5 @@ RULE = Rule(
     "text raises, or loses one of them.",
     advice="Send reasoning in the field that the template reads.",
     judge=_judge,
-    mends=[mends.REASONING, mends.CALL_TEXT],
+    mends=[mends.REASONING, mends.FLATTEN, mends.CALL_TEXT],
 )

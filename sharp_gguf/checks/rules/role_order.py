@@ -47,14 +47,19 @@ def _judge(subject: Subject) -> Iterator[Probe]:
             f"{lead}result": [*_filling("no-user"), results],
             f"{lead}result, call, result": [*_filling("no-user"), results],
         }
+    shapes["system, system, answer, user"] = _filling("systems", "assistant")
+    shapes["system, system, call, result, user"] = _filling("systems", "call")
     for turns, cures in shapes.items():
-        lead = "system, " * turns.startswith("system")
+        lead = "system, " * turns.count("system")
         given = [talk(f"{lead}user{', call, result' * ('result' in turns)}")]
         given += [talk("user, call, result, user")] * turns.endswith("result, user")
-        yield Probe(turns, talk(turns), cures + ALTERNATING, given)
+        yield Probe(turns, talk(turns), [*cures, mends.ASK, *ALTERNATING], given)
         if "result" not in turns and reads_tools(subject):
             yield Probe(
-                f"{turns}, with tools", talk(turns, True), cures, [talk(f"{lead}user", True)]
+                f"{turns}, with tools",
+                talk(turns, True),
+                [*cures, mends.ASK],
+                [talk(f"{lead}user", True)],
             )
 
 
@@ -67,5 +72,5 @@ RULE = Rule(
     " with its system message.",
     advice="Let the user and the assistant take turns, and start with the user.",
     judge=_judge,
-    mends=[mends.JOIN, mends.FILL, mends.ALTERNATE, mends.RESULTS],
+    mends=[mends.JOIN, mends.FILL, mends.ASK, mends.ALTERNATE, mends.RESULTS],
 )

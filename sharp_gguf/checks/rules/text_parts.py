@@ -48,6 +48,9 @@ def _judge(subject: Subject) -> Iterator[Probe]:
             yield Probe(f"text parts from the {role}", usual, [flatten], [plain])
         name, cures = f"{other} parts from the {role}", (mends.RETYPE, flatten)
         yield Probe(name, in_parts(plain, index, other), cures, [usual])
+    for turns, index in (("system, system, user", 1), ("user, answer, system, user", 2)):
+        plain, reminder = talk(turns), mends.FLATTEN("reminder")
+        yield Probe(f"text parts in {turns}", in_parts(plain, index), [reminder], [plain])
     beside = talk("user, call with text, result")
     cure, given = flattening(subject, "assistant"), [beside, in_parts(HISTORY, 1)]
     yield Probe("text parts beside a call", in_parts(beside, 1), [cure], given)

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sharp_gguf.checks.frames import MARKER
 from sharp_gguf.checks.marks import (
     LOOP,
     changed,
+    lost_in,
     talk,
 )
 from sharp_gguf.checks.rule import (
@@ -18,18 +20,30 @@ from sharp_gguf.checks.rule import (
 from sharp_gguf.checks.rules.text_parts import in_parts
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja import mends
+from sharp_gguf.jinja.chats import Chat
 
 _NULL = mends.NULL("calling", "null")
 _AS_TEXT: Cures = [mends.CALLS, mends.RESULTS("any"), (mends.CALLS, mends.RESULTS("any"))]
-ALTERNATING: Cures = [mends.ALTERNATE("empty"), mends.ALTERNATE("space")]
+ALTERNATING: Cures = [
+    mends.ALTERNATE(filler, counted)
+    for counted in ("plain", "system")
+    for filler in ("empty", "space")
+]
 MENDS = [mends.ARGUMENTS, mends.NULL, mends.CALLS, mends.RESULTS, mends.NO_CALLS, mends.NAMES]
 MENDS += [mends.SPLIT, mends.FLATTEN, mends.FILL, mends.ALTERNATE]
 
 
 def probes() -> Iterator[Probe]:
     answered = talk("user, answer, user", True)
+
+    def as_no_calls(subject: Subject, plain: Chat, prompt: str) -> str | None:
+        adds = set(MARKER.findall(prompt)) - set(MARKER.findall(subject.prompt(answered)))
+        return lost_in(subject, plain, prompt) or ("it is printed as a call" if adds else None)
+
     for name, calls in (("an empty list of calls", []), ("null for the calls", None)):
-        yield Probe(name, changed(answered, 1, tool_calls=calls), [mends.NO_CALLS], [answered])
+        yield Probe(
+            name, changed(answered, 1, tool_calls=calls), [mends.NO_CALLS], [answered], as_no_calls
+        )
     in_its_own_form: Cures = [
         mends.ARGUMENTS,
         _NULL,

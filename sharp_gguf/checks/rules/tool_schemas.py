@@ -90,12 +90,13 @@ _SHAPES: list[tuple[str, str, Message]] = [
     ("an object without `properties`", "no-properties", _with({"type": "object"})),
     ("no `type`", "no-type", _with({})),
     ("an array without `items`", "no-items", _with({"type": "array"})),
+    ("an array", "array", _with({"type": "array", "items": {"type": "string"}})),
     ("a list of types", "type-list", _with({"type": ["integer", "null"]})),
     ("an enum of numbers", "odd-enum", _with(_NUMBER | {"enum": [70301, 70302]})),
     ("an enum with null", "null-enum", _with({"type": "string", "enum": ["Choice-one", None]})),
     (
         "an enum with a list of types",
-        "type-list",
+        "listed-enum",
         _with({"type": ["string", "null"], "enum": ["Choice-one", None]}),
     ),
     ("an enum with a null default", "odd-default", _with(_CHOICE | {"default": None})),
@@ -113,7 +114,7 @@ _SHAPES: list[tuple[str, str, Message]] = [
     ("`$ref`", "ref", _with(_REFERENCE)),
     ("`anyOf` with null", "anyOf", _with({"anyOf": [_NUMBER, _NULL], "default": None})),
     ("`anyOf` with an enum", "anyOf", _with({"anyOf": [_CHOICE, _NULL], "default": None})),
-    ("`anyOf` with `$ref`", "anyOf", _with({"anyOf": [_REFERENCE, _NULL]})),
+    ("`anyOf` with `$ref`", "union-ref", _with({"anyOf": [_REFERENCE, _NULL]})),
     ("`oneOf`", "oneOf", _with({"oneOf": [_record("Field-two"), _record("Field-three")]})),
     *(
         (f"a parameter named `{name}`", f"named-{name}", _with({"type": "string"}, name))
@@ -128,6 +129,7 @@ PROBES = [
             mends.SCHEMAS(trait),
             mends.SCHEMAS(trait, "told"),
             (mends.SCHEMAS(trait), mends.SCHEMAS(trait, "told")),
+            (mends.SCHEMAS(trait), mends.SCHEMAS("nested-object", "told")),
         ],
         [_offering(tool())],
         _lost_or_untyped,

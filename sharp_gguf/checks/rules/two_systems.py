@@ -16,9 +16,8 @@ from sharp_gguf.jinja import mends
 def _judge(_: Subject) -> Iterator[Probe]:
     cures = [mends.SECOND, mends.SYSTEM]
     yield Probe("system, system, user", talk("system, system, user"), cures)
-    for turns in ("system, system, user", "developer, system, user"):
-        given = [talk(turns.replace(", system", ""), True)]
-        yield Probe(f"{turns}, with tools", talk(turns, True), cures, given)
+    with_tools, given = talk("system, system, user", True), [talk("system, user", True)]
+    yield Probe("system, system, user, with tools", with_tools, cures, given)
 
 
 RULE = Rule(
