@@ -16,6 +16,7 @@ from sharp_gguf.runtimes.renderers import LLAMA_CPP, TRANSFORMERS, Runtime
 Mends = frozenset[Mend]
 Probes = list[tuple[str, Probe]]
 """Each with its rule's id."""
+_FOR_PARTS = (kinds.FLATTEN.name, kinds.WRAP.name)
 
 
 class Choice(NamedTuple):
@@ -35,7 +36,7 @@ def choose(bare: Subject, runtime: Runtime) -> Choice:
     first = _cured(subject, _probes(subject, rules.RULES[:1]), {}, frozenset())
     if runtime == LLAMA_CPP:  # newer builds pass lists of parts on
         usual = choose(bare, TRANSFORMERS).cures
-        given = {mend: why for mend, why in usual.items() if mend.name == kinds.FLATTEN.name}
+        given = {mend: why for mend, why in usual.items() if mend.name in _FOR_PARTS}
     else:
         given = {}
     base = subject.mended(first)

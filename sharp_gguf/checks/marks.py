@@ -102,7 +102,8 @@ def survives(subject: Subject, plain: Chat) -> bool:
 
 def thinking_in(field: str, turns: str = "user, call, result, call, result") -> Chat:
     plain = talk(turns)
-    for count, index in zip(_COUNT, range(1, len(plain.messages), 2), strict=False):
+    calling = (index for index, one in enumerate(plain.messages) if "tool_calls" in one)
+    for count, index in zip(_COUNT, calling, strict=False):
         plain = changed(plain, index, **{field: f"Thought-{count}"})
     return plain
 
@@ -147,10 +148,13 @@ def _running_thoughts(messages: Sequence[Message]) -> Iterator[object]:
 
 
 def _in_order(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
-    """System text may be anywhere, and a round's calls may take turns with their results."""
+    """System text may be anywhere, and so may a user's text that interrupts a round. A round's
+    calls may take turns with their results."""
     latest: list[str] = []
     was_result = False
-    for message in messages:
+    for message, following in pairwise([*messages, {"role": ""}]):
+        if message["role"] == "user" and following["role"] == "tool":
+            continue
         is_result = message["role"] == "tool"
         if message["role"] not in INSTRUCTING and not (is_result and was_result):
             own = marks_in(message.get("content")) + marks_in(_calls(message)[:1])[:1]

@@ -11,6 +11,7 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.dialect import Dialect, dialect_of
 from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.jinja.portable import for_llama_cpp
 from sharp_gguf.jinja.prelude import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Shelf
 from sharp_gguf.lazy import lazy
@@ -61,6 +62,13 @@ class Subject:
             return self.as_sent
         kwargs = unbake(self.program.text)[0].without("terse").values if with_baked else None
         return Subject(self._shelf, text, self.vocabulary, for_tools=for_tools, kwargs=kwargs)
+
+    def respelt(self) -> "Subject":
+        """As it stands beneath an overlay."""
+        texts = [self.program.text, self.tool_program.text]
+        if (new := list(map(for_llama_cpp, texts))) == texts:
+            return self
+        return Subject(self._shelf, new[0], self.vocabulary, for_tools=new[1], kwargs=self.supplied)
 
     def through(self, renderer: Renderer) -> "Subject":
         other = copy(self)

@@ -18,7 +18,7 @@ from typing import Any
 from jinja2 import Template, TemplateSyntaxError
 
 from sharp_gguf.jinja.analysis import compiled, survey
-from sharp_gguf.jinja.environment import Engines, disarmable
+from sharp_gguf.jinja.environment import Engines, for_both_engines
 
 
 class _Engine:
@@ -63,7 +63,7 @@ class _Engine:
         if key not in (self._surveys if with_survey else self._compiled):
             environment, text = self._environment, self._texts[key]
             environment.behave(as_llama_cpp=False)
-            tree = environment.parse(disarmable(text))
+            tree = environment.parse(for_both_engines(text))
             found = survey(environment, text, tree) if with_survey else None
             self._compiled[key], reads = compiled(environment, environment.hooked(tree))
             self._surveys |= {key: found | {"reads": sorted(reads)}} if found else {}

@@ -20,6 +20,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from sharp_gguf.jinja.portable import for_llama_cpp
+
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _NONE = type(None)
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -37,13 +39,11 @@ _NOT_FOR: dict[str, tuple[type, ...]] = {
 _MISTRALS_CHECK = re.compile(r"\{%- if (\(message\['content'\] is none or .*?== 0\)) %\}")
 
 
-def disarmable(text: str) -> str:
-    """llama.cpp switches off Mistral's check that an assistant's turn is not empty."""
-    return (
-        _MISTRALS_CHECK.sub(r"{%- if sharp_armed() and \1 %}", text)
-        if "[TOOL_CALLS]" in text
-        else text
-    )
+def for_both_engines(text: str) -> str:
+    """With a call wherever only the source's spelling tells what llama.cpp would do."""
+    if "[TOOL_CALLS]" in text:  # it switches off Mistral's check for an empty turn
+        text = _MISTRALS_CHECK.sub(r"{%- if sharp_armed() and \1 %}", text)
+    return for_llama_cpp(text, "[sharp_dotted({})]", "sharp_left_out()")
 
 
 class _Generation(Extension):
@@ -120,7 +120,13 @@ class Engines(ImmutableSandboxedEnvironment):
         self.met: set[str] = set()
         """What a rendering has done that some engine rejects, and no source shows."""
         self.globals.update(raise_exception=_refuse, strftime_now=lambda f: self.now.strftime(f))
-        self.globals["sharp_armed"] = lambda: not self.as_llama_cpp
+        self.globals.update(
+            sharp_armed=lambda: not self.as_llama_cpp,
+            sharp_dotted=lambda index: self._only_in_jinja2(index, "takes no index after a dot"),
+            sharp_left_out=lambda: self._only_in_jinja2(
+                self.undefined(), "wants every argument of a macro"
+            ),
+        )
         self.filters |= {
             "tojson": _tojson,
             "string": self._as_string,
@@ -188,6 +194,9 @@ class Engines(ImmutableSandboxedEnvironment):
         if self.as_llama_cpp and isinstance(left, str) != isinstance(right, str):
             return "".join("" if _is_nothing(one) else str(one) for one in (left, right))
         return left + right
+
+    def _only_in_jinja2(self, value: Any, objection: str) -> Any:
+        return _refuse(f"llama.cpp {objection}") if self.as_llama_cpp else value
 
     def _as_string(self, value: Any) -> str:
         if isinstance(value, dict):

@@ -63,6 +63,7 @@ LATE = Mend(
     [[_ROLES[1:], ("user", "end", "other")], [["again"]]],
     _JOINING,
 )
+DEFER = Mend("defer", "A user's text between a call and its results goes behind them.")
 RESULTS = Mend(
     "results",
     "A result that the template has no place for becomes a user's text.",
@@ -167,7 +168,20 @@ EFFORT = Mend(
 )
 
 ORDER = [
-    *(DEFAULT, DEVELOPER, LATE, RESULTS, CALLS, FLATTEN, RETYPE, OMIT, REASONING, SHIELD, TERSE),
+    *(
+        DEFAULT,
+        DEVELOPER,
+        LATE,
+        DEFER,
+        RESULTS,
+        CALLS,
+        FLATTEN,
+        RETYPE,
+        OMIT,
+        REASONING,
+        SHIELD,
+        TERSE,
+    ),
     *(SECOND, SYSTEM, NO_CALLS, NAMES, IDS, CALL_TEXT, SPLIT, JOIN, ASK, FILL, ALTERNATE),
     *(SYSTEM_IN_LOOP, NULL, ARGUMENTS, WRAP, SCHEMAS, NO_LIST, EFFORT),
 ]

@@ -1,36 +1,109 @@
-"""Removing transformers' `generation` tags, which some engines cannot parse."""
+"""Other spellings of a template's source, for engines that reject Jinja2's own."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+_Edit = tuple[int, int, str]
 
 
 def without_generation_tags(text: str) -> str:
     """Each tag becomes an empty comment, which treats the white space around it the same way."""
-    from jinja2 import TemplateSyntaxError
 
-    try:
-        spans = list(_tags(text))
-    except TemplateSyntaxError:
-        return text  # whoever runs it reports that, with the line
-    for start, end in reversed(spans):
-        left, right = (mark if mark in "-+" else "" for mark in (text[start + 2], text[end - 3]))
-        text = f"{text[:start]}{{#{left} {right}#}}{text[end:]}"
-    return text
+    def edits(tokens: list[_Token]) -> Iterator[_Edit]:
+        for first, name, last in zip(tokens, tokens[1:], tokens[2:], strict=False):
+            is_alone = (first.kind, last.kind) == ("block_begin", "block_end")
+            if is_alone and name.text in ("generation", "endgeneration"):
+                left, right = (
+                    "-" * ("-" in one.text) + "+" * ("+" in one.text) for one in (first, last)
+                )
+                yield first.start, last.end, f"{{#{left} {right}#}}"
+
+    return _edited(text, edits(_tokens(text)))
 
 
-def _tags(text: str) -> Iterator[tuple[int, int]]:
-    """Where each tag starts and ends. The lexer gives no offsets, and leaves out only spaces."""
-    from jinja2 import Environment
+def for_llama_cpp(text: str, index: str = "[{}]", unset: str = "sharp_unset") -> str:
+    """The same template to Jinja2, without two things at which llama.cpp raises.
+
+    `list.0` is spelt as `index` says. A macro's parameter that some call leaves out gets the
+    default `unset`, which is undefined.
+    """
+    if not re.search(r"[\w\])]\.\d|\bmacro\b", text):
+        return text
+    tokens = _tokens(text)
+    dotted = (
+        (dot.start, number.end, index.format(number.text))
+        for dot, number in zip(tokens, tokens[1:], strict=False)
+        if (dot.kind, dot.text, number.kind) == ("operator", ".", "integer")
+    )
+    return _edited(text, [*dotted, *((at, at, f"={unset}") for at in _left_out(tokens))])
+
+
+def _left_out(tokens: list[_Token]) -> set[int]:
+    """Where each parameter ends that needs a default: all from the first that a call omits."""
+    needed: dict[str, list[_Token]] = {}
+    found: set[int] = set()
+    opened = [at for at in range(2, len(tokens)) if tokens[at][:2] == ("operator", "(")]
+    for at in opened:
+        if tokens[at - 2].text == "macro":
+            needed[tokens[at - 1].text] = [
+                one[0] for one in _arguments(tokens, at) if len(one) == 1
+            ]
+    for at in opened:
+        if tokens[at - 2].text not in ("macro", ".") and (names := needed.get(tokens[at - 1].text)):
+            given = _arguments(tokens, at)
+            by_name = {one[0].text for one in given if one[1:] and one[1].text == "="}
+            rest = names[len(given) - len(by_name) :]
+            first = next((n for n, one in enumerate(rest) if one.text not in by_name), len(rest))
+            found |= {one.end for one in rest[first:]}
+    return found
+
+
+def _arguments(tokens: list[_Token], opening: int) -> list[list[_Token]]:
+    found: list[list[_Token]] = [[]]
+    depth = 0
+    for at in range(opening + 1, len(tokens)):
+        sign = tokens[at].text if tokens[at].kind == "operator" else ""
+        depth += (sign in ("(", "[", "{")) - (sign in (")", "]", "}"))
+        if depth < 0:
+            break
+        if sign == "," and not depth:
+            found.append([])
+        else:
+            found[-1].append(tokens[at])
+    return [one for one in found if one]
+
+
+def _edited(text: str, edits: Iterable[_Edit]) -> str:
+    pieces, position = [], 0
+    for start, end, new in sorted(edits):
+        pieces += [text[position:start], new]
+        position = end
+    return "".join(pieces) + text[position:]
+
+
+def _tokens(text: str) -> list[_Token]:
+    """Empty if it cannot be read: whoever runs it reports that, with the line."""
+    from jinja2 import Environment, TemplateSyntaxError
 
     source = text.replace("\r", " ")  # the lexer would rewrite these
-    offset = start = 0
-    words: list[str] = []
-    for _, kind, spelt in Environment().lex(source):
-        if not (token := spelt.strip()):
-            continue
-        offset = source.index(token, offset) + len(token)
-        if kind == "block_begin":
-            start, words = offset - len(token), []
-        elif kind == "block_end" and words in (["generation"], ["endgeneration"]):
-            yield start, offset
-        else:
-            words.append(token)
+    found, offset = [], 0
+    try:
+        for _, kind, spelt in Environment().lex(source):
+            if token := spelt.strip():  # it gives no offsets, and leaves out only spaces
+                found.append(_Token(kind, token, source.index(token, offset)))
+                offset = found[-1].end
+    except TemplateSyntaxError:
+        return []
+    return found

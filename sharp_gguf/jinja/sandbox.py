@@ -59,7 +59,7 @@ class Program:
         survey = self._ask((), '{"survey": true}')
         self.reads = frozenset[str](survey["reads"])
         """The variables that the template takes from its caller."""
-        self.kwargs = self.reads.intersection(survey["kwargs"])
+        self.kwargs = self.reads.intersection(survey["kwargs"]) - {"sharp_unset"}
         """Those of `reads` that are surely meant for the caller to set."""
         self.constructs: Mapping[str, int] = survey["constructs"]
         """The tags, filters, methods and so on that it uses, each with its first line."""

@@ -64,6 +64,8 @@ class _Trial:
         if self._bare.dialect is None:
             problem = self._before["renders"].mismatches[0].problem
             raise UnsupportedError(f"{_CANNOT}: {problem}", advice="`check` shows the request.")
+        self._bare = self._bare.respelt()
+        self._base, self._is_respelt = self._bare.program.text, self._bare.program.text != base
         usual, llama = (choose(self._bare, one) for one in (TRANSFORMERS, LLAMA_CPP))
         self._reasons = {**llama.left, **usual.left}
         self.reads_terse = "terse" in self._bare.program.reads
@@ -75,7 +77,7 @@ class _Trial:
 
     def best(self, needed: bool) -> Overlaid:
         prelude = self._prelude
-        has_work = prelude.mends or prelude.llama_mends or prelude.system
+        has_work = prelude.mends or prelude.llama_mends or prelude.system or self._is_respelt
         if not (has_work or (needed and prelude.terseness)):
             return Overlaid(self._base, (), self._unmended(self._before))
         warnings = list(self._settle_terseness())
@@ -87,6 +89,11 @@ class _Trial:
             for rule, one in self._before.items()
             if not one.passed and rule in after and after[rule].passed
         )
+        if self._is_respelt:
+            warnings.append(
+                "llama.cpp raises at how the template spells an index or calls a macro, so that "
+                "is spelt otherwise beneath the overlay, with the same meaning"
+            )
         if "tool-turns" in mended:
             warnings.append(
                 "calls and results now reach the prompt, but the template has no place for a "

@@ -13,19 +13,21 @@ from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja import mends
 
 
-def _judge(_: Subject) -> Iterator[Probe]:
+def loops() -> Iterator[tuple[str, str, str]]:
+    """Each one's name, kind and turns. The longer comes first, since its cure serves both."""
     for when, ending in (("running", ""), ("past", ", answer, user")):
-        turns = f"user, call with text, result, call with text, result{ending}"
+        for name, rounds in (("two rounds", 2), ("one round", 1)):
+            yield (
+                f"{name} of a {when} loop",
+                when,
+                f"user{', call with text, result' * rounds}{ending}",
+            )
+
+
+def _judge(_: Subject) -> Iterator[Probe]:
+    for name, when, turns in loops():
         cures = [mends.CALL_TEXT(when, "plain", way) for way in ("turn", "later", "thought")]
-        once = f"user, call with text, result{ending}"
-        yield Probe(
-            f"text beside the only call of a {when} loop",
-            talk(once),
-            cures,
-            [talk(once.replace(" with text", ""))],
-        )
-        given = [talk(turns.replace(" with text", ""))]
-        yield Probe(f"text beside a call, in a {when} loop", talk(turns), cures, given)
+        yield Probe(f"text in {name}", talk(turns), cures, [talk(turns.replace(" with text", ""))])
 
 
 RULE = Rule(

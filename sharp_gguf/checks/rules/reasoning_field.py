@@ -13,6 +13,7 @@ from sharp_gguf.checks.rule import (
     Probe,
     Rule,
 )
+from sharp_gguf.checks.rules import call_text
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
@@ -38,19 +39,12 @@ def _judge(subject: Subject) -> Iterator[Probe]:
         yield Probe(f"reasoning in `{field}`", thinking_in(field), cures, [rounds])
     # llama.cpp hands on no other field than the first.
     field = next(iter(read if subject.runtime == TRANSFORMERS else ()), REASONING_FIELDS[0])
-    for when, ending in (("running", ""), ("past", ", answer, user")):
-        turns = f"user, call with text, result, call with text, result{ending}"
-        plain = changed(
-            changed(talk(turns), 1, **{field: "Thought-one"}), 3, **{field: "Thought-two"}
-        )
-        cures = [
+    for name, when, turns in call_text.loops():
+        ways = [
             mends.CALL_TEXT(when, "reasoned", way) for way in ("turn", "ahead", "later", "thought")
         ]
-        once = changed(talk(f"user, call with text, result{ending}"), 1, **{field: "Thought-one"})
-        given = [talk(f"user, call with text, result{ending}"), thinking_in(field)]
-        yield Probe(f"reasoning and text beside the only call of a {when} loop", once, cures, given)
-        name = f"reasoning and text beside a call, in a {when} loop"
-        yield Probe(name, plain, cures, [talk(turns), thinking_in(field)])
+        given = [talk(turns), thinking_in(field)]
+        yield Probe(f"reasoning and text in {name}", thinking_in(field, turns), ways, given)
 
 
 RULE = Rule(

@@ -30,6 +30,7 @@ def _judge(subject: Subject) -> Iterator[Probe]:
         "user, answer, call, result, user": [],
         "user, answer, call, result, answer, user": [],
         "user, call, result, answer, call, result": [],
+        "user, call, user, result": [mends.DEFER],  # as llama.cpp converts Anthropic's format
         "system": _filling("no-user"),
     }
     # What is left once a chat has outgrown the context.
@@ -72,5 +73,5 @@ RULE = Rule(
     " with its system message.",
     advice="Let the user and the assistant take turns, and start with the user.",
     judge=_judge,
-    mends=[mends.JOIN, mends.FILL, mends.ASK, mends.ALTERNATE, mends.RESULTS],
+    mends=[mends.JOIN, mends.FILL, mends.ASK, mends.DEFER, mends.ALTERNATE, mends.RESULTS],
 )
