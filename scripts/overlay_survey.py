@@ -5,8 +5,7 @@ and their judge are in `tests/support/traffic.py`, and share no code with the ru
 """
 
 import argparse
-import json
-import tempfile
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -18,7 +17,9 @@ from typing import Any
 from scripts.sample_model import stock_path
 from sharp_gguf import RefusedError, TemplateOptions, check, export
 from tests.support import engines, traffic
+from tests.support.programs import llama_tool
 
+_MARK = re.compile(r"[A-Z][a-z]+-(?:one|two|three)")
 Render = Callable[[Any], str | None]
 Counts = Counter[tuple[str, str]]
 """By engine and by what was counted."""
@@ -62,11 +63,27 @@ def _judged(requests: Iterable[Any], before: Render, after: Render) -> Counter[s
 
 
 def _verdicts(path: Path, requests: list[Any], served: Render) -> Counter[str]:
-    """A finding is reproduced if the server raises, or gives the very prompt that was found."""
+    """A finding is reproduced if the server raises, or prints the same marks in the same order."""
     judge, counts = traffic.Judge(served), Counter[str]()
-    with tempfile.TemporaryDirectory() as folder:
-        (file := Path(folder, "requests.jsonl")).write_text("\n".join(map(json.dumps, requests)))
-        report = check(path, runtime="llama.cpp", requests=[file])  # type: ignore[call-arg]
+    for way, options in (
+        ("--runtime", {"runtime": "llama.cpp"}),
+        ("--llama-server", {"llama_server": llama_tool("llama-server")}),
+    ):
+        report = check(path, requests=requests, **options)
+        own, *rows = (row for row in report.findings if row.id == "request" or not row.passed)
+        failed = {one.probe for one in own.mismatches}
+        for number, request in enumerate(requests, 1):
+            is_whole = judge.verdict(request, served(request)) == "whole"
+            agrees = is_whole != (f"request {number}" in failed)
+            counts[f"verdicts with {way}: {'agree' if agrees else 'differ'}"] += 1
+        for first in (row.mismatches[0] for row in rows if row.mismatches[0].request):
+            prompt = served(first.request)
+            is_met = (
+                first.actual.startswith("(error")
+                if prompt is None
+                else _MARK.findall(prompt) == _MARK.findall(first.actual)
+            )
+            counts[f"findings with {way}: {'reproduced' if is_met else 'not reproduced'}"] += 1
     return counts
 
 
@@ -83,5 +100,5 @@ if __name__ == "__main__":
         results = dict(zip(paths, pool.map(work, paths), strict=True))
     for key, total in sorted(sum(results.values(), Counts()).items()):
         names = [f"{path.stem} {one[key]}" for path, one in results.items() if one[key]]
-        is_good = key[1].startswith(("bare", "requests", "templates", "findings", "mended: whole"))
+        is_good = re.search("^bare|^requests|^templates|: (whole|agree|reproduced)", key[1])
         print(f"{key[0]}, {key[1]}: {total}", "" if is_good else f"({', '.join(names)})")

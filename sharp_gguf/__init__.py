@@ -6,12 +6,12 @@ The names below load on first use, so that the command line pays only for the co
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CheckReport", "Finding", "FormatError", "Identity", "Inspection", "Measurement", "Mismatch",
     "RefusedError", "Result", "SharpError", "StorageError", "TemplateError", "TemplateOptions",
     "Text", "UnsupportedError", "UsageError", "batch", "check", "check_all", "diff", "export",
-    "inspect", "measure", "patch", "read_template", "render", "restore",
+    "fix", "inspect", "measure", "patch", "read_template", "render", "restore", "set_metadata",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

@@ -4,11 +4,13 @@ from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
 from sharp_gguf.commands.batch import batch
 from sharp_gguf.commands.check import check, check_all
 from sharp_gguf.commands.export import export
+from sharp_gguf.commands.fix import fix
 from sharp_gguf.commands.inspect import Inspection, diff, inspect, read_template
 from sharp_gguf.commands.measure import measure
 from sharp_gguf.commands.patch import patch
 from sharp_gguf.commands.render import render
 from sharp_gguf.commands.restore import restore
+from sharp_gguf.commands.set import set_metadata
 from sharp_gguf.errors import (
     FormatError,
     RefusedError,

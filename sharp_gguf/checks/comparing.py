@@ -40,12 +40,16 @@ def no_drift(subject: Subject, stock: Subject, chats: Mapping[str, Chat]) -> Fin
 
 
 def against_base(
-    subject: Subject, base: Subject, chats: Mapping[str, Chat] | None, source: str
+    subject: Subject,
+    base: Subject,
+    chats: Mapping[str, Chat] | None,
+    source: str,
+    tokens: tuple[Mismatch, ...],
 ) -> Finding:
-    """`source` names the base in a command."""
-    mismatches = _differences(subject, base, _FOR_A_BASE if chats is None else chats)
+    """`source` names the base in a command. `tokens` are the settings in which the two differ."""
+    mismatches = tokens + _differences(subject, base, _FOR_A_BASE if chats is None else chats)
     advice = f"To take the base model's template, patch with --template {source}"
-    title = "renders as the base model's template does"
+    title = "renders, starts and stops as the base model does"
     return Finding("base", title, mismatches, "warning", advice if mismatches else None)
 
 

@@ -21,6 +21,10 @@ class Mismatch:
     """What is wrong, in words. None if `expected` is the exact text that should have come out."""
     request: Mapping[str, Any] | None = None
     """The request that meets it, as `render` takes it."""
+    rule: str | None = None
+    """For a user's own request: the rule that its failure belongs to, if one fits."""
+    cured: bool | None = None
+    """For a user's own request: whether it renders whole with the mends, which were tried."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,23 @@ class Finding:
     """Those that meet the failure."""
     mendable: bool = False
     """Whether the report's `next_step` was tried, and makes it pass."""
+    is_addition: bool = False
+    """It is about something that a bundled template adds, whose absence is no fault."""
 
     @property
     def passed(self) -> bool:
         return not self.mismatches
+
+    @property
+    def summary(self) -> str:
+        """The first mismatch in one line."""
+        first = self.mismatches[0]
+        problem = first.problem or "the prompt is not the right one"
+        return (
+            problem
+            if first.probe in problem or first.probe == self.id
+            else f"{first.probe}: {problem}"
+        )
 
 
 @dataclass(frozen=True)
@@ -59,6 +76,8 @@ class CheckReport:
     """Why the target was not checked. An `UnsupportedError` means there was nothing to check."""
     listed_as: str | None = None
     """For an installed model, the name that its program shows."""
+    runtime: Runtime | None = None
+    """The one runtime that it was judged for."""
 
     @property
     def passed(self) -> bool:

@@ -2,16 +2,30 @@
 
 from collections.abc import Sequence
 
-from sharp_gguf.checks.findings import Finding, compare
+from sharp_gguf.checks.findings import Finding, Mismatch, compare
 from sharp_gguf.checks.marks import INSTRUCTED
 from sharp_gguf.checks.server_rows import nearest
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.sandbox import Outcome
-from sharp_gguf.runtimes.ollama import why_too_old
+from sharp_gguf.runtimes.ollama import why_too_old, why_unused
 from sharp_gguf.runtimes.ollama_server import OllamaServer
+from sharp_gguf.targets.ollama import OllamaModel
 
-ID = "ollama-rendering"
+ID, _TITLE = "ollama-rendering", "Ollama renders this template"
+
+
+def judge(
+    model: OllamaModel, architecture: str | None, subject: Subject, seconds: float
+) -> Finding:
+    """The model is loaded only if nothing is known that settles it."""
+    server, parts = OllamaServer(), model.own_parts()
+    sure = [part for part in parts if part != "Go template"]
+    if why := why_too_old(server.version) or why_unused(architecture, sure):
+        mismatch = Mismatch(ID, "the embedded template", why, why)
+        return Finding(ID, _TITLE, (mismatch,), advice=f"{why[0].upper()}{why[1:]}.")
+    stored, obstacles = model.stored("messages") or [], model.obstacles(architecture)
+    return ask_ollama(server, model.listed_as, subject, stored, obstacles, seconds)
 
 
 def ask_ollama(
@@ -36,4 +50,4 @@ def ask_ollama(
     mismatches = compare([("system, user", INSTRUCTED, *pair)])
     why = why_too_old(server.version) or next(iter(obstacles), "Ollama uses a template of its own")
     advice = f"{why[0].upper()}{why[1:]}." if mismatches else None
-    return Finding(ID, "Ollama renders this template", mismatches, advice=advice)
+    return Finding(ID, _TITLE, mismatches, advice=advice)

@@ -1,7 +1,8 @@
 """The template under test, ready to render any conversation."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -47,7 +48,7 @@ class Subject:
         self.renderer: Renderer = AsSent(self.program, self.tool_program, self.supplied)
         self.as_sent = self
         """The same template in transformers, and without the mends of a trial."""
-        self._shelf = shelf
+        self._shelf, self._kwargs = shelf, kwargs
 
     @classmethod
     def of(cls, target: Target, shelf: Shelf) -> Self:
@@ -66,9 +67,8 @@ class Subject:
     def respelt(self) -> "Subject":
         """As it stands beneath an overlay."""
         texts = [self.program.text, self.tool_program.text]
-        if (new := list(map(for_llama_cpp, texts))) == texts:
-            return self
-        return Subject(self._shelf, new[0], self.vocabulary, for_tools=new[1], kwargs=self.supplied)
+        new = list(map(for_llama_cpp, texts))
+        return self if new == texts else self.with_texts(*new)
 
     def through(self, renderer: Renderer) -> "Subject":
         other = copy(self)
@@ -76,6 +76,21 @@ class Subject:
         if renderer.runtime == LLAMA_CPP and self.dialect:  # it sees to both of these itself
             other.dialect = replace(self.dialect, parts_only=False, tools=None)
         return other
+
+    @contextmanager
+    def served_by(self, program: str) -> Iterator["Subject"]:
+        """In a real `llama-server`, for as long as the context lasts."""
+        from sharp_gguf.runtimes.llama_stub import serving
+
+        with serving(program, self.program.text, self.tool_program.text, self.supplied) as real:
+            yield self.through(real)
+
+    def with_texts(self, text: str, for_tools: str) -> "Subject":
+        return Subject(self._shelf, text, self.vocabulary, for_tools=for_tools, kwargs=self._kwargs)
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> "Subject":
+        text, for_tools = self.program.text, self.tool_program.text
+        return Subject(self._shelf, text, vocabulary, for_tools=for_tools, kwargs=self._kwargs)
 
     def in_runtime(self, runtime: Runtime) -> "Subject":
         return self.as_sent._in_llama_cpp if runtime == LLAMA_CPP else self.as_sent

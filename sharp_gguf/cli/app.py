@@ -15,7 +15,10 @@ from sharp_gguf import __version__
 from sharp_gguf.cli import terminal
 from sharp_gguf.errors import StorageError
 
-COMMANDS = ("patch", "inspect", "batch", "restore", "check", "render", "export", "measure")
+COMMANDS = (
+    *("patch", "check", "fix", "restore"),
+    *("inspect", "batch", "set", "render", "export", "measure"),
+)
 """Each is the function of that name in the module of that name."""
 
 
@@ -50,11 +53,11 @@ def _root(
     """Check, mend and change the chat template inside a model file.
 
     \b
-    Example:
-      sharp-gguf inspect --installed
-      sharp-gguf check model.gguf
-      sharp-gguf patch model.gguf --in-place --overlay
-      sharp-gguf restore model.gguf
+    Four commands are all that most people need:
+      sharp-gguf patch lfm2.5.gguf --in-place   embed the Sharp template
+      sharp-gguf check --installed              find what is wrong with any model
+      sharp-gguf fix --installed                mend it
+      sharp-gguf restore --installed            undo that
     """
 
 

@@ -19,6 +19,18 @@ def _rule_ids(incomplete: str) -> list[str]:
 def check(
     targets: options.Targets = None,
     installed: options.Installed = False,
+    request: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE",
+            help="Also judge this request: Chat Completions, Responses or Anthropic.",
+        ),
+    ] = None,
+    runtime: options.Runtime = None,
+    llama_server: options.LlamaServer = None,
+    verbose: Annotated[
+        bool, Option("--verbose", help="Also list what passed or was skipped.")
+    ] = False,
     strict: Annotated[bool, Option("--strict", help="A failed warning fails the run too.")] = False,
     ignore: Annotated[
         list[str] | None,
@@ -34,7 +46,7 @@ def check(
         ),
     ] = None,
     server: Annotated[
-        str | None, Option(metavar="URL", help="Also ask a running llama-server.")
+        str | None, Option(metavar="URL", help="Ask a running llama-server too, or alone.")
     ] = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="Which model to ask, if the server is a router.")
@@ -45,15 +57,16 @@ def check(
     ] = 10,
     as_json: options.Json = False,
 ) -> None:
-    """Find what is wrong with a model's template.
+    """Find what is wrong with a model, or with a request to it.
 
     \b
     Examples:
       sharp-gguf check --installed
-      sharp-gguf check model.gguf
+      sharp-gguf check model.gguf --runtime llama.cpp
+      sharp-gguf check model.gguf --request failing.json
       sharp-gguf check models --strict --ignore attachments
       sharp-gguf check model.gguf --base hf://owner/repo
-      sharp-gguf check model.gguf --server http://127.0.0.1:8080
+      sharp-gguf check --server http://127.0.0.1:8080
     """
     with terminal.ending_on_errors(as_json), Bars() as bars:
         found = library.check_all(
@@ -61,6 +74,9 @@ def check(
             installed=installed,
             strict=strict,
             ignore=ignore or (),
+            runtime=runtime,
+            requests=request or (),
+            llama_server=llama_server,
             stock=stock,
             base=base,
             server=server,
@@ -76,7 +92,7 @@ def check(
     elif as_json:
         terminal.print_json({"files": [reports.check(report) for report in found]})
     elif len(found) == 1 and not installed:
-        views.report(found[0])
+        views.report(found[0], verbose)
     else:
         views.table(found)
     checked = [report for report in found if not report.was_skipped]

@@ -6,31 +6,91 @@ from collections.abc import Sequence
 
 from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
 from sharp_gguf.cli.terminal import Cell, say, show_table
+from sharp_gguf.planning import token_mends
+from sharp_gguf.runtimes.renderers import RUNTIMES
 
 _CONTEXT_CHARS, _SPAN_CHARS, _PROMPT_CHARS = 35, 120, 300
 _MARKS = {"error": ("FAIL", "red"), "warning": ("warn", "yellow")}
-_BASE_SHOWN = 5
+_MISMATCHES_SHOWN = 5
+_ABOUT_TOKENS = [rule.id for rule in token_mends.RULES]
+_FOR_CHAT = (
+    "renders",
+    "history",
+    "generation-prompt",
+    "system",
+    "bos",
+    "turn-end",
+    "control-tokens",
+)
+_NOT_ABOUT_REQUESTS = {
+    *("tokenizer", "pre-tokenizer", "engines", "string-arguments", "base", "no-drift"),
+    *("server-template", "ollama-rendering"),
+}
 
 
-def report(one: CheckReport) -> None:
+def report(one: CheckReport, verbose: bool) -> None:
+    failed = [row for row in one.findings if not row.passed]
+    faults = sorted((row for row in failed if not row.is_addition), key=_rank)
     say(one.path + (f", judged as the `{one.profile}` profile" if one.profile else ""))
-    show_table(
-        ["result", "rule", "check"], ([_mark(row), row.id, row.title] for row in one.findings)
-    )
-    failed = [finding for finding in one.findings if not finding.passed]
-    for finding in failed:
-        _failure(finding, one.next_step)
+    say(_answer(one, faults), "red" if not one.passed else "yellow" if faults else "green")
+    if one.next_step:
+        mended = ", ".join(row.id for row in faults if row.mendable) or "a part of this"
+        say(f"To mend {mended}: {one.next_step}")
+    for row in faults:
+        _failure(row, one.runtime is None, verbose or row.severity == "error")
     say()
-    for reason in dict.fromkeys(one.skipped.values()):
-        ids = ", ".join(rule for rule, why in one.skipped.items() if why == reason)
-        say(f"Skipped {ids}: {reason}.")
+    if absent := [row.id for row in failed if row.is_addition]:
+        say(f"No faults, only absent: Sharp's additions {', '.join(absent)}. `patch` adds them.")
+    if verbose:
+        show_table(
+            ["result", "rule", "check"], ([_mark(row), row.id, row.title] for row in one.findings)
+        )
+        for reason in dict.fromkeys(one.skipped.values()):
+            ids = ", ".join(rule for rule, why in one.skipped.items() if why == reason)
+            say(f"Skipped {ids}: {reason}.")
     for note in one.notes:
         say(f"Note: {note}.")
-    if one.next_step:
-        say(f"To mend {', '.join(_mended_by(one))}: {one.next_step}")
-    warned = sum(finding.severity == "warning" for finding in failed)
-    warnings = f", {warned} warning{'s' * (warned > 1)}" if warned else ""
-    say(f"{len(one.findings) - len(failed)} passed, {len(failed) - warned} failed{warnings}")
+    warned = sum(row.severity == "warning" for row in failed)
+    counts = f"{len(one.findings) - len(failed)} passed, {len(failed) - warned} failed"
+    counts += f", {warned} warning{'s' * (warned > 1)}" * bool(warned)
+    say(
+        counts
+        + f", {len(one.skipped)} skipped" * bool(one.skipped)
+        + ". --verbose shows more." * (not verbose)
+    )
+
+
+def _rank(row: Finding) -> tuple[bool, bool, int]:
+    return row.id != "request", row.severity != "error", -len(row.runtimes)
+
+
+def _answer(one: CheckReport, faults: Sequence[Finding]) -> str:
+    """Whether it is fit for chat and for agents, in each runtime."""
+
+    def fitness(runtime: str) -> str:
+        ids = {row.id: row.severity for row in faults if runtime in row.runtimes}
+        if any(ids.get(rule) == "error" for rule in _FOR_CHAT):
+            return "fit for neither chat nor agents"
+        if ids.keys() - _NOT_ABOUT_REQUESTS:
+            return "fit for chat, but some of what agents send goes wrong"
+        return "fit for chat and for agents" + ", though it is not told of tools" * (
+            "tools" in one.skipped
+        )
+
+    said: dict[str, str] = {
+        runtime: fitness(runtime) for runtime in RUNTIMES if one.runtime in (None, runtime)
+    }
+    if len(set(said.values())) == 1:
+        said = {" and in ".join(said): next(iter(said.values()))}
+    sentences = [f"In {runtime} it is {verdict}." for runtime, verdict in said.items()]
+    for row in one.findings:
+        if row.id == "request":
+            where = " and in ".join(row.runtimes)
+            sentences.insert(
+                0,
+                "Your request renders whole." if row.passed else f"Your request fails in {where}.",
+            )
+    return " ".join(sentences)
 
 
 def table(reports: Sequence[CheckReport]) -> None:
@@ -54,7 +114,7 @@ def table(reports: Sequence[CheckReport]) -> None:
     if steps := [one.next_step for one in reports if one.next_step]:
         say()
         say("To mend what can be mended:")
-        for step in steps:
+        for step in ["sharp-gguf fix --installed"] if reports[0].listed_as else steps:
             say(f"  {step}")
     say()
     if failures:
@@ -75,34 +135,34 @@ def _mark(finding: Finding) -> tuple[str, str]:
     return ("pass", "green") if finding.passed else _MARKS[finding.severity]
 
 
-def _mended_by(one: CheckReport) -> list[str]:
-    return [row.id for row in one.findings if (row.advice or "").endswith(str(one.next_step))]
-
-
 def _gist(finding: Finding) -> str:
-    return _summary(finding) if finding.mismatches[0].problem else finding.title
+    return finding.summary if finding.mismatches[0].problem else finding.title
 
 
-def _summary(finding: Finding) -> str:
-    first = finding.mismatches[0]
-    problem = first.problem or "the prompt is not the right one"
-    return (
-        problem
-        if first.probe in problem or first.probe == finding.id
-        else f"{first.probe}: {problem}"
+def _failure(finding: Finding, names_runtimes: bool, in_full: bool) -> None:
+    more = f" (and {len(finding.mismatches) - 1} more)" * (len(finding.mismatches) > 1)
+    only = (
+        f", in {finding.runtimes[0]} only" * (names_runtimes and len(finding.runtimes) == 1)
+        if finding.runtimes
+        else ""
     )
-
-
-def _failure(finding: Finding, next_step: str | None) -> None:
-    first, *others = finding.mismatches
-    more = f" (and {len(others)} more)" if others else ""
+    label, colour = _MARKS[finding.severity]
     say()
-    say(f"{finding.id}: {_summary(finding)}{more}", _MARKS[finding.severity][1])
-    _mismatch(first)
-    for other in others[: _BASE_SHOWN - 1] if finding.id == "base" else ():
-        say(f"  {other.probe}")
-        _mismatch(other)
-    if finding.advice and not finding.advice.endswith(str(next_step)):
+    say(f"{label} {finding.id}{only}: {finding.summary}{more}", colour)
+    shows_several = finding.id in ("base", "request")
+    for index, mismatch in enumerate(
+        finding.mismatches[: _MISMATCHES_SHOWN if shows_several else 1]
+    ):
+        if index:
+            say(f"  {mismatch.probe}" + f": {mismatch.problem}" * bool(mismatch.problem))
+        if in_full or shows_several:
+            _mismatch(mismatch)
+        if mismatch.rule:
+            say(f"  rule:     {mismatch.rule}")
+        if mismatch.cured is not None:
+            verdict = "tried, and it cures" if mismatch.cured else "there is none that cures"
+            say(f"  mend:     {verdict} this request")
+    if finding.advice and (finding.id in _ABOUT_TOKENS or not finding.mendable):
         say(f"  {finding.advice}")
 
 

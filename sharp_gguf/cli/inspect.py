@@ -20,9 +20,12 @@ def inspect(
     diff: Annotated[
         str | None, Option(metavar="OTHER", help="Show how OTHER's template differs from this one.")
     ] = None,
+    metadata: Annotated[
+        bool, Option("--metadata", help="List every key, with its type and value.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show which template a model holds.
+    """Show which template and tokens a model holds.
 
     \b
     Examples:
@@ -37,10 +40,12 @@ def inspect(
             raise UsageError("--raw and --diff take one target")
         if raw and (as_json or diff is not None):
             raise UsageError("--raw goes with neither --json nor --diff")
+        if metadata and (raw or diff is not None):
+            raise UsageError("--metadata goes with neither --raw nor --diff")
         if raw:
             terminal.write_exactly(library.read_template(targets[0]))
         elif diff is None:
-            _show(library.inspect(*targets, installed=installed), as_json)
+            _show(library.inspect(*targets, installed=installed, metadata=metadata), as_json)
         elif as_json:
             text = library.diff(targets[0], diff)
             terminal.print_json({"identical": not text, "diff": text})
@@ -58,6 +63,8 @@ def _show(inspections: list[library.Inspection], as_json: bool) -> None:
     elif not inspections[0].error:
         views.inspection(inspections[0])
     for one in inspections:
+        if one.metadata and not as_json:
+            views.metadata(one.path, one.metadata)
         terminal.warn(one.warnings, one.path)
         if one.error and not one.program:  # an installed one has its line in the table
             terminal.show_error(one.error)

@@ -7,6 +7,10 @@ from typing import Any
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
 from sharp_gguf.commands.inspect import Inspection
 from sharp_gguf.phrases import size
+from sharp_gguf.targets.settings import Field
+
+_ADDED = {True: ", added", False: ", not added", None: ", and `add_bos_token` is missing"}
+_VALUE_CHARS = 100
 
 
 def inspection(one: Inspection) -> None:
@@ -39,6 +43,8 @@ def inspection(one: Inspection) -> None:
             "named templates": ", ".join(one.named_templates),
             "baked defaults": kwargs(template.baked.defaults),
             "baked pins": kwargs(template.baked.pins),
+            "BOS": one.specials.bos and one.specials.bos + _ADDED[one.specials.adds_bos],
+            "EOS": one.specials.eos,
             "llama.cpp parser": one.llama_cpp_parser,
             "guard": guard,
             "undo record": one.format != "file" and ("yes" if one.undo_record else "no"),
@@ -53,13 +59,16 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
             return [*names(one), "", "", "", "", "", (one.error.cause, "red")]
         notes = {
             "differs from its siblings": one.differs_from_siblings,
+            "its BOS or EOS differs from its siblings'": one.tokens_differ_from_siblings,
             "fails the guard": one.guard_problems,
             one.accessory or "": one.accessory,
             f"{one.shards} shards": (one.shards or 0) > 1,
             f"baked: {', '.join(one.template.baked.values)}": one.template.baked.values,
             "undo record": one.undo_record,
         }
-        alarming = one.differs_from_siblings or one.guard_problems
+        alarming = (
+            one.differs_from_siblings or one.tokens_differ_from_siblings or one.guard_problems
+        )
         return [
             *names(one),
             one.quant or "",
@@ -94,6 +103,24 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
             say(f"{one.listed_as or one.path}")
             for step in one.steps:
                 say(f"  {step}")
+
+
+def metadata(path: str, fields: Mapping[str, Field]) -> None:
+    def shown(field: Field) -> str:
+        text = json.dumps(field.value, ensure_ascii=False)
+        if len(text) > _VALUE_CHARS or (field.length or 0) > len(
+            field.value if field.length else ""
+        ):
+            text = f"{text[:-1][:_VALUE_CHARS]}..."
+        if field.length is not None:
+            return f"{field.length} items: {text}"
+        return text if field.token is None else f"{text} {field.token}"
+
+    say()
+    say(path)
+    show_table(
+        ["key", "type", "value"], ([key, one.type, shown(one)] for key, one in fields.items())
+    )
 
 
 def diff(text: str) -> None:

@@ -32,6 +32,21 @@ ApiKey = Annotated[
     str | None, Option(metavar="KEY", envvar="LLAMA_API_KEY", help="The server's API key.")
 ]
 InPlace = Annotated[bool, Option("--in-place", help="Change the model itself; restore undoes it.")]
+Split = Annotated[
+    bool,
+    Option(
+        "--split",
+        help="Put a header that grows in a new first shard: no copy, but a new name.",
+    ),
+]
+Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
+Runtime = Annotated[
+    str | None, Option(metavar="NAME", help="For this runtime alone: llama.cpp or transformers.")
+]
+LlamaServer = Annotated[
+    str | None,
+    Option(metavar="PROGRAM", help="Render in this llama-server, on a model without weights."),
+]
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan, and write nothing.")]
 Verify = Annotated[bool, Option("--verify", help="Also read all tensor data back and compare it.")]

@@ -29,6 +29,7 @@ def patch(
     in_place: options.InPlace = False,
     *,
     template: TemplateOptions,
+    split: options.Split = False,
     force: options.Force = False,
     dry_run: options.DryRun = False,
     verify: options.Verify = False,
@@ -56,6 +57,7 @@ def patch(
             dry_run=dry_run,
             verify=verify,
             pad=pad,
+            split=split,
             progress=partial(bars.file, output or model),
         )
     conclude([result], as_json, as_table=False)

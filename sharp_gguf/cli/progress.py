@@ -29,8 +29,12 @@ class Bars:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         if self._display:
             self._display.stop()
+        self._display, self._tasks = None, {}
 
     def file(self, name: str, done_bytes: int, total_bytes: int) -> None:
         self._show(name, done_bytes, total_bytes, f"{size(done_bytes)} of {size(total_bytes)}")

@@ -18,13 +18,16 @@ def render(
         str,
         Argument(
             metavar="REQUEST.json",
-            help="An OpenAI-style request body, or a list of messages. - reads standard input.",
+            help="A Chat Completions, Responses or Anthropic body, or a list of messages. "
+            "- reads standard input.",
         ),
     ],
     kwargs: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Pass a kwarg. VALUE is JSON, else a string."),
     ] = None,
+    runtime: options.Runtime = None,
+    llama_server: options.LlamaServer = None,
     as_json: options.Json = False,
 ) -> None:
     """Print the exact prompt that a request becomes.
@@ -39,7 +42,9 @@ def render(
             if request == "-" and sys.stdin is None:
                 raise StorageError("is closed", advice="Pipe a request in, or name a file.")
             data = sys.stdin.buffer.read() if request == "-" else Path(request).read_bytes()
-            prompt = library.render(target, parse_json(data), values)
+            prompt = library.render(
+                target, parse_json(data), values, runtime=runtime, llama_server=llama_server
+            )
     terminal.warn(prompt.warnings)
     if as_json:
         terminal.print_json({"prompt": prompt.text, "warnings": prompt.warnings})

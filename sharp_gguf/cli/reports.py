@@ -1,5 +1,6 @@
 """The fields of `--json`. Programs rely on them, so they are only ever added to."""
 
+import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
     from sharp_gguf.families.identity import Identity
     from sharp_gguf.planning.result import Result
     from sharp_gguf.storage.plan import Plan
+    from sharp_gguf.targets.settings import Field
 
 Fields = dict[str, Any]
 
@@ -29,6 +31,13 @@ def inspection(one: "Inspection") -> Fields:
         "slot_bytes": one.slot_bytes,
         "named_templates": one.named_templates,
         "guard": None if problems is None else {"passed": not problems, "problems": problems},
+        "bos_token": one.specials.bos,
+        "eos_token": one.specials.eos,
+        "add_bos_token": one.specials.adds_bos,
+        "tokens_differ_from_siblings": one.tokens_differ_from_siblings,
+        "metadata": None
+        if one.metadata is None
+        else {key: _field(field) for key, field in one.metadata.items()},
         "undo_record": one.undo_record,
         "differs_from_siblings": one.differs_from_siblings,
         "next_step": one.next_step,
@@ -52,6 +61,9 @@ def result(one: "Result") -> Fields:
         "tensor_sha256": one.tensor_sha256,
         "mended": one.mended,
         "unmended": one.unmended,
+        "settings": one.settings,
+        "command": one.command,
+        "examples": [example._asdict() for example in one.examples],
         "notes": one.notes,
         "warnings": one.warnings,
         "reason": one.error and one.error.cause,
@@ -64,6 +76,7 @@ def check(report: "CheckReport") -> Fields:
         "path": report.path,
         "passed": report.passed,
         "profile": report.profile,
+        "runtime": report.runtime,
         "checks": [
             {
                 "id": finding.id,
@@ -71,6 +84,8 @@ def check(report: "CheckReport") -> Fields:
                 "passed": finding.passed,
                 "severity": finding.severity,
                 "advice": finding.advice,
+                "runtimes": finding.runtimes,
+                "mendable": finding.mendable,
                 "mismatches": [asdict(mismatch) for mismatch in finding.mismatches],
             }
             for finding in report.findings
@@ -81,6 +96,15 @@ def check(report: "CheckReport") -> Fields:
         "listed_as": report.listed_as,
         "error": report.error and str(report.error),
     }
+
+
+def _field(field: "Field") -> Fields:
+    """JSON has no word for a number that is not finite, so that becomes a string."""
+    known = {
+        key: value for key, value in field._asdict().items() if value is not None or key == "value"
+    }
+    fields: Fields = json.loads(json.dumps(known), parse_constant=str)
+    return fields
 
 
 def _template(identity: "Identity") -> Fields:

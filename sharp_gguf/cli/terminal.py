@@ -68,6 +68,15 @@ def nothing_installed(as_json: bool) -> None:
     say("A model elsewhere can be named by its path: sharp-gguf inspect FILE")
 
 
+def ask(question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise UsageError("there is no terminal to ask in", advice="Give --yes to go ahead.")
+    try:
+        return typer.confirm(question, err=True)
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+
+
 def warn(warnings: Iterable[str], path: str | None = None) -> None:
     for warning in warnings:
         _labelled("warning", f"{visible(path)}: {warning}" if path else warning, "yellow")

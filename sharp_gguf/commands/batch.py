@@ -35,6 +35,7 @@ def batch(
     dry_run: bool = False,
     verify: bool = False,
     pad: bool | None = None,
+    split: bool = False,
     jobs: int = 2,
     progress: ModelProgress | None = None,
     overall: Overall | None = None,
@@ -47,10 +48,12 @@ def batch(
     """
     if in_place == (out_dir is not None):
         raise UsageError("give either --out-dir or --in-place")
+    if split and not in_place:
+        raise UsageError("--split goes with --in-place")
     if jobs < 1:
         raise UsageError("--jobs must be at least 1")
     folder = None if out_dir is None else plain_path(locate(out_dir))
-    recipe, run = Recipe(template), Run(force, dry_run, verify, pad)
+    recipe, run = Recipe(template), Run(force, dry_run, verify, pad, split=split)
 
     def plan(found: Found) -> Job:
         location = found.location
@@ -75,7 +78,7 @@ def batch(
                 alone(one.planned.path, partial(settle, one)) if isinstance(one, Job) else one
                 for one in every
             ]
-        require_room(every, jobs)
+        require_room(every, jobs, run)
         return finish_all(every, run, jobs, progress, overall)
 
 

@@ -1,7 +1,8 @@
 """`inspect`: what a target holds, read without rendering anything."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,17 +11,19 @@ from sharp_gguf.container.constants import TEMPLATE_KEY
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import Kinship, guard_findings, identify, kinship, owner_of
-from sharp_gguf.jinja.overlay import folded
+from sharp_gguf.jinja.overlay import folded, is_current
 from sharp_gguf.phrases import command
 from sharp_gguf.planning.options import TemplateOptions
-from sharp_gguf.planning.remedy import remedy_for
+from sharp_gguf.planning.remedy import mending, remedy_for
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.discovery import Found, select
 from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_target, open_template
+from sharp_gguf.targets.settings import Field
 from sharp_gguf.targets.siblings import Sibling, standing_out
+from sharp_gguf.targets.vocabulary import Specials
 
 
 class Step(NamedTuple):
@@ -58,28 +61,36 @@ class Inspection:
     """The program that keeps it, for an installed model."""
     listed_as: str | None = None
     """The name that this program shows."""
+    specials: Specials = field(default_factory=Specials)
+    """Its BOS and EOS tokens, and whether BOS is added."""
+    tokens_differ_from_siblings: bool = False
+    metadata: Mapping[str, Field] | None = None
 
     @property
     def next_step(self) -> str | None:
         return "; ".join(map(str, self.steps)) or None
 
 
-def inspect(*targets: Address, installed: bool = False) -> list[Inspection]:
+def inspect(*targets: Address, installed: bool = False, metadata: bool = False) -> list[Inspection]:
     """Describe each target. A folder stands for the models below it.
 
     `installed` adds the models of Ollama, LM Studio, the Hugging Face cache and llama.cpp.
+    `metadata` lists every key.
     """
     models = select(targets, installed)
-    opened = list(map(_open, models))
+    opened = [_open(found, metadata) for found in models]
     odd = standing_out([sibling for _, sibling in opened if sibling])
+    by_tokens = [sibling and sibling._replace(trait=report.specials) for report, sibling in opened]
+    odd_tokens = standing_out(list(filter(None, by_tokens)))
     return [
         replace(
             report,
+            tokens_differ_from_siblings=tokens in odd_tokens,
             differs_from_siblings=sibling in odd,
             program=found.program,
             listed_as=found.listed_as,
         )
-        for found, (report, sibling) in zip(models, opened, strict=True)
+        for found, (report, sibling), tokens in zip(models, opened, by_tokens, strict=True)
     ]
 
 
@@ -106,13 +117,15 @@ def diff(target: Address, other: Address) -> str:
     )
 
 
-def _open(found: Found) -> tuple[Inspection, Sibling | None]:
+def _open(found: Found, metadata: bool) -> tuple[Inspection, Sibling | None]:
     try:
         with concerning(found.location):
             if found.error:
                 raise found.error
             target = open_target(found.location)
-            return _describe(target), _sibling(target)
+            return replace(
+                _describe(target), metadata=target.metadata() if metadata else None
+            ), _sibling(target)
     except SharpError as error:
         return Inspection(str(found.location), error), None
 
@@ -143,25 +156,33 @@ def _describe(target: Target) -> Inspection:
         guard_problems=guard_findings(guard, target) if guard and text is not None else None,
         undo_record=has_record,
         warnings=target.warnings(),
+        specials=_specials(target),
         steps=tuple(_steps(target, kin, has_record)),
     )
+
+
+def _specials(target: Target) -> Specials:
+    with suppress(SharpError):  # a damaged tokenizer file does not hide the template
+        return target.specials()
+    return Specials()
 
 
 def _steps(target: Target, kin: Kinship, has_record: bool) -> Iterator[Step]:
     if not isinstance(target, Model) or target.accessory:
         return
     identity, owner = kin.identity, owner_of(kin.identity.profile)
-    is_current = identity.kind == "sharp" and (identity.edition or 0) >= (
+    is_latest = identity.kind == "sharp" and (identity.edition or 0) >= (
         owner.edition if owner else 0
     )
-    if is_current or identity.kind == "overlay":
+    if is_latest or is_current(target.text() or ""):
         yield Step("test it", command("sharp-gguf", "check", target.location))
-    elif kin.bundled:
+    elif kin.bundled and not kin.has_a_stranger:
         yield Step("embed Sharp", str(remedy_for(target, TemplateOptions())))
+        yield Step("mend it, and add no prompt", mending(target, None))
     elif identity.kind == "none":
         yield Step("embed a template", str(remedy_for(target, TemplateOptions(source="FILE"))))
     else:
-        yield Step("mend it", str(remedy_for(target, TemplateOptions(overlay=True))))
+        yield Step("mend it", mending(target, None))
     if has_record:
         yield Step("undo", command("sharp-gguf", "restore", target.location))
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from sharp_gguf.commands.route import Job
-from sharp_gguf.errors import SharpError, UnsupportedError, concerning
+from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concerning
 from sharp_gguf.planning.result import Result, Run, Status
 from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED
@@ -16,6 +16,8 @@ ModelProgress = Callable[[str, int, int], None]
 """Told a model's path, its bytes done and its bytes in all. It may be called from any thread."""
 Overall = Callable[[int, int], None]
 """Told the models done and the models in all. It may be called from any thread."""
+Confirm = Callable[[Sequence[Result]], bool]
+"""Shown what is planned, it says whether to go on."""
 Value = TypeVar("Value")
 
 
@@ -33,9 +35,16 @@ def planned(job: Job | Result) -> Result:
     return job.planned if isinstance(job, Job) else job
 
 
-def require_room(jobs: Sequence[Job | Result], at_once: int, advice: str = "") -> None:
+def require_room(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
     plans = [one.plan for one in map(planned, jobs) if one.plan and not one.published]
+    could_split = not run.split and any(plan.in_place and plan.if_full for plan in plans)
+    advice = "With --split next to none is needed, but the models are renamed." * could_split
     require_space([change for plan in plans for change in plan.changes], advice, at_once)
+
+
+def require_leave(plans: Sequence[Result], confirm: Confirm | None) -> None:
+    if confirm and len(plans) > 1 and any(one.has_work for one in plans) and not confirm(plans):
+        raise RefusedError("the plan was not accepted")
 
 
 def finish_all(

@@ -18,13 +18,17 @@ def patch(
     dry_run: bool = False,
     verify: bool = False,
     pad: bool | None = None,
+    split: bool = False,
     progress: Progress | None = None,
 ) -> Result:
     """Embed a chat template, by default Sharp. Raises `SharpError` if that cannot be done.
 
     `model` may be on the hub or in Ollama, and `output` may be a folder or `ollama://NAME`.
-    `pad` is on unless another template goes into a new file.
+    `pad` is on unless another template goes into a new file. With `split`, a header that grows in
+    place goes into a new first shard, so the model gets a new name and is not copied.
     """
     recipe = Recipe(template)
-    run = Run(force, dry_run, verify, pad, progress, skip_checks=recipe.options.skip_checks)
+    run = Run(
+        force, dry_run, verify, pad, progress, skip_checks=recipe.options.skip_checks, split=split
+    )
     return change_one(model, output, in_place, recipe, run)

@@ -1,34 +1,122 @@
-"""`restore`: undo every in-place patch of a model."""
+"""`restore`: undo every change that was made to a model in place."""
 
-from sharp_gguf.errors import SharpError, UnsupportedError, concerning
-from sharp_gguf.planning.restoring import plan_restore
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from sharp_gguf.commands.many import Confirm, alone, require_leave
+from sharp_gguf.errors import UnsupportedError, concerning
+from sharp_gguf.families.known import identify
+from sharp_gguf.phrases import command
+from sharp_gguf.planning import splitting
+from sharp_gguf.planning.restoring import plan_restore, require_explained
 from sharp_gguf.planning.result import Result, Run, carry_out
+from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import UNCHANGED, Progress
-from sharp_gguf.targets.discovery import find_models
-from sharp_gguf.targets.locations import Address
+from sharp_gguf.storage.plan import Change, Plan, stamp_of
+from sharp_gguf.targets.base import DEFAULT
+from sharp_gguf.targets.caches import template_file_for, templates_folder
+from sharp_gguf.targets.discovery import Found, select
+from sharp_gguf.targets.locations import Address, Location
 from sharp_gguf.targets.opening import open_model
 
 
 def restore(
-    *targets: Address, force: bool = False, dry_run: bool = False, progress: Progress | None = None
+    *targets: Address,
+    installed: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+    confirm: Confirm | None = None,
+    progress: Progress | None = None,
 ) -> list[Result]:
-    """Give each model its original bytes back, and remove its undo record.
+    """Give each model its original bytes and name back, and remove its undo record.
 
     A folder stands for the models below it. One that fails does so alone, as a `failed` result.
     `force` restores even if some other program has changed the template, or another key, since.
+    `installed` adds all that `fix` can have changed. `confirm` is shown the plan, and can say no.
     """
-    results = []
-    for found in find_models(targets):
-        try:
-            with concerning(found.location, UNCHANGED):
-                if found.error:
-                    raise found.error
-                planned = plan_restore(open_model(found.location), force)
-            results.append(carry_out(planned, "restored", Run(dry_run=dry_run, progress=progress)))
-        except UnsupportedError as error:
-            results.append(
-                Result(str(found.location), "skipped" if found.searched else "failed", error=error)
+    run = Run(dry_run=dry_run, progress=progress)
+
+    def plan(found: Found) -> Result:
+        result = alone(found.location, partial(_planned, found, force))
+        return replace(result, status="failed") if result.error and not found.searched else result
+
+    def finish(planned: Result) -> Result:
+        done = carry_out(planned, "restored", run)
+        whole = planned.plan and planned.plan.other_name
+        if whole and not dry_run and undo.record_for(whole).exists():  # from before the split
+            earlier = carry_out(plan_restore(open_model(whole), force), "restored", run)
+            return replace(
+                done, status="restored", template=earlier.template, warnings=earlier.warnings
             )
-        except SharpError as error:
-            results.append(Result(str(found.location), "failed", error=error))
-    return results
+        return done
+
+    with concerning("restore", UNCHANGED):
+        plans = [plan(one) for one in select(targets, installed) if _is_worth_a_look(one)]
+        plans += _left_behind(plans) if installed else ()
+        require_leave(plans, None if dry_run else confirm)
+    return [alone(one.path, partial(finish, one)) if one.plan else one for one in plans]
+
+
+def _is_worth_a_look(found: Found) -> bool:
+    """An installed model that we never changed is nothing to report, even if it is damaged."""
+    if found.program is None:
+        return True
+    if not isinstance(path := found.location, Path):
+        return _is_our_copy(path)
+    file = template_file_for(path)
+    marks = (
+        [file]
+        if file
+        else [undo.record_for(one) for one in (path.resolve(), splitting.names_for(path).first)]
+    )
+    return any(map(os.path.lexists, marks))
+
+
+def _is_our_copy(location: Location) -> bool:
+    from sharp_gguf.targets.ollama import OllamaModel
+
+    if not (isinstance(location, OllamaModel) and location.copied_from()):
+        return False
+    model = alone(location, partial(open_model, location))
+    return not isinstance(model, Result) and identify(model.templates.get(DEFAULT)).is_our_work
+
+
+def _planned(found: Found, force: bool) -> Result:
+    location = found.location
+    if found.error:
+        raise found.error
+    if (file := template_file_for(location)) and file.is_file():
+        return _removal(str(location), file)
+    if not isinstance(location, Path) and _is_our_copy(location):
+        removal = command("ollama", "rm", found.listed_as or str(location).partition("://")[2])
+        raise UnsupportedError(
+            f"is a copy, and the original was never changed. To remove it: {removal}"
+        )
+    if back := splitting.undoing(location):
+        previous = None
+        if back.record:
+            model = open_model(back.names.first)
+            require_explained(model, back.record, force)
+            previous = identify(model.templates.get(DEFAULT))
+        notes = (f"its name is {back.names.whole.name} again",) * bool(back.plan.work)
+        return Result(
+            str(location), "planned", back.names.whole, previous, plan=back.plan, notes=notes
+        )
+    if isinstance(location, Path) and not os.path.lexists(location):
+        names = splitting.names_for(location)  # a split may have been undone, or never begun
+        location = names.whole if location in names and names.whole.is_file() else location
+    return plan_restore(open_model(location), force)
+
+
+def _removal(name: str, file: Path) -> Result:
+    plan = Plan(file, (Change(file, stamp_of(file), file, "remove"),), in_place=True)
+    return Result(name, "planned", file, plan=plan, notes=("serve it without the template file",))
+
+
+def _left_behind(plans: list[Result]) -> Iterator[Result]:
+    """The templates of cached models that are gone."""
+    for file in sorted(set(templates_folder().rglob("*.jinja")) - {one.output for one in plans}):
+        yield _removal(str(file), file)

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from sharp_gguf.errors import RefusedError, StorageError, UsageError, concerning
+from sharp_gguf.errors import RefusedError, SharpError, StorageError, UsageError, concerning
+from sharp_gguf.planning import splitting
 from sharp_gguf.planning.in_place import plan_in_place
 from sharp_gguf.planning.outputs import plan_copy, settle_existing
 from sharp_gguf.planning.patching import Wish
 from sharp_gguf.planning.remedy import Remedy, is_changeable
 from sharp_gguf.planning.result import Result, Run, carry_out
-from sharp_gguf.storage.executor import UNCHANGED, Progress
+from sharp_gguf.storage.executor import UNCHANGED, Progress, execute
 from sharp_gguf.storage.plan import Plan
 from sharp_gguf.targets.base import Model
 from sharp_gguf.targets.locations import Address, Location, Remote, locate, on_disk
@@ -32,12 +34,14 @@ def change_one(
     """`output` may be a folder."""
     if in_place == (output is not None):
         raise UsageError("give either an output file or --in-place")
+    if run.split and not in_place:
+        raise UsageError("--split goes with --in-place")
     target = locate(model)
     with concerning(target, UNCHANGED):
         destination = None if output is None else _destination(output, target)
         job = prepare(Remedy(target, destination, wish, run))
         result = job.planned
-        if job.finish is _carry_out and destination:
+        if job.finish is carry_out_here and destination:
             result = settled(result, run.force, resume=False, progress=run.progress)
         return job.finish(result, run)
 
@@ -60,6 +64,8 @@ def prepare(remedy: Remedy) -> Job:
         if destination is None:
             advice = f"To download and patch it: {remedy._replace(target=target).on_a_copy()}"
             raise RefusedError("is not on this machine, and is only read", advice=advice)
+    if destination is None:
+        target = _after_a_split(target, run)
     model = open_model(target)
     if isinstance(destination, Remote):
         from sharp_gguf.transfers.publishing import Upload
@@ -72,7 +78,7 @@ def prepare(remedy: Remedy) -> Job:
         download = Download(model, destination, wish, run)
         return Job(download.planned, download.finish)
     result = _on_this_machine(model, destination, remedy._replace(target=model.location))
-    return Job(result, _carry_out)
+    return Job(result, carry_out_here)
 
 
 def settled(result: Result, force: bool, *, resume: bool, progress: Progress | None) -> Result:
@@ -82,10 +88,29 @@ def settled(result: Result, force: bool, *, resume: bool, progress: Progress | N
     return replace(result, plan=plan)
 
 
-def _carry_out(planned: Result, run: Run) -> Result:
+def carry_out_here(planned: Result, run: Run) -> Result:
     if planned.output and not run.dry_run:
         planned.output.parent.mkdir(parents=True, exist_ok=True)
-    return carry_out(planned, "patched", run)
+    try:
+        return carry_out(planned, "patched", run)
+    except BaseException:
+        if planned.plan and (whole := planned.plan.other_name):
+            with suppress(SharpError, OSError):  # if this fails too, the undo record is still there
+                _after_a_split(whole, run)
+        raise
+
+
+def _after_a_split(target: Location, run: Run) -> Location:
+    """The model's name now. A split that was stopped is first taken back."""
+    if (back := splitting.undoing(target)) is None:
+        return target
+    if back.record:
+        return target if target.is_file() else back.names.first
+    if not run.dry_run:
+        execute(back.plan)
+    elif back.plan.work:
+        raise RefusedError("an earlier --split was stopped", advice="Run it again, or `restore`.")
+    return target if target.is_file() else back.names.whole
 
 
 def _on_this_machine(model: Model, output: Path | None, remedy: Remedy) -> Result:
@@ -95,13 +120,22 @@ def _on_this_machine(model: Model, output: Path | None, remedy: Remedy) -> Resul
         plan = plan_copy(model, slots, guard, output)
         return replace(result, output=plan.subject, plan=_with_advice(plan, remedy))
     plan, warnings = plan_in_place(model, slots, guard, f"Change a copy: {remedy.on_a_copy()}")
-    warnings = [*result.warnings, *warnings]
-    return replace(result, output=path, plan=_with_advice(plan, remedy), warnings=tuple(warnings))
+    if splitting.is_a_copy(plan, model) and remedy.run.split:
+        plan, warnings = splitting.plan_split(model, slots, guard)
+        path = splitting.names_for(path).first
+        note = f"the model is now a set of two files, and is loaded by the name {path.name}"
+        result = replace(result, notes=(*result.notes, note))
+    elif splitting.is_a_copy(plan, model) and len(model.files()) == 1:
+        with_split = remedy._replace(run=remedy.run._replace(split=True))
+        plan = replace(
+            plan, if_full=f"This needs next to none, but renames the model: {with_split}"
+        )
+    return replace(result, output=path, plan=plan, warnings=(*result.warnings, *warnings))
 
 
 def _with_advice(plan: Plan, remedy: Remedy) -> Plan:
     """What else would do, should the disk be too full."""
     fits = not any(splice.growth_bytes for change in plan.changes for splice in change.splices)
-    if fits and not plan.in_place and is_changeable(remedy.target):
+    if fits and is_changeable(remedy.target):
         return replace(plan, if_full=f"This needs none: {remedy._replace(destination=None)}")
     return plan

@@ -3,10 +3,11 @@
 import struct
 import sys
 from array import array
+from typing import Any
 
-from sharp_gguf.container.constants import ValueType
-from sharp_gguf.container.cursor import Stream
-from sharp_gguf.container.header import Header
+from sharp_gguf.container.constants import Keys, ValueType
+from sharp_gguf.container.cursor import Cursor, Stream
+from sharp_gguf.container.header import SCALARS, TOKENS_A_STRIDE, Header
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import FormatError
 
@@ -39,3 +40,52 @@ def integers_in(raw: bytes, order: str) -> "array[int]":
     if (order == "<") != (sys.byteorder == "little"):
         items.byteswap()
     return items
+
+
+def shape_of(stream: Stream, header: Header, key: str) -> tuple[int, int]:
+    """The type of an array's items, and their number."""
+    offset = header.entries[key].value_offset
+    kind, count = struct.unpack(
+        header.order + "IQ", read_span(stream, offset, offset + _PREFIX_BYTES)
+    )
+    return kind, count
+
+
+def token_at(stream: Stream, header: Header, index: int | None) -> str | None:
+    if index is None or not header.token_offsets:
+        return None
+    if not 0 <= index < shape_of(stream, header, Keys.Tokenizer.LIST)[1]:
+        return None
+    stride, rest = divmod(index, TOKENS_A_STRIDE)
+    ends = [*header.token_offsets[1:], header.entries[Keys.Tokenizer.LIST].end_offset]
+    raw = read_span(stream, header.token_offsets[stride], ends[stride])
+    length_at, offset = struct.Struct(header.order + "Q").unpack_from, 0
+    for _ in range(rest):
+        offset += 8 + length_at(raw, offset)[0]
+    return raw[offset + 8 : offset + 8 + length_at(raw, offset)[0]].decode("utf-8", "replace")
+
+
+def value_of(stream: Stream, header: Header, key: str, most_items: int) -> Any:
+    """Of an array, only its start."""
+    entry = header.entries[key]
+    cursor = Cursor(stream, header.size_bytes, header.order, entry.value_offset)
+
+    def read(kind: int) -> Any:
+        if kind == ValueType.STRING:
+            return cursor.take(cursor.number("Q", key), key).decode(errors="backslashreplace")
+        if kind != ValueType.ARRAY:
+            return cursor.number(SCALARS[kind], key)
+        kind, count = cursor.number("I", key), cursor.number("Q", key)
+        # An inner array is not read to its end, so nothing can be read behind it.
+        return [read(kind) for _ in range(min(count, 1 if kind == ValueType.ARRAY else most_items))]
+
+    return read(entry.value_type)
+
+
+def token_type_offset(stream: Stream, header: Header, index: int) -> int | None:
+    entry = header.entries.get(Keys.Tokenizer.TOKEN_TYPE)
+    if entry is None or entry.value_type != ValueType.ARRAY:
+        return None
+    kind, count = shape_of(stream, header, Keys.Tokenizer.TOKEN_TYPE)
+    fits = kind in (ValueType.INT32, ValueType.UINT32) and 0 <= index < count
+    return entry.value_offset + 12 + 4 * index if fits else None

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sharp_gguf.container.constants import (
@@ -13,18 +13,19 @@ from sharp_gguf.container.constants import (
     Keys,
     ValueType,
 )
-from sharp_gguf.container.cursor import DOWNLOAD_AGAIN, Cursor, Stream
+from sharp_gguf.container.cursor import DOWNLOAD_AGAIN, LIMITS, Cursor, Stream
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
 from sharp_gguf.errors import FormatError
 from sharp_gguf.phrases import size
 
 MAX_TEMPLATE_BYTES = 16 << 20
 MAX_ARRAY_DEPTH = 16
-ENTRY_COUNT_OFFSET = 16
+TENSOR_COUNT_OFFSET, ENTRY_COUNT_OFFSET, FIRST_ENTRY_OFFSET = 8, 16, 24
+TOKENS_A_STRIDE = 2048
 _MAX_NAME_BYTES = 1 << 16
 _MAX_DIMENSIONS = 64
 _MIN_ENTRY_BYTES, _MIN_TENSOR_BYTES = 13, 24
-_SCALARS: dict[int, str] = {
+SCALARS: dict[int, str] = {
     ValueType.UINT8: "B",
     ValueType.INT8: "b",
     ValueType.UINT16: "H",
@@ -63,6 +64,8 @@ class Header:
     tensor_count: int
     parameter_count: int
     size_bytes: int
+    token_offsets: Sequence[int] = ()
+    """Where each stride of the vocabulary begins, so that one token is found quickly."""
 
     @property
     def data_offset(self) -> int:
@@ -93,6 +96,7 @@ def scan(stream: Stream, size_bytes: int) -> Header:
     cursor.spend(entry_count, "entries")
 
     entries: dict[str, Entry] = {}
+    token_offsets: list[int] = []
     for _ in range(entry_count):
         offset = cursor.offset
         key = cursor.string("a key", _MAX_NAME_BYTES).decode(errors="backslashreplace")
@@ -100,7 +104,10 @@ def scan(stream: Stream, size_bytes: int) -> Header:
             raise FormatError(f"has a duplicate key, `{key}`, at offset {offset}")
         value_type = cursor.number("I", f"`{key}`")
         value_offset = cursor.offset
-        value = _read_value(cursor, key, value_type)
+        if key == Keys.Tokenizer.LIST and value_type == ValueType.ARRAY:
+            value, token_offsets = None, _skip_tokens(cursor, f"the value of `{key}`")
+        else:
+            value = _read_value(cursor, key, value_type)
         held_bytes = len(key) + (len(value) if isinstance(value, bytes) else 0)
         cursor.spend(held_bytes, "bytes of keys and short values")
         entries[key] = Entry(offset, value_offset, cursor.offset, value_type, value)
@@ -121,6 +128,7 @@ def scan(stream: Stream, size_bytes: int) -> Header:
         tensor_count,
         parameters,
         size_bytes,
+        token_offsets,
     )
 
 
@@ -147,8 +155,8 @@ def _read_value(cursor: Cursor, key: str, value_type: int) -> Value:
         if value_type != ValueType.STRING:
             raise FormatError(f"is damaged: {what} has type {value_type}, not a string")
         return cursor.string("a chat template", MAX_TEMPLATE_BYTES)
-    if value_type in _SCALARS:
-        number: int | float = cursor.number(_SCALARS[value_type], what)
+    if value_type in SCALARS:
+        number: int | float = cursor.number(SCALARS[value_type], what)
         return number
     if value_type == ValueType.STRING:
         length = cursor.number("Q", what)
@@ -160,9 +168,21 @@ def _read_value(cursor: Cursor, key: str, value_type: int) -> Value:
     return None
 
 
+def _skip_tokens(cursor: Cursor, what: str) -> list[int]:
+    kind, count, offsets = cursor.number("I", what), cursor.number("Q", what), []
+    if kind != ValueType.STRING or not 0 < count <= LIMITS["strings in arrays"]:
+        _skip_values(cursor, kind, count, what, depth=1)
+        return []
+    cursor.expect(8 * count, what)
+    for first in range(0, count, TOKENS_A_STRIDE):
+        offsets.append(cursor.offset)
+        cursor.skip_strings(min(TOKENS_A_STRIDE, count - first), what)
+    return offsets
+
+
 def _skip_values(cursor: Cursor, value_type: int, count: int, what: str, depth: int) -> None:
-    if value_type in _SCALARS:
-        cursor.skip(count * struct.calcsize("<" + _SCALARS[value_type]), what)
+    if value_type in SCALARS:
+        cursor.skip(count * struct.calcsize("<" + SCALARS[value_type]), what)
     elif value_type == ValueType.STRING:
         cursor.skip_strings(count, what)
     elif value_type != ValueType.ARRAY:

@@ -1,4 +1,4 @@
-"""Where the chat templates lie in a JSON file, so that all else in it can stay byte for byte."""
+"""Where a value lies in a JSON file, so that all else in it can stay byte for byte."""
 
 import json
 import re
@@ -50,6 +50,33 @@ def template_literals(data: bytes) -> dict[str, Literal]:
         cause = "has a `chat_template` that is neither a string nor a list of named templates"
         raise FormatError(cause)
     return {name: literal(at) for name, at in starts.items()}
+
+
+def member(data: bytes, key: str) -> bytes | None:
+    """A top-level value as the file spells it."""
+    text = data.decode()
+    start = _members(text, _skip(text, 0)).get(key)
+    return None if start is None else text[start : _DECODER.raw_decode(text, start)[1]].encode()
+
+
+def with_member(data: bytes, key: str, raw: bytes | None) -> bytes:
+    """A new member goes first. Taking it away again gives the very bytes that there were."""
+    text, new = data.decode(), (raw or b"").decode()
+    opening = _skip(text, 0)
+    starts = _items(text, opening)
+    ends = [_DECODER.raw_decode(text, at)[1] for at in starts[1::2]]
+    start = _members(text, opening).get(key)
+    if start is None:
+        layout = text[opening + 1 : starts[0]] if starts else ""
+        new = f"{layout}{json.dumps(key)}: {new}{',' * bool(starts)}" if new else ""
+        start = end = opening + 1
+    else:
+        end = ends[index := starts.index(start) // 2]
+        if raw is None and index:
+            start = ends[index - 1]
+        elif raw is None:
+            start, end = opening + 1, text.index(",", end) + 1 if ends[1:] else end
+    return (text[:start] + new + text[end:]).encode()
 
 
 def _is_named_template(item: object) -> bool:

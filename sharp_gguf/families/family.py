@@ -44,6 +44,9 @@ class Problem(NamedTuple):
     cost: str | None = None
     """What it costs, if the vendor has shipped it too. In a `--template` it is then a warning."""
 
+    def __str__(self) -> str:
+        return f"{self.text}, so {self.cost}" if self.cost else self.text
+
 
 class Family(NamedTuple):
     name: str

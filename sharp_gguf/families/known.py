@@ -107,6 +107,6 @@ def owner_of(profile: str | None) -> Family | None:
 
 def guard_findings(family: Family, target: Target) -> tuple[str, ...]:
     """For the templates that llama.cpp uses."""
-    problems = [one.text for one in family.guard(target.text() or "")]
-    for_tools = [one.text for one in family.guard(target.text(TOOL_USE) or target.text() or "")]
+    problems = [str(one) for one in family.guard(target.text() or "")]
+    for_tools = [str(one) for one in family.guard(target.text(TOOL_USE) or target.text() or "")]
     return (*problems, *(f"`tool_use`: {one}" for one in for_tools if one not in problems))

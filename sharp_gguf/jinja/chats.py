@@ -32,6 +32,13 @@ class Chat:
         given = {"messages": self.messages, "tools": self.tools, "documents": None}
         return {**usual, **given, **defaults, **self.kwargs}
 
+    @classmethod
+    def of(cls, request: Mapping[str, Any]) -> "Chat":
+        """From what `request` gives."""
+        return cls(
+            request["messages"], request.get("tools"), request.get("chat_template_kwargs", {})
+        )
+
     def request(self) -> dict[str, Any]:
         """As the body of an OpenAI-style request."""
         optional = {"tools": self.tools, "chat_template_kwargs": dict(self.kwargs)}

@@ -16,6 +16,8 @@ from sharp_gguf.jinja.bundled import TERSE_PROMPT
 from sharp_gguf.jinja.literals import text_after
 
 VERSION = 1
+REVISION = 2
+"""It rises whenever a release would choose or write other mends, so that `fix` renews the old."""
 _LINE = re.compile(r"\{# sharp-gguf overlay (\d{1,9}): (\{[^#\n]*\}) #\}[^\n]*%\}\r?\n")
 
 
@@ -27,10 +29,16 @@ class Label(NamedTuple):
     """None if the overlay has no terseness prompt."""
     has_system: bool = False
     version: int = VERSION
+    revision: int = REVISION
 
 
 def put_on(label: Label, statements: str, base: str) -> str:
-    fields = {"mends": label.mends, "terse": label.terse_default, "system": label.has_system}
+    fields: dict[str, object] = {
+        "mends": label.mends,
+        "terse": label.terse_default,
+        "system": label.has_system,
+    }
+    fields["revision"] = label.revision
     return f"{{# sharp-gguf overlay {label.version}: {json.dumps(fields)} #}}{statements}\n{base}"
 
 
@@ -41,9 +49,8 @@ def take_off(text: str) -> tuple[Label | None, str]:
             fields = json.loads(found[2])
             mends, terse = tuple(map(str, fields["mends"])), fields["terse"]
             terse = None if terse is None else bool(terse)
-            return Label(mends, terse, bool(fields.get("system")), int(found[1])), text[
-                found.end() :
-            ]
+            has_system, revision = bool(fields.get("system")), int(fields.get("revision", 1))
+            return Label(mends, terse, has_system, int(found[1]), revision), text[found.end() :]
     return None, text
 
 
@@ -74,3 +81,9 @@ def folded(text: str) -> str:
 def vendors_text(text: str) -> str:
     """`text` without what we put before it: baked kwargs and an overlay."""
     return take_off(unbake(text)[1])[1]
+
+
+def is_current(text: str) -> bool:
+    """Whether it has an overlay with all the mends that this release knows."""
+    label = take_off(unbake(text)[1])[0]
+    return label is not None and label.version == VERSION and label.revision >= REVISION

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -44,7 +45,7 @@ def for_llama_cpp(text: str, index: str = "[{}]", unset: str = "sharp_unset") ->
     tokens = _tokens(text)
     dotted = (
         (dot.start, number.end, index.format(number.text))
-        for dot, number in zip(tokens, tokens[1:], strict=False)
+        for dot, number in pairwise(tokens)
         if (dot.kind, dot.text, number.kind) == ("operator", ".", "integer")
     )
     return _edited(text, [*dotted, *((at, at, f"={unset}") for at in _left_out(tokens))])

@@ -17,8 +17,8 @@ from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
 
 class GivenTemplates:
-    def __init__(self, options: TemplateOptions) -> None:
-        self._options = options
+    def __init__(self, options: TemplateOptions, is_asked_for: bool) -> None:
+        self._options, self._is_asked_for = options, is_asked_for
         self._overlaid = lru_cache(maxsize=256)(self._overlay)  # once for each distinct template
 
     def wanted(self, source: Target, model: Target | None) -> Wanted:
@@ -87,7 +87,7 @@ class GivenTemplates:
         needed = on or options.terse_prompt is not None
         made = overlaid(base, kwargs, terseness, options.system, needed=needed)
         warnings = made.warnings
-        if made.text == base:
+        if made.text == base and self._is_asked_for:
             why = "needs no mend" if not made.unmended else "has no fault that an overlay can mend"
             warnings += (f"the template {why}, so it gets no overlay",)
         if options.terse is not None and "terse" not in (*options.defaults, *options.pins):

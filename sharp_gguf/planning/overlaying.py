@@ -54,6 +54,20 @@ def overlaid(
         raise RefusedError(f"{_CANNOT}: {error.cause}", advice=advice) from None
 
 
+def with_mends_alone(bare: Subject) -> list[str]:
+    """Its two templates under an overlay that is not yet proven, for a real engine to try."""
+    prelude = Prelude(choose(bare, TRANSFORMERS).mends, choose(bare, LLAMA_CPP).mends)
+    texts = (bare.program.text, bare.tool_program.text)
+    return [
+        overlay.put_on(overlay.Label((), None), prelude.statements(_hidden_in(one)), one)
+        for one in texts
+    ]
+
+
+def _hidden_in(base: str) -> list[str]:
+    return [one for one in SEARCHED if one not in base]
+
+
 class _Trial:
     def __init__(
         self, base: str, kwargs: Mapping[str, Any], terseness: Terseness | None, system: str | None
@@ -66,6 +80,7 @@ class _Trial:
             raise UnsupportedError(f"{_CANNOT}: {problem}", advice="`check` shows the request.")
         self._bare = self._bare.respelt()
         self._base, self._is_respelt = self._bare.program.text, self._bare.program.text != base
+        self._hidden = _hidden_in(base)
         usual, llama = (choose(self._bare, one) for one in (TRANSFORMERS, LLAMA_CPP))
         self._reasons = {**llama.left, **usual.left}
         self.reads_terse = "terse" in self._bare.program.reads
@@ -138,10 +153,6 @@ class _Trial:
         )
         text = overlay.put_on(overlay.Label((), None), prelude.statements(self._hidden), self._base)
         return Subject(self._shelf, text, kwargs={**self._kwargs, "terse": terse})
-
-    @property
-    def _hidden(self) -> list[str]:
-        return [one for one in SEARCHED if one not in self._base]
 
     def _text(self, mended: tuple[str, ...]) -> str:
         terseness, system = self._prelude.terseness, self._prelude.system

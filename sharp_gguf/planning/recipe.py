@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 class Recipe:
     """Options with their source read, once, however many models follow."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, is_asked_for: bool = True) -> None:
+        """An overlay that `is_asked_for` by name gets a warning if it turns out to be needless."""
+        self._is_asked_for = is_asked_for
         if not isinstance(template, TemplateOptions):
             template = TemplateOptions(source=template)
         self.options = options = template
@@ -38,7 +40,7 @@ class Recipe:
     def _given(self) -> "GivenTemplates":
         from sharp_gguf.planning.given import GivenTemplates  # which loads the rules
 
-        return GivenTemplates(self.options)
+        return GivenTemplates(self.options, self._is_asked_for)
 
     def words(self, target: Location, destination: Location | None) -> list[object]:
         return ["patch", target, destination or "--in-place", *self.options.words()]

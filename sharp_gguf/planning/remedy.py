@@ -11,7 +11,8 @@ from sharp_gguf.planning.recipe import Recipe
 from sharp_gguf.planning.result import Run
 from sharp_gguf.storage.shared_files import cached_as, store_holding, why_shared
 from sharp_gguf.targets.base import Target
-from sharp_gguf.targets.locations import Location, Remote
+from sharp_gguf.targets.caches import template_file_for
+from sharp_gguf.targets.locations import Address, Location, Remote, locate
 
 
 class Remedy(NamedTuple):
@@ -49,6 +50,35 @@ class Export(NamedTuple):
         elif not store_holding(self.source):
             output = self.source.with_name(output.name)
         return command("sharp-gguf", "export", *given, *self.options.words(), "-o", output)
+
+
+class FixCommand(NamedTuple):
+    """`fix` finds its own destination."""
+
+    terse: bool = False
+    base: Address | None = None
+
+    def words(self, target: Location, destination: Location | None) -> list[object]:
+        base = [] if self.base is None else ["--base", locate(self.base)]
+        return ["fix", target, *["--terse"] * self.terse, *base]
+
+
+def mending(target: Target, profile: str | None) -> str:
+    """The command that mends it and adds no prompt. `profile` is for a lone template."""
+    location = target.location
+    if isinstance(location, Remote):
+        is_for_fix = location.on_disk() is not None and not location.obstacles(target.architecture)
+    else:
+        is_for_fix = is_changeable(location) or template_file_for(location) is not None
+    if is_for_fix and target.form != "file":
+        return command("sharp-gguf", *FixCommand().words(location, None))
+    if (
+        profile
+        and target.form != "gguf"
+        and (target.form == "file" or isinstance(location, Remote))
+    ):
+        return str(Export(location, TemplateOptions(profile=profile, terse=False)))
+    return str(remedy_for(target, TemplateOptions(overlay=True, terse=False)))
 
 
 def remedy_for(target: Target, options: TemplateOptions) -> Remedy | Export:

@@ -6,7 +6,7 @@ from sharp_gguf.planning.in_place import drops_an_original, for_today, refuse_sh
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Plan, RecordChange
-from sharp_gguf.storage.undo import Slots
+from sharp_gguf.storage.undo import Record, Slots
 from sharp_gguf.targets.base import DEFAULT, Model
 from sharp_gguf.targets.locations import on_disk
 
@@ -25,29 +25,44 @@ def plan_restore(model: Model, force: bool) -> Result:
     return _planned(model, Plan(model.subject, tuple(changes), in_place=True), model.slots, [])
 
 
-def _from_record(model: Model, data: bytes, force: bool) -> Result:
-    path = model.record_path
-    recorded = undo.decode(data, path)
-    record = for_today(recorded, model)
-    explained = record.explains(model.slots)
-    if record.binding != model.binding()[0]:
-        holds_our_write = explained and model.slots != record.original
+def require_explained(model: Model, record: Record, force: bool) -> None:
+    """Refuse to undo what someone else has written."""
+    path, held = model.record_path, model.held(record.original)
+    explained = record.explains(held)
+    if record.binding != model.binding(record.original)[0]:
+        holds_our_write = record.split or (explained and held != record.original)
         if not (holds_our_write and force):
             advice = "If the model was downloaded again, delete the record."
             if holds_our_write:
-                advice = "If only another key was edited, --force restores and keeps that edit."
+                fate = "discards" if record.split else "keeps"
+                advice = f"If only another key was edited, --force restores and {fate} that edit."
             cause = (
                 f"the undo record {path.name} belongs to another file, or the header has changed"
             )
             raise RefusedError(cause, advice=advice)
     elif not (explained or force):
+        what = "its template" if model.slots != undo.without_settings(record.after) else "a setting"
         raise RefusedError(
-            f"its template was edited, or replaced by something else, since {path.name}",
+            f"{what} was edited, or replaced by something else, since {path.name}",
             advice="If the model was downloaded again, delete the record. "
-            "To discard the change and put the recorded template back, use --force.",
+            "To discard the change and put what was recorded back, use --force.",
         )
-    slots = {name: record.original.get(name, held) for name, held in model.slots.items()}
-    changes = tuple(model.changes(slots, gap=record.gap))
+
+
+def _from_record(model: Model, data: bytes, force: bool) -> Result:
+    path = model.record_path
+    recorded = undo.decode(data, path)
+    if recorded.split:
+        advice = "Give the shards their names back, or restore the files that a link points at."
+        raise RefusedError(
+            "was made by --split, and its second shard is not the recorded one", advice=advice
+        )
+    record = for_today(recorded, model)
+    require_explained(model, record, force)
+    slots = {
+        name: record.original.get(name, one) for name, one in model.held(record.original).items()
+    }
+    changes = tuple(model.changes(slots, back_to=record))
     refuse_shared(changes, "Copy the model with its undo record, and restore the copy.")
     aside, warnings = None, []
     if drops_an_original(recorded, model):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
@@ -12,6 +12,15 @@ from sharp_gguf.storage.executor import UNCHANGED, Progress, execute
 from sharp_gguf.storage.plan import Plan
 
 Status = Literal["planned", "patched", "restored", "unchanged", "skipped", "failed"]
+
+
+class Example(NamedTuple):
+    """The smallest request that one rule fails on, with its prompt before and after the mend."""
+
+    rule: str
+    request: Mapping[str, Any]
+    before: str
+    after: str
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,15 @@ class Result:
     published: str | None = None
     """The address of an output that is no file, such as `ollama://NAME:TAG`."""
     notes: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    """The settings that change, as `set` takes them."""
+    command: tuple[str, ...] | None = None
+    """For a model in a cache: the words that serve it with its mends."""
+    examples: tuple[Example, ...] = ()
+
+    @property
+    def has_work(self) -> bool:
+        return self.plan is not None and bool(self.plan.work or self.plan.record)
 
 
 class Run(NamedTuple):
@@ -51,11 +69,14 @@ class Run(NamedTuple):
     before_commit: Callable[[], None] | None = None
     skip_checks: bool = False
     """Write to a program that would ignore the template."""
+    split: bool = False
+    """In place, a header that grows goes into a new first shard."""
 
     def words(self, in_place: bool) -> list[str]:
         """As flags on the command line."""
         flags = {"--force": self.force, "--dry-run": self.dry_run, "--verify": self.verify}
         flags |= {"--pad": self.pad is True, "--no-pad": self.pad is False}
+        flags |= {"--split": self.split and in_place}
         return [flag for flag, given in flags.items() if given]
 
 
@@ -70,7 +91,7 @@ def carry_out(planned: Result, done: Status, run: Run) -> Result:
         digest = execute(
             plan, verify=run.verify, progress=run.progress, before_commit=run.before_commit
         )
-    if not (plan.work or plan.record):
+    if not planned.has_work:
         return replace(planned, status="unchanged")
     if run.dry_run:
         return planned

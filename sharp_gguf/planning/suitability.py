@@ -47,7 +47,7 @@ def _in_model(text: str, model: Target, name: str) -> Review:
     problems, warnings = [], []
     if family := kin.guard:
         found, guard = family.guard(text), f"the {family.name} guard"
-        warnings += [f"{guard}: {one.text}, so {one.cost}" for one in found if one.cost]
+        warnings += [f"{guard}: {one}" for one in found if one.cost]
         if failures := [one.text for one in found if not one.cost]:
             problems.append(f"the template fails {guard}: {'; '.join(failures)}")
     if kin.standing.sees_images and name == DEFAULT and not vetting.problem:

@@ -13,6 +13,7 @@ from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 JOINS_PARTS = "joins text parts with a newline (newer builds only if the template needs it)"
 RENAMES_DEVELOPER = "turns `developer` into `system`"
 COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for every template)"
+DROPS_FIELDS = "takes reasoning from `reasoning_content` alone"
 SPECIAL_TOKENS = ("bos_token", "eos_token")
 """The only ones that it gives a template."""
 SUPPLIED = ("enable_thinking", "preserve_thinking")
@@ -50,7 +51,7 @@ REWRITES: dict[str, Callable[[Message], Message]] = {
     RENAMES_DEVELOPER: _developer,
     "turns null content into an empty string": _null,
     JOINS_PARTS: _parts,
-    "drops a message's other fields, such as `reasoning`": _known_fields,
+    DROPS_FIELDS: _known_fields,
     COPIES_REASONING: _reasoning,
 }
 

@@ -33,7 +33,7 @@ class LlamaServer:
         """`timeout_seconds` is for all requests together. `model` names one of a router's."""
         self._endpoint = Endpoint(url, api_key, if_down=_IF_DOWN)
         self._timeout_seconds = self._left_seconds = timeout_seconds
-        self._model = model
+        self._model, self.url = model, self._endpoint.url
 
     def props(self, file_name: str) -> dict[str, Any]:
         """Of a router's models, the one that it loads from `file_name` is chosen."""
@@ -53,6 +53,7 @@ class LlamaServer:
             "messages": messages,
             "tools": chat.tools or [],
             "chat_template_kwargs": chat.kwargs,
+            "add_generation_prompt": chat.kwargs.get("add_generation_prompt", True),
         }
         reply = self._send(
             "/apply-template", body | ({"model": self._model} if self._model else {})

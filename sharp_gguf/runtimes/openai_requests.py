@@ -1,33 +1,65 @@
-"""Reading an OpenAI-style chat request into what a template is given."""
+"""Reading a chat request into what a template is given."""
 
 import copy
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper, parse_json
 from sharp_gguf.errors import FormatError
-from sharp_gguf.jinja.chats import Chat, Message
+from sharp_gguf.jinja.chats import Chat, Message, text_part
+from sharp_gguf.runtimes.conversions import Converted, converted
+from sharp_gguf.runtimes.llama_requests import MEDIA
 
 PASSED_ON = {"add_generation_prompt": bool, "reasoning_effort": str, "documents": list}
 """The top-level fields that servers hand to the template."""
 _CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG "
-_CONVERT = "`render` takes an OpenAI chat completions request: "
+MAX_REQUEST_BYTES = 16 << 20
 _KINDS = {list: "a list", dict: "an object", bool: "true or false", str: "a string"}
 
 
-def chat_in(body: Any, overrides: Mapping[str, Any]) -> Chat:
+class Request(NamedTuple):
+    body: Mapping[str, Any]
+    """In the Chat Completions format."""
+    chat: Chat
+    """With its calls' arguments decoded."""
+    warnings: tuple[str, ...] = ()
+    refusal: str | None = None
+    """Why `llama-server` cannot convert it."""
+
+    def for_llama_cpp(self) -> Chat:
+        """It passes no top-level field on, and puts a marker where a picture or a sound goes."""
+
+        def marked(message: Message) -> Message:
+            if not isinstance(parts := message.get("content"), list):
+                return message
+            is_media = (isinstance(one, dict) and one.get("type") in MEDIA for one in parts)
+            pairs = zip(parts, is_media, strict=True)
+            return message | {
+                "content": [text_part("<__media__>") if media else one for one, media in pairs]
+            }
+
+        own = self.body.get("chat_template_kwargs") or {}
+        dropped = {"reasoning_effort", "documents"} & (self.body.keys() - own.keys())
+        kwargs = {key: value for key, value in self.chat.kwargs.items() if key not in dropped}
+        return Chat(list(map(marked, self.chat.messages)), self.chat.tools, kwargs)
+
+
+def request_in(body: Any, overrides: Mapping[str, Any]) -> Request:
+    """`body` may be a list of messages."""
+    body = {"messages": body} if isinstance(body, list) else body
     if is_deeper([body, dict(overrides)], MAX_JSON_DEPTH + 1):
         raise FormatError(f"the request is nested more than {MAX_JSON_DEPTH} deep")
     try:
         json.dumps([body, dict(overrides)], ensure_ascii=False).encode()
     except (TypeError, ValueError) as error:
         raise FormatError(f"the request is not JSON text: {error}") from None
-    if isinstance(body, dict):
-        _refuse_other_formats(body)
-    messages = copy.deepcopy(body.get("messages")) if isinstance(body, dict) else None
+    body, warnings, refusal = converted(body) if isinstance(body, dict) else Converted({})
+    messages = copy.deepcopy(body.get("messages"))
     if not isinstance(messages, list):
-        raise FormatError("the request is neither a list of messages nor an object with `messages`")
+        raise FormatError(
+            "the request is neither a list of messages nor an object with `messages` or `input`"
+        )
     for number, message in enumerate(messages, 1):
         if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
             raise FormatError(f"message {number} of the request is not an object with a `role`")
@@ -38,7 +70,7 @@ def chat_in(body: Any, overrides: Mapping[str, Any]) -> Chat:
     if _optional(body, "continue_final_message", bool):
         kwargs["continue_final_message"] = True
     kwargs |= {**(_optional(body, "chat_template_kwargs", dict) or {}), **overrides}
-    return Chat(messages, _optional(body, "tools", list), kwargs)
+    return Request(body, Chat(messages, _optional(body, "tools", list), kwargs), warnings, refusal)
 
 
 def left_open(chat: Chat) -> Chat:
@@ -65,31 +97,6 @@ def cut_at_tag(prompt: str) -> str | None:
     return before if after.startswith(" ") else before.rstrip()
 
 
-def _refuse_other_formats(body: dict[str, Any]) -> None:
-    def objects(value: object) -> list[dict[str, Any]]:
-        return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
-
-    items = objects(body.get("messages"))
-    parts = [part for message in items for part in objects(message.get("content"))]
-    if "messages" not in body and "contents" in body:
-        advice = _CONVERT + "put its `contents` in `messages`."
-        raise FormatError("the request is in the Gemini format", advice=advice)
-    if (
-        ("messages" not in body and "input" in body)
-        or body.get("instructions")
-        or any(item.get("type") in ("function_call", "function_call_output") for item in items)
-    ):
-        advice = _CONVERT + "put `instructions` in a system message, and `input` in `messages`."
-        raise FormatError("the request is in the OpenAI Responses format", advice=advice)
-    if (
-        (body.get("system") and "messages" in body)
-        or any("input_schema" in tool for tool in objects(body.get("tools")))
-        or any(part.get("type") in ("tool_use", "tool_result") for part in parts)
-    ):
-        advice = _CONVERT + "put `system` in a system message, and write tools as functions."
-        raise FormatError("the request is in the Anthropic Messages format", advice=advice)
-
-
 def _optional(holder: dict[str, Any], key: str, kind: type) -> Any:
     if not isinstance(holder.get(key), kind | None):
         raise FormatError(f"`{key}` in the request must be {_KINDS[kind]}")
@@ -99,7 +106,9 @@ def _optional(holder: dict[str, Any], key: str, kind: type) -> Any:
 def _decode_arguments(call: Any, number: int) -> None:
     """The OpenAI API carries arguments as a JSON string; servers decode it for the template."""
     function = call.get("function", call) if isinstance(call, dict) else None
-    if isinstance(function, dict) and isinstance(arguments := function.get("arguments"), str):
+    if not isinstance(function, dict):
+        raise FormatError(f"message {number} has a tool call that is not an object")
+    if isinstance(arguments := function.get("arguments"), str):
         try:
             function["arguments"] = parse_json(arguments.strip().encode() or b"{}")
         except FormatError as error:

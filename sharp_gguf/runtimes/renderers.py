@@ -1,7 +1,7 @@
 """From a conversation to a prompt, in each runtime."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -98,3 +98,16 @@ def _lacking(program: Program) -> frozenset[str]:
         and "concatenate" not in (tried(loop, as_llama_cpp=False).error or ""),
     }
     return frozenset(name for name, has in found.items() if not has)
+
+
+def as_served(renderer: Renderer, chat: Chat, now: str = SOME_DAY) -> Outcome:
+    """llama.cpp takes a last message of the assistant's as the start of the reply."""
+    if renderer.runtime != LLAMA_CPP or [one["role"] for one in chat.messages[-1:]] != [
+        "assistant"
+    ]:
+        return renderer.render(chat, now)
+    *earlier, last = llama_requests.as_llama_cpp_sees(chat).messages
+    if earlier and earlier[-1]["role"] == "assistant":
+        return Outcome(None, "llama-server refuses two assistant's messages at the end")
+    outcome = renderer.render(replace(chat, messages=chat.messages[:-1]), now)
+    return outcome if outcome.text is None else Outcome(f"{outcome.text}{last['content']}", None)

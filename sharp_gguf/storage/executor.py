@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
@@ -54,7 +54,8 @@ def execute(
     with concerning(plan.subject, UNCHANGED):
         if not (plan.work or plan.record or lock_for(plan.subject).exists()):
             return None
-        with locked(plan.subject), _without_leftovers(plan):
+        other_lock = locked(plan.other_name) if plan.other_name else nullcontext()
+        with locked(plan.subject), other_lock, _without_leftovers(plan):
             _confirm(plan)
             require_space(plan.changes, plan.if_full)
             digests, whole = data_digests(
@@ -123,7 +124,10 @@ def _confirm(plan: Plan) -> None:
                         != splice.old
                     ):
                         raise moved
-        if not (plan.in_place or plan.replace) and os.path.lexists(change.target):
+        is_new = not (plan.in_place or plan.replace) or (
+            plan.in_place and change.action == "rename"
+        )
+        if is_new and os.path.lexists(change.target):
             raise RefusedError("appeared during this run", path=change.target)
 
 
@@ -178,7 +182,7 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
     if record and record.new is not None:
         _write_record(record)
     state = (
-        "The template may be the old one or the new one; nothing else was touched. "
+        "The header may be the old one or the new one; no tensor was touched. "
         f"`sharp-gguf restore {shell_word(plan.subject)}` gives the original back."
     )
     with concerning(plan.subject, state):
@@ -188,8 +192,10 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
                 continue
             if change.action == "remove":
                 os.unlink(change.target)
+            elif change.action == "rename":
+                os.replace(change.source, change.target)
             else:
-                _take_place_of(change)
+                _take_place_of(change, plan)
             disk.sync_folder(change.target.parent)
         if record and record.new is None:
             # An earlier restore may have been stopped after its write and before its sync.
@@ -221,8 +227,10 @@ def _overwrite(change: Change, read_back: Callable[[Change, Path], None]) -> Non
         os.close(descriptor)
 
 
-def _take_place_of(change: Change) -> None:
+def _take_place_of(change: Change, plan: Plan) -> None:
     temporary = temporary_for(change.target)
     if change.stamp:
         inherit(temporary, change.target)
+    elif plan.other_name:  # a new first shard, which is for whoever may read the second
+        inherit(temporary, plan.changes[0].target)
     os.replace(temporary, change.target)

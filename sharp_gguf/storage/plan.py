@@ -107,12 +107,14 @@ class Plan:
     subject: Path
     """The file or folder that is locked: the output, or the model that is changed in place."""
     changes: tuple[Change, ...]
-    """For a split set, in the shards' order."""
+    """For a split set, in the shards' order. In place, in the order in which they are made."""
     in_place: bool
     replace: bool = False
     record: RecordChange | None = None
     if_full: str = ""
     """What else to do, should the disk be too full for it."""
+    other_name: Path | None = None
+    """What the subject is called before or after the change, if it is renamed. It is locked too."""
 
     @property
     def work(self) -> tuple[Change, ...]:

@@ -1,6 +1,6 @@
-"""Undo records: a model's first original templates, kept in a small file beside it.
+"""Undo records: a model's first original templates and settings, kept in a small file beside it.
 
-`docs/safety.md` gives the format. Every later release must keep reading version 1.
+`docs/safety.md` gives the format. Every later release must keep reading versions 1 and 2.
 """
 
 import base64
@@ -10,17 +10,37 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sharp_gguf.errors import FormatError
 from sharp_gguf.storage.names import beside
 from sharp_gguf.storage.tearing import is_torn
 
 SUFFIX = ".sharp-undo"
-_FORMAT, _VERSION = "sharp-gguf undo record", 1
+_FORMAT, _VERSION = "sharp-gguf undo record", 2
+KEY, TOKEN_TYPE = "key:", "token-type:"
+"""How the name of a slot starts that holds a setting, and no template."""
 
 Slots = Mapping[str, bytes | None]
-"""The stored bytes of each place that holds a template, by name. None where there is none."""
+"""The stored bytes of each place that we change, by name. None where there is none."""
+
+
+def settings_in(slots: Slots) -> Slots:
+    return {name: held for name, held in slots.items() if name.startswith((KEY, TOKEN_TYPE))}
+
+
+def without_settings(slots: Slots) -> Slots:
+    return {name: held for name, held in slots.items() if not name.startswith((KEY, TOKEN_TYPE))}
+
+
+class Split(NamedTuple):
+    """What `--split` did to the file that is now the second shard."""
+
+    head: bytes
+    """Its first bytes, as they were."""
+    rest_end_offset: int
+    rest_sha256: str
+    """Of its size, and of its header behind `head`."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +53,9 @@ class Record:
     before: Slots
     """What the latest patch found. With `after`, this tells our writes from anyone else's."""
     after: Slots
+    order: tuple[str, ...] = ()
+    """A GGUF's keys as they first stood. It is kept once a setting has been changed."""
+    split: Split | None = None
 
     def explains(self, slots: Slots) -> bool:
         """Whether `slots` can have come from our own writes, whole or torn."""
@@ -73,15 +96,18 @@ def encode(record: Record) -> bytes:
             for name, value in slots.items()
         }
 
-    body = {
+    body: dict[str, Any] = {
         "format": _FORMAT,
-        "version": _VERSION,
+        "version": 1,
         "binding": record.binding,
         "gap": base64.b64encode(record.gap).decode(),
         "original": spell(record.original),
         "before": spell(record.before),
         "after": spell(record.after),
     }
+    if settings_in(record.original) or record.split:  # or else older releases can restore it too
+        split = record.split and record.split._asdict() | spell({"head": record.split.head})
+        body |= {"version": _VERSION, "order": list(record.order), "split": split}
     return json.dumps({**body, "sha256": _checksum(body)}, indent=1).encode() + b"\n"
 
 
@@ -98,8 +124,13 @@ def decode(data: bytes, path: Path) -> Record:
             cause, advice = f"is an undo record of version {body['version']}", "Upgrade sharp-gguf."
             raise FormatError(cause, path=path, advice=advice)
         if checksum == _checksum(body):
-            versions = (slots(body[name]) for name in ("original", "before", "after"))
-            return Record(body["binding"], base64.b64decode(body["gap"]), *versions)
+            original, before, after = (
+                slots(body[name]) for name in ("original", "before", "after")
+            )
+            if split := body.get("split"):
+                split = Split(**split | {"head": base64.b64decode(split["head"])})
+            gap, order = base64.b64decode(body["gap"]), tuple(body.get("order", ()))
+            return Record(body["binding"], gap, original, before, after, order, split)
     raise FormatError(
         "this undo record is damaged, so the original template cannot be read from it",
         path=path,

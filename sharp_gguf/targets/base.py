@@ -1,14 +1,15 @@
 """What every holder of a template can tell, and what a model that we can change adds to that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from sharp_gguf.storage.plan import Change
-from sharp_gguf.storage.undo import Slots, record_for
+from sharp_gguf.storage.undo import Record, Slots, record_for
 from sharp_gguf.targets.locations import Location, on_disk
-from sharp_gguf.targets.vocabulary import Vocabulary
+from sharp_gguf.targets.settings import Field, Settings
+from sharp_gguf.targets.vocabulary import Specials, Vocabulary, specials_in
 
 DEFAULT, TOOL_USE = "default", "tool_use"
 Guard = Callable[[str], str | None]
@@ -27,6 +28,8 @@ class Target:
     accessory: str | None = None
     """What the file is, if it is not a language model."""
     has_vision_config: bool = False
+    base_model: str | None = None
+    """The address of the model that it was made from, if it names one."""
 
     def text(self, name: str = DEFAULT) -> str | None:
         return self.templates[name].decode(errors="replace") if name in self.templates else None
@@ -35,8 +38,15 @@ class Target:
         """Every copy of a template that it holds. Loaders differ in which they take."""
         return [self.templates[DEFAULT]] if DEFAULT in self.templates else []
 
-    def vocabulary(self) -> Vocabulary:
+    def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
+        """As it would be with the settings in `slots`."""
         return Vocabulary()
+
+    def specials(self) -> Specials:
+        return specials_in(self.vocabulary())
+
+    def metadata(self) -> dict[str, Field]:
+        return {}
 
     def warnings(self) -> tuple[str, ...]:
         """What may keep the default template from reaching the prompt."""
@@ -55,9 +65,10 @@ class Target:
 
 
 class Model(Target, ABC):
-    """A target that can be changed in place. A slot is one place that stores a template."""
+    """A target that can be changed in place. A slot stores one template, or one setting."""
 
     slots: Slots
+    """Those of the templates."""
 
     @property
     def subject(self) -> Path:
@@ -69,8 +80,28 @@ class Model(Target, ABC):
         return record_for(self.subject)
 
     @abstractmethod
-    def binding(self) -> tuple[str, bytes]:
-        """For an undo record: a hash of what no patch changes, and a GGUF's alignment gap."""
+    def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
+        """For an undo record: a hash of all but the templates and these slots, and a GGUF's
+        alignment gap."""
+
+    @abstractmethod
+    def held(self, names: Iterable[str]) -> Slots:
+        """The templates' slots, and those among `names` that hold a setting."""
+
+    @abstractmethod
+    def slots_with(self, settings: Settings) -> Slots:
+        """The slots that `settings` change. A bad key, value or token is refused."""
+
+    @abstractmethod
+    def stopping_at(self, token: str) -> Iterator[Settings]:
+        """The ways to make `token` a stop and keep every other, the best first."""
+
+    @abstractmethod
+    def taking(self, specials: Specials) -> Settings:
+        """What gives it those of `specials` that are not None."""
+
+    def key_order(self) -> tuple[str, ...]:
+        return ()
 
     @abstractmethod
     def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
@@ -94,6 +125,9 @@ class Model(Target, ABC):
         *,
         guard: Guard | None = None,
         copying: bool = False,
-        gap: bytes | None = None,
+        back_to: Record | None = None,
     ) -> list[Change]:
-        """How to give the model these slots in place. Each source is spelt as it was reached."""
+        """How to give the model these slots in place. Each source is spelt as it was reached.
+
+        `back_to` is the record whose layout a restore brings back.
+        """

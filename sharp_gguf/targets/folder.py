@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -9,17 +10,26 @@ from typing import Any
 
 from sharp_gguf.container import json_spans
 from sharp_gguf.container.json_spans import Literal
-from sharp_gguf.container.splices import Splice
+from sharp_gguf.container.splices import Splice, applied
 from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import RefusedError, concerning
 from sharp_gguf.jinja.padding import unpad
+from sharp_gguf.lazy import lazy
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
-from sharp_gguf.storage.undo import Slots
+from sharp_gguf.storage.undo import Record, Slots, settings_in, without_settings
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
+from sharp_gguf.targets.folder_settings import STEMS, FolderEditor, place_of
 from sharp_gguf.targets.locations import Location, on_disk, read_small
+from sharp_gguf.targets.settings import Field, Settings
 from sharp_gguf.targets.template_file import bypasses, template_in
-from sharp_gguf.targets.tokenizer_files import from_folder, read_tokenizer
-from sharp_gguf.targets.vocabulary import Vocabulary
+from sharp_gguf.targets.tokenizer_files import (
+    Document,
+    added_tokens,
+    from_config,
+    from_folder,
+    read_tokenizer,
+)
+from sharp_gguf.targets.vocabulary import Specials, Vocabulary, specials_in
 
 JINJA, NAMED_FOLDER, TOKENIZER = (
     "chat_template.jinja",
@@ -99,8 +109,7 @@ class FolderModel(Model):
                 continue
             path = self.location / file
             with concerning(path):
-                self._stamps[file] = stamp_of(path) if isinstance(path, Path) else None
-                data = read_small(path)
+                data = self._read(file)
                 if file.endswith(".jinja"):
                     name = DEFAULT if file == JINJA else path.name.removesuffix(".jinja")
                     literals = {name: Literal(0, data, template_in(data))}
@@ -119,12 +128,70 @@ class FolderModel(Model):
     def copies(self) -> list[bytes]:
         return [unpad(place.literal.value) for place in self.places]
 
-    def vocabulary(self) -> Vocabulary:
-        config = self._document("special_tokens_map.json") | self._document(TOKENIZER)
-        has_tokenizer = "tokenizer.json" in self._present
-        tokenizer = read_tokenizer(self.location / "tokenizer.json") if has_tokenizer else {}
-        others = [self._document(name) for name in ("generation_config.json", "config.json")]
-        return from_folder(config, tokenizer, others)
+    def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
+        def document(file: str) -> dict[str, Any]:
+            new = ((place_of(name), raw) for name, raw in settings_in(slots or {}).items() if raw)
+            return self._document(file) | {
+                key: json.loads(raw) for (at, key), raw in new if at == file
+            }
+
+        config = document("special_tokens_map.json") | document(TOKENIZER)
+        others = {name: document(name) for name in ("generation_config.json", "config.json")}
+        return from_folder(config, self._tokenizer, others)
+
+    @lazy
+    def _tokenizer(self) -> Document:
+        has_one = "tokenizer.json" in self._present
+        return read_tokenizer(self.location / "tokenizer.json") if has_one else {}
+
+    @lazy
+    def _settings(self) -> dict[str, Document]:
+        return {
+            stem: self._document(f"{stem}.json")
+            for stem in STEMS
+            if f"{stem}.json" in self._present
+        }
+
+    @lazy
+    def _editor(self) -> FolderEditor:
+        return FolderEditor(
+            self._settings, added_tokens(self._document(TOKENIZER), self._tokenizer)
+        )
+
+    def specials(self) -> Specials:
+        """Without `tokenizer.json`, which is large."""
+        known = from_config(self._document("special_tokens_map.json") | self._document(TOKENIZER))
+        return specials_in(known)
+
+    def metadata(self) -> dict[str, Field]:
+        return {
+            f"{stem}.{key}": Field(type(value).__name__, value)
+            for stem, document in self._settings.items()
+            for key, value in document.items()
+            if key not in ("added_tokens_decoder", "chat_template")
+        }
+
+    def slots_with(self, settings: Settings) -> Slots:
+        return self._editor.slots(settings)
+
+    def stopping_at(self, token: str) -> Iterator[Settings]:
+        return self._editor.stopping_at(token, self.specials().eos)
+
+    def taking(self, specials: Specials) -> Settings:
+        return self._editor.taking(specials)
+
+    def held(self, names: Iterable[str]) -> Slots:
+        held = dict(self.slots)
+        for name in settings_in(dict.fromkeys(names)):
+            file, key = place_of(name)
+            held[name] = json_spans.member(self._read(file), key) if self._document(file) else None
+        return held
+
+    def _read(self, file: str) -> bytes:
+        """The stamp is that of the first reading."""
+        path = self.location / file
+        self._stamps.setdefault(file, stamp_of(path) if isinstance(path, Path) else None)
+        return read_small(path)
 
     def warnings(self) -> tuple[str, ...]:
         found = [
@@ -148,7 +215,7 @@ class FolderModel(Model):
     def files(self) -> list[Location]:
         return [self.location / name for name in sorted({*self._present, *self._stamps})]
 
-    def binding(self) -> tuple[str, bytes]:
+    def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
         """People edit a folder's other files, so little more than its templates can bind it."""
         model_type = str(self._document("config.json").get("model_type", ""))
         return hashlib.sha256(f"folder\n{model_type}".encode(errors="replace")).hexdigest(), b""
@@ -170,12 +237,13 @@ class FolderModel(Model):
         """A record keeps its slots in the order in which they were found."""
         return [
             (_name_of(slot), unpad(_unspelt(slot, held)))
-            for slot, held in slots.items()
+            for slot, held in without_settings(slots).items()
             if held is not None
         ]
 
     def carried_over(self, slots: Slots) -> Slots:
         """`save_pretrained` moves a template from a JSON file into a `.jinja` file."""
+        settings, slots = settings_in(slots), without_settings(slots)
         by_name = dict(reversed(self.templates_in(slots)))
         gone = {_name_of(slot) for slot in slots if slot not in self.slots}
 
@@ -186,7 +254,7 @@ class FolderModel(Model):
                 return _spelt(slot, by_name[name])
             return slots.get(slot, held)
 
-        return {slot: now_in(slot) for slot in self.slots}
+        return {**{slot: now_in(slot) for slot in self.slots}, **settings}
 
     def changes(
         self,
@@ -194,7 +262,7 @@ class FolderModel(Model):
         *,
         guard: Guard | None = None,
         copying: bool = False,
-        gap: bytes | None = None,
+        back_to: Record | None = None,
     ) -> list[Change]:
         """Each file is replaced whole: half of a JSON string would not parse."""
         places = [place for place in self.places if place.slot in self.slots]
@@ -215,7 +283,19 @@ class FolderModel(Model):
                 action = "remove"
             path = on_disk(self.location) / file
             changes.append(Change(path, self._stamps.get(file), path.resolve(), action, splices))
-        return changes
+        return self._with_settings({one.source: one for one in changes}, slots)
+
+    def _with_settings(self, changes: dict[Path, Change], slots: Slots) -> list[Change]:
+        """A file in which a setting changes gets one splice, of all its bytes."""
+        held = self.held(slots)
+        for name, raw in settings_in(slots).items():
+            file, key = place_of(name)
+            if raw != held[name] and file in self._present:
+                old, path = self._read(file), on_disk(self.location) / file
+                so_far = applied(old, changes[path].splices if path in changes else ())
+                splice = Splice(file, 0, old, json_spans.with_member(so_far, key, raw))
+                changes[path] = Change(path, self._stamps[file], path.resolve(), "write", (splice,))
+        return list(changes.values())
 
 
 def _name_of(slot: str) -> str:

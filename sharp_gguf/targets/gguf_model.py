@@ -2,11 +2,16 @@
 
 import hashlib
 import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sharp_gguf.container.constants import QUANT_NAMES, TEMPLATE_KEY, TOOL_USE_KEY, Keys
+from sharp_gguf.container.arrays import token_at, token_type_offset
+from sharp_gguf.container.constants import QUANT_NAMES, TEMPLATE_KEY, TOOL_USE_KEY, Keys, ValueType
+from sharp_gguf.container.cursor import Stream
 from sharp_gguf.container.header import (
     ENTRY_COUNT_OFFSET,
     MAX_TEMPLATE_BYTES,
@@ -14,15 +19,25 @@ from sharp_gguf.container.header import (
     scan,
 )
 from sharp_gguf.container.shards import shard_names
-from sharp_gguf.container.splices import Splice, entry_overhead_bytes, gguf_splices, read_span
+from sharp_gguf.container.splices import (
+    Splice,
+    entry_overhead_bytes,
+    gguf_splices,
+    in_order,
+    read_span,
+    typed_string,
+    typed_value,
+)
+from sharp_gguf.container.writer import encode_entries
 from sharp_gguf.errors import FormatError, RefusedError, StorageError, concerning
 from sharp_gguf.jinja import padding
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action, stamp_of
-from sharp_gguf.storage.undo import Slots
+from sharp_gguf.storage.undo import KEY, TOKEN_TYPE, Record, Slots, settings_in, without_settings
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
-from sharp_gguf.targets.locations import Location, on_disk
-from sharp_gguf.targets.vocabulary import Vocabulary
+from sharp_gguf.targets.locations import Location, Readable, on_disk
+from sharp_gguf.targets.settings import Field, Settings
+from sharp_gguf.targets.vocabulary import Specials, Vocabulary
 
 _ACCESSORIES = {
     "mmproj": "a multimodal projector (mmproj)",
@@ -61,12 +76,62 @@ class GgufModel(Model):
             if f"{key}.".startswith(f"{TEMPLATE_KEY}.")
             and (stored := header.string(key)) is not None
         }
+        url = header.text(Keys.General.BASE_MODEL_REPO_URL.format(id=0)) or ""
+        if found := re.fullmatch(r"https://huggingface\.co/([\w.-]+/[\w.-]+)/?", url):
+            self.base_model = f"hf://{found[1]}"
 
-    def vocabulary(self) -> Vocabulary:
+    @contextmanager
+    def _opened(self) -> Iterator[Readable]:
+        with concerning(self.location), self.location.open("rb") as file:
+            yield file
+
+    def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
         from sharp_gguf.targets.gguf_vocabulary import read_vocabulary
 
-        with concerning(self.location), self.location.open("rb") as file:
-            return read_vocabulary(file, self.header)
+        with self._opened() as file:
+            return read_vocabulary(file, self.header, slots or {})
+
+    def specials(self) -> Specials:
+        header, keys = self.header, (Keys.Tokenizer.BOS_ID, Keys.Tokenizer.EOS_ID)
+        with self._opened() as file:
+            bos, eos = (token_at(file, header, header.integer(key)) for key in keys)
+        adds_bos = header.integer(Keys.Tokenizer.ADD_BOS)
+        return Specials(bos, eos, None if adds_bos is None else bool(adds_bos))
+
+    def metadata(self) -> dict[str, Field]:
+        from sharp_gguf.targets.gguf_settings import fields_in
+
+        with self._opened() as file:
+            return dict(fields_in(file, self.header))
+
+    def slots_with(self, settings: Settings) -> Slots:
+        from sharp_gguf.targets.gguf_settings import Editor
+
+        with self._opened() as file:
+            return Editor(file, self.header).slots(settings)
+
+    def stopping_at(self, token: str) -> Iterator[Settings]:
+        from sharp_gguf.targets.gguf_settings import ways_to_stop
+
+        return ways_to_stop(self.header, self.vocabulary().by_id.index(token))
+
+    def taking(self, specials: Specials) -> Settings:
+        by_id = self.vocabulary().by_id
+        tokens = {Keys.Tokenizer.BOS_ID: specials.bos, Keys.Tokenizer.EOS_ID: specials.eos}
+        values = {
+            key: by_id.index(one) if one in by_id else one for key, one in tokens.items() if one
+        }
+        return Settings(
+            values
+            | ({} if specials.adds_bos is None else {Keys.Tokenizer.ADD_BOS: specials.adds_bos})
+        )
+
+    def key_order(self) -> tuple[str, ...]:
+        return tuple(self.header.entries)
+
+    def held(self, names: Iterable[str]) -> Slots:
+        with self._opened() as file:
+            return {**self.slots, **_settings_held(file, self.header, names)}
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         if not isinstance(at, Path):
@@ -89,18 +154,9 @@ class GgufModel(Model):
         names = {DEFAULT: slots.get(TEMPLATE_KEY), TOOL_USE: slots.get(TOOL_USE_KEY)}
         return [(name, padding.unpad(held)) for name, held in names.items() if held is not None]
 
-    def binding(self) -> tuple[str, bytes]:
-        header = self.header
-        held = (entry for key, entry in header.entries.items() if key in self.slots)
-        edges = [0, ENTRY_COUNT_OFFSET, ENTRY_COUNT_OFFSET + 8]
-        edges += [edge for entry in held for edge in (entry.offset, entry.end_offset)]
-        edges.append(header.end_offset)
-        digest = hashlib.sha256(b"%d\n" % (header.size_bytes - header.data_offset))
-        with self.location.open("rb") as file:
-            for start, end in zip(edges[::2], edges[1::2], strict=True):
-                for offset in range(start, end, 1 << 20):
-                    digest.update(read_span(file, offset, min(offset + (1 << 20), end)))
-            return digest.hexdigest(), read_span(file, header.end_offset, header.data_offset)
+    def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
+        with self._opened() as file:
+            return binding_of(file, self.header, names)
 
     def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
         if tool_use is None and self.slots[TOOL_USE_KEY] is not None:
@@ -131,10 +187,35 @@ class GgufModel(Model):
         return template
 
     def splices(
-        self, slots: Slots, *, copying: bool, gap: bytes | None = None
+        self, slots: Slots, *, copying: bool, back_to: Record | None = None
     ) -> tuple[Splice, ...]:
-        with self.location.open("rb") as file:
-            return gguf_splices(file, self.header, slots, copying=copying, gap=gap)
+        header = self.header
+        templates = without_settings(slots)
+        new = {key: one for key, one in templates.items() if one not in (None, self.slots[key])}
+        # An overwrite changes no structure. Whatever goes into a new file comes from the writer.
+        fits = not copying and all(
+            len(one or b"") == len(self.slots[key] or b"") for key, one in new.items()
+        )
+        wanted = {
+            key: None if one is None else typed_string(one, header.order)
+            for key, one in templates.items()
+        }
+        if new and not fits:
+            wanted |= encode_entries(
+                {key: (ValueType.STRING, one) for key, one in new.items()}, header.order
+            )
+        wanted |= {
+            name.removeprefix(KEY): one for name, one in slots.items() if name.startswith(KEY)
+        }
+        gap, order = (back_to.gap, back_to.order) if back_to else (None, ())
+        with self._opened() as file:
+            retyped = [
+                Splice(name, span.start, old, slots[name] or b"")
+                for name, span in _spans(file, header, slots).items()
+                if name.startswith(TOKEN_TYPE)
+                and (old := read_span(file, span.start, span.stop)) != slots[name]
+            ]
+            return in_order([*gguf_splices(file, header, wanted, gap=gap, order=order), *retyped])
 
     def changes(
         self,
@@ -142,10 +223,10 @@ class GgufModel(Model):
         *,
         guard: Guard | None = None,
         copying: bool = False,
-        gap: bytes | None = None,
+        back_to: Record | None = None,
     ) -> list[Change]:
-        splices = self.splices(slots, copying=copying, gap=gap)
-        check = partial(_check_written, slots=slots, guard=guard)
+        splices = self.splices(slots, copying=copying, back_to=back_to)
+        check = partial(check_written, slots=slots, guard=guard)
         return [
             Change(
                 source=on_disk(shard.location),
@@ -160,12 +241,50 @@ class GgufModel(Model):
         ]
 
 
-def _check_written(path: Path, slots: Slots, guard: Guard | None) -> None:
+def binding_of(file: Stream, header: Header, names: Iterable[str]) -> tuple[str, bytes]:
+    left_out = _spans(file, header, [KEY + TEMPLATE_KEY, KEY + TOOL_USE_KEY, *names]).values()
+    edges = [0, ENTRY_COUNT_OFFSET, ENTRY_COUNT_OFFSET + 8, header.end_offset]
+    edges = sorted(edges + [edge for span in left_out for edge in (span.start, span.stop)])
+    digest = hashlib.sha256(b"%d\n" % (header.size_bytes - header.data_offset))
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        for offset in range(start, end, 1 << 20):
+            digest.update(read_span(file, offset, min(offset + (1 << 20), end)))
+    return digest.hexdigest(), read_span(file, header.end_offset, header.data_offset)
+
+
+def _spans(file: Stream, header: Header, names: Iterable[str]) -> dict[str, range]:
+    """Where each setting lies that the file has: a whole entry, or one token's type."""
+    spans = {}
+    for name in names:
+        if name.startswith(KEY) and (entry := header.entries.get(name.removeprefix(KEY))):
+            spans[name] = range(entry.offset, entry.end_offset)
+        elif name.startswith(TOKEN_TYPE) and (
+            at := token_type_offset(file, header, int(name.removeprefix(TOKEN_TYPE)))
+        ):
+            spans[name] = range(at, at + 4)
+    return spans
+
+
+def _settings_held(file: Stream, header: Header, names: Iterable[str]) -> Slots:
+    held = dict(settings_in(dict.fromkeys(names)))
+    for name, span in _spans(file, header, held).items():
+        is_key = name.startswith(KEY)
+        held[name] = (
+            typed_value(file, header, name.removeprefix(KEY))
+            if is_key
+            else read_span(file, span.start, span.stop)
+        )
+    return held
+
+
+def check_written(path: Path, slots: Slots, guard: Guard | None) -> None:
     header = _read_shard(path).header
+    with path.open("rb") as file:
+        held = _settings_held(file, header, slots)
     for key, wanted in slots.items():
-        if header.string(key) != wanted:
+        if (held[key] if key in held else header.string(key)) != wanted:
             raise StorageError(f"the written file does not hold the wanted `{key}`")
-        if guard and wanted and (problem := guard(header.text(key) or "")):
+        if guard and wanted and key not in held and (problem := guard(header.text(key) or "")):
             raise StorageError(f"the written template fails the guard: {problem}")
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import SharpError, StorageError, UnsupportedError, concerning
 from sharp_gguf.storage.shared_files import cached_as
 from sharp_gguf.targets import ollama
+from sharp_gguf.targets.caches import llama_cpp_caches, variable
 from sharp_gguf.targets.discovery import Found, models_below, once_each
 from sharp_gguf.targets.locations import read_small
 
@@ -21,21 +21,17 @@ _UNFINISHED = re.compile(r"(?s).*(\.incomplete|\.downloadInProgress|\.part|-part
 def places() -> list[tuple[str, Path]]:
     """Each program's folders: under its own variables first, then where it has them by default."""
     home = Path.home()
-    cache = _variable("XDG_CACHE_HOME") or [home / ".cache"]
-    by_system = {"darwin": [home / "Library" / "Caches"], "win32": _variable("LOCALAPPDATA")}
+    cache = variable("XDG_CACHE_HOME") or [home / ".cache"]
     folders = {
         "Ollama": ollama.stores(),
         "LM Studio": _lm_studio(home),
         "Hugging Face": [
-            *_variable("HF_HUB_CACHE"),
-            *_variable("HUGGINGFACE_HUB_CACHE"),
-            *(one / "hub" for one in _variable("HF_HOME")),
+            *variable("HF_HUB_CACHE"),
+            *variable("HUGGINGFACE_HUB_CACHE"),
+            *(one / "hub" for one in variable("HF_HOME")),
             *(one / "huggingface" / "hub" for one in cache),
         ],
-        "llama.cpp": [
-            *_variable("LLAMA_CACHE"),
-            *(one / "llama.cpp" for one in by_system.get(sys.platform, cache)),
-        ],
+        "llama.cpp": llama_cpp_caches(),
     }
     return list(dict.fromkeys((name, one) for name, listed in folders.items() for one in listed))
 
@@ -59,8 +55,10 @@ def find_installed() -> list[Found]:
     return once_each(found)
 
 
-def _variable(name: str) -> list[Path]:
-    return [Path(value).expanduser()] if (value := os.environ.get(name)) else []
+def address_of(name: str) -> str | None:
+    """Of the model that `--installed` lists under this name."""
+    named = (one for one in find_installed() if one.listed_as in (name, f"{name}:latest"))
+    return next((str(one.location) for one in named), None)
 
 
 def _hint(path: Path) -> str:

@@ -95,6 +95,14 @@ class OllamaModel(Remote):
         place = place if place[0] == _DEFAULTS[0] else [_DEFAULTS[0], place[1]]
         return OllamaModel((*place, f"{model}{COPY_ENDING}", tag))
 
+    def copied_from(self) -> "OllamaModel | None":
+        *place, model, tag = self.parts
+        is_a_copy = model.endswith(COPY_ENDING)
+        return OllamaModel((*place, model.removesuffix(COPY_ENDING), tag)) if is_a_copy else None
+
+    def exists(self) -> bool:
+        return any(os.path.isfile(store.joinpath("manifests", *self.parts)) for store in stores())
+
     def copy_warnings(self, output: Path) -> tuple[str, ...]:
         return (
             "Ollama repairs some formats of its own as it loads them, so a file that is copied "

@@ -5,6 +5,7 @@ from pathlib import Path
 from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
 from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, concerning
+from sharp_gguf.phrases import shell_word
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Location, first_bytes
@@ -33,7 +34,12 @@ def open_target(location: Location) -> Target:
             )
         if isinstance(location, Path) and location.exists():
             raise StorageError("is not a regular file", advice="Save it to a file first.")
-        raise StorageError("no such file or folder")
+        from sharp_gguf.targets.installed import address_of
+
+        is_a_name = isinstance(location, Path) and not location.is_absolute()
+        address = is_a_name and address_of(Path(str(location)).as_posix())
+        advice = f"An installed model has that name. Its address is {shell_word(address)}"
+        raise StorageError("no such file or folder", advice=advice if address else "")
 
 
 def open_template(location: Location) -> Target:

@@ -1,4 +1,4 @@
-"""Finding the quant whose template is not the one that most quants of its model have."""
+"""Finding the quant that differs from most quants of its model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -10,29 +10,29 @@ class Sibling(NamedTuple):
 
     by_shape: Hashable
     by_name: Hashable
-    template: str | None
+    trait: Hashable
 
 
 def standing_out(models: Sequence[Sibling]) -> set[Sibling]:
-    """Those with a sibling's template that is at least as common as their own."""
-    groups: defaultdict[Hashable, Counter[str | None]] = defaultdict(Counter)
+    """Those with a sibling's trait that is at least as common as their own."""
+    groups: defaultdict[Hashable, Counter[Hashable]] = defaultdict(Counter)
     for one in models:
         for key in ((0, one.by_shape), (1, one.by_name), (2, one.by_shape, one.by_name)):
-            groups[key][one.template] += 1
+            groups[key][one.trait] += 1
     leaders = {key: [held for held, _ in counts.most_common(2)] for key, counts in groups.items()}
-    ranked: dict[Hashable, list[tuple[str | None, int]]] = {}
+    ranked: dict[Hashable, list[tuple[Hashable, int]]] = {}
 
     def stands_out(one: Sibling) -> bool:
         both = (2, one.by_shape, one.by_name)
         few, many = sorted([(0, one.by_shape), (1, one.by_name)], key=lambda key: len(groups[key]))
 
-        def count(held: str | None) -> int:
+        def count(held: Hashable) -> int:
             return groups[few][held] + groups[many][held] - groups[both][held]
 
         if both not in ranked:
             # The commonest two are in the smaller group, or lead the larger one.
             rivals = Counter({held: count(held) for held in (*groups[few], *leaders[many])})
             ranked[both] = rivals.most_common(2)
-        return any(held != one.template and n >= count(one.template) for held, n in ranked[both])
+        return any(held != one.trait and n >= count(one.trait) for held, n in ranked[both])
 
     return set(filter(stands_out, set(models)))

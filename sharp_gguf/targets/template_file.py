@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sharp_gguf.container.header import MAX_TEMPLATE_BYTES
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
@@ -12,8 +13,9 @@ from sharp_gguf.container.json_spans import template_literals
 from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import FormatError, SharpError
 from sharp_gguf.jinja.padding import unpad
+from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, Target
-from sharp_gguf.targets.locations import Location, read_small
+from sharp_gguf.targets.locations import Location, Readable, Remote, read_small
 from sharp_gguf.targets.tokenizer_files import from_config
 from sharp_gguf.targets.vocabulary import Vocabulary
 
@@ -36,7 +38,7 @@ class TemplateFile(Target):
                 raise FormatError("is neither a GGUF file nor a chat template")
         self.templates = {name: unpad(template) for name, template in found.items()}
 
-    def vocabulary(self) -> Vocabulary:
+    def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
         return from_config(self._config)
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
@@ -45,6 +47,37 @@ class TemplateFile(Target):
             f"{name} beside it holds another template, which transformers prefers"
             for name in stale_neighbours(at, rivals, template)
         )
+
+
+@dataclass(frozen=True)
+class _Served(Remote):
+    url: str
+
+    @property
+    def name(self) -> str:
+        return ""
+
+    def __str__(self) -> str:
+        return self.url
+
+    def is_file(self) -> bool:
+        return False
+
+    def open(self, mode: Literal["rb"], /) -> Readable:
+        raise FormatError("is a server, which has no file to read")
+
+
+class Reported(Target):
+    """A template that a server says it has."""
+
+    form = "file"
+
+    def __init__(self, url: str, text: str, tokens: Mapping[str, str]) -> None:
+        self.location, self._tokens = _Served(url), tokens
+        self.templates = {DEFAULT: unpad(text.encode(errors="replace"))}
+
+    def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
+        return Vocabulary(self._tokens)
 
 
 def stale_neighbours(location: Location, names: Iterable[str], template: bytes | None) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,7 +22,7 @@ def from_config(config: Document, tokenizer: Document | None = None) -> Vocabula
     named = {key: value for key, value in config.items() if key.endswith("_token")}
     named |= extra if isinstance(extra, dict) else {}
     variables = {key: text for key, value in named.items() if (text := _text(value)) is not None}
-    tokens = frozenset(_added(config, tokenizer or {}).values())
+    tokens = frozenset(added_tokens(config, tokenizer or {}).values())
     if not tokenizer and "auto_map" in config:
         tokens = frozenset()  # the tokenizer's own code adds tokens that no file lists
     adds_bos = config.get("add_bos_token")
@@ -38,16 +38,30 @@ def from_config(config: Document, tokenizer: Document | None = None) -> Vocabula
     )
 
 
-def from_folder(config: Document, tokenizer: Document, others: Sequence[Document]) -> Vocabulary:
+def from_folder(
+    config: Document, tokenizer: Document, others: Mapping[str, Document]
+) -> Vocabulary:
     """`others` are the files that can give an `eos_token_id`."""
     known = from_config(config, tokenizer)
     if not known.tokens:
         return known
-    given = [one.get("eos_token_id") for one in others]
-    ids = [str(id_) for one in given for id_ in (one if isinstance(one, list) else [one])]
-    named = (known.variables.get(name) for name in ("eos_token", "eot_token", "eom_token"))
-    stops = frozenset(filter(None, (*named, *map(_added(config, tokenizer).get, ids))))
-    return known._replace(stops=stops)
+    by_id = added_tokens(config, tokenizer)
+    stops_in = {
+        file: frozenset(filter(None, (by_id.get(str(id_)) for id_ in stop_ids(document))))
+        for file, document in others.items()
+        if stop_ids(document)
+    }
+    if eos := known.variables.get("eos_token"):
+        stops_in["tokenizer_config.json"] = frozenset([eos])
+    named = filter(None, map(known.variables.get, ("eot_token", "eom_token")))
+    stops = frozenset(named).union(*stops_in.values())
+    stops_in.pop("config.json", None)  # hosts prefer the others
+    return known._replace(stops=stops, stops_in=stops_in)
+
+
+def stop_ids(document: Document) -> list[Any]:
+    given = document.get("eos_token_id")
+    return given if isinstance(given, list) else [] if given is None else [given]
 
 
 def read_tokenizer(file: Location) -> Document:
@@ -62,7 +76,7 @@ def read_tokenizer(file: Location) -> Document:
     return document if isinstance(document, dict) else {}
 
 
-def _added(config: Document, tokenizer: Document) -> dict[str, str]:
+def added_tokens(config: Document, tokenizer: Document) -> dict[str, str]:
     """The added tokens, by id."""
     listed, decoder = tokenizer.get("added_tokens"), config.get("added_tokens_decoder")
     found = dict(decoder) if isinstance(decoder, dict) else {}

@@ -1,6 +1,6 @@
 """What a model's header says about its tokens."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -16,3 +16,23 @@ class Vocabulary(NamedTuple):
     """The tokens that a stop id names. None if unknown."""
     adds_bos: bool | None = None
     """What `add_bos_token` says. None if it is missing."""
+    stops_in: Mapping[str, frozenset[str]] = MappingProxyType({})
+    """For a folder, those of `stops` that each file names, since each host reads only one."""
+    pre_tokenizer: str | None = None
+    """Of a GGUF's BPE vocabulary. Empty if the key is missing, and None if it needs none."""
+    by_id: Sequence[str] = ()
+    """A GGUF's tokens."""
+
+
+class Specials(NamedTuple):
+    """How a model starts and stops. None stands for what it does not say."""
+
+    bos: str | None = None
+    eos: str | None = None
+    adds_bos: bool | None = None
+
+
+def specials_in(known: Vocabulary) -> Specials:
+    return Specials(
+        known.variables.get("bos_token"), known.variables.get("eos_token"), known.adds_bos
+    )

@@ -103,7 +103,7 @@ class Download:
             )
             for index, (shard, target) in enumerate(zip(remote.shards, self._targets, strict=True))
         )
-        held = Record("0" * 64, b"", remote.slots, remote.slots, slots)
+        held = Record("0" * 64, b"", remote.held(slots), remote.held(slots), slots)
         record = self._record_change(held if splices else None)
         return Plan(self._targets[0], tuple(changes), in_place=False, record=record)
 

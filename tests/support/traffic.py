@@ -212,8 +212,9 @@ class Judge:
     def is_harmed(self, request, before, after):
         """Whether a request that was whole as `before` has changed.
 
-        It was not whole if the template dropped reasoning or a picture, printed null content, an empty list of calls or a
-        role that it never mentions, or could not tell a parameter's type from another.
+        It was not whole if the template dropped reasoning or a picture, printed null content,
+        an empty list of calls or a role that it never mentions, or could not tell
+        a parameter's type from another.
         """
         if before == after or self.verdict(request, before) != "whole":
             return False

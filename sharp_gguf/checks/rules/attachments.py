@@ -1,6 +1,7 @@
 """`attachments`: a picture must not become pages of Base64 in the prompt."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from sharp_gguf.checks.frames import MARKER
@@ -45,23 +46,36 @@ _FIELDS: dict[str, Message] = {
 }
 
 
+def part_of(kind: str) -> Message:
+    return {"type": kind, **_FIELDS[kind]}
+
+
+_PARTS = list(map(part_of, ATTACHMENTS))
+
+
 def _attaching(kind: str) -> Chat:
-    return chat(user([{"type": kind, **_FIELDS[kind]}, text_part(QUESTION)]))
+    return chat(user([part_of(kind), text_part(QUESTION)]))
 
 
 def in_a_result(*kinds: str) -> Chat:
-    parts = [{"type": kind, **_FIELDS[kind]} for kind in kinds]
-    return changed(LOOP, 2, content=[text_part("Result-one"), *parts])
+    return changed(LOOP, 2, content=[text_part("Result-one"), *map(part_of, kinds)])
 
 
 def _leaks(_subject: Subject, _plain: Chat, prompt: str) -> str | None:
     return "its data reaches the prompt" if _DATA in prompt else None
 
 
-def _leaks_or_vanishes(subject: Subject, plain: Chat, prompt: str) -> str | None:
-    """The model asked for it, so it must at least learn that one came."""
-    if prompt.split() == subject.prompt(in_a_result()).split():
-        return "it is dropped without a marker or a placeholder"
+def lost_or_leaked(subject: Subject, plain: Chat, prompt: str) -> str | None:
+    """The model asked for a result's attachment, so it must at least learn that one came."""
+
+    def bare(message: Message) -> Message:
+        if message["role"] != "tool" or not isinstance(parts := message.get("content"), list):
+            return message
+        return message | {"content": [one for one in parts if one not in _PARTS]}
+
+    without = replace(plain, messages=list(map(bare, plain.messages)))
+    if without != plain and prompt.split() == subject.prompt(without).split():
+        return "a result's attachment is dropped without a marker or a placeholder"
     return _leaks(subject, plain, prompt) or lost_in(subject, plain, prompt)
 
 
@@ -75,7 +89,7 @@ def _judge(subject: Subject) -> Iterator[Probe]:
             f"a result with a part of type {kind}",
             [mends.OMIT("tool", kind), mends.OMIT("any", kind)],
         )
-        yield Probe(name, in_a_result(kind), cures, [in_a_result()], _leaks_or_vanishes)
+        yield Probe(name, in_a_result(kind), cures, [in_a_result()], lost_or_leaked)
 
 
 def flattening(subject: Subject, role: str) -> tuple[mends.Mend, ...]:

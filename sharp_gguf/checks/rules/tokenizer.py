@@ -10,25 +10,33 @@ from sharp_gguf.runtimes.llama_tokens import stops_by_name
 from sharp_gguf.runtimes.renderers import TRANSFORMERS
 
 
+def lacks_add_bos(subject: Subject) -> bool:
+    bos, prompt = subject.supplied["bos_token"], subject.prompt(ASKED)
+    # A BOS token that also opens every turn, as `<|im_start|>` can, is not printed as a BOS.
+    prints_bos = bos and prompt.startswith(bos) and bos not in prompt.partition(QUESTION)[2]
+    return bool(prints_bos) and subject.vocabulary.adds_bos is None
+
+
 def _judge(subject: Subject) -> Iterator[Fault]:
     vocabulary = subject.vocabulary
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
-    bos, prompt = subject.supplied["bos_token"], subject.prompt(ASKED)
-    # A BOS token that also opens every turn, as `<|im_start|>` can, is not printed as a BOS.
-    prints_bos = bos and prompt.startswith(bos) and bos not in prompt.partition(QUESTION)[2]
-    if prints_bos and vocabulary.adds_bos is None:
+    if lacks_add_bos(subject):
+        bos, prompt = subject.supplied["bos_token"], subject.prompt(ASKED)
         problem = f"the template prints {bos}, and `add_bos_token` is missing"
         yield Fault("BOS", subject.fit(ASKED), "`add_bos_token`, true or false", prompt, problem)
     if not survives(subject, HISTORY):
         return
     closing = "".join(closings(subject))
     by_name = [one for one in stops_by_name(vocabulary.tokens) if one in closing]
-    if by_name and not any(stop in closing for stop in vocabulary.stops):
-        token = min(by_name, key=closing.index)
-        problem = f"the turn ends in {token}, which no stop id names"
-        expected = f"`eos_token_id` naming {token}"
-        yield Fault("stop", subject.fit(HISTORY), expected, subject.prompt(HISTORY), problem)
+    for file, stops in (vocabulary.stops_in or {"": vocabulary.stops}).items():
+        if by_name and not any(stop in closing for stop in stops):
+            token = min(by_name, key=closing.index)
+            problem = (
+                f"the turn ends in {token}, which no stop id names{f' in {file}' * bool(file)}"
+            )
+            expected, prompt = f"a stop id naming {token}", subject.prompt(HISTORY)
+            yield Fault(f"stop {file}".strip(), subject.fit(HISTORY), expected, prompt, problem)
 
 
 RULE = Rule(
@@ -36,7 +44,8 @@ RULE = Rule(
     title="starts and stops rightly in other hosts",
     severity="warning",
     fails_when="The turn ends in a token that llama.cpp knows by name but no stop id names, so"
-    " other hosts do not stop. Or the template prints BOS and `add_bos_token` is "
+    " other hosts do not stop. A folder's tokenizer_config.json and generation_config.json are "
+    "judged one by one. Or the template prints BOS and `add_bos_token` is "
     "missing, so each host guesses whether to add another.",
     advice="Correct the tokenizer's settings: `eos_token_id` and `add_bos_token`. The "
     "template is not at fault.",

@@ -26,8 +26,7 @@ RULE = Rule(
     severity="error",
     fails_when="llama.cpp would stop at no token in what closes an assistant's turn, so the "
     "model writes on until its limit.",
-    advice="If the template is the right one, give that token's id to `gguf-set-metadata "
-    "MODEL tokenizer.ggml.eos_token_id`. If it is not, embed the right one with "
-    "`patch --template`.",
+    advice="If the template is the right one, make that token a stop with `sharp-gguf set`. If it "
+    "is not, embed the right one with `patch --template`.",
     judge=_judge,
 )

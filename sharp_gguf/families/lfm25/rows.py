@@ -15,6 +15,7 @@ from sharp_gguf.jinja.chats import Chat, Message, chat, say, user
 from sharp_gguf.jinja.sandbox import Outcome
 
 _SWITCHED: tuple[dict[str, bool], ...] = ({"terse": True}, {"terse": False}, {})
+_ADDITIONS = ("terseness", "terse-switch", "stand-down")
 _SYSTEM_TEXT = re.compile(r"(?s)<\|im_start\|>system\n(.+)<\|im_end\|>\n<\|im_start\|>user")
 
 
@@ -56,7 +57,12 @@ def judge(subject: Subject, identity: Identity) -> FamilyRows | None:
         if outdated:  # it is judged by what it promised
             del by_row["attachments"]["reasoning parts"]
         findings = tuple(
-            Finding(row, probes.TITLES[row], compare(outcomes(*one) for one in named.items()))
+            Finding(
+                row,
+                probes.TITLES[row],
+                compare(outcomes(*one) for one in named.items()),
+                is_addition=row in _ADDITIONS,
+            )
             for row, named in by_row.items()
         )
         changed = {

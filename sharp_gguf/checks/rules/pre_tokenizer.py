@@ -1,0 +1,32 @@
+"""`pre-tokenizer`: llama.cpp cuts a text into words as the model's own tokenizer does."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.runtimes.llama_tokens import PRE_TOKENIZERS
+from sharp_gguf.runtimes.renderers import LLAMA_CPP
+
+
+def _judge(subject: Subject) -> Iterator[Fault]:
+    if (name := subject.vocabulary.pre_tokenizer) is None:
+        raise DoesNotApply("there is no BPE vocabulary of a GGUF")
+    if name not in PRE_TOKENIZERS:
+        problem = "`tokenizer.ggml.pre` is missing, so llama.cpp guesses how to cut text into words"
+        if name:
+            problem = (
+                f"`tokenizer.ggml.pre` is `{name}`, and a build that does not know it cannot load"
+            )
+        yield Fault("tokenizer.ggml.pre", None, "a name that llama.cpp knows", problem, problem)
+
+
+RULE = Rule(
+    id="pre-tokenizer",
+    title="names a pre-tokenizer that llama.cpp knows",
+    severity="warning",
+    fails_when="A BPE vocabulary has no `tokenizer.ggml.pre`, or one that is not in our list of "
+    "llama.cpp's. A build that is newer than the list may know more.",
+    advice="Only a sound GGUF of the same model knows the right name: give one to --base.",
+    judge=_judge,
+    runtimes=[LLAMA_CPP],
+)

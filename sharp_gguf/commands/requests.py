@@ -1,0 +1,42 @@
+"""Users' own requests, from files or as values."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from sharp_gguf.decoding import json_records
+from sharp_gguf.errors import FormatError, concerning
+from sharp_gguf.phrases import size
+from sharp_gguf.runtimes.openai_requests import MAX_REQUEST_BYTES, Request, request_in
+from sharp_gguf.targets.locations import Address
+
+Requests: TypeAlias = Address | Mapping[str, Any] | Iterable[Address | Mapping[str, Any]]
+
+
+def read_requests(given: Requests) -> list[tuple[str, Request]]:
+    """Each with a name for messages. A file holds one body, or one a line."""
+    found = []
+    sources = [given] if isinstance(given, str | os.PathLike | Mapping) else given
+    for number, source in enumerate(sources, 1):
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"request {number}"
+        with concerning(name):
+            is_a_file = isinstance(source, str | os.PathLike)
+            if not (
+                records := json_records(_bytes_in(Path(name))) if is_a_file else [("", source)]
+            ):
+                raise FormatError("is empty")
+        for place, body in records:
+            with concerning(label := f"{name}, {place}".strip(", ")):
+                found.append((label, request := request_in(body, {})))
+                if not request.chat.messages:
+                    raise FormatError("the request has no messages")
+    return found
+
+
+def _bytes_in(path: Path) -> bytes:
+    """It may be a pipe."""
+    with path.expanduser().open("rb") as file:
+        if len(data := file.read(MAX_REQUEST_BYTES + 1)) > MAX_REQUEST_BYTES:
+            raise FormatError(f"is over the limit of {size(MAX_REQUEST_BYTES)} for requests")
+    return data

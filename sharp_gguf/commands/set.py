@@ -1,0 +1,42 @@
+"""`set`: change any key of a model's header, in a new file or in place."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sharp_gguf.commands.route import change_one
+from sharp_gguf.errors import UsageError
+from sharp_gguf.planning.result import Result, Run
+from sharp_gguf.planning.setting import Setting
+from sharp_gguf.storage.executor import Progress
+from sharp_gguf.targets.locations import Address
+from sharp_gguf.targets.settings import Settings
+
+
+def set_metadata(
+    model: Address,
+    values: Mapping[str, Any] | None = None,
+    *,
+    remove: str | Iterable[str] = (),
+    token_types: Mapping[str, str] | None = None,
+    output: Address | None = None,
+    in_place: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+    split: bool = False,
+    progress: Progress | None = None,
+) -> Result:
+    """Raises `SharpError`, and writes nothing, if any one edit is bad.
+
+    `values` are by `KEY`, or by `KEY:TYPE` for a key that `gguf` does not know. A key that holds a
+    token id also takes the token's text. `token_types` gives tokens a type, such as `control`.
+    """
+    removed = (remove,) if isinstance(remove, str) else tuple(remove)
+    if not (settings := Settings(dict(values or {}), removed, dict(token_types or {}))):
+        raise UsageError("nothing to set: give KEY=VALUE, --remove or --token-type")
+    if (
+        not all(isinstance(key, str) for key in (*settings.values, *removed))
+        or None in settings.values.values()
+    ):
+        raise UsageError("a key must be a string, and a value cannot be None")
+    run = Run(force, dry_run, progress=progress, split=split)
+    return change_one(model, output, in_place, Setting(settings), run)

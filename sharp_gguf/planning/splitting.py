@@ -1,0 +1,134 @@
+"""`--split`: a header that grows goes into a new first shard, and no tensor moves.
+
+The undo record lies beside the first shard. A record from before the split stays where it is.
+`docs/safety.md` has the order of the steps, and why every state between them can be undone.
+"""
+
+import io
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from sharp_gguf.container.header import scan
+from sharp_gguf.container.shards import shard_names, stem_of
+from sharp_gguf.container.splices import Splice, read_span
+from sharp_gguf.container.splitting import split_heads
+from sharp_gguf.errors import RefusedError
+from sharp_gguf.planning.in_place import digest_behind, is_body_of, refuse_shared
+from sharp_gguf.storage import undo
+from sharp_gguf.storage.locking import lock_for
+from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
+from sharp_gguf.storage.undo import Record, Slots, Split
+from sharp_gguf.targets.base import Guard, Model
+from sharp_gguf.targets.gguf_model import GgufModel, binding_of, check_written
+from sharp_gguf.targets.locations import Location, plain_path
+
+
+class Names(NamedTuple):
+    whole: Path
+    first: Path
+    second: Path
+
+
+def names_for(path: Path) -> Names:
+    """From any one of them."""
+    first, second = (path.with_name(name) for name in shard_names(path.name, 2))
+    return Names(path.with_name(f"{stem_of(path.name)}.gguf"), first, second)
+
+
+def is_a_copy(plan: Plan, model: Model) -> bool:
+    """Whether the plan writes a model's tensors again."""
+    has_tensors = isinstance(model, GgufModel) and model.header.tensor_count
+    return bool(has_tensors) and plan.changes[0].action == "write"
+
+
+def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, list[str]]:
+    """The plan, and its warnings."""
+    assert isinstance(model, GgufModel)
+    whole, first, second = names_for(model.subject)
+    if why := _why_not(model, Names(whole, first, second)):
+        raise RefusedError(
+            f"cannot be split: {why}", advice="Without --split, the model is copied."
+        )
+    with whole.open("rb") as file:
+        data, head = split_heads(file, model.header, model.splices(slots, copying=False))
+        old_head, end_offset = (
+            read_span(file, 0, head.offset + len(head.old)),
+            model.header.data_offset,
+        )
+    split = Split(old_head, end_offset, digest_behind(whole, len(old_head), end_offset))
+    held, shard = model.held(slots), io.BytesIO(data)
+    new = Record(
+        *binding_of(shard, scan(shard, len(data)), held), held, held, {**held, **slots}, split=split
+    )
+    record, warnings = RecordChange(undo.record_for(first), None, new), []
+    if (old := undo.read_record(record.path)) is not None:
+        aside = undo.aside_for(record.path, old)
+        record = replace(record, old=undo.fingerprint(old), set_aside=aside)
+        warnings.append(f"an undo record of an earlier set is kept as {aside.name}")
+    stamp, check = model.shards[0].stamp, partial(check_written, slots=slots, guard=guard)
+    changes = (
+        Change(whole, stamp, second, "rename"),
+        Change(whole, stamp, second, "overwrite", (head,), end_offset),
+        Change(first, None, first, "write", (Splice("the header", 0, b"", data),), check=check),
+    )
+    return Plan(first, changes, True, record=record, other_name=whole), warnings
+
+
+def _why_not(model: GgufModel, names: Names) -> str | None:
+    if len(model.shards) > 1:
+        return "it is a set already, and its first shard holds tensors"
+    if plain_path(model.location).is_symlink():
+        return "it is a link, which would then point at nothing"
+    if model.subject != names.whole:
+        return "its name does not end in .gguf, or is that of a shard"
+    taken = [path for path in names[1:] if os.path.lexists(path)]
+    return f"the name {taken[0].name} is taken" if taken else None
+
+
+class Undoing(NamedTuple):
+    """The way back from a split, whether it was finished or stopped."""
+
+    plan: Plan
+    names: Names
+    record: Record | None
+    """None unless both shards are there."""
+
+
+def undoing(location: Location) -> Undoing | None:
+    """`location` is the old name, or a new one."""
+    if not (isinstance(location, Path) and location.suffix == ".gguf"):
+        return None
+    names = whole, first, second = names_for(location.parent.resolve() / location.name)
+    if location.name not in (one.name for one in names) or location.is_symlink():
+        return None
+    nothing = Change(first, stamp_of(first) if os.path.exists(first) else None, first, "keep")
+    path = undo.record_for(first)
+    if (data := undo.read_record(path) if os.path.lexists(path) else None) is None:
+        is_litter = os.path.lexists(lock_for(first)) and not nothing.stamp and whole.exists()
+        return (
+            Undoing(Plan(first, (nothing,), True, other_name=whole), names, None)
+            if is_litter
+            else None
+        )
+    record, body = undo.decode(data, path), second if os.path.lexists(second) else whole
+    if not (record.split and is_body_of(record.split, body)):
+        return None
+    if body == second and os.path.lexists(whole):
+        if location.name == whole.name:  # another file, with a history of its own
+            return None
+        raise RefusedError(f"its old name is taken: {whole.name}", advice="Move that file away.")
+    stamp = stamp_of(body)
+    with body.open("rb") as file:
+        head = Splice("the first bytes", 0, file.read(len(record.split.head)), record.split.head)
+    changes = (
+        replace(nothing, action="remove" if nothing.stamp else "keep"),
+        Change(body, stamp, body, "keep" if head.old == head.new else "overwrite", (head,)),
+        Change(body, stamp, whole, "keep" if body == whole else "rename"),
+    )
+    refuse_shared(changes, "Copy both shards with the undo record, and restore the copy.")
+    removal = RecordChange(path, undo.fingerprint(data), None)
+    plan = Plan(first, changes, True, record=removal, other_name=whole)
+    return Undoing(plan, names, record if nothing.stamp and body == second else None)

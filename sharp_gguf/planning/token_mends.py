@@ -1,0 +1,113 @@
+"""The settings that mend the rules about tokens. Each is kept only if it has been proven."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sharp_gguf.checks import rules
+from sharp_gguf.checks.findings import Finding
+from sharp_gguf.checks.frames import MARKER, closings
+from sharp_gguf.checks.marks import HISTORY, INSTRUCTED, LOOP
+from sharp_gguf.checks.rule import DoesNotApply, Rule
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.container.constants import Keys
+from sharp_gguf.errors import RefusedError
+from sharp_gguf.targets.base import Model, Target
+from sharp_gguf.targets.settings import Settings
+from sharp_gguf.targets.vocabulary import Specials
+
+RULES = (
+    rules.control_tokens.RULE,
+    rules.turn_end.RULE,
+    rules.tokenizer.RULE,
+    rules.pre_tokenizer.RULE,
+)
+
+
+class TokenTrial:
+    def __init__(self, model: Model, subject: Subject, start: Settings | None = None) -> None:
+        """`subject` has the template that the model is to hold. `start` is taken as given."""
+        self._model, self._subject = model, subject.as_sent
+        self.settings = start or Settings()
+        self._now = self._having(self.settings)
+
+    def mend(self, base: Target | None = None, can_retype: bool = True) -> dict[str, Settings]:
+        """By rule, all that must be set for it to pass. `settings` is then the sum of them."""
+        cures = {}
+        for rule in RULES:
+            found = _run(rule, self._now)
+            if found and not found.passed:
+                for way in filter(None, self._ways(found, base)):
+                    with suppress(RefusedError):
+                        if (can_retype or not way.token_types) and self._proves(rule, way):
+                            cures[rule.id], self.settings = way, self.settings | way
+                            self._now = self._having(self.settings)
+                            break
+        return cures
+
+    def failing(self) -> list[Finding]:
+        return [found for rule in RULES if (found := _run(rule, self._now)) and not found.passed]
+
+    def changes_no_prompt(self, way: Settings) -> bool:
+        """A template may print `eos_token`."""
+        after = self._having(self.settings | way)
+        return all(
+            self._now.prompt(one) == after.prompt(one) for one in (INSTRUCTED, HISTORY, LOOP)
+        )
+
+    def _proves(self, rule: Rule, way: Settings) -> bool:
+        after = self._having(self.settings | way)
+        found, stops = _run(rule, after), self._now.vocabulary.stops or frozenset()
+        keeps_stops = stops <= (after.vocabulary.stops or frozenset())
+        return bool(found and found.passed) and keeps_stops and self.changes_no_prompt(way)
+
+    def _having(self, settings: Settings) -> Subject:
+        if not settings:
+            return self._subject
+        return self._subject.with_vocabulary(
+            self._model.vocabulary(self._model.slots_with(settings))
+        )
+
+    def _ways(self, found: Finding, base: Target | None) -> Iterator[Settings]:
+        model, known = self._model, self._now.vocabulary
+        if found.id == rules.control_tokens.RULE.id:
+            yield Settings(token_types={one.probe: "control" for one in found.mismatches})
+        elif found.id == rules.pre_tokenizer.RULE.id:
+            if (
+                base
+                and shares_vocabulary(model, base)
+                and (name := base.vocabulary().pre_tokenizer)
+            ):
+                yield Settings({Keys.Tokenizer.PRE: name})
+        else:
+            lacks_bos = found.id == rules.tokenizer.RULE.id and rules.tokenizer.lacks_add_bos(
+                self._now
+            )
+            bos = model.taking(Specials(adds_bos=True)) if lacks_bos else Settings()
+            yield bos
+            with suppress(DoesNotApply):
+                between, last = closings(self._now)
+                if (closer := MARKER.search(last + between)) and closer[0] in known.tokens:
+                    yield from (bos | way for way in model.stopping_at(closer[0]))
+
+
+def differences(model: Target, base: Target) -> Specials:
+    """The base's settings, where it has one and the model has another."""
+    ours, theirs = model.specials(), base.specials()
+    differing = (None if left == right else right for left, right in zip(ours, theirs, strict=True))
+    return Specials._make(differing)
+
+
+def shares_vocabulary(model: Target, base: Target) -> bool:
+    """Of a folder, only the added tokens are known. A lone template has none to differ."""
+    ours, theirs = model.vocabulary(), base.vocabulary()
+    if ours.by_id and theirs.by_id:
+        return all(left == right for left, right in zip(ours.by_id, theirs.by_id, strict=False))
+    fewer, more = sorted((ours.tokens, theirs.tokens), key=len)
+    return fewer <= more
+
+
+def _run(rule: Rule, subject: Subject) -> Finding | None:
+    with suppress(DoesNotApply):
+        runtime = subject.runtime if subject.runtime in rule.runtimes else rule.runtimes[0]
+        return rule.run(subject.in_runtime(runtime))
+    return None

@@ -1,0 +1,50 @@
+"""A model in a cache is never changed. Its mended template is kept in the user's data folder."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from sharp_gguf.container.shards import first_shard_name
+from sharp_gguf.storage.shared_files import cached_as
+from sharp_gguf.targets.locations import Location
+
+
+def variable(name: str) -> list[Path]:
+    return [Path(value).expanduser()] if (value := os.environ.get(name)) else []
+
+
+def llama_cpp_caches() -> list[Path]:
+    by_system = {"darwin": [Path.home() / "Library" / "Caches"], "win32": variable("LOCALAPPDATA")}
+    usual = by_system.get(sys.platform, variable("XDG_CACHE_HOME") or [Path.home() / ".cache"])
+    return [*variable("LLAMA_CACHE"), *(one / "llama.cpp" for one in usual)]
+
+
+def templates_folder() -> Path:
+    home = Path.home()
+    by_system = {
+        "darwin": [home / "Library" / "Application Support"],
+        "win32": variable("LOCALAPPDATA"),
+    }
+    folders = [
+        *variable("XDG_DATA_HOME"),
+        *by_system.get(sys.platform, ()),
+        home / ".local" / "share",
+    ]
+    return folders[0] / "sharp-gguf" / "templates"
+
+
+def template_file_for(location: Location) -> Path | None:
+    """By repository and file. None for a model that is in no cache."""
+    if not isinstance(location, Path):
+        return None
+    path = Path(os.path.abspath(location))
+    path = path.with_name(first_shard_name(path.name)) if path.name else path
+    parts = cached_as(path)
+    for cache in () if parts else llama_cpp_caches():
+        if path.is_relative_to(cache := Path(os.path.abspath(cache))):
+            parts = "llama.cpp", path.relative_to(cache).as_posix()
+    if parts is None:
+        return None
+    name = re.sub(r'[\\:*?"<>|]', "_", f"{parts[0]}/{parts[1] or 'chat_template'}.jinja")
+    return templates_folder().joinpath(*(one for one in name.split("/") if one.strip(".")))
