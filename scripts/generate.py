@@ -10,8 +10,8 @@ from scripts.environment import ROOT
 from sharp_gguf.checks.rules import RULES
 from sharp_gguf.cli.app import COMMANDS
 from sharp_gguf.families.lfm25 import building
+from sharp_gguf.jinja.constructs import REJECTED_BY
 from sharp_gguf.jinja.mends import ORDER
-from sharp_gguf.runtimes.constructs import REJECTED_BY
 
 _COMMANDS = """\
 # Command reference

@@ -14,7 +14,7 @@ from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.runtimes.llama_requests import SUPPLIED
 from sharp_gguf.runtimes.renderers import LLAMA_CPP
 
-_NO_KWARGS = {"raise_exception", "strftime_now", *ASKED.context()}
+_NO_KWARGS = {"raise_exception", "datetime", "strftime_now", *ASKED.context()}
 _FROM_THE_SOURCE = ("engines",)
 
 

@@ -92,8 +92,10 @@ def lost_in(subject: Subject, plain: Chat, prompt: str) -> str | None:
 
 
 def problem_with(subject: Subject, plain: Chat) -> str | None:
-    prompt = subject.render(subject.fit(plain)).text
-    return RAISES if prompt is None else lost_in(subject, plain, prompt)
+    if id(plain) not in subject.problems:
+        prompt = subject.outcome(plain).text  # which keeps the chat, and so its id, alive
+        subject.problems[id(plain)] = RAISES if prompt is None else lost_in(subject, plain, prompt)
+    return subject.problems[id(plain)]
 
 
 def survives(subject: Subject, plain: Chat) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from sharp_gguf.checks.findings import Finding, Mismatch, Severity, smallest_first
-from sharp_gguf.checks.marks import HISTORY, RAISES, lost_in, survives
+from sharp_gguf.checks.marks import HISTORY, RAISES, lost_in, problem_with, survives
 from sharp_gguf.checks.subject import Subject
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.mends import Mend
@@ -41,7 +41,9 @@ class Probe(NamedTuple):
     severity: Severity | None = None
 
     def problem(self, subject: Subject) -> str | None:
-        prompt = subject.render(subject.fit(self.chat)).text
+        if self.problem_in is lost_in:
+            return problem_with(subject, self.chat)
+        prompt = subject.outcome(self.chat).text
         return RAISES if prompt is None else self.problem_in(subject, self.chat, prompt)
 
     def counts(self, subject: Subject) -> bool:
@@ -51,7 +53,7 @@ class Probe(NamedTuple):
         if (problem := self.problem(subject)) is None or not self.counts(subject):
             return None
         fitted, expected = subject.fit(self.chat), "a prompt with every text, in order"
-        actual = str(subject.render(fitted))
+        actual = str(subject.outcome(self.chat))
         return Fault(self.name, fitted, expected, actual, problem, self.severity)
 
 

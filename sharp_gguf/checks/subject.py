@@ -13,7 +13,6 @@ from sharp_gguf.jinja.dialect import Dialect, dialect_of
 from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.jinja.portable import for_llama_cpp
-from sharp_gguf.jinja.prelude import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Shelf
 from sharp_gguf.lazy import lazy
 from sharp_gguf.runtimes import llama_requests
@@ -49,6 +48,9 @@ class Subject:
         self.as_sent = self
         """The same template in transformers, and without the mends of a trial."""
         self._shelf, self._kwargs = shelf, kwargs
+        self.problems: dict[int, str | None] = {}
+        """What `marks` has found wrong with each chat, by the chat's id."""
+        self._outcomes: dict[int, tuple[Chat, Outcome]] = {}
 
     @classmethod
     def of(cls, target: Target, shelf: Shelf) -> Self:
@@ -73,6 +75,7 @@ class Subject:
     def through(self, renderer: Renderer) -> "Subject":
         other = copy(self)
         other.renderer, other.dialect = renderer, self.dialect
+        other._outcomes, other.problems = {}, {}
         if renderer.runtime == LLAMA_CPP and self.dialect:  # it sees to both of these itself
             other.dialect = replace(self.dialect, parts_only=False, tools=None)
         return other
@@ -98,7 +101,9 @@ class Subject:
     def mended(self, mends: Collection[Mend]) -> "Subject":
         """As it would be under an overlay with these mends. Nothing is compiled twice for it."""
         assert isinstance(self.renderer, AsSent)
-        other = self.through(replace(self.renderer, steps=steps_for(mends)))
+        if not mends:
+            return self
+        other = self.through(replace(self.renderer, mends=frozenset(mends)))
         if other.dialect and any(one.name == "wrap" for one in mends):
             other.dialect = replace(other.dialect, parts_only=False)
         return other
@@ -130,4 +135,10 @@ class Subject:
 
     def prompt(self, chat: Chat) -> str:
         """The prompt for the fitted `chat`, or an empty string if the template raises."""
-        return self.render(self.fit(chat)).text or ""
+        return self.outcome(chat).text or ""
+
+    def outcome(self, chat: Chat) -> Outcome:
+        """For the fitted `chat`. The rules ask for the same few again and again."""
+        if id(chat) not in self._outcomes:
+            self._outcomes[id(chat)] = chat, self.render(self.fit(chat))
+        return self._outcomes[id(chat)][1]

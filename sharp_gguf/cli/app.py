@@ -69,6 +69,7 @@ def main() -> None:
     # Loading is most of a run, so only the command that was named is loaded.
     app = _app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
     try:
         app(prog_name="sharp-gguf", windows_expand_args=False)

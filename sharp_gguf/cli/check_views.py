@@ -37,7 +37,7 @@ def report(one: CheckReport, verbose: bool) -> None:
         mended = ", ".join(row.id for row in faults if row.mendable) or "a part of this"
         say(f"To mend {mended}: {one.next_step}")
     for row in faults:
-        _failure(row, one.runtime is None, verbose or row.severity == "error")
+        _failure(row, one.runtime is None)
     say()
     if absent := [row.id for row in failed if row.is_addition]:
         say(f"No faults, only absent: Sharp's additions {', '.join(absent)}. `patch` adds them.")
@@ -139,7 +139,7 @@ def _gist(finding: Finding) -> str:
     return finding.summary if finding.mismatches[0].problem else finding.title
 
 
-def _failure(finding: Finding, names_runtimes: bool, in_full: bool) -> None:
+def _failure(finding: Finding, names_runtimes: bool) -> None:
     more = f" (and {len(finding.mismatches) - 1} more)" * (len(finding.mismatches) > 1)
     only = (
         f", in {finding.runtimes[0]} only" * (names_runtimes and len(finding.runtimes) == 1)
@@ -155,8 +155,7 @@ def _failure(finding: Finding, names_runtimes: bool, in_full: bool) -> None:
     ):
         if index:
             say(f"  {mismatch.probe}" + f": {mismatch.problem}" * bool(mismatch.problem))
-        if in_full or shows_several:
-            _mismatch(mismatch)
+        _mismatch(mismatch)
         if mismatch.rule:
             say(f"  rule:     {mismatch.rule}")
         if mismatch.cured is not None:

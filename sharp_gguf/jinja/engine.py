@@ -20,6 +20,8 @@ from jinja2 import Template, TemplateSyntaxError
 from sharp_gguf.jinja.analysis import compiled, survey
 from sharp_gguf.jinja.environment import Engines, for_both_engines
 
+_CHANGEABLE = ("messages", "tools", "reasoning_effort")
+
 
 class _Engine:
     def __init__(self) -> None:
@@ -48,8 +50,13 @@ class _Engine:
         environment.met = set()
         first = next(iter(context.get("messages") or ()), None)
         try:
+            given_context = context
             for step, given in steps:  # what each sets, the next one sees
                 context = context | _run(step, context | given)[1]
+            if steps and all(
+                context.get(key, ...) is given_context.get(key, ...) for key in _CHANGEABLE
+            ):
+                return {"untouched": True}
             answer: dict[str, Any] = {"text": _run(template, context)[0]}
         except MemoryError:
             raise

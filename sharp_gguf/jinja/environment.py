@@ -20,6 +20,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from sharp_gguf.jinja.constructs import LLAMA_CPP, REJECTED_BY
 from sharp_gguf.jinja.portable import for_llama_cpp
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -186,6 +187,8 @@ class Engines(ImmutableSandboxedEnvironment):
         if self.as_llama_cpp and isinstance(callee, Undefined) and callee._undefined_name:
             return callee  # a method of an undefined value gives nothing there
         holder = getattr(callee, "__self__", None)
+        if self.as_llama_cpp and holder is not None and _is_rejected(f"method {callee.__name__}"):
+            _refuse(f"llama.cpp has no method `{callee.__name__}`")
         if type(holder) is dict and callee.__name__ == "items" and "items" in holder:
             self.met.add("`.items()` on a mapping with the key `items`")
         return super().call(context, callee, *args, **kwargs)
@@ -249,9 +252,17 @@ def _llama_filters(usual: dict[str, Any]) -> dict[str, Any]:
     def default(value: Any, other: Any = "", boolean: bool = False) -> Any:
         return other if _is_nothing(value) or (boolean and not value) else value
 
+    def missing(name: str) -> Callable[..., Any]:
+        return wraps(usual[name])(lambda *_, **__: _refuse(f"llama.cpp has no filter `{name}`"))
+
+    changed = {name: guarded(name) for name in _NOT_FOR} | {"length": length, "default": default}
     return (
-        usual | {name: guarded(name) for name in _NOT_FOR} | {"length": length, "default": default}
+        usual | changed | {name: missing(name) for name in usual if _is_rejected(f"filter {name}")}
     )
+
+
+def _is_rejected(construct: str) -> bool:
+    return LLAMA_CPP in REJECTED_BY.get(construct, ())
 
 
 def _llama_tests(usual: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,8 @@ class Mend:
     """The files in `templates/overlay/shared` whose macros it calls."""
     sets: str | None = field(default=None, compare=False)
     """The variable besides `messages` to which it gives a new value."""
+    in_trials: bool = field(default=False, compare=False)
+    """It also runs while llama.cpp tries what the template can take."""
     argument: str = ""
 
     def __str__(self) -> str:
@@ -107,6 +109,12 @@ IDS = Mend(
     [[("length", "signs")]],
     ("edit",),
 )
+NO_IDS = Mend(
+    "no-ids",
+    "A result loses its id, if the engine cannot run the code that would sort results by it. They "
+    "then stay in the order in which they came.",
+    in_trials=True,
+)
 CALL_TEXT = Mend(
     "call-text",
     "The text gets a turn of its own before the call. Where the template reads it as reasoning, "
@@ -182,6 +190,6 @@ ORDER = [
         SHIELD,
         TERSE,
     ),
-    *(SECOND, SYSTEM, NO_CALLS, NAMES, IDS, CALL_TEXT, SPLIT, JOIN, ASK, FILL, ALTERNATE),
+    *(SECOND, SYSTEM, NO_CALLS, NAMES, IDS, NO_IDS, CALL_TEXT, SPLIT, JOIN, ASK, FILL, ALTERNATE),
     *(SYSTEM_IN_LOOP, NULL, ARGUMENTS, WRAP, SCHEMAS, NO_LIST, EFFORT),
 ]

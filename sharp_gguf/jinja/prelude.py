@@ -49,7 +49,9 @@ class Prelude(NamedTuple):
                 f'"listed": {"tools" if terse.leads[0] != terse.leads[1] else "false"} }}'
             )
         kinds = _in_order(given)
-        passes = (_assembled("one_pass", kind.name, given[kind.name]) for kind in kinds)
+        passes = (
+            _assembled("one_pass", kind.name, given[kind.name], kind.in_trials) for kind in kinds
+        )
         return bundled.compact("".join([texts, _opening(kinds), *passes, _closing(kinds)]), hidden)
 
 
@@ -59,7 +61,8 @@ def steps_for(chosen: Collection[Mend]) -> list[Step]:
     if not (kinds := _in_order(given)):
         return []
     passes = [
-        (_assembled("one_pass", kind.name, "given"), {"given": given[kind.name]}) for kind in kinds
+        (_assembled("one_pass", kind.name, "given", kind.in_trials), {"given": given[kind.name]})
+        for kind in kinds
     ]
     opening = _opening([mends.LATE, mends.FLATTEN, *kinds])  # the same one for most trials
     return [(opening, {}), *passes, (_closing(kinds), {})]

@@ -84,7 +84,11 @@ class Program:
         if key not in self._rendered:
             if self._left_seconds > 0 and isinstance(messages := context.get("messages"), list):
                 self._left_seconds += _SECONDS_A_MESSAGE * len(messages)
-            answer = self._ask(steps, fields)
+            if (answer := self._ask(steps, fields)).get("untouched"):  # it may be known already
+                self._rendered[key] = self.render(
+                    context, now, as_llama_cpp=as_llama_cpp, watch=watch
+                )
+                return self._rendered[key]
             self._rendered[key] = Outcome(
                 answer.get("text"), answer.get("error"), answer["read"], answer["met"]
             )

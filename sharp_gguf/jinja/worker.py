@@ -25,7 +25,8 @@ many times that limit may pass on the clock."""
 _MAX_TEXTS = 96
 _START = (
     "import gc, sys; gc.disable(); sys.path.insert(0, sys.argv[1]); import sharp_gguf; "
-    "del sys.path[0]; from sharp_gguf.jinja.engine import main; gc.freeze(); gc.enable(); main()"
+    "del sys.path[0]; from sharp_gguf.jinja.engine import main; gc.freeze(); "
+    "gc.set_threshold(50_000); gc.enable(); main()"
 )
 
 

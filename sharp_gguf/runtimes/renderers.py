@@ -1,12 +1,15 @@
 """From a conversation to a prompt, in each runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, Protocol
 
 from sharp_gguf.errors import UsageError
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, assistant, call, chat, result, say, user
+from sharp_gguf.jinja.mends import Mend
+from sharp_gguf.jinja.prelude import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, Step
 from sharp_gguf.lazy import lazy
 from sharp_gguf.runtimes import llama_requests
@@ -41,12 +44,16 @@ class AsSent:
     program: Program
     tool_program: Program
     supplied: Mapping[str, Any]
-    steps: Sequence[Step] = ()
+    mends: Collection[Mend] = ()
     runtime: ClassVar[Runtime] = TRANSFORMERS
 
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
         program = self.tool_program if chat.tools else self.program
-        return program.render(chat.context(**self.supplied), now, steps=self.steps)
+        return program.render(chat.context(**self.supplied), now, steps=self._steps)
+
+    @lazy
+    def _steps(self) -> Sequence[Step]:
+        return steps_for(self.mends)
 
 
 @dataclass(frozen=True)
@@ -73,19 +80,23 @@ class LikeLlamaCpp(AsSent):
         own = {"date_string": f"{today:%d %b %Y}", "datetime": f"{today:%b %d %Y}"}
         context = seen.context(**{"enable_thinking": True, **own, **self.supplied})
         context = {key: value for key, value in context.items() if value is not None}
-        return program.render(context, now, steps=self.steps, as_llama_cpp=True)
+        return program.render(context, now, steps=self._steps, as_llama_cpp=True)
 
     @lazy
     def _lacks(self) -> dict[Program, frozenset[str]]:
-        return {program: _lacking(program) for program in (self.program, self.tool_program)}
+        mends = frozenset(one for one in self.mends if one.in_trials)
+        return {program: _lacking(program, mends) for program in (self.program, self.tool_program)}
 
 
-def _lacking(program: Program) -> frozenset[str]:
+@lru_cache(maxsize=8)
+def _lacking(program: Program, mends: frozenset[Mend]) -> frozenset[str]:
     """The capabilities that llama.cpp does not find, when it tries a template without tokens."""
 
     def tried(one: Chat, as_llama_cpp: bool = True) -> Outcome:
         context = one.context(bos_token="", eos_token="", tools=one.tools or [])
-        return program.render(context, as_llama_cpp=as_llama_cpp, watch=True)
+        return program.render(
+            context, steps=steps_for(mends), as_llama_cpp=as_llama_cpp, watch=True
+        )
 
     made = assistant("", call("weather", {"city": "Argument-one"}))
     loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])

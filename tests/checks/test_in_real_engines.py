@@ -7,9 +7,9 @@ import minijinja
 import pytest
 
 from sharp_gguf import check
+from sharp_gguf.jinja import constructs
 from sharp_gguf.jinja.chats import user
 from sharp_gguf.jinja.sandbox import Program
-from sharp_gguf.runtimes import constructs
 from tests.support.engines import in_javascript, in_minijinja, in_transformers, runnable
 from tests.support.planted import CONTROL, FAULTS, NORMAL, Model, vendors
 from tests.support.programs import llama_server

@@ -14,11 +14,10 @@ from sharp_gguf.checks.rule import (
     Rule,
 )
 from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja import mends
+from sharp_gguf.jinja import constructs, mends
 from sharp_gguf.jinja.chats import (
     Chat,
 )
-from sharp_gguf.runtimes import constructs
 from sharp_gguf.runtimes.renderers import LLAMA_CPP, AsSent
 
 _SHOWING = replace(

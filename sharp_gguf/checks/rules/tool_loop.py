@@ -30,7 +30,7 @@ ALTERNATING: Cures = [
     for filler in ("empty", "space")
 ]
 MENDS = [mends.ARGUMENTS, mends.NULL, mends.CALLS, mends.RESULTS, mends.NO_CALLS, mends.NAMES]
-MENDS += [mends.SPLIT, mends.FLATTEN, mends.FILL, mends.ALTERNATE]
+MENDS += [mends.NO_IDS, mends.SPLIT, mends.FLATTEN, mends.FILL, mends.ALTERNATE]
 
 
 def probes() -> Iterator[Probe]:
@@ -49,6 +49,7 @@ def probes() -> Iterator[Probe]:
         _NULL,
         (mends.ARGUMENTS, _NULL),
         mends.NULL("calling", "space"),
+        mends.NO_IDS,
     ]
     yield Probe("one call", LOOP, in_its_own_form + _AS_TEXT, [talk("user", True)])
 
