@@ -1,7 +1,9 @@
 import pytest
 
-from tests.support.files import small_model
-from tests.support.servers import Hub, serving
+from sharp_gguf.jinja.chats import chat
+from tests.support.files import lfm, model_folder, ollama_model, small_model, stored_template
+from tests.support.servers import Hub, NewOllama, serving
+from tests.support.stock import stock
 
 
 @pytest.fixture
@@ -39,9 +41,60 @@ def no_real_ollama(monkeypatch, tmp_path):
 @pytest.fixture
 def home(here, monkeypatch):
     """An empty home folder, with nothing that points at a user's own models."""
-    for name in ("HF_HOME", "HF_HUB_CACHE", "LLAMA_CACHE", "XDG_CACHE_HOME"):
+    for name in (
+        "HF_HOME",
+        "HF_HUB_CACHE",
+        "LLAMA_CACHE",
+        "XDG_CACHE_HOME",
+        "XDG_DATA_HOME",
+        "HUGGINGFACE_HUB_CACHE",
+    ):
         monkeypatch.delenv(name, raising=False)
     for name in ("HOME", "USERPROFILE", "LOCALAPPDATA"):
         monkeypatch.setenv(name, str(here / "home"))
     monkeypatch.setenv("OLLAMA_MODELS", str(here / "home" / ".ollama" / "models"))
     return here / "home"
+
+
+@pytest.fixture
+def new(home, here, monkeypatch):
+    """A stand-in for Ollama 0.33."""
+
+    from tests.support.engines import in_transformers  # Windows Python has no transformers
+
+    def as_embedded(blob, messages):
+        return messages and in_transformers(
+            stored_template(blob).decode(), chat(*messages).context()
+        )
+
+    (here / "uploads").mkdir()
+    stand_in = NewOllama(here / "uploads", as_embedded, home / ".ollama/models")
+    with serving(stand_in) as url:
+        monkeypatch.setenv("OLLAMA_HOST", url)
+        yield stand_in
+
+
+@pytest.fixture
+def machine(home):
+    """Five models, installed as four programs keep them."""
+    ollama_model(home / ".ollama/models", "library/lfm2.5/latest", lfm())
+    small_model(home / ".lmstudio/models/acme/Qwen GGUF/q4.gguf", "qwen3", "qwen3")
+    repo = home / ".cache/huggingface/hub/models--acme--lfm"
+    (repo / "blobs").mkdir(parents=True)
+    (blob := repo / "blobs/01").symlink_to(small_model(repo.parent / "blobs/ab" / ("ab" * 32)))
+    for link in (
+        repo / "snapshots/new/q8.gguf",
+        repo / "snapshots/aged/q8.gguf",
+        home / ".cache/llama.cpp/link.gguf",
+    ):
+        link.parent.mkdir(parents=True)
+        link.symlink_to(blob)
+    (repo / "refs").mkdir()
+    (repo / "refs/main").write_text("new")
+    for revision in "ab":
+        model_folder(
+            repo.with_name("models--acme--base") / "snapshots" / revision,
+            {"chat_template.jinja": stock()},
+        )
+    small_model(home / ".cache/llama.cpp/acme_x.gguf", "standard")
+    return home

@@ -37,8 +37,8 @@ def without_generation_tags(text: str) -> str:
 def for_llama_cpp(text: str, index: str = "[{}]", unset: str = "sharp_unset") -> str:
     """The same template to Jinja2, without two things at which llama.cpp raises.
 
-    `list.0` is spelt as `index` says. A macro's parameter that some call leaves out gets the
-    default `unset`, which is undefined.
+    `list.0` is spelt as `index` says. An argument that a call of a macro leaves out is
+    given as `unset`, which is undefined.
     """
     if not re.search(r"[\w\])]\.\d|\bmacro\b", text):
         return text
@@ -48,27 +48,26 @@ def for_llama_cpp(text: str, index: str = "[{}]", unset: str = "sharp_unset") ->
         for dot, number in pairwise(tokens)
         if (dot.kind, dot.text, number.kind) == ("operator", ".", "integer")
     )
-    return _edited(text, [*dotted, *((at, at, f"={unset}") for at in _left_out(tokens))])
+    return _edited(text, [*dotted, *_left_out(tokens, unset)])
 
 
-def _left_out(tokens: list[_Token]) -> set[int]:
-    """Where each parameter ends that needs a default: all from the first that a call omits."""
-    needed: dict[str, list[_Token]] = {}
-    found: set[int] = set()
+def _left_out(tokens: list[_Token], unset: str) -> Iterator[_Edit]:
     opened = [at for at in range(2, len(tokens)) if tokens[at][:2] == ("operator", "(")]
+    needed = {
+        tokens[at - 1].text: [one[0].text for one in _arguments(tokens, at) if len(one) == 1]
+        for at in opened
+        if tokens[at - 2].text == "macro"
+    }
     for at in opened:
-        if tokens[at - 2].text == "macro":
-            needed[tokens[at - 1].text] = [
-                one[0] for one in _arguments(tokens, at) if len(one) == 1
-            ]
-    for at in opened:
-        if tokens[at - 2].text not in ("macro", ".") and (names := needed.get(tokens[at - 1].text)):
-            given = _arguments(tokens, at)
-            by_name = {one[0].text for one in given if one[1:] and one[1].text == "="}
-            rest = names[len(given) - len(by_name) :]
-            first = next((n for n, one in enumerate(rest) if one.text not in by_name), len(rest))
-            found |= {one.end for one in rest[first:]}
-    return found
+        if tokens[at - 2].text in ("macro", ".", "|") or tokens[at - 1].text not in needed:
+            continue
+        given = _arguments(tokens, at)
+        by_name = {one[0].text for one in given if one[1:] and one[1].text == "="}
+        rest = needed[tokens[at - 1].text][len(given) - len(by_name) :]
+        added = [f"{name}={unset}" for name in rest if name not in by_name]
+        if added and not any(one[0].text in ("*", "**") for one in given):
+            end = given[-1][-1].end if given else tokens[at].end
+            yield end, end, ", " * bool(given) + ", ".join(added)
 
 
 def _arguments(tokens: list[_Token], opening: int) -> list[list[_Token]]:

@@ -1,18 +1,20 @@
 """What the rules say of other engines, proven in those engines."""
 
+import subprocess
 from contextlib import suppress
 from dataclasses import replace
 
 import minijinja
 import pytest
 
-from sharp_gguf import check
+from sharp_gguf import TemplateOptions, check, patch, set_metadata
 from sharp_gguf.jinja import constructs
 from sharp_gguf.jinja.chats import user
 from sharp_gguf.jinja.sandbox import Program
+from sharp_gguf.runtimes.llama_tokens import PRE_TOKENIZERS
 from tests.support.engines import in_javascript, in_minijinja, in_transformers, runnable
 from tests.support.planted import CONTROL, FAULTS, NORMAL, Model, vendors
-from tests.support.programs import llama_server
+from tests.support.programs import llama_server, llama_tool
 from tests.support.stock import stock
 
 VALUES = {"s": "ab c", "l": [1, 2], "m": {"a": 1}, "ms": [{"a": 1}]}
@@ -40,6 +42,9 @@ OPERANDS = dict.fromkeys(
 OPERANDS |= {"attr": "m", "groupby": "ms", "round": 1.5, "copy": "m"}
 EXAMPLES = {
     "an index after a dot": "{{ ms.0.a }}",
+    "a key that is no string": "{{ {1: 2}[1] }}",
+    "`| string` on a mapping": "{{ m | string }}",
+    "`.items()` on a mapping with the key `items`": "{{ {'items': 1}.items() | list }}",
     "a numeric escape": r"{{ '\u00e9' }}",
     "a test with an argument": "{{ 2 is eq(2) }}",
     "sorted keys in JSON": "{{ m | tojson(sort_keys=true) }}",
@@ -90,7 +95,8 @@ def in_llama_cpp(folder, text):
 def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
     text = example(construct)
     in_transformers(text, VALUES)
-    assert construct in Program(text).constructs
+    program = Program(text)
+    assert construct in (*program.constructs, *program.render(VALUES).met)
     taken = {
         constructs.LLAMA_CPP: takes_it(in_llama_cpp, tmp_path, text),
         constructs.JAVASCRIPT: takes_it(in_javascript, text, [VALUES]),
@@ -196,7 +202,7 @@ def test_the_server_shows_what_only_its_engine_rejects(tmp_path):
 
 
 def test_a_router_that_cannot_load_the_template_is_a_finding(tmp_path):
-    path = runnable(FAULTS["engines"](CHATML), tmp_path / "m.gguf")
+    path = runnable(CHATML.after("{% with a = 1 %}{% endwith %}"), tmp_path / "m.gguf")
     with llama_server(path, "--models-dir", tmp_path, router=True) as server:
         report = check(path, server=server.url, timeout_seconds=60)
     assert not report.passed
@@ -208,3 +214,19 @@ def test_llama_cpp_does_not_start_with_a_template_that_needs_tools_to_be_none(tm
     with pytest.raises(AssertionError, match="Undefined"), llama_server(path):
         pass
     assert not passes(path, "engines")
+    patch(path, in_place=True, template=TemplateOptions(overlay=True))
+    with llama_server(path) as server:
+        assert "Hi" in server.ask("/apply-template", {"messages": [user()]})["prompt"]
+
+
+def test_a_pre_tokenizer_is_known_if_llama_cpp_loads_it(tmp_path):
+    path = runnable(CHATML, tmp_path / "m.gguf")
+    for name, loads in [
+        *((one, True) for one in ("qwen2", "llama-bpe", "tekken", "gpt-4o")),
+        ("qwen9", False),
+    ]:
+        set_metadata(path, {"tokenizer.ggml.pre": name}, in_place=True)
+        done = subprocess.run(
+            [llama_tool("llama-tokenize"), "-m", path, "-p", "a"], capture_output=True
+        )
+        assert (done.returncode == 0, name in PRE_TOKENIZERS) == (loads, loads)

@@ -2,17 +2,18 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-from sharp_gguf import TemplateError, check, check_all, render
+from scripts.findings import SNAPSHOT, findings_in
+from sharp_gguf import TemplateError, check, render
 from sharp_gguf.checks.rules import RULES
 from tests.support.files import model_folder
 from tests.support.planted import CONTROL, FAULTS, NORMAL, Model, planted, vendors
 from tests.support.stock import VENDORS, stock, stock_path
 
-SNAPSHOT = Path(__file__).with_name("findings.json")
 CHATML = vendors()["qwen3"]
 
 
@@ -31,13 +32,18 @@ def lone(here, text):
     return check("t.jinja")
 
 
+@cache
+def as_sold(name):
+    return check(vendors()[name].write(Path("a.gguf")))
+
+
 def test_every_rule_has_a_planted_fault():
     assert list(FAULTS) == [rule.id for rule in RULES]
 
 
 @pytest.mark.parametrize("name", vendors())
 def test_a_sound_model_has_no_error_and_nothing_wrong_with_its_tokens(here, name):
-    report = check(vendors()[name].write(here / "m.gguf"))
+    report = as_sold(name)
     assert failed(report, "error") == []
     assert all(
         finding(report, one).passed for one in ("bos", "turn-end", "control-tokens", "tokenizer")
@@ -48,21 +54,62 @@ def test_a_sound_model_has_no_error_and_nothing_wrong_with_its_tokens(here, name
     ("rule", "name", "model"), list(planted()), ids=lambda one: one if isinstance(one, str) else ""
 )
 def test_a_planted_fault_is_found_under_its_id(here, rule, name, model):
-    before, after = check_all(vendors()[name].write(here / "a.gguf"), model.write(here / "b.gguf"))
-    assert rule not in failed(before)
+    after = check(model.write(here / "b.gguf"))
+    assert rule not in failed(as_sold(name))
     assert rule in failed(after)
     assert set(failed(after, "error")) <= {rule}
     assert finding(after, rule).advice
 
 
-def test_the_findings_over_the_vendors_templates():
-    """Every error in the snapshot was read, and is true. Read any new one before adding it."""
-    reports = check_all(*map(stock_path, VENDORS))
-    found = {
-        name: {kind: " ".join(failed(report, kind)) for kind in ("error", "warning")}
-        for name, report in zip(VENDORS, reports, strict=True)
-    }
-    assert found == json.loads(SNAPSHOT.read_bytes())
+@pytest.mark.parametrize("start", range(4))
+def test_the_findings_over_the_vendors_templates(start):
+    """`python -m scripts.findings` writes the snapshot. Read what changes before you commit it."""
+    expected = json.loads(SNAPSHOT.read_bytes())
+    assert list(expected) == VENDORS
+    for name in VENDORS[start::4]:
+        assert findings_in(name) == expected[name], name
+
+
+def test_the_smallest_request_comes_first():
+    sizes = [
+        len(json.dumps(one.request))
+        for one in finding(
+            check(stock_path("gemma3"), runtime="transformers"), "late-system"
+        ).mismatches
+    ]
+    assert sizes == sorted(sizes) != sizes[::-1]
+
+
+def test_tools_that_raise_are_an_error_and_tools_that_are_left_out_a_warning(here):
+    raising = finding(check(FAULTS["tools"](CHATML).write(here / "m")), "tools")
+    silent = finding(lone(here, "{% set tools = (tools or [])[:1] %}" + stock("qwen3")), "tools")
+    assert (raising.severity, silent.severity) == ("error", "warning")
+    assert [one.probe for one in silent.mismatches] == ["two tools"]
+
+
+@pytest.mark.parametrize(
+    ("source", "construct"),
+    [
+        ("{{ {1: 2}[1] }}", "a key that is no string"),
+        ("{{ tools[0] | string if tools }}", "`| string` on a mapping"),
+        (
+            "{{ tools[0].function.parameters.properties.items() | list | length if tools }}",
+            "`.items()`",
+        ),
+    ],
+)
+def test_what_only_javascript_rejects(here, source, construct):
+    found = finding(lone(here, stock("qwen3") + source), "engines")
+    assert (found.runtimes, found.mismatches[0].probe.startswith(construct)) == (
+        ("transformers",),
+        True,
+    )
+
+
+def test_the_note_on_the_cache_names_a_flag_that_cures_it(here):
+    (note,) = (one for one in check(stock_path("glm5")).notes if "prompt cache" in one)
+    assert note.endswith("--default clear_thinking=false")
+    assert not any("prompt cache" in one for one in check(stock_path("qwen3")).notes)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +174,8 @@ def test_a_rule_that_does_not_apply_is_never_passed():
         "tokenizer",
         "tools",
         "tool-loop",
+        *("pre-tokenizer", "tool-schemas", "effort", "call-ids", "call-text"),
+        *("reasoning-field", "string-arguments"),
     }
     assert not {one.id for one in report.findings} & set(report.skipped)
 

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -247,3 +248,63 @@ def test_the_proof_does_not_bring_down_a_server_with_an_lfm25_model(tmp_path):
     with llama_server(model, "--grammar", 'root ::= "Hm, well.</think>Ottawa"') as server:
         found = measure(server.url, limit=2, repeats=2)
     assert (found.pairs, found.on.correct) == (4, 0.5)
+
+
+def test_with_few_tasks_the_interval_is_as_wide_as_students():
+    above = list(np.random.default_rng(2).normal(size=8))
+    found = ratio_of_sums(above, [1] * 8)
+    students = 2 * 2.365 * np.std(above, ddof=1) / 8**0.5  # t for seven degrees of freedom
+    assert 0.93 < (found.high - found.low) / students < 1.07
+
+
+def test_each_repeat_has_a_seed_of_its_own(toy):
+    toy.measure(limit=2, repeats=3)
+    assert len({body["seed"] for body in toy.asked}) == 6
+
+
+def test_a_log_has_version_1_and_a_later_one_is_refused(toy):
+    toy.measure(limit=2, log="log")
+    assert json.loads(Path("log").read_text().splitlines()[0])["version"] == 1
+    Path("log").write_text(Path("log").read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(RefusedError, match="version 2"):
+        toy.measure(limit=2, log="log")
+
+
+def test_a_json_array_of_tasks_where_only_some_expect_an_answer(toy):
+    Path("tasks.json").write_text(
+        json.dumps([*TASKS[:2], {"prompt": "Say 2"}, {"prompt": "Say 3"}], indent=1)
+    )
+    toy.wrong = 2
+    found = toy.measure(tasks="tasks.json")
+    assert (found.tasks, found.on.correct, found.off.correct) == (4, 0.5, 1)
+
+
+def test_a_password_in_the_address_is_never_shown(toy):
+    toy.cost = 0
+    ran = run(
+        "measure",
+        "--server",
+        toy.url.replace("//", "//me:SECRET@"),
+        "--tasks",
+        "tasks.jsonl",
+        code=1,
+    )
+    assert "SECRET" not in ran.out + ran.err
+
+
+def test_a_dropped_connection_and_threads_that_cannot_start_are_named(toy, monkeypatch):
+    with (
+        serving(lambda _: (200, {"Content-Length": 99}, [b"{"])) as url,
+        pytest.raises(StorageError, match="dropped"),
+    ):
+        measure(url, tasks="tasks.jsonl")
+    real = threading.Thread.start
+
+    def start(thread):
+        if getattr(thread, "_target", None) and thread._target.__name__ == "work":
+            raise RuntimeError("can't start new thread")
+        real(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start)
+    with pytest.raises(StorageError, match="no more threads"):
+        toy.measure(jobs=32)

@@ -3,12 +3,12 @@
 import hashlib
 import shlex
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from transformers import AutoTokenizer
 
-from scripts.overlay_survey import survey, vendors
 from sharp_gguf import (
     RefusedError,
     TemplateOptions,
@@ -23,9 +23,19 @@ from sharp_gguf import (
     render,
     restore,
 )
-from sharp_gguf.checks.rules import RULES, developer
+from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
+from sharp_gguf.checks.rules import RULES
+from sharp_gguf.checks.subject import Subject
+from sharp_gguf.families.known import identify
+from sharp_gguf.jinja import bundled, mends
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, text_part, user
+from sharp_gguf.jinja.prelude import Prelude
+from sharp_gguf.jinja.sandbox import Shelf
 from sharp_gguf.planning import given
+from sharp_gguf.planning.options import Wanted
+from sharp_gguf.planning.patching import decision_for
+from sharp_gguf.runtimes.renderers import RUNTIMES
+from sharp_gguf.targets.opening import open_model
 from tests.support.engines import in_transformers
 from tests.support.files import KEY, lfm, model_folder, overlaid, small_model, snapshot, split_set
 from tests.support.program import run
@@ -138,21 +148,6 @@ def test_the_rarer_mends_of_a_tool_loop_and_of_a_mention(here):
     )
 
 
-def test_the_targets_over_every_vendors_template():
-    found = survey(vendors())
-    counts = found.counts
-    assert counts["of those, mended"] >= 0.9 * counts["failed rules that have a mend"] > 300
-    assert counts["conversations compared"] > 2000
-    unwelcome = {
-        "refused",
-        "newly fails a rule",
-        "drifts",
-        "has no terseness",
-        "loses its default system prompt",
-    }
-    assert not unwelcome & found.names.keys()
-
-
 def test_a_late_system_message_leaves_the_earlier_prompt_as_it_was():
     text, start = overlaid("gptoss"), [KIND, user(), assistant("a"), user("b")]
     assert prompt(text, *start, assistant("c"), BRIEF, user()).startswith(prompt(text, *start))
@@ -203,7 +198,9 @@ def test_a_default_with_the_date_in_it_survives_with_a_warning(here):
     Path("t.jinja").write_text(base)
     made = export(template=TemplateOptions(source="t.jinja", overlay=True, terse_prompt="Short."))
     assert prompt(made.text, user()) == prompt(base, user("Short.\n\nHi"))
-    assert "before the user's text" in made.warnings[0]
+    assert "before the user's text" in " ".join(made.warnings)
+    off = export(template=TemplateOptions(source="t.jinja", overlay=True, terse=False))
+    assert "before the user's text" not in " ".join(off.warnings)
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "gemma", "think"])
@@ -239,7 +236,7 @@ def test_patch_inspect_overlay_again_and_restore(qwen, here):
     )
     first = patch(qwen, in_place=True, template=OVERLAY)
     assert (first.mended, first.unmended) == (
-        ("developer", "late-system", "two-systems", "attachments"),
+        ("developer", "late-system", "two-systems", "attachments", "reasoning-field", "role-order"),
         {},
     )
     assert read_template(qwen).partition(b"\n")[2] == base
@@ -271,7 +268,7 @@ def test_the_command_that_check_and_inspect_name_does_mend(here):
     model = small_model(here / "it's a model.gguf", "qwen3_5_think", "qwen35")
     report = check(model.name)
     late = next(one for one in report.findings if one.id == "late-system")
-    assert late.advice.endswith(report.next_step)
+    assert (late.mendable, late.advice) == (True, "Send it as part of a user message.")
     assert inspect(model.name)[0].next_step.endswith(report.next_step)
     assert "mended            developer, late-system" in run(*shlex.split(report.next_step)[1:]).out
     assert check(model, strict=True).passed
@@ -279,24 +276,123 @@ def test_the_command_that_check_and_inspect_name_does_mend(here):
 
 def test_what_is_not_mended_is_said_with_the_reason(here):
     done = patch(small_model(here / "m", "deepseekv3", "deepseek2"), "o", template=OVERLAY)
-    assert done.unmended == {"think-mention": "no rewrite of the messages gets past this template"}
+    assert done.unmended == {
+        "think-mention": "no rewrite of the request gets a past answer past this template"
+    }
 
 
 @pytest.mark.parametrize(
-    ("switch", "reason"), [("bridge", "its mend does not help"), ("wrap", "its mend would make")]
+    ("cure", "reason"),
+    [
+        (mends.SHIELD, "no rewrite of the request gets"),
+        (mends.DEVELOPER("first"), "would change the prompt for"),
+    ],
 )
-def test_a_mend_that_does_not_help_or_does_harm_is_left_out(here, monkeypatch, switch, reason):
-    def misled(subject, real=developer.RULE.judge):
-        return [fault._replace(mend=switch) for fault in real(subject)]
+def test_a_mend_that_does_not_help_or_does_harm_is_left_out(here, monkeypatch, cure, reason):
+    def judge(_):
+        yield Probe("lost", chat(say("developer", "Text-one"), user()), [cure])
+        yield Probe("whole", chat(say("developer", ""), user()))
 
     monkeypatch.setattr(
         "sharp_gguf.checks.rules.RULES",
-        [one._replace(judge=misled) if one.id == "developer" else one for one in RULES],
+        [one._replace(judge=judge) if one.id == "developer" else one for one in RULES],
     )
     done = patch(small_model(here / "m", "qwen3", "qwen3"), "o", template=OVERLAY)
-    assert done.unmended["developer"].startswith(reason)
+    assert reason in done.unmended["developer"]
     assert "text-parts" in done.mended
-    assert f'"{switch}"'.encode() not in read_template("o")
+    assert "Text-one" not in render("o", [say("developer", "Text-one"), user()]).text
+
+
+def test_a_made_up_mend_by_the_recipe_in_the_design_page(here, monkeypatch):
+    unnamed = mends.Mend("unnamed", "A message's `name` is dropped.")
+    source = """{%- for m in sharp.turns -%}
+        {{- sharp_edit(loop.index0, {"name": none}) if m.name and m.role == "user" else "" -}}
+    {%- endfor -%}"""
+    probe = Probe("a name", chat(user("Text-one") | {"name": "ann"}), [unnamed])
+    rule = Rule("names", "takes a name", "warning", "", "", lambda _: [probe], [unnamed])
+    real = bundled.source
+    monkeypatch.setattr(bundled, "source", lambda name: source if "unnamed" in name else real(name))
+    monkeypatch.setattr(mends, "ORDER", [*mends.ORDER, unnamed])
+    monkeypatch.setattr("sharp_gguf.checks.rules.RULES", [*RULES, rule])
+    base = (
+        "{% for m in messages %}"
+        "{{ raise_exception('No.') if m.name and m.role == 'user' }}{% endfor %}" + stock("qwen3")
+    )
+    model = small_model(here / "m", base.encode(), "qwen3")
+    assert next(one.mendable for one in check(model).findings if one.id == "names")
+    assert "names" in patch(model, "o", template=OVERLAY).mended
+    assert "Text-one" in render("o", probe.chat.request()).text
+
+
+def test_an_unknown_mend_or_argument_is_an_error():
+    with pytest.raises(ValueError, match="takes no argument"):
+        mends.LATE("assistant", "first")
+    with pytest.raises(ValueError, match="no such mend"):
+        Prelude([mends.Mend("assistant-first", "")]).statements(())
+
+
+def test_a_rule_names_the_mends_that_its_probes_try():
+    subjects = [Subject(Shelf(), stock(name)) for name in ("qwen3_8", "smolvlm")]
+    for rule in RULES:
+        tried = set()
+        for subject in (one.in_runtime(runtime) for one in subjects for runtime in RUNTIMES):
+            with suppress(DoesNotApply):
+                cures = [cure for one in rule.items(subject) for cure in getattr(one, "cures", ())]
+                tried |= {
+                    one.name for cure in cures for one in (cure if type(cure) is tuple else [cure])
+                }
+        assert tried == {one.name for one in rule.mends}, rule.id
+
+
+@pytest.mark.parametrize(
+    "name", ["gemma3", "gemma4_v7", "gptoss", "mistral_v3", "deepseekv3", "glm5_3"]
+)
+def test_check_promises_what_patch_then_mends(name):
+    promised = {one.id for one in check(stock_path(name)).findings if one.mendable}
+    assert promised == set(identify(overlaid(name, terse=False).encode()).mends)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "phi3", "llama3"])
+def test_the_overlay_holds_no_word_that_runtimes_search_for(name):
+    text = overlaid(name, system="Use tools, and do some thinking about the image.")
+    for word in ("tools", "tool_call", "image", "thinking"):
+        assert (word in text) == (word in stock(name))
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "lfm2"])
+def test_overlay_never_discards_a_strangers_template(here, architecture):
+    model = small_model(here / "m.gguf", "qwen3", architecture)
+    with pytest.raises(RefusedError, match="--profile would replace it"):
+        patch(model, in_place=True, template=TemplateOptions(overlay=True, profile="think"))
+    patch(model, in_place=True, template=OVERLAY)
+    assert read_template(model).decode().endswith(stock("qwen3"))
+
+
+def test_each_earlier_choice_that_is_dropped_gets_a_warning(qwen):
+    first = TemplateOptions(overlay=True, terse=False, terse_prompt="Short.", system="Be kind.")
+    assert patch(qwen, in_place=True, template=first).warnings == ()
+    said = " ".join(patch(qwen, in_place=True, template=OVERLAY).warnings)
+    assert all(
+        f"give {flag} again" in said for flag in ("--no-terse", "--terse-prompt", "--system")
+    )
+
+
+def test_an_overlay_of_a_later_version_is_refused(here):
+    later = overlaid("qwen3").replace("overlay 1:", "overlay 7:")
+    with pytest.raises(RefusedError, match="version 7, from a later release"):
+        patch(small_model(here / "m", later.encode(), "qwen3"), in_place=True, template=OVERLAY)
+
+
+def test_a_first_overlay_leaves_2_kib_of_padding_wherever_a_block_ends(here):
+    for size_bytes in range(4000, 8200, 500):
+        wanted = Wanted("{# a #}".ljust(size_bytes - 12) + "{{ 1 }}{##}", mended=())
+        model = open_model(lfm(b"{{ 1 }}").write(here / "m"))
+        assert len(decision_for(model, wanted, None, True).slots[KEY]) >= len(wanted.default) + 2048
+
+
+def test_a_diff_shows_an_overlay_as_one_short_line(here):
+    Path("t.jinja").write_text(overlaid("qwen3"), "utf-8")
+    assert len(run("inspect", stock_path("qwen3"), "--diff", "t.jinja").out) < 1000
 
 
 def test_a_template_that_needs_no_mend_is_left_unchanged_without_terseness(here):

@@ -4,6 +4,8 @@ import hashlib
 import json
 import struct
 from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 
 from gguf import GGUFReader
 
@@ -17,6 +19,12 @@ TOKENS = [b"<|startoftext|>", b"<|im_start|>", b"<|im_end|>", b"<|tool_call_star
 TOKENS += [b"<|tool_call_end|>", b"\xff\xfe"]
 GROWN = TemplateOptions(terse_prompt="Be brief. " * 300)
 """Asks for a template that fits in no stock template's bytes."""
+CASES = Path(__file__).parents[1] / "cases"
+CLIENTS = sorted((CASES / "clients").iterdir())
+
+
+def case(name):
+    return json.loads((CASES / f"{name}.json").read_bytes())
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,7 @@ def snapshot(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
+@cache
 def overlaid(name, **options):
     """A vendor's template under an overlay."""
     return export(template=TemplateOptions(source=stock_path(name), overlay=True, **options)).text

@@ -28,6 +28,7 @@ class Model:
     """By token: its type, or None to leave it out."""
     eos: str | None = None
     adds_bos: bool | None = True
+    pre: bytes | None = b"lfm2"
 
     def tokens(self):
         found = [self.bos, "<|endoftext|>", self.closer, *_MARKER.findall(self.text)]
@@ -40,6 +41,7 @@ class Model:
         entries = {
             "general.architecture": b"llama",
             "tokenizer.ggml.model": b"gpt2",
+            "tokenizer.ggml.pre": self.pre,
             "tokenizer.ggml.tokens": (ARRAY, (STRING, [name.encode() for name in names])),
             "tokenizer.ggml.token_type": (ARRAY, (INT32, list(tokens.values()))),
             "tokenizer.ggml.bos_token_id": (UINT32, 0),
@@ -110,6 +112,7 @@ FAULTS = {
     "turn-end": _renaming_the_closer,
     "control-tokens": lambda model: replace(model, changed={model.opener: NORMAL}),
     "tokenizer": lambda model: replace(model, eos="<|endoftext|>"),
+    "pre-tokenizer": lambda model: replace(model, pre=None),
     "developer": _dropping("m.role == 'developer'"),
     "late-system": _raising(
         "m.role == 'system' and not loop.first and loop.previtem.role != 'system'"
@@ -126,7 +129,22 @@ FAULTS = {
     "think-mention": _cutting_at_the_tag,
     "tools": lambda model: model.after("{% if tools %}{{ tools[0].name + '' }}{% endif %}"),
     "tool-loop": lambda model: _dropping("m.role == 'tool' and tools")(model),
-    "engines": lambda model: model.after("{% set first = messages.0.role %}"),
+    "tool-turns": _dropping("m.role == 'tool'"),
+    "tool-schemas": lambda model: model.after(
+        "{% for t in tools or [] %}{% set said = t.function.description + '' %}{% endfor %}"
+    ),
+    "call-ids": _raising("m.role == 'tool' and m.tool_call_id | length != 9"),
+    "call-text": _raising("m.tool_calls and m.content"),
+    "reasoning-field": _raising("m.tool_calls and m.content and m.reasoning_content"),
+    "role-order": _raising("m.role == 'assistant' and loop.first"),
+    "effort": lambda model: model.after(
+        "{{ raise_exception('No.') if reasoning_effort is defined and reasoning_effort == 'max' }}"
+    ),
+    "string-arguments": lambda model: model.after(
+        "{% for m in messages %}{% for c in m.tool_calls or [] %}"
+        "{{ '!' if c.function.arguments is string }}{% endfor %}{% endfor %}"
+    ),
+    "engines": lambda model: model.after("{% set first = 2 ** 2 %}"),
 }
 # Where the vendor has the fault already, or the rule does not apply, none can be planted.
 PLANTED_IN = {
@@ -144,6 +162,16 @@ PLANTED_IN = {
     "think-mention": ["qwen3", "qwen3_8", "llama3_2", "gemma3", "phi4"],
     "tools": ["qwen3", "qwen3_8", "llama3_2", "gemma4", "mistral"],
     "tool-loop": ["qwen3_8", "gemma4", "mistral"],
+    "pre-tokenizer": ["qwen3", "llama3_2"],
+    "tool-turns": ["qwen2_5_vl"],
+    "tool-schemas": ["qwen3", "llama3_2", "mistral"],
+    "call-ids": ["qwen3", "gemma4", "gptoss"],
+    "call-text": ["qwen3", "qwen3_8", "mistral"],
+    "reasoning-field": ["llama3_2"],
+    "role-order": ["qwen3", "nemotron"],
+    "effort": ["qwen3", "gptoss"],
+    "string-arguments": ["qwen3"],
+    "engines": ["qwen3", "gemma3", "phi4", "mistral"],
 }
 
 

@@ -6,7 +6,10 @@ import re
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 from urllib.parse import unquote, urlsplit
+
+from tests.support.files import ollama_model, stored_template
 
 
 @contextmanager
@@ -104,24 +107,25 @@ class Hub:
 
 
 class NewOllama:
-    """Stands in for what only Ollama 0.30 and later do: running the embedded template."""
+    """Stands in for Ollama 0.30 and later, as its source says that it behaves.
 
-    def __init__(self, folder, render):
-        self.folder, self.render, self.models, self.uploads, self.full = (
-            folder,
-            render,
-            {},
-            0,
-            False,
-        )
+    It runs the embedded template, unless the architecture has a renderer, or the template is so
+    near one in `known` that `create` attaches a Go template. With a `store`, it keeps models there.
+    """
+
+    def __init__(self, folder, render, store=None):
+        self.folder, self.render, self.store, self.models = folder, render, store, {}
+        self.version, self.known, self.uploads, self.full, self.forbids = "0.33.0", [], 0, False, ""
 
     def __call__(self, request):
         status, fields = self._answer(request)
         return status, {}, [] if request.command == "HEAD" else [json.dumps(fields).encode()]
 
     def _answer(self, request):
+        if self.forbids:
+            return 403, {"error": self.forbids}
         if request.path == "/api/version":
-            return 200, {"version": "0.33.0"}
+            return 200, {"version": self.version}
         if request.path.startswith("/api/blobs/"):
             blob = self.folder / request.path.rpartition(":")[2]
             if request.command == "HEAD":
@@ -138,4 +142,23 @@ class NewOllama:
         if body["model"] not in self.models:
             return 404, {"error": "not found"}
         blob = self.folder / self.models[body["model"]]["files"]["model.gguf"].partition(":")[2]
-        return 200, {"_debug_info": {"rendered_template": self.render(blob, body.get("messages"))}}
+        if request.path == "/api/create" and self.store:
+            ollama_model(
+                self.store, f"library/{body['model'].replace(':', '/')}", blob.read_bytes()
+            )
+        template = stored_template(blob).decode()
+        is_hidden = any(_is_near(template, one) for one in self.known)
+        if request.path == "/api/show":
+            return 200, {"template": "{{ range .Messages }}{{ end }}" if is_hidden else template}
+        has_renderer = re.search(
+            rb"general\.architecture.{12}(gemma4|laguna|nemotron_h)", blob.read_bytes(), re.S
+        )
+        prompt = "its own" if is_hidden or has_renderer else self.render(blob, body.get("messages"))
+        return 200, {"_debug_info": {"rendered_template": prompt}}
+
+
+def _is_near(one, other):
+    """Within 100 edits, for texts that differ in one stretch."""
+    pairs = (zip(one[::step], other[::step], strict=False) for step in (1, -1))
+    same = sum(1 for each in pairs for _ in takewhile(lambda pair: pair[0] == pair[1], each))
+    return max(len(one), len(other)) - same < 100

@@ -1,43 +1,20 @@
 """`--installed`."""
 
+import json
 import os
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from sharp_gguf import check_all, inspect
-from tests.support.files import lfm, model_folder, ollama_model, small_model, snapshot
-from tests.support.program import run
+from tests.support.files import lfm, ollama_model, small_model, snapshot
+from tests.support.program import COMMAND, run
 from tests.support.stock import stock
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these are Linux's default places")
-
-
-@pytest.fixture
-def machine(home):
-    ollama_model(home / ".ollama/models", "library/lfm2.5/latest", lfm())
-    small_model(home / ".lmstudio/models/acme/Qwen GGUF/q4.gguf", "qwen3", "qwen3")
-    repo = home / ".cache/huggingface/hub/models--acme--lfm"
-    (repo / "blobs").mkdir(parents=True)
-    (blob := repo / "blobs/01").symlink_to(small_model(repo.parent / "blobs/ab" / ("ab" * 32)))
-    for link in (
-        repo / "snapshots/new/q8.gguf",
-        repo / "snapshots/aged/q8.gguf",
-        home / ".cache/llama.cpp/link.gguf",
-    ):
-        link.parent.mkdir(parents=True)
-        link.symlink_to(blob)
-    (repo / "refs").mkdir()
-    (repo / "refs/main").write_text("new")
-    for revision in "ab":
-        model_folder(
-            repo.with_name("models--acme--base") / "snapshots" / revision,
-            {"chat_template.jinja": stock()},
-        )
-    small_model(home / ".cache/llama.cpp/acme_x.gguf", "standard")
-    return home
 
 
 def test_each_model_once_by_its_programs_name_and_nothing_is_written(machine):
@@ -56,12 +33,40 @@ def test_each_model_once_by_its_programs_name_and_nothing_is_written(machine):
     assert snapshot(machine) == before
 
 
-def test_the_next_commands_can_be_pasted(machine):
-    lines = run("inspect", "--installed").out.splitlines()
-    steps = [line.partition(": ")[2] for line in lines if line.startswith("  to ")]
-    assert steps[0] == "sharp-gguf patch ollama://lfm2.5:latest ollama://lfm2.5-sharp"
-    for step in (steps[1], steps[3], steps[4]):
-        assert "Patched" in run(*shlex.split(step)[1:]).out
+def test_every_suggested_command_runs(machine, new):
+    other = machine / ".cache/huggingface/hub/models--other--lfm/snapshots/a"
+    cached = small_model(other / "q8.gguf")
+    os.link(small_model(Path("linked.gguf"), "qwen3", "qwen3"), "twin.gguf")
+    Path("lone.jinja").write_text(stock("gemma3"))
+    commands = [step.command for one in inspect(installed=True) for step in one.steps]
+    commands += [one.next_step for one in check_all("linked.gguf", "lone.jinja", installed=True)]
+    refusal = run("patch", cached, "--in-place", "--no-terse", "--pin", "a=b c", code=1).err
+    commands.append(refusal.partition("Change a copy: ")[2].strip() + " --force")
+    assert "--no-terse --pin" in commands[-1]
+    commands = list(dict.fromkeys(commands))
+    assert len(commands) == 14
+    for line in commands:
+        if line.startswith("sharp-gguf patch ollama"):
+            line += " --force"
+        done = subprocess.run(
+            line.replace("sharp-gguf ", f"{shlex.join(COMMAND)} "), shell=True, capture_output=True
+        )
+        assert done.returncode == 0, (line, done.stderr)
+
+
+def test_a_listed_name_without_its_scheme_gets_the_address(machine):
+    assert "ollama://lfm2.5:latest" in run("fix", "lfm2.5", code=1).err
+    assert "snapshots/new/q8.gguf" in run("check", "acme/lfm/q8.gguf", code=1).err
+
+
+def test_moved_folders_are_found_and_a_bad_ref_hides_nothing(machine, here):
+    (machine / ".cache/huggingface/hub/models--acme--lfm/refs/main").write_bytes(b"\xff")
+    (machine / ".lmstudio-home-pointer").write_text(f"{here / 'studio'}\n")
+    small_model(here / "studio/models/a.gguf"), small_model(here / "moved/b.gguf")
+    (here / "studio/settings.json").write_text(json.dumps({"downloadsFolder": str(here / "moved")}))
+    assert {"a.gguf", "b.gguf", "acme/lfm/q8.gguf"} <= {
+        one.listed_as for one in inspect(installed=True)
+    }
 
 
 def test_what_is_broken_gets_one_line_and_the_rest_are_listed(machine, monkeypatch):
@@ -99,7 +104,9 @@ def test_what_is_broken_gets_one_line_and_the_rest_are_listed(machine, monkeypat
         assert (ran.out + ran.err).count("manifest is damaged") == 1
 
 
-@pytest.mark.parametrize("name", ["HF_HUB_CACHE", "HF_HOME", "LLAMA_CACHE"])
+@pytest.mark.parametrize(
+    "name", ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "LLAMA_CACHE"]
+)
 def test_each_programs_own_variable(home, here, monkeypatch, name):
     monkeypatch.setenv(name, str(here / "elsewhere"))
     model = small_model(here / "elsewhere/hub/m.gguf")

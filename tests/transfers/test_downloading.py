@@ -11,7 +11,7 @@ import pytest
 
 from sharp_gguf import inspect, restore
 from tests.support.files import lfm, snapshot, split_set
-from tests.support.program import run
+from tests.support.program import COMMAND, run
 
 MIB = 1 << 20
 ADDRESS = "hf://acme/model:Q4_K_M"
@@ -107,3 +107,56 @@ def test_a_sound_copy_in_the_cache_is_used_and_never_changed(hub, published, her
     assert (hub.sent_bytes > 8 * MIB, blob.read_bytes()) == (damaged, cached)
     restore("out")
     assert Path("out/m.gguf").read_bytes() == data
+
+
+def test_a_lone_later_shard_is_not_replaced_unasked(hub, here):
+    split_set(hub.folder, "m-Q4_K_M")
+    (mine := here / "o-00002-of-00003.gguf").write_bytes(b"mine")
+    assert "--force" in run("patch", ADDRESS, "o.gguf", code=1).err
+    assert mine.read_bytes() == b"mine"
+
+
+def test_an_old_undo_record_is_set_aside_and_the_new_one_reported(hub, published):
+    Path("out/m.gguf.sharp-undo").write_bytes(b"an only original")
+    (done,) = run("patch", ADDRESS, "out/m.gguf", "--json").files
+    assert Path(done["plan"]["undo_record"]).name == "m.gguf.sharp-undo"
+    assert b"an only original" in snapshot(Path("out")).values()
+
+
+def test_a_file_that_changes_on_the_hub_meanwhile_is_not_patched(hub, published):
+    swap = "from sharp_gguf.transfers import downloading as d\nreal = d.open_model\n"
+    swap += "def swapped(path):\n"
+    swap += "    path.write_bytes(path.read_bytes().replace(b'Sample', b'Edited'))\n"
+    swap += "    return real(path)\nd.open_model = swapped"
+    assert "changed on the hub" in patching_with(swap, ADDRESS, "out/m.gguf").stderr
+    assert not Path("out/m.gguf").exists()
+
+
+def test_growth_needs_a_second_copy_and_what_is_there_already_counts(hub, published):
+    free = "shutil.disk_usage = lambda _: type('Usage', (), {{'free': {} << 20}})"
+    said = patching_with(free.format(12), ADDRESS, "out/m.gguf", "--no-pad").stderr
+    assert ("not enough free space" in said, "--in-place" in said, os.listdir("out")) == (
+        True,
+        False,
+        [],
+    )
+    hub.cut_at = 7 * MIB
+    run("patch", ADDRESS, "out/m.gguf", code=1)
+    hub.cut_at = None
+    assert patching_with(free.format(3), ADDRESS, "out/m.gguf").returncode == 0
+
+
+def test_odd_names_a_projector_and_a_bad_token(hub, here):
+    for name in ("M-IQ4_XS-imatrix.gguf", "a:b.gguf", "mmproj-F16.gguf"):
+        lfm().write(hub.folder / name)
+    assert "mmproj-F16.gguf" in run("patch", "hf://acme/model:IQ4_XS", "o.gguf").err
+    assert (
+        "Traceback"
+        not in subprocess.run(
+            [*COMMAND, "inspect", "hf://acme/model"], capture_output=True, text=True
+        ).stderr
+    )
+    assert (
+        "SECRET"
+        not in run("inspect", "hf://acme/model:IQ4_XS", code=1, HF_TOKEN="hf_SECRET\nx").err
+    )

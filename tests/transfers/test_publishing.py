@@ -1,5 +1,6 @@
 """`ollama://`, against the real Ollama 0.24, and a stand-in for what only newer ones do."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -11,20 +12,20 @@ from sharp_gguf import (
     StorageError,
     TemplateOptions,
     check,
+    check_all,
     inspect,
     patch,
     read_template,
     render,
 )
-from sharp_gguf.jinja.chats import chat, user
+from sharp_gguf.jinja.chats import user
 from sharp_gguf.runtimes.ollama_server import address
 from sharp_gguf.targets.ollama import parse
-from tests.support.engines import in_transformers, sharp
-from tests.support.files import GROWN, Gguf, lfm, ollama_model, snapshot, split_set, stored_template
+from tests.support.engines import sharp
+from tests.support.files import GROWN, Gguf, lfm, ollama_model, snapshot, split_set
 from tests.support.program import run
 from tests.support.programs import free_port, ollama_server
-from tests.support.servers import NewOllama, serving
-from tests.support.stock import stock
+from tests.support.stock import stock, stock_path
 
 MODELFILE = """FROM ./model.gguf
 FROM ./projector.gguf
@@ -55,20 +56,6 @@ def real(running, home, monkeypatch):
 def create(name, modelfile):
     Path("Modelfile").write_text(modelfile)
     subprocess.run(["ollama", "create", name], check=True, capture_output=True)
-
-
-@pytest.fixture
-def new(home, here, monkeypatch):
-    def as_embedded(blob, messages):
-        return messages and in_transformers(
-            stored_template(blob).decode(), chat(*messages).context()
-        )
-
-    (here / "uploads").mkdir()
-    stand_in = NewOllama(here / "uploads", as_embedded)
-    with serving(stand_in) as url:
-        monkeypatch.setenv("OLLAMA_HOST", url)
-        yield stand_in
 
 
 def test_an_old_ollama_is_refused_before_the_upload(real):
@@ -122,8 +109,11 @@ def test_a_new_ollama_gets_the_very_bytes_of_a_patched_copy(new, home, template)
     )
     assert new.uploads == 0
     done = patch("ollama://old:q4", "ollama://new", template=template, verify=True)
-    assert (done.status, done.published, done.warnings) == ("patched", "ollama://new:latest", ())
+    assert (done.status, done.published) == ("patched", "ollama://new:latest")
+    assert "without the old one's renderer" in done.warnings[0]
+    assert "needs up to" in done.notes[0]
     copy = patch("ollama://old:q4", "copy.gguf", template=template, verify=True)
+    assert "may not load in llama.cpp" in copy.warnings[0]
     assert list(snapshot(new.folder).values()) == [copy.output.read_bytes()]
     assert done.tensor_sha256 == copy.tensor_sha256
     assert new.models["new:latest"].keys() == {"model", "stream", "files", "system"}
@@ -163,9 +153,53 @@ def test_reading_needs_no_server_and_writing_says_that_it_is_down(home, monkeypa
         ("0.0.0.0", "http://127.0.0.1:11434"),
         (":99", "http://127.0.0.1:99"),
         ("[::1]", "http://[::1]:11434"),
-        ("https://localhost/a", "https://localhost/a"),
+        ("https://localhost/a", "https://localhost:443/a"),
+        ("::1", "http://[::1]:11434"),
+        ("[::]:7", "http://[::1]:7"),
     ],
 )
 def test_ollama_host_as_people_write_it(monkeypatch, given, expected):
     monkeypatch.setenv("OLLAMA_HOST", given)
     assert address() == expected
+
+
+def test_a_small_fix_is_padded_away_from_the_go_templates(new, here):
+    new.known = [stock("phi3")]
+    model = lfm("phi3", "phi3").write(here / "m.gguf")
+    Path("t.jinja").write_text(stock("phi3") + "{# mended #}")
+    assert patch(model, "ollama://a", template="t.jinja").status == "patched"
+    with pytest.raises(StorageError, match="attached a Go template"):
+        patch(model, "ollama://b", template="t.jinja", pad=False)
+
+
+def test_a_draft_is_carried_over_and_an_early_version_gets_a_warning(new, home):
+    new.version = "0.30.10"
+    ollama_model(home / ".ollama/models", "library/old/latest", lfm("gptoss", "gptoss"), draft="d")
+    done = patch(
+        "ollama://old", "ollama://new", template=TemplateOptions(source=stock_path("gptoss"))
+    )
+    assert "no chat format" in done.warnings[-1]
+    assert list(new.models["new:latest"]["draft_files"]) == ["draft-0.gguf"]
+
+
+def test_an_input_that_changes_during_the_upload_makes_no_model(new, model):
+    with pytest.raises(RefusedError, match="changed during this run"):
+        patch(model, "ollama://new", progress=lambda *_: os.utime(model, (1, 1)))
+    assert new.models == {}
+
+
+def test_each_trouble_has_its_own_cause(new, home, model, monkeypatch):
+    new.forbids = "not from this origin"
+    said = run("patch", model, "ollama://new", code=1).err
+    assert ("not from this origin" in said, "--api-key" in said) == (True, False)
+    assert "OLLAMA_HOST" in run("patch", model, "ollama://new", code=1, OLLAMA_HOST="[::1:80").err
+    (home / ".ollama/models/manifests").mkdir(parents=True)
+    monkeypatch.setattr(os, "listdir", lambda path: os.close(-1))
+    assert "store cannot be read" in inspect("ollama://old")[0].error.cause
+
+
+def test_check_says_the_same_of_an_installed_model_as_of_its_address(new, home):
+    ollama_model(home / ".ollama/models", "library/old/latest", lfm(), {"renderer": "x"})
+    named, (listed,) = check("ollama://old"), check_all(installed=True)
+    assert named.findings == listed.findings
+    assert "names a renderer" in named.findings[-1].advice

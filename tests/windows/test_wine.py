@@ -16,10 +16,12 @@ ON_WINDOWS = [
     "tests/storage/test_guards.py",
     "tests/storage/test_executor.py",
     "tests/storage/test_faults.py",
+    "tests/storage/test_split.py",
     "tests/windows/test_main_commands.py",
     # Wine's file operations are slow, so only some of the ways are failed at each one in turn.
     "-k",
-    "not (each_operation or leaves_no_temporary) or (grown and (error or Ctrl)) or restore-error",
+    "not (each_operation or leaves_no_temporary) or (grown and (error or Ctrl)) or restore-error"
+    " or split-error",
 ]
 
 

@@ -1,0 +1,293 @@
+"""`check` and `render` for one runtime, for a user's own request, and in a user's own build."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from scripts.overlay_survey import survey
+from sharp_gguf import (
+    FormatError,
+    StorageError,
+    TemplateError,
+    TemplateOptions,
+    UsageError,
+    check,
+    patch,
+    render,
+)
+from sharp_gguf.jinja.chats import assistant, call, result, say, user
+from tests.support.engines import runnable
+from tests.support.files import CASES, CLIENTS, case, small_model
+from tests.support.planted import Model
+from tests.support.program import COMMAND, run
+from tests.support.programs import llama_server, llama_tool
+from tests.support.stock import stock, stock_path
+
+QWEN, CODEX = stock_path("qwen3_5_think"), CASES / "clients" / "codex.responses.json"
+ROUTES = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+
+
+def rows(report):
+    return {one.id: one for one in report.findings}
+
+
+def failed(report):
+    return {one.id: one.runtimes for one in report.findings if not one.passed}
+
+
+def test_each_finding_says_who_meets_it_and_a_runtime_skips_the_rest():
+    both = failed(check(QWEN))
+    assert (both["developer"], both["late-system"]) == (
+        ("transformers",),
+        ("llama.cpp", "transformers"),
+    )
+    llama = check(QWEN, runtime="llama.cpp")
+    assert failed(llama) == {rule: ("llama.cpp",) for rule in both if "llama.cpp" in both[rule]}
+    assert llama.skipped["attachments"] == "llama.cpp never meets it"
+    with pytest.raises(UsageError, match="there are: llama"):
+        check(QWEN, runtime="ollama")
+
+
+def test_what_llama_cpp_alone_meets_fails_only_a_check_for_it():
+    olmo = stock_path("olmo3_instruct")
+    assert failed(check(olmo))["renders"] == ("llama.cpp",)
+    assert [check(olmo, runtime=one).passed for one in (None, "transformers", "llama.cpp")] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_the_report_starts_with_the_answer_and_folds_the_passes():
+    short, long = (run("check", QWEN, *more).out for more in ([], ["--verbose"]))
+    assert "fit for chat, but some of what agents send goes wrong" in short.splitlines()[1]
+    assert ("history" in short, "history" in long) == (False, True)
+
+
+def test_a_stock_lfm_report_tells_faults_from_additions(model, here):
+    said = run("check", model, code=1).out
+    assert ("FAIL think-mention" in said, "FAIL terseness" in said, "only absent" in said) == (
+        True,
+        False,
+        True,
+    )
+    without = small_model(here / "m.gguf", stock().replace("<think>", "<t>").encode())
+    guard = rows(check(without))["guard"]
+    assert "parser" not in guard.title + guard.mismatches[0].problem
+    assert "leave reasoning in the answer" in guard.mismatches[0].problem
+
+
+def test_a_failing_codex_request_gets_its_cause_and_a_cure_that_works(here):
+    small_model(here / "qwen.gguf", "qwen3_5_think", "qwen35")
+    (report,) = run(
+        "check", "qwen.gguf", "--request", CODEX, "--runtime", "llama.cpp", "--json", code=1
+    ).files
+    (mismatch,) = report["checks"][0]["mismatches"]
+    assert "System message must be at the beginning" in mismatch["actual"]
+    assert (mismatch["rule"], mismatch["cured"], report["checks"][0]["mendable"]) == (
+        "two-systems",
+        True,
+        True,
+    )
+    assert [one["role"] for one in mismatch["request"]["messages"]] == [
+        "developer",
+        "developer",
+        "user",
+    ]
+    assert "Mark" not in json.dumps(mismatch)
+    assert any("`namespace` are left out" in note for note in report["notes"])
+    run(*shlex.split(report["next_step"])[1:])
+    assert "Your request renders whole." in run("check", "qwen.gguf", "--request", CODEX).out
+
+
+@pytest.mark.parametrize(
+    ("request_name", "name", "rule"),
+    [
+        ("no-user-message", "qwen3_8_v2", "role-order"),
+        ("tool-role-gemma3", "gemma3", "tool-turns"),
+        ("effort-high", "qwen3_8_v2", "effort"),
+        ("schema-anyof-ref", "gemma4_v10", "tool-schemas"),
+        ("text-before-call-moved", "gemma4_v10", "call-text"),
+        ("reasoning-field-name", "qwen3_6", "reasoning-field"),
+        ("image-in-tool-result", "gemma4_v8", "attachments"),
+    ],
+)
+def test_a_case_is_named_by_its_rule(request_name, name, rule):
+    report = check(stock_path(name), requests=case(request_name), runtime="transformers")
+    (mismatch,) = rows(report)["request"].mismatches
+    assert (mismatch.rule, mismatch.cured) == (rule, True)
+    assert not re.search("high tide|Westport|06:40|iVBOR|latitude", json.dumps(mismatch.request))
+
+
+def test_a_long_request_is_shrunk_and_a_fault_without_a_cure_is_called_so():
+    rounds = [
+        [
+            user(f"Question {n}"),
+            assistant(None, call(number=n)),
+            result("4", number=n),
+            assistant("Yes"),
+        ]
+        for n in range(250)
+    ]
+    rounds[140][3] = assistant("Write a</think>b", reasoning_content="Hm.")
+    messages = [*(one for each in rounds for one in each), user()]
+    report = check(stock_path("laguna"), requests={"messages": messages}, runtime="transformers")
+    (mismatch,) = rows(report)["request"].mismatches
+    assert (
+        len(mismatch.request["messages"]),
+        mismatch.cured,
+        rows(report)["request"].mendable,
+    ) == (3, False, False)
+
+
+def test_reasoning_that_is_dropped_and_text_that_is_trimmed_are_no_loss():
+    past = [assistant("<think>Hm.</think> a "), user(), assistant("b", reasoning_content="Hm.")]
+    assert rows(check(QWEN, requests={"messages": [user("  Hi\n"), *past, user()]}))[
+        "request"
+    ].passed
+
+
+def test_request_files_as_people_save_them(here):
+    bad, good = json.dumps(case("late-system")), json.dumps([user()])
+    Path("r.jsonl").write_bytes(f"\ufeff{good}\r\n\r\n{bad}\r\n\r\n".encode())
+    assert [one.probe for one in rows(check(QWEN, requests="r.jsonl"))["request"].mismatches] == [
+        "r.jsonl, line 3"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ("{", "not valid JSON"),
+        ('{"prompt": "Hi"}', "neither a list of messages"),
+        ('{"messages": []}', "no messages"),
+        (
+            '{"input": [{"type": "web_search_call"}]}',
+            "`web_search_call`, which cannot be converted",
+        ),
+        ('{"input": [{"type": "function_call"}]}', "lacks 'call_id'"),
+        ('{"input": [5]}', "wrong type"),
+        ('{"input": "a", "previous_response_id": "r"}', "not its earlier turns"),
+        (
+            '{"system": "a", "messages": [{"role": "user", "content": [{"type": "document"}]}]}',
+            "`document`",
+        ),
+        (" " * (17 << 20), "over the limit of 16.0 MiB"),
+    ],
+    ids=range(10),
+)
+def test_a_bad_request_file_is_refused_with_the_cause(here, text, cause):
+    Path("r.json").write_text(text)
+    with pytest.raises(FormatError, match=re.escape(cause)):
+        check(QWEN, requests=["r.json"])
+
+
+def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
+    path = runnable(Model(stock("qwen3_5_think"), "", "<|im_end|>"), tmp_path / "m.gguf")
+    patch(path, in_place=True, template=TemplateOptions(overlay=True, terse=False))
+    more = {
+        "instructions": "Be kind.",
+        "input": [say("user", "a"), say("assistant", "b") | {"type": "message"}, say("user", "c")],
+    }
+    bodies = [(one.name.split(".")[1], json.loads(one.read_bytes())) for one in CLIENTS] + [
+        ("responses", more)
+    ]
+    with llama_server(path, "-c", 16384, "--slots") as server:
+        for kind, body in bodies:
+            sent = body | {
+                "stream": False,
+                "max_tokens": 1,
+                "max_output_tokens": 1,
+                "tool_choice": None,
+            }
+            sent.pop("tool_choice")
+            if "input_image" in json.dumps(body):
+                with pytest.raises(ConnectionError, match="Output of tool call"):
+                    server.ask(ROUTES[kind], sent)
+                with pytest.raises(TemplateError, match="refuses an image"):
+                    render(path, body, runtime="llama.cpp")
+                assert "Mark014" in render(path, body).text
+                continue
+            server.ask(ROUTES[kind], sent)
+            lines = server.log.read_text(errors="replace").split("converted request: ")
+            as_chat = body if kind == "chat" else json.JSONDecoder().raw_decode(lines[-1])[0]
+            assert (
+                render(path, body, runtime="llama.cpp").text
+                == server.ask("/apply-template", as_chat)["prompt"]
+            )
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_think", "gemma4_v2", "gptoss"])
+def test_the_verdicts_agree_with_the_real_server(name):
+    counts = survey(stock_path(name), 12, seed="quick", verdicts=True)
+    found = {what: count for (_, what), count in counts.items() if " with --" in what}
+    assert {what.partition(": ")[2] for what in found} == {"agree", "reproduced"}
+
+
+def test_the_users_own_build_shows_what_only_it_knows(here, monkeypatch):
+    monkeypatch.setenv("LLAMA_ARG_CHAT_TEMPLATE", "chatml")
+    Path("t.jinja").write_text("{% with a = 1 %}{% endwith %}" + stock("qwen3"))
+    report = check("t.jinja", llama_server=llama_tool("llama-server"))
+    assert "does not start with this template" in report.findings[0].mismatches[0].actual
+    request = [say("developer", "Be kind."), user(), assistant("So")]
+    real = render(stock_path("qwen3"), request, llama_server=llama_tool("llama-server")).text
+    assert real == render(stock_path("qwen3"), request, runtime="llama.cpp").text
+    assert (
+        real == "<|im_start|>system\nBe kind.<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n"
+        "<|im_start|>assistant\nSo"
+    )
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"), [("no-such-thing", "no such program"), ("false", "not a llama-server")]
+)
+def test_a_program_that_is_no_server(program, cause):
+    with pytest.raises(StorageError, match=cause):
+        check(QWEN, llama_server=program)
+
+
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])
+def test_the_server_is_private_and_never_outlives_the_command(here, how):
+    command = [*COMMAND, "check", QWEN, "--llama-server", llama_tool("llama-server")]
+    with subprocess.Popen(
+        command, env=os.environ | {"TMPDIR": str(here)}, stderr=subprocess.DEVNULL
+    ) as child:
+        servers = []
+        while not servers:
+            assert child.poll() is None
+            time.sleep(0.05)
+            servers = [
+                one
+                for one in psutil.Process(child.pid).children(True)
+                if one.name() == "llama-server"
+            ]
+        assert "127.0.0.1" in servers[0].cmdline()
+        assert len(servers[0].environ()["LLAMA_API_KEY"]) == 32
+        keeper = servers[0].parent()
+        child.send_signal(getattr(signal, how))
+    assert psutil.wait_procs(servers, 30)[1] == []
+    while keeper.is_running() and keeper.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.05)
+    assert os.listdir() == []
+
+
+def test_a_server_alone_is_checked_by_the_template_that_it_reports(tmp_path):
+    with llama_server(
+        runnable(Model(stock("qwen3_5_think"), "", "<|im_end|>"), tmp_path / "m.gguf")
+    ) as server:
+        (report,) = run("check", "--server", server.url, "--json").files
+    passed = {one["id"]: one["passed"] for one in report["checks"]}
+    assert (report["path"], passed["late-system"], passed["server-rendering"]) == (
+        server.url,
+        False,
+        True,
+    )
