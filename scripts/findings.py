@@ -5,10 +5,8 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
 from scripts.environment import ROOT
-from sharp_gguf.checks.judging import judge_both
-from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja.sandbox import Shelf
-from tests.support.stock import VENDORS, stock
+from sharp_gguf import check
+from tests.support.stock import VENDORS, stock_path
 
 SNAPSHOT = ROOT / "tests" / "checks" / "findings.json"
 
@@ -16,12 +14,13 @@ SNAPSHOT = ROOT / "tests" / "checks" / "findings.json"
 def findings_in(name: str) -> dict[str, dict[str, str]]:
     """By rule, with its severity and runtimes: each problem, and the probes that meet it."""
     found = {}
-    for row in judge_both(Subject(Shelf(), stock(name))).findings:
+    for row in check(stock_path(name)).findings:
         probes = defaultdict(list)
         for one in row.mismatches:
-            probes[str(one.problem)].append(one.probe)
+            probes[one.problem or "another prompt"].append(one.probe)
         if probes:
             title = f"{row.id}, {row.severity} in {' and '.join(row.runtimes)}"
+            title += ", mendable" * row.mendable
             found[title] = {problem: "; ".join(names) for problem, names in probes.items()}
     return found
 

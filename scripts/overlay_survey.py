@@ -47,6 +47,9 @@ def survey(path: Path, count: int, seed: str = "survey", verdicts: bool = False)
             if verdicts and found and engine == "llama-server":
                 found += _verdicts(path, requests, before)
         counts.update({(engine, what): number for what, number in found.items()})
+    old, new = (engines.parser_in_llama_server(one, traffic.PLAIN_TOOLS) for one in (bare, mended))
+    if old and counts["llama-server", "templates"]:
+        counts["llama-server", f"parser: {'kept' if old == new else 'changed'}"] = 1
     return counts
 
 
@@ -100,5 +103,5 @@ if __name__ == "__main__":
         results = dict(zip(paths, pool.map(work, paths), strict=True))
     for key, total in sorted(sum(results.values(), Counts()).items()):
         names = [f"{path.stem} {one[key]}" for path, one in results.items() if one[key]]
-        is_good = re.search("^bare|^requests|^templates|: (whole|agree|reproduced)", key[1])
+        is_good = re.search("^bare|^requests|^templates|: (whole|kept|agree|reproduced)", key[1])
         print(f"{key[0]}, {key[1]}: {total}", "" if is_good else f"({', '.join(names)})")

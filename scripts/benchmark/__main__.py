@@ -14,7 +14,19 @@ from scripts.benchmark import checking, patching
 from scripts.benchmark.timing import make
 from scripts.loop_disk import CannotMountError
 
-GROUPS = ("peers", "start-up", "scale", "many", "clones", "check", "real-size", "places", "faults")
+GROUPS = (
+    "peers",
+    "start-up",
+    "scale",
+    "many",
+    "clones",
+    "check",
+    "fix",
+    "real-size",
+    "places",
+    "rendering",
+    "faults",
+)
 
 
 def _clones(model: Path, runs: int) -> None:
@@ -38,7 +50,7 @@ def main() -> None:
     parser.add_argument("--gib", type=float, default=2, help="tensor data in the model")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--dir", type=Path, help="where to work; by default the temporary folder")
-    parser.add_argument("--earlier", type=Path, help="the sharp-gguf program of release 0.1.0")
+    parser.add_argument("--earlier", type=Path, help="the sharp-gguf program of the last release")
     parser.add_argument("--only", choices=GROUPS, action="append", help="these groups of rows")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=given.dir) as name:
@@ -51,6 +63,8 @@ def main() -> None:
             "many": lambda: patching.many_models(folder, runs),
             "clones": lambda: _clones(model, runs),
             "check": lambda: checking.run_all(folder, runs),
+            "fix": lambda: checking.fixing(folder),
+            "rendering": lambda: checking.rendering(runs),
             "real-size": lambda: patching.at_real_size(folder),
             "places": lambda: _places(model, runs),
             "faults": lambda: import_module("scripts.benchmark.finding").scores(folder),

@@ -1,35 +1,129 @@
-"""The time of `check`, and of choosing an overlay's mends."""
+"""The time of `check`, of choosing the mends, of `fix`, and of a rendering under an overlay."""
 
+import json
 import shutil
+import statistics
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from scripts.benchmark.timing import DOCTOR, SHARP, Command, make, race, row, run, times
+from scripts.sample_model import stock_path
+
+TEMPLATES = (
+    *("qwen3_5_think", "qwen3", "qwen2_5", "llama3_2", "gemma3"),
+    *("gemma4_v10", "gptoss", "mistral_v3", "phi4", "glm5"),
+)
+
+
+def _model(path: Path, name: str = TEMPLATES[0]) -> Path:
+    return make(path, 0, "--vocabulary", 152_000, "--stock", name, "--sparse")
+
+
+def agents_request(count: int, tools: int = 3) -> dict[str, Any]:
+    """As an agent sends it, with rounds of a call, its result, an answer and a question."""
+    fields = {
+        "path": {"type": "string"},
+        "limit": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+    }
+    messages: list[Any] = [
+        {"role": "system", "content": "Be kind."},
+        {"role": "user", "content": "Go."},
+    ]
+    for number in range((count - 2) // 4):
+        id_, function = f"call_{number:024}", {"name": "read0", "arguments": '{"path": "a"}'}
+        messages += [
+            {
+                "role": "assistant",
+                "tool_calls": [{"id": id_, "type": "function", "function": function}],
+            },
+            {"role": "tool", "tool_call_id": id_, "content": "A line of a file.\n" * 10},
+            {"role": "assistant", "content": "I have read it."},
+            {"role": "user", "content": "Go on."},
+        ]
+    schema = {"type": "object", "properties": fields, "required": ["path"]}
+    listed = (
+        {"name": f"read{n}", "description": "Reads.", "parameters": schema} for n in range(tools)
+    )
+    return {
+        "messages": messages,
+        "tools": [{"type": "function", "function": one} for one in listed],
+    }
 
 
 def run_all(folder: Path, runs: int) -> None:
-    quants = folder / "qwen"
-    quants.mkdir()
-    model = make(
-        quants / "0.gguf", 0, "--vocabulary", 152_000, "--stock", "qwen3_5_think", "--sparse"
-    )
+    from tests.support.programs import llama_tool
+
+    (quants := folder / "qwen").mkdir()
+    model = _model(quants / "0.gguf")
     for index in range(1, 20):
         run(["cp", "--sparse=always", model, quants / f"{index}.gguf"])
+    failing = agents_request(1000)
+    failing["messages"].insert(702, {"role": "system", "content": "Hurry."})
+    (request := folder / "request.json").write_text(json.dumps(failing))
     # A dry run, so that the copy of the model is not what is timed.
     dry_run = ["--in-place", "--dry-run"]
     commands: list[Command] = [
         [DOCTOR, model],
         [SHARP, "check", model],
         [SHARP, "check", quants],
+        [SHARP, "check", model, "--request", request],
+        [SHARP, "check", model, "--llama-server", llama_tool("llama-server")],
         [SHARP, "patch", model, *dry_run, "--profile", "think"],
         [SHARP, "patch", model, *dry_run, "--overlay"],
-        [SHARP, "batch", quants, *dry_run, "--overlay"],
     ]
-    peer, one, twenty, plain, overlay, batch = race(3 * runs, commands)
+    peer, one, twenty, long, real, plain, overlay = race(2 * runs, commands)
     row("`ggufdoctor`", peer)
     row("`check`", one, f"{times(one, peer)} `ggufdoctor`'s time")
     row("`check`, 20 quants", twenty, f"{times(twenty, one)} the time of one")
+    row("`check --request`, 1,000 messages", long, f"{times(long, one)} the time of `check`")
+    row("`check --llama-server`", real, f"{times(real, peer)} `ggufdoctor`'s time")
     added = overlay.seconds - plain.seconds
-    note = f"choosing the mends adds {added:.2f} s, which is {added / one.seconds:.2f}x one `check`"
-    row("`patch --overlay --dry-run`", overlay, note)
-    row("`batch --overlay --dry-run`, 20 quants", batch, f"{times(batch, overlay)} the time of one")
+    row("`patch --overlay --dry-run`", overlay, f"choosing the mends adds {added:.2f} s")
     shutil.rmtree(quants)
+
+
+def fixing(folder: Path) -> None:
+    """One run each."""
+    (models := folder / "home" / ".lmstudio" / "models").mkdir(parents=True)
+    for name in TEMPLATES:
+        first = _model(models / f"{name}-0.gguf", name)
+        for index in range(1, 5):
+            run(["cp", "--sparse=always", first, models / f"{name}-{index}.gguf"])
+    alone = ["env", "-i", f"HOME={folder}/home", f"OLLAMA_MODELS={folder}/none", SHARP]
+    pair = sorted(models.glob(f"{TEMPLATES[0]}-*"))[:1]
+    one, fifty = race(
+        1, [[*alone, "fix", *pair, "--dry-run"], [*alone, "fix", "--installed", "--dry-run"]]
+    )
+    row("`fix --dry-run`", one)
+    row("`fix --installed --dry-run`, 50 models", fifty, f"{times(fifty, one)} the time of one")
+    run([*alone, "fix", "--installed", "--yes", "--split"])
+    checked, again = race(1, [[*alone, "check", "--installed"], [*alone, "fix", "--installed"]])
+    row("`check --installed`, once they are mended", checked)
+    row("`fix --installed` again", again, f"{times(again, checked)} that time")
+    shutil.rmtree(folder / "home")
+
+
+def rendering(runs: int) -> None:
+    """`/apply-template` in a real server, under the overlay and without it."""
+    from tests.support.engines import as_llama_server
+    from tests.support.files import overlaid
+
+    def milliseconds(render: Callable[[Any], Any], request: Any) -> float:
+        began = time.perf_counter()
+        if render(request) is None:
+            raise SystemExit("the server refused the benchmark's request")
+        return 1000 * (time.perf_counter() - began)
+
+    print("\n| template | 10 messages | 100 | 1,000 | 100 tools, to 10 |\n|---|---|---|---|---|")
+    for name in ("qwen3_5_think", "qwen3", "gemma4_v10", "gptoss", "llama3_2"):
+        bare, cells = stock_path(name).read_text("utf-8"), []
+        with as_llama_server(bare) as before, as_llama_server(overlaid(name, terse=False)) as after:
+            pairs = [((before, one), (after, one)) for one in map(agents_request, (10, 100, 1000))]
+            pairs.append(((after, agents_request(10, 10)), (after, agents_request(10, 100))))
+            for pair in pairs:
+                rounds = [[milliseconds(*side) for side in pair] for _ in range(runs)]
+                less, more = (statistics.median(own) for own in zip(*rounds, strict=True))
+                cells.append(f"{more:.0f} ms, {more / less:.1f}x")
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)

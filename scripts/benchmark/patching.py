@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 from scripts.benchmark.timing import BIN, MIB, SHARP, Command, in_place, make, race, row, run, times
@@ -93,8 +94,10 @@ def against_the_last_release(model: Path, earlier: Path, runs: int) -> None:
     for name, old, new in zip(
         ("inspect", "patch --in-place"), timings[::2], timings[1::2], strict=True
     ):
-        row(f"`{name}`, 0.1.0", old, f"importing Typer alone is {times(floor, old)} this")
-        row(f"`{name}`, beside it", new, f"{times(new, old)} the time of 0.1.0")
+        row(
+            f"`{name}`, the last release", old, f"importing Typer alone is {times(floor, old)} this"
+        )
+        row(f"`{name}`, beside it", new, f"{times(new, old)} its time")
 
 
 def many_models(folder: Path, runs: int) -> None:
@@ -126,4 +129,31 @@ def at_real_size(folder: Path) -> None:
     row("`gguf-new-metadata`, 14.5 GB", peer)
     row("`patch IN OUT`, 14.5 GB", copy, f"{times(peer, copy)} faster")
     row("`patch --in-place`, 14.5 GB", ours, f"{times(peer, ours)} faster")
+    run([SHARP, "restore", model])
+    _setting(model, out)
     model.unlink()
+
+
+def _setting(model: Path, out: Path) -> None:
+    eos, undo = "tokenizer.ggml.eos_token_id", partial(run, [SHARP, "restore", model])
+    (peer,) = race(1, [[BIN / "gguf-set-metadata", model, eos, 2, "--force"]])
+    patched, ours = race(
+        5, [in_place(model), [SHARP, "set", model, f"{eos}=4", "--in-place"]], undo
+    )
+    row("`gguf-set-metadata`, 14.5 GB", peer)
+    row(
+        "`set --in-place`, 14.5 GB",
+        ours,
+        f"{times(peer, ours)} faster; {times(ours, patched)} a patch in place",
+    )
+    (cp,) = race(1, [["sh", "-c", 'cp "$0" "$1" && sync "$1"', model, out]], out.unlink)
+    growing, before = (
+        [SHARP, "set", model, "general.author=me", "--in-place", "--split"],
+        used_bytes(model.parent),
+    )
+    run(growing)
+    space = f"{(used_bytes(model.parent) - before) / MIB:.1f} MiB of new space"
+    undo()
+    (ours,) = race(5, [growing], undo)
+    row("`cp`, then `sync`, 14.5 GB", cp)
+    row("`set --in-place --split`, 14.5 GB", ours, f"{times(cp, ours)} faster; {space}")

@@ -89,6 +89,10 @@ class _Marker:
         marked = {key: _blanked(one) if key in texts else one for key, one in given.items()}
         if depth == 1 and given.get("description"):
             marked["description"] = self.mark("Detail")
+        if depth in (1, 3) and isinstance(choices := given.get("enum"), list):
+            marked["enum"] = [
+                self.mark("Choice") if isinstance(one, str) else one for one in choices
+            ]
         for key in given.keys() & {"items", "anyOf", "oneOf", "allOf", "additionalProperties"}:
             marked[key] = self._schema(given[key], depth + 2)
         for key in ("$defs", "definitions", "properties"):
@@ -173,6 +177,7 @@ def _rounds(messages: Sequence[Message]) -> list[list[Message]]:
 def _meetings(messages: Sequence[Message]) -> set[tuple[str, str]]:
     kinds = ["call" if one.get("tool_calls") else one["role"] for one in messages]
     usual = {("", "user"), ("user", ""), ("tool", ""), *((role, "user") for role in INSTRUCTING)}
+    usual |= {("user", "assistant"), ("assistant", "user")}
     return set(itertools.pairwise(["", *kinds, ""])) - usual
 
 

@@ -10,7 +10,7 @@ from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.sandbox import Step
 
 _SHARED = ("edit", "join", "parts", "schema")
-_SLOTS, _SLOTS_FOR_SCHEMAS = (6, 24), (6, 24, 96)
+_SLOTS, _SLOTS_FOR_SCHEMAS = (6, 24), (3, 6, 24, 96)
 """The sizes of the mappings that can be built: a small one is much quicker than a large one."""
 
 

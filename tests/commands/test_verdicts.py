@@ -207,9 +207,7 @@ def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
                 "stream": False,
                 "max_tokens": 1,
                 "max_output_tokens": 1,
-                "tool_choice": None,
             }
-            sent.pop("tool_choice")
             if "input_image" in json.dumps(body):
                 with pytest.raises(ConnectionError, match="Output of tool call"):
                     server.ask(ROUTES[kind], sent)

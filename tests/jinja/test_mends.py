@@ -169,7 +169,7 @@ TAKE = "{% set messages = sent.messages if sent is defined else messages %}"
 TAKE += "{% set reasoning_effort = sent.reasoning_effort if sent is defined else none %}"
 TAKE += "{% if sent is defined and 'tools' in sent %}{% set tools = sent.tools %}{% endif %}"
 SHOW = "{% set shown = {'messages': messages, 'reasoning_effort': reasoning_effort, "
-SHOW += "'tools': tools if tools is defined else 0} %}{{ shown | tojson }}"
+SHOW += "'tools': tools if tools is defined else 0} %}{{ shown | tojson if sent else 1 }}"
 
 
 def in_every_engine(prelude, sent):

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -104,3 +105,17 @@ def as_llama_server(text, **kwargs):
             yield lambda _: None
         else:
             yield render
+
+
+def parser_in_llama_server(text, request):
+    """What it finds that the template can take, and the parser that it logs, if it starts."""
+    with tempfile.TemporaryDirectory() as folder, suppress(AssertionError, ConnectionError):
+        with llama_server(make_model(Path(folder, "m.gguf"), text, architecture="llama")) as server:
+            server.ask("/apply-template", request)
+            capabilities = server.ask("/props")["chat_template_caps"]
+            while "done request: POST" not in (log := server.log.read_text(errors="replace")):
+                time.sleep(0.01)
+        found = re.findall(
+            r"specialized template.*|(?s:generated parser:.*?generation prompt)", log
+        )
+        return capabilities, found[-1:]
