@@ -2,12 +2,17 @@
 
 import subprocess
 import sys
+import tempfile
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from scripts.environment import ROOT
+from scripts.sample_model import make_model, stock_path
+from sharp_gguf import check, fix, inspect
 from sharp_gguf.checks.rules import RULES
+from sharp_gguf.cli import reports
 from sharp_gguf.cli.app import COMMANDS
 from sharp_gguf.families.lfm25 import building
 from sharp_gguf.jinja.constructs import REJECTED_BY
@@ -25,6 +30,13 @@ _RULES = """\
 Generated from `sharp_gguf/checks/rules` by `python -m scripts.generate`. [Checking](checking.md)
 says how to run them, and how to read a report.
 """
+_FIELDS = """\
+# The fields of `--json`
+
+Generated from real reports by `python -m scripts.generate`. [Scripting](scripting.md#json) says
+what they mean.
+"""
+_OPEN_MAPPINGS = ("defaults", "pins", "unmended", "skipped", "request")
 _A = {"error": "an error", "warning": "a warning"}
 
 
@@ -59,9 +71,34 @@ def rules_page() -> str:
     return "\n".join([*sections, f"| construct | rejected by |\n|---|---|\n{rejected}"])
 
 
+def fields_page() -> str:
+    def rows(value: object, path: str) -> Iterator[str]:
+        value = value[0] if isinstance(value, list | tuple) and value else value
+        if isinstance(value, dict) and path.rpartition(".")[2] not in _OPEN_MAPPINGS:
+            yield f"| `{path}` | {', '.join(f'`{key}`' for key in value)} |\n"
+            for key, inner in value.items():
+                yield from rows(inner, f"{path}.{key}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        model = make_model(Path(folder, "m.gguf"), stock_path("lfm2_2_5_v3").read_text("utf-8"))
+        report = check(model)
+        failed = tuple(one for one in report.findings if not one.passed)
+        samples = {
+            "inspect": reports.inspection(inspect(model)[0]),
+            "check": reports.check(replace(report, findings=failed)),
+            "patch, batch, set, fix and restore": reports.result(fix(model, dry_run=True)[0]),
+        }
+    tables = (
+        f"## {name}\n\n| object | its fields |\n|---|---|\n{''.join(rows(sample, 'files'))}"
+        for name, sample in samples.items()
+    )
+    return "\n".join([_FIELDS, *tables])
+
+
 FILES: dict[Path, Callable[[], str]] = {
     building.COMPACT_PATH: building.compact_source,
     ROOT / "docs" / "commands.md": command_reference,
+    ROOT / "docs" / "fields.md": fields_page,
     ROOT / "docs" / "rules.md": rules_page,
 }
 

@@ -72,7 +72,8 @@ def test_few_files_outside_the_families_name_one():
         path for path in files if not {"families", "cli"} & set(path.relative_to(ROOT).parts)
     ]
     assert [path.name for path in general if "lfm" in path.read_text("utf-8").lower()] == [
-        "llama_parsers.py"
+        "llama_parsers.py",
+        "llama_tokens.py",
     ]
 
 

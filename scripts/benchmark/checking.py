@@ -123,7 +123,10 @@ def rendering(runs: int) -> None:
             pairs = [((before, one), (after, one)) for one in map(agents_request, (10, 100, 1000))]
             pairs.append(((after, agents_request(10, 10)), (after, agents_request(10, 100))))
             for pair in pairs:
-                rounds = [[milliseconds(*side) for side in pair] for _ in range(runs)]
+                rounds = [
+                    [milliseconds(*side) for side in pair]
+                    for _ in range(1 if len(pair[0][1]["messages"]) > 500 else 3 * runs)
+                ]
                 less, more = (statistics.median(own) for own in zip(*rounds, strict=True))
                 cells.append(f"{more:.0f} ms, {more / less:.1f}x")
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from sharp_gguf.checks.conversations import COMMON, ODD
@@ -111,10 +112,10 @@ def nearest(
         for seen in llama_requests.readings(chat, program.text, capabilities):
             for context in (seen.context(**tokens, **dates), seen.context(**tokens)):
                 without_none = {key: value for key, value in context.items() if value is not None}
-                for engine in (False, True):
-                    yield levelled(
-                        program.render(without_none, now.isoformat(), as_llama_cpp=engine)
-                    )
+                render = partial(program.render, without_none, now.isoformat())
+                yield levelled(render())
+                if (theirs := render(as_llama_cpp=True)).text:  # an error there is still a finding
+                    yield levelled(llama_requests.finished(theirs, program.text))
 
     actual, candidates = levelled(actual), [one for chat in chats for one in ours(chat)]
     return next((one for one in candidates if one.text == actual.text), candidates[0]), actual

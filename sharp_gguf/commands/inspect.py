@@ -176,7 +176,7 @@ def _steps(target: Target, kin: Kinship, has_record: bool) -> Iterator[Step]:
     )
     if is_latest or is_current(target.text() or ""):
         yield Step("test it", command("sharp-gguf", "check", target.location))
-    elif kin.bundled and not kin.has_a_stranger:
+    elif kin.bundled:
         yield Step("embed Sharp", str(remedy_for(target, TemplateOptions())))
         yield Step("mend it, and add no prompt", mending(target, None))
     elif identity.kind == "none":

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -66,13 +67,12 @@ def _is_worth_a_look(found: Found) -> bool:
         return True
     if not isinstance(path := found.location, Path):
         return _is_our_copy(path)
-    file = template_file_for(path)
-    marks = (
-        [file]
-        if file
-        else [undo.record_for(one) for one in (path.resolve(), splitting.names_for(path).first)]
-    )
-    return any(map(os.path.lexists, marks))
+    if file := template_file_for(path):
+        return os.path.lexists(file)
+    records = (undo.record_for(one) for one in (path.resolve(), splitting.names_for(path).first))
+    with suppress(OSError):
+        return any(map(os.path.lexists, records))
+    return False
 
 
 def _is_our_copy(location: Location) -> bool:

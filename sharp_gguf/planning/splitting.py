@@ -19,6 +19,7 @@ from sharp_gguf.errors import RefusedError
 from sharp_gguf.planning.in_place import digest_behind, is_body_of, refuse_shared
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.locking import lock_for
+from sharp_gguf.storage.names import fits
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
 from sharp_gguf.storage.undo import Record, Slots, Split
 from sharp_gguf.targets.base import Guard, Model
@@ -84,6 +85,8 @@ def _why_not(model: GgufModel, names: Names) -> str | None:
         return "it is a link, which would then point at nothing"
     if model.subject != names.whole:
         return "its name does not end in .gguf, or is that of a shard"
+    if not fits(names.first):
+        return "its name is too long to take a shard's ending"
     taken = [path for path in names[1:] if os.path.lexists(path)]
     return f"the name {taken[0].name} is taken" if taken else None
 
@@ -104,9 +107,10 @@ def undoing(location: Location) -> Undoing | None:
     names = whole, first, second = names_for(location.parent.resolve() / location.name)
     if location.name not in (one.name for one in names) or location.is_symlink():
         return None
-    nothing = Change(first, stamp_of(first) if os.path.exists(first) else None, first, "keep")
-    path = undo.record_for(first)
-    if (data := undo.read_record(path) if os.path.lexists(path) else None) is None:
+    if not fits(first):  # so it was never split
+        return None
+    nothing, path = Change(first, stamp_of(first), first, "keep"), undo.record_for(first)
+    if (data := undo.read_record(path)) is None:
         is_litter = os.path.lexists(lock_for(first)) and not nothing.stamp and whole.exists()
         return (
             Undoing(Plan(first, (nothing,), True, other_name=whole), names, None)

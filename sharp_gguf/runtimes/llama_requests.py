@@ -8,6 +8,7 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, text_part
 from sharp_gguf.jinja.dialect import in_parts
+from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 
 JOINS_PARTS = "joins text parts with a newline (newer builds only if the template needs it)"
@@ -122,6 +123,14 @@ def as_handed_over(
         case "Gemma 4" if "{#- OpenAI Chat Completions:" not in template:
             messages = _for_early_gemma(messages)
     return Chat(messages, list(map(_known_tool, chat.tools or ())) or None, chat.kwargs)
+
+
+def finished(outcome: Outcome, template: str) -> Outcome:
+    """It opens the model's turn where Gemma 4's template has closed it and opened none."""
+    is_closed = (outcome.text or "").endswith("<turn|>\n") and llama_cpp_parser(
+        template
+    ) == "Gemma 4"
+    return replace(outcome, text=f"{outcome.text}<|turn>model\n") if is_closed else outcome
 
 
 def readings(chat: Chat, template: str, capabilities: object) -> Iterator[Chat]:

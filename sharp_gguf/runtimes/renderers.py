@@ -80,7 +80,12 @@ class LikeLlamaCpp(AsSent):
         own = {"date_string": f"{today:%d %b %Y}", "datetime": f"{today:%b %d %Y}"}
         context = seen.context(**{"enable_thinking": True, **own, **self.supplied})
         context = {key: value for key, value in context.items() if value is not None}
-        return program.render(context, now, steps=self._steps, as_llama_cpp=True)
+        outcome = program.render(context, now, steps=self._steps, as_llama_cpp=True)
+        return (
+            llama_requests.finished(outcome, program.text)
+            if context["add_generation_prompt"]
+            else outcome
+        )
 
     @lazy
     def _lacks(self) -> dict[Program, frozenset[str]]:

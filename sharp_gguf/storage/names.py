@@ -13,7 +13,7 @@ _KEPT_BYTES = 64
 def beside(path: Path, prefix: str, suffix: str) -> Path:
     """A sibling named after `path`. If the disk would refuse that name, part of it is a hash."""
     natural = path.with_name(f"{prefix}{path.name}{suffix}")
-    if _fits(natural):
+    if fits(natural):
         return natural
     name = os.fsencode(path.name)
     start, digest = name[:_KEPT_BYTES].decode(errors="ignore"), hashlib.sha256(name).hexdigest()
@@ -47,7 +47,7 @@ def folded(path: Path) -> tuple[str, ...]:
     return tuple(unicodedata.normalize("NFC", part).casefold().rstrip(". ") for part in path.parts)
 
 
-def _fits(path: Path) -> bool:
+def fits(path: Path) -> bool:
     """Windows and exFAT count UTF-16 units. Other disks count bytes, and say so when asked."""
     if len(path.name.encode("utf-16-le", errors="surrogatepass")) > 2 * _MAX_NAME_UNITS:
         return False

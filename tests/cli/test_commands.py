@@ -31,7 +31,7 @@ def test_the_main_job(model):
         f"  tensor SHA-256    {hashlib.sha256(b'weights!' * 4).hexdigest()}",
     ]
     assert ran.err == ""
-    assert run("check", "out.gguf", "--stock", "model.gguf").out.endswith("26 passed, 0 failed\n")
+    assert "32 passed, 0 failed" in run("check", "out.gguf", "--stock", "model.gguf").out
 
 
 def test_in_place_twice_and_back(model, here):

@@ -160,7 +160,7 @@ def test_standing_out_agrees_with_comparing_every_pair():
         ]
         expected = set()
         for one in models:
-            held = [o.template for o in models if o[0] == one[0] or o[1] == one[1]]
-            if any(held.count(t) >= held.count(one.template) for t in set(held) - {one.template}):
+            held = [o.trait for o in models if o[0] == one[0] or o[1] == one[1]]
+            if any(held.count(t) >= held.count(one.trait) for t in set(held) - {one.trait}):
                 expected.add(one)
         assert standing_out(models) == expected

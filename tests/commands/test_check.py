@@ -42,7 +42,7 @@ def test_stock_fails_exactly_the_sharp_rows_and_its_patched_copy_none(here, prof
     assert rows[:10] == ["renders", *SHARP_ROWS, "wire-format", "guard"]
     assert (rows[-1], len(rows)) == ("no-drift", len(set(rows)))
     assert check("out.gguf", strict=True).passed
-    assert before.next_step == f"sharp-gguf patch {model} --in-place"
+    assert before.next_step == f"sharp-gguf fix {model}"
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_folder_of_mixed_models_gives_one_table(here):
         ["e-mmproj.gguf", "skipped", "is"],
         ["f-cut.gguf", "not", "checked"],
     ]
-    assert "  sharp-gguf patch a-lfm.gguf --in-place\n" in ran.out
+    assert "  sharp-gguf fix a-lfm.gguf\n" in ran.out
     assert "f-cut.gguf: is cut off" in ran.err
     run("check", "b-qwen.gguf", "e-mmproj.gguf")
     run("check", "b-qwen.gguf", "--strict", code=1)

@@ -2,11 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
+from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from sharp_gguf import FormatError, TemplateError, TemplateOptions, patch, render
-from sharp_gguf.jinja.chats import assistant, call, say, text_part, user
-from tests.support.files import ARRAY, STRING, lfm, small_model
+from sharp_gguf import FormatError, TemplateError, TemplateOptions, UsageError, patch, render
+from sharp_gguf.jinja.chats import assistant, call, text_part, user
+from tests.support.files import ARRAY, STRING, lfm, model_folder, small_model
 from tests.support.stock import stock, stock_path
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -102,22 +103,24 @@ def test_a_top_level_field_is_passed_on_or_warned_of():
     assert "`model_identity` never reaches" in prompt.warnings[0]
 
 
-@pytest.mark.parametrize(
-    ("body", "name"),
-    [
-        (case("anthropic-body"), "Anthropic Messages"),
-        ({"messages": [user([{"type": "tool_result"}])]}, "Anthropic Messages"),
-        (case("responses-body"), "Responses"),
-        ({"contents": []}, "Gemini"),
-    ],
-)
-def test_another_apis_request_is_refused_by_name(model, body, name):
-    with pytest.raises(FormatError, match=f"{name} format"):
-        render(model, body)
+@pytest.mark.parametrize("name", ["anthropic-body", "responses-body"])
+def test_the_other_two_formats_are_converted_and_geminis_is_refused(model, name):
+    assert "<|im_start|>user" in render(model, case(name)).text
+    with pytest.raises(FormatError, match="Gemini format"):
+        render(model, {"contents": []})
 
 
-def test_it_says_where_llama_cpp_would_render_otherwise(model, patched):
-    request = [say("developer", "Be kind."), user()]
-    (warning,) = render(model, request).warnings
-    assert "turns `developer` into `system`" in warning
-    assert render(patched, request).warnings == ()
+def test_reasoning_is_copied_as_transformers_copies_it_and_an_unread_kwarg_is_named(here):
+    request = case("reasoning-field-name")
+    folder = model_folder(here, {"chat_template.jinja": stock("qwen3_6")}, {"model_type": "qwen3"})
+    made = render(folder, request, {"tersse": False})
+    theirs = AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        request["messages"], request["tools"], tokenize=False, add_generation_prompt=True
+    )
+    assert made.text == theirs
+    assert "the template never reads `tersse`" in made.warnings
+
+
+def test_options_of_the_wrong_type_are_refused():
+    with pytest.raises(UsageError, match="the text itself"):
+        TemplateOptions(system=Path("system.txt"))

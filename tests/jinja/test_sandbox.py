@@ -1,5 +1,9 @@
 """Other people's templates render as in transformers, and cannot run away or break out."""
 
+import os
+import signal
+import sys
+import threading
 from datetime import datetime
 
 import pytest
@@ -77,3 +81,32 @@ def test_what_a_template_reads_is_what_jinja2_says():
         text = without_generation_tags(stock(name))
         undeclared = meta.find_undeclared_variables(environment.parse(text))
         assert sandbox.Program(text).reads == undeclared - {"raise_exception", "strftime_now"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it stops the child with a signal")
+def test_time_in_which_the_child_cannot_run_is_not_held_against_a_template(monkeypatch):
+    monkeypatch.setattr(sandbox, "TIME_LIMIT_SECONDS", 0.5)
+    program, child = sandbox.Program("{{ 1 + n }}"), sandbox.start()._child
+    child.send_signal(signal.SIGSTOP)
+    threading.Timer(1.5, child.send_signal, [signal.SIGCONT]).start()
+    assert program.render({"n": 1}).text == "2"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_forked_child_renders_while_another_thread_holds_the_worker():
+    held, done = threading.Event(), threading.Event()
+
+    def hold():
+        with sandbox._guard:
+            held.set()
+            done.wait()
+
+    threading.Thread(target=hold).start()
+    held.wait()
+    if not (child := os.fork()):
+        signal.alarm(20)
+        os._exit(sandbox.Program("{{ 1 }}").render({}).text != "1")
+    status = os.waitpid(child, 0)[1]
+    done.set()
+    assert status == 0

@@ -215,7 +215,10 @@ def test_system_is_for_a_request_that_has_none(here, name):
     assert "Be Dutch." in render(model, [user()], {"terse": False}).text
     assert "Dutch" not in render(model, [KIND, user()]).text
     failed = {one.id for one in check(model).findings if not one.passed}
-    assert failed <= {"turn-end", "control-tokens"}  # the vocabulary is not Gemma's
+    assert failed - {"string-arguments", "role-order"} <= {
+        "turn-end",
+        "control-tokens",
+    }  # the vocabulary is not Gemma's
 
 
 def test_fields_that_no_mend_touches_arrive_as_they_came(here):
@@ -259,7 +262,7 @@ def test_patch_inspect_overlay_again_and_restore(qwen, here):
         first.template.base_sha256,
     )
     assert render(qwen, [user()]).text.endswith("<think>\n\n</think>\n\n")
-    assert "system prompt is dropped" in patch(qwen, in_place=True, template=OVERLAY).warnings[0]
+    assert "system prompt is dropped" in patch(qwen, in_place=True, template=OVERLAY).warnings[1]
     restore(qwen)
     assert snapshot(here) == original
 

@@ -129,7 +129,6 @@ def test_llama_cpp_sees_the_same_template_and_serves_a_late_system_message(
     tmp_path, name, closer, spelt
 ):
     model = Model(stock(name), "", closer, changed={spelt: 4} if spelt else {})
-    meant_to_change = {"supports_system_role": True} if name == "gemma" else {}
     path = runnable(model, tmp_path / "m.gguf")
     original = path.read_bytes()
     with llama_server(path) as server:
@@ -139,7 +138,7 @@ def test_llama_cpp_sees_the_same_template_and_serves_a_late_system_message(
     patch(path, in_place=True, template=OVERLAY)
     with llama_server(path) as server:
         assert seen_by_the_server(server, model, spelt) == (
-            capabilities | meant_to_change,
+            capabilities,
             parser,
             made,
         )

@@ -55,6 +55,12 @@ class Model:
         return replace(self, text=prelude + self.text)
 
 
+_PLAIN = """{% for m in messages %}<|im_start|>{{ m.role }}
+{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}<|im_end|>
+{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"""
+"""No vendor's template without tools prints calls, or is sound in every field of reasoning."""
+
+
 def vendors():
     return {
         "qwen3": Model(stock("qwen3"), "<|im_start|>", "<|im_end|>"),
@@ -66,6 +72,7 @@ def vendors():
         "phi4": Model(stock("phi4"), "<|im_start|>", "<|im_end|>"),
         "gptoss": Model(stock("gptoss"), "<|constrain|>", "<|return|>"),
         "qwen2_5_vl": Model(stock("qwen2_5_vl"), "<|im_start|>", "<|im_end|>"),
+        "plain": Model(_PLAIN, "<|im_start|>", "<|im_end|>"),
         "mistral": Model(stock("mistral_medium_3_5_v2"), "[INST]", "</s>"),
     }
 
@@ -158,16 +165,16 @@ PLANTED_IN = {
     "repeated-role": ["qwen3", "llama3_2", "gemma4", "phi4"],
     "null-content": ["qwen3", "qwen3_8", "gemma4"],
     "text-parts": ["qwen3_8", "qwen2_5_vl"],
-    "attachments": ["qwen3", "gemma3", "gemma4"],
+    "attachments": ["qwen3", "gemma3"],
     "think-mention": ["qwen3", "qwen3_8", "llama3_2", "gemma3", "phi4"],
     "tools": ["qwen3", "qwen3_8", "llama3_2", "gemma4", "mistral"],
     "tool-loop": ["qwen3_8", "gemma4", "mistral"],
     "pre-tokenizer": ["qwen3", "llama3_2"],
-    "tool-turns": ["qwen2_5_vl"],
+    "tool-turns": ["plain"],
     "tool-schemas": ["qwen3", "llama3_2", "mistral"],
     "call-ids": ["qwen3", "gemma4", "gptoss"],
     "call-text": ["qwen3", "qwen3_8", "mistral"],
-    "reasoning-field": ["llama3_2"],
+    "reasoning-field": ["plain"],
     "role-order": ["qwen3", "nemotron"],
     "effort": ["qwen3", "gptoss"],
     "string-arguments": ["qwen3"],

@@ -194,3 +194,11 @@ def test_what_keeps_a_loader_from_our_template_is_said(here, model):
     assert "chat_template.jinja beside it" in patch(model, in_place=True).warnings[0]
     Path("tokenizer_config.json").write_text(json.dumps(HELD))
     assert "transformers prefers" in inspect("tokenizer_config.json")[0].warnings[0]
+
+
+def test_a_template_that_vllm_ignores_gets_a_warning(here):
+    model_folder(here, {"chat_template.jinja": stock(), "tekken.json": "{}"})
+    assert (
+        "vLLM renders this model's prompts with code of its own"
+        in patch(here, in_place=True).warnings[0]
+    )

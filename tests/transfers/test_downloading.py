@@ -157,6 +157,5 @@ def test_odd_names_a_projector_and_a_bad_token(hub, here):
         ).stderr
     )
     assert (
-        "SECRET"
-        not in run("inspect", "hf://acme/model:IQ4_XS", code=1, HF_TOKEN="hf_SECRET\nx").err
+        "SECRET" not in run("inspect", "hf://acme/model:IQ4_XS", code=1, HF_TOKEN="hf_SECRETé").err
     )

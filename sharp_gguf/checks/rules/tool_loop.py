@@ -30,7 +30,7 @@ ALTERNATING: Cures = [
     for filler in ("empty", "space")
 ]
 MENDS = [mends.ARGUMENTS, mends.NULL, mends.CALLS, mends.RESULTS, mends.NO_CALLS, mends.NAMES]
-MENDS += [mends.NO_IDS, mends.SPLIT, mends.FLATTEN, mends.FILL, mends.ALTERNATE]
+MENDS += [mends.NO_IDS, mends.SPLIT, mends.FILL, mends.ALTERNATE]
 
 
 def probes() -> Iterator[Probe]:
@@ -84,5 +84,5 @@ RULE = Rule(
     "parts or without a name, and a user turn after the result.",
     advice="Avoid that shape of request, or embed a newer template with `patch --template`.",
     judge=_judge,
-    mends=MENDS,
+    mends=[*MENDS, mends.FLATTEN],
 )
