@@ -125,7 +125,7 @@ def _on_this_machine(model: Model, output: Path | None, remedy: Remedy) -> Resul
         path = splitting.names_for(path).first
         note = f"the model is now a set of two files, and is loaded by the name {path.name}"
         result = replace(result, notes=(*result.notes, note))
-    elif splitting.is_a_copy(plan, model) and len(model.files()) == 1:
+    elif splitting.is_a_copy(plan, model) and splitting.can_split(model):
         with_split = remedy._replace(run=remedy.run._replace(split=True))
         plan = replace(
             plan, if_full=f"This needs next to none, but renames the model: {with_split}"

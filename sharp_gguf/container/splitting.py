@@ -27,8 +27,8 @@ _FILLER = "sharp.filler"
 _KEPT = (Keys.General.ARCHITECTURE, Keys.General.ALIGNMENT)
 
 
-def split_heads(stream: Stream, header: Header, edits: tuple[Splice, ...]) -> tuple[bytes, Splice]:
-    """All of the first shard, which has the `edits`, and the one change to the old file."""
+def second_head(stream: Stream, header: Header) -> Splice:
+    """The one change to the old file."""
     if taken := [key for key in header.entries if key.startswith("split.")]:
         raise RefusedError(f"cannot be split: it has the key `{taken[0]}` from an earlier set")
     within = {key: one for key, one in header.entries.items() if one.end_offset <= HEAD_BYTES}
@@ -45,8 +45,11 @@ def split_heads(stream: Stream, header: Header, edits: tuple[Splice, ...]) -> tu
     entries += _whole({_FILLER: typed_string(b" " * spare_bytes, header.order)}, header)
     count = struct.pack(header.order + "Q", len(header.entries) - len(within) + len(entries))
     old = read_span(stream, ENTRY_COUNT_OFFSET, end)
-    head = Splice("a shard's keys", ENTRY_COUNT_OFFSET, old, count + b"".join(entries))
+    return Splice("a shard's keys", ENTRY_COUNT_OFFSET, old, count + b"".join(entries))
 
+
+def first_shard(stream: Stream, header: Header, edits: tuple[Splice, ...]) -> bytes:
+    """All the keys, with the `edits`, and no tensor."""
     inside = [one for one in edits if one.what != "alignment"]
     first = applied(read_span(stream, 0, header.entries_end_offset), inside)
     (held,) = struct.unpack_from(header.order + "Q", first, ENTRY_COUNT_OFFSET)
@@ -54,7 +57,7 @@ def split_heads(stream: Stream, header: Header, edits: tuple[Splice, ...]) -> tu
     first = b"".join(
         [first[:TENSOR_COUNT_OFFSET], counts, first[FIRST_ENTRY_OFFSET:], *_place(0, header)]
     )
-    return first + bytes(-len(first) % header.alignment), head
+    return first + bytes(-len(first) % header.alignment)
 
 
 def _place(index: int, header: Header) -> list[bytes]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sharp_gguf.container.header import scan
 from sharp_gguf.container.shards import shard_names, stem_of
 from sharp_gguf.container.splices import Splice, read_span
-from sharp_gguf.container.splitting import split_heads
+from sharp_gguf.container.splitting import first_shard, second_head
 from sharp_gguf.errors import RefusedError
 from sharp_gguf.planning.in_place import digest_behind, is_body_of, refuse_shared
 from sharp_gguf.storage import undo
@@ -45,20 +45,21 @@ def is_a_copy(plan: Plan, model: Model) -> bool:
     return bool(has_tensors) and plan.changes[0].action == "write"
 
 
+def can_split(model: Model) -> bool:
+    try:
+        return isinstance(model, GgufModel) and bool(_head_for(model))
+    except RefusedError:
+        return False
+
+
 def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, list[str]]:
     """The plan, and its warnings."""
     assert isinstance(model, GgufModel)
     whole, first, second = names_for(model.subject)
-    if why := _why_not(model, Names(whole, first, second)):
-        raise RefusedError(
-            f"cannot be split: {why}", advice="Without --split, the model is copied."
-        )
+    head, end_offset = _head_for(model), model.header.data_offset
     with whole.open("rb") as file:
-        data, head = split_heads(file, model.header, model.splices(slots, copying=False))
-        old_head, end_offset = (
-            read_span(file, 0, head.offset + len(head.old)),
-            model.header.data_offset,
-        )
+        data = first_shard(file, model.header, model.splices(slots, copying=False))
+        old_head = read_span(file, 0, head.offset + len(head.old))
     split = Split(old_head, end_offset, digest_behind(whole, len(old_head), end_offset))
     held, shard = model.held(slots), io.BytesIO(data)
     new = Record(
@@ -76,6 +77,14 @@ def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, l
         Change(first, None, first, "write", (Splice("the header", 0, b"", data),), check=check),
     )
     return Plan(first, changes, True, record=record, other_name=whole), warnings
+
+
+def _head_for(model: GgufModel) -> Splice:
+    if why := _why_not(model, names_for(model.subject)):
+        advice = "Without --split, the model is copied."
+        raise RefusedError(f"cannot be split: {why}", advice=advice)
+    with model.subject.open("rb") as file:
+        return second_head(file, model.header)
 
 
 def _why_not(model: GgufModel, names: Names) -> str | None:

@@ -84,6 +84,9 @@ def test_what_cannot_be_split_is_refused(here):
         with pytest.raises(RefusedError, match=cause):
             patch(name, in_place=True, template=GROWN, split=True)
         assert snapshot(here) == before
+        assert (
+            "--split" not in patch(name, in_place=True, template=GROWN, dry_run=True).plan.if_full
+        )
     run("patch", WHOLE, "o.gguf", "--split", code=2)
 
 
