@@ -460,9 +460,10 @@ def test_it_goes_on_a_given_template_and_needs_one_in_export(qwen):
         export(template=OVERLAY)
 
 
-def test_an_overlay_of_version_1_is_still_known_and_taken_off(here):
-    """The file in `data/overlay-v1` stands for users' models. Never write it again."""
-    shutil.copy(Path(__file__).parent / "data" / "overlay-v1" / "model.bin", here)
+@pytest.mark.parametrize("sample", ["overlay-v1", "overlay-v1-revision-2"])
+def test_an_overlay_of_version_1_is_still_known_and_taken_off(here, sample):
+    """The files in `data` stand for users' models. Never write them again."""
+    shutil.copy(Path(__file__).parent / "data" / sample / "model.bin", here)
     base = b"{% for m in messages %}{{ '<' + m.role + '>' + m.content }}{% endfor %}<assistant>"
     found = inspect("model.bin")[0].template
     assert (found.kind, found.edition, found.terse_default) == ("overlay", 1, False)
