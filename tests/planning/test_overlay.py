@@ -380,6 +380,14 @@ def test_each_earlier_choice_that_is_dropped_gets_a_warning(qwen):
     )
 
 
+def test_the_first_editions_own_wording_is_not_taken_for_the_users(here):
+    model = Path(shutil.copy(Path(__file__).parents[1] / "storage/data/v1/model.bin", here))
+    before = render(model, [user()]).text
+    assert "--terse-prompt" not in run("patch", model, "--in-place", "--dry-run").err
+    run("fix", model)
+    assert (inspect(model)[0].template.edition, render(model, [user()]).text) == (2, before)
+
+
 def test_an_overlay_of_a_later_version_is_refused(here):
     later = overlaid("qwen3").replace("overlay 1:", "overlay 7:")
     with pytest.raises(RefusedError, match="version 7, from a later release"):

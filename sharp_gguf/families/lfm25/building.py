@@ -57,7 +57,8 @@ def _with_switches(text: str, expressions: Mapping[str, str]) -> str:
 
 def choices_in(text: str) -> Choices:
     first_line, prompt = banner.read(text), text_after(r"set terse_prompt ?= ?", text)
-    is_bundled = (prompt or "").replace(_AFTER_THINKING, "Put") == bundled.TERSE_PROMPT
+    # Edition 1 has a condition after its first words, so only those are read.
+    is_bundled = (prompt or "").replace(_AFTER_THINKING, "Put") in ("Put", bundled.TERSE_PROMPT)
     return Choices(
         first_line.terse if first_line else None,
         None if is_bundled else prompt,
