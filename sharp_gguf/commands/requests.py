@@ -15,7 +15,7 @@ Requests: TypeAlias = Address | Mapping[str, Any] | Iterable[Address | Mapping[s
 
 
 def read_requests(given: Requests) -> list[tuple[str, Request]]:
-    """Each with a name for messages. A file holds one body, or one a line."""
+    """Each with a name for messages. A file holds one body, one a line, or a list of them."""
     found = []
     sources = [given] if isinstance(given, str | os.PathLike | Mapping) else given
     for number, source in enumerate(sources, 1):
@@ -26,12 +26,20 @@ def read_requests(given: Requests) -> list[tuple[str, Request]]:
                 records := json_records(_bytes_in(Path(name))) if is_a_file else [("", source)]
             ):
                 raise FormatError("is empty")
-        for place, body in records:
+        for place, body in _unlisted(records):
             with concerning(label := f"{name}, {place}".strip(", ")):
                 found.append((label, request := request_in(body, {})))
                 if not request.chat.messages:
                     raise FormatError("the request has no messages")
     return found
+
+
+def _unlisted(records: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """A lone list holds either one request's messages, or several bodies."""
+    match records:
+        case [("", [{"messages": _} | {"input": _}, *_] as bodies)]:
+            return [(f"item {number}", body) for number, body in enumerate(bodies, 1)]
+    return records
 
 
 def _bytes_in(path: Path) -> bytes:

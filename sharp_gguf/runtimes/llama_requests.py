@@ -65,21 +65,42 @@ def is_text_part(part: object) -> bool:
 
 def refusal(chat: Chat) -> str | None:
     """Why the server turns the request away, whatever the template."""
+    return next((f"llama-server refuses {what}" for what in _malformed(chat)), None)
+
+
+def _malformed(chat: Chat) -> Iterator[str]:
     for message in chat.messages:
         content = message.get("content")
         if "content" not in message and (
             message["role"] != "assistant" or "tool_calls" not in message
         ):
-            return "llama-server refuses a message without `content`"
+            yield "a message without `content`"
         if not isinstance(content, str | list | None):
-            return "llama-server refuses content that is neither a string nor a list"
-        if not isinstance(message.get("reasoning_content", ""), str):
-            return "llama-server refuses `reasoning_content` that is no string"
+            yield "content that is neither a string nor a list"
+        yield from _no_strings(message, "reasoning_content", "name", "tool_call_id")
         for part in content if isinstance(content, list) else ():
             if not is_text_part(part):
                 kind = part.get("type") if isinstance(part, dict) else type(part).__name__
-                return f"llama-server refuses a part of type `{kind}`"
-    return None
+                yield f"a part of type `{kind}`"
+        for made in message.get("tool_calls") or ():
+            if not {"name", "arguments"} <= _function(made).keys():
+                yield "a call that is not of type `function`, with a `name` and `arguments`"
+            yield from _no_strings(made, "id")
+    for tool in chat.tools or ():
+        if "name" not in _function(tool):
+            yield "a tool that is not of type `function`, with a `name`"
+        yield from _no_strings(_function(tool), "name", "description")
+
+
+def _function(holder: Any) -> Message:
+    is_typed = isinstance(holder, dict) and holder.get("type") == "function"
+    return holder["function"] if is_typed and isinstance(holder.get("function"), dict) else {}
+
+
+def _no_strings(holder: Message, *keys: str) -> Iterator[str]:
+    return (
+        f"`{key}` that is no string" for key in keys if not isinstance(holder.get(key, ""), str)
+    )
 
 
 def reaches_the_template(chat: Chat) -> bool:
@@ -157,7 +178,7 @@ def with_text_arguments(message: Message) -> Message:
 
 
 def _known_tool(tool: Any) -> Any:
-    if not (isinstance(tool, dict) and isinstance(given := tool.get("function"), dict)):
+    if not (given := _function(tool)):
         return tool
     usual = {"name": "", "description": "", "parameters": {}}
     return {"type": "function", "function": {key: given.get(key, usual[key]) for key in usual}}

@@ -32,7 +32,7 @@ from tests.support.programs import llama_server, llama_tool
 from tests.support.stock import stock, stock_path
 
 QWEN, CODEX = stock_path("qwen3_5_think"), CASES / "clients" / "codex.responses.json"
-ROUTES = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+ROUTES = {"responses": "/v1/responses", "messages": "/v1/messages"}
 
 
 def rows(report):
@@ -192,7 +192,10 @@ def test_a_bad_request_file_is_refused_with_the_cause(here, text, cause):
 
 
 def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
-    path = runnable(Model(stock("qwen3_5_think"), "", "<|im_end|>"), tmp_path / "m.gguf")
+    model = Model(stock("qwen3_5_think"), "", "<|im_end|>")
+    path = runnable(model, tmp_path / "m.gguf")
+    # A random token may be no valid UTF-8, and the server would fail to parse that reply.
+    stop_at_once = ("--logit-bias", f"{list(model.tokens()).index(model.closer)}+99")
     patch(path, in_place=True, template=TemplateOptions(overlay=True, terse=False))
     more = {
         "instructions": "Be kind.",
@@ -201,13 +204,9 @@ def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
     bodies = [(one.name.split(".")[1], json.loads(one.read_bytes())) for one in CLIENTS] + [
         ("responses", more)
     ]
-    with llama_server(path, "-c", 16384, "--slots") as server:
+    with llama_server(path, "-c", 16384, *stop_at_once) as server:
         for kind, body in bodies:
-            sent = body | {
-                "stream": False,
-                "max_tokens": 1,
-                "max_output_tokens": 1,
-            }
+            sent = body | {"stream": False, "max_tokens": 1, "max_output_tokens": 1}
             if "input_image" in json.dumps(body):
                 with pytest.raises(ConnectionError, match="Output of tool call"):
                     server.ask(ROUTES[kind], sent)
@@ -215,13 +214,50 @@ def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
                     render(path, body, runtime="llama.cpp")
                 assert "Mark014" in render(path, body).text
                 continue
-            server.ask(ROUTES[kind], sent)
-            lines = server.log.read_text(errors="replace").split("converted request: ")
-            as_chat = body if kind == "chat" else json.JSONDecoder().raw_decode(lines[-1])[0]
+            as_chat = body
+            if kind != "chat":
+                assert server.ask(ROUTES[kind], sent)["usage"]["output_tokens"] == 1
+                lines = server.log.read_text(errors="replace").split("converted request: ")
+                as_chat = json.JSONDecoder().raw_decode(lines[-1])[0]
             assert (
                 render(path, body, runtime="llama.cpp").text
                 == server.ask("/apply-template", as_chat)["prompt"]
             )
+
+
+def test_what_the_real_server_turns_away_before_any_template_is_not_passed(tmp_path):
+    named = {"name": "do", "arguments": "{}"}
+    sound = {"id": "a", "type": "function", "function": named}
+    calls = [sound, named, {"function": named}, sound | {"type": "custom"}, sound | {"id": None}]
+    calls += [sound | {"function": {key: named[key]}} for key in named]
+    tools = [{"name": "do"}, {"type": "web_search"}, {"function": {"name": "do"}}]
+    functions = [{}, *({"name": "do", key: None} for key in ("description", "parameters"))]
+    tools += [{"type": "function", "function": one} for one in functions]
+    fields = ("name", "tool_call_id", "tool_calls", "reasoning_content")
+    bodies = [
+        *({"messages": [user(), assistant("", one), result("4")]} for one in calls),
+        *({"messages": [user()], "tools": [one]} for one in tools),
+        *({"messages": [user() | {key: None}]} for key in fields),
+    ]
+    path = runnable(Model(stock("qwen3_5_think"), "", "<|im_end|>"), tmp_path / "m.gguf")
+    turned_away = set()
+    with llama_server(path) as server:
+        for number, body in enumerate(bodies, 1):
+            try:
+                server.ask("/apply-template", body)
+            except ConnectionError:
+                turned_away.add(f"request {number}")
+    row = rows(check(path, requests=bodies, runtime="llama.cpp"))["request"]
+    assert len(turned_away) == len(bodies) - 3
+    assert {one.probe for one in row.mismatches if not one.cured} == turned_away
+
+
+def test_a_json_array_of_bodies_is_read_as_several_requests(here):
+    Path("r.json").write_text(
+        json.dumps([{"messages": [user()]}, {"messages": [say("system", "a")]}])
+    )
+    (only,) = rows(check(QWEN, requests=["r.json"]))["request"].mismatches
+    assert only.probe == "r.json, item 2"
 
 
 @pytest.mark.parametrize("name", ["qwen3_5_think", "gemma4_v2", "gptoss"])
