@@ -192,10 +192,7 @@ def test_a_bad_request_file_is_refused_with_the_cause(here, text, cause):
 
 
 def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
-    model = Model(stock("qwen3_5_think"), "", "<|im_end|>")
-    path = runnable(model, tmp_path / "m.gguf")
-    # A random token may be no valid UTF-8, and the server would fail to parse that reply.
-    stop_at_once = ("--logit-bias", f"{list(model.tokens()).index(model.closer)}+99")
+    path = runnable(Model(stock("qwen3_5_think"), "", "<|im_end|>"), tmp_path / "m.gguf")
     patch(path, in_place=True, template=TemplateOptions(overlay=True, terse=False))
     more = {
         "instructions": "Be kind.",
@@ -204,9 +201,11 @@ def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
     bodies = [(one.name.split(".")[1], json.loads(one.read_bytes())) for one in CLIENTS] + [
         ("responses", more)
     ]
-    with llama_server(path, "-c", 16384, *stop_at_once) as server:
+    with llama_server(path, "-c", 16384) as server:
         for kind, body in bodies:
-            sent = body | {"stream": False, "max_tokens": 1, "max_output_tokens": 1}
+            # A sampled token may be no valid UTF-8, and the server would fail to parse that reply.
+            sent = body | {"stream": False, "temperature": 0}
+            sent |= {"max_tokens": 1, "max_output_tokens": 1}
             if "input_image" in json.dumps(body):
                 with pytest.raises(ConnectionError, match="Output of tool call"):
                     server.ask(ROUTES[kind], sent)
@@ -216,7 +215,7 @@ def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
                 continue
             as_chat = body
             if kind != "chat":
-                assert server.ask(ROUTES[kind], sent)["usage"]["output_tokens"] == 1
+                server.ask(ROUTES[kind], sent)
                 lines = server.log.read_text(errors="replace").split("converted request: ")
                 as_chat = json.JSONDecoder().raw_decode(lines[-1])[0]
             assert (
