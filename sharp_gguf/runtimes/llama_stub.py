@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, ClassVar
@@ -22,7 +23,7 @@ from sharp_gguf.runtimes.llama_requests import SPECIAL_TOKENS
 from sharp_gguf.runtimes.llama_server import LlamaServer
 from sharp_gguf.runtimes.renderers import LLAMA_CPP, Runtime
 
-_START_SECONDS, _WORK_SECONDS = 30, 600
+_START_SECONDS, _WORK_SECONDS, _AT_ONCE = 30, 600, 4
 _PLAIN = "{% for m in messages %}{{ m.content }}{% endfor %}"
 _KEEPER = """
 import os, shutil, signal, subprocess, sys, threading
@@ -56,6 +57,14 @@ class RealLlamaCpp:
         if (key := json.dumps(chat.request())) not in self._known:
             self._known[key] = self._server.prompt(chat)
         return self._known[key]
+
+    def expect(self, chats: Iterable[Chat]) -> None:
+        """The server derives a parser for every request, which is most of a check's time."""
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            list(pool.map(self.render, chats))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C waits for no answer
 
 
 def find_program(program: str | os.PathLike[str]) -> str:

@@ -1,6 +1,6 @@
 """From a conversation to a prompt, in each runtime."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
@@ -36,6 +36,9 @@ class Renderer(Protocol):
 
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome: ...
 
+    def expect(self, chats: Iterable[Chat]) -> None:
+        """These will be asked for. One that can render side by side may do so now."""
+
 
 @dataclass(frozen=True)
 class AsSent:
@@ -50,6 +53,9 @@ class AsSent:
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
         program = self.tool_program if chat.tools else self.program
         return program.render(chat.context(**self.supplied), now, steps=self._steps)
+
+    def expect(self, chats: Iterable[Chat]) -> None:
+        pass
 
     @lazy
     def _steps(self) -> Sequence[Step]:
