@@ -43,9 +43,10 @@ def survey(path: Path, count: int, seed: str = "survey", verdicts: bool = False)
     ):
         requests = traffic.requests(f"{seed} {path.stem}", count, engine == "llama-server")
         with start(bare) as before, start(mended) as after:
-            found = _judged(requests, before, after)
+            judge = traffic.Judge(before, engines.as_transformers(bare))
+            found = _judged(judge, requests, before, after)
             if verdicts and found and engine == "llama-server":
-                found += _verdicts(path, requests, before)
+                found += _verdicts(judge, path, requests, before)
         counts.update({(engine, what): number for what, number in found.items()})
     old, new = (engines.parser_in_llama_server(one, traffic.PLAIN_TOOLS) for one in (bare, mended))
     if old and counts["llama-server", "templates"]:
@@ -53,8 +54,8 @@ def survey(path: Path, count: int, seed: str = "survey", verdicts: bool = False)
     return counts
 
 
-def _judged(requests: Iterable[Any], before: Render, after: Render) -> Counter[str]:
-    judge, counts = traffic.Judge(before), Counter[str]()
+def _judged(judge: Any, requests: Iterable[Any], before: Render, after: Render) -> Counter[str]:
+    counts = Counter[str]()
     if judge.takes_part:
         counts["templates"] = 1
         for request in requests:
@@ -65,9 +66,9 @@ def _judged(requests: Iterable[Any], before: Render, after: Render) -> Counter[s
     return counts
 
 
-def _verdicts(path: Path, requests: list[Any], served: Render) -> Counter[str]:
+def _verdicts(judge: Any, path: Path, requests: list[Any], served: Render) -> Counter[str]:
     """A finding is reproduced if the server raises, or prints the same marks in the same order."""
-    judge, counts = traffic.Judge(served), Counter[str]()
+    counts = Counter[str]()
     for way, options in (
         ("--runtime", {"runtime": "llama.cpp"}),
         ("--llama-server", {"llama_server": llama_tool("llama-server")}),

@@ -19,6 +19,7 @@ RAISES = "the template raises an error"
 INSTRUCTING = ("system", "developer")
 _MARK = re.compile(r"[A-Z][a-z]+-[a-z0-9]+")
 _AS_DATA = re.compile(rf"""text\\?["']: ?\\?["']{_MARK.pattern}""")
+_NUMERAL = re.compile(r"(?<=[\[ ])703\d{5}(?=[,\]])")
 _COUNT = ("one", "two", "three", "four", "five")
 
 
@@ -70,6 +71,11 @@ def marks_in(value: object) -> list[str]:
     return _MARK.findall(value if isinstance(value, str) else json.dumps(value))
 
 
+def numeral(count: int) -> int:
+    """A mark for an enum of numbers."""
+    return 70_300_000 + count
+
+
 def lost_in(subject: Subject, plain: Chat, prompt: str) -> str | None:
     """What keeps `prompt` from being the whole of `plain`, if anything does."""
     tool_marks, thoughts = _optional(subject.as_sent)
@@ -79,10 +85,12 @@ def lost_in(subject: Subject, plain: Chat, prompt: str) -> str | None:
     wanted += marks_in(list(_running_thoughts(plain.messages))[:thoughts])
     if lost := [mark for mark in dict.fromkeys(wanted) if mark not in prompt]:
         return f"the prompt lacks {', '.join(lost[:6])}"
+    listed = json.dumps(plain.tools) if tool_marks else ""
+    if "Choice" in tool_marks and any(one not in prompt for one in _NUMERAL.findall(listed)):
+        return "the enum's numbers are lost"
     if _AS_DATA.search(prompt):
         return "the parts are printed as a data structure"
     names = Counter(str(one.get("function", one).get("name")) for one in calls)
-    listed = json.dumps(plain.tools) if tool_marks else ""
     if any(prompt.count(name) < n + (f'"name": "{name}"' in listed) for name, n in names.items()):
         return "a call's name is lost"
     for first, second in _in_order(plain.messages):

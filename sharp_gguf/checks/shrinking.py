@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from sharp_gguf.checks.marks import INSTRUCTING
+from sharp_gguf.checks.marks import INSTRUCTING, numeral
 from sharp_gguf.checks.rules.attachments import part_of
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import ATTACHMENTS, REASONING_FIELDS, TEXTS
@@ -82,6 +82,11 @@ class _Marker:
         marked = given | ({"description": self.mark("Purpose")} if given.get("description") else {})
         return marked | {key: self._schema(given[key], 0) for key in given.keys() & {"parameters"}}
 
+    def _choice(self, given: Any) -> Any:
+        if type(given) is int:
+            return numeral(next(self._numbers))
+        return self.mark("Choice") if isinstance(given, str) else given
+
     def _schema(self, given: Any, depth: int) -> Any:
         if not isinstance(given, dict):
             return [self._schema(one, depth) for one in given] if isinstance(given, list) else given
@@ -90,9 +95,7 @@ class _Marker:
         if depth == 1 and given.get("description"):
             marked["description"] = self.mark("Detail")
         if depth in (1, 3) and isinstance(choices := given.get("enum"), list):
-            marked["enum"] = [
-                self.mark("Choice") if isinstance(one, str) else one for one in choices
-            ]
+            marked["enum"] = list(map(self._choice, choices))
         for key in given.keys() & {"items", "anyOf", "oneOf", "allOf", "additionalProperties"}:
             marked[key] = self._schema(given[key], depth + 2)
         for key in ("$defs", "definitions", "properties"):

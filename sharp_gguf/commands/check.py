@@ -180,7 +180,9 @@ class _Checker:
             if runtime in (None, one)
         }
         rows = diagnosis.family_rows(target, subject) if subject.dialect else None
-        own = [diagnosis.with_runtimes(one, llama) for one in rows.findings] if rows else []
+        own = (
+            [diagnosis.with_runtimes(one, llama, runtime) for one in rows.findings] if rows else []
+        )
         own_ids = {one.id for one in own}
         judged = (
             judging.judge(each[runtime], own_ids)

@@ -63,8 +63,8 @@ def family_rows(target: Target, subject: Subject) -> FamilyRows | None:
     return replace(rows, findings=(*rows.findings, guard))
 
 
-def with_runtimes(row: Finding, in_llama_cpp: Subject) -> Finding:
-    """For a row that was found by rendering as transformers does."""
+def with_runtimes(row: Finding, in_llama_cpp: Subject, runtime: Runtime | None) -> Finding:
+    """For a row that was found by rendering as transformers does, in a report for `runtime`."""
 
     def is_met(one: Mismatch) -> bool:
         chat = Chat.of(one.request) if one.request else None
@@ -74,7 +74,10 @@ def with_runtimes(row: Finding, in_llama_cpp: Subject) -> Finding:
 
     if row.passed or row.runtimes:
         return row
-    return replace(row, runtimes=RUNTIMES if any(map(is_met, row.mismatches)) else (TRANSFORMERS,))
+    if not (met := tuple(filter(is_met, row.mismatches))):
+        return replace(row, runtimes=(TRANSFORMERS,))
+    shown = met if runtime == LLAMA_CPP else row.mismatches
+    return replace(row, runtimes=RUNTIMES, mismatches=shown)
 
 
 class Prospects:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn, cast
 
 from jinja2 import TemplateError, Undefined, nodes
 from jinja2.ext import Extension, loopcontrols
+from jinja2.filters import do_dictsort
 from jinja2.parser import Parser
 from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -231,6 +232,11 @@ def _kind(value: object) -> str:
 
 
 def _llama_filters(usual: dict[str, Any]) -> dict[str, Any]:
+    def dictsort(value: Any, case_sensitive: bool = True, *args: Any, **kwargs: Any) -> Any:
+        return do_dictsort(value, True, *args, **kwargs)
+
+    usual = usual | {"dictsort": dictsort}
+
     def guarded(name: str) -> Callable[..., Any]:
         real, place = usual[name], int(hasattr(usual[name], "jinja_pass_arg"))
 

@@ -134,7 +134,7 @@ def as_handed_over(
         messages = _without_system(messages)
     if "supports_object_arguments" in lacks:
         messages = [with_text_arguments(message) for message in messages]
-    if "supports_string_content" in lacks:
+    if "supports_string_content" in lacks and "supports_typed_content" not in lacks:
         messages = [in_parts(message) for message in messages]
     match llama_cpp_parser(template):
         case "GPT-OSS":

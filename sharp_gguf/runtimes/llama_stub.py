@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
@@ -25,6 +26,8 @@ from sharp_gguf.runtimes.renderers import LLAMA_CPP, Runtime
 
 _START_SECONDS, _WORK_SECONDS, _AT_ONCE = 30, 600, 4
 _PLAIN = "{% for m in messages %}{{ m.content }}{% endfor %}"
+_NO_TOKEN = "<|no_token|>"
+"""The server needs a BOS and an EOS. This stands in for one that the model lacks."""
 _KEEPER = """
 import os, shutil, signal, subprocess, sys, threading
 for name in {"SIGINT", "SIGTERM", "SIGHUP"} & set(dir(signal)):
@@ -55,7 +58,9 @@ class RealLlamaCpp:
             return Outcome(None, self._server)
         chat = Chat(chat.messages, chat.tools, {**self._kwargs, **chat.kwargs})
         if (key := json.dumps(chat.request())) not in self._known:
-            self._known[key] = self._server.prompt(chat)
+            outcome = self._server.prompt(chat)
+            text = outcome.text and outcome.text.replace(_NO_TOKEN, "")
+            self._known[key] = replace(outcome, text=text)
         return self._known[key]
 
     def expect(self, chats: Iterable[Chat]) -> None:
@@ -80,7 +85,7 @@ def serving(
 ) -> Iterator[RealLlamaCpp]:
     """`supplied` are the model's special tokens, and the kwargs for every request."""
     kwargs = {key: value for key, value in supplied.items() if not key.endswith("_token")}
-    tokens = [str(supplied.get(name) or f"<|{name}|>") for name in SPECIAL_TOKENS]
+    tokens = [str(supplied.get(name) or _NO_TOKEN) for name in SPECIAL_TOKENS]
     with _started(program, template, for_tools, tokens) as server:
         if isinstance(server, str):
             with _started(program, _PLAIN, _PLAIN, tokens) as control:

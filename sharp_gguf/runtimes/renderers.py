@@ -7,7 +7,17 @@ from functools import lru_cache
 from typing import Any, ClassVar, Literal, Protocol
 
 from sharp_gguf.errors import UsageError
-from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, assistant, call, chat, result, say, user
+from sharp_gguf.jinja.chats import (
+    WEATHER_TOOL,
+    Chat,
+    assistant,
+    call,
+    chat,
+    result,
+    say,
+    text_part,
+    user,
+)
 from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.prelude import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, Step
@@ -103,8 +113,9 @@ class LikeLlamaCpp(AsSent):
 def _lacking(program: Program, mends: frozenset[Mend]) -> frozenset[str]:
     """The capabilities that llama.cpp does not find, when it tries a template without tokens."""
 
-    def tried(one: Chat, as_llama_cpp: bool = True) -> Outcome:
-        context = one.context(bos_token="", eos_token="", tools=one.tools or [])
+    def tried(one: Chat, as_llama_cpp: bool = True, no_tools: Sequence[None] = (None,)) -> Outcome:
+        """For no tools, the server gives a list that holds a null. Some templates raise at it."""
+        context = one.context(bos_token="", eos_token="", tools=one.tools or list(no_tools))
         return program.render(
             context, steps=steps_for(mends), as_llama_cpp=as_llama_cpp, watch=True
         )
@@ -113,8 +124,9 @@ def _lacking(program: Program, mends: frozenset[Mend]) -> frozenset[str]:
     loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
     system = tried(chat(say("system", "Instruction-one"), user()))
     found = {
-        "supports_string_content": tried(chat(user())).text is not None
-        or tried(chat(user([{"type": "text", "text": "Hi"}]))).text is None,
+        "supports_string_content": tried(chat(user())).text is not None,
+        "supports_typed_content": tried(chat(user()), no_tools=()).text is None
+        and tried(chat(user([text_part("Hi")])), no_tools=()).text is not None,
         "supports_system_role": "content" in system.read or "Instruction-one" in str(system),
         "supports_object_arguments": "Argument-one" in str(tried(loop))
         and "concatenate" not in (tried(loop, as_llama_cpp=False).error or ""),

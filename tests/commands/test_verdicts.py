@@ -23,6 +23,7 @@ from sharp_gguf import (
     patch,
     render,
 )
+from sharp_gguf.checks.marks import tool
 from sharp_gguf.jinja.chats import assistant, call, result, say, user
 from tests.support.engines import runnable
 from tests.support.files import CASES, CLIENTS, case, small_model
@@ -257,6 +258,38 @@ def test_a_json_array_of_bodies_is_read_as_several_requests(here):
     )
     (only,) = rows(check(QWEN, requests=["r.json"]))["request"].mismatches
     assert only.probe == "r.json, item 2"
+
+
+def test_an_enum_of_numbers_that_is_lost_fails_the_request():
+    request = {"messages": [user()], "tools": [tool(size={"type": "integer", "enum": [1, 2]})]}
+    (only,) = rows(check(stock_path("gemma4"), requests=[request]))["request"].mismatches
+    assert (only.problem, only.rule, only.cured) == (
+        "the enum's numbers are lost",
+        "tool-schemas",
+        True,
+    )
+    assert rows(check(QWEN, requests=[request]))["request"].passed
+
+
+def test_a_report_for_llama_cpp_shows_no_probe_that_it_turns_away():
+    def probes(**options):
+        row = rows(check(stock_path("lfm2_v3"), **options))["wire-format"]
+        return [one.probe for one in row.mismatches]
+
+    assert "odd input" in probes()
+    assert "odd input" not in probes(runtime="llama.cpp")
+
+
+@pytest.mark.parametrize("name", ["glm5_1", "muse_glimmer", "gemma4", "smolvlm"])
+def test_parts_and_the_order_of_fields_are_as_in_the_real_server(name):
+    parts = [{"type": "text", "text": text} for text in ("One", "Two")]
+    fields = {key: {"type": "string", "description": ""} for key in ("area", "Zone")}
+    request = {"messages": [user(parts)], "tools": [tool(**fields)]}
+    imitated, real = (
+        render(stock_path(name), request, **options).text
+        for options in ({"runtime": "llama.cpp"}, {"llama_server": llama_tool("llama-server")})
+    )
+    assert imitated == real
 
 
 @pytest.mark.parametrize("name", ["qwen3_5_think", "gemma4_v2", "gptoss"])

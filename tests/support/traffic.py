@@ -172,10 +172,11 @@ class Judge:
     """For one template in one engine. `render` gives a request's prompt, or None if it raises.
 
     It first asks the bare template two things: whether it ever lists tools, and whether it replays
-    the reasoning of a running loop. What the vendor never prints is no loss.
+    the reasoning of a running loop. What the vendor never prints is no loss. A server withholds
+    some fields of reasoning, so `as_sent` renders the bare template for that question too.
     """
 
-    def __init__(self, render):
+    def __init__(self, render, as_sent=None):
         self._render = render
         self.takes_part = "w0002x" in (render(PLAIN) or "") and render(PLAIN_TOOLS) is not None
         self._lists = "w0001x" in (render(PLAIN_TOOLS) or "")
@@ -186,7 +187,8 @@ class Judge:
             return [turn | dict.fromkeys(THOUGHTS, mark), result]
 
         loop = PLAIN["messages"] + round_("w0003x") + round_("w0004x")
-        self._replays = "w0003x" in (render(PLAIN_TOOLS | {"messages": loop}) or "")
+        prompts = (one(PLAIN_TOOLS | {"messages": loop}) for one in (render, as_sent) if one)
+        self._replays = any("w0003x" in (one or "") for one in prompts)
 
     def verdict(self, request, prompt):
         """`whole`, `raises`, `loses`, `moves` or `garbles`."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from sharp_gguf.checks.marks import (
     ASKED,
     lost_in,
+    numeral,
     tool,
 )
 from sharp_gguf.checks.rule import (
@@ -61,15 +62,9 @@ def _lost_or_untyped(subject: Subject, plain: Chat, prompt: str) -> str | None:
         )
 
     usual = _offering(_with(_NUMBER))
-    if "integer" in str(plain.tools) and "70301" not in str(plain.tools):
-        if retyped(plain) == prompt and retyped(usual) != subject.prompt(usual):
-            return "the parameter's type is lost"
-    elif (
-        "70301" in str(plain.tools)
-        and "70301" not in prompt
-        and "Choice-one" in subject.prompt(_offering(_with(_CHOICE)))
-    ):
-        return "the enum's numbers are lost"
+    is_typed = "integer" in str(plain.tools) and "enum" not in str(plain.tools)
+    if is_typed and retyped(plain) == prompt and retyped(usual) != subject.prompt(usual):
+        return "the parameter's type is lost"
     return lost_in(subject, plain, prompt)
 
 
@@ -92,7 +87,7 @@ _SHAPES: list[tuple[str, str, Message]] = [
     ("an array without `items`", "no-items", _with({"type": "array"})),
     ("an array", "array", _with({"type": "array", "items": {"type": "string"}})),
     ("a list of types", "type-list", _with({"type": ["integer", "null"]})),
-    ("an enum of numbers", "odd-enum", _with(_NUMBER | {"enum": [70301, 70302]})),
+    ("an enum of numbers", "odd-enum", _with(_NUMBER | {"enum": [numeral(1), numeral(2)]})),
     ("an enum with null", "null-enum", _with({"type": "string", "enum": ["Choice-one", None]})),
     (
         "an enum with a list of types",
