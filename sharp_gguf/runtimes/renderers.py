@@ -113,9 +113,8 @@ class LikeLlamaCpp(AsSent):
 def _lacking(program: Program, mends: frozenset[Mend]) -> frozenset[str]:
     """The capabilities that llama.cpp does not find, when it tries a template without tokens."""
 
-    def tried(one: Chat, as_llama_cpp: bool = True, no_tools: Sequence[None] = (None,)) -> Outcome:
-        """For no tools, the server gives a list that holds a null. Some templates raise at it."""
-        context = one.context(bos_token="", eos_token="", tools=one.tools or list(no_tools))
+    def tried(one: Chat, as_llama_cpp: bool = True, tools: Sequence[None] = ()) -> Outcome:
+        context = one.context(bos_token="", eos_token="", tools=one.tools or list(tools))
         return program.render(
             context, steps=steps_for(mends), as_llama_cpp=as_llama_cpp, watch=True
         )
@@ -124,9 +123,10 @@ def _lacking(program: Program, mends: frozenset[Mend]) -> frozenset[str]:
     loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
     system = tried(chat(say("system", "Instruction-one"), user()))
     found = {
-        "supports_string_content": tried(chat(user())).text is not None,
-        "supports_typed_content": tried(chat(user()), no_tools=()).text is None
-        and tried(chat(user([text_part("Hi")])), no_tools=()).text is not None,
+        # This trial has a null for its one tool, at which some templates raise.
+        "supports_string_content": tried(chat(user()), tools=[None]).text is not None,
+        "supports_typed_content": tried(chat(user())).text is None
+        and tried(chat(user([text_part("Hi")]))).text is not None,
         "supports_system_role": "content" in system.read or "Instruction-one" in str(system),
         "supports_object_arguments": "Argument-one" in str(tried(loop))
         and "concatenate" not in (tried(loop, as_llama_cpp=False).error or ""),

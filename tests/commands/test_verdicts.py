@@ -284,7 +284,7 @@ def test_a_report_for_llama_cpp_shows_no_probe_that_it_turns_away():
 def test_parts_and_the_order_of_fields_are_as_in_the_real_server(name):
     parts = [{"type": "text", "text": text} for text in ("One", "Two")]
     fields = {key: {"type": "string", "description": ""} for key in ("area", "Zone")}
-    request = {"messages": [user(parts)], "tools": [tool(**fields)]}
+    request = {"messages": [say("system", "Be kind."), user(parts)], "tools": [tool(**fields)]}
     imitated, real = (
         render(stock_path(name), request, **options).text
         for options in ({"runtime": "llama.cpp"}, {"llama_server": llama_tool("llama-server")})
