@@ -9,8 +9,9 @@ import tempfile
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
-from scripts.benchmark import checking, patching
+from scripts.benchmark import patching
 from scripts.benchmark.timing import make
 from scripts.loop_disk import CannotMountError
 
@@ -20,13 +21,18 @@ GROUPS = (
     "scale",
     "many",
     "clones",
-    "check",
-    "fix",
     "real-size",
     "places",
+    "check",
+    "fix",
     "rendering",
     "faults",
 )
+
+
+def _late(name: str) -> ModuleType:
+    """A large parent would show in its children's peak memory, so the largest groups come last."""
+    return import_module(f"scripts.benchmark.{name}")
 
 
 def _clones(model: Path, runs: int) -> None:
@@ -38,11 +44,8 @@ def _clones(model: Path, runs: int) -> None:
 
 
 def _places(model: Path, runs: int) -> None:
-    # Loaded late: a large parent would show in its children's peak memory.
-    from scripts.benchmark import places
-
-    places.installed(model, runs)
-    places.transfers(model)
+    _late("places").installed(model, runs)
+    _late("places").transfers(model)
 
 
 def main() -> None:
@@ -62,12 +65,12 @@ def main() -> None:
             "scale": lambda: patching.at_scale(model, given.gib, runs),
             "many": lambda: patching.many_models(folder, runs),
             "clones": lambda: _clones(model, runs),
-            "check": lambda: checking.run_all(folder, runs),
-            "fix": lambda: checking.fixing(folder),
-            "rendering": lambda: checking.rendering(runs),
+            "check": lambda: _late("checking").run_all(folder, runs),
+            "fix": lambda: _late("checking").fixing(folder),
+            "rendering": lambda: _late("checking").rendering(runs),
             "real-size": lambda: patching.at_real_size(folder),
             "places": lambda: _places(model, runs),
-            "faults": lambda: import_module("scripts.benchmark.finding").scores(folder),
+            "faults": lambda: _late("finding").scores(folder),
         }
         print("| command | time | peak memory | ratio |\n|---|---|---|---|")
         for group in given.only or GROUPS:
