@@ -15,10 +15,10 @@ from sharp_gguf.commands.many import (
 )
 from sharp_gguf.commands.route import Job, prepare, settled
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concerning
-from sharp_gguf.planning.options import Template
+from sharp_gguf.planning.options import Run, Template
 from sharp_gguf.planning.recipe import Recipe
 from sharp_gguf.planning.remedy import Remedy
-from sharp_gguf.planning.result import Result, Run
+from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.targets.discovery import Found, find_models
 from sharp_gguf.targets.locations import Address, locate, on_disk, plain_path

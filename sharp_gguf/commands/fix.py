@@ -18,7 +18,8 @@ from sharp_gguf.commands.route import Job
 from sharp_gguf.errors import concerning
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.planning.fixing import Fixing
-from sharp_gguf.planning.result import Result, Run
+from sharp_gguf.planning.options import Run
+from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.targets.discovery import Found, select
 from sharp_gguf.targets.locations import Address, locate

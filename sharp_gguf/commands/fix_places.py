@@ -13,9 +13,10 @@ from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.jinja.portable import for_llama_cpp
 from sharp_gguf.phrases import command
 from sharp_gguf.planning.fixing import Fixing
+from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.patching import decision_for
 from sharp_gguf.planning.remedy import Remedy, mending
-from sharp_gguf.planning.result import Result, Run
+from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.runtimes.ollama_server import OllamaServer
 from sharp_gguf.storage.plan import Change, Plan, stamp_of

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from sharp_gguf.commands.route import Job
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concerning
-from sharp_gguf.planning.result import Result, Run, Status
+from sharp_gguf.planning.options import Run
+from sharp_gguf.planning.result import Result, Status
 from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.workers import Workers

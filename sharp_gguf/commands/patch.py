@@ -1,10 +1,10 @@
 """`patch`: give one model the wanted template, in a new file or in place."""
 
 from sharp_gguf.commands.route import change_one
-from sharp_gguf.planning.options import Template
+from sharp_gguf.planning.options import Run, Template
 from sharp_gguf.planning.recipe import Recipe
-from sharp_gguf.planning.result import Result, Run
-from sharp_gguf.storage.executor import Progress
+from sharp_gguf.planning.result import Result
+from sharp_gguf.storage.plan import Progress
 from sharp_gguf.targets.locations import Address
 
 

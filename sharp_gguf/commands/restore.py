@@ -12,11 +12,12 @@ from sharp_gguf.errors import UnsupportedError, concerning
 from sharp_gguf.families.known import identify
 from sharp_gguf.phrases import command
 from sharp_gguf.planning import splitting
+from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.restoring import plan_restore, require_explained
-from sharp_gguf.planning.result import Result, Run, carry_out
+from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.executor import UNCHANGED, Progress
-from sharp_gguf.storage.plan import Change, Plan, stamp_of
+from sharp_gguf.storage.executor import UNCHANGED
+from sharp_gguf.storage.plan import Change, Plan, Progress, stamp_of
 from sharp_gguf.targets.base import DEFAULT
 from sharp_gguf.targets.caches import template_file_for, templates_folder
 from sharp_gguf.targets.discovery import Found, select

@@ -10,12 +10,13 @@ from typing import NamedTuple
 from sharp_gguf.errors import RefusedError, SharpError, StorageError, UsageError, concerning
 from sharp_gguf.planning import splitting
 from sharp_gguf.planning.in_place import plan_in_place
+from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.outputs import plan_copy, settle_existing
 from sharp_gguf.planning.patching import Wish
 from sharp_gguf.planning.remedy import Remedy, is_changeable
-from sharp_gguf.planning.result import Result, Run, carry_out
-from sharp_gguf.storage.executor import UNCHANGED, Progress, execute
-from sharp_gguf.storage.plan import Plan
+from sharp_gguf.planning.result import Result, carry_out
+from sharp_gguf.storage.executor import UNCHANGED, execute
+from sharp_gguf.storage.plan import Plan, Progress
 from sharp_gguf.targets.base import Model
 from sharp_gguf.targets.locations import Address, Location, Remote, locate, on_disk
 from sharp_gguf.targets.opening import open_model

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sharp_gguf.container.constants import (
     DEFAULT_ALIGNMENT,
@@ -42,8 +42,7 @@ SCALARS: dict[int, str] = {
 Value = bytes | int | float | None
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     offset: int
     value_offset: int
     end_offset: int
@@ -52,8 +51,7 @@ class Entry:
     """None for arrays, and for long strings other than templates."""
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """A file is: entries, tensor descriptions, a gap up to the alignment, and the data."""
 
     order: str

@@ -1,8 +1,8 @@
-"""Which template is wanted: the options that `patch`, `batch` and `export` share."""
+"""The options that the commands share: which template is wanted, and how a change is made."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +12,7 @@ from sharp_gguf.errors import UsageError
 from sharp_gguf.families.known import FAMILIES, owner_of
 from sharp_gguf.jinja.baking import Baked
 from sharp_gguf.phrases import size
+from sharp_gguf.storage.plan import Progress
 from sharp_gguf.targets.base import Guard
 from sharp_gguf.targets.locations import Address, locate
 
@@ -139,3 +140,25 @@ def _refuse_unspeakable(values: Mapping[str, Any], texts: list[str | None]) -> N
     json.loads(spelt, parse_int=integer, parse_float=fraction)
     if "\\u0000" in spelt.replace("\\\\", ""):
         raise UsageError("a template cannot hold a NUL character: llama.cpp would end it there")
+
+
+class Run(NamedTuple):
+    """How a change is to be carried out."""
+
+    force: bool = False
+    dry_run: bool = False
+    verify: bool = False
+    pad: bool | None = None
+    progress: Progress | None = None
+    before_commit: Callable[[], None] | None = None
+    skip_checks: bool = False
+    """Write to a program that would ignore the template."""
+    split: bool = False
+    """In place, a header that grows goes into a new first shard."""
+
+    def words(self, in_place: bool) -> list[str]:
+        """As flags on the command line."""
+        flags = {"--force": self.force, "--dry-run": self.dry_run, "--verify": self.verify}
+        flags |= {"--pad": self.pad is True, "--no-pad": self.pad is False}
+        flags |= {"--split": self.split and in_place}
+        return [flag for flag, given in flags.items() if given]

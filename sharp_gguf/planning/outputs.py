@@ -8,10 +8,10 @@ from pathlib import Path
 from sharp_gguf.container.shards import shard_names
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.executor import Progress, counting
+from sharp_gguf.storage.executor import counting
 from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.names import same_file, temporary_for
-from sharp_gguf.storage.plan import Plan
+from sharp_gguf.storage.plan import Plan, Progress
 from sharp_gguf.storage.read_back import is_result_of
 from sharp_gguf.storage.shared_files import store_holding
 from sharp_gguf.storage.undo import Slots

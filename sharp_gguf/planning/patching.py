@@ -1,17 +1,19 @@
 """What a model is to hold: everything is decided, and nothing is written."""
 
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sharp_gguf.families.known import identify
 from sharp_gguf.jinja import padding
 from sharp_gguf.planning.options import Wanted
-from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.runtimes.ollama import DISTANCE_BYTES
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
 from sharp_gguf.targets.locations import Location, Remote
+
+if TYPE_CHECKING:
+    from sharp_gguf.planning.result import Result
 
 _OVERLAY_SPARE_BYTES = 2048
 """A later overlay, with other options, should fit in the padding of the first."""
@@ -22,7 +24,7 @@ class Decision(NamedTuple):
 
     slots: Slots
     guard: Guard | None
-    result: Result
+    result: "Result"
     """As yet without an output and a plan."""
 
 
@@ -36,6 +38,8 @@ class Wish(Protocol):
 
 
 def decision_for(model: Model, wanted: Wanted, output: Location | None, pad: bool) -> Decision:
+    from sharp_gguf.planning.result import Result  # `inspect` only spells a change
+
     warnings = list(wanted.warnings)
     if kept := sorted(model.templates.keys() - {DEFAULT, TOOL_USE}):
         warnings.append(f"other named templates are kept as they are: {', '.join(kept)}")

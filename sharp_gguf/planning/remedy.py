@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from sharp_gguf.container.shards import copy_name, stem_of
 from sharp_gguf.phrases import command
-from sharp_gguf.planning.options import TemplateOptions
+from sharp_gguf.planning.options import Run, TemplateOptions
 from sharp_gguf.planning.patching import Wish
 from sharp_gguf.planning.recipe import Recipe
-from sharp_gguf.planning.result import Run
 from sharp_gguf.storage.shared_files import cached_as, store_holding, why_shared
 from sharp_gguf.targets.base import Target
 from sharp_gguf.targets.caches import template_file_for

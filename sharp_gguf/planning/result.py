@@ -1,14 +1,15 @@
 """One model's result in `patch`, `batch` or `restore`, from planned to carried out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
+from sharp_gguf.planning.options import Run
 from sharp_gguf.storage.copying import require_space
-from sharp_gguf.storage.executor import UNCHANGED, Progress, execute
+from sharp_gguf.storage.executor import UNCHANGED, execute
 from sharp_gguf.storage.plan import Plan
 
 Status = Literal["planned", "patched", "restored", "unchanged", "skipped", "failed"]
@@ -56,28 +57,6 @@ class Result:
     @property
     def has_work(self) -> bool:
         return self.plan is not None and bool(self.plan.work or self.plan.record)
-
-
-class Run(NamedTuple):
-    """How a change is to be carried out."""
-
-    force: bool = False
-    dry_run: bool = False
-    verify: bool = False
-    pad: bool | None = None
-    progress: Progress | None = None
-    before_commit: Callable[[], None] | None = None
-    skip_checks: bool = False
-    """Write to a program that would ignore the template."""
-    split: bool = False
-    """In place, a header that grows goes into a new first shard."""
-
-    def words(self, in_place: bool) -> list[str]:
-        """As flags on the command line."""
-        flags = {"--force": self.force, "--dry-run": self.dry_run, "--verify": self.verify}
-        flags |= {"--pad": self.pad is True, "--no-pad": self.pad is False}
-        flags |= {"--split": self.split and in_place}
-        return [flag for flag, given in flags.items() if given]
 
 
 def carry_out(planned: Result, done: Status, run: Run) -> Result:

@@ -13,13 +13,10 @@ from sharp_gguf.storage.attributes import inherit
 from sharp_gguf.storage.copying import Advance, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
-from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
+from sharp_gguf.storage.plan import Change, Plan, Progress, RecordChange, stamp_of
 from sharp_gguf.storage.read_back import data_digests, is_result_of
 
 UNCHANGED = "Nothing was changed."
-
-Progress = Callable[[int, int], None]
-"""Told the bytes done and the bytes in all. It may raise to stop the run."""
 
 
 def counting(total_bytes: int, progress: Progress | None) -> Advance:

@@ -13,6 +13,8 @@ BLOCK_BYTES = 4096
 """Btrfs and XFS share data between files only in whole blocks at equal offsets within a block."""
 
 Action = Literal["keep", "overwrite", "write", "remove", "rename"]
+Progress = Callable[[int, int], None]
+"""Told the bytes done and the bytes in all. It may raise to stop the run."""
 
 
 class Stamp(NamedTuple):

@@ -4,8 +4,8 @@ import glob
 import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from sharp_gguf.container.shards import first_shard_name
 from sharp_gguf.errors import SharpError, StorageError, UsageError, concerning
@@ -15,8 +15,7 @@ from sharp_gguf.targets.locations import Address, Location, locate
 from sharp_gguf.targets.opening import looks_like_gguf
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     location: Location
     relative: PurePath
     """Its path below the folder that was given, or its name if it was given itself."""

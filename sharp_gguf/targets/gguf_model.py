@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from sharp_gguf.container.arrays import token_at, token_type_offset
 from sharp_gguf.container.constants import QUANT_NAMES, TEMPLATE_KEY, TOOL_USE_KEY, Keys, ValueType
@@ -47,8 +47,7 @@ _ACCESSORIES = {
 }
 
 
-@dataclass(frozen=True)
-class Shard:
+class Shard(NamedTuple):
     location: Location
     stamp: Stamp | None
     header: Header

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path, PurePath
 
 from sharp_gguf.decoding import decode, parse_json
@@ -51,7 +50,7 @@ def find_installed() -> list[Found]:
                     own += _unfinished(folder)
         except SharpError as error:
             own.append(Found(folder, PurePath(folder), error=error))
-        found += [replace(one, searched=True, program=program) for one in own]
+        found += [one._replace(searched=True, program=program) for one in own]
     return once_each(found)
 
 
@@ -101,7 +100,7 @@ def _in_folder(folder: Path) -> Iterator[Found]:
         name = "/".join(cached_as(folder / one.relative) or one.relative.parts).rstrip("/") or "."
         if name not in listed:  # an older revision of the same thing
             listed.add(name)
-            yield replace(one, listed_as=name)
+            yield one._replace(listed_as=name)
 
 
 def _is_current(folder: Path, one: Found) -> bool:

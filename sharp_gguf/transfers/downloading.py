@@ -10,10 +10,11 @@ from pathlib import Path
 
 from sharp_gguf.errors import RefusedError, StorageError, UsageError, concerning
 from sharp_gguf.planning.in_place import plan_in_place
+from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.outputs import output_paths, refuse_to_replace, settle_existing
 from sharp_gguf.planning.patching import Wish
 from sharp_gguf.planning.restoring import plan_restore
-from sharp_gguf.planning.result import Result, Run, carry_out
+from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.copying import require_free
 from sharp_gguf.storage.executor import counting, execute

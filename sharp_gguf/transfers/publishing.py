@@ -19,8 +19,9 @@ from sharp_gguf.errors import (
 from sharp_gguf.jinja.chats import Message
 from sharp_gguf.jinja.sandbox import Shelf
 from sharp_gguf.phrases import command, size
+from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.patching import Wish
-from sharp_gguf.planning.result import Result, Run
+from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.runtimes.ollama_server import OllamaServer
 from sharp_gguf.storage.copying import Advance
