@@ -13,15 +13,8 @@ _CONTEXT_CHARS, _SPAN_CHARS, _PROMPT_CHARS = 35, 120, 300
 _MARKS = {"error": ("FAIL", "red"), "warning": ("warn", "yellow")}
 _MISMATCHES_SHOWN = 5
 _ABOUT_TOKENS = [rule.id for rule in token_mends.RULES]
-_FOR_CHAT = (
-    "renders",
-    "history",
-    "generation-prompt",
-    "system",
-    "bos",
-    "turn-end",
-    "control-tokens",
-)
+_FOR_ANY_USE = ("renders", "history")
+_FOR_CHAT = ("generation-prompt", "system", "bos", "turn-end", "control-tokens")
 _NOT_ABOUT_REQUESTS = {
     *("tokenizer", "pre-tokenizer", "engines", "string-arguments", "base", "no-drift"),
     *("server-template", "ollama-rendering"),
@@ -69,7 +62,8 @@ def _answer(one: CheckReport, faults: Sequence[Finding]) -> str:
 
     def fitness(runtime: str) -> str:
         ids = {row.id: row.severity for row in faults if runtime in row.runtimes}
-        if any(ids.get(rule) == "error" for rule in _FOR_CHAT):
+        # What only llama.cpp meets is a warning, however grave.
+        if ids.keys() & _FOR_ANY_USE or any(ids.get(rule) == "error" for rule in _FOR_CHAT):
             return "fit for neither chat nor agents"
         if ids.keys() - _NOT_ABOUT_REQUESTS:
             return "fit for chat, but some of what agents send goes wrong"

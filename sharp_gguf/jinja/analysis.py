@@ -27,7 +27,10 @@ def compiled(environment: Environment, tree: nodes.Template) -> tuple[Template, 
 
 
 def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[str, Any]:
-    found = [*_in_tree(tree), *_in_tokens(list(environment.lex(text)))]
+    found = [
+        (one, node.lineno) for node in tree.find_all(nodes.Node) for one in constructs_at(node)
+    ]
+    found += _in_tokens(list(environment.lex(text)))
     first_lines = dict(sorted(found, reverse=True))
     # A variable that some branch sets before any reads it is the template's own.
     first_use = dict(reversed(list(_uses(tree))))
@@ -44,31 +47,31 @@ def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:
         yield from _uses(child)
 
 
-def _in_tree(tree: nodes.Template) -> Iterator[tuple[str, int]]:
-    for node in tree.find_all(nodes.Node):
-        match node:
-            case nodes.Dict(items=pairs) if any(_is_no_string(pair.key) for pair in pairs):
-                yield "a key that is no string", node.lineno
-            case nodes.Filter(name=name, kwargs=kwargs):
-                yield f"filter {name}", node.lineno
-                if any(one.key == "sort_keys" and one.value == nodes.Const(True) for one in kwargs):
-                    yield "sorted keys in JSON", node.lineno
-            case nodes.Test(name=name, args=args):
-                yield f"test {name}", node.lineno
-                if args:
-                    yield "a test with an argument", node.lineno
-            case nodes.Call(node=nodes.Getattr(attr=name)):
-                yield f"method {name}", node.lineno
-            case nodes.Call(node=nodes.Name(name=name)):
-                yield f"function {name}", node.lineno
-            case nodes.Mod(left=nodes.Const(value=str())):
-                yield "formatting with %", node.lineno
-            case nodes.Compare(ops=[_, _, *_]):
-                yield "a chain of comparisons", node.lineno
-            case nodes.For(recursive=True):
-                yield "a recursive loop", node.lineno
-            case nodes.Pow(operator=name) | nodes.FloorDiv(operator=name):
-                yield f"operator {name}", node.lineno
+def constructs_at(node: nodes.Node) -> Iterator[str]:
+    """Not those of its children."""
+    match node:
+        case nodes.Dict(items=pairs) if any(_is_no_string(pair.key) for pair in pairs):
+            yield "a key that is no string"
+        case nodes.Filter(name=name, kwargs=kwargs):
+            yield f"filter {name}"
+            if any(one.key == "sort_keys" and one.value == nodes.Const(True) for one in kwargs):
+                yield "sorted keys in JSON"
+        case nodes.Test(name=name, args=args):
+            yield f"test {name}"
+            if args:
+                yield "a test with an argument"
+        case nodes.Call(node=nodes.Getattr(attr=name)):
+            yield f"method {name}"
+        case nodes.Call(node=nodes.Name(name=name)):
+            yield f"function {name}"
+        case nodes.Mod(left=nodes.Const(value=str())):
+            yield "formatting with %"
+        case nodes.Compare(ops=[_, _, *_]):
+            yield "a chain of comparisons"
+        case nodes.For(recursive=True):
+            yield "a recursive loop"
+        case nodes.Pow(operator=name) | nodes.FloorDiv(operator=name):
+            yield f"operator {name}"
 
 
 def _is_no_string(node: nodes.Node) -> bool:

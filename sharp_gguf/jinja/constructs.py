@@ -40,3 +40,10 @@ _REJECTED = {
     ],
 }
 REJECTED_BY = {name: engines for engines, names in _REJECTED.items() for name in names}
+
+UNREAD_BY_LLAMA_CPP = (
+    *("a numeric escape", "a + on a tag", "a recursive loop"),
+    *_each("operator", "** //"),
+    *_each("tag", "with raw block autoescape"),
+)
+"""It loads no template that has one of these. The others raise only once they are reached."""

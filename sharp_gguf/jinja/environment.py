@@ -12,7 +12,7 @@ from functools import wraps
 from types import BuiltinMethodType
 from typing import Any, NoReturn, cast
 
-from jinja2 import TemplateError, Undefined, nodes
+from jinja2 import TemplateError, Undefined, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.filters import do_dictsort
 from jinja2.parser import Parser
@@ -21,6 +21,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
+from sharp_gguf.jinja.analysis import constructs_at
 from sharp_gguf.jinja.constructs import LLAMA_CPP, REJECTED_BY
 from sharp_gguf.jinja.portable import for_llama_cpp
 
@@ -62,6 +63,12 @@ class _Generation(Extension):
 
 class _Hooks(NodeTransformer):
     """Where the engines differ and Jinja2 has no hook, a filter is put in."""
+
+    def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
+        rejected = [one for one in constructs_at(node) if LLAMA_CPP in REJECTED_BY.get(one, ())]
+        new = super().visit(node, *args, **kwargs)
+        is_hooked = rejected and isinstance(new, nodes.Expr)
+        return _hook("rejected", new, nodes.Const(rejected[0])) if is_hooked else new
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)
@@ -132,6 +139,7 @@ class Engines(ImmutableSandboxedEnvironment):
         self.filters |= {
             "tojson": _tojson,
             "string": self._as_string,
+            "hook.rejected": self._rejected,
             "hook.loop": self._looped,
             "hook.concat": lambda value: "" if self.as_llama_cpp and value is None else value,
             "hook.compare": self._compared,
@@ -184,12 +192,12 @@ class Engines(ImmutableSandboxedEnvironment):
         if type(callee) is Macro:
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
+            if "caller" in kwargs:
+                self._only_in_jinja2(None, "rejects tag call")
             return callee(*args, **kwargs)
         if self.as_llama_cpp and isinstance(callee, Undefined) and callee._undefined_name:
             return callee  # a method of an undefined value gives nothing there
         holder = getattr(callee, "__self__", None)
-        if self.as_llama_cpp and holder is not None and _is_rejected(f"method {callee.__name__}"):
-            _refuse(f"llama.cpp has no method `{callee.__name__}`")
         if type(holder) is dict and callee.__name__ == "items" and "items" in holder:
             self.met.add("`.items()` on a mapping with the key `items`")
         return super().call(context, callee, *args, **kwargs)
@@ -201,6 +209,12 @@ class Engines(ImmutableSandboxedEnvironment):
 
     def _only_in_jinja2(self, value: Any, objection: str) -> Any:
         return _refuse(f"llama.cpp {objection}") if self.as_llama_cpp else value
+
+    @pass_context  # so that Jinja2 does not work it out as it compiles
+    def _rejected(self, _: Context, value: Any, construct: str) -> Any:
+        if construct.startswith("method") and isinstance(value, Undefined):
+            return value
+        return self._only_in_jinja2(value, f"rejects {construct}")
 
     def _as_string(self, value: Any) -> str:
         if isinstance(value, dict):
@@ -258,17 +272,9 @@ def _llama_filters(usual: dict[str, Any]) -> dict[str, Any]:
     def default(value: Any, other: Any = "", boolean: bool = False) -> Any:
         return other if _is_nothing(value) or (boolean and not value) else value
 
-    def missing(name: str) -> Callable[..., Any]:
-        return wraps(usual[name])(lambda *_, **__: _refuse(f"llama.cpp has no filter `{name}`"))
-
-    changed = {name: guarded(name) for name in _NOT_FOR} | {"length": length, "default": default}
     return (
-        usual | changed | {name: missing(name) for name in usual if _is_rejected(f"filter {name}")}
+        usual | {name: guarded(name) for name in _NOT_FOR} | {"length": length, "default": default}
     )
-
-
-def _is_rejected(construct: str) -> bool:
-    return LLAMA_CPP in REJECTED_BY.get(construct, ())
 
 
 def _llama_tests(usual: dict[str, Any]) -> dict[str, Any]:

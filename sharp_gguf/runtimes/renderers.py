@@ -18,6 +18,7 @@ from sharp_gguf.jinja.chats import (
     text_part,
     user,
 )
+from sharp_gguf.jinja.constructs import UNREAD_BY_LLAMA_CPP
 from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.prelude import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, Step
@@ -91,6 +92,8 @@ class LikeLlamaCpp(AsSent):
         if refusal := llama_requests.refusal(chat):
             return Outcome(None, refusal)
         program = self.tool_program if chat.tools else self.program
+        for one in filter(program.constructs.get, UNREAD_BY_LLAMA_CPP):
+            return Outcome(None, f"llama-server does not start with a template that uses {one}")
         seen = llama_requests.as_handed_over(chat, program.text, self._lacks[program])
         today = datetime.fromisoformat(now)
         own = {"date_string": f"{today:%d %b %Y}", "datetime": f"{today:%b %d %Y}"}

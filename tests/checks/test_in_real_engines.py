@@ -3,17 +3,25 @@
 import subprocess
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import minijinja
 import pytest
 
-from sharp_gguf import TemplateOptions, check, patch, set_metadata
+from sharp_gguf import TemplateError, TemplateOptions, check, check_all, patch, render, set_metadata
 from sharp_gguf.jinja import constructs
 from sharp_gguf.jinja.chats import user
 from sharp_gguf.jinja.sandbox import Program
 from sharp_gguf.runtimes.llama_tokens import PRE_TOKENIZERS
-from tests.support.engines import in_javascript, in_minijinja, in_transformers, runnable
+from tests.support.engines import (
+    as_llama_server,
+    in_javascript,
+    in_minijinja,
+    in_transformers,
+    runnable,
+)
 from tests.support.planted import CONTROL, FAULTS, NORMAL, Model, vendors
+from tests.support.program import run
 from tests.support.programs import llama_server, llama_tool
 from tests.support.stock import stock
 
@@ -79,16 +87,21 @@ def example(construct):
 
 
 def takes_it(engine, *arguments):
-    with suppress(AssertionError, ConnectionError, minijinja.TemplateError):
+    with suppress(AssertionError, TemplateError, minijinja.TemplateError):
         engine(*arguments)
         return True
     return False
 
 
 def in_llama_cpp(folder, text):
+    """Our imitation must agree with it, whether a request reaches the construct or not."""
     guarded = f"{{% if s is defined %}}{text}{{% endif %}}{{{{ messages[0].content }}}}"
-    with llama_server(runnable(Model(guarded, "", "</s>"), folder / "m.gguf")) as server:
-        server.ask("/apply-template", {"messages": [user()], "chat_template_kwargs": VALUES})
+    (path := folder / "t.jinja").write_text(guarded)
+    requests = [{"messages": [user()], "chat_template_kwargs": one} for one in ({}, VALUES)]
+    with as_llama_server(guarded) as real:
+        taken = [real(one) is not None for one in requests]
+    assert [takes_it(partial(render, runtime="llama.cpp"), path, one) for one in requests] == taken
+    return taken[1]
 
 
 @pytest.mark.parametrize("construct", [*constructs.REJECTED_BY, "filter upper"])
@@ -98,13 +111,19 @@ def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
     program = Program(text)
     assert construct in (*program.constructs, *program.render(VALUES).met)
     taken = {
-        constructs.LLAMA_CPP: takes_it(in_llama_cpp, tmp_path, text),
+        constructs.LLAMA_CPP: in_llama_cpp(tmp_path, text),
         constructs.JAVASCRIPT: takes_it(in_javascript, text, [VALUES]),
         constructs.MINIJINJA: takes_it(in_minijinja, text, [VALUES]),
     }
     assert tuple(name for name in taken if not taken[name]) == constructs.REJECTED_BY.get(
         construct, ()
     )
+
+
+def test_a_template_that_llama_cpp_cannot_load_is_not_called_fit(here):
+    (here / "t.jinja").write_text(stock("qwen2_5") + "{% raw %}{% endraw %}")
+    assert "In llama.cpp it is fit for neither chat nor agents." in run("check", "t.jinja").out
+    assert "FAIL renders" in run("check", "t.jinja", "--runtime", "llama.cpp", code=1).out
 
 
 CHATML, HARMONY = vendors()["qwen3"], Model(stock("gptoss"), "<|start|>", "<|return|>")
@@ -203,8 +222,11 @@ def test_the_server_shows_what_only_its_engine_rejects(tmp_path):
 
 def test_a_router_that_cannot_load_the_template_is_a_finding(tmp_path):
     path = runnable(CHATML.after("{% with a = 1 %}{% endwith %}"), tmp_path / "m.gguf")
-    with llama_server(path, "--models-dir", tmp_path, router=True) as server:
-        report = check(path, server=server.url, timeout_seconds=60)
+    for _ in range(3):  # now and then the router misses its child's end, and never answers
+        with llama_server(path, "--models-dir", tmp_path, router=True) as server:
+            (report,) = check_all(path, server=server.url, timeout_seconds=20)
+        if not report.error:
+            break
     assert not report.passed
     assert "server" in report.findings[-1].id
 

@@ -131,7 +131,10 @@ def test_a_known_fault_comes_with_a_request_that_meets_it(name, rule, probe):
     except TemplateError as error:
         gives = f"(error: {error.cause.partition(': ')[2]})"
     assert (found.severity, gives) == ("warning", mismatch.actual)
-    assert finding(check(stock_path("glm5_1")), "tool-loop").passed
+
+
+def test_a_later_template_has_a_fault_only_where_llama_cpp_leaves_parts_as_a_list():
+    assert finding(check(stock_path("glm5_1")), "tool-loop").runtimes == ("llama.cpp",)
 
 
 @pytest.mark.parametrize(
