@@ -6,6 +6,11 @@ from tests.support.servers import Hub, NewOllama, serving
 from tests.support.stock import stock
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that the others run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_wine.py")
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     """An empty working folder."""

@@ -170,7 +170,8 @@ def test_a_real_process_is_killed_at_random_moments(here):
 
 def test_the_frozen_records_of_version_2_are_restored(here):
     """The files in `data/v2` stand for users' models. Never write them again."""
-    shutil.copytree(Path(__file__).parent / "data" / "v2", here, dirs_exist_ok=True)
+    frozen = Path(__file__).parent / "data" / "v2"
+    shutil.copytree(frozen, here, dirs_exist_ok=True, copy_function=shutil.copyfile)  # for Wine
     for path in list(here.rglob("*.bin*")):  # git would not keep a .gguf
         path.rename(path.with_name(path.name.replace(".bin", ".gguf")))
     expected = json.loads(Path("originals.json").read_bytes())

@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from scripts.environment import ROOT
@@ -56,6 +57,15 @@ class LlamaServer:
         return reply
 
 
+def _end(child):
+    """With its own children. A router that is only asked to stop can hang."""
+    family = psutil.Process(child.pid).children(recursive=True) if child.poll() is None else []
+    for one in (child, *family):
+        with suppress(psutil.NoSuchProcess):
+            one.kill()
+    child.wait()
+
+
 @contextmanager
 def llama_server(model, *options, router=False):
     port = free_port()
@@ -77,8 +87,7 @@ def llama_server(model, *options, router=False):
                 time.sleep(0.05)
         yield server
     finally:
-        (child.terminate if router else child.kill)()  # a router has its own children to end
-        child.wait()
+        _end(child)
 
 
 @contextmanager
@@ -103,5 +112,4 @@ def ollama_server(folder):
             time.sleep(0.05)
         yield own
     finally:
-        child.terminate()
-        child.wait()
+        _end(child)
