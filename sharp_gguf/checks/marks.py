@@ -138,10 +138,6 @@ def _optional(subject: Subject) -> tuple[frozenset[str], int | None]:
     return kinds, None if keeps_all else min(len(fields), 1)
 
 
-def lists_tools(subject: Subject) -> bool:
-    return bool(_optional(subject.as_sent)[0])
-
-
 def _calls(message: Message) -> list[Message]:
     return [{"function": one.get("function", one)} for one in message.get("tool_calls") or ()]
 

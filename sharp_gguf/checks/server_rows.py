@@ -97,9 +97,7 @@ def nearest(
 
     Both it and `actual` come back without their BOS token and the time of day.
     """
-    # llama.cpp passes today's date to every template, in these two forms.
-    now = datetime.now()
-    dates = {"date_string": f"{now:%d %b %Y}", "datetime": f"{now:%b %d %Y}"}
+    dates = llama_requests.dates(now := datetime.now())
 
     def levelled(outcome: Outcome) -> Outcome:
         if outcome.text is None:

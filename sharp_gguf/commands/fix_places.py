@@ -22,6 +22,7 @@ from sharp_gguf.runtimes.ollama_server import OllamaServer
 from sharp_gguf.storage.plan import Change, Plan, stamp_of
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model
 from sharp_gguf.targets.caches import template_file_for
+from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Location, Remote, read_small
 from sharp_gguf.targets.ollama import OllamaModel
 from sharp_gguf.targets.opening import open_model
@@ -122,10 +123,11 @@ def _in_ollama(location: OllamaModel, wish: Fixing, run: Run) -> Job | Result:
         )
     held, earlier = model, open_model(destination) if destination.exists() else None
     if earlier:
-        is_alike = (earlier.architecture, earlier.quant) == (model.architecture, model.quant)
+        is_alike = GgufModel(destination).samples() == GgufModel(location).samples()
         if not (is_alike and (found := _holding(model, earlier.templates.get(DEFAULT, b"")))):
             raise UnsupportedError(
-                f"{destination.listed_as} is there already, and is no mended copy of it"
+                f"{destination.listed_as} is there already, and is no mended copy of it",
+                advice="Rename that one with `ollama cp`, or remove it with `ollama rm`.",
             )
         held = found
     decision = wish.decide(earlier or model, destination, True)

@@ -88,4 +88,4 @@ def token_type_offset(stream: Stream, header: Header, index: int) -> int | None:
         return None
     kind, count = shape_of(stream, header, Keys.Tokenizer.TOKEN_TYPE)
     fits = kind in (ValueType.INT32, ValueType.UINT32) and 0 <= index < count
-    return entry.value_offset + 12 + 4 * index if fits else None
+    return entry.value_offset + _PREFIX_BYTES + 4 * index if fits else None

@@ -22,7 +22,12 @@ def first_shard_name(name: str) -> str:
     return f"{found['stem']}-00001-of-{found['count']}.gguf" if found else name
 
 
+def nameable(path: str) -> str:
+    """Without the characters that Windows forbids in a name."""
+    return re.sub(r'[\\:*?"<>|]', "_", path)
+
+
 def copy_name(repository: str, path: str) -> str:
     """For a patched copy of a repository's file or folder. No two get the same name."""
-    stem = re.sub(r'[\\:*?"<>|]', "_", f"{repository}/{stem_of(path)}".strip("/"))
+    stem = nameable(f"{repository}/{stem_of(path)}".strip("/"))
     return f"{stem.replace('/', '--')}-sharp{'.gguf' * path.lower().endswith('.gguf')}"

@@ -107,7 +107,6 @@ IDS = Mend(
     "An id becomes nine letters and digits, taken from its own end, so it stays the same as the "
     "conversation grows.",
     [[("length", "signs")]],
-    ("edit",),
 )
 NO_IDS = Mend(
     "no-ids",

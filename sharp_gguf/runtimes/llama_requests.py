@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, text_part
@@ -22,6 +23,11 @@ SUPPLIED = ("enable_thinking", "preserve_thinking")
 MEDIA = ("image_url", "input_audio")
 """The parts that it takes if it has a projector. The template then sees a marker, as text."""
 _FIELDS = ("role", "content", "reasoning_content", "name", "tool_call_id", "tool_calls")
+
+
+def dates(today: datetime) -> dict[str, str]:
+    """It passes these to every template."""
+    return {"date_string": f"{today:%d %b %Y}", "datetime": f"{today:%b %d %Y}"}
 
 
 def _developer(message: Message) -> Message:

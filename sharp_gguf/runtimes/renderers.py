@@ -95,9 +95,8 @@ class LikeLlamaCpp(AsSent):
         for one in filter(program.constructs.get, UNREAD_BY_LLAMA_CPP):
             return Outcome(None, f"llama-server does not start with a template that uses {one}")
         seen = llama_requests.as_handed_over(chat, program.text, self._lacks[program])
-        today = datetime.fromisoformat(now)
-        own = {"date_string": f"{today:%d %b %Y}", "datetime": f"{today:%b %d %Y}"}
-        context = seen.context(**{"enable_thinking": True, **own, **self.supplied})
+        dates = llama_requests.dates(datetime.fromisoformat(now))
+        context = seen.context(**{"enable_thinking": True, **dates, **self.supplied})
         context = {key: value for key, value in context.items() if value is not None}
         outcome = program.render(context, now, steps=self._steps, as_llama_cpp=True)
         return (

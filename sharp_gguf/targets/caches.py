@@ -1,11 +1,10 @@
 """A model in a cache is never changed. Its mended template is kept in the user's data folder."""
 
 import os
-import re
 import sys
 from pathlib import Path
 
-from sharp_gguf.container.shards import first_shard_name
+from sharp_gguf.container.shards import first_shard_name, nameable
 from sharp_gguf.storage.shared_files import cached_as
 from sharp_gguf.targets.locations import Location
 
@@ -46,5 +45,5 @@ def template_file_for(location: Location) -> Path | None:
             parts = "llama.cpp", path.relative_to(cache).as_posix()
     if parts is None:
         return None
-    name = re.sub(r'[\\:*?"<>|]', "_", f"{parts[0]}/{parts[1] or 'chat_template'}.jinja")
+    name = nameable(f"{parts[0]}/{parts[1] or 'chat_template'}.jinja")
     return templates_folder().joinpath(*(one for one in name.split("/") if one.strip(".")))

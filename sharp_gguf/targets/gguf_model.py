@@ -153,6 +153,13 @@ class GgufModel(Model):
         names = {DEFAULT: slots.get(TEMPLATE_KEY), TOOL_USE: slots.get(TOOL_USE_KEY)}
         return [(name, padding.unpad(held)) for name, held in names.items() if held is not None]
 
+    def samples(self) -> list[bytes]:
+        """From all through its weights. They tell it from a fine-tune or another quant."""
+        start, end = self.header.data_offset, self.header.size_bytes
+        with self._opened() as file:
+            offsets = range(start, end, max((end - start) // 64, 1))
+            return [read_span(file, offset, offset + 256) for offset in offsets]
+
     def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
         with self._opened() as file:
             return binding_of(file, self.header, names)

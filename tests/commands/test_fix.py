@@ -152,6 +152,15 @@ def test_the_hub_and_an_old_ollama_get_a_reason(hub, new, home):
     assert "none before 0.30" in fix(installed=True)[0].error.cause
 
 
+def test_a_fine_tune_that_has_the_copys_name_is_not_replaced(new, home):
+    store = home / ".ollama/models"
+    ollama_model(store, "library/m/latest", lfm())
+    ollama_model(store, "library/m-sharp/latest", lfm().having(tensors=((0, 8, b"retuned!" * 4),)))
+    before = snapshot(store)
+    assert "m-sharp:latest is there already" in run("fix", "ollama://m", code=1).err
+    assert snapshot(store) == before
+
+
 def test_too_little_space_is_said_before_anything_is_written(here, monkeypatch):
     small_model(here / "a.gguf")
     lfm("qwen3", "qwen3").having(trailer=bytes(1 << 20)).write(here / "b.gguf")
