@@ -49,13 +49,13 @@ def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:
 
 def constructs_at(node: nodes.Node) -> Iterator[str]:
     """Not those of its children."""
+    if isinstance(node, nodes.Call | nodes.Filter):
+        yield from _in_arguments(node)
     match node:
         case nodes.Dict(items=pairs) if any(_is_no_string(pair.key) for pair in pairs):
             yield "a key that is no string"
-        case nodes.Filter(name=name, kwargs=kwargs):
+        case nodes.Filter(name=name):
             yield f"filter {name}"
-            if any(one.key == "sort_keys" and one.value == nodes.Const(True) for one in kwargs):
-                yield "sorted keys in JSON"
         case nodes.Test(name=name, args=args):
             yield f"test {name}"
             if args:
@@ -72,6 +72,25 @@ def constructs_at(node: nodes.Node) -> Iterator[str]:
             yield "a recursive loop"
         case nodes.Pow(operator=name) | nodes.FloorDiv(operator=name):
             yield f"operator {name}"
+        case nodes.Neg(node=value) | nodes.Pos(node=value) if not isinstance(value, nodes.Const):
+            yield "a sign before a variable"
+        case nodes.Tuple(items=[] | [_]):
+            yield "a tuple of one or none"
+
+
+def _in_arguments(node: nodes.Call | nodes.Filter) -> Iterator[str]:
+    if node.dyn_args:
+        yield "* in a call"
+    if node.dyn_kwargs:
+        yield "** in a call"
+    if nodes.Keyword("sort_keys", nodes.Const(True)) in node.kwargs:
+        yield "sorted keys in JSON"
+    name = node.name if isinstance(node, nodes.Filter) else getattr(node.node, "attr", None)
+    match name, node.args:
+        case "replace", [_, _, _]:
+            yield "`replace` with a count"
+        case "startswith" | "endswith", [nodes.Tuple()]:
+            yield "several prefixes or suffixes at once"
 
 
 def _is_no_string(node: nodes.Node) -> bool:
@@ -89,5 +108,18 @@ def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
             yield "tag raw", line
         elif kind in ("block_begin", "block_end") and "+" in token:
             yield "a + on a tag", line
-        elif kind == "string" and re.search(r"\\[ux]", token.replace("\\\\", "")):
-            yield "a numeric escape", line
+        elif kind == "string":
+            for escaped in set(re.findall(r"(?s)\\(.)", token)) - set("nrtbfv\\'\""):
+                yield "a numeric escape" if escaped in "ux" else "an unusual escape", line
+        elif kind in ("integer", "float") and not token.replace(".", "").isdecimal():
+            yield "a number in another notation", line
+    yield from _bare_arguments(visible)
+
+
+def _bare_arguments(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
+    """As in `is divisibleby 2`, which the tree does not tell from `is divisibleby(2)`."""
+    tokens = [one for one in tokens if one[1:] != ("name", "not")]
+    for first, (line, kind, token) in zip(tokens, tokens[2:], strict=False):
+        is_a_value = kind in ("name", "string", "integer", "float") or token in "[{"
+        if first[1:] == ("name", "is") and is_a_value and token not in ("and", "or", "else"):
+            yield "a test's argument without brackets", line

@@ -15,6 +15,8 @@ _REJECTED = {
         "filter unique",
         "tag call",
         *_each("operator", "** //"),
+        *("* in a call", "** in a call", "a sign before a variable"),
+        *("`replace` with a count", "several prefixes or suffixes at once"),
     ],
     (JAVASCRIPT,): [
         *("a test with an argument", "test float", *_each("filter", "select reject")),
@@ -24,26 +26,32 @@ _REJECTED = {
     (MINIJINJA,): ["test callable"],
     (LLAMA_CPP, JAVASCRIPT): [
         *("a + on a tag", "a chain of comparisons", "a recursive loop"),
+        *("an unusual escape", "a number in another notation", "a tuple of one or none"),
+        "a test's argument without brackets",
         *_each("tag", "with raw block autoescape"),
-        *_each("test", "sameas le"),
+        *_each("test", "sameas le filter escaped"),
         *_each("function", "dict joiner"),
         *_each("filter", "attr batch count d e escape format groupby max min pprint round slice"),
-        *_each("filter", "striptags sum urlencode"),
+        *_each("filter", "striptags sum urlencode filesizeformat"),
         *_each("method", "format find rfind count join splitlines isdigit isalpha isalnum isspace"),
-        *_each("method", "islower isupper copy cycle"),
+        *_each("method", "islower isupper isascii isnumeric copy cycle changed"),
     ],
     (JAVASCRIPT, MINIJINJA): ["method rsplit"],
     (LLAMA_CPP, JAVASCRIPT, MINIJINJA): [
-        *("formatting with %", "function cycler"),
-        *_each("filter", "center random truncate wordcount wordwrap"),
+        *("formatting with %", "tag print", *_each("function", "cycler lipsum")),
+        *_each("filter", "center random truncate wordcount wordwrap forceescape urlize xmlattr"),
+        *_each("method", "casefold center encode expandtabs rindex swapcase translate"),
+        *_each("method", "isdecimal isidentifier isprintable istitle"),
         *_each("method", "index partition rpartition removeprefix removesuffix zfill ljust rjust"),
     ],
 }
 REJECTED_BY = {name: engines for engines, names in _REJECTED.items() for name in names}
 
 UNREAD_BY_LLAMA_CPP = (
-    *("a numeric escape", "a + on a tag", "a recursive loop"),
+    *("a numeric escape", "an unusual escape", "a + on a tag", "a recursive loop"),
+    *("** in a call", "a sign before a variable", "a number in another notation"),
+    *("a tuple of one or none", "a test's argument without brackets"),
     *_each("operator", "** //"),
-    *_each("tag", "with raw block autoescape"),
+    *_each("tag", "with raw block autoescape print"),
 )
 """It loads no template that has one of these. The others raise only once they are reached."""

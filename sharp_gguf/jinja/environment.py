@@ -35,6 +35,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 _NOT_FOR: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["items", "dictsort"], (str, list)),
     **dict.fromkeys(["list", "join", "selectattr", "rejectattr", "map", "first"], (str, dict)),
+    **dict.fromkeys(["last", "reverse", "sort"], (str, dict)),
     **dict.fromkeys(["safe", "replace", "indent"], (list,)),
     "int": (_NONE,),
 }
@@ -236,7 +237,8 @@ class Engines(ImmutableSandboxedEnvironment):
     def _compared(self, left: Any, name: str, right: Any) -> bool:
         if self.as_llama_cpp and not (name.endswith("in") and isinstance(right, Undefined)):
             both_lists = isinstance(left, list) and isinstance(right, list | tuple)
-            if _is_nothing(left) or _is_nothing(right) or both_lists:
+            orders_text = isinstance(left, str) and not name.endswith("in")
+            if _is_nothing(left) or _is_nothing(right) or both_lists or orders_text:
                 _refuse(f"llama.cpp does not compare {_kind(left)} with {_kind(right)}")
         return _COMPARISONS[name](left, right)
 
@@ -258,6 +260,8 @@ def _llama_filters(usual: dict[str, Any]) -> dict[str, Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
             if isinstance(value := args[place], _NOT_FOR[name]):
                 _refuse(f"llama.cpp has no filter `{name}` for a {_kind(value)}")
+            if name == "map" and args[place + 1 :]:
+                _refuse("llama.cpp maps only by an attribute")
             if name == "join" and isinstance(value, Iterable):
                 args = (*args[:place], value := list(value), *args[place + 1 :])
                 if any(type(one) not in (int, float) and not isinstance(one, str) for one in value):

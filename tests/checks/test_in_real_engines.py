@@ -44,10 +44,12 @@ ARGUMENTS |= dict.fromkeys(
     ["find", "rfind", "count", "index", "partition", "rpartition", "removeprefix", "removesuffix"],
     "'a'",
 )
+ARGUMENTS |= {"rindex": "'a'", "translate": "'a'"}
 OPERANDS = dict.fromkeys(
     ["unique", "select", "reject", "batch", "count", "max", "min", "slice", "sum", "random"], "l"
 )
 OPERANDS |= {"attr": "m", "groupby": "ms", "round": 1.5, "copy": "m"}
+OPERANDS |= {"xmlattr": "m", "filesizeformat": 2}
 EXAMPLES = {
     "an index after a dot": "{{ ms.0.a }}",
     "a key that is no string": "{{ {1: 2}[1] }}",
@@ -69,6 +71,18 @@ EXAMPLES = {
     "test le": "{{ 2 is le(2) }}",
     "filter count": "{{ l | count }}",
     "function cycler": "{{ cycler(1) and 1 }}",
+    "* in a call": "{{ l | join(*[',']) }}",
+    "** in a call": "{{ m | tojson(**{'indent': 2}) }}",
+    "a sign before a variable": "{{ l[-m.a] }}",
+    "`replace` with a count": "{{ s.replace('a', 'b', 1) }}",
+    "several prefixes or suffixes at once": "{{ s.startswith(('a', 'b')) }}",
+    "an unusual escape": r"{{ '\0' }}",
+    "a number in another notation": "{{ 1_000 }}",
+    "a tuple of one or none": "{{ s in ('a',) }}",
+    "a test's argument without brackets": "{{ 2 is not divisibleby 2 }}",
+    "tag print": "{% print s %}",
+    "test filter": "{{ s is filter }}",
+    "method changed": "{% for a in l %}{{ loop.changed(a) }}{% endfor %}",
     "method cycle": "{% for a in l %}{{ loop.cycle(1) }}{% endfor %}",
 }
 
@@ -118,6 +132,19 @@ def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
     assert tuple(name for name in taken if not taken[name]) == constructs.REJECTED_BY.get(
         construct, ()
     )
+
+
+@pytest.mark.parametrize(
+    ("code", "taken"),
+    [
+        *((one, False) for one in ("s | last", "m | last", "s | reverse", "m | sort", "s < 'b'")),
+        ("[s] | map('trim') | list", False),
+        ("ms | map(attribute='a') | list", True),
+        *((one, True) for one in ("l | last", "l[-1] - m.a", r"'\\u\n'", "s is string and 1")),
+    ],
+)
+def test_what_llama_cpp_takes_can_depend_on_the_value_or_the_spelling(tmp_path, code, taken):
+    assert in_llama_cpp(tmp_path, f"{{{{ {code} }}}}") == taken
 
 
 def test_a_template_that_llama_cpp_cannot_load_is_not_called_fit(here):
