@@ -20,8 +20,8 @@ ON_WINDOWS = [
     "tests/windows/test_main_commands.py",
     # Wine's file operations are slow, so only some of the ways are failed at each one in turn.
     "-k",
-    "not (each_operation or leaves_no_temporary) or (grown and (error or Ctrl)) or restore-error"
-    " or split-error",
+    "not leaves_no_temporary and (not each_operation or (grown and (error or Ctrl))"
+    " or restore-error or split-error)",
 ]
 
 
