@@ -18,6 +18,8 @@ ON_WINDOWS = [
     "tests/storage/test_faults.py",
     "tests/storage/test_split.py",
     "tests/windows/test_main_commands.py",
+    # Wine cannot tell another process's CPU time, so this would wait for the bound on the clock.
+    "--deselect=tests/windows/test_main_commands.py::test_a_runaway_template_is_stopped[time]",
     # Wine's file operations are slow, so only some of the ways are failed at each one in turn.
     "-k",
     "not leaves_no_temporary and (not each_operation or (grown and (error or Ctrl))"
