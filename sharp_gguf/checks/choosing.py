@@ -41,6 +41,7 @@ def choose(bare: Subject, runtime: Runtime) -> Choice:
         given = {}
     base = subject.mended(first)
     probes = _probes(base, rules.RULES)
+    base.expect(one.chat for _, one in probes)
     failing = [one for one in probes if one[1].problem(base)]
     sound = [one for one in probes if _is_whole(one[1], base)]
     banned: dict[Mend, str] = {}
@@ -48,6 +49,7 @@ def choose(bare: Subject, runtime: Runtime) -> Choice:
         start = {mend: why for mend, why in (first | given).items() if mend not in banned}
         cures = _cured(subject, failing, start, banned.keys())
         mended = subject.mended(cures)
+        mended.expect(one.chat for _, one in (*sound, *failing))
         harmed = next((one for _, one in sound if _differs(one, base, mended)), None)
         if harmed is None:
             return Choice(frozenset(cures), _left(mended, failing, banned), cures)

@@ -82,7 +82,7 @@ class Rule(NamedTuple):
 
     def run(self, subject: Subject) -> Finding:
         items = self.items(subject)
-        subject.renderer.expect(subject.fit(one.chat) for one in items if isinstance(one, Probe))
+        subject.expect(one.chat for one in items if isinstance(one, Probe))
         found = (one.fault(subject) if isinstance(one, Probe) else one for one in items)
         faults = list(filter(None, found))
         if (

@@ -1,10 +1,11 @@
 """The template under test, ready to render any conversation."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
 from sharp_gguf.jinja.baking import unbake
@@ -55,7 +56,6 @@ class Subject:
     @classmethod
     def of(cls, target: Target, shelf: Shelf) -> Self:
         text, for_tools = (target.text(name) or "" for name in (DEFAULT, TOOL_USE))
-        shelf.program(text)  # a syntax error is worth knowing before a vocabulary is read
         return cls(shelf, text, target.vocabulary(), for_tools=for_tools)
 
     def vendors(self, *, with_baked: bool = False) -> "Subject":
@@ -69,7 +69,7 @@ class Subject:
     def respelt(self) -> "Subject":
         """As it stands beneath an overlay."""
         texts = [self.program.text, self.tool_program.text]
-        new = list(map(for_llama_cpp, texts))
+        new = list(map(cache(for_llama_cpp), texts))
         return self if new == texts else self.with_texts(*new)
 
     def through(self, renderer: Renderer) -> "Subject":
@@ -136,6 +136,12 @@ class Subject:
     def prompt(self, chat: Chat) -> str:
         """The prompt for the fitted `chat`, or an empty string if the template raises."""
         return self.outcome(chat).text or ""
+
+    def expect(self, chats: Iterable[Chat]) -> None:
+        """Their outcomes will be asked for, and are quicker to get together."""
+        new = [one for one in chats if id(one) not in self._outcomes]
+        for one, outcome in zip(new, self.renderer.render_all(map(self.fit, new)), strict=True):
+            self._outcomes[id(one)] = one, outcome
 
     def outcome(self, chat: Chat) -> Outcome:
         """For the fitted `chat`. The rules ask for the same few again and again."""

@@ -1,8 +1,8 @@
 """The child process in which other people's templates run.
 
 It prints its process id on a line. Then it reads one JSON order a line from standard input, and
-prints one JSON answer a line. An order names each template by a key, and brings the text of those
-that the child has not been sent before.
+prints a line of JSON for each thing that the order asks. An order names each template by a key,
+and brings the text of those that the child has not been sent before.
 """
 
 import faulthandler
@@ -12,6 +12,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -30,10 +31,13 @@ class _Engine:
         self._compiled: dict[str, Template] = {}
         self._surveys: dict[str, dict[str, Any]] = {}
 
-    def answer(self, order: dict[str, Any]) -> dict[str, Any]:
-        if order.get("forget"):
+    def answers(self, order: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        if order["forget"]:
             self._texts, self._compiled, self._surveys = {}, {}, {}
         self._texts |= order["texts"]
+        return (self._answer(order | one) for one in order["asked"])
+
+    def _answer(self, order: dict[str, Any]) -> dict[str, Any]:
         try:
             template = self._template(order["key"], with_survey=True)
             steps = [(self._template(key), given) for key, given in order.get("steps", ())]
@@ -106,9 +110,12 @@ def main() -> None:
         try:
             order = json.loads(line)
             _end_within(order["seconds"])
-            answer = json.dumps(engine.answer(order) | {"cpu_seconds": time.process_time()})
+            for one in engine.answers(order):
+                answer = json.dumps(one | {"cpu_seconds": time.process_time()})
+                if len(answer) > answer_bytes:
+                    raise MemoryError
+                sys.stdout.write(f"{answer}\n")
         except MemoryError:
-            answer = "null"
+            sys.stdout.write("null\n")
         _end_within(0)
-        sys.stdout.write(f"{answer if len(answer) <= answer_bytes else 'null'}\n")
         sys.stdout.flush()

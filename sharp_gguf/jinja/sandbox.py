@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -55,8 +56,9 @@ class Program:
 
     def __init__(self, text: str) -> None:
         self.text, self._left_seconds = text, TIME_LIMIT_SECONDS
-        self._rendered: dict[str, Outcome] = {}
-        survey = self._ask((), '{"survey": true}')
+        self._rendered = defaultdict[str, dict[str, Outcome]](dict)
+        """By the steps, and then by what was asked."""
+        (survey,) = self._ask((), ["{}"])
         self.reads = frozenset[str](survey["reads"])
         """The variables that the template takes from its caller."""
         self.kwargs = self.reads.intersection(survey["kwargs"]) - {"sharp_unset"}
@@ -78,39 +80,56 @@ class Program:
         watch: bool = False,
     ) -> Outcome:
         """`now` is the template's clock, in ISO format. It stands still unless it is given."""
-        order = {"context": context, "now": now, "as_llama_cpp": as_llama_cpp, "watch": watch}
-        fields = json.dumps(order)
-        key = f"{[(hash(source), given) for source, given in steps]}{fields}" if steps else fields
-        if key not in self._rendered:
-            if self._left_seconds > 0 and isinstance(messages := context.get("messages"), list):
-                self._left_seconds += _SECONDS_A_MESSAGE * len(messages)
-            if (answer := self._ask(steps, fields)).get("untouched"):  # it may be known already
-                self._rendered[key] = self.render(
-                    context, now, as_llama_cpp=as_llama_cpp, watch=watch
-                )
-                return self._rendered[key]
-            self._rendered[key] = Outcome(
-                answer.get("text"), answer.get("error"), answer["read"], answer["met"]
-            )
-        return self._rendered[key]
+        return self.render_all([context], now, steps, as_llama_cpp, watch)[0]
 
-    def _ask(self, steps: Sequence[Step], fields: str) -> dict[str, Any]:
+    def render_all(
+        self,
+        contexts: Sequence[Mapping[str, Any]],
+        now: str,
+        steps: Sequence[Step],
+        as_llama_cpp: bool = False,
+        watch: bool = False,
+    ) -> list[Outcome]:
+        way = {"now": now, "as_llama_cpp": as_llama_cpp, "watch": watch}
+        asked = [json.dumps({"context": one, **way}) for one in contexts]
+        return self._outcomes(steps, asked, contexts)
+
+    def _outcomes(
+        self, steps: Sequence[Step], asked: list[str], contexts: Sequence[Mapping[str, Any]]
+    ) -> list[Outcome]:
+        known = self._rendered[str([(hash(source), given) for source, given in steps])]
+        if new := {one: its for one, its in zip(asked, contexts, strict=True) if one not in known}:
+            for context in new.values():
+                if self._left_seconds > 0 and isinstance(turns := context.get("messages"), list):
+                    self._left_seconds += _SECONDS_A_MESSAGE * len(turns)
+            for one, answer in zip(new, self._ask(steps, list(new)), strict=True):
+                if "untouched" not in answer:
+                    known[one] = Outcome(
+                        answer.get("text"), answer.get("error"), answer["read"], answer["met"]
+                    )
+            # What the steps leave as it came may be known already.
+            if same := [one for one in new if one not in known]:
+                bare = self._outcomes((), same, [new[one] for one in same])
+                known.update(zip(same, bare, strict=True))
+        return [known[one] for one in asked]
+
+    def _ask(self, steps: Sequence[Step], asked: Sequence[str]) -> list[dict[str, Any]]:
         with _guard:
             try:
                 if self._left_seconds <= 0:
                     raise TimeoutError
-                answer, used_seconds = start().ask(self.text, steps, fields, self._left_seconds)
+                answers, used_seconds = start().ask(self.text, steps, asked, self._left_seconds)
             except TimeoutError:
                 self._left_seconds = 0
                 cause = f"the template runs away: stopped after {TIME_LIMIT_SECONDS:g} s"
                 raise TemplateError(cause) from None
             self._left_seconds = min(self._left_seconds - used_seconds, TIME_LIMIT_SECONDS)
-        if "syntax" in answer:
-            number, message = answer["syntax"]
+        if "syntax" in answers[0]:
+            number, message = answers[0]["syntax"]
             line = self.line(number)
             cause = f"the template has a syntax error on line {number}: {message}\n{line}"
             raise TemplateError(cause)
-        return answer
+        return answers
 
 
 def start() -> Worker:

@@ -26,7 +26,7 @@ _MAX_TEXTS = 96
 _START = (
     "import gc, sys; gc.disable(); sys.path.insert(0, sys.argv[1]); import sharp_gguf; "
     "del sys.path[0]; from sharp_gguf.jinja.engine import main; gc.freeze(); "
-    "gc.set_threshold(50_000); gc.enable(); main()"
+    "gc.set_threshold(200_000); gc.enable(); main()"
 )
 
 
@@ -49,10 +49,11 @@ class Worker:
         return self._owner_id == os.getpid() and self._child.poll() is None
 
     def ask(
-        self, text: str, steps: Sequence[tuple[str, Any]], fields: str, seconds: float
-    ) -> tuple[dict[str, Any], float]:
-        """The answer, and the processor's time that it took. `fields` is a JSON object.
+        self, text: str, steps: Sequence[tuple[str, Any]], asked: Sequence[str], seconds: float
+    ) -> tuple[list[dict[str, Any]], float]:
+        """An answer to each JSON object, and the processor's time that they took.
 
+        Waking the child costs more than a rendering does, so it pays to ask for many at once.
         Raises `TimeoutError` after `seconds` of that. After any error the worker is gone.
         """
         child = self._child
@@ -60,22 +61,26 @@ class Worker:
         assert child.stdout is not None
         self._wait_until_ready()
         order = self._order(text, steps) | {"seconds": seconds * _CLOCK_FACTOR + 2}
-        request, line = f"{json.dumps(order)[:-1]},{fields[1:]}\n".encode(), b""
+        request = f'{json.dumps(order)[:-1]},"asked":[{",".join(asked)}]}}\n'.encode()
+        answers, line = list[dict[str, Any]](), b""
         self._began, self._allowed_seconds = time.monotonic(), seconds
         self._busy.set()
         try:
             with suppress(OSError):  # it has ended, which is explained below
                 child.stdin.write(request)
                 child.stdin.flush()
-            line = child.stdout.readline()
+            for _ in asked:
+                line = child.stdout.readline()
+                if not line.endswith(b"\n") or (answer := json.loads(line)) is None:
+                    break
+                answers.append(answer)
         finally:
             self._busy.clear()
-            answer: dict[str, Any] | None = json.loads(line) if line.endswith(b"\n") else None
-            log = self.stop() if answer is None else ""
-        if answer is not None:
-            before, self._used_seconds = self._used_seconds, answer.pop("cpu_seconds")
-            return answer, self._used_seconds - before
-        if line or self._stopped_for == "memory":
+            log = self.stop() if len(answers) < len(asked) else ""
+        if len(answers) == len(asked):
+            before, self._used_seconds = self._used_seconds, answers[-1]["cpu_seconds"]
+            return answers, self._used_seconds - before
+        if line.rstrip() == b"null" or self._stopped_for == "memory":
             raise TemplateError("the template runs away: stopped for using too much memory")
         if self._stopped_for:
             raise TimeoutError

@@ -63,11 +63,11 @@ class RealLlamaCpp:
             self._known[key] = replace(outcome, text=text)
         return self._known[key]
 
-    def expect(self, chats: Iterable[Chat]) -> None:
+    def render_all(self, chats: Iterable[Chat]) -> list[Outcome]:
         """The server derives a parser for every request, which is most of a check's time."""
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
-            list(pool.map(self.render, chats))
+            return list(pool.map(self.render, chats))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C waits for no answer
 

@@ -1,9 +1,10 @@
 """From a conversation to a prompt, in each runtime."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, ClassVar, Literal, Protocol
 
 from sharp_gguf.errors import UsageError
@@ -47,8 +48,8 @@ class Renderer(Protocol):
 
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome: ...
 
-    def expect(self, chats: Iterable[Chat]) -> None:
-        """These will be asked for. One that can render side by side may do so now."""
+    def render_all(self, chats: Iterable[Chat]) -> Iterable[Outcome]:
+        """The same as one by one, but quicker."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,16 @@ class AsSent:
     runtime: ClassVar[Runtime] = TRANSFORMERS
 
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
-        program = self.tool_program if chat.tools else self.program
-        return program.render(chat.context(**self.supplied), now, steps=self._steps)
+        return next(self.render_all([chat], now))
 
-    def expect(self, chats: Iterable[Chat]) -> None:
-        pass
+    def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterator[Outcome]:
+        runs = groupby(chats, lambda one: self.tool_program if one.tools else self.program)
+        for program, own in runs:
+            yield from self._through(program, list(own), now)
+
+    def _through(self, program: Program, chats: list[Chat], now: str) -> Iterable[Outcome]:
+        contexts = [one.context(**self.supplied) for one in chats]
+        return program.render_all(contexts, now, self._steps)
 
     @lazy
     def _steps(self) -> Sequence[Step]:
@@ -88,22 +94,24 @@ class LikeLlamaCpp(AsSent):
         }
         return cls(plain.program, plain.tool_program, supplied)
 
-    def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
-        if refusal := llama_requests.refusal(chat):
-            return Outcome(None, refusal)
-        program = self.tool_program if chat.tools else self.program
-        for one in filter(program.constructs.get, UNREAD_BY_LLAMA_CPP):
-            return Outcome(None, f"llama-server does not start with a template that uses {one}")
+    def _through(self, program: Program, chats: list[Chat], now: str) -> Iterable[Outcome]:
+        unread = next(filter(program.constructs.get, UNREAD_BY_LLAMA_CPP), None)
+        cannot_start = unread and f"llama-server does not start with a template that uses {unread}"
+        refusals = [llama_requests.refusal(one) or cannot_start for one in chats]
+        taken = (one for one, refusal in zip(chats, refusals, strict=True) if not refusal)
+        contexts = [self._context(program, one, now) for one in taken]
+        rendered = program.render_all(contexts, now, self._steps, as_llama_cpp=True)
+        outcomes = (
+            llama_requests.finished(one, program.text) if its["add_generation_prompt"] else one
+            for one, its in zip(rendered, contexts, strict=True)
+        )
+        return [Outcome(None, refusal) if refusal else next(outcomes) for refusal in refusals]
+
+    def _context(self, program: Program, chat: Chat, now: str) -> dict[str, Any]:
         seen = llama_requests.as_handed_over(chat, program.text, self._lacks[program])
         dates = llama_requests.dates(datetime.fromisoformat(now))
         context = seen.context(**{"enable_thinking": True, **dates, **self.supplied})
-        context = {key: value for key, value in context.items() if value is not None}
-        outcome = program.render(context, now, steps=self._steps, as_llama_cpp=True)
-        return (
-            llama_requests.finished(outcome, program.text)
-            if context["add_generation_prompt"]
-            else outcome
-        )
+        return {key: value for key, value in context.items() if value is not None}
 
     @lazy
     def _lacks(self) -> dict[Program, frozenset[str]]:
