@@ -54,4 +54,8 @@ UNREAD_BY_LLAMA_CPP = (
     *_each("operator", "** //"),
     *_each("tag", "with raw block autoescape print"),
 )
-"""It loads no template that has one of these. The others raise only once they are reached."""
+"""It loads no template that has one of these."""
+RAISING_IN_LLAMA_CPP = frozenset(
+    name for name, engines in REJECTED_BY.items() if LLAMA_CPP in engines
+).difference(UNREAD_BY_LLAMA_CPP)
+"""These raise only once they are reached."""

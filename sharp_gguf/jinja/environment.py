@@ -22,7 +22,7 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from sharp_gguf.jinja.analysis import constructs_at
-from sharp_gguf.jinja.constructs import LLAMA_CPP, REJECTED_BY
+from sharp_gguf.jinja.constructs import RAISING_IN_LLAMA_CPP
 from sharp_gguf.jinja.portable import for_llama_cpp
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -66,10 +66,16 @@ class _Hooks(NodeTransformer):
     """Where the engines differ and Jinja2 has no hook, a filter is put in."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
-        rejected = [one for one in constructs_at(node) if LLAMA_CPP in REJECTED_BY.get(one, ())]
+        rejected = [one for one in constructs_at(node) if one in RAISING_IN_LLAMA_CPP]
         new = super().visit(node, *args, **kwargs)
         is_hooked = rejected and isinstance(new, nodes.Expr)
         return _hook("rejected", new, nodes.Const(rejected[0])) if is_hooked else new
+
+    def visit_CallBlock(self, node: nodes.CallBlock) -> nodes.Node:
+        call = node.call
+        self.generic_visit(node)
+        node.call = call  # without a hook around it, which would keep `caller` from it
+        return node
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)

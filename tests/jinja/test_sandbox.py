@@ -118,3 +118,17 @@ def test_many_renderings_at_once_keep_their_order_and_their_own_errors():
     contexts = [{"messages": list(one)} for one in ("a", "b", "", "a", "c")]
     found = program.render_all(contexts, "2026-01-01", [doubles_b])
     assert list(map(str, found)) == ["a", "bb", "(error: none)", "a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("code", "prompt"),
+    [
+        ("{% for (a,) in [[1]] %}{{ a }}{% endfor %}", "1"),
+        ("{% set (a,) = [1] %}{{ a }}", "1"),
+        ("{% call q(*[2]) %}x{% endcall %}", "2x"),
+        ("{% call q(**{'a': 2}) %}x{% endcall %}", "2x"),
+    ],
+)
+def test_what_only_llama_cpp_rejects_still_renders_in_any_place(code, prompt):
+    macro = "{% macro q(a) %}{{ a }}{{ caller() }}{% endmacro %}"
+    assert sandbox.Program(macro + code).render({}).text == prompt
