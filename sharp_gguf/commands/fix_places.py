@@ -123,7 +123,8 @@ def _in_ollama(location: OllamaModel, wish: Fixing, run: Run) -> Job | Result:
         )
     held, earlier = model, open_model(destination) if destination.exists() else None
     if earlier:
-        is_alike = GgufModel(destination).samples() == GgufModel(location).samples()
+        assert isinstance(model, GgufModel)
+        is_alike = isinstance(earlier, GgufModel) and earlier.samples() == model.samples()
         if not (is_alike and (found := _holding(model, earlier.templates.get(DEFAULT, b"")))):
             raise UnsupportedError(
                 f"{destination.listed_as} is there already, and is no mended copy of it",

@@ -92,13 +92,15 @@ class Program:
     ) -> list[Outcome]:
         way = {"now": now, "as_llama_cpp": as_llama_cpp, "watch": watch}
         asked = [json.dumps({"context": one, **way}) for one in contexts]
-        return self._outcomes(steps, asked, contexts)
+        known = self._known(steps, dict(zip(asked, contexts, strict=True)))
+        return [known[one] for one in asked]
 
-    def _outcomes(
-        self, steps: Sequence[Step], asked: list[str], contexts: Sequence[Mapping[str, Any]]
-    ) -> list[Outcome]:
+    def _known(
+        self, steps: Sequence[Step], asked: Mapping[str, Mapping[str, Any]]
+    ) -> Mapping[str, Outcome]:
+        """The outcomes under `steps`, with those of `asked`: each order's JSON and its context."""
         known = self._rendered[str([(hash(source), given) for source, given in steps])]
-        if new := {one: its for one, its in zip(asked, contexts, strict=True) if one not in known}:
+        if new := {one: context for one, context in asked.items() if one not in known}:
             for context in new.values():
                 if self._left_seconds > 0 and isinstance(turns := context.get("messages"), list):
                     self._left_seconds += _SECONDS_A_MESSAGE * len(turns)
@@ -108,10 +110,10 @@ class Program:
                         answer.get("text"), answer.get("error"), answer["read"], answer["met"]
                     )
             # What the steps leave as it came may be known already.
-            if same := [one for one in new if one not in known]:
-                bare = self._outcomes((), same, [new[one] for one in same])
-                known.update(zip(same, bare, strict=True))
-        return [known[one] for one in asked]
+            if same := {one: context for one, context in new.items() if one not in known}:
+                bare = self._known((), same)
+                known |= {one: bare[one] for one in same}
+        return known
 
     def _ask(self, steps: Sequence[Step], asked: Sequence[str]) -> list[dict[str, Any]]:
         with _guard:

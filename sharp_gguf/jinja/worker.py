@@ -53,8 +53,8 @@ class Worker:
     ) -> tuple[list[dict[str, Any]], float]:
         """An answer to each JSON object, and the processor's time that they took.
 
-        Waking the child costs more than a rendering does, so it pays to ask for many at once.
         Raises `TimeoutError` after `seconds` of that. After any error the worker is gone.
+        Waking the child costs more than a rendering does, so it pays to ask for many at once.
         """
         child = self._child
         assert child.stdin is not None
