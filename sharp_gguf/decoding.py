@@ -25,8 +25,13 @@ def decode(data: bytes) -> str:
 
 
 def parse_json(data: bytes) -> Any:
+    """UTF-8, as the programs that load a model need it."""
+    return _loaded(decode(data))
+
+
+def _loaded(text: str) -> Any:
     try:
-        value = json.loads(decode(data))
+        value = json.loads(text)
     except ValueError as error:
         raise FormatError(f"is not valid JSON: {error}") from None
     except RecursionError:
@@ -48,15 +53,21 @@ def is_deeper(value: object, depth: int) -> bool:
 
 
 def json_records(data: bytes) -> list[tuple[str, Any]]:
-    """A file that is one JSON value, or one a line. Each comes with its place, for messages."""
-    lines = [(n, line) for n, line in enumerate(decode(data).split("\n"), 1) if line.strip()]
+    """A file that is one JSON value, or one a line. Each comes with its place, for messages.
+
+    It may be UTF-16, as PowerShell saves it.
+    """
     try:
-        return [("", parse_json(data))] if lines else []
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise FormatError(f"is not UTF-8 or UTF-16 text: {error}") from None
+    try:
+        return [("", _loaded(text))] if text.strip() else []
     except FormatError as whole:
         records = []
-        for number, line in lines:
+        for number, line in enumerate(text.split("\n"), 1):
             try:
-                records.append((f"line {number} ", parse_json(line.strip().encode())))
+                records += [(f"line {number} ", _loaded(line))] if line.strip() else []
             except FormatError as error:
                 if not records:
                     raise whole from None

@@ -36,12 +36,19 @@ class Finding:
     severity: Severity = "error"
     advice: str | None = None
     """What to do about a failure by hand."""
-    runtimes: tuple[Runtime, ...] = ()
-    """Those that meet the failure."""
+    mends: frozenset[str] = frozenset()
+    """The overlay's mends that answer its mismatches."""
     mendable: bool = False
     """Whether the report's `next_step` was tried, and makes it pass."""
     is_addition: bool = False
     """It is about something that a bundled template adds, whose absence is no fault."""
+    runtimes: tuple[Runtime, ...] = ()
+    """Those that meet the failure."""
+
+    def __post_init__(self) -> None:
+        sixth: object = self.mends
+        if isinstance(sixth, tuple):  # in 0.3.0, the sixth argument was `runtimes`
+            vars(self).update(mends=frozenset(), runtimes=sixth)
 
     @property
     def passed(self) -> bool:

@@ -69,7 +69,9 @@ def judge_requests(
     advice = "Change the client so that it avoids this shape of request." if found else None
     met = tuple(one for one in RUNTIMES if one in runtimes)
     is_cured = bool(found) and all(one.cured for one in found.values())
-    return Finding(ID, title, tuple(found.values()), "error", advice, met, is_cured)
+    return Finding(
+        ID, title, tuple(found.values()), "error", advice, mendable=is_cured, runtimes=met
+    )
 
 
 def _judged(

@@ -108,7 +108,7 @@ class Rule(NamedTuple):
             mismatches,
             "error" if "error" in severities else "warning",
             self.advice if faults else None,
-            (subject.runtime,) if faults else (),
+            runtimes=(subject.runtime,) if faults else (),
         )
 
 

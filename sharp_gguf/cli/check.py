@@ -23,7 +23,8 @@ def check(
         list[str] | None,
         Option(
             metavar="FILE",
-            help="Also judge this request: Chat Completions, Responses or Anthropic.",
+            help="Also judge this request: Chat Completions, Responses or Anthropic. "
+            "- reads standard input.",
         ),
     ] = None,
     runtime: options.Runtime = None,

@@ -1,7 +1,9 @@
 """`sharp-gguf patch`. The function's docstring is its help."""
 
+import glob
+import os
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -10,22 +12,21 @@ from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import patch as library
+from sharp_gguf.errors import UsageError
 from sharp_gguf.planning.options import TemplateOptions
 
 
 @with_template_flags
 def patch(
-    model: Annotated[
-        str,
+    paths: Annotated[
+        list[str],
         Argument(
-            metavar="IN",
-            help="A GGUF, any of its shards, a model folder, ollama://NAME or hf://owner/repo:QUANT.",
+            metavar="IN [OUT]",
+            help="IN is a GGUF, any of its shards, a model folder, ollama://NAME or "
+            "hf://owner/repo:QUANT. OUT is the new file, a folder for it, or ollama://NAME. "
+            "With --in-place, any number of models.",
         ),
     ],
-    output: Annotated[
-        str | None,
-        Argument(metavar="[OUT]", help="The new file, a folder for it, or ollama://NAME."),
-    ] = None,
     in_place: options.InPlace = False,
     *,
     template: TemplateOptions,
@@ -41,23 +42,31 @@ def patch(
     \b
     Examples:
       sharp-gguf patch model.gguf model-sharp.gguf
-      sharp-gguf patch model.gguf --in-place --no-terse
+      sharp-gguf patch models/*.gguf --in-place --no-terse
       sharp-gguf patch qwen.gguf --in-place --overlay
       sharp-gguf patch qwen.gguf --in-place --template fixed.jinja
       sharp-gguf patch ollama://lfm2.5 ollama://lfm2.5-sharp
       sharp-gguf patch hf://owner/repo:Q4_K_M model.gguf
     """
+    how: dict[str, Any] = {"in_place": in_place, "template": template, "split": split, "pad": pad}
+    how |= {"force": force, "dry_run": dry_run, "verify": verify}
     with terminal.ending_on_errors(as_json), Bars() as bars:
-        result = library.patch(
-            model,
-            output,
-            in_place=in_place,
-            template=template,
-            force=force,
-            dry_run=dry_run,
-            verify=verify,
-            pad=pad,
-            split=split,
-            progress=partial(bars.file, output or model),
-        )
-    conclude([result], as_json, as_table=False)
+        if many := in_place and _are_many(paths):
+            from sharp_gguf.commands.batch import batch
+
+            results = batch(paths, **how, progress=bars.file, overall=bars.overall)
+        elif len(paths) > 2:
+            advice = "For many models, give --in-place, or use `batch` with --out-dir."
+            raise UsageError("a patched copy is made of one model at a time", advice=advice)
+        else:
+            results = [library.patch(*paths, **how, progress=partial(bars.file, paths[-1]))]
+    conclude(results, as_json, as_table=many)
+
+
+def _are_many(paths: list[str]) -> bool:
+    """A second path that is not there was meant as an output. Some shells leave wildcards alone."""
+    has_wildcard = any(
+        set(path) & set("*?[") and glob.glob(path, recursive=True) not in ([], [path])
+        for path in paths
+    )
+    return has_wildcard or len(paths) > 2 or (len(paths) == 2 and os.path.lexists(paths[1]))

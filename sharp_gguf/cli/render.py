@@ -1,15 +1,13 @@
 """`sharp-gguf render`. The function's docstring is its help."""
 
-import sys
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from sharp_gguf.cli import options, terminal
 from sharp_gguf.commands import render as library
-from sharp_gguf.decoding import parse_json
-from sharp_gguf.errors import StorageError, concerning
+from sharp_gguf.commands.requests import only_body
+from sharp_gguf.errors import concerning
 
 
 def render(
@@ -39,11 +37,8 @@ def render(
     with terminal.ending_on_errors(as_json):
         values = options.key_values(kwargs)
         with concerning("standard input" if request == "-" else request):
-            if request == "-" and sys.stdin is None:
-                raise StorageError("is closed", advice="Pipe a request in, or name a file.")
-            data = sys.stdin.buffer.read() if request == "-" else Path(request).read_bytes()
             prompt = library.render(
-                target, parse_json(data), values, runtime=runtime, llama_server=llama_server
+                target, only_body(request), values, runtime=runtime, llama_server=llama_server
             )
     terminal.warn(prompt.warnings)
     if as_json:

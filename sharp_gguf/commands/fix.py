@@ -40,7 +40,7 @@ def fix(
     """Mend each model's template and token settings. One that fails does so alone.
 
     No prompt is added unless `terse` is true. `base` first takes another model's template and
-    token settings. If there are several models, `confirm` is shown the plan, and can say no.
+    token settings. `confirm` is shown the plan for several models or installed ones.
     Too little space for the whole plan raises `SharpError` before anything is written.
     """
     sandbox.start()
@@ -66,7 +66,7 @@ def fix(
             if overall:
                 overall(len(jobs), len(models))
         require_room(jobs, 1, run)
-        require_leave(list(map(planned, jobs)), None if dry_run else confirm)
+        require_leave(list(map(planned, jobs)), None if dry_run else confirm, installed)
         results = finish_all(jobs, run, 1, progress, overall)
         if dry_run and [one.status for one in results] == ["planned"]:
             model = open_model(locate(results[0].path))

@@ -22,7 +22,6 @@ from sharp_gguf.runtimes.ollama_server import OllamaServer
 from sharp_gguf.storage.plan import Change, Plan, stamp_of
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model
 from sharp_gguf.targets.caches import template_file_for
-from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Location, Remote, read_small
 from sharp_gguf.targets.ollama import OllamaModel
 from sharp_gguf.targets.opening import open_model
@@ -123,8 +122,7 @@ def _in_ollama(location: OllamaModel, wish: Fixing, run: Run) -> Job | Result:
         )
     held, earlier = model, open_model(destination) if destination.exists() else None
     if earlier:
-        assert isinstance(model, GgufModel)
-        is_alike = isinstance(earlier, GgufModel) and earlier.samples() == model.samples()
+        is_alike = earlier.weights_digest() == model.weights_digest()
         if not (is_alike and (found := _holding(model, earlier.templates.get(DEFAULT, b"")))):
             raise UnsupportedError(
                 f"{destination.listed_as} is there already, and is no mended copy of it",

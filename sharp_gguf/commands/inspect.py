@@ -56,7 +56,8 @@ class Inspection:
     undo_record: bool = False
     differs_from_siblings: bool = False
     warnings: tuple[str, ...] = ()
-    steps: tuple[Step, ...] = ()
+    next_step: str | None = None
+    """`steps` in one line."""
     program: str | None = None
     """The program that keeps it, for an installed model."""
     listed_as: str | None = None
@@ -65,10 +66,13 @@ class Inspection:
     """Its BOS and EOS tokens, and whether BOS is added."""
     tokens_differ_from_siblings: bool = False
     metadata: Mapping[str, Field] | None = None
+    steps: tuple[Step, ...] = ()
 
-    @property
-    def next_step(self) -> str | None:
-        return "; ".join(map(str, self.steps)) or None
+    def __post_init__(self) -> None:
+        eighteenth: object = self.next_step
+        if isinstance(eighteenth, tuple):  # in 0.3.0, the eighteenth argument was `steps`
+            vars(self).update(next_step=None, steps=eighteenth)
+        vars(self)["next_step"] = self.next_step or "; ".join(map(str, self.steps)) or None
 
 
 def inspect(*targets: Address, installed: bool = False, metadata: bool = False) -> list[Inspection]:

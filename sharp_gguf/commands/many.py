@@ -43,8 +43,10 @@ def require_room(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
     require_space([change for plan in plans for change in plan.changes], advice, at_once)
 
 
-def require_leave(plans: Sequence[Result], confirm: Confirm | None) -> None:
-    if confirm and len(plans) > 1 and any(one.has_work for one in plans) and not confirm(plans):
+def require_leave(plans: Sequence[Result], confirm: Confirm | None, installed: bool) -> None:
+    """One model that the user has named is changed without a question."""
+    asks = (installed or len(plans) > 1) and any(plan.has_work for plan in plans)
+    if confirm and asks and not confirm(plans):
         raise RefusedError("the plan was not accepted")
 
 

@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from sharp_gguf.commands.many import Confirm, alone, require_leave
-from sharp_gguf.errors import UnsupportedError, concerning
+from sharp_gguf.errors import SharpError, UnsupportedError, concerning
 from sharp_gguf.families.known import identify
 from sharp_gguf.phrases import command
 from sharp_gguf.planning import splitting
+from sharp_gguf.planning.in_place import history_of
 from sharp_gguf.planning.options import Run
-from sharp_gguf.planning.restoring import plan_restore, require_explained
+from sharp_gguf.planning.restoring import plan_restore, require_explained, restored
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import UNCHANGED
@@ -48,18 +49,29 @@ def restore(
     def finish(planned: Result) -> Result:
         done = carry_out(planned, "restored", run)
         whole = planned.plan and planned.plan.other_name
-        if whole and not dry_run and undo.record_for(whole).exists():  # from before the split
-            earlier = carry_out(plan_restore(open_model(whole), force), "restored", run)
-            return replace(
-                done, status="restored", template=earlier.template, warnings=earlier.warnings
-            )
-        return done
+        return _before_the_split(done, whole, force, run) if whole and not dry_run else done
 
     with concerning("restore", UNCHANGED):
         plans = [plan(one) for one in select(targets, installed) if _is_worth_a_look(one)]
         plans += _left_behind(plans) if installed else ()
-        require_leave(plans, None if dry_run else confirm)
+        require_leave(plans, None if dry_run else confirm, installed)
     return [alone(one.path, partial(finish, one)) if one.plan else one for one in plans]
+
+
+def _before_the_split(done: Result, whole: Path, force: bool, run: Run) -> Result:
+    """Go on to undo what was changed before the model was split."""
+    try:
+        with concerning(whole):
+            model = open_model(whole)
+            if history_of(model).record is None:
+                result = restored(model, done.plan, model.slots, [])
+            else:
+                result = carry_out(plan_restore(model, force), "restored", run)
+                done = replace(done, status="restored")
+    except SharpError as error:
+        error.state = f"The split was undone, and {whole.name} is as it was before that."
+        raise
+    return replace(done, template=result.template, warnings=result.warnings)
 
 
 def _is_worth_a_look(found: Found) -> bool:

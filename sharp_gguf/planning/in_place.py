@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import RefusedError
@@ -27,36 +28,92 @@ def plan_in_place(
 
 
 def _next_record(model: Model, slots: Slots) -> tuple[RecordChange, list[str]]:
+    history = history_of(model)
+    earlier = history.record
+    held = model.held([*(earlier.original if earlier else ()), *slots])
+    new = new_record(model, held, {**held, **slots})
+    if earlier:
+        new = replace(
+            earlier,
+            binding=undo.EDITED if earlier.binding == undo.EDITED else new.binding,
+            original={**held, **earlier.original},
+            before=held,
+            after=new.after,
+            order=earlier.order or new.order,
+            weights=new.weights,
+        )
+    return history.giving_way_to(new), history.warnings
+
+
+def new_record(model: Model, held: Slots, after: Slots) -> Record:
+    record = Record(*model.binding(held), held, held, after)
+    if not undo.settings_in(held):
+        return record
+    return replace(record, order=model.key_order(), weights=model.weights_digest())
+
+
+class History(NamedTuple):
+    """What the undo record beside a model still says of that model."""
+
+    path: Path
+    data: bytes | None = None
+    record: Record | None = None
+    """As it stands today: where someone has edited a slot, that edit is the original."""
+    why_kept: str | None = None
+    """Why the old record must be kept aside, if it holds an original that `record` lacks."""
+
+    def giving_way_to(self, new: Record | None) -> RecordChange:
+        if self.data is None:
+            return RecordChange(self.path, None, new)
+        aside = undo.aside_for(self.path, self.data) if self.why_kept else None
+        return RecordChange(self.path, undo.fingerprint(self.data), new, aside)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not (aside := self.giving_way_to(None).set_aside):
+            return []
+        return [f"the undo record beside the model {self.why_kept}: it is kept as {aside.name}"]
+
+
+def history_of(model: Model) -> History:
     path = model.record_path
-    old = undo.read_record(path)
-    recorded = None if old is None else undo.decode(old, path)
-    earlier = for_today(recorded, model) if recorded else None
-    ours = earlier is not None and _is_for(earlier, model)
-    held = model.held([*(earlier.original if earlier and ours else ()), *slots])
-    order = model.key_order() if undo.settings_in(held) else ()
-    new = Record(*model.binding(held), held, held, {**held, **slots}, order)
-    if earlier and ours:
-        original, order = {**held, **earlier.original}, earlier.order or order
-        new = replace(new, original=original, gap=earlier.gap, order=order, split=earlier.split)
-    if old is None or recorded is None:
-        return RecordChange(path, None, new), []
-    if ours and not drops_an_original(recorded, model):
-        return RecordChange(path, undo.fingerprint(old), new), []
-    aside = undo.aside_for(path, old)
-    why = "holds a template that the model has no place for any more"
-    why = why if ours else "is for another file, or an earlier download"
-    warning = f"the undo record beside the model {why}: it is kept as {aside.name}"
-    return RecordChange(path, undo.fingerprint(old), new, aside), [warning]
-
-
-def _is_for(record: Record, model: Model) -> bool:
-    held = model.held(record.original)
+    if (data := undo.read_record(path)) is None:
+        return History(path)
+    recorded = undo.decode(data, path)
+    record = for_today(recorded, model)
+    held, (binding, _) = model.held(record.original), model.binding(record.original)
+    edited = record.unexplained(held)
     if record.split and is_body_of(record.split, on_disk(model.files()[-1])):
-        return True  # without it, the old file could not be had back
-    # If some other key was edited, only finding our own last template shows that it is this model.
-    wrote_one = undo.without_settings(record.after) != undo.without_settings(record.original)
-    is_bound = record.binding == model.binding(record.original)[0]
-    return (wrote_one and held == record.after) or (is_bound and record.explains(held))
+        # Undoing a split removes the first shard, and with it any edit that was made there.
+        is_edited = edited or binding != record.binding
+        return History(path, data, replace(record, binding=undo.EDITED) if is_edited else record)
+    if (edited or binding != record.binding) and not holds_our_write(record, model):
+        return History(path, data, None, "is for another file, or an earlier download")
+    original = {
+        name: held.get(name) if name in edited else old for name, old in record.original.items()
+    }
+    why_kept = None
+    if edited:
+        why_kept = "holds the original of something that another program has changed since"
+    elif drops_an_original(recorded, model):
+        why_kept = "holds a template that the model has no place for any more"
+    today = replace(record, binding=binding, original=original, before=held, after=held)
+    return History(path, data, today, why_kept)
+
+
+def holds_our_write(record: Record, model: Model) -> bool:
+    """Whether the model still has any change that the record knows of."""
+    held = model.held(record.original)
+    edited = record.unexplained(held)
+    written = {
+        name: value
+        for name, value in held.items()
+        if value != record.original.get(name) and name not in edited
+    }
+    if undo.without_settings(written):
+        return True
+    # A publisher may well correct a setting as we did, so the weights must be the same too.
+    return bool(written) and record.weights in (None, model.weights_digest())
 
 
 def for_today(record: Record, model: Model) -> Record:

@@ -2,7 +2,12 @@
 
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.families.known import identify
-from sharp_gguf.planning.in_place import drops_an_original, for_today, refuse_shared
+from sharp_gguf.planning.in_place import (
+    drops_an_original,
+    for_today,
+    holds_our_write,
+    refuse_shared,
+)
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Plan, RecordChange
@@ -22,26 +27,26 @@ def plan_restore(model: Model, force: bool) -> Result:
             "too. Or embed the original with `patch --template`.",
         )
     changes = model.changes(model.slots)
-    return _planned(model, Plan(model.subject, tuple(changes), in_place=True), model.slots, [])
+    return restored(model, Plan(model.subject, tuple(changes), in_place=True), model.slots, [])
 
 
 def require_explained(model: Model, record: Record, force: bool) -> None:
     """Refuse to undo what someone else has written."""
     path, held = model.record_path, model.held(record.original)
-    explained = record.explains(held)
+    edited = record.unexplained(held)
     if record.binding != model.binding(record.original)[0]:
-        holds_our_write = record.split or (explained and held != record.original)
-        if not (holds_our_write and force):
+        is_ours = record.split or holds_our_write(record, model)
+        if not (is_ours and force):
             advice = "If the model was downloaded again, delete the record."
-            if holds_our_write:
-                fate = "discards" if record.split else "keeps"
-                advice = f"If only another key was edited, --force restores and {fate} that edit."
+            if is_ours:
+                fate = "discards" if record.split or edited else "keeps"
+                advice = f"If another program edited it, --force restores and {fate} that edit."
             cause = (
                 f"the undo record {path.name} belongs to another file, or the header has changed"
             )
             raise RefusedError(cause, advice=advice)
-    elif not (explained or force):
-        what = "its template" if model.slots != undo.without_settings(record.after) else "a setting"
+    elif edited and not force:
+        what = "its template" if undo.without_settings(dict.fromkeys(edited)) else "a setting"
         raise RefusedError(
             f"{what} was edited, or replaced by something else, since {path.name}",
             advice="If the model was downloaded again, delete the record. "
@@ -72,10 +77,11 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
             f"the undo record is kept as {aside.name}"
         )
     removal = RecordChange(path, undo.fingerprint(data), None, aside)
-    return _planned(model, Plan(model.subject, changes, True, record=removal), slots, warnings)
+    return restored(model, Plan(model.subject, changes, True, record=removal), slots, warnings)
 
 
-def _planned(model: Model, plan: Plan, slots: Slots, warnings: list[str]) -> Result:
+def restored(model: Model, plan: Plan | None, slots: Slots, warnings: list[str]) -> Result:
+    """The result of a plan that leaves the model with `slots`."""
     path = on_disk(model.location)
     template = identify(dict(reversed(model.templates_in(slots))).get(DEFAULT))
     if template.is_our_work:

@@ -1,6 +1,6 @@
 """`--split`: a header that grows goes into a new first shard, and no tensor moves.
 
-The undo record lies beside the first shard. A record from before the split stays where it is.
+The undo record lies beside the first shard, and takes in the one from before the split.
 `docs/safety.md` has the order of the steps, and why every state between them can be undone.
 """
 
@@ -16,7 +16,7 @@ from sharp_gguf.container.shards import shard_names, stem_of
 from sharp_gguf.container.splices import Splice, read_span
 from sharp_gguf.container.splitting import first_shard, second_head
 from sharp_gguf.errors import RefusedError
-from sharp_gguf.planning.in_place import digest_behind, is_body_of, refuse_shared
+from sharp_gguf.planning.in_place import digest_behind, history_of, is_body_of, refuse_shared
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.names import fits
@@ -61,11 +61,10 @@ def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, l
         data = first_shard(file, model.header, model.splices(slots, copying=False))
         old_head = read_span(file, 0, head.offset + len(head.old))
     split = Split(old_head, end_offset, digest_behind(whole, len(old_head), end_offset))
-    held, shard = model.held(slots), io.BytesIO(data)
-    new = Record(
-        *binding_of(shard, scan(shard, len(data)), held), held, held, {**held, **slots}, split=split
-    )
-    record, warnings = RecordChange(undo.record_for(first), None, new), []
+    held, shard, history = model.held(slots), io.BytesIO(data), history_of(model)
+    binding = binding_of(shard, scan(shard, len(data)), held)
+    new = Record(*binding, held, held, {**held, **slots}, split=split, earlier=history.record)
+    record, warnings = RecordChange(undo.record_for(first), None, new), history.warnings
     if (old := undo.read_record(record.path)) is not None:
         aside = undo.aside_for(record.path, old)
         record = replace(record, old=undo.fingerprint(old), set_aside=aside)
@@ -76,7 +75,10 @@ def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, l
         Change(whole, stamp, second, "overwrite", (head,), end_offset),
         Change(first, None, first, "write", (Splice("the header", 0, b"", data),), check=check),
     )
-    return Plan(first, changes, True, record=record, other_name=whole), warnings
+    taken_in = None if history.data is None else history.giving_way_to(None)
+    return Plan(
+        first, changes, True, record=record, other_name=whole, other_record=taken_in
+    ), warnings
 
 
 def _head_for(model: GgufModel) -> Splice:
@@ -143,5 +145,15 @@ def undoing(location: Location) -> Undoing | None:
     )
     refuse_shared(changes, "Copy both shards with the undo record, and restore the copy.")
     removal = RecordChange(path, undo.fingerprint(data), None)
-    plan = Plan(first, changes, True, record=removal, other_name=whole)
+    earlier = _handed_back(record.earlier, undo.record_for(whole)) if record.earlier else None
+    plan = Plan(first, changes, True, record=removal, other_name=whole, other_record=earlier)
     return Undoing(plan, names, record if nothing.stamp and body == second else None)
+
+
+def _handed_back(earlier: Record, path: Path) -> RecordChange:
+    """A record that is there is this one, if the split was stopped, or else another file's."""
+    if (data := undo.read_record(path)) is None:
+        return RecordChange(path, None, earlier)
+    is_the_same = undo.decode(data, path).original == earlier.original
+    aside = None if is_the_same else undo.aside_for(path, data)
+    return RecordChange(path, undo.fingerprint(data), earlier, aside)

@@ -17,6 +17,10 @@ _IF_DOWN = (
 )
 
 
+_IF_LOADING = (
+    "If a router's log says that the model failed to load, restart the router: older builds can "
+    "miss that, and wait for ever."
+)
 _DISARMED = b"{%- if false %}"
 
 
@@ -42,7 +46,7 @@ class LlamaServer:
             if reply.fields.get("role") != "router":
                 return self._expect(reply, "/props", "chat_template")
             self._model = self._find(file_name)
-        reply = self._send(f"/props?model={quote(self._model, safe='')}")
+        reply = self._send(f"/props?model={quote(self._model, safe='')}", if_late=_IF_LOADING)
         if reply.status in (400, 404) and reply.error:
             raise self._endpoint.error(f"says: {reply.error}", "Check the name after --model.")
         return self._expect(reply, "/props", "chat_template")
@@ -80,16 +84,15 @@ class LlamaServer:
         advice = f"Name one with --model: {', '.join(names)}" if names else "It lists no models."
         raise self._endpoint.error("is a router, and it is unclear which model is meant", advice)
 
-    def _send(self, route: str, body: dict[str, Any] | None = None) -> Reply:
+    def _send(self, route: str, body: dict[str, Any] | None = None, if_late: str = "") -> Reply:
         began = time.monotonic()
         try:
             method = "POST" if body else "GET"
             return self._endpoint.send(method, route, body, seconds=self._left_seconds)
         except TimeoutError:
             cause = f"did not answer within {self._timeout_seconds:g} s"
-            raise self._endpoint.error(
-                cause, "Try again, or allow longer with --timeout."
-            ) from None
+            advice = f"Try again, or allow longer with --timeout. {if_late}".strip()
+            raise self._endpoint.error(cause, advice) from None
         finally:
             self._left_seconds -= time.monotonic() - began
 

@@ -90,6 +90,7 @@ def execute(
 def _without_leftovers(plan: Plan) -> Iterator[None]:
     """Remove temporary files: a killed run's before, and our own after."""
     paths = [*(change.target for change in plan.changes), undo.record_for(plan.subject)]
+    paths += [undo.record_for(plan.other_name)] if plan.other_name else []
     try:
         for path in paths:
             disk.discard(temporary_for(path))
@@ -102,9 +103,9 @@ def _without_leftovers(plan: Plan) -> Iterator[None]:
 def _confirm(plan: Plan) -> None:
     """The plan was made before the lock was taken, so check that its world still stands."""
     moved = RefusedError("the input changed during this run", advice="Try again once it is still.")
-    if plan.record:
-        data = undo.read_record(plan.record.path)
-        if (None if data is None else undo.fingerprint(data)) != plan.record.old:
+    for record in plan.records:
+        data = undo.read_record(record.path)
+        if (None if data is None else undo.fingerprint(data)) != record.old:
             raise moved
     for change in plan.changes:
         if stamp_of(change.source) != change.stamp:
@@ -175,9 +176,12 @@ def _write_record(record: RecordChange | None) -> None:
 
 
 def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> None:
-    record = plan.record
-    if record and record.new is not None:
-        _write_record(record)
+    record, other = plan.record, plan.other_record
+    for written in plan.records:
+        if written.new is not None:
+            _write_record(written)
+    if other and other.new is None:  # the new record has taken it in
+        _remove_record(other, plan)
     state = (
         "The header may be the old one or the new one; no tensor was touched. "
         f"`sharp-gguf restore {shell_word(plan.subject)}` gives the original back."
@@ -195,16 +199,20 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
                 _take_place_of(change, plan)
             disk.sync_folder(change.target.parent)
         if record and record.new is None:
-            # An earlier restore may have been stopped after its write and before its sync.
-            for change in plan.changes:
-                if change.action == "keep" and change.stamp and os.access(change.target, os.W_OK):
-                    with change.target.open("r+b") as file:
-                        disk.sync(file.fileno())
-            if record.set_aside:
-                os.replace(record.path, record.set_aside)
-            else:
-                os.unlink(record.path)
-            disk.sync_folder(record.path.parent)
+            _remove_record(record, plan)
+
+
+def _remove_record(record: RecordChange, plan: Plan) -> None:
+    # An earlier restore may have been stopped after its write and before its sync.
+    for change in plan.changes:
+        if change.action == "keep" and change.stamp and os.access(change.target, os.W_OK):
+            with change.target.open("r+b") as file:
+                disk.sync(file.fileno())
+    if record.set_aside:
+        os.replace(record.path, record.set_aside)
+    else:
+        os.unlink(record.path)
+    disk.sync_folder(record.path.parent)
 
 
 def _overwrite(change: Change, read_back: Callable[[Change, Path], None]) -> None:

@@ -117,6 +117,12 @@ class Plan:
     """What else to do, should the disk be too full for it."""
     other_name: Path | None = None
     """What the subject is called before or after the change, if it is renamed. It is locked too."""
+    other_record: RecordChange | None = None
+    """What happens to the undo record under `other_name`."""
+
+    @property
+    def records(self) -> tuple[RecordChange, ...]:
+        return tuple(filter(None, (self.record, self.other_record)))
 
     @property
     def work(self) -> tuple[Change, ...]:

@@ -1,6 +1,6 @@
 """Undo records: a model's first original templates and settings, kept in a small file beside it.
 
-`docs/safety.md` gives the format. Every later release must keep reading versions 1 and 2.
+`docs/safety.md` gives the format. Every later release must keep reading versions 1 to 3.
 """
 
 import base64
@@ -17,7 +17,10 @@ from sharp_gguf.storage.names import beside
 from sharp_gguf.storage.tearing import is_torn
 
 SUFFIX = ".sharp-undo"
-_FORMAT, _VERSION = "sharp-gguf undo record", 2
+_FORMAT, _VERSION = "sharp-gguf undo record", 3
+_STATES = ("original", "before", "after")
+EDITED = "edited"
+"""The binding of a split whose first shard holds someone's edit, which undoing it would discard."""
 KEY, TOKEN_TYPE = "key:", "token-type:"
 """How the name of a slot starts that holds a setting, and no template."""
 
@@ -56,15 +59,20 @@ class Record:
     order: tuple[str, ...] = ()
     """A GGUF's keys as they first stood. It is kept once a setting has been changed."""
     split: Split | None = None
+    weights: str | None = None
+    """A hash of samples of the tensor data: a setting alone does not tell two models apart."""
+    earlier: "Record | None" = None
+    """The record that the model had when it was split."""
 
-    def explains(self, slots: Slots) -> bool:
-        """Whether `slots` can have come from our own writes, whole or torn."""
-        for name in {*slots, *self.original}:
+    def unexplained(self, slots: Slots) -> set[str]:
+        """Those of `slots` that cannot have come from our own writes, whole or torn."""
+
+        def is_explained(name: str) -> bool:
             found = slots.get(name)
-            versions = [one.get(name) for one in (self.original, self.before, self.after)]
-            if found not in versions and not (found and is_torn(found, [*filter(None, versions)])):
-                return False
-        return True
+            versions = [version.get(name) for version in (self.original, self.before, self.after)]
+            return found in versions or bool(found and is_torn(found, [*filter(None, versions)]))
+
+        return {name for name in {*slots, *self.original} if not is_explained(name)}
 
 
 def record_for(subject: Path) -> Path:
@@ -90,33 +98,32 @@ def read_record(path: Path) -> bytes | None:
 
 
 def encode(record: Record) -> bytes:
+    body = {"format": _FORMAT, "version": 1, **_as_json(record)}
+    if "order" in body:  # without it, older releases can restore it too
+        body["version"] = _VERSION
+    return json.dumps({**body, "sha256": _checksum(body)}, indent=1).encode() + b"\n"
+
+
+def _as_json(record: Record) -> dict[str, Any]:
     def spell(slots: Slots) -> dict[str, str | None]:
         return {
             name: None if value is None else base64.b64encode(value).decode()
             for name, value in slots.items()
         }
 
-    body: dict[str, Any] = {
-        "format": _FORMAT,
-        "version": 1,
-        "binding": record.binding,
-        "gap": base64.b64encode(record.gap).decode(),
-        "original": spell(record.original),
-        "before": spell(record.before),
-        "after": spell(record.after),
-    }
-    if settings_in(record.original) or record.split:  # or else older releases can restore it too
-        split = record.split and record.split._asdict() | spell({"head": record.split.head})
-        body |= {"version": _VERSION, "order": list(record.order), "split": split}
-    return json.dumps({**body, "sha256": _checksum(body)}, indent=1).encode() + b"\n"
+    body: dict[str, Any] = {"binding": record.binding, **spell({"gap": record.gap})}
+    body |= {name: spell(getattr(record, name)) for name in _STATES}
+    if settings_in(record.original) or record.split:
+        body |= {
+            "order": list(record.order),
+            "split": record.split and record.split._asdict() | spell({"head": record.split.head}),
+            "weights": record.weights,
+            "earlier": record.earlier and _as_json(record.earlier),
+        }
+    return body
 
 
 def decode(data: bytes, path: Path) -> Record:
-    def slots(spelt: dict[str, str | None]) -> Slots:
-        return {
-            name: None if text is None else base64.b64decode(text) for name, text in spelt.items()
-        }
-
     with suppress(AttributeError, KeyError, TypeError, ValueError, RecursionError):
         body = json.loads(data)
         checksum = body.pop("sha256", None)
@@ -124,19 +131,26 @@ def decode(data: bytes, path: Path) -> Record:
             cause, advice = f"is an undo record of version {body['version']}", "Upgrade sharp-gguf."
             raise FormatError(cause, path=path, advice=advice)
         if checksum == _checksum(body):
-            original, before, after = (
-                slots(body[name]) for name in ("original", "before", "after")
-            )
-            if split := body.get("split"):
-                split = Split(**split | {"head": base64.b64decode(split["head"])})
-            gap, order = base64.b64decode(body["gap"]), tuple(body.get("order", ()))
-            return Record(body["binding"], gap, original, before, after, order, split)
+            return _from_json(body)
     raise FormatError(
         "this undo record is damaged, so the original template cannot be read from it",
         path=path,
         advice="Put back a copy of the record. Or delete it: the model's present template "
         "then counts as its original.",
     )
+
+
+def _from_json(body: Mapping[str, Any]) -> Record:
+    original, before, after = (
+        {name: None if text is None else base64.b64decode(text) for name, text in body[key].items()}
+        for key in _STATES
+    )
+    if split := body.get("split"):
+        split = Split(**split | {"head": base64.b64decode(split["head"])})
+    gap, order = base64.b64decode(body["gap"]), tuple(body.get("order", ()))
+    earlier = _from_json(body["earlier"]) if body.get("earlier") else None
+    weights = body.get("weights")
+    return Record(body["binding"], gap, original, before, after, order, split, weights, earlier)
 
 
 def _checksum(body: Mapping[str, Any]) -> str:

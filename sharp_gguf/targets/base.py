@@ -100,6 +100,10 @@ class Model(Target, ABC):
     def taking(self, specials: Specials) -> Settings:
         """What gives it those of `specials` that are not None."""
 
+    def weights_digest(self) -> str | None:
+        """A hash that tells its weights from a fine-tune's or another quant's."""
+        return None
+
     def key_order(self) -> tuple[str, ...]:
         return ()
 

@@ -10,7 +10,8 @@ from sharp_gguf.targets.locations import Location
 
 
 def variable(name: str) -> list[Path]:
-    return [Path(value).expanduser()] if (value := os.environ.get(name)) else []
+    """The folder that an environment variable names, expanded as `huggingface_hub` does it."""
+    return [Path(os.path.expandvars(value)).expanduser()] if (value := os.environ.get(name)) else []
 
 
 def llama_cpp_caches() -> list[Path]:

@@ -20,6 +20,11 @@ _USUAL = {
 }
 
 
+_SAMPLING = {"top_k", "top_p", "min_p", "typical_p", "max_length", "min_length"}
+_SAMPLING |= {"max_new_tokens", "min_new_tokens", "presence_penalty", "frequency_penalty"}
+"""Each is a key of its own, however like another it is spelt."""
+
+
 def place_of(slot: str) -> tuple[str, str]:
     """A setting's file, and its key in that."""
     stem, _, key = slot.removeprefix(KEY).partition(".")
@@ -68,13 +73,7 @@ class FolderEditor:
             raise RefusedError(f"`{name}` holds a template", advice="Use `patch --template`.")
         old = self._documents.get(stem, {}).get(key)
         if name not in _USUAL and old is None:
-            held = (f"{stem}.{key}" for stem, one in self._documents.items() for key in one)
-            advice = nearest(name.rpartition(".")[2], known := [*_USUAL, *held]) or nearest(
-                name, known
-            )
-            raise RefusedError(
-                f"has no key `{name}`", advice=advice or "`inspect --metadata` lists them."
-            )
+            return self._new_value(name, text)
         if key.endswith("_token") and _USUAL.get(name, type(old)) is not bool:
             return self._by_id[str(self._id_of(self._ids.get(text, text)))]
         kind = _USUAL.get(name, type(old))
@@ -90,6 +89,22 @@ class FolderEditor:
                 f"`{name}` has the type {kind.__name__}, which cannot hold {text[:80]!r}"
             )
         return value
+
+    def _new_value(self, name: str, text: str) -> Any:
+        """A new key has its value's type. One that looks like a typing error is refused."""
+        stem, _, key = name.partition(".")
+        known = [*_USUAL, *(f"{at}.{key}" for at, held in self._documents.items() for key in held)]
+        is_mistyped = key not in _SAMPLING and nearest(
+            key, (name.partition(".")[2] for name in known)
+        )
+        if stem not in STEMS or not key or is_mistyped:
+            advice = nearest(name.rpartition(".")[2], known) or nearest(name, known)
+            raise RefusedError(
+                f"has no key `{name}`", advice=advice or "`inspect --metadata` lists them."
+            )
+        with suppress(ValueError, RecursionError):
+            return json.loads(text, parse_constant=int)
+        return text
 
     def _id_of(self, given: object) -> int:
         if isinstance(given, str) and given in self._ids:

@@ -39,6 +39,7 @@ from sharp_gguf.targets.locations import Location, Readable, on_disk
 from sharp_gguf.targets.settings import Field, Settings
 from sharp_gguf.targets.vocabulary import Specials, Vocabulary
 
+_SAMPLES, _SAMPLE_BYTES = 64, 256
 _ACCESSORIES = {
     "mmproj": "a multimodal projector (mmproj)",
     "projector": "a multimodal projector (mmproj)",
@@ -153,12 +154,14 @@ class GgufModel(Model):
         names = {DEFAULT: slots.get(TEMPLATE_KEY), TOOL_USE: slots.get(TOOL_USE_KEY)}
         return [(name, padding.unpad(held)) for name, held in names.items() if held is not None]
 
-    def samples(self) -> list[bytes]:
-        """From all through its weights. They tell it from a fine-tune or another quant."""
-        start, end = self.header.data_offset, self.header.size_bytes
-        with self._opened() as file:
-            offsets = range(start, end, max((end - start) // 64, 1))
-            return [read_span(file, offset, offset + 256) for offset in offsets]
+    def weights_digest(self) -> str:
+        shard = next((shard for shard in self.shards if shard.header.tensor_count), self.shards[0])
+        start, end = shard.header.data_offset, shard.header.size_bytes
+        digest = hashlib.sha256(b"%d\n" % (end - start))
+        with concerning(shard.location), shard.location.open("rb") as file:
+            for offset in range(start, end, max((end - start) // _SAMPLES, 1)):
+                digest.update(read_span(file, offset, offset + _SAMPLE_BYTES))
+        return digest.hexdigest()
 
     def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
         with self._opened() as file:

@@ -8,7 +8,7 @@ from functools import partial
 import minijinja
 import pytest
 
-from sharp_gguf import TemplateError, TemplateOptions, check, check_all, patch, render, set_metadata
+from sharp_gguf import TemplateError, TemplateOptions, check, patch, render, set_metadata
 from sharp_gguf.jinja import constructs
 from sharp_gguf.jinja.chats import user
 from sharp_gguf.jinja.sandbox import Program
@@ -249,11 +249,8 @@ def test_the_server_shows_what_only_its_engine_rejects(tmp_path):
 
 def test_a_router_that_cannot_load_the_template_is_a_finding(tmp_path):
     path = runnable(CHATML.after("{% with a = 1 %}{% endwith %}"), tmp_path / "m.gguf")
-    for _ in range(3):  # now and then the router misses its child's end, and never answers
-        with llama_server(path, "--models-dir", tmp_path, router=True) as server:
-            (report,) = check_all(path, server=server.url, timeout_seconds=20)
-        if not report.error:
-            break
+    with llama_server(path, "--models-dir", tmp_path, router=True) as server, server.nudged("m"):
+        report = check(path, server=server.url, timeout_seconds=60)
     assert not report.passed
     assert "server" in report.findings[-1].id
 

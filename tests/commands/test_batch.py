@@ -164,3 +164,15 @@ def test_standing_out_agrees_with_comparing_every_pair():
             if any(held.count(t) >= held.count(one.trait) for t in set(held) - {one.trait}):
                 expected.add(one)
         assert standing_out(models) == expected
+
+
+def test_patch_in_place_takes_many_models_as_batch_does(here):
+    names = [small_model(here / "models" / f"{name}.gguf") for name in "abc"]
+    for given in (names, names[:2], ["models/*.gguf"]):
+        found = run("patch", *given, "--in-place", "--json").files
+        assert [entry["status"] for entry in found] == ["patched"] * (2 if len(given) == 2 else 3)
+        restore(here)
+    before = snapshot(here)
+    run("patch", names[0], "meant-as-the-output.gguf", "--in-place", code=2)
+    assert "--out-dir" in run("patch", *names, code=2).err
+    assert snapshot(here) == before

@@ -197,3 +197,12 @@ def test_the_base_gives_its_template_and_tokens(here):
     path = FAULTS["tokenizer"](FAULTS["history"](sound)).write(here / "m.gguf")
     fix(path, base=sound.write(here / "base.gguf"))
     assert check(path, base="base.gguf", strict=True).passed
+
+
+def test_one_installed_model_is_asked_about_too(home):
+    small_model(home / ".lmstudio/models/m.gguf")
+    for command in ("fix", "restore"):
+        before = snapshot(home)
+        ran = run(command, "--installed", code=2)
+        assert ("m.gguf" in ran.out, snapshot(home)) == (True, before)
+        run(command, "--installed", "--yes")

@@ -176,7 +176,7 @@ def test_version_1_is_written_where_it_is_enough(model):
     patch(model, in_place=True)
     assert json.loads(record.read_bytes())["version"] == 1
     set_metadata(model, {EOS: 1}, in_place=True)
-    assert json.loads(record.read_bytes())["version"] == 2
+    assert json.loads(record.read_bytes())["version"] == 3
 
 
 def test_a_record_of_version_1_is_carried_on(here):
@@ -316,3 +316,25 @@ def test_each_of_a_folders_two_files_is_judged_and_mended(here, eos, ids, after)
     assert json.loads((folder / "generation_config.json").read_bytes()) == {"eos_token_id": after}
     restore(folder)
     assert snapshot(here) == original
+
+
+def test_a_folder_takes_a_new_key_but_not_a_typing_error(here):
+    files = {
+        "chat_template.jinja": stock(),
+        "generation_config.json": {"top_p": 0.9, "temperature": 1},
+    }
+    folder = model_folder(here / "f", files)
+    before = snapshot(here)
+    run(
+        "set",
+        folder,
+        "generation_config.top_k=20",
+        "generation_config.do_sample=true",
+        "--in-place",
+    )
+    held = json.loads((folder / "generation_config.json").read_bytes())
+    assert held == {"top_k": 20, "do_sample": True, "top_p": 0.9, "temperature": 1}
+    ran = run("set", folder, "generation_config.temprature=2", "--in-place", code=1)
+    assert "generation_config.temperature" in ran.err
+    restore(folder)
+    assert snapshot(here) == before

@@ -357,3 +357,24 @@ def test_a_server_alone_is_checked_by_the_template_that_it_reports(tmp_path):
         False,
         True,
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-8-sig"])
+def test_a_request_from_powershell_or_a_pipe(here, encoding):
+    bad, good = (
+        json.dumps(case("late-system"), indent=1),
+        json.dumps([user("é")], ensure_ascii=False),
+    )
+    Path("r.json").write_bytes(f"{good}\r\n".encode(encoding))
+    assert "é" in run("render", QWEN, "r.json").out
+    for text in (bad, f"{good}\r\n{json.dumps(case('late-system'))}\r\n"):
+        ran = run("check", QWEN, "--request", "-", "--json", code=1, stdin=text.encode(encoding))
+        assert ran.files[0]["checks"][0]["mismatches"][0]["rule"] == "late-system"
+
+
+def test_a_template_that_needs_a_system_message_is_judged_with_one(here):
+    guard = "{{ raise_exception('No.') if messages[0].role != 'system' }}"
+    Path("t.jinja").write_text(guard + stock("qwen3"))
+    first, *_ = check("t.jinja").findings
+    assert first.summary.endswith("works only if the request has a system message")
+    patch(small_model(here / "m.gguf", "qwen3", "qwen3"), "o.gguf", template="t.jinja")

@@ -98,7 +98,7 @@ def test_a_damaged_record_is_neither_used_nor_overwritten(model, here, damage):
 
 def test_a_record_from_a_later_release_asks_for_an_upgrade(model):
     patch(model, in_place=True)
-    RECORD.write_text(json.dumps(json.loads(RECORD.read_text()) | {"version": 3}))
+    RECORD.write_text(json.dumps(json.loads(RECORD.read_text()) | {"version": 4}))
     assert "Upgrade" in str(restore(model)[0].error)
 
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -40,8 +41,8 @@ def free_port():
 
 
 class LlamaServer:
-    def __init__(self, port, log):
-        self.port, self.log = port, log
+    def __init__(self, port, log, pid=None):
+        self.port, self.log, self.pid = port, log, pid
         self.url = f"http://127.0.0.1:{port}"
 
     def ask(self, route, body=None):
@@ -55,6 +56,29 @@ class LlamaServer:
         if response.status != 200:
             raise ConnectionError(reply)
         return reply
+
+    @contextmanager
+    def nudged(self, model):
+        """A router of build 9222 looks for its child's end once, when the child's output closes.
+
+        That can be a moment too early, and it then waits for ever. An order to unload the model
+        makes it look again, so one is sent whenever a child has ended unseen.
+        """
+
+        def watch():
+            while not over.wait(0.05):
+                with suppress(psutil.Error, ConnectionError):
+                    children = psutil.Process(self.pid).children()
+                    if any(child.status() == psutil.STATUS_ZOMBIE for child in children):
+                        self.ask("/models/unload", {"model": model})
+
+        over, watcher = threading.Event(), threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
 
 
 def _end(child):
@@ -77,7 +101,7 @@ def llama_server(model, *options, router=False):
     with log.open("wb") as sink:
         child = subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink, env=own_cache)
     try:
-        server = LlamaServer(port, log)
+        server = LlamaServer(port, log, child.pid)
         for _ in range(1200):
             assert child.poll() is None, log.read_text(errors="replace")[-3000:]
             try:

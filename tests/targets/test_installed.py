@@ -121,3 +121,9 @@ def test_with_no_models_it_says_where_it_looked(home, command):
         for folder in (".ollama/models", ".lmstudio/models", ".cache/llama.cpp")
     )
     assert run(command, "--installed", "--json").files == []
+
+
+def test_a_variable_inside_hf_home_is_expanded(home, monkeypatch):
+    monkeypatch.setenv("HF_HOME", "$HOME/hf")
+    model = small_model(home / "hf/hub/m.gguf")
+    assert [found.path for found in inspect(installed=True)] == [str(model)]
