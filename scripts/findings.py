@@ -16,11 +16,11 @@ def findings_in(name: str) -> dict[str, dict[str, str]]:
     found = {}
     for row in check(stock_path(name)).findings:
         probes = defaultdict(list)
-        for one in row.mismatches:
-            probes[one.problem or "another prompt"].append(one.probe)
+        for mismatch in row.mismatches:
+            probes[mismatch.problem or "another prompt"].append(mismatch.probe)
         if probes:
             title = f"{row.id}, {row.severity} in {' and '.join(row.runtimes)}"
-            title += ", mendable" * row.mendable
+            title += ", mendable" if row.mendable else ""
             found[title] = {problem: "; ".join(names) for problem, names in probes.items()}
     return found
 

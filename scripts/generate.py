@@ -55,14 +55,20 @@ def rules_page() -> str:
         title = rule.title.replace("</think>", "`</think>`")
         lines = [f"## `{rule.id}`", f"The template {title}. A failure is {_A[rule.severity]}."]
         lines += [f"**When it fails.** {rule.fails_when}", f"**By hand.** {rule.advice}"]
-        lines += [
-            "**Its mends:** " + ", ".join(f"[`{one.name}`](#the-mends)" for one in rule.mends) + "."
-        ] * bool(rule.mends)
+        lines += (
+            [
+                "**Its mends:** "
+                + ", ".join(f"[`{mend.name}`](#the-mends)" for mend in rule.mends)
+                + "."
+            ]
+            if rule.mends
+            else []
+        )
         sections.append(
             "\n\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in lines) + "\n"
         )
     rejected = "".join(f"| {name} | {', '.join(by)} |\n" for name, by in REJECTED_BY.items())
-    mends = "".join(f"| `{one.name}` | {one.docs} |\n" for one in ORDER)
+    mends = "".join(f"| `{mend.name}` | {mend.docs} |\n" for mend in ORDER)
     sections += [
         "## The mends\n\nIn the order in which they run.\n",
         f"| mend | what it does |\n|---|---|\n{mends}",
@@ -82,7 +88,7 @@ def fields_page() -> str:
     with tempfile.TemporaryDirectory() as folder:
         model = make_model(Path(folder, "m.gguf"), stock_path("lfm2_2_5_v3").read_text("utf-8"))
         report = check(model)
-        failed = tuple(one for one in report.findings if not one.passed)
+        failed = tuple(finding for finding in report.findings if not finding.passed)
         samples = {
             "inspect": reports.inspection(inspect(model)[0]),
             "check": reports.check(replace(report, findings=failed)),

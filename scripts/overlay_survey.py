@@ -48,7 +48,9 @@ def survey(path: Path, count: int, seed: str = "survey", verdicts: bool = False)
             if verdicts and found and engine == "llama-server":
                 found += _verdicts(judge, path, requests, before)
         counts.update({(engine, what): number for what, number in found.items()})
-    old, new = (engines.parser_in_llama_server(one, traffic.PLAIN_TOOLS) for one in (bare, mended))
+    old, new = (
+        engines.parser_in_llama_server(text, traffic.PLAIN_TOOLS) for text in (bare, mended)
+    )
     if old and counts["llama-server", "templates"]:
         counts["llama-server", f"parser: {'kept' if old == new else 'changed'}"] = 1
     return counts
@@ -75,7 +77,7 @@ def _verdicts(judge: Any, path: Path, requests: list[Any], served: Render) -> Co
     ):
         report = check(path, requests=requests, **options)
         own, *rows = (row for row in report.findings if row.id == "request" or not row.passed)
-        failed = {one.probe for one in own.mismatches}
+        failed = {mismatch.probe for mismatch in own.mismatches}
         for number, request in enumerate(requests, 1):
             is_whole = judge.verdict(request, served(request)) == "whole"
             agrees = is_whole != (f"request {number}" in failed)
@@ -103,6 +105,6 @@ if __name__ == "__main__":
     with ProcessPoolExecutor() as pool:
         results = dict(zip(paths, pool.map(work, paths), strict=True))
     for key, total in sorted(sum(results.values(), Counts()).items()):
-        names = [f"{path.stem} {one[key]}" for path, one in results.items() if one[key]]
+        names = [f"{path.stem} {own[key]}" for path, own in results.items() if own[key]]
         is_good = re.search("^bare|^requests|^templates|: (whole|kept|agree|reproduced)", key[1])
         print(f"{key[0]}, {key[1]}: {total}", "" if is_good else f"({', '.join(names)})")

@@ -49,14 +49,19 @@ def convert(repo: str, output: Path) -> Path:
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
-    tokens, added = sorted(ids, key=ids.get), {one["content"] for one in tokenizer["added_tokens"]}
+    tokens, added = (
+        sorted(ids, key=ids.get),
+        {token["content"] for token in tokenizer["added_tokens"]},
+    )
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types(
-        [gguf.TokenType.CONTROL if one in added else gguf.TokenType.NORMAL for one in tokens]
+        [gguf.TokenType.CONTROL if token in added else gguf.TokenType.NORMAL for token in tokens]
     )
-    writer.add_token_merges([one if isinstance(one, str) else " ".join(one) for one in merges])
+    writer.add_token_merges(
+        [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)

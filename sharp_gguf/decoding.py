@@ -45,10 +45,16 @@ def is_deeper(value: object, depth: int) -> bool:
     """Whether lists and objects nest more than `depth` deep. It needs no stack, and so no limit."""
     level = [value]
     for _ in range(depth + 1):
-        holders = {id(one): one for one in level if isinstance(one, dict | list | tuple)}.values()
+        holders = {
+            id(item): item for item in level if isinstance(item, dict | list | tuple)
+        }.values()
         if not holders:
             return False
-        level = [x for one in holders for x in (one.values() if isinstance(one, dict) else one)]
+        level = [
+            x
+            for holder in holders
+            for x in (holder.values() if isinstance(holder, dict) else holder)
+        ]
     return True
 
 

@@ -35,3 +35,7 @@ def command(*words: object) -> str:
         word if isinstance(word, str) and _PLAIN.fullmatch(word) else shell_word(word)
         for word in words
     )
+
+
+def our_command(*words: object) -> str:
+    return command("sharp-gguf", *words)

@@ -48,7 +48,7 @@ def agents_request(count: int, tools: int = 3) -> dict[str, Any]:
     )
     return {
         "messages": messages,
-        "tools": [{"type": "function", "function": one} for one in listed],
+        "tools": [{"type": "function", "function": function} for function in listed],
     }
 
 
@@ -73,11 +73,11 @@ def run_all(folder: Path, runs: int) -> None:
         [SHARP, "patch", model, *dry_run, "--profile", "think"],
         [SHARP, "patch", model, *dry_run, "--overlay"],
     ]
-    peer, one, twenty, long, real, plain, overlay = race(2 * runs, commands)
+    peer, single, twenty, long, real, plain, overlay = race(2 * runs, commands)
     row("`ggufdoctor`", peer)
-    row("`check`", one, f"{times(one, peer)} `ggufdoctor`'s time")
-    row("`check`, 20 quants", twenty, f"{times(twenty, one)} the time of one")
-    row("`check --request`, 1,000 messages", long, f"{times(long, one)} the time of `check`")
+    row("`check`", single, f"{times(single, peer)} `ggufdoctor`'s time")
+    row("`check`, 20 quants", twenty, f"{times(twenty, single)} the time of one")
+    row("`check --request`, 1,000 messages", long, f"{times(long, single)} the time of `check`")
     row("`check --llama-server`", real, f"{times(real, peer)} `ggufdoctor`'s time")
     added = overlay.seconds - plain.seconds
     row("`patch --overlay --dry-run`", overlay, f"choosing the mends adds {added:.2f} s")
@@ -93,11 +93,11 @@ def fixing(folder: Path) -> None:
             run(["cp", "--sparse=always", first, models / f"{name}-{index}.gguf"])
     alone = ["env", "-i", f"HOME={folder}/home", f"OLLAMA_MODELS={folder}/none", SHARP]
     pair = sorted(models.glob(f"{TEMPLATES[0]}-*"))[:1]
-    one, fifty = race(
+    single, fifty = race(
         1, [[*alone, "fix", *pair, "--dry-run"], [*alone, "fix", "--installed", "--dry-run"]]
     )
-    row("`fix --dry-run`", one)
-    row("`fix --installed --dry-run`, 50 models", fifty, f"{times(fifty, one)} the time of one")
+    row("`fix --dry-run`", single)
+    row("`fix --installed --dry-run`, 50 models", fifty, f"{times(fifty, single)} the time of one")
     run([*alone, "fix", "--installed", "--yes", "--split"])
     checked, again = race(1, [[*alone, "check", "--installed"], [*alone, "fix", "--installed"]])
     row("`check --installed`, once they are mended", checked)
@@ -120,7 +120,10 @@ def rendering(runs: int) -> None:
     for name in ("qwen3_5_think", "qwen3", "gemma4_v10", "gptoss", "llama3_2"):
         bare, cells = stock_path(name).read_text("utf-8"), []
         with as_llama_server(bare) as before, as_llama_server(overlaid(name, terse=False)) as after:
-            pairs = [((before, one), (after, one)) for one in map(agents_request, (10, 100, 1000))]
+            pairs = [
+                ((before, request), (after, request))
+                for request in map(agents_request, (10, 100, 1000))
+            ]
             pairs.append(((after, agents_request(10, 10)), (after, agents_request(10, 100))))
             for pair in pairs:
                 rounds = [

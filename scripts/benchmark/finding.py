@@ -22,16 +22,22 @@ class Said(NamedTuple):
 
 def _ours(model: Path, _template: Path) -> Said:
     report = check(model)
-    return Said(Counter(one.id for one in report.findings if not one.passed), not report.passed)
+    return Said(
+        Counter(finding.id for finding in report.findings if not finding.passed), not report.passed
+    )
 
 
 def _ggufdoctor(model: Path, _template: Path) -> Said:
     report = model.with_suffix(".json")
     done = subprocess.run([DOCTOR, model, "--json", report], capture_output=True)
     found = (
-        one for one in json.loads(report.read_bytes())["findings"] if one["severity"] != "info"
+        finding
+        for finding in json.loads(report.read_bytes())["findings"]
+        if finding["severity"] != "info"
     )
-    return Said(Counter(f"{one['id']} {one['message']}" for one in found), bool(done.returncode))
+    return Said(
+        Counter(f"{finding['id']} {finding['message']}" for finding in found), bool(done.returncode)
+    )
 
 
 def _chatlint(_model: Path, template: Path) -> Said:
@@ -68,8 +74,7 @@ def scores(folder: Path) -> None:
                 found.update([(rule, checker), ("**all**", checker)])
     print(f"\n| fault | planted | {' | '.join(CHECKERS)} |\n|---|---|---|---|---|")
     for rule in sorted(totals, key=lambda rule: rule == "**all**"):
-        print(
-            f"| {rule} | {totals[rule]} | {' | '.join(str(found[rule, one]) for one in CHECKERS)} |"
-        )
-    failing = (str(sum(said[one].has_error for said in sound.values())) for one in CHECKERS)
+        counts = " | ".join(str(found[rule, checker]) for checker in CHECKERS)
+        print(f"| {rule} | {totals[rule]} | {counts} |")
+    failing = (str(sum(said[checker].has_error for said in sound.values())) for checker in CHECKERS)
     print(f"| vendors' own templates that exit with 1 | {len(sound)} | {' | '.join(failing)} |")

@@ -39,10 +39,10 @@ def against_peers(model: Path, runs: int) -> None:
 
 
 def against_one_in_place(model: Path, name: str, command: Command, target: Path, runs: int) -> None:
-    one, other = race(
+    ours, other = race(
         3 * runs, [in_place(model), command], lambda: run([SHARP, "restore", model, target])
     )
-    row(name, other, f"{times(other, one)} the time of one in place")
+    row(name, other, f"{times(other, ours)} the time of one in place")
 
 
 def at_scale(model: Path, gib: float, runs: int) -> None:
@@ -76,11 +76,11 @@ def cloning(model: Path, kind: str, runs: int) -> None:
             run(command)
             space = f"{(used_bytes(mount) - before) / MIB:.2f} MiB of new space"
             reset()
-            one, ours = race(3 * runs, [in_place(source), command], reset)
+            single, ours = race(3 * runs, [in_place(source), command], reset)
             row(
                 f"`patch IN OUT`, {kind}, slot {slot}",
                 ours,
-                f"{times(ours, one)} the time in place there; {space}",
+                f"{times(ours, single)} the time in place there; {space}",
             )
 
 

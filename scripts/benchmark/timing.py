@@ -50,7 +50,10 @@ def race(
             reset()
         rounds.append(timings)
     return [
-        Timing(statistics.median(one.seconds for one in own), max(one.peak_mib for one in own))
+        Timing(
+            statistics.median(timing.seconds for timing in own),
+            max(timing.peak_mib for timing in own),
+        )
         for own in zip(*rounds, strict=True)
     ]
 

@@ -1,127 +1,148 @@
-"""Choosing a template's mends: the least that cure its probes, and change no other prompt."""
+"""Choosing a template's mends: the least that make its probes pass, and change no other prompt."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.marks import survives
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
-from sharp_gguf.checks.subject import Subject
-from sharp_gguf.jinja import mends as kinds
+from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.jinja.constructs import JINJA2, Engine
 from sharp_gguf.jinja.mends import Mend
-from sharp_gguf.runtimes.renderers import LLAMA_CPP, TRANSFORMERS, Runtime
+from sharp_gguf.runtimes.known import RUNTIMES
+from sharp_gguf.runtimes.runtime import AS_SENT, Runtime
 
-Mends = frozenset[Mend]
-Probes = list[tuple[str, Probe]]
-"""Each with its rule's id."""
-_FOR_PARTS = (kinds.FLATTEN.name, kinds.WRAP.name)
+Chosen = Mapping[Mend, str]
+"""Each mend, with the id of the rule for which it was chosen."""
 
 
 class Choice(NamedTuple):
-    """For one runtime."""
+    """For one engine. An overlay cannot tell apart the runtimes that share one."""
 
-    mends: Mends
+    mends: Chosen
     left: Mapping[str, str]
     """The rules that fail with them too, each with the reason."""
-    cures: Mapping[Mend, tuple[str, Probe]]
-    """The rule and the probe for which each mend was chosen."""
+
+
+class _Case(NamedTuple):
+    """One probe in one runtime."""
+
+    bare: TemplateUnderTest
+    runtime: Runtime
+    rule: str
+    probe: Probe
+
+    def under(self, mends: Collection[Mend]) -> TemplateUnderTest:
+        return self.bare.in_runtime(self.runtime, mends)
+
+    def prompt(self, mends: Collection[Mend]) -> str:
+        return self.under(mends).prompt(self.probe.chat)
+
+    def problem(self, mends: Collection[Mend]) -> str | None:
+        return self.probe.problem(self.under(mends))
+
+    def alternatives(self) -> list[set[Mend]]:
+        return [{way} if isinstance(way, Mend) else set(way) for way in self.probe.mends]
+
+
+def mended(
+    bare: TemplateUnderTest, runtime: Runtime, ignored: frozenset[str] = frozenset()
+) -> TemplateUnderTest:
+    """The template as it would be in `runtime`, under the overlay that `fix` gives it."""
+    return bare.in_runtime(runtime, choose(bare, runtime.engine, ignored).mends)
 
 
 @lru_cache(maxsize=8)
-def choose(bare: Subject, runtime: Runtime) -> Choice:
-    subject = bare.in_runtime(runtime)
+def choose(bare: TemplateUnderTest, engine: Engine, ignored: frozenset[str]) -> Choice:
+    runtimes = [runtime for runtime in (AS_SENT, *RUNTIMES) if runtime.engine == engine]
     # No other rule can judge before the simplest request renders.
-    first = _cured(subject, _probes(subject, rules.RULES[:1]), {}, frozenset())
-    if runtime == LLAMA_CPP:  # newer builds pass lists of parts on
-        usual = choose(bare, TRANSFORMERS).cures
-        given = {mend: why for mend, why in usual.items() if mend.name in _FOR_PARTS}
-    else:
-        given = {}
-    base = subject.mended(first)
-    probes = _probes(base, rules.RULES)
-    base.expect(one.chat for _, one in probes)
-    failing = [one for one in probes if one[1].problem(base)]
-    sound = [one for one in probes if _is_whole(one[1], base)]
+    first = _until_passing(_cases(bare, runtimes, rules.RULES[:1], {}), {}, ())
+    given = {}
+    if engine != JINJA2:  # newer builds pass lists of parts on
+        usual = choose(bare, JINJA2, ignored).mends
+        given = {mend: rule for mend, rule in usual.items() if mend.name in ("flatten", "wrap")}
+    cases = _cases(bare, runtimes, rules.RULES, first)
+    _render(cases, first)
+    failing = [case for case in cases if case.rule not in ignored and case.problem(first)]
+    whole = [
+        case
+        for case in cases
+        if not case.problem(first) and survives(case.under(first), case.probe.chat)
+    ]
     banned: dict[Mend, str] = {}
     while True:
-        start = {mend: why for mend, why in (first | given).items() if mend not in banned}
-        cures = _cured(subject, failing, start, banned.keys())
-        mended = subject.mended(cures)
-        mended.expect(one.chat for _, one in (*sound, *failing))
-        harmed = next((one for _, one in sound if _differs(one, base, mended)), None)
+        start = {mend: rule for mend, rule in (first | given).items() if mend not in banned}
+        chosen = _until_passing(failing, start, banned)
+        _render(cases, chosen)
+        harmed = next((case for case in whole if case.prompt(first) != case.prompt(chosen)), None)
         if harmed is None:
-            return Choice(frozenset(cures), _left(mended, failing, banned), cures)
-        # The last one without which the prompt is as it was. Failing that, the first to change it.
-        order = [one for one in cures if one not in first]
-        alone = (
-            one
-            for one in reversed(order)
-            if not _differs(harmed, base, subject.mended(cures.keys() - {one}))
-        )
-        growing = (
-            one
-            for at, one in enumerate(order, 1)
-            if _differs(harmed, base, subject.mended([*first, *order[:at]]))
-        )
-        banned[next(alone, None) or next(growing)] = harmed.name
+            return Choice(chosen, _left(failing, chosen, banned))
+        banned[_culprit(harmed, first, chosen)] = harmed.probe.name
 
 
-def _probes(subject: Subject, among: Iterable[Rule]) -> Probes:
-    found: Probes = []
-    for rule in among:
-        with suppress(DoesNotApply):
-            found += [(rule.id, one) for one in rule.items(subject) if isinstance(one, Probe)]
+def _cases(
+    bare: TemplateUnderTest, runtimes: Iterable[Runtime], among: Sequence[Rule], mends: Chosen
+) -> list[_Case]:
+    found = []
+    for runtime in runtimes:
+        for rule in among:
+            with suppress(DoesNotApply):
+                items = rule.items(bare.in_runtime(runtime, mends))
+                probes = (item for item in items if isinstance(item, Probe))
+                found += [_Case(bare, runtime, rule.id, probe) for probe in probes]
     return found
 
 
-def _cured(
-    subject: Subject,
-    probes: Probes,
-    start: Mapping[Mend, tuple[str, Probe]],
-    banned: Iterable[Mend],
-) -> dict[Mend, tuple[str, Probe]]:
-    """One probe's cure may need another's first, so it goes round until nothing more helps."""
-    chosen, barred = dict(start), set(banned)
-    mended, count = subject.mended(chosen), -1
+def _render(cases: Sequence[_Case], mends: Chosen) -> None:
+    """All together, which is quicker."""
+    for _, run in groupby(cases, lambda case: case.runtime):
+        first, *others = run
+        first.under(mends).expect(case.probe.chat for case in (first, *others))
+
+
+def _until_passing(
+    cases: Sequence[_Case], start: Chosen, banned: Collection[Mend]
+) -> dict[Mend, str]:
+    """One probe's mend may need another's first, so it goes round until nothing more helps."""
+    chosen, count = dict(start), -1
     while count < len(chosen):
         count, waiting = len(chosen), []
-        for rule, probe in probes:
-            if not probe.cures or ((counts := probe.counts(mended)) and not probe.problem(mended)):
+        for case in cases:
+            counts = case.probe.mends and case.probe.counts(case.under(chosen))
+            if not case.probe.mends or (counts and not case.problem(chosen)):
                 continue
-            for cure in _alternatives(probe) if counts else ():
-                if cure & barred or cure <= chosen.keys():
-                    continue
-                if not probe.problem(tried := subject.mended({*chosen, *cure})):
-                    chosen = dict.fromkeys(sorted(cure, key=str), (rule, probe)) | chosen
-                    mended = tried
+            for way in case.alternatives() if counts else ():
+                is_new = way.isdisjoint(banned) and not way <= chosen.keys()
+                if is_new and not case.problem({*chosen, *way}):
+                    chosen = dict.fromkeys(sorted(way, key=str), case.rule) | chosen
                     break
             else:
-                waiting.append((rule, probe))
-        probes = waiting
+                waiting.append(case)
+        cases = waiting
     return dict(reversed(chosen.items()))
 
 
-def _alternatives(probe: Probe) -> list[set[Mend]]:
-    return [{one} if isinstance(one, Mend) else set(one) for one in probe.cures]
+def _culprit(harmed: _Case, first: Chosen, chosen: Chosen) -> Mend:
+    """The last mend without which the prompt is as it was. Failing that, the first to change it."""
+    prompt, order = harmed.prompt(first), [mend for mend in chosen if mend not in first]
+    alone = (mend for mend in reversed(order) if harmed.prompt(chosen.keys() - {mend}) == prompt)
+    growing = (
+        mend for at, mend in enumerate(order, 1) if harmed.prompt([*first, *order[:at]]) != prompt
+    )
+    return next(alone, None) or next(growing)
 
 
-def _is_whole(probe: Probe, subject: Subject) -> bool:
-    return not probe.problem(subject) and survives(subject, probe.chat)
-
-
-def _differs(probe: Probe, base: Subject, mended: Subject) -> bool:
-    return base.prompt(probe.chat) != mended.prompt(probe.chat)
-
-
-def _left(mended: Subject, failing: Probes, banned: Mapping[Mend, str]) -> dict[str, str]:
+def _left(failing: Sequence[_Case], chosen: Chosen, banned: Mapping[Mend, str]) -> dict[str, str]:
     left: dict[str, str] = {}
-    for rule, probe in failing:
-        if rule not in left and probe.fault(mended):
-            harms = [banned[one] for cure in _alternatives(probe) for one in cure if one in banned]
+    for case in failing:
+        if case.rule not in left and case.probe.fault(case.under(chosen)):
+            name = case.probe.name
+            harms = [banned[mend] for way in case.alternatives() for mend in way if mend in banned]
             if harms:
-                left[rule] = f"the mend for {probe.name} would change the prompt for {harms[0]}"
+                left[case.rule] = f"the mend for {name} would change the prompt for {harms[0]}"
             else:
-                left[rule] = f"no rewrite of the request gets {probe.name} past this template"
+                left[case.rule] = f"no rewrite of the request gets {name} past this template"
     return left

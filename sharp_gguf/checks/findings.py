@@ -7,7 +7,6 @@ from typing import Any, Literal
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
-from sharp_gguf.runtimes.renderers import Runtime
 
 Severity = Literal["error", "warning"]
 
@@ -25,6 +24,8 @@ class Mismatch:
     """For a user's own request: the rule that its failure belongs to, if one fits."""
     cured: bool | None = None
     """For a user's own request: whether it renders whole with the mends, which were tried."""
+    runtimes: tuple[str, ...] = ()
+    """For a user's own request: those in which it fails in this way."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,12 @@ class Finding:
     """Whether the report's `next_step` was tried, and makes it pass."""
     is_addition: bool = False
     """It is about something that a bundled template adds, whose absence is no fault."""
-    runtimes: tuple[Runtime, ...] = ()
+    runtimes: tuple[str, ...] = ()
     """Those that meet the failure."""
+    breaks_chat_in: tuple[str, ...] = ()
+    """Those of `runtimes` in which it spoils even an ordinary chat."""
+    spoils_requests: bool = True
+    """False if it is about a setting or a comparison, and costs no request anything."""
 
     def __post_init__(self) -> None:
         sixth: object = self.mends
@@ -67,6 +72,29 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """What a model is fit for in one runtime."""
+
+    runtime: str
+    chat: bool
+    agents: bool
+    reasons: tuple[str, ...] = ()
+    """The ids of the findings that stand against it. `no-tools` means that it is told of none."""
+    loads: bool = True
+    """Whether the runtime loads a model of this format at all."""
+
+    @property
+    def summary(self) -> str:
+        if not self.chat:
+            return "fit for neither chat nor agents"
+        if "no-tools" in self.reasons:
+            return "fit for chat, but not for agents: it is never told of the tools"
+        if not self.agents:
+            return "fit for chat, but some of what agents send goes wrong"
+        return "fit for chat and for agents"
+
+
+@dataclass(frozen=True)
 class CheckReport:
     path: str
     profile: str | None
@@ -83,13 +111,17 @@ class CheckReport:
     """Why the target was not checked. An `UnsupportedError` means there was nothing to check."""
     listed_as: str | None = None
     """For an installed model, the name that its program shows."""
-    runtime: Runtime | None = None
+    runtime: str | None = None
     """The one runtime that it was judged for."""
+    verdicts: tuple[Verdict, ...] = ()
+    """One for each runtime. Leaving a rule out does not change them."""
 
     @property
     def passed(self) -> bool:
-        failed = (one for one in self.findings if not one.passed)
-        return not (self.error or any(self.strict or one.severity == "error" for one in failed))
+        failed = (finding for finding in self.findings if not finding.passed)
+        return not (
+            self.error or any(self.strict or finding.severity == "error" for finding in failed)
+        )
 
     @property
     def was_skipped(self) -> bool:
@@ -97,7 +129,7 @@ class CheckReport:
 
 
 @dataclass(frozen=True)
-class FamilyRows:
+class FamilyFindings:
     """What a family adds to `check` for one of its models."""
 
     profile: str
@@ -120,4 +152,15 @@ def compare(probes: Iterable[tuple[str, Chat, Outcome, Outcome]]) -> tuple[Misma
 
 
 def smallest_first(mismatches: Iterable[Mismatch]) -> tuple[Mismatch, ...]:
-    return tuple(sorted(mismatches, key=lambda one: len(str(one.request))))
+    return tuple(sorted(mismatches, key=lambda mismatch: len(str(mismatch.request))))
+
+
+def verdict_in(runtime: str, findings: Iterable[Finding], loads: bool, has_tools: bool) -> Verdict:
+    met = [
+        finding for finding in findings if runtime in finding.runtimes and not finding.is_addition
+    ]
+    if fatal := tuple(finding.id for finding in met if runtime in finding.breaks_chat_in):
+        return Verdict(runtime, False, False, fatal, loads)
+    reasons = [finding.id for finding in met if finding.spoils_requests]
+    reasons += [] if has_tools else ["no-tools"]
+    return Verdict(runtime, True, not reasons, tuple(reasons), loads)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sharp_gguf.checks.marks import ANSWER, ASKED, FOLLOW_UP, HISTORY, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, need_history
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.chats import assistant, chat, user
 
 MARKER = re.compile(r"<[^<>\s]{1,60}>|\[/?[A-Za-z_]{2,30}\]")
@@ -25,24 +25,24 @@ class Frames(NamedTuple):
     after_last_answer: str
 
 
-def frames_of(subject: Subject) -> Frames:
-    need_history(subject)
+def frames_of(template: TemplateUnderTest) -> Frames:
+    need_history(template)
     off = {"add_generation_prompt": False}
-    history = subject.prompt(HISTORY)
+    history = template.prompt(HISTORY)
     if not 0 <= history.rfind(QUESTION) < history.rfind(ANSWER) < history.rfind(FOLLOW_UP):
         raise DoesNotApply("`history` fails")
     return Frames(
         _after(history, QUESTION).partition(ANSWER)[0],
         _after(history, ANSWER).partition(FOLLOW_UP)[0],
-        _after(subject.prompt(ASKED), QUESTION),
-        _after(subject.prompt(chat(user(QUESTION), tools=None, **off)), QUESTION),
-        _after(subject.prompt(chat(user(QUESTION), assistant(ANSWER), tools=None, **off)), ANSWER),
+        _after(template.prompt(ASKED), QUESTION),
+        _after(template.prompt(chat(user(QUESTION), tools=None, **off)), QUESTION),
+        _after(template.prompt(chat(user(QUESTION), assistant(ANSWER), tools=None, **off)), ANSWER),
     )
 
 
-def closings(subject: Subject) -> tuple[str, str]:
+def closings(template: TemplateUnderTest) -> tuple[str, str]:
     """What closes an assistant's turn: before another turn, and at the end."""
-    frames, eos = frames_of(subject), subject.supplied["eos_token"]
+    frames, eos = frames_of(template), template.supplied["eos_token"]
     last = frames.after_last_answer
     # Some templates end every finished conversation with EOS, whoever spoke last. If the turn
     # has a closing marker of its own, the model writes that one and then goes on.

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import Any
 
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.chats import Chat, Message, assistant, call, chat, result, say
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 
@@ -32,7 +32,7 @@ def tool(**fields: Message) -> Message:
 
 
 @lru_cache(maxsize=256)
-def talk(turns: str, with_tools: bool = False) -> Chat:
+def marked_chat(turns: str, with_tools: bool = False) -> Chat:
     """From a list such as `system, user, call with text and reasoning, result, answer`."""
     counts, messages = Counter[str](), []
 
@@ -59,12 +59,18 @@ def talk(turns: str, with_tools: bool = False) -> Chat:
 def changed(plain: Chat, index: int, *gone: str, **fields: Any) -> Chat:
     """With one message given other fields, and without those in `gone`."""
     messages = list(plain.messages)
-    messages[index] = {key: one for key, one in messages[index].items() if key not in gone} | fields
+    messages[index] = {
+        key: value for key, value in messages[index].items() if key not in gone
+    } | fields
     return replace(plain, messages=messages)
 
 
-ASKED, HISTORY, INSTRUCTED = talk("user"), talk("user, answer, user"), talk("system, user")
-LOOP = talk("user, call, result")
+ASKED, HISTORY, INSTRUCTED = (
+    marked_chat("user"),
+    marked_chat("user, answer, user"),
+    marked_chat("system, user"),
+)
+LOOP = marked_chat("user, call, result")
 
 
 def marks_in(value: object) -> list[str]:
@@ -76,21 +82,21 @@ def numeral(count: int) -> int:
     return 70_300_000 + count
 
 
-def lost_in(subject: Subject, plain: Chat, prompt: str) -> str | None:
+def lost_in(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
     """What keeps `prompt` from being the whole of `plain`, if anything does."""
-    tool_marks, thoughts = _optional(subject.as_sent)
-    calls = [one for message in plain.messages for one in _calls(message)]
-    wanted = marks_in([[one.get("content") for one in plain.messages], calls])
-    wanted += [one for one in marks_in(plain.tools) if one.partition("-")[0] in tool_marks]
+    tool_marks, thoughts = _optional(template.as_sent)
+    calls = [made for message in plain.messages for made in _calls(message)]
+    wanted = marks_in([[message.get("content") for message in plain.messages], calls])
+    wanted += [mark for mark in marks_in(plain.tools) if mark.partition("-")[0] in tool_marks]
     wanted += marks_in(list(_running_thoughts(plain.messages))[:thoughts])
     if lost := [mark for mark in dict.fromkeys(wanted) if mark not in prompt]:
         return f"the prompt lacks {', '.join(lost[:6])}"
     listed = json.dumps(plain.tools) if tool_marks else ""
-    if "Choice" in tool_marks and any(one not in prompt for one in _NUMERAL.findall(listed)):
+    if "Choice" in tool_marks and any(number not in prompt for number in _NUMERAL.findall(listed)):
         return "the enum's numbers are lost"
     if _AS_DATA.search(prompt):
         return "the parts are printed as a data structure"
-    names = Counter(str(one.get("function", one).get("name")) for one in calls)
+    names = Counter(str(call.get("function", call).get("name")) for call in calls)
     if any(prompt.count(name) < n + (f'"name": "{name}"' in listed) for name, n in names.items()):
         return "a call's name is lost"
     for first, second in _in_order(plain.messages):
@@ -99,54 +105,57 @@ def lost_in(subject: Subject, plain: Chat, prompt: str) -> str | None:
     return None
 
 
-def problem_with(subject: Subject, plain: Chat) -> str | None:
-    if id(plain) not in subject.problems:
-        prompt = subject.outcome(plain).text  # which keeps the chat, and so its id, alive
-        subject.problems[id(plain)] = RAISES if prompt is None else lost_in(subject, plain, prompt)
-    return subject.problems[id(plain)]
+def problem_with(template: TemplateUnderTest, plain: Chat) -> str | None:
+    if (prompt := template.outcome(plain).text) is None:
+        return RAISES
+    if (key := (plain.key, prompt)) not in template.problems:
+        template.problems[key] = lost_in(template, plain, prompt)
+    return template.problems[key]
 
 
-def survives(subject: Subject, plain: Chat) -> bool:
-    return problem_with(subject, plain) is None
+def survives(template: TemplateUnderTest, plain: Chat) -> bool:
+    return problem_with(template, plain) is None
 
 
 def thinking_in(field: str, turns: str = "user, call, result, call, result") -> Chat:
-    plain = talk(turns)
-    calling = (index for index, one in enumerate(plain.messages) if "tool_calls" in one)
+    plain = marked_chat(turns)
+    calling = (index for index, message in enumerate(plain.messages) if "tool_calls" in message)
     for count, index in zip(_COUNT, calling, strict=False):
         plain = changed(plain, index, **{field: f"Thought-{count}"})
     return plain
 
 
-def replayed_fields(subject: Subject) -> list[str]:
+def replayed_fields(template: TemplateUnderTest) -> list[str]:
     """Those from which a running loop's latest reasoning reaches the prompt."""
-    return [one for one in REASONING_FIELDS if "Thought-two" in subject.prompt(thinking_in(one))]
+    return [
+        name for name in REASONING_FIELDS if "Thought-two" in template.prompt(thinking_in(name))
+    ]
 
 
 @lru_cache(maxsize=8)
-def _optional(subject: Subject) -> tuple[frozenset[str], int | None]:
+def _optional(template: TemplateUnderTest) -> tuple[frozenset[str], int | None]:
     """What a vendor never prints is no loss.
 
     These are the kinds of mark that it prints of a tool, and for how many of a running loop's last
     rounds it prints the reasoning: none, one, or None for all.
     """
     described = tool(**{"Field-one": {"type": "string", "description": "", "enum": ["Choice-one"]}})
-    prompt = subject.prompt(replace(ASKED, tools=[described]))
-    kinds = frozenset(one.partition("-")[0] for one in marks_in(described) if one in prompt)
-    fields = replayed_fields(subject)
-    keeps_all = any("Thought-one" in subject.prompt(thinking_in(one)) for one in fields)
+    prompt = template.prompt(replace(ASKED, tools=[described]))
+    kinds = frozenset(mark.partition("-")[0] for mark in marks_in(described) if mark in prompt)
+    fields = replayed_fields(template)
+    keeps_all = any("Thought-one" in template.prompt(thinking_in(name)) for name in fields)
     return kinds, None if keeps_all else min(len(fields), 1)
 
 
 def _calls(message: Message) -> list[Message]:
-    return [{"function": one.get("function", one)} for one in message.get("tool_calls") or ()]
+    return [{"function": made.get("function", made)} for made in message.get("tool_calls") or ()]
 
 
 def _running_thoughts(messages: Sequence[Message]) -> Iterator[object]:
     """Latest first. A loop runs until an answer or a user's message follows it."""
 
-    def is_running(one: Message) -> bool:
-        return one["role"] in ("tool", *INSTRUCTING) or bool(one.get("tool_calls"))
+    def is_running(message: Message) -> bool:
+        return message["role"] in ("tool", *INSTRUCTING) or bool(message.get("tool_calls"))
 
     for message in takewhile(is_running, reversed(messages)):
         if message.get("tool_calls"):

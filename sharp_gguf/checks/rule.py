@@ -1,16 +1,16 @@
 """What a rule is, and running one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sharp_gguf.checks.findings import Finding, Mismatch, Severity, smallest_first
 from sharp_gguf.checks.marks import HISTORY, RAISES, lost_in, problem_with, survives
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.mends import Mend
-from sharp_gguf.runtimes.renderers import RUNTIMES, Runtime
+from sharp_gguf.runtimes.runtime import Runtime
 
-Cures = list[Mend | tuple[Mend, ...]]
+Alternatives = list[Mend | tuple[Mend, ...]]
 
 
 class DoesNotApply(Exception):
@@ -25,6 +25,8 @@ class Fault(NamedTuple):
     problem: str
     severity: Severity | None = None
     """If not the rule's."""
+    breaks_chat: bool = False
+    """It spoils an ordinary chat, though it is only a warning where the model does not load."""
 
 
 class Probe(NamedTuple):
@@ -32,28 +34,28 @@ class Probe(NamedTuple):
 
     name: str
     chat: Chat
-    cures: Sequence[Mend | tuple[Mend, ...]] = ()
+    mends: Sequence[Mend | tuple[Mend, ...]] = ()
     """What to try if it fails, the least first. A tuple's mends are tried together."""
     given: Sequence[Chat] = ()
     """One cause gets one row: it counts only if these simpler conversations render whole."""
-    problem_in: Callable[[Subject, Chat, str], str | None] = lost_in
+    problem_in: Callable[[TemplateUnderTest, Chat, str], str | None] = lost_in
     """What is wrong with a prompt."""
     severity: Severity | None = None
 
-    def problem(self, subject: Subject) -> str | None:
+    def problem(self, template: TemplateUnderTest) -> str | None:
         if self.problem_in is lost_in:
-            return problem_with(subject, self.chat)
-        prompt = subject.outcome(self.chat).text
-        return RAISES if prompt is None else self.problem_in(subject, self.chat, prompt)
+            return problem_with(template, self.chat)
+        prompt = template.outcome(self.chat).text
+        return RAISES if prompt is None else self.problem_in(template, self.chat, prompt)
 
-    def counts(self, subject: Subject) -> bool:
-        return all(survives(subject, one) for one in self.given)
+    def counts(self, template: TemplateUnderTest) -> bool:
+        return all(survives(template, simpler) for simpler in self.given)
 
-    def fault(self, subject: Subject) -> Fault | None:
-        if (problem := self.problem(subject)) is None or not self.counts(subject):
+    def fault(self, template: TemplateUnderTest) -> Fault | None:
+        if (problem := self.problem(template)) is None or not self.counts(template):
             return None
-        fitted, expected = subject.fit(self.chat), "a prompt with every text, in order"
-        actual = str(subject.outcome(self.chat))
+        fitted, expected = template.fit(self.chat), "a prompt with every text, in order"
+        actual = str(template.outcome(self.chat))
         return Fault(self.name, fitted, expected, actual, problem, self.severity)
 
 
@@ -65,42 +67,52 @@ class Rule(NamedTuple):
     """For the manual."""
     advice: str
     """What to do by hand."""
-    judge: Callable[[Subject], Iterable[Probe | Fault]]
+    judge: Callable[[TemplateUnderTest], Iterable[Probe | Fault]]
     """It gives the rule's conversations, or the faults that it has found in some other way."""
     mends: Sequence[Mend] = ()
     """The kinds of mend that its probes name."""
-    runtimes: Sequence[Runtime] = RUNTIMES
-    """Those that can meet it."""
+    spoils: Literal["chat", "requests", "nothing"] = "requests"
+    """An error in a rule about `chat` makes a model unfit for any use."""
+    is_met_by: Callable[[Runtime], bool] = lambda _: True
 
-    def items(self, subject: Subject) -> list[Probe | Fault]:
+    def items(self, template: TemplateUnderTest) -> list[Probe | Fault]:
         """Raises `DoesNotApply`."""
-        every = list(self.judge(subject)) if subject.runtime in self.runtimes else None
-        met = [one for one in every or () if isinstance(one, Fault) or subject.can_meet(one.chat)]
+        runtime = template.runtime
+        every = list(self.judge(template)) if self.is_met_by(runtime) else None
+        met = [
+            item
+            for item in every or ()
+            if isinstance(item, Fault) or runtime.reaches_the_template(item.chat)
+        ]
         if every is None or (every and not met):
-            raise DoesNotApply(f"{subject.runtime} never meets it")
+            raise DoesNotApply(f"{runtime.name} never meets it")
         return met
 
-    def run(self, subject: Subject) -> Finding:
-        items = self.items(subject)
-        subject.expect(one.chat for one in items if isinstance(one, Probe))
-        found = (one.fault(subject) if isinstance(one, Probe) else one for one in items)
+    def run(self, template: TemplateUnderTest) -> Finding:
+        items = self.items(template)
+        template.expect(item.chat for item in items if isinstance(item, Probe))
+        found = (item.fault(template) if isinstance(item, Probe) else item for item in items)
         faults = list(filter(None, found))
         if (
             items
             and not faults
-            and not any(isinstance(one, Probe) and one.counts(subject) for one in items)
+            and not any(isinstance(item, Probe) and item.counts(template) for item in items)
         ):
             raise DoesNotApply("a simpler request fails already")
         severities = {fault.severity or self.severity for fault in faults} or {self.severity}
         mismatches = smallest_first(
             Mismatch(
-                one.probe,
-                one.expected,
-                one.actual,
-                one.problem,
-                one.chat.request() if one.chat else None,
+                fault.probe,
+                fault.expected,
+                fault.actual,
+                fault.problem,
+                fault.chat.request() if fault.chat else None,
             )
-            for one in faults
+            for fault in faults
+        )
+        met = (template.runtime.name,) if faults else ()
+        breaks_chat = any(fault.breaks_chat for fault in faults) or (
+            self.spoils == "chat" and "error" in severities
         )
         return Finding(
             self.id,
@@ -108,20 +120,22 @@ class Rule(NamedTuple):
             mismatches,
             "error" if "error" in severities else "warning",
             self.advice if faults else None,
-            runtimes=(subject.runtime,) if faults else (),
+            runtimes=met,
+            breaks_chat_in=met if breaks_chat else (),
+            spoils_requests=self.spoils != "nothing",
         )
 
 
-def need_history(subject: Subject) -> None:
+def need_history(template: TemplateUnderTest) -> None:
     """A rule about long conversations needs a short one to work."""
-    if not survives(subject, HISTORY):
+    if not survives(template, HISTORY):
         raise DoesNotApply("`history` fails")
 
 
-def reads_tools(subject: Subject) -> bool:
-    return "tools" in subject.tool_program.reads
+def reads_tools(template: TemplateUnderTest) -> bool:
+    return "tools" in template.tool_program.reads
 
 
-def need_tools(subject: Subject) -> None:
-    if not reads_tools(subject):
+def need_tools(template: TemplateUnderTest) -> None:
+    if not reads_tools(template):
         raise DoesNotApply("the template does not read `tools`")

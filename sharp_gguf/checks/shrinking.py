@@ -34,31 +34,42 @@ class _Marker:
             text.rpartition("</think>") if has_inline_reasoning else ("", "", text)
         )
         pieces = enumerate(_STEERING.split(answer, 8))
-        said = (one if odd % 2 or not one.strip() else self.mark("Text") for odd, one in pieces)
-        return "<think>" * ("<think>" in thought) + _UNMARKED * bool(thought) + tag + "".join(said)
+        said = (
+            piece if odd % 2 or not piece.strip() else self.mark("Text") for odd, piece in pieces
+        )
+        return (
+            ("<think>" if "<think>" in thought else "")
+            + _UNMARKED * bool(thought)
+            + tag
+            + "".join(said)
+        )
 
     def data(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self.data(one) for key, one in value.items()}
+            return {key: self.data(held) for key, held in value.items()}
         if isinstance(value, list):
-            return [self.data(one) for one in value]
+            return [self.data(item) for item in value]
         return self.mark("Value") if isinstance(value, str) and value.strip() else value
 
     def message(self, given: Message) -> Message:
         thoughts = [name for name in REASONING_FIELDS if given.get(name)]
         marked = given | dict.fromkeys(thoughts, self.mark("Thought") if thoughts else "")
 
-        def text(one: str) -> str:
-            is_inline = not thoughts or one.lstrip().startswith("<think>")
-            return self.text(one, given["role"] == "assistant" and is_inline)
+        def text(said: str) -> str:
+            is_inline = not thoughts or said.lstrip().startswith("<think>")
+            return self.text(said, given["role"] == "assistant" and is_inline)
 
-        def part(one: Any) -> Any:
-            kind = one.get("type") if isinstance(one, dict) else None
-            if kind in TEXTS and isinstance(one.get("text"), str):
-                return {"type": kind, "text": text(one["text"])}
+        def part(given_part: Any) -> Any:
+            kind = given_part.get("type") if isinstance(given_part, dict) else None
+            if kind in TEXTS and isinstance(given_part.get("text"), str):
+                return {"type": kind, "text": text(given_part["text"])}
             if kind in ATTACHMENTS:
                 return part_of(str(kind))
-            return _blanked(one) | {"type": kind} if isinstance(kind, str) else self.data(one)
+            return (
+                _blanked(given_part) | {"type": kind}
+                if isinstance(kind, str)
+                else self.data(given_part)
+            )
 
         if isinstance(content := given.get("content"), list):
             marked["content"] = list(map(part, content))
@@ -67,7 +78,7 @@ class _Marker:
         if calls := given.get("tool_calls"):
             marked["tool_calls"] = list(map(self._call, calls))
         known = ("role", "content", "name", "tool_calls", "tool_call_id", *REASONING_FIELDS)
-        return {key: one if key in known else _blanked(one) for key, one in marked.items()}
+        return {key: value if key in known else _blanked(value) for key, value in marked.items()}
 
     def _call(self, made: Message) -> Message:
         if "function" in made:
@@ -89,9 +100,11 @@ class _Marker:
 
     def _schema(self, given: Any, depth: int) -> Any:
         if not isinstance(given, dict):
-            return [self._schema(one, depth) for one in given] if isinstance(given, list) else given
+            return (
+                [self._schema(item, depth) for item in given] if isinstance(given, list) else given
+            )
         texts = given.keys() & {"description", "title", "default", "examples", "enum", "const"}
-        marked = {key: _blanked(one) if key in texts else one for key, one in given.items()}
+        marked = {key: _blanked(value) if key in texts else value for key, value in given.items()}
         if depth == 1 and given.get("description"):
             marked["description"] = self.mark("Detail")
         if depth in (1, 3) and isinstance(choices := given.get("enum"), list):
@@ -101,14 +114,14 @@ class _Marker:
         for key in ("$defs", "definitions", "properties"):
             if isinstance(held := given.get(key), dict):
                 marked[key] = {
-                    name: self._schema(one, depth + 1 + (key != "properties"))
-                    for name, one in held.items()
+                    name: self._schema(value, depth + 1 + (key != "properties"))
+                    for name, value in held.items()
                 }
         if isinstance(fields := marked.get("properties"), dict):
             names = {
                 name: name if name in _TELLING_NAMES else self.mark("Field") for name in fields
             }
-            marked["properties"] = {names[name]: one for name, one in fields.items()}
+            marked["properties"] = {names[name]: value for name, value in fields.items()}
             if isinstance(required := given.get("required"), list):
                 marked["required"] = [names[name] for name in names if name in required]
         return marked
@@ -116,9 +129,9 @@ class _Marker:
 
 def _blanked(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _blanked(one) for key, one in value.items()}
+        return {key: _blanked(held) for key, held in value.items()}
     if isinstance(value, list):
-        return [_blanked(one) for one in value]
+        return [_blanked(item) for item in value]
     return _UNMARKED if isinstance(value, str) and value else value
 
 
@@ -133,17 +146,17 @@ def shrunk(plain: Chat, fails: Callable[[Chat], bool]) -> Chat:
     """No two roles come to meet that did not meet before: that could be another fault."""
     meetings, trials = _meetings(plain.messages), itertools.count()
 
-    def still(one: Chat) -> bool:
-        is_alike = one.messages and _meetings(one.messages) <= meetings
-        return bool(is_alike) and next(trials) < _MOST_TRIALS and fails(one)
+    def still(offering: Chat) -> bool:
+        is_alike = offering.messages and _meetings(offering.messages) <= meetings
+        return bool(is_alike) and next(trials) < _MOST_TRIALS and fails(offering)
 
     def having(rounds: Sequence[list[Message]]) -> Chat:
-        return replace(plain, messages=[one for each in rounds for one in each])
+        return replace(plain, messages=[message for turns in rounds for message in turns])
 
     plain = having(_least(_rounds(plain.messages), lambda rounds: still(having(rounds))))
     for key in list(plain.kwargs):
         fewer = replace(
-            plain, kwargs={name: one for name, one in plain.kwargs.items() if name != key}
+            plain, kwargs={name: value for name, value in plain.kwargs.items() if name != key}
         )
         plain = fewer if still(fewer) else plain
     tools = _least(list(plain.tools or ()), lambda some: still(replace(plain, tools=some or None)))
@@ -178,22 +191,32 @@ def _rounds(messages: Sequence[Message]) -> list[list[Message]]:
 
 
 def _meetings(messages: Sequence[Message]) -> set[tuple[str, str]]:
-    kinds = ["call" if one.get("tool_calls") else one["role"] for one in messages]
+    kinds = ["call" if message.get("tool_calls") else message["role"] for message in messages]
     usual = {("", "user"), ("user", ""), ("tool", ""), *((role, "user") for role in INSTRUCTING)}
     usual |= {("user", "assistant"), ("assistant", "user")}
     return set(itertools.pairwise(["", *kinds, ""])) - usual
 
 
 def _with_less_inside(plain: Chat) -> Iterator[Chat]:
-    """With one call fewer, or half of a tool's parameters."""
+    """Without reasoning, with one call fewer, or with half of a tool's parameters."""
+    unreasoned = [
+        {key: value for key, value in message.items() if key not in REASONING_FIELDS}
+        for message in plain.messages
+    ]
+    if unreasoned != plain.messages:
+        yield replace(plain, messages=unreasoned)
     for index, message in enumerate(plain.messages):
         calls = message.get("tool_calls") or []
         for gone in calls if len(calls) > 1 else ():
             messages = list(plain.messages)
-            messages[index] = message | {"tool_calls": [one for one in calls if one is not gone]}
+            messages[index] = message | {"tool_calls": [call for call in calls if call is not gone]}
             yield replace(
                 plain,
-                messages=[one for one in messages if one.get("tool_call_id", 0) != gone.get("id")],
+                messages=[
+                    message
+                    for message in messages
+                    if message.get("tool_call_id", 0) != gone.get("id")
+                ],
             )
     for index, tool in enumerate(tools := list(plain.tools or ())):
         function = tool.get("function") if isinstance(tool, dict) else None

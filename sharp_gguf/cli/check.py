@@ -8,12 +8,8 @@ from typer import Option
 from sharp_gguf.cli import check_views as views
 from sharp_gguf.cli import options, reports, terminal
 from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.render import Runtime
 from sharp_gguf.commands import check as library
-from sharp_gguf.commands.diagnosis import known_ids
-
-
-def _rule_ids(incomplete: str) -> list[str]:
-    return [name for name in known_ids() if name.startswith(incomplete)]
 
 
 def check(
@@ -27,16 +23,13 @@ def check(
             "- reads standard input.",
         ),
     ] = None,
-    runtime: options.Runtime = None,
+    runtime: Runtime = None,
     llama_server: options.LlamaServer = None,
     verbose: Annotated[
         bool, Option("--verbose", help="Also list what passed or was skipped.")
     ] = False,
     strict: Annotated[bool, Option("--strict", help="A failed warning fails the run too.")] = False,
-    ignore: Annotated[
-        list[str] | None,
-        Option(metavar="ID", help="Leave this rule out.", autocompletion=_rule_ids),
-    ] = None,
+    ignore: options.Ignore = None,
     stock: Annotated[
         str | None, Option(metavar="OTHER", help="Also check that all else renders as OTHER does.")
     ] = None,

@@ -27,6 +27,7 @@ def fix(
         str | None,
         Option(metavar="OTHER", help="First take this model's template and token settings."),
     ] = None,
+    ignore: options.Ignore = None,
     split: options.Split = False,
     as_json: options.Json = False,
 ) -> None:
@@ -46,6 +47,7 @@ def fix(
             installed=installed,
             terse=terse,
             base=base,
+            ignore=ignore or (),
             split=split,
             dry_run=dry_run,
             confirm=None if yes else asking(bars, as_json),

@@ -57,19 +57,24 @@ def _show(inspections: list[library.Inspection], as_json: bool) -> None:
     if not inspections:
         terminal.nothing_installed(as_json)
     elif as_json:
-        terminal.print_json({"files": [reports.inspection(one) for one in inspections]})
+        terminal.print_json(
+            {"files": [reports.inspection(inspection) for inspection in inspections]}
+        )
     elif len(inspections) > 1 or inspections[0].program:
         views.inspection_table(inspections)
     elif not inspections[0].error:
         views.inspection(inspections[0])
-    for one in inspections:
-        if one.metadata and not as_json:
-            views.metadata(one.path, one.metadata)
-        terminal.warn(one.warnings, one.path)
-        if one.error and not one.program:  # an installed one has its line in the table
-            terminal.show_error(one.error)
+    for inspection in inspections:
+        if inspection.metadata and not as_json:
+            views.metadata(inspection.path, inspection.metadata)
+        terminal.warn(inspection.warnings, inspection.path)
+        if (
+            inspection.error and not inspection.program
+        ):  # an installed one has its line in the table
+            terminal.show_error(inspection.error)
     if any(
-        one.error and not (one.program and isinstance(one.error, UnsupportedError))
-        for one in inspections
+        inspection.error
+        and not (inspection.program and isinstance(inspection.error, UnsupportedError))
+        for inspection in inspections
     ):
         raise typer.Exit(1)

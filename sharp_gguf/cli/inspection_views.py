@@ -13,80 +13,92 @@ _ADDED = {True: ", added", False: ", not added", None: ", and `add_bos_token` is
 _VALUE_CHARS = 100
 
 
-def inspection(one: Inspection) -> None:
+def inspection(inspected: Inspection) -> None:
     def kwargs(values: Mapping[str, Any]) -> str:
         return ", ".join(f"{key}={json.dumps(values[key], ensure_ascii=False)}" for key in values)
 
-    template = one.template
+    template = inspected.template
     slot = (
-        f" in a slot of {one.slot_bytes}"
-        if one.slot_bytes not in (None, template.size_bytes)
+        f" in a slot of {inspected.slot_bytes}"
+        if inspected.slot_bytes not in (None, template.size_bytes)
         else ""
     )
     guard = None
-    if one.guard_problems is not None:
-        guard = f"FAILS: {'; '.join(one.guard_problems)}" if one.guard_problems else "passes"
+    if inspected.guard_problems is not None:
+        guard = (
+            f"FAILS: {'; '.join(inspected.guard_problems)}"
+            if inspected.guard_problems
+            else "passes"
+        )
     show_fields(
-        one.path,
+        inspected.path,
         {
-            "name": one.name,
-            "type": one.accessory,
-            "architecture": one.architecture,
-            "quant": one.quant,
-            "size": one.size_bytes and size(one.size_bytes),
-            "shards": one.shards if (one.shards or 0) > 1 else None,
+            "name": inspected.name,
+            "type": inspected.accessory,
+            "architecture": inspected.architecture,
+            "quant": inspected.quant,
+            "size": inspected.size_bytes and size(inspected.size_bytes),
+            "shards": inspected.shards if (inspected.shards or 0) > 1 else None,
             "template": str(template),
             "template size": template.sha256 and f"{template.size_bytes} bytes{slot}",
             "SHA-256": template.sha256,
             "mends": ", ".join(template.mends or ()),
             "beneath it": template.base_sha256,
-            "named templates": ", ".join(one.named_templates),
+            "named templates": ", ".join(inspected.named_templates),
             "baked defaults": kwargs(template.baked.defaults),
             "baked pins": kwargs(template.baked.pins),
-            "BOS": one.specials.bos and one.specials.bos + _ADDED[one.specials.adds_bos],
-            "EOS": one.specials.eos,
-            "llama.cpp parser": one.llama_cpp_parser,
+            "BOS": inspected.specials.bos
+            and inspected.specials.bos + _ADDED[inspected.specials.adds_bos],
+            "EOS": inspected.specials.eos,
+            "llama.cpp parser": inspected.llama_cpp_parser,
             "guard": guard,
-            "undo record": one.format != "file" and ("yes" if one.undo_record else "no"),
-            "next": list(one.steps),
+            "undo record": inspected.format != "file"
+            and ("yes" if inspected.undo_record else "no"),
+            "next": list(inspected.steps),
         },
     )
 
 
 def inspection_table(inspections: Sequence[Inspection]) -> None:
-    def row(one: Inspection) -> list[Cell]:
-        if one.error:
-            return [*names(one), "", "", "", "", "", (one.error.cause, "red")]
+    def row(inspected: Inspection) -> list[Cell]:
+        if inspected.error:
+            return [*names(inspected), "", "", "", "", "", (inspected.error.cause, "red")]
         notes = {
-            "differs from its siblings": one.differs_from_siblings,
-            "its BOS or EOS differs from its siblings'": one.tokens_differ_from_siblings,
-            "fails the guard": one.guard_problems,
-            one.accessory or "": one.accessory,
-            f"{one.shards} shards": (one.shards or 0) > 1,
-            f"baked: {', '.join(one.template.baked.values)}": one.template.baked.values,
-            "undo record": one.undo_record,
+            "differs from its siblings": inspected.differs_from_siblings,
+            "its BOS or EOS differs from its siblings'": inspected.tokens_differ_from_siblings,
+            "fails the guard": inspected.guard_problems,
+            inspected.accessory or "": inspected.accessory,
+            f"{inspected.shards} shards": (inspected.shards or 0) > 1,
+            f"baked: {', '.join(inspected.template.baked.values)}": inspected.template.baked.values,
+            "undo record": inspected.undo_record,
         }
         alarming = (
-            one.differs_from_siblings or one.tokens_differ_from_siblings or one.guard_problems
+            inspected.differs_from_siblings
+            or inspected.tokens_differ_from_siblings
+            or inspected.guard_problems
         )
         return [
-            *names(one),
-            one.quant or "",
-            size(one.size_bytes) if one.size_bytes else "",
-            str(one.template),
-            (one.template.sha256 or "")[:8],
-            one.llama_cpp_parser or "",
+            *names(inspected),
+            inspected.quant or "",
+            size(inspected.size_bytes) if inspected.size_bytes else "",
+            str(inspected.template),
+            (inspected.template.sha256 or "")[:8],
+            inspected.llama_cpp_parser or "",
             (
                 "; ".join(note for note, holds in notes.items() if holds),
                 "yellow" if alarming else "",
             ),
         ]
 
-    def names(one: Inspection) -> list[Cell]:
-        return [one.program or "", one.listed_as or one.path] if installed else [one.path]
+    def names(inspected: Inspection) -> list[Cell]:
+        return (
+            [inspected.program or "", inspected.listed_as or inspected.path]
+            if installed
+            else [inspected.path]
+        )
 
-    installed = any(one.program for one in inspections)
-    headings = ["program"] * installed + [
+    installed = any(inspection.program for inspection in inspections)
+    headings = (["program"] if installed else []) + [
         "model",
         "quant",
         "size",
@@ -97,11 +109,11 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
     ]
     show_table(headings, map(row, inspections))
     # Outside the table, where a long command is not folded and can be pasted.
-    for one in inspections if installed else ():
-        if one.steps:
+    for inspected in inspections if installed else ():
+        if inspected.steps:
             say()
-            say(f"{one.listed_as or one.path}")
-            for step in one.steps:
+            say(f"{inspected.listed_as or inspected.path}")
+            for step in inspected.steps:
                 say(f"  {step}")
 
 
@@ -119,7 +131,7 @@ def metadata(path: str, fields: Mapping[str, Field]) -> None:
     say()
     say(path)
     show_table(
-        ["key", "type", "value"], ([key, one.type, shown(one)] for key, one in fields.items())
+        ["key", "type", "value"], ([key, value.type, shown(value)] for key, value in fields.items())
     )
 
 

@@ -40,9 +40,6 @@ Split = Annotated[
     ),
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
-Runtime = Annotated[
-    str | None, Option(metavar="NAME", help="For this runtime alone: llama.cpp or transformers.")
-]
 LlamaServer = Annotated[
     str | None,
     Option(metavar="PROGRAM", help="Render in this llama-server, on a model without weights."),
@@ -59,6 +56,17 @@ Pad = Annotated[
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def _rule_ids(incomplete: str) -> list[str]:
+    from sharp_gguf.families.findings import known_ids
+
+    return [name for name in known_ids() if name.startswith(incomplete)]
+
+
+Ignore = Annotated[
+    list[str] | None, Option(metavar="ID", help="Leave this rule out.", autocompletion=_rule_ids)
+]
 
 
 def key_values(pairs: list[str] | None) -> dict[str, Any]:

@@ -8,6 +8,11 @@ from sharp_gguf.cli import options, terminal
 from sharp_gguf.commands import render as library
 from sharp_gguf.commands.requests import only_body
 from sharp_gguf.errors import concerning
+from sharp_gguf.runtimes.known import NAMES
+
+Runtime = Annotated[
+    str | None, Option(metavar="NAME", help=f"For this runtime alone: {', '.join(NAMES)}.")
+]
 
 
 def render(
@@ -24,7 +29,7 @@ def render(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Pass a kwarg. VALUE is JSON, else a string."),
     ] = None,
-    runtime: options.Runtime = None,
+    runtime: Runtime = None,
     llama_server: options.LlamaServer = None,
     as_json: options.Json = False,
 ) -> None:

@@ -15,59 +15,59 @@ if TYPE_CHECKING:
 Fields = dict[str, Any]
 
 
-def inspection(one: "Inspection") -> Fields:
-    problems = one.guard_problems
+def inspection(inspected: "Inspection") -> Fields:
+    problems = inspected.guard_problems
     return {
-        "path": one.path,
-        "format": one.format,
-        "name": one.name,
-        "architecture": one.architecture,
-        "quant": one.quant,
-        "size_bytes": one.size_bytes,
-        "shards": one.shards,
-        "accessory": one.accessory,
-        "llama_cpp_parser": one.llama_cpp_parser,
-        "template": None if one.error else _template(one.template),
-        "slot_bytes": one.slot_bytes,
-        "named_templates": one.named_templates,
+        "path": inspected.path,
+        "format": inspected.format,
+        "name": inspected.name,
+        "architecture": inspected.architecture,
+        "quant": inspected.quant,
+        "size_bytes": inspected.size_bytes,
+        "shards": inspected.shards,
+        "accessory": inspected.accessory,
+        "llama_cpp_parser": inspected.llama_cpp_parser,
+        "template": None if inspected.error else _template(inspected.template),
+        "slot_bytes": inspected.slot_bytes,
+        "named_templates": inspected.named_templates,
         "guard": None if problems is None else {"passed": not problems, "problems": problems},
-        "bos_token": one.specials.bos,
-        "eos_token": one.specials.eos,
-        "add_bos_token": one.specials.adds_bos,
-        "tokens_differ_from_siblings": one.tokens_differ_from_siblings,
+        "bos_token": inspected.specials.bos,
+        "eos_token": inspected.specials.eos,
+        "add_bos_token": inspected.specials.adds_bos,
+        "tokens_differ_from_siblings": inspected.tokens_differ_from_siblings,
         "metadata": None
-        if one.metadata is None
-        else {key: _field(field) for key, field in one.metadata.items()},
-        "undo_record": one.undo_record,
-        "differs_from_siblings": one.differs_from_siblings,
-        "next_step": one.next_step,
-        "program": one.program,
-        "listed_as": one.listed_as,
-        "warnings": one.warnings,
-        "error": one.error and str(one.error),
+        if inspected.metadata is None
+        else {key: _field(field) for key, field in inspected.metadata.items()},
+        "undo_record": inspected.undo_record,
+        "differs_from_siblings": inspected.differs_from_siblings,
+        "next_step": inspected.next_step,
+        "program": inspected.program,
+        "listed_as": inspected.listed_as,
+        "warnings": inspected.warnings,
+        "error": inspected.error and str(inspected.error),
     }
 
 
-def result(one: "Result") -> Fields:
+def result(outcome: "Result") -> Fields:
     return {
-        "path": one.path,
-        "status": one.status,
-        "output": one.published or (one.output and str(one.output)),
-        "previous_template": one.previous and _template(one.previous),
-        "template": one.template and _template(one.template),
-        "llama_cpp_parser": one.llama_cpp_parser,
-        "plan": one.plan and _plan(one.plan),
-        "verified": one.verified,
-        "tensor_sha256": one.tensor_sha256,
-        "mended": one.mended,
-        "unmended": one.unmended,
-        "settings": one.settings,
-        "command": one.command,
-        "examples": [example._asdict() for example in one.examples],
-        "notes": one.notes,
-        "warnings": one.warnings,
-        "reason": one.error and one.error.cause,
-        "error": str(one.error) if one.status == "failed" else None,
+        "path": outcome.path,
+        "status": outcome.status,
+        "output": outcome.published or (outcome.output and str(outcome.output)),
+        "previous_template": outcome.previous and _template(outcome.previous),
+        "template": outcome.template and _template(outcome.template),
+        "llama_cpp_parser": outcome.llama_cpp_parser,
+        "plan": outcome.plan and _plan(outcome.plan),
+        "verified": outcome.verified,
+        "tensor_sha256": outcome.tensor_sha256,
+        "mended": outcome.mended,
+        "unmended": outcome.unmended,
+        "settings": outcome.settings,
+        "command": outcome.command,
+        "examples": [example._asdict() for example in outcome.examples],
+        "notes": outcome.notes,
+        "warnings": outcome.warnings,
+        "reason": outcome.error and outcome.error.cause,
+        "error": str(outcome.error) if outcome.status == "failed" else None,
     }
 
 
@@ -77,6 +77,9 @@ def check(report: "CheckReport") -> Fields:
         "passed": report.passed,
         "profile": report.profile,
         "runtime": report.runtime,
+        "verdicts": [
+            {**asdict(verdict), "summary": verdict.summary} for verdict in report.verdicts
+        ],
         "checks": [
             {
                 "id": finding.id,

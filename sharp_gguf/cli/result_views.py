@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Literal
 
 import typer
@@ -12,7 +13,7 @@ import typer
 from sharp_gguf.cli import reports, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
-from sharp_gguf.phrases import command, shell_word, size
+from sharp_gguf.phrases import command, our_command, size
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.plan import Plan
 
@@ -61,108 +62,117 @@ def asking(bars: Bars, as_json: bool) -> Callable[[Sequence[Result]], bool]:
     def confirm(plans: Sequence[Result]) -> bool:
         bars.clear()
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            rows = ((one.path, _bytes_to_write(one), _detail(one)) for one in plans)
+            rows = ((plan.path, _bytes_to_write(plan), _detail(plan)) for plan in plans)
             show_table(["model", "to write", "plan"], rows)
         return terminal.ask("Go ahead?")
 
     return confirm
 
 
-def _bytes_to_write(one: Result) -> str:
-    work = one.plan.work if one.plan else ()
-    return size(sum(change.written_bytes for change in work)) if one.has_work else "nothing"
+def _bytes_to_write(result: Result) -> str:
+    work = result.plan.work if result.plan else ()
+    return size(sum(change.written_bytes for change in work)) if result.has_work else "nothing"
 
 
-def _one(one: Result, verb: Verb) -> None:
+def _one(result: Result, verb: Verb) -> None:
     """One model's result, unless it failed."""
-    plan = one.plan
+    plan = result.plan
     fields: dict[str, object] = {
-        "not mended": [f"{rule}: {why}" for rule, why in one.unmended.items()],
-        "serve it with": one.command and command(*one.command),
+        "not mended": [f"{rule}: {why}" for rule, why in result.unmended.items()],
+        "serve it with": result.command and command(*result.command),
     }
-    if one.status == "unchanged":
+    if result.status == "unchanged":
         show_fields(
-            f"Nothing to do: {one.path} {_NOTHING_TO_DO[verb]}. Nothing was written.",
+            f"Nothing to do: {result.path} {_NOTHING_TO_DO[verb]}. Nothing was written.",
             fields if verb == "fix" else {},
         )
-    if one.status == "unchanged" or plan is None:
+    if result.status == "unchanged" or plan is None:
         return
-    where = " in place" if plan.in_place else f" into {one.published or one.output}"
-    done = "Mended" if verb == "fix" else one.status.capitalize()
-    title = f"Would {'patch' if verb == 'set' else verb}" if one.status == "planned" else done
+    where = " in place" if plan.in_place else f" into {result.published or result.output}"
+    done = "Mended" if verb == "fix" else result.status.capitalize()
+    title = f"Would {'patch' if verb == 'set' else verb}" if result.status == "planned" else done
     shards = len(plan.changes) if not plan.in_place else 1
-    undoable = one.status == "patched" and (one.command or (plan.record and plan.record.new))
+    undoable = result.status == "patched" and (result.command or (plan.record and plan.record.new))
     verified = (
         "files" if all(change.data_offset is None for change in plan.changes) else "tensor data"
     )
     show_fields(
-        f"{title} {one.path}{'' if verb == 'restore' else where}",
+        f"{title} {result.path}{'' if verb == 'restore' else where}",
         {
-            "template": verb != "set" and _transition(one),
-            "set": command(*one.settings),
-            "mended": ", ".join(one.mended or ()),
+            "template": verb != "set" and _transition(result),
+            "set": command(*result.settings),
+            "mended": ", ".join(result.mended or ()),
             **fields,
-            "llama.cpp parser": one.llama_cpp_parser,
+            "llama.cpp parser": result.llama_cpp_parser,
             "shards": shards if shards > 1 else None,
-            verified: one.verified
-            and ("checked on arrival" if one.published else "read back, and identical"),
-            "tensor SHA-256": one.tensor_sha256,
-            "note": list(one.notes),
+            verified: result.verified
+            and ("checked on arrival" if result.published else "read back, and identical"),
+            "tensor SHA-256": result.tensor_sha256,
+            "note": list(result.notes),
             "to undo": undoable
-            and f"sharp-gguf restore {shell_word(one.path if one.command else one.output)}",
+            and our_command("restore", Path(result.path) if result.command else result.output),
         },
     )
-    for rule, request, before, after in one.examples:
+    for rule, request, before, after in result.examples:
         shown = {"before": before[-_PROMPT_CHARS:], "after": after[-_PROMPT_CHARS:]}
         show_fields(f"{rule}:", {"request": json.dumps(request, ensure_ascii=False), **shown})
-    if one.status == "planned":
+    if result.status == "planned":
         _plan(plan)
 
 
-def _detail(one: Result) -> str:
-    if one.error:
-        return one.error.cause.partition("\n")[0]
+def _detail(result: Result) -> str:
+    if result.error:
+        return result.error.cause.partition("\n")[0]
     moved = (
-        one.plan
-        and (one.plan.other_name or not one.plan.in_place)
-        and (one.published or one.output)
+        result.plan
+        and (result.plan.other_name or not result.plan.in_place)
+        and (result.published or result.output)
     )
     details = [
-        _transition(one) + (f", in {moved}" if moved else ""),
-        one.mended and f"mended: {' '.join(one.mended)}",
-        one.settings and f"set: {' '.join(one.settings)}",
-        one.unmended and f"not mended: {' '.join(one.unmended)}",
+        _transition(result) + (f", in {moved}" if moved else ""),
+        result.mended and f"mended: {' '.join(result.mended)}",
+        result.settings and f"set: {' '.join(result.settings)}",
+        result.unmended and f"not mended: {' '.join(result.unmended)}",
     ]
     return "; ".join(map(str, filter(None, details))).removeprefix(", ")
 
 
 def _table(results: Sequence[Result], verb: Verb) -> None:
     names = _FOR_FIX if verb == "fix" else {}
-    for one in results:
-        if one.status == "planned" and (verb != "fix" or len(results) == 1):
-            _one(one, verb)
-    shows_bytes = verb == "fix" and any(one.status == "planned" for one in results)
+    for result in results:
+        if result.status == "planned" and (verb != "fix" or len(results) == 1):
+            _one(result, verb)
+    shows_bytes = verb == "fix" and any(result.status == "planned" for result in results)
 
-    def row(one: Result) -> list[Cell]:
-        status = names.get(one.status, one.status), _COLOURS.get(one.status, "")
-        return [one.path, status, *[_bytes_to_write(one)] * shows_bytes, _detail(one)]
+    def row(result: Result) -> list[Cell]:
+        status = names.get(result.status, result.status), _COLOURS.get(result.status, "")
+        return [
+            result.path,
+            status,
+            *([_bytes_to_write(result)] if shows_bytes else []),
+            _detail(result),
+        ]
 
-    show_table(["model", "result", *["to write"] * shows_bytes, "detail"], map(row, results))
-    for one in results if verb == "fix" else ():
+    show_table(
+        ["model", "result", *(["to write"] if shows_bytes else []), "detail"], map(row, results)
+    )
+    for result in results if verb == "fix" else ():
         # Outside the table, where a long command is not folded and can be pasted.
-        lines = [*one.notes] if one.status == "patched" else []
-        lines += [f"serve it with: {command(*one.command)}"] if one.command else []
-        lines += [one.error.advice] if one.error and one.error.advice else []
-        for line in [one.path, *(f"  {line}" for line in lines)] if lines else ():
+        lines = [*result.notes] if result.status == "patched" else []
+        lines += [f"serve it with: {command(*result.command)}"] if result.command else []
+        lines += [result.error.advice] if result.error and result.error.advice else []
+        for line in [result.path, *(f"  {line}" for line in lines)] if lines else ():
             say(line)
-    counts = Counter(names.get(one.status, one.status) for one in results)
+    counts = Counter(names.get(result.status, result.status) for result in results)
     say(", ".join(f"{count} {status}" for status, count in counts.items()))
-    if verb == "fix" and not any(one.status == "patched" for one in results):
+    if verb == "fix" and not any(result.status == "patched" for result in results):
         say("Nothing was written.")
 
 
-def _transition(one: Result) -> str:
-    states = [one.template] if one.status == "unchanged" else [one.previous, one.template]
+def _transition(result: Result) -> str:
+    states = (
+        [result.template] if result.status == "unchanged" else [result.previous, result.template]
+    )
     return " -> ".join(str(identity) for identity in states if identity)
 
 
@@ -177,7 +187,9 @@ def _plan(plan: Plan) -> None:
             say(f"    at offset {splice.offset}, {splice.what}: {sizes}")
     if record and not record.new:
         say(f"  remove {record.path}")
-    if plan.in_place and any(one.action == "write" and one.data_offset for one in plan.work):
+    if plan.in_place and any(
+        change.action == "write" and change.data_offset for change in plan.work
+    ):
         say("  The header changes size, so on most disks this is a copy of the whole model.")
         if plan.if_full:
             say("  --split would avoid that, and rename the model.")

@@ -96,9 +96,9 @@ def with_template_flags(command: Callable[..., None]) -> Callable[..., None]:
     """To Typer, the command has all those flags in the place of its keyword `template`."""
     flags = inspect.signature(_from_flags).parameters
     parameters = [
-        one.replace(kind=one.KEYWORD_ONLY)
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
         for name, own in inspect.signature(command).parameters.items()
-        for one in (flags.values() if name == "template" else [own])
+        for parameter in (flags.values() if name == "template" else [own])
     ]
 
     @wraps(command)
@@ -108,7 +108,7 @@ def with_template_flags(command: Callable[..., None]) -> Callable[..., None]:
         command(template=template, **given)
 
     vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
 
 

@@ -5,19 +5,20 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from sharp_gguf.commands.apply import Job, prepare, settled
 from sharp_gguf.commands.many import (
     ModelProgress,
     Overall,
     alone,
     finish_all,
+    plan_each,
     planned,
     require_room,
 )
-from sharp_gguf.commands.route import Job, prepare, settled
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concerning
+from sharp_gguf.planning.advice import EditCommand
+from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.options import Run, Template
-from sharp_gguf.planning.recipe import Recipe
-from sharp_gguf.planning.remedy import Remedy
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.targets.discovery import Found, find_models
@@ -53,30 +54,28 @@ def batch(
     if jobs < 1:
         raise UsageError("--jobs must be at least 1")
     folder = None if out_dir is None else plain_path(locate(out_dir))
-    recipe, run = Recipe(template), Run(force, dry_run, verify, pad, split=split)
+    builder, run = TemplateBuilder(template), Run(force, dry_run, verify, pad, split=split)
 
     def plan(found: Found) -> Job:
         location = found.location
-        if found.error:
-            raise found.error
         if location.is_file() and not looks_like_gguf(location):
             raise UnsupportedError("is not a GGUF file")
         on_disk(location)  # a whole repository is never downloaded
-        return prepare(Remedy(location, folder and folder / found.relative, recipe, run))
+        return prepare(EditCommand(location, folder and folder / found.relative, builder, run))
 
     def settle(job: Job) -> Job:
         told = progress and partial(progress, job.planned.path)
         return job._replace(planned=settled(job.planned, force, resume=True, progress=told))
 
     with concerning(folder or "batch", UNCHANGED):
-        recipe.source  # noqa: B018 - a bad source is one error, and not one for each model
+        builder.source  # noqa: B018 - a bad source is one error, and not one for each model
         models = find_models(inputs, avoid=folder)
-        every = [alone(one.location, partial(plan, one)) for one in models]
+        every = plan_each(models, plan)
         if folder:
             _refuse_clashes(list(map(planned, every)), folder)
             every = [
-                alone(one.planned.path, partial(settle, one)) if isinstance(one, Job) else one
-                for one in every
+                alone(job.planned.path, partial(settle, job)) if isinstance(job, Job) else job
+                for job in every
             ]
         require_room(every, jobs, run)
         return finish_all(every, run, jobs, progress, overall)
@@ -89,8 +88,8 @@ def _refuse_clashes(results: list[Result], folder: Path) -> None:
 
     if folder.exists() and not folder.is_dir():
         raise RefusedError("is not a folder", advice="Choose another --out-dir.")
-    changes = [change for one in results if one.plan for change in one.plan.changes]
-    inputs = [one.path for one in results] + [str(change.source) for change in changes]
+    changes = [change for result in results if result.plan for change in result.plan.changes]
+    inputs = [result.path for result in results] + [str(change.source) for change in changes]
     taken = {key(name): "an input" for path in inputs for name in (path, os.path.realpath(path))}
     clashes = []
     for change in changes:

@@ -1,17 +1,18 @@
 """`check`: judge the template that a target really holds, by rendering with it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
-from typing import TypedDict, Unpack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from sharp_gguf.checks import comparing, judging, request_row
+from sharp_gguf.checks import comparing, judging, rules
+from sharp_gguf.checks import requests as own_requests
 from sharp_gguf.checks.conversations import COMMON
-from sharp_gguf.checks.findings import CheckReport, FamilyRows, Finding
-from sharp_gguf.checks.subject import Subject
-from sharp_gguf.commands import diagnosis
+from sharp_gguf.checks.findings import CheckReport, FamilyFindings, Finding, Mismatch, verdict_in
+from sharp_gguf.checks.rule import reads_tools
+from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.commands.quant_sets import SIBLINGS, as_a_set
 from sharp_gguf.commands.requests import Requests, read_requests
 from sharp_gguf.errors import (
     SharpError,
@@ -21,57 +22,68 @@ from sharp_gguf.errors import (
     UsageError,
     concerning,
 )
+from sharp_gguf.families.findings import family_findings, rule_ids
 from sharp_gguf.jinja import banner, sandbox
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
-from sharp_gguf.planning.remedy import is_changeable, mending
-from sharp_gguf.runtimes.llama_requests import SPECIAL_TOKENS
-from sharp_gguf.runtimes.renderers import LLAMA_CPP, RUNTIMES, Runtime, runtime_named
+from sharp_gguf.planning.advice import fix_command
+from sharp_gguf.planning.preview import FixPreview
+from sharp_gguf.runtimes import known as runtimes
+from sharp_gguf.runtimes.runtime import AS_SENT
 from sharp_gguf.targets.base import DEFAULT, Target
-from sharp_gguf.targets.discovery import Found, select
+from sharp_gguf.targets.discovery import Found, for_each, select
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.ollama import OllamaModel
 from sharp_gguf.targets.opening import open_target, open_template
 from sharp_gguf.targets.template_file import Reported
 
-_A_BETTER_TEMPLATE = "Embed a better template with `patch --template`."
+if TYPE_CHECKING:
+    from sharp_gguf.runtimes.llama_server import LlamaServer
 
 
-class CheckOptions(TypedDict, total=False):
-    strict: bool
-    """A failed warning fails the report too."""
-    ignore: str | Iterable[str]
-    """The ids of rules to leave out."""
-    runtime: str | None
-    """Judge for `llama.cpp` or `transformers` alone."""
-    requests: Requests
-    """Your own requests: files, or bodies."""
-    llama_server: str | os.PathLike[str] | None
-    """A program to render in, on a model without weights."""
-    stock: Address | None
-    base: Address | None
-    server: str | None
-    """A running `llama-server` to compare with."""
-    model: str | None
-    """One of a router's models."""
-    api_key: str | None
-    timeout_seconds: float
-
-
-def check(target: Address | None = None, **options: Unpack[CheckOptions]) -> CheckReport:
+def check(
+    target: Address | None = None,
+    *,
+    strict: bool = False,
+    ignore: str | Iterable[str] = (),
+    runtime: str | None = None,
+    requests: Requests = (),
+    llama_server: str | os.PathLike[str] | None = None,
+    stock: Address | None = None,
+    base: Address | None = None,
+    server: str | None = None,
+    model: str | None = None,
+    api_key: str | None = None,
+    timeout_seconds: float = 10,
+) -> CheckReport:
     """A failed check is a finding in the report. Being unable to check raises `SharpError`.
 
-    Without a target, it checks the template that `server` reports.
+    With `strict`, a failed warning fails the report too. `ignore` leaves rules out, by id.
+    `runtime` judges for that one alone. `requests` are your own, as files or bodies.
+    `llama_server` is a program to render in, on a model without weights. `stock` and `base` add
+    a comparison with another template, and `server` one with a running `llama-server`, of whose
+    models `model` names one. Without a target, it checks the template that `server` reports.
     """
-    checker = _Checker(options)
-    return checker.report(checker.reported() if target is None else open_template(locate(target)))
+    asked = _Asked(server, api_key, timeout_seconds, model)
+    checker = _Checker(strict, ignore, runtime, requests, llama_server, stock, base, asked)
+    return checker.report(asked.reported() if target is None else open_template(locate(target)))
 
 
 def check_all(
     *targets: Address,
     installed: bool = False,
+    strict: bool = False,
+    ignore: str | Iterable[str] = (),
+    runtime: str | None = None,
+    requests: Requests = (),
+    llama_server: str | os.PathLike[str] | None = None,
+    stock: Address | None = None,
+    base: Address | None = None,
+    server: str | None = None,
+    model: str | None = None,
+    api_key: str | None = None,
+    timeout_seconds: float = 10,
     progress: Callable[[int, int], None] | None = None,
-    **options: Unpack[CheckOptions],
 ) -> list[CheckReport]:
     """`check` for each target. A folder stands for the models below it.
 
@@ -79,205 +91,204 @@ def check_all(
     One that cannot be checked gets a report with an `error`. `progress` is told the models done
     and the models in all.
     """
-    if not (targets or installed) and options.get("server"):
-        return [check(**options)]
-    checker = _Checker(options)
-    models, reports = select(targets, installed), []
-    for found in models:
-        try:
-            with concerning(found.location):
-                report = checker.report(_open(found))
-        except SharpError as error:
-            report = CheckReport(str(found.location), None, (), strict=checker.strict, error=error)
-        reports.append(replace(report, listed_as=found.listed_as))
-        if progress:
-            progress(len(reports), len(models))
-    return reports
+    asked = _Asked(server, api_key, timeout_seconds, model)
+    checker = _Checker(strict, ignore, runtime, requests, llama_server, stock, base, asked)
+    if server and not (targets or installed):
+        return [checker.report(asked.reported())]
+
+    def checked(found: Found) -> tuple[CheckReport, Target | None]:
+        target = open_target(found.location)
+        if DEFAULT in target.templates:
+            report = checker.report(target)
+        elif target.accessory:
+            raise UnsupportedError(f"is {target.accessory}, which holds no chat template")
+        elif found.searched and not target.templates:
+            report = unchecked(
+                found, UnsupportedError("has no chat template", path=found.location)
+            )[0]
+        else:
+            report = checker.report(open_template(found.location))  # which says what it lacks
+        return replace(report, listed_as=found.listed_as), None if found.program else target
+
+    def unchecked(found: Found, error: SharpError) -> tuple[CheckReport, None]:
+        path, name = str(found.location), found.listed_as
+        return CheckReport(path, None, (), strict=strict, error=error, listed_as=name), None
+
+    pairs = for_each(select(targets, installed), checked, unchecked, progress)
+    return [report for report, _ in pairs] if SIBLINGS in checker.ignored else as_a_set(pairs)
 
 
-def _open(found: Found) -> Target:
-    if found.error:
-        raise found.error
-    target = open_target(found.location)
-    if DEFAULT in target.templates:
-        return target
-    if target.accessory:
-        raise UnsupportedError(f"is {target.accessory}, which holds no chat template")
-    if found.searched and not target.templates:
-        raise UnsupportedError("has no chat template")
-    return open_template(found.location)  # which says what it lacks
+@dataclass(frozen=True)
+class _Asked:
+    """The running server that is to be asked, if there is one."""
+
+    url: str | None
+    api_key: str | None
+    seconds: float
+    model: str | None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.seconds <= 3600:
+            raise UsageError("--timeout must be more than 0 and at most 3600 seconds")
+        if self.url is not None:
+            self.server()  # a bad address is refused before any work
+
+    def server(self) -> "LlamaServer":
+        """One for each target, which may be another of a router's models."""
+        from sharp_gguf.runtimes.llama_server import LlamaServer
+
+        if self.url is None:
+            raise UsageError("no model was given", advice="Name one, or a running server.")
+        return LlamaServer(self.url, self.api_key, self.seconds, self.model)
+
+    def reported(self) -> Target:
+        server = self.server()
+        props = server.props("")
+        tokens = {key: str(props.get(key) or "") for key in ("bos_token", "eos_token")}
+        return Reported(server.url, props["chat_template"], tokens)
 
 
 class _Checker:
     """One run's options, and the renderings that its targets share."""
 
-    def __init__(self, options: CheckOptions) -> None:
+    def __init__(
+        self,
+        strict: bool,
+        ignore: str | Iterable[str],
+        runtime: str | None,
+        requests: Requests,
+        program: str | os.PathLike[str] | None,
+        stock: Address | None,
+        base: Address | None,
+        asked: _Asked,
+    ) -> None:
         sandbox.start()
-        if unknown := sorted(options.keys() - CheckOptions.__annotations__.keys()):
-            raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-        ignore, ids = options.get("ignore", ()), diagnosis.known_ids()
-        self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
-        if unknown := sorted(self._ignored - set(ids)):
-            raise UsageError(f"no rule `{unknown[0]}`; there are: {', '.join(ids)}")
-        self._seconds = options.get("timeout_seconds", 10)
-        if not 0 < self._seconds <= 3600:
-            raise UsageError("--timeout must be more than 0 and at most 3600 seconds")
-        self.strict, self._shelf = options.get("strict", False), sandbox.Shelf()
-        self._program, self._server, self._url = None, None, options.get("server")
-        self._runtime = runtime_named(options.get("runtime"), bool(options.get("llama_server")))
-        if program := options.get("llama_server"):
+        self.ignored, self._strict, self._asked = rule_ids(ignore), strict, asked
+        self._runtimes = runtimes.named(runtime, bool(program))
+        self._only = self._runtimes[0].name if runtime or program else None
+        self._cache, self._program = sandbox.TemplateCache(), None
+        if program:
             from sharp_gguf.runtimes.llama_stub import find_program
 
             self._program = find_program(program)
-        if self._url is not None:
-            from sharp_gguf.runtimes.llama_server import LlamaServer
-
-            # One for each target, which may be another of a router's models.
-            key, name = options.get("api_key"), options.get("model")
-            self._server = partial(LlamaServer, self._url, key, self._seconds, name)
-            self._server()  # a bad address is refused before any work
-        self._requests = read_requests(options.get("requests", ()))
-        self._stock, self._base = (
-            self._other(options.get("stock")),
-            self._other(options.get("base")),
-        )
-        self._base_word = shell_word(options.get("base"))
-
-    def reported(self) -> Target:
-        if self._server is None:
-            raise UsageError("no model was given", advice="Name one, or a running server.")
-        server = self._server()
-        props = server.props("")
-        tokens = {key: str(props.get(key) or "") for key in SPECIAL_TOKENS}
-        return Reported(server.url, props["chat_template"], tokens)
+        self._requests = read_requests(requests)
+        self._stock, self._base = self._other(stock), self._other(base)
+        self._base_word = shell_word(base)
 
     def report(self, target: Target) -> CheckReport:
         path = str(target.location)
         try:
             with concerning(path), ExitStack() as stack:
-                report = self._judge(target, Subject.of(target, self._shelf), stack)
+                report = self._judge(target, TemplateUnderTest.of(target, self._cache), stack)
         except TemplateError as error:
-            report = self._without_ignored(CheckReport(path, None, (diagnosis.unrunnable(error),)))
-        return replace(report, strict=self.strict, runtime=self._runtime)
+            report = CheckReport(path, None, (self._unrunnable(error),))
+            report = self._concluded(target, report, has_tools=False)
+        return replace(report, strict=self._strict, runtime=self._only)
 
-    def _other(self, address: Address | None) -> tuple[Target, Subject] | None:
+    def _other(self, address: Address | None) -> tuple[Target, TemplateUnderTest] | None:
         if address is None:
             return None
         target = open_template(locate(address))
         with concerning(target.location):
-            return target, Subject.of(target, self._shelf)
+            return target, TemplateUnderTest.of(target, self._cache)
 
-    def _judge(self, target: Target, subject: Subject, stack: ExitStack) -> CheckReport:
-        runtime = self._runtime
-        llama = (
-            stack.enter_context(subject.served_by(self._program))
-            if self._program
-            else subject.in_runtime(LLAMA_CPP)
+    def _unrunnable(self, error: TemplateError) -> Finding:
+        """The one finding of a template that does not compile, or runs away."""
+        rule, names = rules.renders.RULE, runtimes.NAMES
+        mismatch = Mismatch(rule.id, "a prompt", error.cause, error.cause.partition("\n")[0])
+        return Finding(
+            rule.id,
+            rule.title,
+            (mismatch,),
+            advice=rule.advice,
+            runtimes=names,
+            breaks_chat_in=names,
         )
-        each = {
-            one: llama if one == LLAMA_CPP else subject
-            for one in RUNTIMES
-            if runtime in (None, one)
-        }
-        rows = diagnosis.family_rows(target, subject) if subject.dialect else None
-        own = (
-            [diagnosis.with_runtimes(one, llama, runtime) for one in rows.findings] if rows else []
-        )
-        own_ids = {one.id for one in own}
-        judged = (
-            judging.judge(each[runtime], own_ids)
-            if runtime
-            else judging.judge_both(subject, own_ids)
-        )
-        (first, *general), skipped = judged
-        findings, notes = [first, *own, *general], list(target.warnings())
-        if subject.dialect:
-            notes += [*(rows.notes if rows else ()), *judging.notes_on(subject)]
-            findings += self._comparisons(target, subject, rows, skipped)
+
+    def _judge(self, target: Target, template: TemplateUnderTest, stack: ExitStack) -> CheckReport:
+        if self._program:
+            variants = [stack.enter_context(template.served_by(self._program))]
+        else:
+            variants = [template.in_runtime(runtime) for runtime in self._runtimes]
+        own = family_findings(target, template, variants) if template.requirements else None
+        own_ids = {finding.id for finding in own.findings} if own else set()
+        (first, *general), skipped = judging.judge(variants, own_ids, other_hosts=not self._only)
+        findings = [first, *(own.findings if own else ()), *general]
+        notes = list(target.warnings())
+        if template.requirements:
+            notes += [*(own.notes if own else ()), *judging.notes_on(template)]
+            findings += self._comparisons(target, template, own, skipped)
         if target.base_model and not self._base:
             notes.append(f"it names a base model. To compare with that: --base {target.base_model}")
-        prospects = diagnosis.Prospects(target, subject, self._program, stack)
+        tried_in = [*self._runtimes, *([] if self._only else [AS_SENT])]
+        preview = FixPreview(target, template, tried_in, self._program, stack)
         if self._requests:
-            findings.insert(
-                0, request_row.judge_requests(self._requests, each.values(), prospects.cure_in)
+            findings.insert(0, own_requests.judge_requests(self._requests, variants, preview))
+            notes += dict.fromkeys(
+                note for _, request in self._requests for note in request.warnings
             )
-            notes += dict.fromkeys(warning for _, one in self._requests for warning in one.warnings)
-        if runtime:
-            unmet = [one for one in findings if not one.passed and runtime not in one.runtimes]
-            skipped |= {one.id: f"{runtime} never meets it" for one in unmet}
-            findings = [one for one in findings if one not in unmet]
-        profile = rows.profile if rows else None
+        if self._only:
+            unmet = {
+                finding.id
+                for finding in findings
+                if not finding.passed and self._only not in finding.runtimes
+            }
+            skipped |= dict.fromkeys(sorted(unmet), f"{self._only} never meets it")
+            findings = [finding for finding in findings if finding.id not in unmet]
+        profile = own.profile if own else None
         report = CheckReport(str(target.location), profile, tuple(findings), tuple(notes), skipped)
-        return self._advised(target, self._without_ignored(report), prospects, own_ids)
+        report = self._concluded(target, report, reads_tools(template))
+        advised = preview.advised(report.findings, own_ids, self._base[0] if self._base else None)
+        helps = any(finding.mendable or finding.mends for finding in advised)
+        step = fix_command(target, profile) if helps else None
+        return replace(report, findings=advised, next_step=step)
 
-    def _without_ignored(self, report: CheckReport) -> CheckReport:
-        findings = tuple(one for one in report.findings if one.id not in self._ignored)
-        ignored = {one.id: "it is ignored" for one in report.findings if one.id in self._ignored}
-        return replace(report, findings=findings, skipped={**report.skipped, **ignored})
-
-    def _advised(
-        self, target: Target, report: CheckReport, prospects: diagnosis.Prospects, own_ids: set[str]
-    ) -> CheckReport:
-        """With what would mend each failure."""
-        failed = [one for one in report.findings if not one.passed]
-        about_tokens = {"base", *(rule.id for rule in token_mends.RULES)}.intersection(
-            one.id for one in failed
+    def _concluded(self, target: Target, report: CheckReport, has_tools: bool) -> CheckReport:
+        """With its verdicts, and without the rules that are ignored."""
+        loaders = {runtime.name for runtime in self._runtimes if target.form in runtime.formats}
+        verdicts = tuple(
+            verdict_in(name, report.findings, name in loaders or target.form == "file", has_tools)
+            for name in dict.fromkeys(runtime.name for runtime in self._runtimes)
         )
-        commands = (
-            prospects.set_commands(self._base[0] if self._base else None) if about_tokens else ()
+        findings = tuple(
+            replace(finding, severity="error") if loaders & {*finding.breaks_chat_in} else finding
+            for finding in report.findings
+            if finding.id not in self.ignored
         )
-        by_set = {rule: (words, by_fix) for rule, words, by_fix in commands}
-
-        def advised(row: Finding) -> Finding:
-            if row.passed:
-                return row
-            advice = row.advice or _A_BETTER_TEMPLATE
-            if row.id in by_set:
-                words, by_fix = by_set[row.id]
-                also = f"{advice}. For the tokens: " if row.id == "base" else ""
-                return replace(
-                    row, advice=also + words, mendable=by_fix and is_changeable(target.location)
-                )
-            return replace(
-                row, advice=advice, mendable=row.mendable or prospects.mends(row, row.id in own_ids)
-            )
-
-        findings = tuple(map(advised, report.findings))
-        helps = any(one.mendable for one in findings) or any(map(prospects.mends_a_part, failed))
-        step = mending(target, report.profile) if helps else None
-        if step and isinstance(target, Reported):
-            step = "sharp-gguf fix MODEL"  # only its owner knows which file the server has loaded
-        return replace(report, findings=findings, next_step=step)
+        ignored = (finding.id for finding in report.findings if finding.id in self.ignored)
+        skipped = {**report.skipped, **dict.fromkeys(ignored, "it is ignored")}
+        return replace(report, findings=findings, skipped=skipped, verdicts=verdicts)
 
     def _comparisons(
-        self, target: Target, subject: Subject, rows: FamilyRows | None, skipped: dict[str, str]
+        self,
+        target: Target,
+        template: TemplateUnderTest,
+        own: FamilyFindings | None,
+        skipped: dict[str, str],
     ) -> Iterator[Finding]:
-        def met(row: Finding, *runtimes: Runtime) -> Finding:
-            return row if row.passed else replace(row, runtimes=runtimes)
+        def met(finding: Finding, names: Sequence[str] = runtimes.NAMES) -> Finding:
+            return finding if finding.passed else replace(finding, runtimes=tuple(names))
 
         if self._stock:
-            chats = rows.unchanged if rows else COMMON
-            yield met(comparing.no_drift(subject, self._stock[1], chats), *RUNTIMES)
+            yield met(
+                comparing.no_drift(template, self._stock[1], own.unchanged if own else COMMON)
+            )
         if self._base:
             # What a bundled template changes on purpose is no falling behind.
-            unchanged = rows.unchanged if rows and banner.read(subject.program.text) else None
+            unchanged = own.unchanged if own and banner.read(template.program.text) else None
+            tokens = token_mends.mismatches(target, self._base[0])
             # Nor is an overlay: the template beneath it is the one to compare.
-            tokens = diagnosis.token_mismatches(target, self._base[0])
-            row = comparing.against_base(
-                subject.vendors(), self._base[1], unchanged, self._base_word, tokens
-            )
-            yield met(row, *RUNTIMES)
-        if self._server:
-            from sharp_gguf.checks.server_rows import ask_server
+            beneath, base = template.vendors(), self._base[1]
+            yield met(comparing.against_base(beneath, base, unchanged, self._base_word, tokens))
+        if self._asked.url is not None:
+            from sharp_gguf.checks.servers import ask_server
 
-            for row in ask_server(self._server(), subject, target.location.name, rows):
-                yield met(row, LLAMA_CPP)
+            for finding in ask_server(self._asked.server(), template, target.location.name, own):
+                yield met(finding, [runtimes.WITH_A_PROGRAM.name])
         if isinstance(model := target.location, OllamaModel):
-            from sharp_gguf.checks import ollama_row
+            from sharp_gguf.checks.servers import OLLAMA_ID, judge_ollama
 
             try:
-                yield met(
-                    ollama_row.judge(model, target.architecture, subject, self._seconds), *RUNTIMES
-                )
+                yield met(judge_ollama(model, target.architecture, template, self._asked.seconds))
             except StorageError as error:  # reading needs no server
-                skipped[ollama_row.ID] = error.cause
+                skipped[OLLAMA_ID] = error.cause

@@ -6,9 +6,9 @@ from pathlib import Path
 from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.jinja.text import Text
+from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.options import Template
 from sharp_gguf.planning.outputs import refuse_to_replace, replaces
-from sharp_gguf.planning.recipe import Recipe
 from sharp_gguf.storage import disk
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.locking import locked
@@ -19,23 +19,26 @@ def export(
     output: Address | None = None, *, template: Template = None, force: bool = False
 ) -> Text:
     """Return the template, and write it to `output` if that is given."""
-    recipe = Recipe(template)
-    wanted = recipe.wanted_for(None)
-    warnings = list(wanted.warnings)
-    if wanted.tool_use not in (None, wanted.default):
+    builder = TemplateBuilder(template)
+    built = builder.build(None)
+    warnings = list(built.warnings)
+    if built.tool_use not in (None, built.default):
         warnings.append(
             "the source has another template, `tool_use`, for requests with tools. One file holds "
             "one template, so that one is left out; `patch --template` carries both over"
         )
-    warnings += [f"`{rule}` is not mended: {why}" for rule, why in wanted.unmended.items()]
+    warnings += [f"`{rule}` is not mended: {why}" for rule, why in built.unmended.items()]
     if output is not None:
         path = plain_path(locate(output))
-        read = recipe.source.files() if recipe.source else []
+        read = builder.source.files() if builder.source else []
         with concerning(path, UNCHANGED):
             _write(
-                path, wanted.default.encode(), [one for one in read if isinstance(one, Path)], force
+                path,
+                built.default.encode(),
+                [name for name in read if isinstance(name, Path)],
+                force,
             )
-    return Text(wanted.default, tuple(warnings))
+    return Text(built.default, tuple(warnings))
 
 
 def _write(path: Path, data: bytes, inputs: list[Path], force: bool) -> None:

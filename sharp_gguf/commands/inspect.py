@@ -4,25 +4,26 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from sharp_gguf.container.constants import TEMPLATE_KEY
-from sharp_gguf.errors import SharpError, concerning
+from sharp_gguf.errors import SharpError
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.known import Kinship, guard_findings, identify, kinship, owner_of
+from sharp_gguf.families.known import FamilyMatch, guard_findings, match_family, owner_of
 from sharp_gguf.jinja.overlay import folded, is_current
-from sharp_gguf.phrases import command
+from sharp_gguf.phrases import our_command
+from sharp_gguf.planning.advice import fix_command, patch_command
 from sharp_gguf.planning.options import TemplateOptions
-from sharp_gguf.planning.remedy import mending, remedy_for
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, Model, Target
-from sharp_gguf.targets.discovery import Found, select
+from sharp_gguf.targets.discovery import Found, for_each, select
 from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_target, open_template
 from sharp_gguf.targets.settings import Field
-from sharp_gguf.targets.siblings import Sibling, standing_out
+from sharp_gguf.targets.siblings import Sibling, sibling_of, standing_out
 from sharp_gguf.targets.vocabulary import Specials
 
 
@@ -82,7 +83,7 @@ def inspect(*targets: Address, installed: bool = False, metadata: bool = False) 
     `metadata` lists every key.
     """
     models = select(targets, installed)
-    opened = [_open(found, metadata) for found in models]
+    opened = for_each(models, partial(_open, metadata=metadata), _unread)
     odd = standing_out([sibling for _, sibling in opened if sibling])
     by_tokens = [sibling and sibling._replace(trait=report.specials) for report, sibling in opened]
     odd_tokens = standing_out(list(filter(None, by_tokens)))
@@ -122,16 +123,13 @@ def diff(target: Address, other: Address) -> str:
 
 
 def _open(found: Found, metadata: bool) -> tuple[Inspection, Sibling | None]:
-    try:
-        with concerning(found.location):
-            if found.error:
-                raise found.error
-            target = open_target(found.location)
-            return replace(
-                _describe(target), metadata=target.metadata() if metadata else None
-            ), _sibling(target)
-    except SharpError as error:
-        return Inspection(str(found.location), error), None
+    target = open_target(found.location)
+    report = replace(_describe(target), metadata=target.metadata() if metadata else None)
+    return report, sibling_of(target)
+
+
+def _unread(found: Found, error: SharpError) -> tuple[Inspection, None]:
+    return Inspection(str(found.location), error), None
 
 
 def _describe(target: Target) -> Inspection:
@@ -141,19 +139,21 @@ def _describe(target: Target) -> Inspection:
         and isinstance(target.location, Path)
         and target.record_path.exists()
     )
-    kin = kinship(target)
-    guard = kin.guard or (owner_of(kin.identity.profile) if kin.identity.kind == "sharp" else None)
+    match = match_family(target)
+    guard = match.guard or (
+        owner_of(match.identity.profile) if match.identity.kind == "sharp" else None
+    )
     stored = target.slots[TEMPLATE_KEY] if isinstance(target, GgufModel) else None
     return Inspection(
         path=str(target.location),
         format=target.form,
         name=target.name,
-        architecture=kin.standing.architecture or target.architecture,
+        architecture=match.traits.architecture or target.architecture,
         quant=target.quant,
         size_bytes=target.size_bytes,
         shards=len(target.shards) if isinstance(target, GgufModel) else None,
         accessory=target.accessory,
-        template=kin.identity,
+        template=match.identity,
         slot_bytes=None if stored is None else len(stored),
         named_templates=tuple(sorted(target.templates.keys() - {DEFAULT})),
         llama_cpp_parser=None if text is None else llama_cpp_parser(text),
@@ -161,7 +161,7 @@ def _describe(target: Target) -> Inspection:
         undo_record=has_record,
         warnings=target.warnings(),
         specials=_specials(target),
-        steps=tuple(_steps(target, kin, has_record)),
+        steps=tuple(_steps(target, match, has_record)),
     )
 
 
@@ -171,30 +171,21 @@ def _specials(target: Target) -> Specials:
     return Specials()
 
 
-def _steps(target: Target, kin: Kinship, has_record: bool) -> Iterator[Step]:
+def _steps(target: Target, match: FamilyMatch, has_record: bool) -> Iterator[Step]:
     if not isinstance(target, Model) or target.accessory:
         return
-    identity, owner = kin.identity, owner_of(kin.identity.profile)
+    identity, owner = match.identity, owner_of(match.identity.profile)
     is_latest = identity.kind == "sharp" and (identity.edition or 0) >= (
         owner.edition if owner else 0
     )
     if is_latest or is_current(target.text() or ""):
-        yield Step("test it", command("sharp-gguf", "check", target.location))
-    elif kin.bundled:
-        yield Step("embed Sharp", str(remedy_for(target, TemplateOptions())))
-        yield Step("mend it, and add no prompt", mending(target, None))
+        yield Step("test it", our_command("check", target.location))
+    elif match.bundled:
+        yield Step("embed Sharp", patch_command(target, TemplateOptions()))
+        yield Step("mend it, and add no prompt", fix_command(target, None))
     elif identity.kind == "none":
-        yield Step("embed a template", str(remedy_for(target, TemplateOptions(source="FILE"))))
+        yield Step("embed a template", patch_command(target, TemplateOptions(source="FILE")))
     else:
-        yield Step("mend it", mending(target, None))
+        yield Step("mend it", fix_command(target, None))
     if has_record:
-        yield Step("undo", command("sharp-gguf", "restore", target.location))
-
-
-def _sibling(target: Target) -> Sibling | None:
-    if not isinstance(target, GgufModel) or target.accessory:
-        return None
-    shape = target.architecture, str(target.location.parent), target.parameters
-    return Sibling(
-        shape, (target.architecture, target.name), identify(target.templates.get(DEFAULT)).sha256
-    )
+        yield Step("undo", our_command("restore", target.location))

@@ -1,17 +1,22 @@
 """Many models: plan each, refuse what cannot all be written, then change each on its own."""
 
 import itertools
+import queue
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from sharp_gguf.commands.route import Job
+from sharp_gguf.commands.apply import Job
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concerning
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result, Status
 from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.storage.workers import Workers
+from sharp_gguf.targets.discovery import Found, for_each
 
 ModelProgress = Callable[[str, int, int], None]
 """Told a model's path, its bytes done and its bytes in all. It may be called from any thread."""
@@ -22,14 +27,35 @@ Confirm = Callable[[Sequence[Result]], bool]
 Value = TypeVar("Value")
 
 
+def plan_each(
+    models: Sequence[Found], plan: Callable[[Found], Job | Result], overall: Overall | None = None
+) -> list[Job | Result]:
+    return for_each(models, plan, lambda found, error: _failure(found.location, error), overall)
+
+
 def alone(path: object, step: Callable[[], Value]) -> Value | Result:
-    """Take one model through one step. An error ends that model alone, as a result."""
+    """Take one model through one more step. An error ends that model alone, as a result."""
     try:
-        with concerning(path, UNCHANGED):
+        with concerning(path):
             return step()
     except SharpError as error:
-        status: Status = "skipped" if isinstance(error, UnsupportedError) else "failed"
-        return Result(str(path), status, warnings=error.warnings, error=error)
+        return _failure(path, error)
+
+
+def _failure(path: object, error: SharpError) -> Result:
+    error.state = error.state or UNCHANGED
+    status: Status = "skipped" if isinstance(error, UnsupportedError) else "failed"
+    return Result(str(path), status, warnings=error.warnings, error=error)
+
+
+def as_asked(models: Sequence[Found], jobs: Sequence[Job | Result]) -> list[Job | Result]:
+    """A model that was named, and not found in a folder, cannot just be skipped."""
+    return [
+        replace(job, status="failed")
+        if isinstance(job, Result) and job.error and not found.searched
+        else job
+        for found, job in zip(models, jobs, strict=True)
+    ]
 
 
 def planned(job: Job | Result) -> Result:
@@ -37,13 +63,15 @@ def planned(job: Job | Result) -> Result:
 
 
 def require_room(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
-    plans = [one.plan for one in map(planned, jobs) if one.plan and not one.published]
+    plans = [result.plan for result in map(planned, jobs) if result.plan and not result.published]
     could_split = not run.split and any(plan.in_place and plan.if_full for plan in plans)
-    advice = "With --split next to none is needed, but the models are renamed." * could_split
+    advice = (
+        "With --split next to none is needed, but the models are renamed." if could_split else ""
+    )
     require_space([change for plan in plans for change in plan.changes], advice, at_once)
 
 
-def require_leave(plans: Sequence[Result], confirm: Confirm | None, installed: bool) -> None:
+def require_consent(plans: Sequence[Result], confirm: Confirm | None, installed: bool) -> None:
     """One model that the user has named is changed without a question."""
     asks = (installed or len(plans) > 1) and any(plan.has_work for plan in plans)
     if confirm and asks and not confirm(plans):
@@ -68,7 +96,7 @@ def finish_all(
         result = planned(job)
         if isinstance(job, Job):
             told = partial(report, result.path)
-            own = run._replace(progress=told, before_commit=workers.ask_leave)
+            own = run._replace(progress=told, before_commit=workers.wait_for_go_ahead)
             result = alone(result.path, partial(job.finish, result, own))
         if overall:
             overall(next(finished), len(jobs))
@@ -77,3 +105,52 @@ def finish_all(
     if overall:
         overall(0, len(jobs))
     return workers.map(finish, jobs)
+
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+_LOOK_SECONDS = 0.1  # Windows does not interrupt a wait
+
+
+class Workers:
+    """Working on several models at once, so that none is committed after Ctrl-C.
+
+    Python handles a signal in the main thread only, and only when that thread next runs, so a flag
+    can come too late. A worker therefore asks the main thread before it commits, and a main thread
+    with a signal waiting is interrupted before it can answer.
+    """
+
+    def __init__(self, jobs: int) -> None:
+        self._jobs = jobs
+        self._stopping = threading.Event()
+        self._asking: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
+
+    def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+        pool = ThreadPoolExecutor(self._jobs)
+        try:
+            futures = [pool.submit(work, item) for item in items]
+            for future in futures:
+                future.add_done_callback(lambda _: self._asking.put(None))
+            for future in futures:
+                while not future.done():
+                    with suppress(queue.Empty):
+                        if leave := self._asking.get(timeout=_LOOK_SECONDS):
+                            leave.set()
+                future.result()
+            return [future.result() for future in futures]
+        except BaseException:
+            self._stopping.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def stop_if_asked(self) -> None:
+        if self._stopping.is_set():
+            raise KeyboardInterrupt
+
+    def wait_for_go_ahead(self) -> None:
+        """For a worker: returns once the main thread is known not to have been interrupted."""
+        leave = threading.Event()
+        self._asking.put(leave)
+        while not leave.wait(_LOOK_SECONDS):
+            self.stop_if_asked()

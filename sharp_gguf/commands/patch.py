@@ -1,8 +1,8 @@
 """`patch`: give one model the wanted template, in a new file or in place."""
 
-from sharp_gguf.commands.route import change_one
+from sharp_gguf.commands.apply import change_one
+from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.options import Run, Template
-from sharp_gguf.planning.recipe import Recipe
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.plan import Progress
 from sharp_gguf.targets.locations import Address
@@ -27,8 +27,8 @@ def patch(
     `pad` is on unless another template goes into a new file. With `split`, a header that grows in
     place goes into a new first shard, so the model gets a new name and is not copied.
     """
-    recipe = Recipe(template)
+    builder = TemplateBuilder(template)
     run = Run(
-        force, dry_run, verify, pad, progress, skip_checks=recipe.options.skip_checks, split=split
+        force, dry_run, verify, pad, progress, skip_checks=builder.options.skip_checks, split=split
     )
-    return change_one(model, output, in_place, recipe, run)
+    return change_one(model, output, in_place, builder, run)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sharp_gguf.commands.many import Confirm, alone, require_leave
+from sharp_gguf.commands.many import Confirm, alone, as_asked, plan_each, planned, require_consent
 from sharp_gguf.errors import SharpError, UnsupportedError, concerning
 from sharp_gguf.families.known import identify
 from sharp_gguf.phrases import command
@@ -42,20 +42,18 @@ def restore(
     """
     run = Run(dry_run=dry_run, progress=progress)
 
-    def plan(found: Found) -> Result:
-        result = alone(found.location, partial(_planned, found, force))
-        return replace(result, status="failed") if result.error and not found.searched else result
-
-    def finish(planned: Result) -> Result:
-        done = carry_out(planned, "restored", run)
-        whole = planned.plan and planned.plan.other_name
+    def finish(result: Result) -> Result:
+        done = carry_out(result, "restored", run)
+        whole = result.plan and result.plan.other_name
         return _before_the_split(done, whole, force, run) if whole and not dry_run else done
 
     with concerning("restore", UNCHANGED):
-        plans = [plan(one) for one in select(targets, installed) if _is_worth_a_look(one)]
+        models = list(filter(_is_worth_a_look, select(targets, installed)))
+        jobs = as_asked(models, plan_each(models, partial(_planned, force=force)))
+        plans = list(map(planned, jobs))
         plans += _left_behind(plans) if installed else ()
-        require_leave(plans, None if dry_run else confirm, installed)
-    return [alone(one.path, partial(finish, one)) if one.plan else one for one in plans]
+        require_consent(plans, None if dry_run else confirm, installed)
+    return [alone(plan.path, partial(finish, plan)) if plan.plan else plan for plan in plans]
 
 
 def _before_the_split(done: Result, whole: Path, force: bool, run: Run) -> Result:
@@ -82,7 +80,7 @@ def _is_worth_a_look(found: Found) -> bool:
         return _is_our_copy(path)
     if file := template_file_for(path):
         return os.path.lexists(file)
-    records = (undo.record_for(one) for one in (path.resolve(), splitting.names_for(path).first))
+    records = (undo.record_for(name) for name in (path.resolve(), splitting.names_for(path).first))
     with suppress(OSError):
         return any(map(os.path.lexists, records))
     return False
@@ -99,8 +97,6 @@ def _is_our_copy(location: Location) -> bool:
 
 def _planned(found: Found, force: bool) -> Result:
     location = found.location
-    if found.error:
-        raise found.error
     if (file := template_file_for(location)) and file.is_file():
         return _removal(str(location), file)
     if not isinstance(location, Path) and _is_our_copy(location):
@@ -108,13 +104,13 @@ def _planned(found: Found, force: bool) -> Result:
         raise UnsupportedError(
             f"is a copy, and the original was never changed. To remove it: {removal}"
         )
-    if back := splitting.undoing(location):
+    if back := splitting.plan_unsplit(location):
         previous = None
         if back.record:
             model = open_model(back.names.first)
             require_explained(model, back.record, force)
             previous = identify(model.templates.get(DEFAULT))
-        notes = (f"its name is {back.names.whole.name} again",) * bool(back.plan.work)
+        notes = (f"its name is {back.names.whole.name} again",) if back.plan.work else ()
         return Result(
             str(location), "planned", back.names.whole, previous, plan=back.plan, notes=notes
         )
@@ -131,5 +127,5 @@ def _removal(name: str, file: Path) -> Result:
 
 def _left_behind(plans: list[Result]) -> Iterator[Result]:
     """The templates of cached models that are gone."""
-    for file in sorted(set(templates_folder().rglob("*.jinja")) - {one.output for one in plans}):
+    for file in sorted(set(templates_folder().rglob("*.jinja")) - {plan.output for plan in plans}):
         yield _removal(str(file), file)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sharp_gguf.commands.route import change_one
+from sharp_gguf.commands.apply import change_one
 from sharp_gguf.errors import UsageError
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result

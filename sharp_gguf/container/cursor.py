@@ -118,6 +118,6 @@ class Cursor:
 def _run_of_short_strings(order: str) -> re.Pattern[bytes]:
     """Matches a fixed number of strings at once, three times as fast as a loop over them."""
     lengths = range(_SHORT_BYTES)
-    one = b"|".join(re.escape(struct.pack(order + "Q", n)) + b".{%d}+" % n for n in lengths)
+    pattern = b"|".join(re.escape(struct.pack(order + "Q", n)) + b".{%d}+" % n for n in lengths)
     # Possessive repeats save no state for backtracking, which was a quarter of the time.
-    return re.compile(b"(?:%s){%d}+" % (one, _RUN_STRINGS), re.DOTALL)
+    return re.compile(b"(?:%s){%d}+" % (pattern, _RUN_STRINGS), re.DOTALL)

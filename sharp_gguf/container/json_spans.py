@@ -41,7 +41,7 @@ def template_literals(data: bytes) -> dict[str, Literal]:
     start = _members(text, _skip(text, 0))["chat_template"]
     if isinstance(held, str):
         starts = {"default": start}
-    elif isinstance(held, dict) and all(isinstance(one, str) for one in held.values()):
+    elif isinstance(held, dict) and all(isinstance(template, str) for template in held.values()):
         starts = _members(text, start)
     elif isinstance(held, list) and all(map(_is_named_template, held)):
         items = zip(held, _items(text, start), strict=True)
@@ -68,7 +68,7 @@ def with_member(data: bytes, key: str, raw: bytes | None) -> bytes:
     start = _members(text, opening).get(key)
     if start is None:
         layout = text[opening + 1 : starts[0]] if starts else ""
-        new = f"{layout}{json.dumps(key)}: {new}{',' * bool(starts)}" if new else ""
+        new = f"{layout}{json.dumps(key)}: {new}{',' if starts else ''}" if new else ""
         start = end = opening + 1
     else:
         end = ends[index := starts.index(start) // 2]

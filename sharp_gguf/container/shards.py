@@ -30,4 +30,4 @@ def nameable(path: str) -> str:
 def copy_name(repository: str, path: str) -> str:
     """For a patched copy of a repository's file or folder. No two get the same name."""
     stem = nameable(f"{repository}/{stem_of(path)}".strip("/"))
-    return f"{stem.replace('/', '--')}-sharp{'.gguf' * path.lower().endswith('.gguf')}"
+    return f"{stem.replace('/', '--')}-sharp{'.gguf' if path.lower().endswith('.gguf') else ''}"

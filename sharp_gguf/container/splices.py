@@ -108,6 +108,6 @@ def in_order(splices: Iterable[Splice]) -> tuple[Splice, ...]:
 
 
 def applied(data: bytes, splices: Sequence[Splice]) -> bytes:
-    for one in reversed(splices):
-        data = data[: one.offset] + one.new + data[one.offset + len(one.old) :]
+    for splice in reversed(splices):
+        data = data[: splice.offset] + splice.new + data[splice.offset + len(splice.old) :]
     return data

@@ -31,10 +31,12 @@ def second_head(stream: Stream, header: Header) -> Splice:
     """The one change to the old file."""
     if taken := [key for key in header.entries if key.startswith("split.")]:
         raise RefusedError(f"cannot be split: it has the key `{taken[0]}` from an earlier set")
-    within = {key: one for key, one in header.entries.items() if one.end_offset <= HEAD_BYTES}
-    end = max((one.end_offset for one in within.values()), default=0)
+    within = {key: value for key, value in header.entries.items() if value.end_offset <= HEAD_BYTES}
+    end = max((entry.end_offset for entry in within.values()), default=0)
     kept = [
-        read_span(stream, one.offset, one.end_offset) for key, one in within.items() if key in _KEPT
+        read_span(stream, value.offset, value.end_offset)
+        for key, value in within.items()
+        if key in _KEPT
     ]
     entries = [*kept, *_place(1, header)]
     spare_bytes = end - FIRST_ENTRY_OFFSET - sum(map(len, entries)) - entry_overhead_bytes(_FILLER)
@@ -50,7 +52,7 @@ def second_head(stream: Stream, header: Header) -> Splice:
 
 def first_shard(stream: Stream, header: Header, edits: tuple[Splice, ...]) -> bytes:
     """All the keys, with the `edits`, and no tensor."""
-    inside = [one for one in edits if one.what != "alignment"]
+    inside = [splice for splice in edits if splice.what != "alignment"]
     first = applied(read_span(stream, 0, header.entries_end_offset), inside)
     (held,) = struct.unpack_from(header.order + "Q", first, ENTRY_COUNT_OFFSET)
     counts = struct.pack(header.order + "QQ", 0, held + 3)

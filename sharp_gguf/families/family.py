@@ -8,11 +8,11 @@ from sharp_gguf.jinja.text import Text
 from sharp_gguf.targets.base import Target
 
 if TYPE_CHECKING:
-    from sharp_gguf.checks.findings import FamilyRows
-    from sharp_gguf.checks.subject import Subject
+    from sharp_gguf.checks.findings import FamilyFindings
+    from sharp_gguf.checks.template import TemplateUnderTest
 
 
-class Standing(NamedTuple):
+class ModelTraits(NamedTuple):
     """What a model is to a family that recognises it."""
 
     guarded: bool = True
@@ -56,15 +56,15 @@ class Family(NamedTuple):
     """The first is for `export`, which has no model to go by."""
     identify: Callable[[str], Identity | None]
     """The kind, profile and so on of a template that the family knows by its text."""
-    standing: Callable[[Target, Identity], Standing | None]
+    traits: Callable[[Target, Identity], ModelTraits | None]
     choose_profile: Callable[[Target, Identity, str | None], Text]
     """For a model and the user's choice, if any: the profile's name, with warnings."""
     template: Callable[[Switches], str]
     guard: Callable[[str], Sequence[Problem]]
     """Why a runtime would misread the family's replies with this template."""
-    rows: "Callable[[Subject, Identity], FamilyRows | None]"
-    """Its own rows in `check`."""
-    row_ids: Sequence[str] = ()
+    findings: "Callable[[TemplateUnderTest, Identity], FamilyFindings | None]"
+    """Its own findings in `check`."""
+    finding_ids: Sequence[str] = ()
     choices: Callable[[str], Choices] = lambda _: Choices()
     """Read back from the text of its bundled template."""
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from sharp_gguf.families import lfm25
-from sharp_gguf.families.family import Family, Standing
+from sharp_gguf.families.family import Family, ModelTraits
 from sharp_gguf.families.identity import Choices, Identity
 from sharp_gguf.jinja import overlay
 from sharp_gguf.jinja.baking import unbake
@@ -16,27 +16,27 @@ from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 FAMILIES = [lfm25.FAMILY]
 
 
-class Kinship(NamedTuple):
+class FamilyMatch(NamedTuple):
     """What the families make of one target."""
 
     identity: Identity
     beneath: Identity
     """Of the template without its overlay."""
     family: Family | None = None
-    standing: Standing = Standing(guarded=False)
+    traits: ModelTraits = ModelTraits(guarded=False)
 
     @property
     def guard(self) -> Family | None:
         """The family whose guard holds for the target."""
-        return self.family if self.standing.guarded else None
+        return self.family if self.traits.guarded else None
 
     @property
     def bundled(self) -> Family | None:
         """The family whose bundled template suits the target."""
-        return None if self.standing.refusal else self.family
+        return None if self.traits.refusal else self.family
 
     @property
-    def has_a_stranger(self) -> bool:
+    def has_foreign_template(self) -> bool:
         """Whether its template, beneath any overlay, is neither the family's own nor ours."""
         return self.beneath.kind not in ("stock", "sharp", "none")
 
@@ -68,17 +68,19 @@ def _by_text(text: str) -> Identity:
     return next(filter(None, (family.identify(text) for family in FAMILIES)), Identity("other"))
 
 
-def kinship(target: Target) -> Kinship:
+def match_family(target: Target) -> FamilyMatch:
     identity = identify(target.templates.get(DEFAULT))
     beneath = (
         _by_text(vendors_text(target.text() or "")) if identity.mends is not None else identity
     )
     for family in FAMILIES:
-        if standing := family.standing(target, beneath):
-            return Kinship(identity, beneath, family, standing)
+        if traits := family.traits(target, beneath):
+            return FamilyMatch(identity, beneath, family, traits)
     names = " or ".join(family.name for family in FAMILIES)
     refusal = f"is not an {names} model: its architecture is {target.architecture or 'unknown'}"
-    return Kinship(identity, beneath, None, Standing(False, refusal, target.has_vision_config))
+    return FamilyMatch(
+        identity, beneath, None, ModelTraits(False, refusal, target.has_vision_config)
+    )
 
 
 def choices_in(text: str) -> Choices:
@@ -107,6 +109,11 @@ def owner_of(profile: str | None) -> Family | None:
 
 def guard_findings(family: Family, target: Target) -> tuple[str, ...]:
     """For the templates that llama.cpp uses."""
-    problems = [str(one) for one in family.guard(target.text() or "")]
-    for_tools = [str(one) for one in family.guard(target.text(TOOL_USE) or target.text() or "")]
-    return (*problems, *(f"`tool_use`: {one}" for one in for_tools if one not in problems))
+    problems = [str(problem) for problem in family.guard(target.text() or "")]
+    for_tools = [
+        str(problem) for problem in family.guard(target.text(TOOL_USE) or target.text() or "")
+    ]
+    return (
+        *problems,
+        *(f"`tool_use`: {problem}" for problem in for_tools if problem not in problems),
+    )

@@ -28,7 +28,9 @@ def compiled(environment: Environment, tree: nodes.Template) -> tuple[Template, 
 
 def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[str, Any]:
     found = [
-        (one, node.lineno) for node in tree.find_all(nodes.Node) for one in constructs_at(node)
+        (construct, node.lineno)
+        for node in tree.find_all(nodes.Node)
+        for construct in constructs_at(node)
     ]
     found += _in_tokens(list(environment.lex(text)))
     first_lines = dict(sorted(found, reverse=True))
@@ -118,7 +120,7 @@ def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
 
 def _bare_arguments(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
     """As in `is divisibleby 2`, which the tree does not tell from `is divisibleby(2)`."""
-    tokens = [one for one in tokens if one[1:] != ("name", "not")]
+    tokens = [token for token in tokens if token[1:] != ("name", "not")]
     for first, (line, kind, token) in zip(tokens, tokens[2:], strict=False):
         is_a_value = kind in ("name", "string", "integer", "float") or token in "[{"
         if first[1:] == ("name", "is") and is_a_value and token not in ("and", "or", "else"):

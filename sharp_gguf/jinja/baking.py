@@ -31,7 +31,7 @@ class Baked:
 
     def without(self, *keys: str) -> "Baked":
         held = (self.defaults, self.pins)
-        return Baked(*({key: one[key] for key in one if key not in keys} for one in held))
+        return Baked(*({key: values[key] for key in values if key not in keys} for values in held))
 
 
 def bake(text: str, new: Baked) -> str:

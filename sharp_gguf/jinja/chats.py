@@ -1,8 +1,11 @@
 """Short ways to write a conversation, and the variables that a template gets for one."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from sharp_gguf.lazy import lazy
 
 Message = dict[str, Any]
 BOS = "<|startoftext|>"
@@ -25,6 +28,11 @@ class Chat:
     messages: Sequence[Message]
     tools: Sequence[Any] | None = None
     kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    @lazy
+    def key(self) -> str:
+        """Equal for conversations that are the same."""
+        return repr((self.messages, self.tools, self.kwargs))
 
     def context(self, **defaults: Any) -> dict[str, Any]:
         """The template's variables: transformers' own, then `defaults`, then the chat's kwargs."""
@@ -75,3 +83,17 @@ def result(content: Any, name: str = "weather", number: int = 1) -> Message:
 
 def text_part(text: str) -> Message:
     return {"type": "text", "text": text}
+
+
+def with_text_arguments(message: Message) -> Message:
+    """As the OpenAI API carries them."""
+
+    def spelt(call: Message) -> Message:
+        function = call.get("function", {})
+        if isinstance(arguments := function.get("arguments", ""), str):
+            return call
+        text = json.dumps(arguments, ensure_ascii=False)
+        return {**call, "function": {**function, "arguments": text}}
+
+    calls = message.get("tool_calls")
+    return {**message, "tool_calls": list(map(spelt, calls))} if calls else message

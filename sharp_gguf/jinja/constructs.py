@@ -1,4 +1,6 @@
-"""The Jinja constructs that other engines reject. A test tries each one in each real engine."""
+"""The template engines, and the Jinja that each rejects. A test tries it in each real engine."""
+
+from typing import NamedTuple
 
 LLAMA_CPP, JAVASCRIPT, MINIJINJA = "llama.cpp", "@huggingface/jinja", "minijinja"
 
@@ -59,3 +61,15 @@ RAISING_IN_LLAMA_CPP = frozenset(
     name for name, engines in REJECTED_BY.items() if LLAMA_CPP in engines
 ).difference(UNREAD_BY_LLAMA_CPP)
 """These raise only once they are reached."""
+
+
+class Engine(NamedTuple):
+    """What runs a template. Several runtimes can share one."""
+
+    name: str
+    unreadable: tuple[str, ...] = ()
+    """It loads no template that has one of these constructs."""
+
+
+JINJA2 = Engine("Jinja2")
+LLAMA_ENGINE = Engine(LLAMA_CPP, UNREAD_BY_LLAMA_CPP)

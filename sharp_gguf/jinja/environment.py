@@ -66,7 +66,9 @@ class _Hooks(NodeTransformer):
     """Where the engines differ and Jinja2 has no hook, a filter is put in."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
-        rejected = [one for one in constructs_at(node) if one in RAISING_IN_LLAMA_CPP]
+        rejected = [
+            construct for construct in constructs_at(node) if construct in RAISING_IN_LLAMA_CPP
+        ]
         new = super().visit(node, *args, **kwargs)
         is_hooked = rejected and isinstance(new, nodes.Expr)
         return _hook("rejected", new, nodes.Const(rejected[0])) if is_hooked else new
@@ -84,7 +86,7 @@ class _Hooks(NodeTransformer):
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
-        node.nodes = [_hook("concat", one) for one in node.nodes]
+        node.nodes = [_hook("concat", operand) for operand in node.nodes]
         return node
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
@@ -211,7 +213,7 @@ class Engines(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if self.as_llama_cpp and isinstance(left, str) != isinstance(right, str):
-            return "".join("" if _is_nothing(one) else str(one) for one in (left, right))
+            return "".join("" if _is_nothing(side) else str(side) for side in (left, right))
         return left + right
 
     def _only_in_jinja2(self, value: Any, objection: str) -> Any:
@@ -232,7 +234,7 @@ class Engines(ImmutableSandboxedEnvironment):
         if not self.as_llama_cpp or type(value) is str:
             return value
         if isinstance(value, list):
-            return "".join(str(self._printed(one)) for one in value)
+            return "".join(str(self._printed(item)) for item in value)
         return "" if value is None or isinstance(value, dict) else value
 
     def _looped(self, value: Any) -> Any:
@@ -270,7 +272,9 @@ def _llama_filters(usual: dict[str, Any]) -> dict[str, Any]:
                 _refuse("llama.cpp maps only by an attribute")
             if name == "join" and isinstance(value, Iterable):
                 args = (*args[:place], value := list(value), *args[place + 1 :])
-                if any(type(one) not in (int, float) and not isinstance(one, str) for one in value):
+                if any(
+                    type(item) not in (int, float) and not isinstance(item, str) for item in value
+                ):
                     _refuse("llama.cpp joins only strings and numbers")
             return [] if name == "items" and value is None else real(*args, **kwargs)
 

@@ -58,5 +58,5 @@ def text_after(opening: str, source: str) -> str | None:
     if not found:
         return None
     spelt = "".join(piece[1:-1] for piece in re.findall(_STRING, found[1]))
-    text = re.sub(r"\\(.)", lambda one: {"n": "\n", "r": "\r"}.get(one[1], one[1]), spelt)
+    text = re.sub(r"\\(.)", lambda escape: {"n": "\n", "r": "\r"}.get(escape[1], escape[1]), spelt)
     return text.replace(found[2] or "", "")

@@ -30,6 +30,8 @@ class Label(NamedTuple):
     has_system: bool = False
     version: int = VERSION
     revision: int = REVISION
+    ignored: tuple[str, ...] = ()
+    """The rules that were to get no mends."""
 
 
 def put_on(label: Label, statements: str, base: str) -> str:
@@ -39,6 +41,7 @@ def put_on(label: Label, statements: str, base: str) -> str:
         "system": label.has_system,
     }
     fields["revision"] = label.revision
+    fields |= {"ignored": label.ignored} if label.ignored else {}
     return f"{{# sharp-gguf overlay {label.version}: {json.dumps(fields)} #}}{statements}\n{base}"
 
 
@@ -50,7 +53,9 @@ def take_off(text: str) -> tuple[Label | None, str]:
             mends, terse = tuple(map(str, fields["mends"])), fields["terse"]
             terse = None if terse is None else bool(terse)
             has_system, revision = bool(fields.get("system")), int(fields.get("revision", 1))
-            return Label(mends, terse, has_system, int(found[1]), revision), text[found.end() :]
+            ignored = tuple(map(str, fields.get("ignored", ())))
+            label = Label(mends, terse, has_system, int(found[1]), revision, ignored)
+            return label, text[found.end() :]
     return None, text
 
 
@@ -83,7 +88,9 @@ def vendors_text(text: str) -> str:
     return take_off(unbake(text)[1])[1]
 
 
-def is_current(text: str) -> bool:
-    """Whether it has an overlay with all the mends that this release knows."""
+def is_current(text: str, ignored: frozenset[str] = frozenset()) -> bool:
+    """Whether it has an overlay with all the mends that this release knows, but for `ignored`."""
     label = take_off(unbake(text)[1])[0]
-    return label is not None and label.version == VERSION and label.revision >= REVISION
+    if label is None or not ignored.issuperset(label.ignored):
+        return False
+    return label.version == VERSION and label.revision >= REVISION

@@ -27,7 +27,8 @@ def without_generation_tags(text: str) -> str:
             is_alone = (first.kind, last.kind) == ("block_begin", "block_end")
             if is_alone and name.text in ("generation", "endgeneration"):
                 left, right = (
-                    "-" * ("-" in one.text) + "+" * ("+" in one.text) for one in (first, last)
+                    ("-" if "-" in edge.text else "") + ("+" if "+" in edge.text else "")
+                    for edge in (first, last)
                 )
                 yield first.start, last.end, f"{{#{left} {right}#}}"
 
@@ -54,7 +55,9 @@ def for_llama_cpp(text: str, index: str = "[{}]", unset: str = "sharp_unset") ->
 def _left_out(tokens: list[_Token], unset: str) -> Iterator[_Edit]:
     opened = [at for at in range(2, len(tokens)) if tokens[at][:2] == ("operator", "(")]
     needed = {
-        tokens[at - 1].text: [one[0].text for one in _arguments(tokens, at) if len(one) == 1]
+        tokens[at - 1].text: [
+            argument[0].text for argument in _arguments(tokens, at) if len(argument) == 1
+        ]
         for at in opened
         if tokens[at - 2].text == "macro"
     }
@@ -62,12 +65,12 @@ def _left_out(tokens: list[_Token], unset: str) -> Iterator[_Edit]:
         if tokens[at - 2].text in ("macro", ".", "|") or tokens[at - 1].text not in needed:
             continue
         given = _arguments(tokens, at)
-        by_name = {one[0].text for one in given if one[1:] and one[1].text == "="}
+        by_name = {item[0].text for item in given if item[1:] and item[1].text == "="}
         rest = needed[tokens[at - 1].text][len(given) - len(by_name) :]
         added = [f"{name}={unset}" for name in rest if name not in by_name]
-        if added and not any(one[0].text in ("*", "**") for one in given):
+        if added and not any(item[0].text in ("*", "**") for item in given):
             end = given[-1][-1].end if given else tokens[at].end
-            yield end, end, ", " * bool(given) + ", ".join(added)
+            yield end, end, (", " if given else "") + ", ".join(added)
 
 
 def _arguments(tokens: list[_Token], opening: int) -> list[list[_Token]]:
@@ -82,7 +85,7 @@ def _arguments(tokens: list[_Token], opening: int) -> list[list[_Token]]:
             found.append([])
         else:
             found[-1].append(tokens[at])
-    return [one for one in found if one]
+    return [finding for finding in found if finding]
 
 
 def _edited(text: str, edits: Iterable[_Edit]) -> str:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from sharp_gguf.errors import TemplateError
+from sharp_gguf.jinja.constructs import JINJA2, Engine
 from sharp_gguf.jinja.worker import Worker
 
 TIME_LIMIT_SECONDS = 6.0
@@ -76,43 +77,43 @@ class Program:
         now: str = SOME_DAY,
         *,
         steps: Sequence[Step] = (),
-        as_llama_cpp: bool = False,
+        engine: Engine = JINJA2,
         watch: bool = False,
     ) -> Outcome:
         """`now` is the template's clock, in ISO format. It stands still unless it is given."""
-        return self.render_all([context], now, steps, as_llama_cpp, watch)[0]
+        return self.render_all([context], now, steps, engine, watch)[0]
 
     def render_all(
         self,
         contexts: Sequence[Mapping[str, Any]],
         now: str,
         steps: Sequence[Step],
-        as_llama_cpp: bool = False,
+        engine: Engine = JINJA2,
         watch: bool = False,
     ) -> list[Outcome]:
-        way = {"now": now, "as_llama_cpp": as_llama_cpp, "watch": watch}
-        asked = [json.dumps({"context": one, **way}) for one in contexts]
+        way = {"now": now, "engine": engine.name, "watch": watch}
+        asked = [json.dumps({"context": context, **way}) for context in contexts]
         known = self._known(steps, dict(zip(asked, contexts, strict=True)))
-        return [known[one] for one in asked]
+        return [known[order] for order in asked]
 
     def _known(
         self, steps: Sequence[Step], asked: Mapping[str, Mapping[str, Any]]
     ) -> Mapping[str, Outcome]:
         """The outcomes under `steps`, with those of `asked`: each order's JSON and its context."""
         known = self._rendered[str([(hash(source), given) for source, given in steps])]
-        if new := {one: context for one, context in asked.items() if one not in known}:
+        if new := {order: context for order, context in asked.items() if order not in known}:
             for context in new.values():
                 if self._left_seconds > 0 and isinstance(turns := context.get("messages"), list):
                     self._left_seconds += _SECONDS_A_MESSAGE * len(turns)
-            for one, answer in zip(new, self._ask(steps, list(new)), strict=True):
+            for order, answer in zip(new, self._ask(steps, list(new)), strict=True):
                 if "untouched" not in answer:
-                    known[one] = Outcome(
+                    known[order] = Outcome(
                         answer.get("text"), answer.get("error"), answer["read"], answer["met"]
                     )
             # What the steps leave as it came may be known already.
-            if same := {one: context for one, context in new.items() if one not in known}:
+            if same := {order: context for order, context in new.items() if order not in known}:
                 bare = self._known((), same)
-                known |= {one: bare[one] for one in same}
+                known |= {order: bare[order] for order in same}
         return known
 
     def _ask(self, steps: Sequence[Step], asked: Sequence[str]) -> list[dict[str, Any]]:
@@ -143,7 +144,7 @@ def start() -> Worker:
         return _worker
 
 
-class Shelf:
+class TemplateCache:
     """Programs by their text, so that one run renders with each distinct template once."""
 
     def __init__(self) -> None:

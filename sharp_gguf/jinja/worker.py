@@ -1,4 +1,4 @@
-"""The child process that runs `engine.py`, and the watch that is kept on it."""
+"""The child process that runs `child.py`, and the watch that is kept on it."""
 
 import atexit
 import json
@@ -25,7 +25,7 @@ many times that limit may pass on the clock."""
 _MAX_TEXTS = 96
 _START = (
     "import gc, sys; gc.disable(); sys.path.insert(0, sys.argv[1]); import sharp_gguf; "
-    "del sys.path[0]; from sharp_gguf.jinja.engine import main; gc.freeze(); "
+    "del sys.path[0]; from sharp_gguf.jinja.child import main; gc.freeze(); "
     "gc.set_threshold(200_000); gc.enable(); main()"
 )
 
@@ -94,9 +94,9 @@ class Worker:
         if forget := len(self._keys) > _MAX_TEXTS:
             self._keys.clear()
         new = {}
-        for one in (text, *(source for source, _ in steps)):
-            if one not in self._keys:
-                new[self._keys.setdefault(one, str(len(self._keys)))] = one
+        for unsent in (text, *(source for source, _ in steps)):
+            if unsent not in self._keys:
+                new[self._keys.setdefault(unsent, str(len(self._keys)))] = unsent
         keyed = [(self._keys[source], given) for source, given in steps]
         return {"forget": forget, "texts": new, "key": self._keys[text], "steps": keyed}
 

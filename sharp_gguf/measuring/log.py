@@ -94,7 +94,10 @@ class Log:
             self.settings = dict(fields["settings"])
         elif "error" not in fields:
             ask, answer = ([fields[name] for name in kind._fields] for kind in (Ask, Answer))
-            if not all(isinstance(one, int | None) for one in ask + answer) or None in answer[:2]:
+            if (
+                not all(isinstance(value, int | None) for value in ask + answer)
+                or None in answer[:2]
+            ):
                 raise TypeError
             self.answers[Ask(*ask)] = Answer(*answer)
 

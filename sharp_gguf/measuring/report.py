@@ -102,11 +102,14 @@ def summed_up(
 
 
 def _side(answers: Sequence[Answer], failed: int) -> Side:
-    tokens = _mean(one.completion_tokens for one in answers)
-    told = all(one.reasoning_tokens is not None for one in answers)
-    reasoning = _mean(one.reasoning_tokens for one in answers) if told else None
+    tokens = _mean(answer.completion_tokens for answer in answers)
+    told = all(answer.reasoning_tokens is not None for answer in answers)
+    reasoning = _mean(answer.reasoning_tokens for answer in answers) if told else None
     answer = None if tokens is None or reasoning is None else tokens - reasoning
-    correct, cut = _mean(one.correct for one in answers), _mean(one.cut for one in answers)
+    correct, cut = (
+        _mean(answer.correct for answer in answers),
+        _mean(answer.cut for answer in answers),
+    )
     return Side(tokens, reasoning, answer, correct, cut, failed)
 
 

@@ -37,9 +37,9 @@ def _as_whole_words(text: str) -> str:
     pattern = r"\s+".join(map(re.escape, words := text.split()))
     first, last = words[0][0], words[-1][-1]
     if first.isalnum() and first < _SPACELESS_FROM:
-        pattern = r"(?<![^\W_])" + r"(?<!\d\.)" * first.isdigit() + pattern
+        pattern = r"(?<![^\W_])" + (r"(?<!\d\.)" if first.isdigit() else "") + pattern
     if last.isalnum() and last < _SPACELESS_FROM:
-        pattern += r"(?![^\W_])" + r"(?!\.0*[1-9]|,\d{3})" * last.isdigit()
+        pattern += r"(?![^\W_])" + (r"(?!\.0*[1-9]|,\d{3})" if last.isdigit() else "")
     return pattern
 
 
@@ -62,7 +62,7 @@ def _in_json(data: bytes) -> list[Task]:
     try:
         records = json_records(data)
         if len(records) == 1 and isinstance(listed := records[0][1], list):
-            records = [(f"item {number} ", one) for number, one in enumerate(listed, 1)]
+            records = [(f"item {number} ", record) for number, record in enumerate(listed, 1)]
         for place, fields in records:  # noqa: B007
             tasks.append(_task(fields))
     except FormatError as error:
@@ -80,13 +80,13 @@ def _task(fields: Any) -> Task:
         raise FormatError("has a `prompt` that is empty, or is not text")
     messages = [user(fields["prompt"])] if "prompt" in fields else fields["messages"]
     has_roles = isinstance(messages, list) and all(
-        isinstance(one, dict) and _is_text(one.get("role")) for one in messages
+        isinstance(message, dict) and _is_text(message.get("role")) for message in messages
     )
     if not (messages and has_roles):
         raise FormatError("has `messages` that are not a list of objects with a `role`")
     expect = fields.get("expect")
     texts = [] if expect is None else expect if isinstance(expect, list) else [expect]
-    texts = [str(one) if type(one) is int else one for one in texts]
+    texts = [str(text) if type(text) is int else text for text in texts]
     if not all(map(_is_text, texts)):
         raise FormatError("has an `expect` that is neither a text nor a list of texts")
     return Task(messages, tuple(texts))

@@ -4,22 +4,22 @@ import json
 from collections.abc import Iterator
 from functools import lru_cache
 
-from sharp_gguf.checks.judging import judge_both
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.judging import everywhere, judge, mended_rules
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.container.constants import Keys
 from sharp_gguf.errors import RefusedError, UnsupportedError, concerning
 from sharp_gguf.families.known import choices_in, identify
 from sharp_gguf.jinja import overlay
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.sandbox import Shelf
+from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.planning import token_mends
-from sharp_gguf.planning.options import TemplateOptions, Wanted
-from sharp_gguf.planning.patching import Decision, decision_for
-from sharp_gguf.planning.recipe import Recipe
-from sharp_gguf.planning.remedy import FixCommand
+from sharp_gguf.planning.builder import TemplateBuilder
+from sharp_gguf.planning.edits import Decision, decision_for
+from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
 from sharp_gguf.planning.result import Example
 from sharp_gguf.planning.setting import with_settings
+from sharp_gguf.runtimes.known import REFERENCE
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.targets.locations import Address, Location, locate
 from sharp_gguf.targets.opening import open_template
@@ -27,60 +27,74 @@ from sharp_gguf.targets.settings import Settings
 
 
 class Fixing:
-    def __init__(self, terse: bool = False, base: Address | None = None) -> None:
-        self._terse, self._address, self._shelf = terse, base, Shelf()
+    def __init__(
+        self,
+        terse: bool = False,
+        base: Address | None = None,
+        ignored: frozenset[str] = frozenset(),
+    ) -> None:
+        self._ignored = ignored
+        self._terse, self._address, self._cache = terse, base, TemplateCache()
         self._base = None if base is None else open_template(locate(base))
-        self._recipes: dict[str, Recipe] = {}
+        self._builders: dict[str, TemplateBuilder] = {}
         self._left_in = lru_cache(maxsize=256)(self._still_failing)
 
     def words(self, target: Location, destination: Location | None) -> list[object]:
-        return FixCommand(self._terse, self._address).words(target, destination)
+        if destination:  # `fix` makes no copies
+            options = TemplateOptions(overlay=True, terse=self._terse, source=self._address)
+            return TemplateBuilder(options).words(target, destination)
+        words: list[object] = ["fix", target, *(["--terse"] if self._terse else [])]
+        words += [] if self._address is None else ["--base", locate(self._address)]
+        return words + [word for rule in sorted(self._ignored) for word in ("--ignore", rule)]
 
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
-        wanted, settings = self.wanted_for(model)
-        decision = decision_for(model, wanted, output, True)
+        built, settings = self.build(model)
+        decision = decision_for(model, built, output, True)
         return with_settings(decision, model, settings)
 
-    def wanted_for(
+    def build(
         self, model: Model, can_retype: bool = True, can_set: bool = True
-    ) -> tuple[Wanted, Settings]:
+    ) -> tuple[BuiltTemplate, Settings]:
         if DEFAULT not in model.templates and not self._base:
             raise UnsupportedError("has no chat template", advice="Give it one with --base.")
         start = self._from_the_base(model, self._base) if self._base and can_set else Settings()
-        wanted = self._template_for(model)
-        texts = map(overlay.vendors_text, (wanted.default, wanted.tool_use or wanted.default))
-        subject = Subject(self._shelf, next(texts), model.vocabulary(), for_tools=next(texts))
-        trial = token_mends.TokenTrial(model, subject, start)
-        failed = [one.id for one in trial.failing()]
+        built = self._template_for(model)
+        texts = map(overlay.vendors_text, (built.default, built.tool_use or built.default))
+        template = TemplateUnderTest(
+            self._cache, next(texts), model.vocabulary(), for_tools=next(texts)
+        )
+        trial = token_mends.TokenTrial(model, template, start, self._ignored)
+        failed = [finding.id for finding in trial.failing()]
         if can_set:
             trial.mend(self._base, can_retype)
-        left = {one.id: str(one.mismatches[0].problem) for one in trial.failing()}
-        mended = (*(wanted.mended or ()), *(rule for rule in failed if rule not in left))
-        unmended = {**wanted.unmended, **left}
-        return wanted._replace(mended=mended, unmended=unmended), trial.settings
+        left = {finding.id: str(finding.mismatches[0].problem) for finding in trial.failing()}
+        mended = (*(built.mended or ()), *(rule for rule in failed if rule not in left))
+        unmended = {**built.unmended, **left}
+        return built._replace(mended=mended, unmended=unmended), trial.settings
 
-    def examples(self, model: Model, wanted: Wanted) -> Iterator[Example]:
+    def examples(self, model: Model, built: BuiltTemplate) -> Iterator[Example]:
         if DEFAULT not in model.templates:
             return
-        before = Subject.of(model, self._shelf)
-        after = before.with_texts(wanted.default, wanted.tool_use or wanted.default)
-        still = {one.id for one in judge_both(after).findings if not one.passed}
-        for found in judge_both(before).findings:
-            if (
-                not found.passed
-                and found.id not in still
-                and (request := found.mismatches[0].request)
-            ):
-                mended = after.in_runtime(found.runtimes[-1]).render(Chat.of(request))
-                yield Example(found.id, request, found.mismatches[0].actual, str(mended))
+        before = TemplateUnderTest.of(model, self._cache)
+        after = before.with_texts(built.default, built.tool_use or built.default)
+        judged, variants = judge(everywhere(before)), everywhere(after)
+        for rule in mended_rules(judged, variants):
+            first, runtimes = judged.failed[rule].mismatches[0], judged.failed[rule].runtimes
+            if first.request:
+                met = [variant for variant in variants if variant.runtime.name in runtimes]
+                shown = next((variant for variant in met if variant.runtime is REFERENCE), met[0])
+                prompt = shown.render(Chat.of(first.request))
+                yield Example(rule, first.request, first.actual, str(prompt))
 
-    def _template_for(self, model: Model) -> Wanted:
+    def _template_for(self, model: Model) -> BuiltTemplate:
         text, for_tools = model.text() or "", model.text(TOOL_USE)
         identity = identify(model.templates.get(DEFAULT))
         terse = self._terse or bool(identity.terse_default)
-        is_current = all(map(overlay.is_current, (text, for_tools or text)))
+        is_current = all(
+            overlay.is_current(held, self._ignored) for held in (text, for_tools or text)
+        )
         if is_current and not self._base and terse == bool(identity.terse_default):
-            return Wanted(text, for_tools, unmended=self._left_in(text, for_tools))
+            return BuiltTemplate(text, for_tools, unmended=self._left_in(text, for_tools))
         earlier, baked = choices_in(text), unbake(text)[0]
         baked = baked if terse == identity.terse_default else baked.without("terse")
         options = TemplateOptions(
@@ -95,11 +109,13 @@ class Fixing:
             pins=baked.pins,
         )
         key = json.dumps(vars(options), default=str)
-        return self._recipes.setdefault(key, Recipe(options, is_asked_for=False)).wanted_for(model)
+        builder = TemplateBuilder(options, is_asked_for=False, ignored=self._ignored)
+        return self._builders.setdefault(key, builder).build(model)
 
     def _still_failing(self, text: str, for_tools: str | None) -> dict[str, str]:
-        findings = judge_both(Subject(self._shelf, text, for_tools=for_tools)).findings
-        return {one.id: one.summary for one in findings if not one.passed}
+        template = TemplateUnderTest(self._cache, text, for_tools=for_tools)
+        failed = judge(everywhere(template), self._ignored).failed
+        return {rule: finding.summary for rule, finding in failed.items()}
 
     @staticmethod
     def _from_the_base(model: Model, base: Target) -> Settings:

@@ -3,13 +3,13 @@
 from functools import lru_cache
 
 from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError, concerning
-from sharp_gguf.families.known import kinship
+from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja import overlay, sandbox
 from sharp_gguf.jinja.baking import Baked, bake, unbake
 from sharp_gguf.jinja.bundled import TERSE_PROMPT
+from sharp_gguf.jinja.passes import Terseness
 from sharp_gguf.jinja.portable import without_generation_tags
-from sharp_gguf.jinja.prelude import Terseness
-from sharp_gguf.planning.options import TemplateOptions, Wanted
+from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
 from sharp_gguf.planning.overlaying import Overlaid, overlaid
 from sharp_gguf.planning.suitability import review
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
@@ -17,11 +17,13 @@ from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
 
 class GivenTemplates:
-    def __init__(self, options: TemplateOptions, is_asked_for: bool) -> None:
-        self._options, self._is_asked_for = options, is_asked_for
+    def __init__(
+        self, options: TemplateOptions, is_asked_for: bool, ignored: frozenset[str]
+    ) -> None:
+        self._options, self._is_asked_for, self._ignored = options, is_asked_for, ignored
         self._overlaid = lru_cache(maxsize=256)(self._overlay)  # once for each distinct template
 
-    def wanted(self, source: Target, model: Target | None) -> Wanted:
+    def build(self, source: Target, model: Target | None) -> BuiltTemplate:
         """`source` may be `model` itself."""
         options, own = self._options, source is model
         if DEFAULT not in source.templates:
@@ -40,27 +42,27 @@ class GivenTemplates:
                     found = review(
                         self._baked(text), self._baked(original), None if own else model, name
                     )
-                    problems += [_about(name, one) for one in found.problems]
+                    problems += [_about(name, problem) for problem in found.problems]
                     warnings += found.warnings
                 made[name] = (
                     self._overlaid(text) if options.overlay else Overlaid(self._baked(text))
                 )
-            warnings += [_about(name, one) for one in made[name].warnings]
+            warnings += [_about(name, warning) for warning in made[name].warnings]
         if problems and not options.skip_checks:
             advice = "Mend the template, or embed it as it is with --skip-checks."
             raise RefusedError("\n".join(problems), path=source.location, advice=advice)
 
-        family = kinship(model).guard if model else None
-        passes = family and not any(family.guard(one.text) for one in made.values())
+        family = match_family(model).guard if model else None
+        passes = family and not any(family.guard(template.text) for template in made.values())
         unmended = {
             rule: _about(name, why)
             for name in reversed(made)
             for rule, why in made[name].unmended.items()
         }
         mended = dict.fromkeys(
-            rule for one in made.values() for rule in one.mended if rule not in unmended
+            rule for template in made.values() for rule in template.mended if rule not in unmended
         )
-        return Wanted(
+        return BuiltTemplate(
             made[DEFAULT].text,
             made[TOOL_USE].text if TOOL_USE in made else None,
             family.first_problem if family and passes else None,
@@ -85,7 +87,9 @@ class GivenTemplates:
         on = bool(kwargs.pop("terse", options.terse is not False))
         terseness = Terseness(options.terse_prompt or TERSE_PROMPT, options.terse is not False)
         needed = on or options.terse_prompt is not None
-        made = overlaid(base, kwargs, terseness, options.system, needed=needed)
+        made = overlaid(
+            base, kwargs, terseness, options.system, needed=needed, ignored=self._ignored
+        )
         warnings = made.warnings
         if made.text == base and self._is_asked_for:
             why = "needs no mend" if not made.unmended else "has no fault that an overlay can mend"

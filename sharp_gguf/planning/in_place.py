@@ -84,7 +84,7 @@ def history_of(model: Model) -> History:
     held, (binding, _) = model.held(record.original), model.binding(record.original)
     edited = record.unexplained(held)
     if record.split and is_body_of(record.split, on_disk(model.files()[-1])):
-        # Undoing a split removes the first shard, and with it any edit that was made there.
+        # Unsplit a split removes the first shard, and with it any edit that was made there.
         is_edited = edited or binding != record.binding
         return History(path, data, replace(record, binding=undo.EDITED) if is_edited else record)
     if (edited or binding != record.binding) and not holds_our_write(record, model):

@@ -58,7 +58,7 @@ class TemplateOptions:
 
     def words(self) -> list[object]:
         """As flags on the command line."""
-        words: list[object] = ["--overlay"] * self.overlay
+        words: list[object] = ["--overlay"] if self.overlay else []
         words += {True: ["--terse"], False: ["--no-terse"], None: []}[self.terse]
         for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
             words += [] if text is None else [flag, Path(self.files.get(flag, "FILE"))]
@@ -67,7 +67,11 @@ class TemplateOptions:
         for flag, values in (("--default", self.defaults), ("--pin", self.pins)):
             for key, value in values.items():
                 words += [flag, f"{key}={json.dumps(value, ensure_ascii=False)}"]
-        return words + ["--portable"] * self.portable + ["--skip-checks"] * self.skip_checks
+        return (
+            words
+            + (["--portable"] if self.portable else [])
+            + (["--skip-checks"] if self.skip_checks else [])
+        )
 
     def __post_init__(self) -> None:
         for name, (kind, wanted) in _KINDS.items():
@@ -99,7 +103,7 @@ Template: TypeAlias = TemplateOptions | Address | None
 """Options, or just the source of a template. None is the bundled one."""
 
 
-class Wanted(NamedTuple):
+class BuiltTemplate(NamedTuple):
     """The text that the options come to for one model."""
 
     default: str

@@ -56,7 +56,10 @@ def settle_existing(plan: Plan, *, force: bool, resume: bool, progress: Progress
         else:
             differs = ", and differs from what would be written" if resume else ""
             refuse_to_replace(target, force, differs)
-    changes = (replace(one, action="keep") if one.target in right else one for one in plan.changes)
+    changes = (
+        replace(change, action="keep") if change.target in right else change
+        for change in plan.changes
+    )
     return replace(plan, changes=tuple(changes), replace=force)
 
 

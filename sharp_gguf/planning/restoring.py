@@ -65,7 +65,8 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
     record = for_today(recorded, model)
     require_explained(model, record, force)
     slots = {
-        name: record.original.get(name, one) for name, one in model.held(record.original).items()
+        name: record.original.get(name, value)
+        for name, value in model.held(record.original).items()
     }
     changes = tuple(model.changes(slots, back_to=record))
     refuse_shared(changes, "Copy the model with its undo record, and restore the copy.")

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sharp_gguf.families.known import identify
-from sharp_gguf.planning.patching import Decision
+from sharp_gguf.planning.edits import Decision
 from sharp_gguf.planning.result import Result
 from sharp_gguf.targets.base import DEFAULT, Model
 from sharp_gguf.targets.locations import Location

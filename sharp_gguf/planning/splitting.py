@@ -102,7 +102,7 @@ def _why_not(model: GgufModel, names: Names) -> str | None:
     return f"the name {taken[0].name} is taken" if taken else None
 
 
-class Undoing(NamedTuple):
+class Unsplit(NamedTuple):
     """The way back from a split, whether it was finished or stopped."""
 
     plan: Plan
@@ -111,12 +111,12 @@ class Undoing(NamedTuple):
     """None unless both shards are there."""
 
 
-def undoing(location: Location) -> Undoing | None:
+def plan_unsplit(location: Location) -> Unsplit | None:
     """`location` is the old name, or a new one."""
     if not (isinstance(location, Path) and location.suffix == ".gguf"):
         return None
     names = whole, first, second = names_for(location.parent.resolve() / location.name)
-    if location.name not in (one.name for one in names) or location.is_symlink():
+    if location.name not in (name.name for name in names) or location.is_symlink():
         return None
     if not fits(first):  # so it was never split
         return None
@@ -124,7 +124,7 @@ def undoing(location: Location) -> Undoing | None:
     if (data := undo.read_record(path)) is None:
         is_litter = os.path.lexists(lock_for(first)) and not nothing.stamp and whole.exists()
         return (
-            Undoing(Plan(first, (nothing,), True, other_name=whole), names, None)
+            Unsplit(Plan(first, (nothing,), True, other_name=whole), names, None)
             if is_litter
             else None
         )
@@ -147,7 +147,7 @@ def undoing(location: Location) -> Undoing | None:
     removal = RecordChange(path, undo.fingerprint(data), None)
     earlier = _handed_back(record.earlier, undo.record_for(whole)) if record.earlier else None
     plan = Plan(first, changes, True, record=removal, other_name=whole, other_record=earlier)
-    return Undoing(plan, names, record if nothing.stamp and body == second else None)
+    return Unsplit(plan, names, record if nothing.stamp and body == second else None)
 
 
 def _handed_back(earlier: Record, path: Path) -> RecordChange:

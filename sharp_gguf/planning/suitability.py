@@ -1,14 +1,28 @@
 """Whether someone else's template suits a model."""
 
 import re
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from sharp_gguf.checks.vetting import render_alike, vet
-from sharp_gguf.families.known import kinship
+from sharp_gguf.checks.comparing import differences
+from sharp_gguf.checks.conversations import COMMON
+from sharp_gguf.checks.marks import ASKED, HISTORY, QUESTION
+from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.errors import TemplateError
+from sharp_gguf.families.known import match_family
+from sharp_gguf.jinja.baking import unbake
+from sharp_gguf.jinja.chats import chat, text_part, user
+from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
 _IMAGE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
+
+
+_SURE_TOKEN = re.compile(r"<[|\uff5c][\w\u2581|:/.-]{1,60}[|\uff5c]>")
+# In the source these may be XML or prose. Around a plain exchange they can only be turn markers.
+_TURN_MARKER = re.compile(r"<\w+_\w+>|\[/?[A-Z_]{3,}\]")
 
 
 class Review(NamedTuple):
@@ -24,34 +38,68 @@ def review(text: str, original: str, model: Target | None, name: str) -> Review:
     return Review(alone.problems + fitted.problems, alone.warnings + fitted.warnings)
 
 
+def why_useless(text: str) -> str | None:
+    if not text.strip():
+        return "the template is empty"
+    if isinstance(template := _loaded(text), str):
+        return template
+    if template.requirements is None:
+        error = template.outcome(ASKED).error
+        return "the template does not put a user's message in the prompt" + (
+            f": {error}" if error else ""
+        )
+    return None
+
+
+def never_read(text: str, keys: Iterable[str]) -> list[str]:
+    """Those of `keys` that the template itself, without what is baked into it, does not read."""
+    if isinstance(_loaded(text), str) or isinstance(plain := _loaded(unbake(text)[1]), str):
+        return []
+    return [key for key in keys if key not in plain.program.reads]
+
+
+@lru_cache(maxsize=16)
+def _loaded(text: str) -> TemplateUnderTest | str:
+    """In its place, why it does not compile or does not stop. Once is enough to find that out."""
+    try:
+        template = TemplateUnderTest(TemplateCache(), text)
+        template.expect([ASKED, HISTORY])
+    except TemplateError as error:
+        return error.cause
+    return template
+
+
 def _by_itself(text: str, original: str) -> Review:
-    vetting = vet(text)
-    if vetting.problem:
-        return Review([vetting.problem], [])
+    if isinstance(template := _loaded(text), str) or not template.requirements:
+        return Review([str(why_useless(text))], [])
+
+    def differs_from(other: str) -> bool:
+        return bool(differences(template, template.with_texts(other, other), COMMON))
+
     problems, warnings = [], []
-    if text != original and not render_alike(text, original):
+    if text != original and differs_from(original):
         problems.append("the template renders differently without its `generation` tags")
     trimmed = text.rstrip() + "\n"
-    if "\n" in text[len(trimmed) :] and not render_alike(text, trimmed):
+    if "\n" in text[len(trimmed) :] and differs_from(trimmed):
         warnings.append("the template ends in a blank line, which reaches the prompt")
     warnings += [
         f"the template needs a variable of its own, `{key}`: pass it in each request, "
         f"or bake it in with --default {key}=VALUE"
-        for key in vetting.dialect.variables
+        for key in template.requirements.variables
     ]
     return Review(problems, warnings)
 
 
 def _in_model(text: str, model: Target, name: str) -> Review:
-    vetting, kin = vet(text), kinship(model)
+    match = match_family(model)
     problems, warnings = [], []
-    if family := kin.guard:
+    if family := match.guard:
         found, guard = family.guard(text), f"the {family.name} guard"
-        warnings += [f"{guard}: {one}" for one in found if one.cost]
-        if failures := [one.text for one in found if not one.cost]:
+        warnings += [f"{guard}: {finding}" for finding in found if finding.cost]
+        if failures := [finding.text for finding in found if not finding.cost]:
             problems.append(f"the template fails {guard}: {'; '.join(failures)}")
-    if kin.standing.sees_images and name == DEFAULT and not vetting.problem:
-        needed = _image_markers(model.text()) | {*filter(None, [kin.standing.image_marker])}
+    if match.traits.sees_images and name == DEFAULT and not why_useless(text):
+        needed = _image_markers(model.text()) | {*filter(None, [match.traits.image_marker])}
         if needed - _image_markers(text):
             # llama.cpp puts images in by itself, so for a GGUF this is no reason to refuse.
             cause = "the template would take images away from this vision model"
@@ -61,11 +109,14 @@ def _in_model(text: str, model: Target, name: str) -> Review:
         warnings.append(f"llama.cpp's parser changes from {llama_cpp_parser(before)} to {after}")
     if name == TOOL_USE and model.form == "folder" and TOOL_USE not in model.templates:
         warnings.append("the source's template `tool_use` is not copied: the folder has none")
-    return Review(problems, warnings + _token_warnings(model, vetting.control_tokens))
+    return Review(problems, warnings + _token_warnings(model, text))
 
 
-def _token_warnings(model: Target, control_tokens: frozenset[str]) -> list[str]:
-    """A warning, if the model would see any of these tokens spelt out letter by letter."""
+def _token_warnings(model: Target, text: str) -> list[str]:
+    """A warning, if the model would see any of its markers spelt out letter by letter."""
+    if isinstance(template := _loaded(text), str):
+        return []
+    control_tokens = {*_SURE_TOKEN.findall(text), *_TURN_MARKER.findall(template.prompt(HISTORY))}
     known = model.vocabulary().tokens if control_tokens else None
     if known and (missing := sorted(control_tokens - known)):
         return [f"the vocabulary lacks the template's control tokens {' '.join(missing)}"]
@@ -74,5 +125,10 @@ def _token_warnings(model: Target, control_tokens: frozenset[str]) -> list[str]:
 
 def _image_markers(text: str | None) -> set[str]:
     """The tokens that an image part adds to a prompt."""
-    with_image, without = vet(text or "").image_prompts
+    if isinstance(template := _loaded(text or ""), str):
+        return set()
+    with_image, without = (
+        template.prompt(chat(user([*image, text_part(QUESTION)])))
+        for image in ([{"type": "image"}], [])
+    )
     return set(_IMAGE_MARKER.findall(with_image)) - set(_IMAGE_MARKER.findall(without))

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.findings import Finding
+from sharp_gguf.checks.findings import Finding, Mismatch
 from sharp_gguf.checks.frames import MARKER, closings
 from sharp_gguf.checks.marks import HISTORY, INSTRUCTED, LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Rule
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.container.constants import Keys
 from sharp_gguf.errors import RefusedError
+from sharp_gguf.runtimes.known import RUNTIMES
+from sharp_gguf.runtimes.runtime import AS_SENT
 from sharp_gguf.targets.base import Model, Target
 from sharp_gguf.targets.settings import Settings
 from sharp_gguf.targets.vocabulary import Specials
@@ -24,34 +26,43 @@ RULES = (
 
 
 class TokenTrial:
-    def __init__(self, model: Model, subject: Subject, start: Settings | None = None) -> None:
-        """`subject` has the template that the model is to hold. `start` is taken as given."""
-        self._model, self._subject = model, subject.as_sent
+    def __init__(
+        self,
+        model: Model,
+        template: TemplateUnderTest,
+        start: Settings | None = None,
+        ignored: frozenset[str] = frozenset(),
+    ) -> None:
+        """`template` has the template that the model is to hold. `start` is taken as given."""
+        self._model, self._template = model, template.as_sent
+        self._rules = [rule for rule in RULES if rule.id not in ignored]
         self.settings = start or Settings()
         self._now = self._having(self.settings)
 
     def mend(self, base: Target | None = None, can_retype: bool = True) -> dict[str, Settings]:
         """By rule, all that must be set for it to pass. `settings` is then the sum of them."""
-        cures = {}
-        for rule in RULES:
+        ways = {}
+        for rule in self._rules:
             found = _run(rule, self._now)
             if found and not found.passed:
                 for way in filter(None, self._ways(found, base)):
                     with suppress(RefusedError):
                         if (can_retype or not way.token_types) and self._proves(rule, way):
-                            cures[rule.id], self.settings = way, self.settings | way
+                            ways[rule.id], self.settings = way, self.settings | way
                             self._now = self._having(self.settings)
                             break
-        return cures
+        return ways
 
     def failing(self) -> list[Finding]:
-        return [found for rule in RULES if (found := _run(rule, self._now)) and not found.passed]
+        return [
+            found for rule in self._rules if (found := _run(rule, self._now)) and not found.passed
+        ]
 
     def changes_no_prompt(self, way: Settings) -> bool:
         """A template may print `eos_token`."""
         after = self._having(self.settings | way)
         return all(
-            self._now.prompt(one) == after.prompt(one) for one in (INSTRUCTED, HISTORY, LOOP)
+            self._now.prompt(plain) == after.prompt(plain) for plain in (INSTRUCTED, HISTORY, LOOP)
         )
 
     def _proves(self, rule: Rule, way: Settings) -> bool:
@@ -60,17 +71,17 @@ class TokenTrial:
         keeps_stops = stops <= (after.vocabulary.stops or frozenset())
         return bool(found and found.passed) and keeps_stops and self.changes_no_prompt(way)
 
-    def _having(self, settings: Settings) -> Subject:
+    def _having(self, settings: Settings) -> TemplateUnderTest:
         if not settings:
-            return self._subject
-        return self._subject.with_vocabulary(
+            return self._template
+        return self._template.with_vocabulary(
             self._model.vocabulary(self._model.slots_with(settings))
         )
 
     def _ways(self, found: Finding, base: Target | None) -> Iterator[Settings]:
         model, known = self._model, self._now.vocabulary
         if found.id == rules.control_tokens.RULE.id:
-            yield Settings(token_types={one.probe: "control" for one in found.mismatches})
+            yield Settings(token_types={mismatch.probe: "control" for mismatch in found.mismatches})
         elif found.id == rules.pre_tokenizer.RULE.id:
             if (
                 base
@@ -97,6 +108,18 @@ def differences(model: Target, base: Target) -> Specials:
     return Specials._make(differing)
 
 
+def mismatches(model: Target, base: Target) -> tuple[Mismatch, ...]:
+    names = ("BOS", "EOS", "`add_bos_token`")
+    found = (
+        (name, str(theirs), f"{name} is {ours}, and the base model's is {theirs}")
+        for name, ours, theirs in zip(
+            names, model.specials(), differences(model, base), strict=True
+        )
+        if theirs is not None and model.form != "file"
+    )
+    return tuple(Mismatch(name, theirs, problem, problem) for name, theirs, problem in found)
+
+
 def shares_vocabulary(model: Target, base: Target) -> bool:
     """Of a folder, only the added tokens are known. A lone template has none to differ."""
     ours, theirs = model.vocabulary(), base.vocabulary()
@@ -106,8 +129,8 @@ def shares_vocabulary(model: Target, base: Target) -> bool:
     return fewer <= more
 
 
-def _run(rule: Rule, subject: Subject) -> Finding | None:
+def _run(rule: Rule, template: TemplateUnderTest) -> Finding | None:
     with suppress(DoesNotApply):
-        runtime = subject.runtime if subject.runtime in rule.runtimes else rule.runtimes[0]
-        return rule.run(subject.in_runtime(runtime))
+        runtime = next(filter(rule.is_met_by, (AS_SENT, *RUNTIMES)))
+        return rule.run(template.in_runtime(runtime))
     return None

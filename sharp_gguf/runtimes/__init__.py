@@ -1,1 +1,1 @@
-"""What llama.cpp and Ollama do with a template, and their clients."""
+"""What each runtime does with a request and a template, and the clients for their servers."""

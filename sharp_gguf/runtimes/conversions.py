@@ -26,7 +26,7 @@ def converted(body: dict[str, Any]) -> Converted:
         raise FormatError("the request is in the Gemini format", advice=advice)
     if "messages" in body and (
         body.get("instructions")
-        or any(str(one.get("type")).startswith("function_call") for one in items)
+        or any(str(item.get("type")).startswith("function_call") for item in items)
     ):
         advice = "Put its items in `input`, or write them all as chat messages."
         raise FormatError("the request mixes the Responses format with `messages`", advice=advice)
@@ -37,8 +37,8 @@ def converted(body: dict[str, Any]) -> Converted:
             (body.get("system") and "messages" in body)
             or any("input_schema" in tool for tool in _objects(body.get("tools")))
             or any(
-                one.get("type") in ("tool_use", "tool_result") or "signature" in one
-                for one in parts
+                part.get("type") in ("tool_use", "tool_result") or "signature" in part
+                for part in parts
             )
         ):
             return Converted(body)
@@ -52,7 +52,7 @@ def converted(body: dict[str, Any]) -> Converted:
 
 
 def _objects(value: object) -> list[dict[str, Any]]:
-    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _picture(url: str) -> Message:
@@ -75,7 +75,7 @@ class _Reader(ABC):
 
     def result(self) -> Converted:
         messages, tools = self._read()
-        messages = [one | {"content": one["content"] or ""} for one in messages]
+        messages = [message | {"content": message["content"] or ""} for message in messages]
         more = {key: self._body[key] for key in ("chat_template_kwargs",) if key in self._body}
         if effort := (self._body.get("reasoning") or {}).get("effort"):
             more["reasoning_effort"] = effort

@@ -41,7 +41,11 @@ class Reply:
     def models(self) -> list[dict[str, Any]]:
         """The entries of an OpenAI-style list of models."""
         listed = self.fields.get("data")
-        return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+        return (
+            [function for function in listed if isinstance(function, dict)]
+            if isinstance(listed, list)
+            else []
+        )
 
 
 class Endpoint:

@@ -52,14 +52,10 @@ PARSERS = (
 )
 
 SEARCHED = (
-    *dict.fromkeys(word for one in PARSERS for word in (*one.present, one.absent) if word),
+    *(word for parser in PARSERS for word in (*parser.present, parser.absent) if word),
     # These steer a parser that it has picked or derived.
     *("<think>", "</think>", "reasoning_content", "tool_calls", "enable_thinking"),
-    # Ollama takes a template with either of the first two to support tools. SGLang passes lists
-    # of parts for the third, and looks for reasoning in another way for the last.
-    *("tools", "tool_call", "image", "thinking"),
 )
-"""Texts whose mere presence in a template changes what a runtime does."""
 
 
 @lru_cache(maxsize=16)

@@ -1,15 +1,14 @@
 """What llama.cpp changes in a request before the template sees it, as build 9222 does it."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from sharp_gguf.jinja.chats import Chat, Message, text_part
-from sharp_gguf.jinja.dialect import in_parts
-from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.jinja.chats import Chat, Message, text_part, with_text_arguments
+from sharp_gguf.jinja.requirements import in_parts
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 
 JOINS_PARTS = "joins text parts with a newline (newer builds only if the template needs it)"
@@ -18,10 +17,6 @@ COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for e
 DROPS_FIELDS = "takes reasoning from `reasoning_content` alone"
 SPECIAL_TOKENS = ("bos_token", "eos_token")
 """The only ones that it gives a template."""
-SUPPLIED = ("enable_thinking", "preserve_thinking")
-"""The kwargs that it gives a template unasked, so that a default has no effect."""
-MEDIA = ("image_url", "input_audio")
-"""The parts that it takes if it has a projector. The template then sees a marker, as text."""
 _FIELDS = ("role", "content", "reasoning_content", "name", "tool_call_id", "tool_calls")
 
 
@@ -109,16 +104,17 @@ def _no_strings(holder: Message, *keys: str) -> Iterator[str]:
     )
 
 
-def reaches_the_template(chat: Chat) -> bool:
-    """If not, no template is to blame for what becomes of it."""
-    dropped = any(one.keys() & {"thinking", "reasoning"} for one in chat.messages)
-    return not (dropped or refusal(chat))
-
-
-def rewrites_for(template: str) -> list[str]:
-    """Harmony's templates have a `developer` role of their own, and read `thinking`."""
-    left_out = RENAMES_DEVELOPER if "<|channel|>" in template else COPIES_REASONING
-    return [name for name in REWRITES if name != left_out]
+def traits_of(template: str, capabilities: Mapping[str, object]) -> frozenset[str]:
+    """What the server makes of a template: its parser, and the capabilities that it lacks."""
+    traits = {f"lacks {name}" for name, has in capabilities.items() if not has}
+    traits.add(parser := llama_cpp_parser(template))
+    if parser == "Gemma 4" and "{#- OpenAI Chat Completions:" not in template:
+        traits.add("early Gemma 4")
+    # Harmony's templates have a `developer` role of their own, and read `thinking`.
+    left_out = {RENAMES_DEVELOPER if "<|channel|>" in template else COPIES_REASONING}
+    if "lacks supports_string_content" in traits:
+        left_out.add(JOINS_PARTS)
+    return frozenset(traits | REWRITES.keys() - left_out)
 
 
 def as_llama_cpp_sees(chat: Chat, rewrites: Collection[str] = REWRITES.keys()) -> Chat:
@@ -128,59 +124,35 @@ def as_llama_cpp_sees(chat: Chat, rewrites: Collection[str] = REWRITES.keys()) -
     return replace(chat, messages=messages)
 
 
-def as_handed_over(
-    chat: Chat, template: str, lacks: Collection[str], rewrites: Collection[str] | None = None
-) -> Chat:
-    """`lacks` are the capabilities that the server did not find in the template."""
-    rewrites = rewrites_for(template) if rewrites is None else rewrites
-    if "supports_string_content" in lacks:
-        rewrites = [name for name in rewrites if name != JOINS_PARTS]
-    messages = list(as_llama_cpp_sees(chat, rewrites).messages)
-    if "supports_system_role" in lacks:
+def as_handed_over(chat: Chat, traits: frozenset[str]) -> Chat:
+    messages = list(as_llama_cpp_sees(chat, [name for name in REWRITES if name in traits]).messages)
+    if "lacks supports_system_role" in traits:
         messages = _without_system(messages)
-    if "supports_object_arguments" in lacks:
+    if "lacks supports_object_arguments" in traits:
         messages = [with_text_arguments(message) for message in messages]
-    if "supports_string_content" in lacks and "supports_typed_content" not in lacks:
+    if "lacks supports_string_content" in traits and "lacks supports_typed_content" not in traits:
         messages = [in_parts(message) for message in messages]
-    match llama_cpp_parser(template):
-        case "GPT-OSS":
-            messages = [_for_harmony(message) for message in messages]
-        case "Ministral":
-            messages = [_for_ministral(message) for message in messages]
-        case "Gemma 4" if "{#- OpenAI Chat Completions:" not in template:
-            messages = _for_early_gemma(messages)
+    if "GPT-OSS" in traits:
+        messages = [_for_harmony(message) for message in messages]
+    elif "Ministral" in traits:
+        messages = [_for_ministral(message) for message in messages]
+    elif "early Gemma 4" in traits:
+        messages = _for_early_gemma(messages)
     return Chat(messages, list(map(_known_tool, chat.tools or ())) or None, chat.kwargs)
 
 
-def finished(outcome: Outcome, template: str) -> Outcome:
+def finished(prompt: str, chat: Chat, traits: frozenset[str]) -> str:
     """It opens the model's turn where Gemma 4's template has closed it and opened none."""
-    is_closed = (outcome.text or "").endswith("<turn|>\n") and llama_cpp_parser(
-        template
-    ) == "Gemma 4"
-    return replace(outcome, text=f"{outcome.text}<|turn>model\n") if is_closed else outcome
+    is_closed = "Gemma 4" in traits and prompt.endswith("<turn|>\n")
+    opens = is_closed and chat.kwargs.get("add_generation_prompt", True)
+    return f"{prompt}<|turn>model\n" if opens else prompt
 
 
-def readings(chat: Chat, template: str, capabilities: object) -> Iterator[Chat]:
-    """The ways in which builds hand `chat` to a template, given what they have found it to take."""
-    found = capabilities if isinstance(capabilities, dict) else {}
-    lacks = {name for name, has in found.items() if not has}
-    every = dict.fromkeys([*rewrites_for(template), COPIES_REASONING])
+def readings(template: str, capabilities: object) -> Iterator[frozenset[str]]:
+    """The traits that some build may find, given what a server says the template takes."""
+    traits = traits_of(template, capabilities if isinstance(capabilities, dict) else {})
     for left_out in ((), (JOINS_PARTS,), (COPIES_REASONING,), (JOINS_PARTS, COPIES_REASONING)):
-        yield as_handed_over(chat, template, lacks, [one for one in every if one not in left_out])
-
-
-def with_text_arguments(message: Message) -> Message:
-    """As the OpenAI API carries them."""
-
-    def spelt(call: Message) -> Message:
-        function = call.get("function", {})
-        if isinstance(arguments := function.get("arguments", ""), str):
-            return call
-        text = json.dumps(arguments, ensure_ascii=False)
-        return {**call, "function": {**function, "arguments": text}}
-
-    calls = message.get("tool_calls")
-    return {**message, "tool_calls": list(map(spelt, calls))} if calls else message
+        yield (traits | {COPIES_REASONING}).difference(left_out)
 
 
 def _known_tool(tool: Any) -> Any:
@@ -194,7 +166,9 @@ def _without_system(messages: list[Message]) -> list[Message]:
     if not messages or messages[0]["role"] != "system":
         return messages
     first, *rest = messages
-    joined = [{**one, "content": f"{first['content']}\n{one['content']}"} for one in rest[:1]]
+    joined = [
+        {**message, "content": f"{first['content']}\n{message['content']}"} for message in rest[:1]
+    ]
     return joined + rest[1:]
 
 
@@ -218,7 +192,7 @@ def _for_early_gemma(messages: list[Message]) -> list[Message]:
     turn: Message | None = None
     for message in messages:
         if turn is not None and message["role"] == "tool":
-            names = [one["function"]["name"] for one in turn["tool_calls"]]
+            names = [made["function"]["name"] for made in turn["tool_calls"]]
             answers, response = turn.setdefault("tool_responses", []), message["content"]
             with suppress(ValueError, TypeError, RecursionError):
                 response = json.loads(response)

@@ -6,10 +6,9 @@ from pathlib import PurePath, PureWindowsPath
 from typing import Any
 from urllib.parse import quote
 
-from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.chats import Chat, with_text_arguments
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes.endpoint import Endpoint, RejectedError, Reply
-from sharp_gguf.runtimes.llama_requests import with_text_arguments
 
 _IF_DOWN = (
     "Check that llama-server is running. Its port is 8080, or 9931 in newer builds, unless "
@@ -69,14 +68,16 @@ class LlamaServer:
 
     def _find(self, file_name: str) -> str:
         models = self._send("/models").models
-        names = [str(one.get("id")) for one in models]
+        names = [str(model.get("id")) for model in models]
 
         def files(model: dict[str, Any]) -> set[str]:
             status = model.get("status")
             words = status.get("args") if isinstance(status, dict) else None
             return {PureWindowsPath(str(word)).name for word in words or ()}
 
-        by_file = [name for name, one in zip(names, models, strict=True) if file_name in files(one)]
+        by_file = [
+            name for name, model in zip(names, models, strict=True) if file_name in files(model)
+        ]
         by_name = [name for name in names if name == PurePath(file_name).stem]
         for found in (by_file, by_name, names):
             if len(found) == 1:

@@ -15,14 +15,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 from sharp_gguf.errors import StorageError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome
+from sharp_gguf.runtimes.llama_cpp import LLAMA_CPP
 from sharp_gguf.runtimes.llama_requests import SPECIAL_TOKENS
 from sharp_gguf.runtimes.llama_server import LlamaServer
-from sharp_gguf.runtimes.renderers import LLAMA_CPP, Runtime
 
 _START_SECONDS, _WORK_SECONDS, _AT_ONCE = 30, 600, 4
 _PLAIN = "{% for m in messages %}{{ m.content }}{% endfor %}"
@@ -36,8 +36,8 @@ server = subprocess.Popen(sys.argv[2:], stdin=subprocess.DEVNULL)
 def end():
     os.read(0, 1)
     import psutil
-    for one in psutil.Process().children(recursive=True)[::-1]:
-        one.kill()
+    for process in psutil.Process().children(recursive=True)[::-1]:
+        process.kill()
 threading.Thread(target=end, daemon=True).start()
 server.wait()
 shutil.rmtree(sys.argv[1], ignore_errors=True)
@@ -46,14 +46,14 @@ shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 
 class RealLlamaCpp:
-    runtime: ClassVar[Runtime] = LLAMA_CPP
+    runtime = LLAMA_CPP
 
     def __init__(self, server: LlamaServer | str, kwargs: Mapping[str, Any]) -> None:
         """In place of a server, the reason why it does not start with this template."""
         self._server, self._kwargs = server, kwargs
         self._known: dict[str, Outcome] = {}
 
-    def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
+    def _render(self, chat: Chat) -> Outcome:
         if isinstance(self._server, str):
             return Outcome(None, self._server)
         chat = Chat(chat.messages, chat.tools, {**self._kwargs, **chat.kwargs})
@@ -63,11 +63,11 @@ class RealLlamaCpp:
             self._known[key] = replace(outcome, text=text)
         return self._known[key]
 
-    def render_all(self, chats: Iterable[Chat]) -> list[Outcome]:
+    def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> list[Outcome]:
         """The server derives a parser for every request, which is most of a check's time."""
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
-            return list(pool.map(self.render, chats))
+            return list(pool.map(self._render, chats))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C waits for no answer
 
@@ -107,7 +107,9 @@ def _started(
         folder = tempfile.mkdtemp(prefix="sharp-gguf-")
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         _write_model(model := Path(folder, "stub.gguf"), template, for_tools, tokens)
-        variables = {name: one for name, one in os.environ.items() if not name.startswith("LLAMA_")}
+        variables = {
+            name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")
+        }
         variables |= {"LLAMA_API_KEY": key, "LLAMA_CACHE": folder, "LLAMA_OFFLINE": "1"}
         command = [program, "-m", str(model), "--host", "127.0.0.1", "--port", str(port), "--jinja"]
         command += ["--no-prefill-assistant", "--no-warmup", "-ngl", "0", "-t", "1", "-np", "1"]

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper, parse_json
 from sharp_gguf.errors import FormatError
-from sharp_gguf.jinja.chats import Chat, Message, text_part
+from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.runtimes.conversions import Converted, converted
-from sharp_gguf.runtimes.llama_requests import MEDIA
 
 PASSED_ON = {"add_generation_prompt": bool, "reasoning_effort": str, "documents": list}
 """The top-level fields that servers hand to the template."""
@@ -26,23 +25,6 @@ class Request(NamedTuple):
     warnings: tuple[str, ...] = ()
     refusal: str | None = None
     """Why `llama-server` cannot convert it."""
-
-    def for_llama_cpp(self) -> Chat:
-        """It passes no top-level field on, and puts a marker where a picture or a sound goes."""
-
-        def marked(message: Message) -> Message:
-            if not isinstance(parts := message.get("content"), list):
-                return message
-            is_media = (isinstance(one, dict) and one.get("type") in MEDIA for one in parts)
-            pairs = zip(parts, is_media, strict=True)
-            return message | {
-                "content": [text_part("<__media__>") if media else one for one, media in pairs]
-            }
-
-        own = self.body.get("chat_template_kwargs") or {}
-        dropped = {"reasoning_effort", "documents"} & (self.body.keys() - own.keys())
-        kwargs = {key: value for key, value in self.chat.kwargs.items() if key not in dropped}
-        return Chat(list(map(marked, self.chat.messages)), self.chat.tools, kwargs)
 
 
 def request_in(body: Any, overrides: Mapping[str, Any]) -> Request:
@@ -79,7 +61,9 @@ def left_open(chat: Chat) -> Chat:
         raise FormatError("`continue_final_message` and `add_generation_prompt` are both true")
     last: Message = copy.deepcopy(chat.messages[-1]) if chat.messages else {}
     content = last.get("content")
-    parts = [one for one in content if isinstance(one, dict)] if isinstance(content, list) else []
+    parts = (
+        [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    )
     texts = [(last, "content"), *((part, "text") for part in reversed(parts))]
     for holder, key in texts:
         if isinstance(holder.get(key), str):

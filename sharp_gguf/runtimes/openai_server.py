@@ -28,7 +28,7 @@ class OpenAiServer:
 
     def only_model(self) -> str | None:
         """None if the server lists no models."""
-        names = [str(one.get("id")) for one in self._send("GET", "/v1/models").models]
+        names = [str(model.get("id")) for model in self._send("GET", "/v1/models").models]
         if len(names) > 1:
             raise self._endpoint.error(
                 "has several models", f"Name one with --model: {', '.join(names[:20])}"

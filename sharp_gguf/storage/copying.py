@@ -4,7 +4,9 @@ import errno
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from sharp_gguf.errors import StorageError
@@ -51,7 +53,7 @@ def require_space(changes: Iterable[Change], advice: str = "", at_once: int | No
     by_disk: dict[int, tuple[Path, list[Change]]] = {}
     for change in changes:
         if change.action == "write":
-            folder = next(one for one in change.target.absolute().parents if one.exists())
+            folder = next(parent for parent in change.target.absolute().parents if parent.exists())
             by_disk.setdefault(folder.stat().st_dev, (folder, []))[1].append(change)
     for folder, on_disk in by_disk.values():
         free_bytes = shutil.disk_usage(folder).free
@@ -148,3 +150,26 @@ def _copy_range(source: int, span: range, target: int, shift: int, advance: Adva
             os.posix_fadvise(target, offset + shift, copied, os.POSIX_FADV_DONTNEED)
         offset += copied
         advance(copied)
+
+
+def inherit(new: Path, old: Path) -> None:
+    """The owner, group, extended attributes and mode, as far as this user may set them."""
+    status = os.stat(old)
+    if sys.platform != "win32" and hasattr(os, "chown"):
+        # Apart, because only root may give a file away, but any member may set its group.
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(PermissionError):
+                os.chown(new, owner, group)
+    if sys.platform == "linux":
+        _copy_extended(new, old)
+    os.chmod(new, stat.S_IMODE(status.st_mode))  # last, since `chown` clears some mode bits
+
+
+def _copy_extended(new: Path, old: Path) -> None:
+    try:
+        for name in os.listxattr(old):
+            with suppress(PermissionError):  # `security.*` and `trusted.*` need privileges
+                os.setxattr(new, name, os.getxattr(old, name))
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import RefusedError, StorageError, concerning
-from sharp_gguf.phrases import shell_word
+from sharp_gguf.phrases import our_command
 from sharp_gguf.storage import disk, undo
-from sharp_gguf.storage.attributes import inherit
-from sharp_gguf.storage.copying import Advance, require_space, write_new
+from sharp_gguf.storage.copying import Advance, inherit, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
 from sharp_gguf.storage.plan import Change, Plan, Progress, RecordChange, stamp_of
@@ -43,7 +42,9 @@ def execute(
 
     `before_commit` may raise to stop the run while it has still changed nothing.
     """
-    hashed = [one for one in plan.changes if verify and plan.work and one.data_offset is not None]
+    hashed = [
+        change for change in plan.changes if verify and plan.work and change.data_offset is not None
+    ]
     total_bytes = sum(change.size_bytes for change in plan.work if change.action == "write")
     total_bytes += sum(change.carried_bytes for change in [*hashed, *(plan.work if verify else ())])
     advance = counting(total_bytes, progress)
@@ -56,9 +57,11 @@ def execute(
             _confirm(plan)
             require_space(plan.changes, plan.if_full)
             digests, whole = data_digests(
-                [(one.source, one.data_offset or 0) for one in hashed], advance
+                [(change.source, change.data_offset or 0) for change in hashed], advance
             )
-            expected = {one.target: digest for one, digest in zip(hashed, digests, strict=True)}
+            expected = {
+                change.target: digest for change, digest in zip(hashed, digests, strict=True)
+            }
 
             def read_back(change: Change, path: Path) -> None:
                 _check(change, path)
@@ -184,7 +187,7 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
         _remove_record(other, plan)
     state = (
         "The header may be the old one or the new one; no tensor was touched. "
-        f"`sharp-gguf restore {shell_word(plan.subject)}` gives the original back."
+        f"`{our_command('restore', plan.subject)}` gives the original back."
     )
     with concerning(plan.subject, state):
         for change in plan.work:

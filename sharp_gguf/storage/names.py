@@ -25,15 +25,15 @@ def temporary_for(path: Path) -> Path:
     return beside(path, ".", ".sharp-tmp")
 
 
-def same_file(one: Path, other: Path) -> bool:
+def same_file(path: Path, other: Path) -> bool:
     """By any link, or by another spelling on a disk that ignores case."""
-    if not (one.exists() and other.exists()):
+    if not (path.exists() and other.exists()):
         return False
-    if one.samefile(other):
+    if path.samefile(other):
         return True
     # Some drivers (exFAT's) give each spelling an inode number of its own. Two names that fold
     # alike are two files only if their folder lists both.
-    left, right = one.resolve(), other.resolve()
+    left, right = path.resolve(), other.resolve()
     if folded(left) != folded(right):
         return False
     steps = zip([left, *left.parents], [right, *right.parents], strict=True)

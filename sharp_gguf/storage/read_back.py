@@ -32,18 +32,18 @@ def data_digests(files: Sequence[tuple[Path, int]], advance: Advance) -> tuple[l
 
     The bytes are read as the disk has them, where the system lets us pass its cache.
     """
-    each, whole = list[str](), hashlib.sha256()
+    digests, whole = list[str](), hashlib.sha256()
     for path, offset in files:
         if hasattr(os, "posix_fadvise"):
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        own = hashlib.sha256() if each else whole
+        own = hashlib.sha256() if digests else whole
         for chunk in _chunks(path, range(offset, path.stat().st_size)):
             for digest in {own, whole}:
                 digest.update(chunk)
             advance(len(chunk))
-        each.append(own.hexdigest())
-    return each, whole.hexdigest()
+        digests.append(own.hexdigest())
+    return digests, whole.hexdigest()
 
 
 def _chunks(path: Path, span: range) -> Iterator[bytes]:

@@ -27,6 +27,8 @@ class Target:
     quant: str | None = None
     accessory: str | None = None
     """What the file is, if it is not a language model."""
+    is_an_embedder: bool = False
+    """It gives vectors or scores, and so needs no chat template."""
     has_vision_config: bool = False
     base_model: str | None = None
     """The address of the model that it was made from, if it names one."""

@@ -17,7 +17,7 @@ def variable(name: str) -> list[Path]:
 def llama_cpp_caches() -> list[Path]:
     by_system = {"darwin": [Path.home() / "Library" / "Caches"], "win32": variable("LOCALAPPDATA")}
     usual = by_system.get(sys.platform, variable("XDG_CACHE_HOME") or [Path.home() / ".cache"])
-    return [*variable("LLAMA_CACHE"), *(one / "llama.cpp" for one in usual)]
+    return [*variable("LLAMA_CACHE"), *(folder / "llama.cpp" for folder in usual)]
 
 
 def templates_folder() -> Path:
@@ -47,4 +47,4 @@ def template_file_for(location: Location) -> Path | None:
     if parts is None:
         return None
     name = nameable(f"{parts[0]}/{parts[1] or 'chat_template'}.jinja")
-    return templates_folder().joinpath(*(one for one in name.split("/") if one.strip(".")))
+    return templates_folder().joinpath(*(part for part in name.split("/") if part.strip(".")))

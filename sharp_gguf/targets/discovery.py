@@ -2,10 +2,10 @@
 
 import glob
 import os
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from sharp_gguf.container.shards import first_shard_name
 from sharp_gguf.errors import SharpError, StorageError, UsageError, concerning
@@ -13,6 +13,8 @@ from sharp_gguf.storage import undo
 from sharp_gguf.storage.names import folded, same_file
 from sharp_gguf.targets.locations import Address, Location, locate
 from sharp_gguf.targets.opening import looks_like_gguf
+
+Value = TypeVar("Value")
 
 
 class Found(NamedTuple):
@@ -36,7 +38,9 @@ def find_models(
     if isinstance(addresses, str | os.PathLike):
         addresses = [addresses]
     locations = [match for address in addresses for match in _expand(address)]
-    found = [one for place in locations for one in _given(place, {_key(avoid)} if avoid else set())]
+    found = [
+        model for place in locations for model in _given(place, {_key(avoid)} if avoid else set())
+    ]
     if not found:
         advice = (
             "Name the model, not its undo record."
@@ -56,15 +60,36 @@ def select(addresses: Sequence[Address], installed: bool) -> list[Found]:
     return once_each([*(find_models(addresses) if addresses else ()), *find_installed()])
 
 
+def for_each(
+    models: Sequence[Found],
+    step: Callable[[Found], Value],
+    failed: Callable[[Found, SharpError], Value],
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Value]:
+    """The one loop over many models. An error ends that model alone, and `failed` reports it."""
+    values = []
+    for found in models:
+        try:
+            with concerning(found.location):
+                if found.error:
+                    raise found.error
+                values.append(step(found))
+        except SharpError as error:
+            values.append(failed(found, error))
+        if progress:
+            progress(len(values), len(models))
+    return values
+
+
 def once_each(found: Iterable[Found]) -> list[Found]:
     kept: dict[Hashable, Found] = {}
     spellings: dict[Hashable, Path] = {}
-    for one in found:
-        if isinstance(path := one.location, Path):
+    for finding in found:
+        if isinstance(path := finding.location, Path):
             first = spellings.setdefault(folded(path.absolute()), path)
             if first is not path and same_file(first, path):
                 continue
-        kept.setdefault(_key(one.location), one)
+        kept.setdefault(_key(finding.location), finding)
     return list(kept.values())
 
 
@@ -106,7 +131,7 @@ def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iter
     if is_model_folder({child.name for child in children}):
         yield Found(folder, relative, searched=bool(relative.parts))
     # The hub's cache names its blobs by hash; its snapshots link to them by their real names.
-    in_hub_cache = any(one.name.startswith("models--") for one in (folder, *children))
+    in_hub_cache = any(place.name.startswith("models--") for place in (folder, *children))
     for child in children:
         if child.name.startswith(".") or (child.name == "blobs" and in_hub_cache):
             continue

@@ -283,7 +283,7 @@ class FolderModel(Model):
                 action = "remove"
             path = on_disk(self.location) / file
             changes.append(Change(path, self._stamps.get(file), path.resolve(), action, splices))
-        return self._with_settings({one.source: one for one in changes}, slots)
+        return self._with_settings({change.source: change for change in changes}, slots)
 
     def _with_settings(self, changes: dict[Path, Change], slots: Slots) -> list[Change]:
         """A file in which a setting changes gets one splice, of all its bytes."""

@@ -40,7 +40,7 @@ class FolderEditor:
     def slots(self, settings: Settings) -> Slots:
         if settings.removed or settings.token_types:
             raise RefusedError("--remove and --token-type are for a GGUF, and this is a folder")
-        values = {name: self._value(name, spelt(one)) for name, one in settings.values.items()}
+        values = {name: self._value(name, spelt(value)) for name, value in settings.values.items()}
         return {
             KEY + name: json.dumps(value, ensure_ascii=False).encode()
             for name, value in values.items()
@@ -58,7 +58,7 @@ class FolderEditor:
         had = stop_ids(self._documents.get(GENERATION, {}))
         listed = Settings()
         if GENERATION in self._documents:
-            more = (self._ids[one] for one in (token, eos) if one in self._ids)
+            more = (self._ids[stop] for stop in (token, eos) if stop in self._ids)
             if len(ids := list(dict.fromkeys([*had, *more]))) > len(had):
                 listed = Settings({f"{GENERATION}.eos_token_id": ids})
         if eos != token:

@@ -12,12 +12,7 @@ from typing import NamedTuple
 from sharp_gguf.container.arrays import token_at, token_type_offset
 from sharp_gguf.container.constants import QUANT_NAMES, TEMPLATE_KEY, TOOL_USE_KEY, Keys, ValueType
 from sharp_gguf.container.cursor import Stream
-from sharp_gguf.container.header import (
-    ENTRY_COUNT_OFFSET,
-    MAX_TEMPLATE_BYTES,
-    Header,
-    scan,
-)
+from sharp_gguf.container.header import ENTRY_COUNT_OFFSET, MAX_TEMPLATE_BYTES, Header, scan
 from sharp_gguf.container.shards import shard_names
 from sharp_gguf.container.splices import (
     Splice,
@@ -69,6 +64,10 @@ class GgufModel(Model):
             self.quant = QUANT_NAMES.get(file_type, f"type {file_type}")
         kind = "mmproj" if self.architecture == "clip" else header.text(Keys.General.TYPE)
         self.accessory = _ACCESSORIES.get(kind or "")
+        encoder_keys = (Keys.LLM.POOLING_TYPE, Keys.Attention.CAUSAL)
+        self.is_an_embedder = "bert" in (self.architecture or "") or any(
+            key.format(arch=self.architecture) in header.entries for key in encoder_keys
+        )
         self.slots = {key: header.string(key) for key in (TEMPLATE_KEY, TOOL_USE_KEY)}
         self.templates = {
             key[len(TEMPLATE_KEY) + 1 :] or DEFAULT: padding.unpad(stored)
@@ -119,7 +118,9 @@ class GgufModel(Model):
         by_id = self.vocabulary().by_id
         tokens = {Keys.Tokenizer.BOS_ID: specials.bos, Keys.Tokenizer.EOS_ID: specials.eos}
         values = {
-            key: by_id.index(one) if one in by_id else one for key, one in tokens.items() if one
+            key: by_id.index(value) if value in by_id else value
+            for key, value in tokens.items()
+            if value
         }
         return Settings(
             values
@@ -200,21 +201,23 @@ class GgufModel(Model):
     ) -> tuple[Splice, ...]:
         header = self.header
         templates = without_settings(slots)
-        new = {key: one for key, one in templates.items() if one not in (None, self.slots[key])}
+        new = {
+            key: value for key, value in templates.items() if value not in (None, self.slots[key])
+        }
         # An overwrite changes no structure. Whatever goes into a new file comes from the writer.
         fits = not copying and all(
-            len(one or b"") == len(self.slots[key] or b"") for key, one in new.items()
+            len(value or b"") == len(self.slots[key] or b"") for key, value in new.items()
         )
         wanted = {
-            key: None if one is None else typed_string(one, header.order)
-            for key, one in templates.items()
+            key: None if value is None else typed_string(value, header.order)
+            for key, value in templates.items()
         }
         if new and not fits:
             wanted |= encode_entries(
-                {key: (ValueType.STRING, one) for key, one in new.items()}, header.order
+                {key: (ValueType.STRING, value) for key, value in new.items()}, header.order
             )
         wanted |= {
-            name.removeprefix(KEY): one for name, one in slots.items() if name.startswith(KEY)
+            name.removeprefix(KEY): value for name, value in slots.items() if name.startswith(KEY)
         }
         gap, order = (back_to.gap, back_to.order) if back_to else (None, ())
         with self._opened() as file:

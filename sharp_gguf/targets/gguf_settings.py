@@ -128,7 +128,7 @@ class Editor:
         if _LAYOUT.fullmatch(key):
             raise RefusedError(f"`{key}` describes the file's layout, and cannot be changed")
         if kind == ValueType.ARRAY:
-            advice = "One token's type is changed with --token-type." * ("token_type" in key)
+            advice = "One token's type is changed with --token-type." if "token_type" in key else ""
             raise RefusedError(f"`{key}` is an array, and those are not changed", advice=advice)
         if not re.fullmatch(r"[!-~]{1,255}", key):
             raise RefusedError(f"`{key}` cannot be a key: those are ASCII, without spaces")

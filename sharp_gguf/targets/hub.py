@@ -92,9 +92,15 @@ class HubPath(Remote):
             "the repository has a projector, which the model needs to see images and which is not "
             "downloaded. To get it: "
             + command(
-                "hf", "download", self.repo.name, Path(one), *revision, "--local-dir", output.parent
+                "hf",
+                "download",
+                self.repo.name,
+                Path(projector),
+                *revision,
+                "--local-dir",
+                output.parent,
             )
-            for one in projectors[:1]
+            for projector in projectors[:1]
         )
 
     def only_model(self) -> Self:

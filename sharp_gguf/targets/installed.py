@@ -27,12 +27,14 @@ def places() -> list[tuple[str, Path]]:
         "Hugging Face": [
             *variable("HF_HUB_CACHE"),
             *variable("HUGGINGFACE_HUB_CACHE"),
-            *(one / "hub" for one in variable("HF_HOME")),
-            *(one / "huggingface" / "hub" for one in cache),
+            *(folder / "hub" for folder in variable("HF_HOME")),
+            *(folder / "huggingface" / "hub" for folder in cache),
         ],
         "llama.cpp": llama_cpp_caches(),
     }
-    return list(dict.fromkeys((name, one) for name, listed in folders.items() for one in listed))
+    return list(
+        dict.fromkeys((name, function) for name, listed in folders.items() for function in listed)
+    )
 
 
 def find_installed() -> list[Found]:
@@ -50,14 +52,14 @@ def find_installed() -> list[Found]:
                     own += _unfinished(folder)
         except SharpError as error:
             own.append(Found(folder, PurePath(folder), error=error))
-        found += [one._replace(searched=True, program=program) for one in own]
+        found += [timing._replace(searched=True, program=program) for timing in own]
     return once_each(found)
 
 
 def address_of(name: str) -> str | None:
     """Of the model that `--installed` lists under this name."""
-    named = (one for one in find_installed() if one.listed_as in (name, f"{name}:latest"))
-    return next((str(one.location) for one in named), None)
+    named = (found for found in find_installed() if found.listed_as in (name, f"{name}:latest"))
+    return next((str(found.location) for found in named), None)
 
 
 def _hint(path: Path) -> str:
@@ -90,22 +92,24 @@ def _in_ollama(store: Path) -> Iterator[Found]:
 def _in_folder(folder: Path) -> Iterator[Found]:
     """Newer builds of llama.cpp lay their cache out as Hugging Face does."""
     others = ("datasets--", "spaces--")
-    found = [one for one in models_below(folder) if not str(one.relative).startswith(others)]
+    found = [model for model in models_below(folder) if not str(model.relative).startswith(others)]
     listed = set()
-    for one in sorted(
-        found, key=lambda one: (one.relative.parts[:1], not _is_current(folder, one))
+    for model in sorted(
+        found, key=lambda model: (model.relative.parts[:1], not _is_current(folder, model))
     ):
-        if _UNFINISHED.fullmatch(one.location.name):
+        if _UNFINISHED.fullmatch(model.location.name):
             continue
-        name = "/".join(cached_as(folder / one.relative) or one.relative.parts).rstrip("/") or "."
+        name = (
+            "/".join(cached_as(folder / model.relative) or model.relative.parts).rstrip("/") or "."
+        )
         if name not in listed:  # an older revision of the same thing
             listed.add(name)
-            yield one._replace(listed_as=name)
+            yield model._replace(listed_as=name)
 
 
-def _is_current(folder: Path, one: Found) -> bool:
+def _is_current(folder: Path, model: Found) -> bool:
     """Whether it is in the snapshot that the repository's `main` points at."""
-    parts = one.relative.parts
+    parts = model.relative.parts
     main = folder.joinpath(*parts[:1], "refs", "main")
     return len(parts) > 2 and _hint(main) == parts[2]
 

@@ -126,7 +126,9 @@ class OllamaModel(Remote):
         """The files of one kind: `model`, `projector`, `system`, `params` and so on."""
         listed = self._manifest[1]["layers"]
         found = (
-            one for one in listed if one.get("mediaType") == f"application/vnd.ollama.image.{kind}"
+            function
+            for function in listed
+            if function.get("mediaType") == f"application/vnd.ollama.image.{kind}"
         )
         return list(filter(None, map(self._blob, found)))
 
@@ -163,7 +165,7 @@ class OllamaModel(Remote):
                 if isinstance(manifest, dict) and "layers" in manifest
                 else None
             )
-            if isinstance(layers, list) and all(isinstance(one, dict) for one in layers):
+            if isinstance(layers, list) and all(isinstance(layer, dict) for layer in layers):
                 return store, {**manifest, "layers": layers}
         raise FormatError(f"its manifest is damaged ({path})", path=self, advice=self._pull_again)
 
@@ -183,11 +185,11 @@ class OllamaModel(Remote):
                 advice = "Check its permissions. The Linux service's belongs to the group `ollama`."
                 raise StorageError(cause, path=self, advice=advice)
         names = [OllamaModel(path.parts[-4:]) for _, path in held]
-        alike = [one for one in names if self.parts[2].lower() in one.parts[2].lower()]
+        alike = [name for name in names if self.parts[2].lower() in name.parts[2].lower()]
         advice = f"Looked in: {', '.join(map(str, stores()))}. OLLAMA_MODELS names another store."
         if alike or names:
-            advice = f"It has: {', '.join(str(one) for one in (alike or names)[:20])}"
+            advice = f"It has: {', '.join(str(model) for model in (alike or names)[:20])}"
         raise StorageError("Ollama has no model of that name", path=self, advice=advice)
 
     def is_named(self, parts: tuple[str, ...]) -> bool:
-        return [one.lower() for one in parts] == [one.lower() for one in self.parts]
+        return [part.lower() for part in parts] == [part.lower() for part in self.parts]

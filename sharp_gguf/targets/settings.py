@@ -48,7 +48,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     known = list(known)
-    found = [one for one in known if one.endswith(f".{word}")] or get_close_matches(
+    found = [name for name in known if name.endswith(f".{word}")] or get_close_matches(
         word, known, 1, 0.8
     )
     return f"Did you mean `{found[0]}`?" if found else ""

@@ -4,6 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from sharp_gguf.targets.base import DEFAULT, Target
+from sharp_gguf.targets.gguf_model import GgufModel
+
 
 class Sibling(NamedTuple):
     """Two models are siblings if either key is equal. Some vendors' names are a build hash."""
@@ -12,19 +15,32 @@ class Sibling(NamedTuple):
     by_name: Hashable
     trait: Hashable
 
+    def is_beside(self, other: "Sibling") -> bool:
+        return self.by_shape == other.by_shape or self.by_name == other.by_name
+
+
+def sibling_of(target: Target) -> Sibling | None:
+    """Its trait is its template."""
+    if not isinstance(target, GgufModel) or target.accessory:
+        return None
+    shape = target.architecture, str(target.location.parent), target.parameters
+    return Sibling(shape, (target.architecture, target.name), target.templates.get(DEFAULT))
+
 
 def standing_out(models: Sequence[Sibling]) -> set[Sibling]:
     """Those with a sibling's trait that is at least as common as their own."""
     groups: defaultdict[Hashable, Counter[Hashable]] = defaultdict(Counter)
-    for one in models:
-        for key in ((0, one.by_shape), (1, one.by_name), (2, one.by_shape, one.by_name)):
-            groups[key][one.trait] += 1
+    for model in models:
+        for key in ((0, model.by_shape), (1, model.by_name), (2, model.by_shape, model.by_name)):
+            groups[key][model.trait] += 1
     leaders = {key: [held for held, _ in counts.most_common(2)] for key, counts in groups.items()}
     ranked: dict[Hashable, list[tuple[Hashable, int]]] = {}
 
-    def stands_out(one: Sibling) -> bool:
-        both = (2, one.by_shape, one.by_name)
-        few, many = sorted([(0, one.by_shape), (1, one.by_name)], key=lambda key: len(groups[key]))
+    def stands_out(model: Sibling) -> bool:
+        both = (2, model.by_shape, model.by_name)
+        few, many = sorted(
+            [(0, model.by_shape), (1, model.by_name)], key=lambda key: len(groups[key])
+        )
 
         def count(held: Hashable) -> int:
             return groups[few][held] + groups[many][held] - groups[both][held]
@@ -33,6 +49,6 @@ def standing_out(models: Sequence[Sibling]) -> set[Sibling]:
             # The commonest two are in the smaller group, or lead the larger one.
             rivals = Counter({held: count(held) for held in (*groups[few], *leaders[many])})
             ranked[both] = rivals.most_common(2)
-        return any(held != one.trait and n >= count(one.trait) for held, n in ranked[both])
+        return any(held != model.trait and n >= count(model.trait) for held, n in ranked[both])
 
     return set(filter(stands_out, set(models)))

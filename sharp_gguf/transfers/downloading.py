@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from sharp_gguf.errors import RefusedError, StorageError, UsageError, concerning
+from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.in_place import plan_in_place
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.outputs import output_paths, refuse_to_replace, settle_existing
-from sharp_gguf.planning.patching import Wish
 from sharp_gguf.planning.restoring import plan_restore
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
@@ -33,16 +33,16 @@ _KEPT = "The output was not written. What was downloaded is kept, and the next r
 
 
 class Download:
-    def __init__(self, remote: Model, output: Path, wish: Wish, run: Run) -> None:
+    def __init__(self, remote: Model, output: Path, edit: Edit, run: Run) -> None:
         """Every refusal comes here, before anything but the header is fetched."""
         if not isinstance(remote, GgufModel):
             raise UsageError("is not a GGUF, and only those are downloaded")
         self._remote = remote
-        self._decision = wish.decide(remote, output, run.pad is not False)
+        self._decision = edit.decide(remote, output, run.pad is not False)
         self._targets = output_paths(output, len(remote.shards))
         self._folder = beside(self._targets[0], ".", ".sharp-download")
-        offers = [one.offer() for one in remote.files() if isinstance(one, Remote)]
-        self._fetches = [Fetch(one, self._folder / f"{one.digest}.part") for one in offers]
+        offers = [file.offer() for file in remote.files() if isinstance(file, Remote)]
+        self._fetches = [Fetch(offer, self._folder / f"{offer.digest}.part") for offer in offers]
         self._refuse_to_replace(run.force)
         plan = self._outline()
         self._require_space(plan.changes[0])
@@ -56,11 +56,13 @@ class Download:
         # The executor locks the output itself, so this lock has another name.
         with locked(beside(folder, "", "ing")), concerning(self._remote.location, _KEPT):
             self._take_stock(staged)
-            advance = counting(2 * sum(one.offer.size_bytes for one in fetches), run.progress)
-            for one, target in zip(fetches, targets, strict=True):
-                one.complete([target] * (target != targets[0] and target.is_file()), advance)
-            for one, path in zip(fetches, staged, strict=True):
-                os.replace(one.part, path)
+            advance = counting(2 * sum(fetch.offer.size_bytes for fetch in fetches), run.progress)
+            for fetch, target in zip(fetches, targets, strict=True):
+                fetch.complete(
+                    ([target] if target != targets[0] and target.is_file() else []), advance
+                )
+            for fetch, path in zip(fetches, staged, strict=True):
+                os.replace(fetch.part, path)
             model = open_model(staged[0])
             if model.binding() != self._remote.binding() or model.slots != self._remote.slots:
                 cause = "the file changed on the hub during this run"
@@ -119,7 +121,7 @@ class Download:
 
     def _require_space(self, first: Change) -> None:
         """What an earlier run left is either used again, or removed before anything is fetched."""
-        needed_bytes = sum(one.offer.size_bytes for one in self._fetches)
+        needed_bytes = sum(fetch.offer.size_bytes for fetch in self._fetches)
         if self._folder.is_dir():
             needed_bytes -= sum(path.stat().st_size for path in self._folder.iterdir())
         if in_place_action(first.splices) == "write":  # a header that grows needs a second copy
@@ -144,7 +146,7 @@ class Download:
                 os.replace(path, part)
 
     def _parts(self) -> list[Path]:
-        return [one.part for one in self._fetches]
+        return [fetch.part for fetch in self._fetches]
 
     def _move_out(self, staged: list[Path], new: Record | None, run: Run) -> RecordChange | None:
         pairs = zip(staged, self._targets, strict=True)

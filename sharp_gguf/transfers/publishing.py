@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sharp_gguf.checks.ollama_row import ask_ollama
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.servers import ask_ollama
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.errors import (
     RefusedError,
     SharpError,
@@ -17,10 +17,10 @@ from sharp_gguf.errors import (
     concerning,
 )
 from sharp_gguf.jinja.chats import Message
-from sharp_gguf.jinja.sandbox import Shelf
+from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.phrases import command, size
+from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
-from sharp_gguf.planning.patching import Wish
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.runtimes.ollama_server import OllamaServer
@@ -36,7 +36,7 @@ _LOADING_SECONDS = 600
 
 
 class Upload:
-    def __init__(self, model: Model, output: Remote, wish: Wish, run: Run) -> None:
+    def __init__(self, model: Model, output: Remote, edit: Edit, run: Run) -> None:
         """Every refusal comes here, before anything is sent."""
         if not isinstance(output, OllamaModel):
             raise UsageError("cannot be written to: give a file, or ollama://NAME", path=output)
@@ -45,7 +45,7 @@ class Upload:
             advice = f"The old model is never changed. Name a new one, such as {old.copy_at()}."
             raise RefusedError("the output is the same model as the input", advice=advice)
         on_disk(model.location)
-        slots, guard, result = wish.decide(model, output, run.pad)
+        slots, guard, result = edit.decide(model, output, run.pad)
         change, *others = model.changes(slots, guard=guard, copying=True)
         if others or model.form != "gguf":
             advice = "Convert a folder to a GGUF, or join shards with `llama-gguf-split --merge`."
@@ -66,7 +66,10 @@ class Upload:
             result,
             published=str(output),
             plan=Plan(change.target, (change,), in_place=False),
-            warnings=(*result.warnings, *(one for one in cautions if isinstance(one, str))),
+            warnings=(
+                *result.warnings,
+                *(caution for caution in cautions if isinstance(caution, str)),
+            ),
             notes=(f"while it creates the model, Ollama needs up to {needed} free in its store",),
         )
 
@@ -119,7 +122,7 @@ class Upload:
         if self._server.has_go_template(name):
             cause = "Ollama attached a Go template of its own, which hides the new one"
             raise StorageError(cause, advice=f"Padding keeps it from doing so. {removal}")
-        subject = Subject(Shelf(), self._template, self._model.vocabulary())
+        subject = TemplateUnderTest(TemplateCache(), self._template, self._model.vocabulary())
         found = ask_ollama(self._server, name, subject, stored, self._obstacles, _LOADING_SECONDS)
         if not found.passed:
             shown = found.mismatches[0].actual[:200]

@@ -3,9 +3,9 @@
 import pytest
 
 from sharp_gguf import RefusedError, TemplateOptions, batch, check, export, inspect, patch, restore
-from sharp_gguf.checks.findings import FamilyRows, Finding, Mismatch
+from sharp_gguf.checks.findings import FamilyFindings, Finding, Mismatch
 from sharp_gguf.families import known
-from sharp_gguf.families.family import Family, Problem, Standing
+from sharp_gguf.families.family import Family, ModelTraits, Problem
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.jinja import banner
 from sharp_gguf.jinja.text import Text
@@ -21,7 +21,7 @@ def identify(text):
 
 def rows(subject, identity):
     faults = () if "chirp" in subject.program.text else (Mismatch("song", "chirp", "silence"),)
-    return FamilyRows("small", (Finding("song", "it sings", faults),), (), {}, {})
+    return FamilyFindings("small", (Finding("song", "it sings", faults),), (), {}, {})
 
 
 FINCH = Family(
@@ -29,11 +29,11 @@ FINCH = Family(
     edition=1,
     profiles=["small"],
     identify=identify,
-    standing=lambda target, _: Standing() if target.architecture == "finch" else None,
+    traits=lambda target, _: ModelTraits() if target.architecture == "finch" else None,
     choose_profile=lambda *_: Text("small"),
     template=lambda on: f"{banner.Banner('Finch', 1, on.profile, on.terse)}chirp{STOCK}",
     guard=lambda text: [Problem("it holds a cat")] * ("cat" in text),
-    rows=rows,
+    findings=rows,
 )
 
 

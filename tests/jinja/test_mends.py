@@ -6,9 +6,9 @@ import pytest
 
 from sharp_gguf.jinja import mends as m
 from sharp_gguf.jinja.chats import assistant, call, result, say, text_part, user
+from sharp_gguf.jinja.passes import Overlay, Terseness
 from sharp_gguf.jinja.portable import for_llama_cpp
-from sharp_gguf.jinja.prelude import Prelude, Terseness
-from sharp_gguf.runtimes.llama_parsers import SEARCHED
+from sharp_gguf.runtimes.known import SEARCHED
 from tests.support.engines import as_llama_server, in_javascript, in_minijinja, in_transformers
 
 ONE, TWO = call("f", {"a": 1}), call("f", {"a": 2}, 2)
@@ -189,12 +189,12 @@ def test_every_mend_has_a_case():
 def test_a_mend_in_all_four_engines(name):
     chosen, sent, meant = CASES[name]
     terseness = Terseness("Short.") if name == "terse" else None
-    prelude = Prelude(chosen, chosen, terseness, "Be Dutch." if name == "default" else None)
+    prelude = Overlay(chosen, chosen, terseness, "Be Dutch." if name == "default" else None)
     assert in_every_engine(prelude, sent) == [meant] * 4
 
 
 def test_llama_cpp_alone_gets_its_own_mends():
-    found = in_every_engine(Prelude([], [m.WRAP]), given(A))
+    found = in_every_engine(Overlay([], [m.WRAP]), given(A))
     assert found == [given(A), given(user([text_part("a")])), given(A), given(A)]
 
 
@@ -206,7 +206,7 @@ def test_a_schema_that_refers_to_itself_or_is_too_deep_stays_as_it_came():
     chosen, defined = [m.SCHEMAS("ref"), m.SCHEMAS("anyOf")], {"$defs": {"Node": node}}
     sent = given(A, tools=offering({"a": loop, "b": deep}, **defined))
     assert (
-        in_every_engine(Prelude(chosen, chosen), sent)
+        in_every_engine(Overlay(chosen, chosen), sent)
         == [given(A, tools=offering({"a": node, "b": deep}, **defined))] * 4
     )
 

@@ -25,16 +25,16 @@ from sharp_gguf import (
 )
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.rules import RULES
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.families.known import identify
 from sharp_gguf.jinja import bundled, mends
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, text_part, user
-from sharp_gguf.jinja.prelude import Prelude
-from sharp_gguf.jinja.sandbox import Shelf
+from sharp_gguf.jinja.passes import Overlay
+from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.planning import given
-from sharp_gguf.planning.options import Wanted
-from sharp_gguf.planning.patching import decision_for
-from sharp_gguf.runtimes.renderers import RUNTIMES
+from sharp_gguf.planning.edits import decision_for
+from sharp_gguf.planning.options import BuiltTemplate
+from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.targets.opening import open_model
 from tests.support.engines import in_transformers
 from tests.support.files import KEY, lfm, model_folder, overlaid, small_model, snapshot, split_set
@@ -331,16 +331,16 @@ def test_an_unknown_mend_or_argument_is_an_error():
     with pytest.raises(ValueError, match="takes no argument"):
         mends.LATE("assistant", "first")
     with pytest.raises(ValueError, match="no such mend"):
-        Prelude([mends.Mend("assistant-first", "")]).statements(())
+        Overlay([mends.Mend("assistant-first", "")]).statements(())
 
 
 def test_a_rule_names_the_mends_that_its_probes_try():
-    subjects = [Subject(Shelf(), stock(name)) for name in ("qwen3_8", "smolvlm")]
+    subjects = [TemplateUnderTest(TemplateCache(), stock(name)) for name in ("qwen3_8", "smolvlm")]
     for rule in RULES:
         tried = set()
         for subject in (one.in_runtime(runtime) for one in subjects for runtime in RUNTIMES):
             with suppress(DoesNotApply):
-                cures = [cure for one in rule.items(subject) for cure in getattr(one, "cures", ())]
+                cures = [cure for one in rule.items(subject) for cure in getattr(one, "mends", ())]
                 tried |= {
                     one.name for cure in cures for one in (cure if type(cure) is tuple else [cure])
                 }
@@ -396,7 +396,7 @@ def test_an_overlay_of_a_later_version_is_refused(here):
 
 def test_a_first_overlay_leaves_2_kib_of_padding_wherever_a_block_ends(here):
     for size_bytes in range(4000, 8200, 500):
-        wanted = Wanted("{# a #}".ljust(size_bytes - 12) + "{{ 1 }}{##}", mended=())
+        wanted = BuiltTemplate("{# a #}".ljust(size_bytes - 12) + "{{ 1 }}{##}", mended=())
         model = open_model(lfm(b"{{ 1 }}").write(here / "m"))
         assert len(decision_for(model, wanted, None, True).slots[KEY]) >= len(wanted.default) + 2048
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from sharp_gguf import FormatError, RefusedError, StorageError, batch, export, patch, restore
+from sharp_gguf.commands.many import Workers
 from sharp_gguf.planning.outputs import plan_copy
 from sharp_gguf.storage import locking
 from sharp_gguf.storage.executor import execute
-from sharp_gguf.storage.workers import Workers
 from sharp_gguf.targets.opening import open_model
 from tests.support.faults import watching_disk
 from tests.support.files import GROWN, lfm, model_folder, snapshot, split_set
@@ -233,7 +233,7 @@ def test_a_batch_commits_nothing_without_leave(model, monkeypatch):
     def refused(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Workers, "ask_leave", refused)
+    monkeypatch.setattr(Workers, "wait_for_go_ahead", refused)
     with pytest.raises(KeyboardInterrupt):
         batch(model, in_place=True)
     assert model.read_bytes() == bytes(lfm())
@@ -311,7 +311,7 @@ def test_no_worker_gets_leave_from_a_main_thread_that_is_interrupted():
 
     def work(item):
         asking.set()
-        workers.ask_leave()
+        workers.wait_for_go_ahead()
         committed.append(item)
 
     def interrupted():

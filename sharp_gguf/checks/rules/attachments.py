@@ -5,27 +5,11 @@ from dataclasses import replace
 from functools import lru_cache
 
 from sharp_gguf.checks.frames import MARKER
-from sharp_gguf.checks.marks import (
-    ASKED,
-    LOOP,
-    QUESTION,
-    changed,
-    lost_in,
-)
-from sharp_gguf.checks.rule import (
-    Cures,
-    Probe,
-    Rule,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION, changed, lost_in
+from sharp_gguf.checks.rule import Alternatives, Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.jinja.chats import (
-    Chat,
-    Message,
-    chat,
-    text_part,
-    user,
-)
+from sharp_gguf.jinja.chats import Chat, Message, chat, text_part, user
 from sharp_gguf.jinja.parts import ATTACHMENTS
 
 _DATA = "QXR0YWNobWVudA"
@@ -61,51 +45,51 @@ def in_a_result(*kinds: str) -> Chat:
     return changed(LOOP, 2, content=[text_part("Result-one"), *map(part_of, kinds)])
 
 
-def _leaks(_subject: Subject, _plain: Chat, prompt: str) -> str | None:
+def _leaks(_template: TemplateUnderTest, _plain: Chat, prompt: str) -> str | None:
     return "its data reaches the prompt" if _DATA in prompt else None
 
 
-def lost_or_leaked(subject: Subject, plain: Chat, prompt: str) -> str | None:
+def lost_or_leaked(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
     """The model asked for a result's attachment, so it must at least learn that one came."""
 
     def bare(message: Message) -> Message:
         if message["role"] != "tool" or not isinstance(parts := message.get("content"), list):
             return message
-        return message | {"content": [one for one in parts if one not in _PARTS]}
+        return message | {"content": [part for part in parts if part not in _PARTS]}
 
     without = replace(plain, messages=list(map(bare, plain.messages)))
-    if without != plain and prompt.split() == subject.prompt(without).split():
+    if without != plain and prompt.split() == template.prompt(without).split():
         return "a result's attachment is dropped without a marker or a placeholder"
-    return _leaks(subject, plain, prompt) or lost_in(subject, plain, prompt)
+    return _leaks(template, plain, prompt) or lost_in(template, plain, prompt)
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
     for kind in ATTACHMENTS:
         omit = mends.OMIT("any", kind)
-        cures: Cures = [omit, (omit, *flattening(subject, "user"))]
-        yield Probe(f"a part of type {kind}", _attaching(kind), cures, problem_in=_leaks)
+        ways: Alternatives = [omit, (omit, *flattening(template, "user"))]
+        yield Probe(f"a part of type {kind}", _attaching(kind), ways, problem_in=_leaks)
     for kind in ATTACHMENTS:
-        name, cures = (
+        name, ways = (
             f"a result with a part of type {kind}",
             [mends.OMIT("tool", kind), mends.OMIT("any", kind)],
         )
-        yield Probe(name, in_a_result(kind), cures, [in_a_result()], lost_or_leaked)
+        yield Probe(name, in_a_result(kind), ways, [in_a_result()], lost_or_leaked)
 
 
-def flattening(subject: Subject, role: str) -> tuple[mends.Mend, ...]:
+def flattening(template: TemplateUnderTest, role: str) -> tuple[mends.Mend, ...]:
     """A user's list stays one if the template has a marker of its own for a part of it."""
-    kept = _handled(subject.as_sent) if role == "user" else ()
+    kept = _handled(template.as_sent) if role == "user" else ()
     return mends.FLATTEN(role), *(mends.FLATTEN("keep", kind) for kind in kept)
 
 
 @lru_cache(maxsize=8)
-def _handled(subject: Subject) -> list[str]:
-    without = set(MARKER.findall(subject.prompt(ASKED)))
-    prompts = {kind: subject.prompt(_attaching(kind)) for kind in ATTACHMENTS}
+def _handled(template: TemplateUnderTest) -> list[str]:
+    without = set(MARKER.findall(template.prompt(ASKED)))
+    prompts = {kind: template.prompt(_attaching(kind)) for kind in ATTACHMENTS}
     return [
         kind
-        for kind, one in prompts.items()
-        if _DATA not in one and set(MARKER.findall(one)) - without
+        for kind, prompt in prompts.items()
+        if _DATA not in prompt and set(MARKER.findall(prompt)) - without
     ]
 
 

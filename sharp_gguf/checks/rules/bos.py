@@ -5,17 +5,19 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import ASKED, INSTRUCTED
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    bos = subject.supplied["bos_token"]
+def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
+    bos = template.supplied["bos_token"]
     twice = re.compile(rf"\s*{re.escape(bos)}\s*{re.escape(bos)}")
-    doubled = [one for one in (ASKED, INSTRUCTED) if bos and twice.match(subject.prompt(one))]
+    doubled = [
+        opening for opening in (ASKED, INSTRUCTED) if bos and twice.match(template.prompt(opening))
+    ]
     for plain in doubled[:1]:
         problem = f"the prompt starts with {bos} twice"
-        yield Fault("the start", subject.fit(plain), f"one {bos}", subject.prompt(plain), problem)
-    if not (doubled or subject.vocabulary.variables.get("bos_token")):
+        yield Fault("the start", template.fit(plain), f"one {bos}", template.prompt(plain), problem)
+    if not (doubled or template.vocabulary.variables.get("bos_token")):
         raise DoesNotApply("no BOS token is known")
 
 
@@ -26,4 +28,5 @@ RULE = Rule(
     fails_when="The prompt itself starts with two BOS tokens.",
     advice="Remove one from the template, and embed it with `patch --template`.",
     judge=_judge,
+    spoils="chat",
 )

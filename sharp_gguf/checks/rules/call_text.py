@@ -2,14 +2,9 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    talk,
-)
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import marked_chat
+from sharp_gguf.checks.rule import Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 
 
@@ -24,10 +19,15 @@ def loops() -> Iterator[tuple[str, str, str]]:
             )
 
 
-def _judge(_: Subject) -> Iterator[Probe]:
+def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
     for name, when, turns in loops():
-        cures = [mends.CALL_TEXT(when, "plain", way) for way in ("turn", "later", "thought")]
-        yield Probe(f"text in {name}", talk(turns), cures, [talk(turns.replace(" with text", ""))])
+        ways = [mends.CALL_TEXT(when, "plain", way) for way in ("turn", "later", "thought")]
+        yield Probe(
+            f"text in {name}",
+            marked_chat(turns),
+            ways,
+            [marked_chat(turns.replace(" with text", ""))],
+        )
 
 
 RULE = Rule(

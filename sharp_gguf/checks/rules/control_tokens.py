@@ -6,43 +6,49 @@ from collections.abc import Iterator
 from sharp_gguf.checks.frames import MARKER, closings, frames_of
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, INSTRUCTION, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.subject import Subject
-from sharp_gguf.runtimes.llama_tokens import whole_by_name
+from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.runtimes.known import whole_by_name
 
 _BARS = re.compile(r"[|\uff5c]|^</?s>$")
 _ROLE_NAME = re.compile(r"(?i)<\|?(system|user|assistant|human|bot|prompter)\|?>|\[/?INST\]")
 _IN_A_SENTENCE = re.compile(rf"(?<=[^\W\d] )(?:{MARKER.pattern})(?=[,.]? \w)")
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    vocabulary = subject.vocabulary
+def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
+    vocabulary = template.vocabulary
     if not vocabulary.tokens:
         raise DoesNotApply("there is no vocabulary")
-    texts = _framing(subject)
+    texts = _framing(template)
     markers = dict.fromkeys(marker for text in texts for marker in MARKER.findall(text))
     by_type = vocabulary.tokens if vocabulary.whole is None else vocabulary.whole
-    whole = whole_by_name(vocabulary.tokens) | {one for one in markers if one in by_type}
+    whole = whole_by_name(vocabulary.tokens) | {marker for marker in markers if marker in by_type}
     # A token may be longer than its marker, as `<|user|>\\n` is in some vocabularies.
-    longer = [one for one in vocabulary.whole or () if any(one in text for text in texts)]
-    split = [one for one in markers if one not in whole and not any(one in t for t in longer)]
+    longer = [token for token in vocabulary.whole or () if any(token in text for text in texts)]
+    split = [
+        marker for marker in markers if marker not in whole and not any(marker in t for t in longer)
+    ]
     for marker in split:
         if marker in vocabulary.tokens:
             problem = f"{marker} is typed as a normal token, so it is split like ordinary text"
-        elif _must_be_a_token(marker, subject, whole):
+        elif _must_be_a_token(marker, template, whole):
             problem = f"{marker} is not in the vocabulary"
         else:
             continue
         yield Fault(
-            marker, subject.fit(HISTORY), f"{marker} as one token", subject.prompt(HISTORY), problem
+            marker,
+            template.fit(HISTORY),
+            f"{marker} as one token",
+            template.prompt(HISTORY),
+            problem,
         )
 
 
-def _framing(subject: Subject) -> list[str]:
+def _framing(template: TemplateUnderTest) -> list[str]:
     """The text between the turns, and the edges of what precedes them, but not its prose."""
-    frames = frames_of(subject)
+    frames = frames_of(template)
     texts = [frames.before_answer, frames.after_answer, frames.opening, frames.after_last_answer]
-    start, found, rest = subject.prompt(INSTRUCTED).partition(INSTRUCTION)
-    preambles = [subject.prompt(ASKED).partition(QUESTION)[0]]
+    start, found, rest = template.prompt(INSTRUCTED).partition(INSTRUCTION)
+    preambles = [template.prompt(ASKED).partition(QUESTION)[0]]
     preambles += [start, rest.partition(QUESTION)[0]] if found else []
     edge = rf"(?:\s*+(?:{MARKER.pattern})\s*+\w{{0,12}}+)+"
     for text in preambles:
@@ -50,16 +56,16 @@ def _framing(subject: Subject) -> list[str]:
     return [_IN_A_SENTENCE.sub("", text) for text in texts]
 
 
-def _must_be_a_token(marker: str, subject: Subject, whole: frozenset[str]) -> bool:
+def _must_be_a_token(marker: str, template: TemplateUnderTest, whole: frozenset[str]) -> bool:
     if _ROLE_NAME.match(marker):
         # Some models were trained with every role spelt out, and only the turn's end as a token.
-        closed = any(token in text for token in whole for text in closings(subject))
+        closed = any(token in text for token in whole for text in closings(template))
         return any(map(_ROLE_NAME.match, whole)) or (not closed and "|" in marker)
     if _BARS.search(marker):
         return True
     # Words in angle brackets may be XML, which has an opening and a closing form.
     name = marker.strip("</>")
-    paired = all(tag in subject.program.text for tag in (f"<{name}>", f"</{name}>"))
+    paired = all(tag in template.program.text for tag in (f"<{name}>", f"</{name}>"))
     return marker.startswith("<") and "_" in name and not paired
 
 
@@ -72,4 +78,5 @@ RULE = Rule(
     advice="The template and the vocabulary do not belong together. Embed the model's own "
     "template with `patch --template`, or convert the model again.",
     judge=_judge,
+    spoils="chat",
 )

@@ -3,21 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    INSTRUCTED,
-    lost_in,
-    talk,
-)
-from sharp_gguf.checks.rule import (
-    Cures,
-    Probe,
-    Rule,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import INSTRUCTED, lost_in, marked_chat
+from sharp_gguf.checks.rule import Alternatives, Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.jinja.chats import (
-    Chat,
-)
+from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.overlay import vendors_text
 
 _AS_A_ROLE = re.compile(r"""(?i)['"<|>_]developer|developer['"|<>_:\\]""")
@@ -31,10 +21,10 @@ _PLACES = [
 ]
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    knows_the_role = _AS_A_ROLE.search(vendors_text(subject.program.text))
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    knows_the_role = _AS_A_ROLE.search(vendors_text(template.program.text))
 
-    def problem_in(tried: Subject, plain: Chat, prompt: str) -> str | None:
+    def problem_in(tried: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
         usual = tried.prompt(INSTRUCTED).lower().count("developer")
         if not knows_the_role and prompt.lower().count("developer") > usual:
             return "it is printed under a role name that the template never mentions"
@@ -42,9 +32,12 @@ def _judge(subject: Subject) -> Iterator[Probe]:
 
     for place, turns in _PLACES:
         # If a system message fails there too, the place is at fault, which has a rule of its own.
-        given = [] if place == "first" else [talk(turns.replace("developer", "system"))]
-        cures: Cures = [mends.DEVELOPER(place), (mends.DEVELOPER("first"), mends.DEVELOPER(place))]
-        yield Probe(turns, talk(turns), cures, given, problem_in)
+        given = [] if place == "first" else [marked_chat(turns.replace("developer", "system"))]
+        ways: Alternatives = [
+            mends.DEVELOPER(place),
+            (mends.DEVELOPER("first"), mends.DEVELOPER(place)),
+        ]
+        yield Probe(turns, marked_chat(turns), ways, given, problem_in)
 
 
 RULE = Rule(

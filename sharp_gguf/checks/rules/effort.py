@@ -3,30 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import (
-    ASKED,
-)
-from sharp_gguf.checks.rule import (
-    DoesNotApply,
-    Probe,
-    Rule,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import ASKED
+from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.jinja.chats import (
-    Chat,
-)
+from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import EFFORTS
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    if "reasoning_effort" not in subject.program.reads:
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    if "reasoning_effort" not in template.program.reads:
         raise DoesNotApply("the template does not read `reasoning_effort`")
     for rank, level in enumerate(EFFORTS):
-        distances = {one: (abs(at - rank), -at) for at, one in enumerate(EFFORTS) if one != level}
-        taken = [one for one in distances if subject.as_sent.prompt(_asking(one))]
-        cures = [mends.EFFORT(level, one) for one in sorted(taken, key=distances.__getitem__)]
-        yield Probe(f"the level `{level}`", _asking(level), cures)
+        distances = {
+            other: (abs(at - rank), -at) for at, other in enumerate(EFFORTS) if other != level
+        }
+        taken = [other for other in distances if template.as_sent.prompt(_asking(other))]
+        ways = [mends.EFFORT(level, other) for other in sorted(taken, key=distances.__getitem__)]
+        yield Probe(f"the level `{level}`", _asking(level), ways)
 
 
 def _asking(level: str) -> Chat:

@@ -7,15 +7,15 @@ from itertools import takewhile
 from sharp_gguf.checks.frames import MARKER, Frames, frames_of, units
 from sharp_gguf.checks.marks import ASKED, FOLLOW_UP, HISTORY, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 
 _REASONING = re.compile(r"(?i)think|thought|reason|analysis")
 _ROLE = re.compile(r"(?i)assistant|model|bot(?![a-z])")
 _PROSE_WORDS = 12
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    frames = frames_of(subject)
+def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
+    frames = frames_of(template)
     if len(re.findall(r"\s\w+", frames.opening)) > _PROSE_WORDS:
         raise DoesNotApply("the template wraps the conversation in a task of its own")
     header = _header(frames)
@@ -23,11 +23,11 @@ def _judge(subject: Subject) -> Iterator[Fault]:
         ("one question", ASKED, QUESTION),
         ("three turns", HISTORY, FOLLOW_UP),
     ):
-        prompt = subject.prompt(plain)
+        prompt = template.prompt(plain)
         if not header.search("".join(units(prompt.rpartition(mark)[2]))):
             expected = f"a prompt that ends as a past turn begins: {frames.before_answer}"
             problem = "the prompt does not open the assistant's turn"
-            yield Fault(probe, subject.fit(plain), expected, prompt, problem)
+            yield Fault(probe, template.fit(plain), expected, prompt, problem)
 
 
 def _header(frames: Frames) -> re.Pattern[str]:
@@ -56,4 +56,5 @@ RULE = Rule(
     advice="The model has to guess whose turn it is. Embed the base model's template with "
     "`patch --template`.",
     judge=_judge,
+    spoils="chat",
 )

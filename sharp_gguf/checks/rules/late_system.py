@@ -2,16 +2,9 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    INSTRUCTED,
-    talk,
-)
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-    need_history,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import INSTRUCTED, marked_chat
+from sharp_gguf.checks.rule import Probe, Rule, need_history
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 
 _PLACES = {
@@ -27,15 +20,17 @@ _PLACES = {
 }
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    need_history(subject)
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    need_history(template)
     for name, (turns, place) in _PLACES.items():
         here, again = mends.LATE(*place.split()), mends.LATE("again")
-        given = [talk(turns.replace(", system", ""))] if "call" in turns else []
-        yield Probe(f"a system message, {name}", talk(turns), [here, again], given)
+        given = [marked_chat(turns.replace(", system", ""))] if "call" in turns else []
+        yield Probe(f"a system message, {name}", marked_chat(turns), [here, again], given)
         if "before another" not in name:
-            probe, plain = f"a second system message, {name}", talk(f"system, {turns}")
-            earlier = talk(f"system, {turns.replace(', system', '')}") if given else INSTRUCTED
+            probe, plain = f"a second system message, {name}", marked_chat(f"system, {turns}")
+            earlier = (
+                marked_chat(f"system, {turns.replace(', system', '')}") if given else INSTRUCTED
+            )
             yield Probe(probe, plain, [again, here], [earlier])
 
 

@@ -3,40 +3,29 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    HISTORY,
-    LOOP,
-    changed,
-    lost_in,
-)
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-    need_history,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import HISTORY, LOOP, changed, lost_in
+from sharp_gguf.checks.rule import Probe, Rule, need_history
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.jinja.chats import (
-    Chat,
-)
+from sharp_gguf.jinja.chats import Chat
 
 _NULL = re.compile(r"\bNone|\bnull")
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    def problem_in(tried: Subject, plain: Chat, prompt: str) -> str | None:
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    def problem_in(tried: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
         usual = _NULL.findall(tried.prompt(changed(plain, 1, content="a")) or tried.prompt(LOOP))
         prints_none = len(_NULL.findall(prompt)) > len(usual)
         return "it prints None" if prints_none else lost_in(tried, plain, prompt)
 
-    need_history(subject)
+    need_history(template)
     for place, plain in (("alone", HISTORY), ("calling", LOOP)):
         for kind, sent, least in (
             ("null", changed(plain, 1, content=None), "empty"),
             ("missing", changed(plain, 1, "content"), "missing"),
         ):
-            cures = [mends.NULL(place, one) for one in (least, "space", "null")]
-            yield Probe(f"{kind} content, {place}", sent, cures, [plain], problem_in)
+            ways = [mends.NULL(place, filler) for filler in (least, "space", "null")]
+            yield Probe(f"{kind} content, {place}", sent, ways, [plain], problem_in)
 
 
 RULE = Rule(

@@ -3,21 +3,20 @@
 from collections.abc import Iterator
 
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.subject import Subject
-from sharp_gguf.runtimes.llama_tokens import PRE_TOKENIZERS
-from sharp_gguf.runtimes.renderers import LLAMA_CPP
+from sharp_gguf.checks.template import TemplateUnderTest
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    if (name := subject.vocabulary.pre_tokenizer) is None:
+def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
+    if (name := template.vocabulary.pre_tokenizer) is None:
         raise DoesNotApply("there is no BPE vocabulary of a GGUF")
-    if name not in PRE_TOKENIZERS:
+    if name not in (template.runtime.pre_tokenizers or ()):
         problem = "`tokenizer.ggml.pre` is missing, so llama.cpp guesses how to cut text into words"
         if name:
             problem = (
                 f"`tokenizer.ggml.pre` is `{name}`, and a build that does not know it cannot load"
             )
-        yield Fault("tokenizer.ggml.pre", None, "a name that llama.cpp knows", problem, problem)
+        expected = "a name that llama.cpp knows"
+        yield Fault("tokenizer.ggml.pre", None, expected, problem, problem, breaks_chat=bool(name))
 
 
 RULE = Rule(
@@ -28,5 +27,6 @@ RULE = Rule(
     "llama.cpp's. A build that is newer than the list may know more.",
     advice="Only a sound GGUF of the same model knows the right name: give one to --base.",
     judge=_judge,
-    runtimes=[LLAMA_CPP],
+    spoils="nothing",
+    is_met_by=lambda runtime: runtime.pre_tokenizers is not None,
 )

@@ -2,48 +2,38 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    HISTORY,
-    changed,
-    replayed_fields,
-    talk,
-    thinking_in,
-)
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-)
+from sharp_gguf.checks.marks import HISTORY, changed, marked_chat, replayed_fields, thinking_in
+from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.rules import call_text
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
-from sharp_gguf.runtimes.renderers import TRANSFORMERS
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    rounds = talk("user, call, result, call, result")
-    read = replayed_fields(subject.as_sent)
-    cures = [mends.REASONING(one, reach) for one in read[:1] for reach in ("any", "running")]
-    cures.append(mends.FLATTEN("assistant"))  # llama.cpp makes a part of it, which may raise
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    rounds = marked_chat("user, call, result, call, result")
+    read = replayed_fields(template.as_sent)
+    ways = [mends.REASONING(name, reach) for name in read[:1] for reach in ("any", "running")]
+    ways.append(mends.FLATTEN("assistant"))  # llama.cpp makes a part of it, which may raise
 
     def past(field: str) -> Chat:
         return changed(HISTORY, 1, **{field: "Thought-one"})
 
-    def problem_in(tried: Subject, _: Chat, prompt: str) -> str | None:
-        is_kept = any("Thought-one" in tried.as_sent.prompt(past(one)) for one in read)
+    def problem_in(tried: TemplateUnderTest, _: Chat, prompt: str) -> str | None:
+        is_kept = any("Thought-one" in tried.as_sent.prompt(past(name)) for name in read)
         return "the prompt lacks Thought-one" if is_kept and "Thought-one" not in prompt else None
 
     for field in REASONING_FIELDS:
-        yield Probe(f"past reasoning in `{field}`", past(field), cures, [rounds], problem_in)
-        yield Probe(f"reasoning in `{field}`", thinking_in(field), cures, [rounds])
-    # llama.cpp hands on no other field than the first.
-    field = next(iter(read if subject.runtime == TRANSFORMERS else ()), REASONING_FIELDS[0])
+        yield Probe(f"past reasoning in `{field}`", past(field), ways, [rounds], problem_in)
+        yield Probe(f"reasoning in `{field}`", thinking_in(field), ways, [rounds])
+    handed_on = template.runtime.reasoning_fields
+    field = next((name for name in read if name in handed_on), handed_on[0])
     for name, when, turns in call_text.loops():
         ways = [
             mends.CALL_TEXT(when, "reasoned", way) for way in ("turn", "ahead", "later", "thought")
         ]
-        given = [talk(turns), thinking_in(field)]
+        given = [marked_chat(turns), thinking_in(field)]
         yield Probe(f"reasoning and text in {name}", thinking_in(field, turns), ways, given)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import ASKED, QUESTION
 from sharp_gguf.checks.rule import Fault, Probe, Rule
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 
 _OTHER_JOBS = {
@@ -14,17 +14,17 @@ _OTHER_JOBS = {
 }
 
 
-def _judge(subject: Subject) -> Iterator[Probe | Fault]:
-    dialect, outcome = subject.dialect, subject.render(ASKED)
-    if dialect is None:
-        problem = _why_not(subject, raises=outcome.text is None)
-    elif dialect.variables:
-        names = ", ".join(f"`{name}`" for name in dialect.variables)
+def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
+    requirements, outcome = template.requirements, template.render(ASKED)
+    if requirements is None:
+        problem = _why_not(template, raises=outcome.text is None)
+    elif requirements.variables:
+        names = ", ".join(f"`{name}`" for name in requirements.variables)
         problem = (
             f"the template works only with a variable of its own, {names}: "
             "pass it in each request, or bake it in with --default"
         )
-    elif dialect.needs_system:
+    elif requirements.needs_system:
         problem = "the template works only if the request has a system message"
     else:
         yield Probe("one question", ASKED, [mends.NO_LIST])
@@ -32,14 +32,14 @@ def _judge(subject: Subject) -> Iterator[Probe | Fault]:
     yield Fault("one question", ASKED, f"a prompt with {QUESTION}", str(outcome), problem)
 
 
-def _why_not(subject: Subject, raises: bool) -> str:
-    text = subject.program.text
+def _why_not(template: TemplateUnderTest, raises: bool) -> str:
+    text = template.program.text
     if not text.strip():
         return "the template is empty"
-    if "messages" not in subject.program.reads:
+    if "messages" not in template.program.reads:
         return "the template is not for chat: it never reads `messages`"
     # A chat template that also takes sound has a place for tools.
-    if "tools" not in subject.program.reads:
+    if "tools" not in template.program.reads:
         for job, sign in _OTHER_JOBS.items():
             if sign.search(text):
                 return f"the template is not for chat: it seems to be for {job}"
@@ -55,5 +55,6 @@ RULE = Rule(
     "run.",
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
+    spoils="chat",
     mends=[mends.NO_LIST],
 )

@@ -2,19 +2,14 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    talk,
-)
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import marked_chat
+from sharp_gguf.checks.rule import Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 
 
-def _judge(_: Subject) -> Iterator[Probe]:
-    yield Probe("user, user", talk("user, user"), [mends.JOIN("user", "user")])
+def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+    yield Probe("user, user", marked_chat("user, user"), [mends.JOIN("user", "user")])
 
 
 RULE = Rule(

@@ -2,29 +2,21 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    talk,
-)
-from sharp_gguf.checks.rule import (
-    Cures,
-    Probe,
-    Rule,
-    need_history,
-    reads_tools,
-)
+from sharp_gguf.checks.marks import marked_chat
+from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.rules.tool_loop import ALTERNATING
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 
 
-def _filling(*place: str) -> Cures:
+def _filling(*place: str) -> Alternatives:
     return [mends.FILL(*place), (mends.FILL(*place), mends.FILL("space"))]
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    need_history(subject)
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    need_history(template)
     joining, calling = mends.JOIN("assistant", "assistant"), mends.JOIN("assistant", "call")
-    shapes: dict[str, Cures] = {
+    shapes: dict[str, Alternatives] = {
         "user, answer, answer, user": [joining, *_filling("assistant", "assistant")],
         "user, answer, call, result": [calling, *_filling("assistant", "call")],
         "user, answer, call, result, user": [],
@@ -50,17 +42,17 @@ def _judge(subject: Subject) -> Iterator[Probe]:
         }
     shapes["system, system, answer, user"] = _filling("systems", "assistant")
     shapes["system, system, call, result, user"] = _filling("systems", "call")
-    for turns, cures in shapes.items():
+    for turns, ways in shapes.items():
         lead = "system, " * turns.count("system")
-        given = [talk(f"{lead}user{', call, result' * ('result' in turns)}")]
-        given += [talk("user, call, result, user")] * turns.endswith("result, user")
-        yield Probe(turns, talk(turns), [*cures, mends.ASK, *ALTERNATING], given)
-        if "result" not in turns and reads_tools(subject):
+        given = [marked_chat(f"{lead}user, call, result" if "result" in turns else f"{lead}user")]
+        given += [marked_chat("user, call, result, user")] if turns.endswith("result, user") else []
+        yield Probe(turns, marked_chat(turns), [*ways, mends.ASK, *ALTERNATING], given)
+        if "result" not in turns and reads_tools(template):
             yield Probe(
                 f"{turns}, with tools",
-                talk(turns, True),
-                [*cures, mends.ASK],
-                [talk(f"{lead}user", True)],
+                marked_chat(turns, True),
+                [*ways, mends.ASK],
+                [marked_chat(f"{lead}user", True)],
             )
 
 

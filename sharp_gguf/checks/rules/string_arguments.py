@@ -3,33 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import (
-    LOOP,
-    survives,
-)
-from sharp_gguf.checks.rule import (
-    DoesNotApply,
-    Fault,
-    Rule,
-)
-from sharp_gguf.checks.subject import Subject
-from sharp_gguf.runtimes.llama_requests import with_text_arguments
-from sharp_gguf.runtimes.renderers import TRANSFORMERS
+from sharp_gguf.checks.marks import LOOP, survives
+from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.jinja.chats import with_text_arguments
 
 AS_TEXT = replace(LOOP, messages=list(map(with_text_arguments, LOOP.messages)))
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    if not survives(subject, LOOP):
+def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
+    if not survives(template, LOOP):
         raise DoesNotApply("a simpler request fails already")
-    decoded, prompt = subject.prompt(LOOP), subject.prompt(AS_TEXT)
+    decoded, prompt = template.prompt(LOOP), template.prompt(AS_TEXT)
 
     def levelled(text: str) -> str:
         return "".join(text.replace("'", '"').split())
 
     if prompt and levelled(prompt) != levelled(decoded):
         problem = "the call is printed in another form than with decoded arguments"
-        yield Fault("arguments as JSON text", subject.fit(AS_TEXT), decoded, prompt, problem)
+        yield Fault("arguments as JSON text", template.fit(AS_TEXT), decoded, prompt, problem)
 
 
 RULE = Rule(
@@ -41,5 +33,6 @@ RULE = Rule(
     "note.",
     advice="Decode a call's arguments with `json.loads` before you call `apply_chat_template`.",
     judge=_judge,
-    runtimes=[TRANSFORMERS],
+    spoils="nothing",
+    is_met_by=lambda runtime: not runtime.decodes_arguments,
 )

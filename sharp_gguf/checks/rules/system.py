@@ -2,31 +2,25 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    ASKED,
-    HISTORY,
-    INSTRUCTED,
-    LOOP,
-    talk,
-)
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, LOOP, marked_chat
+from sharp_gguf.checks.rule import Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
     for name, plain, given in (
         ("system, user", INSTRUCTED, ASKED),
-        ("system, three turns", talk("system, user, answer, user"), HISTORY),
-        ("system, user, with tools", talk("system, user", True), talk("user", True)),
+        ("system, three turns", marked_chat("system, user, answer, user"), HISTORY),
+        ("system, user, with tools", marked_chat("system, user", True), marked_chat("user", True)),
     ):
         probe = Probe(name, plain, [mends.SYSTEM], [given])
-        yield probe if subject.prompt(plain) else probe._replace(severity="warning")
-    in_a_loop, cures = talk("system, user, call, result"), [mends.SYSTEM_IN_LOOP, mends.SYSTEM]
-    yield Probe("system, in a tool loop", in_a_loop, cures, [INSTRUCTED, LOOP], severity="warning")
+        yield probe if template.prompt(plain) else probe._replace(severity="warning")
+    in_a_loop, ways = (
+        marked_chat("system, user, call, result"),
+        [mends.SYSTEM_IN_LOOP, mends.SYSTEM],
+    )
+    yield Probe("system, in a tool loop", in_a_loop, ways, [INSTRUCTED, LOOP], severity="warning")
 
 
 RULE = Rule(
@@ -38,5 +32,6 @@ RULE = Rule(
     "least told. So is losing it only in a tool loop.",
     advice="Put the instructions in the first user message.",
     judge=_judge,
+    spoils="chat",
     mends=[mends.SYSTEM, mends.SYSTEM_IN_LOOP],
 )

@@ -12,19 +12,13 @@ from sharp_gguf.checks.marks import (
     QUESTION,
     SECOND_PART,
     changed,
-    talk,
+    marked_chat,
 )
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-    reads_tools,
-)
+from sharp_gguf.checks.rule import Probe, Rule, reads_tools
 from sharp_gguf.checks.rules.attachments import flattening
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.jinja.chats import (
-    Chat,
-)
+from sharp_gguf.jinja.chats import Chat
 
 _ROLES = {
     "user": (ASKED, 0, "input_text"),
@@ -39,26 +33,26 @@ def in_parts(plain: Chat, index: int, kind: str = "text") -> Chat:
     return changed(plain, index, content=parts)
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    if subject.as_sent.dialect and subject.as_sent.dialect.parts_only:
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    if template.as_sent.requirements and template.as_sent.requirements.parts_only:
         yield Probe("a string", ASKED, [mends.WRAP], problem_in=_needs_parts)
     for role, (plain, index, other) in _ROLES.items():
-        flatten, usual = flattening(subject, role), in_parts(plain, index)
-        if role != "tool" or not reads_tools(subject):  # or else `tool-loop` tries this
+        flatten, usual = flattening(template, role), in_parts(plain, index)
+        if role != "tool" or not reads_tools(template):  # or else `tool-loop` tries this
             yield Probe(f"text parts from the {role}", usual, [flatten], [plain])
-        name, cures = f"{other} parts from the {role}", (mends.RETYPE, flatten)
-        yield Probe(name, in_parts(plain, index, other), cures, [usual])
+        name, ways = f"{other} parts from the {role}", (mends.RETYPE, flatten)
+        yield Probe(name, in_parts(plain, index, other), ways, [usual])
     for turns, index in (("system, system, user", 1), ("user, answer, system, user", 2)):
-        plain, reminder = talk(turns), mends.FLATTEN("reminder")
+        plain, reminder = marked_chat(turns), mends.FLATTEN("reminder")
         yield Probe(f"text parts in {turns}", in_parts(plain, index), [reminder], [plain])
-    beside = talk("user, call with text, result")
-    cure, given = flattening(subject, "assistant"), [beside, in_parts(HISTORY, 1)]
-    yield Probe("text parts beside a call", in_parts(beside, 1), [cure], given)
+    beside = marked_chat("user, call with text, result")
+    way, given = flattening(template, "assistant"), [beside, in_parts(HISTORY, 1)]
+    yield Probe("text parts beside a call", in_parts(beside, 1), [way], given)
 
 
-def _needs_parts(subject: Subject, plain: Chat, _: str) -> str | None:
-    as_sent = replace(subject.fit(plain), messages=plain.messages)
-    return None if QUESTION in str(subject.render(as_sent)) else "it takes only lists of parts"
+def _needs_parts(template: TemplateUnderTest, plain: Chat, _: str) -> str | None:
+    as_sent = replace(template.fit(plain), messages=plain.messages)
+    return None if QUESTION in str(template.render(as_sent)) else "it takes only lists of parts"
 
 
 RULE = Rule(

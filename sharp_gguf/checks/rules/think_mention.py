@@ -2,30 +2,18 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    FIRST_PART,
-    HISTORY,
-    SECOND_PART,
-    changed,
-    survives,
-)
-from sharp_gguf.checks.rule import (
-    DoesNotApply,
-    Probe,
-    Rule,
-    need_history,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import FIRST_PART, HISTORY, SECOND_PART, changed, survives
+from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule, need_history
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.runtimes.renderers import TRANSFORMERS
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
     answered = changed(HISTORY, 1, reasoning_content="Hm.")
-    if subject.runtime == TRANSFORMERS:
+    if "thinking" in template.runtime.reasoning_fields:
         answered = changed(answered, 1, thinking="Hm.")
-    need_history(subject)
-    if not survives(subject, answered):
+    need_history(template)
+    if not survives(template, answered):
         raise DoesNotApply("the template takes no reasoning field")
     mention = changed(answered, 1, content=f"{FIRST_PART} </think> {SECOND_PART}")
     yield Probe("a past answer", mention, [mends.SHIELD])

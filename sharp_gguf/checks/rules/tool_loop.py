@@ -4,27 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sharp_gguf.checks.frames import MARKER
-from sharp_gguf.checks.marks import (
-    LOOP,
-    changed,
-    lost_in,
-    talk,
-)
-from sharp_gguf.checks.rule import (
-    Cures,
-    Probe,
-    Rule,
-    need_history,
-    need_tools,
-)
+from sharp_gguf.checks.marks import LOOP, changed, lost_in, marked_chat
+from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, need_tools
 from sharp_gguf.checks.rules.text_parts import in_parts
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 
 _NULL = mends.NULL("calling", "null")
-_AS_TEXT: Cures = [mends.CALLS, mends.RESULTS("any"), (mends.CALLS, mends.RESULTS("any"))]
-ALTERNATING: Cures = [
+_AS_TEXT: Alternatives = [mends.CALLS, mends.RESULTS("any"), (mends.CALLS, mends.RESULTS("any"))]
+ALTERNATING: Alternatives = [
     mends.ALTERNATE(filler, counted)
     for counted in ("plain", "system")
     for filler in ("empty", "space")
@@ -34,43 +23,50 @@ MENDS += [mends.NO_IDS, mends.SPLIT, mends.FILL, mends.ALTERNATE]
 
 
 def probes() -> Iterator[Probe]:
-    answered = talk("user, answer, user", True)
+    answered = marked_chat("user, answer, user", True)
 
-    def as_no_calls(subject: Subject, plain: Chat, prompt: str) -> str | None:
-        adds = set(MARKER.findall(prompt)) - set(MARKER.findall(subject.prompt(answered)))
-        return lost_in(subject, plain, prompt) or ("it is printed as a call" if adds else None)
+    def as_no_calls(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
+        adds = set(MARKER.findall(prompt)) - set(MARKER.findall(template.prompt(answered)))
+        return lost_in(template, plain, prompt) or ("it is printed as a call" if adds else None)
 
     for name, calls in (("an empty list of calls", []), ("null for the calls", None)):
         yield Probe(
             name, changed(answered, 1, tool_calls=calls), [mends.NO_CALLS], [answered], as_no_calls
         )
-    in_its_own_form: Cures = [
+    in_its_own_form: Alternatives = [
         mends.ARGUMENTS,
         _NULL,
         (mends.ARGUMENTS, _NULL),
         mends.NULL("calling", "space"),
         mends.NO_IDS,
     ]
-    yield Probe("one call", LOOP, in_its_own_form + _AS_TEXT, [talk("user", True)])
+    yield Probe("one call", LOOP, in_its_own_form + _AS_TEXT, [marked_chat("user", True)])
 
-    in_turn = talk("user, call, result, call, result")
-    question, one, got, two, also = in_turn.messages
-    both = one | {"tool_calls": one["tool_calls"] + two["tool_calls"]}
-    bridges: Cures = [mends.FILL("tool", "user"), (mends.FILL("tool", "user"), mends.FILL("space"))]
-    for name, plain, cures in (
+    in_turn = marked_chat("user, call, result, call, result")
+    question, calling, got, two, also = in_turn.messages
+    both = calling | {"tool_calls": calling["tool_calls"] + two["tool_calls"]}
+    bridges: Alternatives = [
+        mends.FILL("tool", "user"),
+        (mends.FILL("tool", "user"), mends.FILL("space")),
+    ]
+    for name, plain, ways in (
         ("two calls", replace(LOOP, messages=[question, both, got, also]), [mends.SPLIT]),
         ("a result without a name", changed(LOOP, 2, "name"), [mends.NAMES]),
-        ("a user after the result", talk("user, call, result, user"), [*bridges, *ALTERNATING]),
+        (
+            "a user after the result",
+            marked_chat("user, call, result, user"),
+            [*bridges, *ALTERNATING],
+        ),
         ("two rounds", in_turn, []),
-        ("a finished loop", talk("user, call, result, answer, user"), []),
-        ("a second loop", talk("user, call, result, answer, user, call, result"), []),
+        ("a finished loop", marked_chat("user, call, result, answer, user"), []),
+        ("a second loop", marked_chat("user, call, result, answer, user, call, result"), []),
     ):
-        yield Probe(name, plain, cures, [LOOP])
+        yield Probe(name, plain, ways, [LOOP])
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    need_tools(subject)
-    need_history(subject)
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    need_tools(template)
+    need_history(template)
     yield from probes()
     yield Probe("a result as a list", in_parts(LOOP, 2), [mends.FLATTEN("tool")], [LOOP])
 

@@ -3,23 +3,11 @@
 import json
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import (
-    ASKED,
-    lost_in,
-    numeral,
-    tool,
-)
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-    need_tools,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import ASKED, lost_in, numeral, tool
+from sharp_gguf.checks.rule import Probe, Rule, need_tools
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.jinja.chats import (
-    Chat,
-    Message,
-)
+from sharp_gguf.jinja.chats import Chat, Message
 
 _NULL, _NUMBER = {"type": "null"}, {"type": "integer"}
 _CHOICE = {"type": "string", "enum": ["Choice-one", "Choice-two"]}
@@ -53,19 +41,21 @@ def _with(schema: Message, name: str = "Field-one") -> Message:
     return made
 
 
-def _lost_or_untyped(subject: Subject, plain: Chat, prompt: str) -> str | None:
+def _lost_or_untyped(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
     """A type is lost if another would give the same prompt, in a template that prints types."""
 
-    def retyped(one: Chat) -> str:
-        return subject.prompt(
-            replace(one, tools=json.loads(json.dumps(one.tools).replace("integer", "boolean")))
+    def retyped(offering: Chat) -> str:
+        return template.prompt(
+            replace(
+                offering, tools=json.loads(json.dumps(offering.tools).replace("integer", "boolean"))
+            )
         )
 
     usual = _offering(_with(_NUMBER))
     is_typed = "integer" in str(plain.tools) and "enum" not in str(plain.tools)
-    if is_typed and retyped(plain) == prompt and retyped(usual) != subject.prompt(usual):
+    if is_typed and retyped(plain) == prompt and retyped(usual) != template.prompt(usual):
         return "the parameter's type is lost"
-    return lost_in(subject, plain, prompt)
+    return lost_in(template, plain, prompt)
 
 
 _SHAPES: list[tuple[str, str, Message]] = [
@@ -133,8 +123,8 @@ PROBES = [
 ]
 
 
-def _judge(subject: Subject) -> list[Probe]:
-    need_tools(subject)
+def _judge(template: TemplateUnderTest) -> list[Probe]:
+    need_tools(template)
     return PROBES
 
 

@@ -2,21 +2,15 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.rule import (
-    DoesNotApply,
-    Probe,
-    Rule,
-    need_history,
-    reads_tools,
-)
+from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.rules import tool_loop
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 
 
-def _judge(subject: Subject) -> Iterator[Probe]:
-    if reads_tools(subject):
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+    if reads_tools(template):
         raise DoesNotApply("the template reads `tools`, so `tool-loop` judges its calls")
-    need_history(subject)
+    need_history(template)
     return tool_loop.probes()
 
 

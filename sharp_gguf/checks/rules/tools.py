@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sharp_gguf.checks.marks import ASKED
 from sharp_gguf.checks.rule import Fault, Rule, need_tools
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Message
 
 _NO_PARAMETERS: Message = {
@@ -18,14 +18,14 @@ _NO_PARAMETERS: Message = {
 }
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    need_tools(subject)
+def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
+    need_tools(template)
     forecast: Message = {
         **WEATHER_TOOL,
         "function": {**WEATHER_TOOL["function"], "name": "sky_report"},
     }
     for probe, tools in (("one tool", [forecast]), ("two tools", [forecast, _NO_PARAMETERS])):
-        outcome = subject.render(fitted := subject.fit(replace(ASKED, tools=tools)))
+        outcome = template.render(fitted := template.fit(replace(ASKED, tools=tools)))
         names = [tool["function"]["name"] for tool in tools]
         fault = Fault(
             probe,

@@ -5,19 +5,21 @@ from collections.abc import Iterator
 from sharp_gguf.checks.frames import closings
 from sharp_gguf.checks.marks import HISTORY
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.subject import Subject
-from sharp_gguf.runtimes.llama_tokens import stops_by_name
+from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.runtimes.known import stops_by_name
 
 
-def _judge(subject: Subject) -> Iterator[Fault]:
-    vocabulary = subject.vocabulary
+def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
+    vocabulary = template.vocabulary
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
-    stops, closing = vocabulary.stops | stops_by_name(vocabulary.tokens), closings(subject)
+    stops, closing = vocabulary.stops | stops_by_name(vocabulary.tokens), closings(template)
     if not any(stop in text for stop in stops for text in closing):
         expected = f"a turn that ends in one of: {' '.join(sorted(stops)) or '(none is named)'}"
         problem = f"an answer is followed by {closing[0].strip()!r}, which holds no stop token"
-        yield Fault("three turns", subject.fit(HISTORY), expected, subject.prompt(HISTORY), problem)
+        yield Fault(
+            "three turns", template.fit(HISTORY), expected, template.prompt(HISTORY), problem
+        )
 
 
 RULE = Rule(
@@ -29,4 +31,5 @@ RULE = Rule(
     advice="If the template is the right one, make that token a stop with `sharp-gguf set`. If it "
     "is not, embed the right one with `patch --template`.",
     judge=_judge,
+    spoils="chat",
 )

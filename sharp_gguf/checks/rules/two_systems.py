@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import (
-    talk,
-)
-from sharp_gguf.checks.rule import (
-    Probe,
-    Rule,
-)
-from sharp_gguf.checks.subject import Subject
+from sharp_gguf.checks.marks import marked_chat
+from sharp_gguf.checks.rule import Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 
 
-def _judge(_: Subject) -> Iterator[Probe]:
-    cures = [mends.SECOND, mends.SYSTEM]
-    yield Probe("system, system, user", talk("system, system, user"), cures)
-    with_tools, given = talk("system, system, user", True), [talk("system, user", True)]
-    yield Probe("system, system, user, with tools", with_tools, cures, given)
+def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+    ways = [mends.SECOND, mends.SYSTEM]
+    yield Probe("system, system, user", marked_chat("system, system, user"), ways)
+    with_tools, given = (
+        marked_chat("system, system, user", True),
+        [marked_chat("system, user", True)],
+    )
+    yield Probe("system, system, user, with tools", with_tools, ways, given)
 
 
 RULE = Rule(

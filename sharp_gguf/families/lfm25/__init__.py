@@ -4,18 +4,18 @@ from typing import TYPE_CHECKING
 
 from sharp_gguf.families.family import Family
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.lfm25 import building, guard, profile_choice, recognition
+from sharp_gguf.families.lfm25 import building, guard, recognition
 from sharp_gguf.families.lfm25.profiles import PROFILES
 
 if TYPE_CHECKING:
-    from sharp_gguf.checks.findings import FamilyRows
-    from sharp_gguf.checks.subject import Subject
+    from sharp_gguf.checks.findings import FamilyFindings
+    from sharp_gguf.checks.template import TemplateUnderTest
 
 
-def _rows(subject: "Subject", identity: Identity) -> "FamilyRows | None":
-    from sharp_gguf.families.lfm25.rows import judge  # only `check` pays for the sandbox
+def _findings(template: "TemplateUnderTest", identity: Identity) -> "FamilyFindings | None":
+    from sharp_gguf.families.lfm25.findings import judge  # only `check` pays for the sandbox
 
-    return judge(subject, identity)
+    return judge(template, identity)
 
 
 FAMILY = Family(
@@ -23,13 +23,13 @@ FAMILY = Family(
     edition=building.EDITION,
     profiles=tuple(PROFILES),
     identify=recognition.identify,
-    standing=recognition.standing,
-    choose_profile=profile_choice.choose_profile,
+    traits=recognition.traits,
+    choose_profile=recognition.choose_profile,
     template=building.build,
     guard=guard.problems,
-    rows=_rows,
+    findings=_findings,
     choices=building.choices_in,
-    row_ids=(
+    finding_ids=(
         *("developer", "think-mention", "opening-tag", "attachments"),
         *("terseness", "terse-switch", "stand-down", "wire-format"),
     ),

@@ -29,9 +29,9 @@ class Match:
 @lru_cache(maxsize=16)  # the quants of one model share a template
 def nearest_profile(text: str) -> Match:
     chats = [*_TRAITS, *COMMON.values()]
-    contexts = [one.context(terse=False, preserve_thinking=False) for one in chats]
+    contexts = [chat.context(terse=False, preserve_thinking=False) for chat in chats]
     theirs = list(map(Program(text).render, contexts))
-    start, loop, arguments, image = (one.text for one in theirs[: len(_TRAITS)])
+    start, loop, arguments, image = (outcome.text for outcome in theirs[: len(_TRAITS)])
     if start is None:
         raise TemplateError(f"the template does not render: {theirs[0].error}")
 

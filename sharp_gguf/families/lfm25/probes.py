@@ -46,7 +46,7 @@ class Probe(NamedTuple):
         given = self.system if leads else default_system
         instructions = "\n\n".join(filter(None, [given, terse_prompt]))
         system = "\n".join(filter(None, [instructions, self.tool_list]))
-        turns = [f"system\n{system}"] * bool(system) + list(self.turns)
+        turns = ([f"system\n{system}"] if system else []) + list(self.turns)
         return self.start + "".join(f"<|im_start|>{turn}<|im_end|>\n" for turn in turns) + self.end
 
 
@@ -173,7 +173,7 @@ def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, d
 
 
 def _turns(profile: Profile) -> dict[str, Probe]:
-    opening = "<|im_start|>assistant\n" + "<think>" * profile.opens_think
+    opening = "<|im_start|>assistant\n" + ("<think>" if profile.opens_think else "")
     kind, parts = say("system", "Be kind."), [text_part("a"), {"type": "chart"}, text_part("b")]
     return {
         "one question": Probe(chat(user(), bos_token="<s>"), [_HI], start="<s>", end=opening),

@@ -1,14 +1,16 @@
-"""Telling LFM2.5's models and templates from LFM2's, and from anyone else's."""
+"""Telling LFM2.5's models and templates from LFM2's, and choosing a model's profile."""
 
 import hashlib
 import re
 
-from sharp_gguf.families.family import Standing
+from sharp_gguf.errors import RefusedError, TemplateError
+from sharp_gguf.families.family import ModelTraits
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.lfm25.guard import LFM2_TOKENS, TOOL_LIST
-from sharp_gguf.families.lfm25.profiles import STOCK_BY_SHA256, VISION
+from sharp_gguf.families.lfm25.profiles import PROFILES, STOCK_BY_SHA256, THINK, VISION
 from sharp_gguf.jinja import banner
 from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.jinja.text import Text
 from sharp_gguf.targets.base import Target
 
 _ARCHITECTURES = {"lfm2": "lfm2", "lfm2moe": "lfm2moe"}
@@ -30,7 +32,7 @@ def identify(text: str) -> Identity | None:
     return Identity("lfm2") if all(token in text for token in LFM2_TOKENS) else None
 
 
-def standing(target: Target, identity: Identity) -> Standing | None:
+def traits(target: Target, identity: Identity) -> ModelTraits | None:
     if target.architecture or target.form == "gguf":
         if target.architecture not in _ARCHITECTURES:
             return None
@@ -45,14 +47,49 @@ def standing(target: Target, identity: Identity) -> Standing | None:
     elif identity.kind == "stock" and identity.profile is None:
         refusal = "has VL-450M's stock template, whose tool call format has no Sharp profile"
     architecture = _ARCHITECTURES.get(target.architecture or "")
-    return Standing(identity.kind != "lfm2", refusal, sees_images(target), "<image>", architecture)
+    return ModelTraits(
+        identity.kind != "lfm2", refusal, sees_images(target), "<image>", architecture
+    )
 
 
 def sees_images(target: Target) -> bool:
     """Our own `vision` template does not overrule a config: --profile may have put it in."""
-    held = (identify(vendors_text(one.decode(errors="replace"))) for one in target.copies())
+    held = (
+        identify(vendors_text(template.decode(errors="replace"))) for template in target.copies()
+    )
     configured = target.form == "folder" and target.architecture
     return target.has_vision_config or any(
-        one.profile == VISION.name and (one.kind == "stock" or not configured)
-        for one in filter(None, held)
+        identity.profile == VISION.name and (identity.kind == "stock" or not configured)
+        for identity in filter(None, held)
     )
+
+
+def choose_profile(model: Target, identity: Identity, given: str | None) -> Text:
+    if sees_images(model) and given not in (None, VISION.name):
+        cause = f"the `{given}` profile would take images away from this vision model"
+        if model.form == "folder":
+            raise RefusedError(cause, advice="Leave --profile out, or use `vision`.")
+        return Text(given or "", (f"{cause}, in runtimes that pass image parts to the template",))
+    known = given or (VISION.name if sees_images(model) else identity.profile)
+    return Text(known) if known in PROFILES else _by_rendering(vendors_text(model.text() or ""))
+
+
+def _by_rendering(text: str | None) -> Text:
+    from sharp_gguf.families.lfm25.detection import nearest_profile
+
+    another = "Choose another with --profile."
+    try:
+        if not text:
+            raise TemplateError("the model has no chat template")
+        match = nearest_profile(text)
+    except TemplateError as error:
+        cause = error.cause.partition("\n")[0]
+        return Text(THINK.name, (f"{cause}; assuming the `think` profile. {another}",))
+    if not match.differences:
+        return Text(match.profile.name)
+    shown, more = match.differences[:4], len(match.differences[4:])
+    warning = (
+        f"the model's template is unknown. The nearest profile, `{match.profile.name}`, "
+        f"differs from it on: {', '.join(shown)}{f' and {more} more' if more else ''}. {another}"
+    )
+    return Text(match.profile.name, (warning,))

@@ -1,7 +1,7 @@
-"""The overlay's statements: the passes of its mends, put together by Jinja2 itself."""
+"""An overlay's statements: the passes of its mends, put together by Jinja2 itself."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from sharp_gguf.jinja import bundled, mends, parts
@@ -23,7 +23,7 @@ class Terseness(NamedTuple):
     varies_with: Sequence[str] = ()
 
 
-class Prelude(NamedTuple):
+class Overlay(NamedTuple):
     mends: Collection[Mend] = ()
     llama_mends: Collection[Mend] = ()
     """What llama.cpp gets in their place: it hands a template other requests, in another engine."""
@@ -35,14 +35,14 @@ class Prelude(NamedTuple):
         usual, llama = _arguments(self.mends), _arguments(self.llama_mends)
         texts, given = "", {}
         for name in {*usual, *llama}:
-            left, right = (literal(one.get(name, [])) for one in (llama, usual))
+            left, right = (literal(arguments.get(name, [])) for arguments in (llama, usual))
             given[name] = left if left == right else f"({left} if sharp.llama else {right})"
         if self.system is not None:
             texts += f"{{% set sharp_system = {literal(self.system, hidden)} %}}"
             given[mends.DEFAULT.name] = '{"text": sharp_system}'
         if terse := self.terseness:
             texts += f"{{% set sharp_prompt = {literal(terse.prompt, hidden)} %}}"
-            varies = " or ".join(f"{one} is defined" for one in terse.varies_with)
+            varies = " or ".join(f"{kwarg} is defined" for kwarg in terse.varies_with)
             given[mends.TERSE.name] = (
                 f'{{"text": sharp_prompt, "default": {literal(terse.on)}, '
                 f'"leads": {literal(terse.leads, hidden)}, "varies": {varies or "false"}, '
@@ -55,7 +55,8 @@ class Prelude(NamedTuple):
         return bundled.compact("".join([texts, _opening(kinds), *passes, _closing(kinds)]), hidden)
 
 
-def steps_for(chosen: Collection[Mend]) -> list[Step]:
+@lru_cache(maxsize=256)
+def steps_for(chosen: frozenset[Mend]) -> list[Step]:
     """The same passes one by one, so that a trial of other mends compiles nothing again."""
     given = _arguments(chosen)
     if not (kinds := _in_order(given)):
@@ -70,7 +71,7 @@ def steps_for(chosen: Collection[Mend]) -> list[Step]:
 
 def _arguments(chosen: Collection[Mend]) -> dict[str, list[str]]:
     given: dict[str, list[str]] = {}
-    for mend in sorted(chosen, key=lambda one: one.argument):
+    for mend in sorted(chosen, key=lambda mend: mend.argument):
         given.setdefault(mend.name, []).append(mend.argument)
     return given
 

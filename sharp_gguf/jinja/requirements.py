@@ -13,7 +13,7 @@ _STAND_INS = ("stand-in", [{"name": "stand-in"}])
 
 
 @dataclass(frozen=True)
-class Dialect:
+class InputRequirements:
     parts_only: bool = False
     """Content must be a list of parts. Runtimes convert a string for such a template."""
     tools: Sequence[Any] | None = None
@@ -36,18 +36,18 @@ def in_parts(message: Message) -> Message:
     return {**message, "content": [text_part(content)]} if isinstance(content, str) else message
 
 
-def dialect_of(program: Program, supplied: Mapping[str, Any]) -> Dialect | None:
+def requirements_of(program: Program, supplied: Mapping[str, Any]) -> InputRequirements | None:
     """The least that puts a user's message in the prompt, or None if nothing does.
 
     `supplied` holds the variables that the model provides, such as its special tokens.
     """
 
-    def works(dialect: Dialect) -> bool:
-        context = dialect.fit(chat(user(QUESTION))).context(**supplied)
+    def works(requirements: InputRequirements) -> bool:
+        context = requirements.fit(chat(user(QUESTION))).context(**supplied)
         return QUESTION in (program.render(context).text or "")
 
     shapes = [
-        Dialect(parts_only, tools, needs_system)
+        InputRequirements(parts_only, tools, needs_system)
         for needs_system in (False, True)
         for tools in (None, [], [WEATHER_TOOL])
         for parts_only in (False, True)

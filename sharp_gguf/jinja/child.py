@@ -19,6 +19,7 @@ from typing import Any
 from jinja2 import Template, TemplateSyntaxError
 
 from sharp_gguf.jinja.analysis import compiled, survey
+from sharp_gguf.jinja.constructs import LLAMA_ENGINE
 from sharp_gguf.jinja.environment import Engines, for_both_engines
 
 _CHANGEABLE = ("messages", "tools", "reasoning_effort")
@@ -35,7 +36,7 @@ class _Engine:
         if order["forget"]:
             self._texts, self._compiled, self._surveys = {}, {}, {}
         self._texts |= order["texts"]
-        return (self._answer(order | one) for one in order["asked"])
+        return (self._answer(order | asked) for asked in order["asked"])
 
     def _answer(self, order: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -49,7 +50,7 @@ class _Engine:
             return self._surveys[order["key"]]
         environment, context = self._environment, order["context"]
         environment.now = datetime.fromisoformat(order["now"])
-        environment.behave(order["as_llama_cpp"])
+        environment.behave(order["engine"] == LLAMA_ENGINE.name)
         watched = environment.watched = set() if order["watch"] else None
         environment.met = set()
         first = next(iter(context.get("messages") or ()), None)
@@ -110,8 +111,8 @@ def main() -> None:
         try:
             order = json.loads(line)
             _end_within(order["seconds"])
-            for one in engine.answers(order):
-                answer = json.dumps(one | {"cpu_seconds": time.process_time()})
+            for fields in engine.answers(order):
+                answer = json.dumps(fields | {"cpu_seconds": time.process_time()})
                 if len(answer) > answer_bytes:
                     raise MemoryError
                 sys.stdout.write(f"{answer}\n")

@@ -1,4 +1,4 @@
-"""The one route from a remedy to its result, wherever the model is and wherever it goes."""
+"""The one route from a order to its result, wherever the model is and wherever it goes."""
 
 import os
 from collections.abc import Callable
@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from sharp_gguf.errors import RefusedError, SharpError, StorageError, UsageError, concerning
 from sharp_gguf.planning import splitting
+from sharp_gguf.planning.advice import EditCommand, is_changeable
+from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.in_place import plan_in_place
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.outputs import plan_copy, settle_existing
-from sharp_gguf.planning.patching import Wish
-from sharp_gguf.planning.remedy import Remedy, is_changeable
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage.executor import UNCHANGED, execute
 from sharp_gguf.storage.plan import Plan, Progress
@@ -30,7 +30,7 @@ class Job(NamedTuple):
 
 
 def change_one(
-    model: Address, output: Address | None, in_place: bool, wish: Wish, run: Run
+    model: Address, output: Address | None, in_place: bool, edit: Edit, run: Run
 ) -> Result:
     """`output` may be a folder."""
     if in_place == (output is not None):
@@ -40,7 +40,7 @@ def change_one(
     target = locate(model)
     with concerning(target, UNCHANGED):
         destination = None if output is None else _destination(output, target)
-        job = prepare(Remedy(target, destination, wish, run))
+        job = prepare(EditCommand(target, destination, edit, run))
         result = job.planned
         if job.finish is carry_out_here and destination:
             result = settled(result, run.force, resume=False, progress=run.progress)
@@ -58,12 +58,12 @@ def _destination(output: Address, target: Location) -> Location:
     return path
 
 
-def prepare(remedy: Remedy) -> Job:
-    target, destination, wish, run = remedy
+def prepare(order: EditCommand) -> Job:
+    target, destination, edit, run = order
     if isinstance(target, Remote) and target.on_disk() is None:
         target = target.as_model()
         if destination is None:
-            advice = f"To download and patch it: {remedy._replace(target=target).on_a_copy()}"
+            advice = f"To download and patch it: {order._replace(target=target).on_a_copy()}"
             raise RefusedError("is not on this machine, and is only read", advice=advice)
     if destination is None:
         target = _after_a_split(target, run)
@@ -71,14 +71,14 @@ def prepare(remedy: Remedy) -> Job:
     if isinstance(destination, Remote):
         from sharp_gguf.transfers.publishing import Upload
 
-        upload = Upload(model, destination, wish, run)
+        upload = Upload(model, destination, edit, run)
         return Job(upload.planned, upload.finish)
     if destination and isinstance(target, Remote) and target.on_disk() is None:
         from sharp_gguf.transfers.downloading import Download
 
-        download = Download(model, destination, wish, run)
+        download = Download(model, destination, edit, run)
         return Job(download.planned, download.finish)
-    result = _on_this_machine(model, destination, remedy._replace(target=model.location))
+    result = _on_this_machine(model, destination, order._replace(target=model.location))
     return Job(result, carry_out_here)
 
 
@@ -103,7 +103,7 @@ def carry_out_here(planned: Result, run: Run) -> Result:
 
 def _after_a_split(target: Location, run: Run) -> Location:
     """The model's name now. A split that was stopped is first taken back."""
-    if (back := splitting.undoing(target)) is None:
+    if (back := splitting.plan_unsplit(target)) is None:
         return target
     if back.record:
         return target if target.is_file() else back.names.first
@@ -114,29 +114,29 @@ def _after_a_split(target: Location, run: Run) -> Location:
     return target if target.is_file() else back.names.whole
 
 
-def _on_this_machine(model: Model, output: Path | None, remedy: Remedy) -> Result:
+def _on_this_machine(model: Model, output: Path | None, order: EditCommand) -> Result:
     path = on_disk(model.location)
-    slots, guard, result = remedy.wish.decide(model, output, remedy.run.pad)
+    slots, guard, result = order.edit.decide(model, output, order.run.pad)
     if output is not None:
         plan = plan_copy(model, slots, guard, output)
-        return replace(result, output=plan.subject, plan=_with_advice(plan, remedy))
-    plan, warnings = plan_in_place(model, slots, guard, f"Change a copy: {remedy.on_a_copy()}")
-    if splitting.is_a_copy(plan, model) and remedy.run.split:
+        return replace(result, output=plan.subject, plan=_with_advice(plan, order))
+    plan, warnings = plan_in_place(model, slots, guard, f"Change a copy: {order.on_a_copy()}")
+    if splitting.is_a_copy(plan, model) and order.run.split:
         plan, warnings = splitting.plan_split(model, slots, guard)
         path = splitting.names_for(path).first
         note = f"the model is now a set of two files, and is loaded by the name {path.name}"
         result = replace(result, notes=(*result.notes, note))
     elif splitting.is_a_copy(plan, model) and splitting.can_split(model):
-        with_split = remedy._replace(run=remedy.run._replace(split=True))
+        with_split = order._replace(run=order.run._replace(split=True))
         plan = replace(
             plan, if_full=f"This needs next to none, but renames the model: {with_split}"
         )
     return replace(result, output=path, plan=plan, warnings=(*result.warnings, *warnings))
 
 
-def _with_advice(plan: Plan, remedy: Remedy) -> Plan:
+def _with_advice(plan: Plan, order: EditCommand) -> Plan:
     """What else would do, should the disk be too full."""
     fits = not any(splice.growth_bytes for change in plan.changes for splice in change.splices)
-    if fits and is_changeable(remedy.target):
-        return replace(plan, if_full=f"This needs none: {remedy._replace(destination=None)}")
+    if fits and is_changeable(order.target):
+        return replace(plan, if_full=f"This needs none: {order._replace(destination=None)}")
     return plan

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sharp_gguf.families.known import identify
 from sharp_gguf.jinja import padding
-from sharp_gguf.planning.options import Wanted
+from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.runtimes.ollama import DISTANCE_BYTES
 from sharp_gguf.storage.undo import Slots
@@ -28,7 +28,7 @@ class Decision(NamedTuple):
     """As yet without an output and a plan."""
 
 
-class Wish(Protocol):
+class Edit(Protocol):
     """What a command wants of every model that it is given."""
 
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision: ...
@@ -37,15 +37,17 @@ class Wish(Protocol):
         """The command, behind the program's name."""
 
 
-def decision_for(model: Model, wanted: Wanted, output: Location | None, pad: bool) -> Decision:
+def decision_for(
+    model: Model, built: BuiltTemplate, output: Location | None, pad: bool
+) -> Decision:
     from sharp_gguf.planning.result import Result  # `inspect` only spells a change
 
-    warnings = list(wanted.warnings)
+    warnings = list(built.warnings)
     if kept := sorted(model.templates.keys() - {DEFAULT, TOOL_USE}):
         warnings.append(f"other named templates are kept as they are: {', '.join(kept)}")
-    spare_bytes = (0 if wanted.mended is None else _OVERLAY_SPARE_BYTES) if pad else None
-    default = stored = wanted.default.encode()
-    tool_use = None if wanted.tool_use is None else wanted.tool_use.encode()
+    spare_bytes = (0 if built.mended is None else _OVERLAY_SPARE_BYTES) if pad else None
+    default = stored = built.default.encode()
+    tool_use = None if built.tool_use is None else built.tool_use.encode()
     identity = identify(default)
     if not isinstance(output, Remote):
         at = output or model.location
@@ -59,9 +61,9 @@ def decision_for(model: Model, wanted: Wanted, output: Location | None, pad: boo
         "planned",
         previous=identify(model.templates.get(DEFAULT)),
         template=identity,
-        llama_cpp_parser=llama_cpp_parser(wanted.default),
+        llama_cpp_parser=llama_cpp_parser(built.default),
         warnings=tuple(warnings),
-        mended=wanted.mended,
-        unmended=dict(wanted.unmended),
+        mended=built.mended,
+        unmended=dict(built.unmended),
     )
-    return Decision(model.slots_for(stored, tool_use, spare_bytes), wanted.guard, result)
+    return Decision(model.slots_for(stored, tool_use, spare_bytes), built.guard, result)

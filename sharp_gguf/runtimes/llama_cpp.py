@@ -1,0 +1,143 @@
+"""llama.cpp's `llama-server`."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from sharp_gguf.jinja.chats import (
+    WEATHER_TOOL,
+    Chat,
+    Message,
+    assistant,
+    call,
+    chat,
+    result,
+    say,
+    text_part,
+    user,
+)
+from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, Engine
+from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.runtimes import llama_requests, llama_tokens
+from sharp_gguf.runtimes.llama_parsers import SEARCHED
+from sharp_gguf.runtimes.openai_requests import Request
+from sharp_gguf.runtimes.runtime import Render, Runtime, Served, Source
+
+_MEDIA = ("image_url", "input_audio")
+"""The parts that it takes if it has a projector. The template then sees a marker, as text."""
+_OVERRIDE_TYPES: dict[type, str] = {bool: "bool", int: "int", str: "str"}
+
+
+def _receive(request: Request) -> Chat:
+    """It passes no top-level field on, and puts a marker where a picture or a sound goes."""
+
+    def marked(message: Message) -> Message:
+        if not isinstance(parts := message.get("content"), list):
+            return message
+        marker = text_part("<__media__>")
+        return message | {
+            "content": [
+                marker if isinstance(part, dict) and part.get("type") in _MEDIA else part
+                for part in parts
+            ]
+        }
+
+    sent, own = request.chat, request.body.get("chat_template_kwargs") or {}
+    dropped = {"reasoning_effort", "documents"} & (request.body.keys() - own.keys())
+    kwargs = {key: value for key, value in sent.kwargs.items() if key not in dropped}
+    return Chat(list(map(marked, sent.messages)), sent.tools, kwargs)
+
+
+def _prefilled(render: Render, sent: Chat) -> Outcome:
+    if [message["role"] for message in sent.messages[-1:]] != ["assistant"]:
+        return render(sent)
+    *earlier, last = llama_requests.as_llama_cpp_sees(sent).messages
+    if earlier and earlier[-1]["role"] == "assistant":
+        return Outcome(None, "llama-server refuses two assistant's messages at the end")
+    outcome = render(replace(sent, messages=sent.messages[:-1]))
+    return outcome if outcome.text is None else Outcome(f"{outcome.text}{last['content']}", None)
+
+
+def _variables(seen: Chat, supplied: Mapping[str, Any], now: str) -> dict[str, Any]:
+    dates = llama_requests.dates(datetime.fromisoformat(now))
+    context = seen.context(**{"enable_thinking": True, **dates, **supplied})
+    return {key: value for key, value in context.items() if value is not None}
+
+
+def _study(source: Source) -> frozenset[str]:
+    """It searches the source, and tries the template without tokens to see what it cannot take."""
+
+    def tried(sent: Chat, engine: Engine = LLAMA_ENGINE, tools: Sequence[None] = ()) -> Outcome:
+        context = sent.context(bos_token="", eos_token="", tools=sent.tools or list(tools))
+        return source.tried(context, engine)
+
+    made = assistant("", call("weather", {"city": "Argument-one"}))
+    loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
+    system = tried(chat(say("system", "Instruction-one"), user()))
+    capabilities = {
+        # This trial has a null for its one tool, at which some templates raise.
+        "supports_string_content": tried(chat(user()), tools=[None]).text is not None,
+        "supports_typed_content": tried(chat(user())).text is None
+        and tried(chat(user([text_part("Hi")]))).text is not None,
+        "supports_system_role": "content" in system.read or "Instruction-one" in str(system),
+        "supports_object_arguments": "Argument-one" in str(tried(loop))
+        and "concatenate" not in (tried(loop, JINJA2).error or ""),
+    }
+    return llama_requests.traits_of(source.program.text, capabilities)
+
+
+def _rewrites(template: str) -> dict[str, Callable[[Chat], Chat]]:
+    traits = llama_requests.traits_of(template, {})
+    names = (name for name in llama_requests.REWRITES if name in traits)
+    return {name: partial(llama_requests.as_llama_cpp_sees, rewrites=[name]) for name in names}
+
+
+def _command(served: Served) -> list[str]:
+    words = ["llama-server", "-hf" if served.is_cached else "-m", served.model, "--jinja"]
+    if served.template_file:
+        words += ["--chat-template-file", str(served.template_file)]
+    if served.projector:
+        words += ["--mmproj", served.projector]
+    if served.settings:
+        spelt = {
+            key: value if isinstance(value, str) else json.dumps(value)
+            for key, value in served.settings.items()
+        }
+        overrides = (
+            f"{key}={_OVERRIDE_TYPES[type(served.settings[key])]}:{spelt[key]}" for key in spelt
+        )
+        words += ["--override-kv", ",".join(overrides)]
+    return words
+
+
+LLAMA_CPP = Runtime(
+    "llama.cpp",
+    LLAMA_ENGINE,
+    program="llama-server",
+    formats=("gguf",),
+    command=_command,
+    receive=_receive,
+    cannot_convert=lambda request: request.refusal,
+    refusal=llama_requests.refusal,
+    prompt=_prefilled,
+    hand_over=llama_requests.as_handed_over,
+    variables=_variables,
+    finish=llama_requests.finished,
+    reasoning_fields=("reasoning_content",),
+    decodes_arguments=True,
+    fits_content=True,
+    prefills=True,
+    strips_bos=True,
+    supplied_kwargs=("enable_thinking", "preserve_thinking"),
+    special_tokens=llama_requests.SPECIAL_TOKENS,
+    rewrites=_rewrites,
+    study=_study,
+    searched=SEARCHED,
+    stops_by_name=llama_tokens.stops_by_name,
+    whole_by_name=llama_tokens.whole_by_name,
+    pre_tokenizers=llama_tokens.PRE_TOKENIZERS,
+)
+RUNTIMES = [LLAMA_CPP]

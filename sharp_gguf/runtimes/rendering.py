@@ -1,0 +1,80 @@
+"""The one path from a request to a prompt, in any runtime."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, Protocol
+
+from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.constructs import Engine
+from sharp_gguf.jinja.mends import Mend
+from sharp_gguf.jinja.passes import steps_for
+from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
+from sharp_gguf.runtimes.runtime import Runtime, Source
+
+
+class Renderer(Protocol):
+    """An imitation of a runtime, or its real program."""
+
+    @property
+    def runtime(self) -> Runtime: ...
+
+    def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterable[Outcome]: ...
+
+
+@dataclass(frozen=True)
+class Imitation:
+    runtime: Runtime
+    program: Program
+    tool_program: Program
+    supplied: Mapping[str, Any]
+    """The model's special tokens, and the kwargs for every request."""
+    mends: frozenset[Mend] = frozenset()
+    """They run before the template, as they would in an overlay."""
+
+    def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterator[Outcome]:
+        runs = groupby(chats, lambda chat: self.tool_program if chat.tools else self.program)
+        for program, run in runs:
+            yield from self._through(program, list(run), now)
+
+    def _through(self, program: Program, chats: Sequence[Chat], now: str) -> Iterator[Outcome]:
+        runtime = self.runtime
+        unread = next(filter(program.constructs.get, runtime.engine.unreadable), None)
+        cannot_start = (
+            unread and f"{runtime.program} does not start with a template that uses {unread}"
+        )
+        refusals = [runtime.refusal(chat) or cannot_start for chat in chats]
+        traits = _studied(
+            runtime, program, frozenset(mend for mend in self.mends if mend.in_trials)
+        )
+        supplied = runtime.given(self.supplied)
+        contexts = [
+            runtime.variables(runtime.hand_over(chat, traits), supplied, now)
+            for chat, refusal in zip(chats, refusals, strict=True)
+            if not refusal
+        ]
+        outcomes = iter(program.render_all(contexts, now, steps_for(self.mends), runtime.engine))
+        for chat, refusal in zip(chats, refusals, strict=True):
+            outcome = Outcome(None, refusal) if refusal else next(outcomes)
+            if (
+                outcome.text
+                and (text := runtime.finish(outcome.text, chat, traits)) != outcome.text
+            ):
+                outcome = Outcome(text, None)
+            yield outcome
+
+
+@lru_cache(maxsize=64)
+def _studied(runtime: Runtime, program: Program, mends: frozenset[Mend]) -> frozenset[str]:
+    def tried(context: Mapping[str, Any], engine: Engine) -> Outcome:
+        return program.render(context, steps=steps_for(mends), engine=engine, watch=True)
+
+    return runtime.study(Source(program, tried))
+
+
+def served(renderer: Renderer, chat: Chat, now: str = SOME_DAY) -> Outcome:
+    """The prompt for a conversation that the runtime has received."""
+    return renderer.runtime.prompt(
+        lambda asked: next(iter(renderer.render_all([asked], now))), chat
+    )

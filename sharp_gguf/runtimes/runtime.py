@@ -1,0 +1,122 @@
+"""A runtime as one value: a program that loads a model and turns requests into prompts."""
+
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sharp_gguf.errors import TemplateError
+from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.constructs import JAVASCRIPT, JINJA2, MINIJINJA, Engine
+from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.jinja.sandbox import Outcome, Program
+from sharp_gguf.runtimes.openai_requests import Request, cut_at_tag, left_open
+
+Render = Callable[[Chat], Outcome]
+
+
+class Source(NamedTuple):
+    """A template as a runtime meets it when it loads the model."""
+
+    program: Program
+    tried: Callable[[Mapping[str, Any], Engine], Outcome]
+    """It renders the template with these variables, and watches what it reads."""
+
+
+class Served(NamedTuple):
+    """What a command to serve a model must name."""
+
+    model: str
+    """Its path, or its name on the hub."""
+    is_cached: bool = False
+    """Whether `model` is such a name."""
+    template_file: Path | None = None
+    projector: str | None = None
+    settings: Mapping[str, Any] = {}
+
+
+def continued_on_request(render: Render, chat: Chat) -> Outcome:
+    """With `continue_final_message`, the prompt ends inside the last message."""
+    if not chat.kwargs.get("continue_final_message"):
+        return render(chat)
+    if (outcome := render(left_open(chat))).text is None:
+        return outcome
+    if (text := cut_at_tag(outcome.text)) is None:
+        raise TemplateError("the template drops the last message, so it cannot be continued")
+    return replace(outcome, text=text)
+
+
+@dataclass(frozen=True, eq=False)
+class Runtime:
+    """The defaults describe a host that hands each request to Jinja2 as it came."""
+
+    name: str
+    engine: Engine = JINJA2
+    program: str = ""
+    """What its users start."""
+    formats: tuple[str, ...] = ()
+    """The forms of model that it loads: `gguf` or `folder`."""
+    command: Callable[[Served], list[str]] | None = None
+    """The words that serve a model."""
+
+    # What it does to a request, in this order.
+    receive: Callable[[Request], Chat] = lambda request: request.chat
+    cannot_convert: Callable[[Request], str | None] = lambda request: None
+    refusal: Callable[[Chat], str | None] = lambda chat: None
+    """Why it turns a conversation away, whatever the template."""
+    prompt: Callable[[Render, Chat], Outcome] = continued_on_request
+    """From the renderings that it asks of the template to the prompt for a request."""
+    hand_over: Callable[[Chat, frozenset[str]], Chat] = lambda chat, traits: chat
+    """The conversation as the template gets it, given what `study` has found."""
+    variables: Callable[[Chat, Mapping[str, Any], str], dict[str, Any]] = (
+        lambda chat, supplied, now: chat.context(**supplied)
+    )
+    """The template's variables, given the model's tokens and the time."""
+    finish: Callable[[str, Chat, frozenset[str]], str] = lambda prompt, chat, traits: prompt
+
+    # What rules need to know of that.
+    reasoning_fields: tuple[str, ...] = REASONING_FIELDS
+    """It drops reasoning that comes in any other field."""
+    decodes_arguments: bool = False
+    fits_content: bool = False
+    """It gives lists of parts to a template that takes no strings, and never a null for `tools`."""
+    prefills: bool = False
+    """It takes a last message of the assistant's as the start of the reply."""
+    strips_bos: bool = False
+    """It takes the template's BOS off the prompt if the tokenizer adds one."""
+    supplied_kwargs: tuple[str, ...] = ()
+    """It gives a template these unasked, so that a baked default has no effect."""
+    special_tokens: tuple[str, ...] | None = None
+    """The only ones that it gives a template. None stands for all."""
+    rewrites: Callable[[str], Mapping[str, Callable[[Chat], Chat]]] = lambda template: {}
+    """The steps of `hand_over` in words, to explain why its prompt is another."""
+    other_engines: tuple[str, ...] = ()
+    """Engines that it stands for besides its own, of which only the rejected Jinja is known."""
+
+    # What it reads in a template's source.
+    study: Callable[[Source], frozenset[str]] = lambda source: frozenset()
+    searched: Sequence[str] = ()
+    """Texts whose mere presence in a template changes what it does."""
+
+    # What it makes of a vocabulary.
+    stops_by_name: Callable[[Set[str]], frozenset[str]] | None = None
+    """The tokens at which it stops generating, besides those that a stop id names."""
+    whole_by_name: Callable[[Set[str]], frozenset[str]] | None = None
+    """The tokens that it never splits, whatever their type."""
+    pre_tokenizers: frozenset[str] | None = None
+
+    def given(self, supplied: Mapping[str, Any]) -> dict[str, Any]:
+        """`supplied` without the special tokens that it keeps from a template."""
+        known = supplied if self.special_tokens is None else self.special_tokens
+        return {
+            key: supplied[key] for key in supplied if key in known or not key.endswith("_token")
+        }
+
+    def reaches_the_template(self, chat: Chat) -> bool:
+        """If not, no template is to blame for what becomes of the conversation."""
+        dropped = set(REASONING_FIELDS).difference(self.reasoning_fields)
+        return all(map(dropped.isdisjoint, chat.messages)) and not self.refusal(chat)
+
+
+AS_SENT = Runtime("other hosts", other_engines=(JAVASCRIPT, MINIJINJA))
+"""It stands for LM Studio, llama-cpp-python and every host that passes messages on unchanged."""
