@@ -3,8 +3,24 @@
 import os
 import re
 import shlex
+from pathlib import Path
+from typing import Self
 
 _PLAIN = re.compile(r"[\w.=/:-]+", re.ASCII)
+
+
+class FileText(str):
+    """A file's content as one word of a command. A shell is told to read it from that file."""
+
+    path: Path
+
+    def __new__(cls, text: str, path: Path) -> Self:
+        made = super().__new__(cls, text)
+        made.path = path
+        return made
+
+    def __reduce__(self) -> tuple[type, tuple[str, Path]]:
+        return FileText, (str(self), self.path)
 
 
 def size(count_bytes: int) -> str:
@@ -31,10 +47,13 @@ def shell_word(word: object) -> str:
 
 def command(*words: object) -> str:
     """A command line to paste. Paths are quoted, and so is any other word that needs it."""
-    return " ".join(
-        word if isinstance(word, str) and _PLAIN.fullmatch(word) else shell_word(word)
-        for word in words
-    )
+
+    def spelt(word: object) -> str:
+        if isinstance(word, FileText):
+            return f'"$(cat {shell_word(word.path)})"'
+        return word if isinstance(word, str) and _PLAIN.fullmatch(word) else shell_word(word)
+
+    return " ".join(map(spelt, words))
 
 
 def our_command(*words: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.status import MendStatus
 
 Severity = Literal["error", "warning"]
 
@@ -115,6 +116,7 @@ class CheckReport:
     """The one runtime that it was judged for."""
     verdicts: tuple[Verdict, ...] = ()
     """One for each runtime. Leaving a rule out does not change them."""
+    mend_status: MendStatus | None = None
 
     @property
     def passed(self) -> bool:

@@ -35,9 +35,13 @@ _RESTART = (
 
 
 def ask_server(
-    server: LlamaServer, template: TemplateUnderTest, file_name: str, own: FamilyFindings | None
+    server: LlamaServer,
+    templates: Sequence[TemplateUnderTest],
+    file_name: str,
+    own: FamilyFindings | None,
 ) -> list[Finding]:
-    holds, held = "the server holds this template", _as_lexed(template.program.text)
+    """`templates` are the model's own, and the one from our template file if there is that."""
+    holds, held = "the server holds this template", _as_lexed(templates[0].program.text)
     try:
         props = server.props(file_name)
     except RejectedError as error:
@@ -50,7 +54,8 @@ def ask_server(
     other = Mismatch(
         "/props", _describe(held), _describe(served), "the server holds another template"
     )
-    same = is_served_as(held, served)
+    same = [ours for ours in templates if is_served_as(_as_lexed(ours.program.text), served)]
+    template = (same or templates)[0]
     holding = Finding("server-template", holds, () if same else (other,), spoils_requests=False)
 
     chats = server_chats(own)
@@ -160,7 +165,10 @@ def judge_ollama(
             advice=f"{why[0].upper()}{why[1:]}.",
             spoils_requests=False,
         )
-    stored, obstacles = model.stored("messages") or [], model.obstacles(architecture)
+    stored, obstacles = (
+        model.stored("messages") or [],
+        model.obstacles(architecture, template.program.text),
+    )
     return ask_ollama(server, model.listed_as, template, stored, obstacles, seconds)
 
 

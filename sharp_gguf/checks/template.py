@@ -73,8 +73,7 @@ class TemplateUnderTest:
     def respelt(self) -> "TemplateUnderTest":
         """As it stands beneath an overlay."""
         texts = [self.program.text, self.tool_program.text]
-        respelt = {text: for_llama_cpp(text) for text in set(texts)}
-        new = [respelt[text] for text in texts]
+        new = list(map(for_llama_cpp, texts))
         return self if new == texts else self.with_texts(*new)
 
     def through(self, renderer: Renderer) -> "TemplateUnderTest":

@@ -29,6 +29,7 @@ def fix(
     ] = None,
     ignore: options.Ignore = None,
     split: options.Split = False,
+    relink: options.Relink = False,
     as_json: options.Json = False,
 ) -> None:
     """Mend all that check can prove, and add no prompt.

@@ -39,6 +39,14 @@ Split = Annotated[
         help="Put a header that grows in a new first shard: no copy, but a new name.",
     ),
 ]
+Relink = Annotated[
+    bool,
+    Option(
+        "--relink",
+        help="Change a model in a cache, so that its usual name serves the change. The "
+        "publisher's file stays, and restore undoes it.",
+    ),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
 LlamaServer = Annotated[
     str | None,

@@ -31,6 +31,7 @@ def patch(
     *,
     template: TemplateOptions,
     split: options.Split = False,
+    relink: options.Relink = False,
     force: options.Force = False,
     dry_run: options.DryRun = False,
     verify: options.Verify = False,
@@ -43,15 +44,16 @@ def patch(
     Examples:
       sharp-gguf patch model.gguf model-sharp.gguf
       sharp-gguf patch models/*.gguf --in-place --no-terse
+      sharp-gguf patch owner/repo:Q4_K_M --relink
       sharp-gguf patch qwen.gguf --in-place --overlay
       sharp-gguf patch qwen.gguf --in-place --template fixed.jinja
       sharp-gguf patch ollama://lfm2.5 ollama://lfm2.5-sharp
       sharp-gguf patch hf://owner/repo:Q4_K_M model.gguf
     """
     how: dict[str, Any] = {"in_place": in_place, "template": template, "split": split, "pad": pad}
-    how |= {"force": force, "dry_run": dry_run, "verify": verify}
+    how |= {"force": force, "dry_run": dry_run, "verify": verify, "relink": relink}
     with terminal.ending_on_errors(as_json), Bars() as bars:
-        if many := in_place and _are_many(paths):
+        if many := (in_place or relink) and _are_many(paths):
             from sharp_gguf.commands.batch import batch
 
             results = batch(paths, **how, progress=bars.file, overall=bars.overall)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sharp_gguf.commands.inspect import Inspection
     from sharp_gguf.families.identity import Identity
     from sharp_gguf.planning.result import Result
+    from sharp_gguf.status import MendStatus
     from sharp_gguf.storage.plan import Plan
     from sharp_gguf.targets.settings import Field
 
@@ -41,6 +42,7 @@ def inspection(inspected: "Inspection") -> Fields:
         "undo_record": inspected.undo_record,
         "differs_from_siblings": inspected.differs_from_siblings,
         "next_step": inspected.next_step,
+        **_status(inspected.mend_status),
         "program": inspected.program,
         "listed_as": inspected.listed_as,
         "warnings": inspected.warnings,
@@ -65,6 +67,9 @@ def result(outcome: "Result") -> Fields:
         "command": outcome.command,
         "examples": [example._asdict() for example in outcome.examples],
         "notes": outcome.notes,
+        **_status(outcome.mend_status),
+        "next_step": outcome.mend_status and outcome.mend_status.next_step,
+        "listed_as": outcome.listed_as,
         "warnings": outcome.warnings,
         "reason": outcome.error and outcome.error.cause,
         "error": str(outcome.error) if outcome.status == "failed" else None,
@@ -96,8 +101,17 @@ def check(report: "CheckReport") -> Fields:
         "skipped": report.skipped,
         "notes": report.notes,
         "next_step": report.next_step,
+        **_status(report.mend_status),
         "listed_as": report.listed_as,
         "error": report.error and str(report.error),
+    }
+
+
+def _status(status: "MendStatus | None") -> Fields:
+    return {
+        "in_effect": status and status.in_effect,
+        "mend_status": status and status.name,
+        "mend_reason": status and status.reason,
     }
 
 

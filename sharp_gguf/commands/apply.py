@@ -14,12 +14,14 @@ from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.in_place import plan_in_place
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.outputs import plan_copy, settle_existing
+from sharp_gguf.planning.relinking import VERIFY_NOTE
 from sharp_gguf.planning.result import Result, carry_out
+from sharp_gguf.planning.setting import Setting
 from sharp_gguf.storage.executor import UNCHANGED, execute
 from sharp_gguf.storage.plan import Plan, Progress
 from sharp_gguf.targets.base import Model
 from sharp_gguf.targets.locations import Address, Location, Remote, locate, on_disk
-from sharp_gguf.targets.opening import open_model
+from sharp_gguf.targets.opening import find, open_model
 
 
 class Job(NamedTuple):
@@ -33,11 +35,11 @@ def change_one(
     model: Address, output: Address | None, in_place: bool, edit: Edit, run: Run
 ) -> Result:
     """`output` may be a folder."""
-    if in_place == (output is not None):
-        raise UsageError("give either an output file or --in-place")
-    if run.split and not in_place:
+    if (in_place or run.relink) == (output is not None):
+        raise UsageError("give either an output file, or --in-place or --relink")
+    if run.split and output is not None:
         raise UsageError("--split goes with --in-place")
-    target = locate(model)
+    target = find(model, or_cached=run.relink)
     with concerning(target, UNCHANGED):
         destination = None if output is None else _destination(output, target)
         job = prepare(EditCommand(target, destination, edit, run))
@@ -90,7 +92,7 @@ def settled(result: Result, force: bool, *, resume: bool, progress: Progress | N
 
 
 def carry_out_here(planned: Result, run: Run) -> Result:
-    if planned.output and not run.dry_run:
+    if planned.output and planned.has_work and not run.dry_run:
         planned.output.parent.mkdir(parents=True, exist_ok=True)
     try:
         return carry_out(planned, "patched", run)
@@ -120,8 +122,14 @@ def _on_this_machine(model: Model, output: Path | None, order: EditCommand) -> R
     if output is not None:
         plan = plan_copy(model, slots, guard, output)
         return replace(result, output=plan.subject, plan=_with_advice(plan, order))
-    plan, warnings = plan_in_place(model, slots, guard, f"Change a copy: {order.on_a_copy()}")
-    if splitting.is_a_copy(plan, model) and order.run.split:
+    if_shared = f"Change a copy: {order.on_a_copy()}"
+    if model.cached and not isinstance(order.edit, Setting):
+        relinking = order._replace(run=order.run._replace(relink=True))
+        if_shared = f"To serve it changed under its own name: {relinking}\n{if_shared}"
+    plan, warnings = plan_in_place(model, slots, guard, if_shared, order.run.relink)
+    if plan.in_cache:
+        result = replace(result, notes=(*result.notes, *([VERIFY_NOTE] if plan.work else [])))
+    elif splitting.is_a_copy(plan, model) and order.run.split:
         plan, warnings = splitting.plan_split(model, slots, guard)
         path = splitting.names_for(path).first
         note = f"the model is now a set of two files, and is loaded by the name {path.name}"

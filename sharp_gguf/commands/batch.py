@@ -37,6 +37,7 @@ def batch(
     verify: bool = False,
     pad: bool | None = None,
     split: bool = False,
+    relink: bool = False,
     jobs: int = 2,
     progress: ModelProgress | None = None,
     overall: Overall | None = None,
@@ -47,14 +48,17 @@ def batch(
     is told a model's path, its bytes done and its bytes in all; `overall` is told the models
     done and the models in all. Both may be called from worker threads.
     """
-    if in_place == (out_dir is not None):
-        raise UsageError("give either --out-dir or --in-place")
-    if split and not in_place:
+    if (in_place or relink) == (out_dir is not None):
+        raise UsageError("give either --out-dir, or --in-place or --relink")
+    if split and out_dir is not None:
         raise UsageError("--split goes with --in-place")
     if jobs < 1:
         raise UsageError("--jobs must be at least 1")
     folder = None if out_dir is None else plain_path(locate(out_dir))
-    builder, run = TemplateBuilder(template), Run(force, dry_run, verify, pad, split=split)
+    builder, run = (
+        TemplateBuilder(template),
+        Run(force, dry_run, verify, pad, split=split, relink=relink),
+    )
 
     def plan(found: Found) -> Job:
         location = found.location
@@ -69,7 +73,7 @@ def batch(
 
     with concerning(folder or "batch", UNCHANGED):
         builder.source  # noqa: B018 - a bad source is one error, and not one for each model
-        models = find_models(inputs, avoid=folder)
+        models = find_models(inputs, avoid=folder, or_cached=relink)
         every = plan_each(models, plan)
         if folder:
             _refuse_clashes(list(map(planned, every)), folder)

@@ -14,6 +14,7 @@ from sharp_gguf.checks.rule import reads_tools
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.commands.quant_sets import SIBLINGS, as_a_set
 from sharp_gguf.commands.requests import Requests, read_requests
+from sharp_gguf.commands.status import status_of
 from sharp_gguf.errors import (
     SharpError,
     StorageError,
@@ -26,15 +27,16 @@ from sharp_gguf.families.findings import family_findings, rule_ids
 from sharp_gguf.jinja import banner, sandbox
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
-from sharp_gguf.planning.advice import fix_command
+from sharp_gguf.planning.earlier import with_template_file
 from sharp_gguf.planning.preview import FixPreview
 from sharp_gguf.runtimes import known as runtimes
 from sharp_gguf.runtimes.runtime import AS_SENT
-from sharp_gguf.targets.base import DEFAULT, Target
+from sharp_gguf.status import MendStatus
+from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.discovery import Found, for_each, select
-from sharp_gguf.targets.locations import Address, locate
+from sharp_gguf.targets.locations import Address
 from sharp_gguf.targets.ollama import OllamaModel
-from sharp_gguf.targets.opening import open_target, open_template
+from sharp_gguf.targets.opening import find, open_target, open_template
 from sharp_gguf.targets.template_file import Reported
 
 if TYPE_CHECKING:
@@ -66,7 +68,7 @@ def check(
     """
     asked = _Asked(server, api_key, timeout_seconds, model)
     checker = _Checker(strict, ignore, runtime, requests, llama_server, stock, base, asked)
-    return checker.report(asked.reported() if target is None else open_template(locate(target)))
+    return checker.report(asked.reported() if target is None else open_template(find(target)))
 
 
 def check_all(
@@ -99,7 +101,7 @@ def check_all(
     def checked(found: Found) -> tuple[CheckReport, Target | None]:
         target = open_target(found.location)
         if DEFAULT in target.templates:
-            report = checker.report(target)
+            report = checker.report(target, found.address)
         elif target.accessory:
             raise UnsupportedError(f"is {target.accessory}, which holds no chat template")
         elif found.searched and not target.templates:
@@ -175,7 +177,7 @@ class _Checker:
         self._stock, self._base = self._other(stock), self._other(base)
         self._base_word = shell_word(base)
 
-    def report(self, target: Target) -> CheckReport:
+    def report(self, target: Target, address: str | None = None) -> CheckReport:
         path = str(target.location)
         try:
             with concerning(path), ExitStack() as stack:
@@ -183,12 +185,34 @@ class _Checker:
         except TemplateError as error:
             report = CheckReport(path, None, (self._unrunnable(error),))
             report = self._concluded(target, report, has_tools=False)
-        return replace(report, strict=self._strict, runtime=self._only)
+        return self._with_status(
+            replace(report, strict=self._strict, runtime=self._only), target, address
+        )
+
+    def _with_status(self, report: CheckReport, target: Target, address: str | None) -> CheckReport:
+        has_faults = any(finding.mendable or finding.mends for finding in report.findings)
+        if isinstance(target, Reported):
+            from sharp_gguf.commands.served import model_of
+
+            if not (has_faults and (found := model_of(self._asked.server()))):
+                return report
+            status = status_of(open_target(found.location), found.address)
+            if status.name == "in effect":
+                note = f"{found.address} is mended, and the server has not loaded that: restart it"
+                return replace(report, notes=(note, *report.notes))
+        else:
+            status = status_of(target, address, has_faults, report.profile)
+        if status.name == "needs nothing" and any(not verdict.chat for verdict in report.verdicts):
+            status = MendStatus("cannot be mended here", "no mend makes it fit for chat")
+        is_a_model = isinstance(target, Model)
+        return replace(
+            report, next_step=status.next_step, mend_status=status if is_a_model else None
+        )
 
     def _other(self, address: Address | None) -> tuple[Target, TemplateUnderTest] | None:
         if address is None:
             return None
-        target = open_template(locate(address))
+        target = open_template(find(address))
         with concerning(target.location):
             return target, TemplateUnderTest.of(target, self._cache)
 
@@ -239,9 +263,7 @@ class _Checker:
         report = CheckReport(str(target.location), profile, tuple(findings), tuple(notes), skipped)
         report = self._concluded(target, report, reads_tools(template))
         advised = preview.advised(report.findings, own_ids, self._base[0] if self._base else None)
-        helps = any(finding.mendable or finding.mends for finding in advised)
-        step = fix_command(target, profile) if helps else None
-        return replace(report, findings=advised, next_step=step)
+        return replace(report, findings=advised)
 
     def _concluded(self, target: Target, report: CheckReport, has_tools: bool) -> CheckReport:
         """With its verdicts, and without the rules that are ignored."""
@@ -283,7 +305,11 @@ class _Checker:
         if self._asked.url is not None:
             from sharp_gguf.checks.servers import ask_server
 
-            for finding in ask_server(self._asked.server(), template, target.location.name, own):
+            with_file = with_template_file(target) if isinstance(target, Model) else None
+            others = [TemplateUnderTest.of(with_file, self._cache)] if with_file else []
+            for finding in ask_server(
+                self._asked.server(), [template, *others], target.location.name, own
+            ):
                 yield met(finding, [runtimes.WITH_A_PROGRAM.name])
         if isinstance(model := target.location, OllamaModel):
             from sharp_gguf.checks.servers import OLLAMA_ID, judge_ollama

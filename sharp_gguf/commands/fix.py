@@ -1,8 +1,10 @@
 """`fix`: every mend that can be proven, for each model in the way that its place allows."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
+from sharp_gguf.commands.apply import Job
 from sharp_gguf.commands.fix_places import job_for
 from sharp_gguf.commands.many import (
     Confirm,
@@ -15,14 +17,17 @@ from sharp_gguf.commands.many import (
     require_consent,
     require_room,
 )
-from sharp_gguf.errors import concerning
+from sharp_gguf.commands.status import status_of
+from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.planning.fixing import Fixing
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.targets.discovery import select
+from sharp_gguf.targets.base import DEFAULT
+from sharp_gguf.targets.caches import template_file_for
+from sharp_gguf.targets.discovery import Found, select
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_model
 
@@ -34,6 +39,10 @@ def fix(
     base: Address | None = None,
     ignore: str | Iterable[str] = (),
     split: bool = False,
+    relink: bool | Confirm = False,
+    server: str | None = None,
+    model: str | None = None,
+    api_key: str | None = None,
     dry_run: bool = False,
     confirm: Confirm | None = None,
     progress: ModelProgress | None = None,
@@ -44,19 +53,59 @@ def fix(
     No prompt is added unless `terse` is true. `base` first takes another model's template and
     token settings. The rules in `ignore` get no mends.
     `confirm` is shown the plan for several models or installed ones.
-    Too little space for the whole plan raises `SharpError` before anything is written.
+    `relink` changes the models in a cache too. If it is a function, it is shown what that would
+    write, and decides. `server` adds the model that a running `llama-server` has loaded, or the
+    one of a router's that `model` names. Too little space for the whole plan raises `SharpError`
+    before anything is written.
     """
     sandbox.start()
-    edit, run = Fixing(terse, base, rule_ids(ignore)), Run(dry_run=dry_run, split=split)
+    edit = Fixing(terse, base, rule_ids(ignore))
+    run = Run(dry_run=dry_run, split=split, relink=bool(relink))
+    if server:
+        from sharp_gguf.commands.served import served_model
+
+        targets += (served_model(server, api_key, model),)
+
+    def plan(how: Run) -> list[Job | Result]:
+        jobs = plan_each(models, lambda found: job_for(found.location, edit, how), overall)
+        return as_asked(models, jobs) if len(models) == 1 else jobs
+
+    def shown(results: Iterable[Result]) -> list[Result]:
+        pairs = zip(models, results, strict=True)
+        return [replace(result, listed_as=found.listed_as) for found, result in pairs]
 
     with concerning("fix", UNCHANGED):
-        models = select(targets, installed)
-        jobs = plan_each(models, lambda found: job_for(found.location, edit, run), overall)
-        jobs = as_asked(models, jobs) if len(models) == 1 else jobs
+        models = select(targets, installed, or_cached=True)
+        jobs = plan(run)
+        in_caches = [
+            result
+            for found, result in zip(models, shown(map(planned, jobs)), strict=True)
+            if result.has_work and template_file_for(found.location)
+        ]
+        is_cached = any(template_file_for(found.location) for found in models)
+        if callable(relink) and is_cached and not (in_caches and relink(in_caches)):
+            jobs = plan(run := run._replace(relink=False))
         require_room(jobs, 1, run)
-        require_consent(list(map(planned, jobs)), None if dry_run else confirm, installed)
-        results = finish_all(jobs, run, 1, progress, overall)
+        require_consent(shown(map(planned, jobs)), None if dry_run else confirm, installed)
+        results = shown(finish_all(jobs, run, 1, progress, overall))
+        results = list(map(_with_status, models, results))
         if dry_run and [result.status for result in results] == ["planned"]:
-            model = open_model(locate(results[0].path))
-            return [replace(results[0], examples=tuple(edit.examples(model, edit.build(model)[0])))]
+            only = open_model(locate(results[0].path))
+            return [replace(results[0], examples=tuple(edit.examples(only, edit.build(only)[0])))]
         return results
+
+
+def _with_status(found: Found, result: Result) -> Result:
+    """It is read afresh from what the disk now holds."""
+    is_renamed = result.status == "patched" and result.plan and result.plan.other_name
+    has_faults = None
+    if result.status == "planned":
+        has_faults = True
+    elif result.status == "unchanged" and not (result.command or result.published):
+        has_faults = False
+    with suppress(SharpError):
+        model = open_model(result.output if is_renamed and result.output else found.location)
+        if DEFAULT in model.templates:
+            status = status_of(model, None if is_renamed else found.address, has_faults)
+            return replace(result, mend_status=status)
+    return result

@@ -8,20 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from sharp_gguf.commands.status import status_of
 from sharp_gguf.container.constants import TEMPLATE_KEY
 from sharp_gguf.errors import SharpError
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import FamilyMatch, guard_findings, match_family, owner_of
-from sharp_gguf.jinja.overlay import folded, is_current
+from sharp_gguf.jinja.overlay import folded
 from sharp_gguf.phrases import our_command
-from sharp_gguf.planning.advice import fix_command, patch_command
+from sharp_gguf.planning.advice import patch_command
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
+from sharp_gguf.status import MendStatus
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.discovery import Found, for_each, select
 from sharp_gguf.targets.gguf_model import GgufModel
-from sharp_gguf.targets.locations import Address, locate
-from sharp_gguf.targets.opening import open_target, open_template
+from sharp_gguf.targets.locations import Address
+from sharp_gguf.targets.opening import find, open_target, open_template
 from sharp_gguf.targets.settings import Field
 from sharp_gguf.targets.siblings import Sibling, sibling_of, standing_out
 from sharp_gguf.targets.vocabulary import Specials
@@ -68,6 +70,7 @@ class Inspection:
     tokens_differ_from_siblings: bool = False
     metadata: Mapping[str, Field] | None = None
     steps: tuple[Step, ...] = ()
+    mend_status: MendStatus | None = None
 
     def __post_init__(self) -> None:
         eighteenth: object = self.next_step
@@ -101,7 +104,7 @@ def inspect(*targets: Address, installed: bool = False, metadata: bool = False) 
 
 def read_template(target: Address) -> bytes:
     """The exact bytes of a target's default template, without our padding."""
-    return open_template(locate(target)).templates[DEFAULT]
+    return open_template(find(target)).templates[DEFAULT]
 
 
 def diff(target: Address, other: Address) -> str:
@@ -124,7 +127,9 @@ def diff(target: Address, other: Address) -> str:
 
 def _open(found: Found, metadata: bool) -> tuple[Inspection, Sibling | None]:
     target = open_target(found.location)
-    report = replace(_describe(target), metadata=target.metadata() if metadata else None)
+    report = replace(
+        _describe(target, found.address), metadata=target.metadata() if metadata else None
+    )
     return report, sibling_of(target)
 
 
@@ -132,7 +137,7 @@ def _unread(found: Found, error: SharpError) -> tuple[Inspection, None]:
     return Inspection(str(found.location), error), None
 
 
-def _describe(target: Target) -> Inspection:
+def _describe(target: Target, address: str) -> Inspection:
     text = target.text()
     has_record = (
         isinstance(target, Model)
@@ -144,6 +149,9 @@ def _describe(target: Target) -> Inspection:
         owner_of(match.identity.profile) if match.identity.kind == "sharp" else None
     )
     stored = target.slots[TEMPLATE_KEY] if isinstance(target, GgufModel) else None
+    is_a_model = isinstance(target, Model) and not target.accessory
+    status = status_of(target, address) if is_a_model and text is not None else None
+    steps = _steps(target, match, status, has_record, address) if is_a_model else ()
     return Inspection(
         path=str(target.location),
         format=target.form,
@@ -161,7 +169,8 @@ def _describe(target: Target) -> Inspection:
         undo_record=has_record,
         warnings=target.warnings(),
         specials=_specials(target),
-        steps=tuple(_steps(target, match, has_record)),
+        steps=tuple(steps),
+        mend_status=status,
     )
 
 
@@ -171,21 +180,20 @@ def _specials(target: Target) -> Specials:
     return Specials()
 
 
-def _steps(target: Target, match: FamilyMatch, has_record: bool) -> Iterator[Step]:
-    if not isinstance(target, Model) or target.accessory:
-        return
-    identity, owner = match.identity, owner_of(match.identity.profile)
-    is_latest = identity.kind == "sharp" and (identity.edition or 0) >= (
-        owner.edition if owner else 0
-    )
-    if is_latest or is_current(target.text() or ""):
-        yield Step("test it", our_command("check", target.location))
-    elif match.bundled:
+def _steps(
+    target: Target, match: FamilyMatch, status: MendStatus | None, has_record: bool, address: str
+) -> Iterator[Step]:
+    if status and status.name == "in effect":
+        yield Step("test it", our_command("check", address))
+    elif status and status.next_step and status.name != "not mended":
+        yield Step("get the mends" if status.name != "lost" else "bring it back", status.next_step)
+    elif match.bundled and (not status or status.next_step):
         yield Step("embed Sharp", patch_command(target, TemplateOptions()))
-        yield Step("mend it, and add no prompt", fix_command(target, None))
-    elif identity.kind == "none":
+        if status and status.next_step:
+            yield Step("mend it, and add no prompt", status.next_step)
+    elif not status:
         yield Step("embed a template", patch_command(target, TemplateOptions(source="FILE")))
-    else:
-        yield Step("mend it", fix_command(target, None))
-    if has_record:
-        yield Step("undo", our_command("restore", target.location))
+    elif status.next_step:
+        yield Step("mend it", status.next_step)
+    if has_record and not (status and status.name == "lost"):
+        yield Step("undo", our_command("restore", address))

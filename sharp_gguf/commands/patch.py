@@ -19,16 +19,25 @@ def patch(
     verify: bool = False,
     pad: bool | None = None,
     split: bool = False,
+    relink: bool = False,
     progress: Progress | None = None,
 ) -> Result:
     """Embed a chat template, by default Sharp. Raises `SharpError` if that cannot be done.
 
     `model` may be on the hub or in Ollama, and `output` may be a folder or `ollama://NAME`.
     `pad` is on unless another template goes into a new file. With `split`, a header that grows in
-    place goes into a new first shard, so the model gets a new name and is not copied.
+    place goes into a new first shard, so the model gets a new name and is not copied. `relink`
+    changes a model in the Hugging Face cache through a new blob, and any other in place.
     """
     builder = TemplateBuilder(template)
     run = Run(
-        force, dry_run, verify, pad, progress, skip_checks=builder.options.skip_checks, split=split
+        force,
+        dry_run,
+        verify,
+        pad,
+        progress,
+        skip_checks=builder.options.skip_checks,
+        split=split,
+        relink=relink,
     )
     return change_one(model, output, in_place, builder, run)

@@ -17,8 +17,8 @@ from sharp_gguf.runtimes import known
 from sharp_gguf.runtimes import openai_requests as requests
 from sharp_gguf.runtimes.rendering import Imitation, Renderer, served
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
-from sharp_gguf.targets.locations import Address, locate
-from sharp_gguf.targets.opening import open_template
+from sharp_gguf.targets.locations import Address
+from sharp_gguf.targets.opening import find, open_template
 
 _OFTEN_MISPLACED = {"terse", "enable_thinking", "preserve_thinking", "keep_past_thinking"}
 _OFTEN_MISPLACED |= {"suppress_tool_instructions"}
@@ -44,7 +44,7 @@ def render(
         known.named(runtime, bool(llama_server))[0] if runtime or llama_server else known.REFERENCE
     )
     sandbox.start()
-    holder = open_template(locate(target))
+    holder = open_template(find(target))
     name = TOOL_USE if read.chat.tools and TOOL_USE in holder.templates else DEFAULT
     tokens = {"bos_token": "", "eos_token": "", **holder.vocabulary().variables}
     with concerning(holder.location), ExitStack() as stack:

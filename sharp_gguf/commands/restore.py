@@ -1,13 +1,14 @@
 """`restore`: undo every change that was made to a model in place."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from sharp_gguf.commands.many import Confirm, alone, as_asked, plan_each, planned, require_consent
+from sharp_gguf.container.shards import first_shard_name
 from sharp_gguf.errors import SharpError, UnsupportedError, concerning
 from sharp_gguf.families.known import identify
 from sharp_gguf.phrases import command
@@ -18,10 +19,12 @@ from sharp_gguf.planning.restoring import plan_restore, require_explained, resto
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.storage.plan import Change, Plan, Progress, stamp_of
+from sharp_gguf.storage.hub_cache import Cached, cached_at, recorded_in
+from sharp_gguf.storage.plan import Change, Plan, Progress, RecordChange, stamp_of
 from sharp_gguf.targets.base import DEFAULT
 from sharp_gguf.targets.caches import template_file_for, templates_folder
 from sharp_gguf.targets.discovery import Found, select
+from sharp_gguf.targets.installed import places
 from sharp_gguf.targets.locations import Address, Location
 from sharp_gguf.targets.opening import open_model
 
@@ -44,16 +47,48 @@ def restore(
 
     def finish(result: Result) -> Result:
         done = carry_out(result, "restored", run)
-        whole = result.plan and result.plan.other_name
-        return _before_the_split(done, whole, force, run) if whole and not dry_run else done
+        if dry_run or not result.plan:
+            return done
+        if whole := result.plan.other_name:
+            return _before_the_split(done, whole, force, run)
+        return _rest_of_the_cache(done, Path(result.path), force, run)
 
     with concerning("restore", UNCHANGED):
-        models = list(filter(_is_worth_a_look, select(targets, installed)))
+        models = list(filter(_is_worth_a_look, select(targets, installed, or_cached=True)))
         jobs = as_asked(models, plan_each(models, partial(_planned, force=force)))
-        plans = list(map(planned, jobs))
-        plans += _left_behind(plans) if installed else ()
+        pairs = zip(models, map(planned, jobs), strict=True)
+        plans = [replace(result, listed_as=found.listed_as) for found, result in pairs]
+        plans += _left_behind(models) if installed else ()
         require_consent(plans, None if dry_run else confirm, installed)
-    return [alone(plan.path, partial(finish, plan)) if plan.plan else plan for plan in plans]
+    return [
+        alone(result.path, partial(finish, result)) if result.plan else result for result in plans
+    ]
+
+
+def _rest_of_the_cache(done: Result, location: Path, force: bool, run: Run) -> Result:
+    """Go on to the model's other snapshots, and to its template file."""
+    cached = cached_at(location)
+    with concerning(location, "Some of it was restored already."):
+        while (more := _in_a_cache(location, cached, force)) and more.has_work:
+            more = carry_out(more, "restored", run)
+            done = replace(done, status="restored", warnings=(*done.warnings, *more.warnings))
+    return done
+
+
+def _in_a_cache(location: Path, cached: Cached | None, force: bool) -> Result | None:
+    """The next thing to undo for a cached model, its own snapshot first."""
+    recorded = cached.with_records() if cached else []
+    for other in sorted(recorded, key=lambda other: other != cached):
+        if other.path.exists():
+            return replace(plan_restore(open_model(other.path), force), path=str(location))
+        removal = RecordChange(
+            other.record_path, undo.fingerprint(other.record_path.read_bytes()), None
+        )
+        plan = Plan(other.repository, (), True, record=removal, in_cache=True)
+        return Result(str(location), "planned", location, plan=plan)
+    if (file := template_file_for(location)) and file.is_file():
+        return _removal(str(location), file)
+    return None
 
 
 def _before_the_split(done: Result, whole: Path, force: bool, run: Run) -> Result:
@@ -78,8 +113,10 @@ def _is_worth_a_look(found: Found) -> bool:
         return True
     if not isinstance(path := found.location, Path):
         return _is_our_copy(path)
-    if file := template_file_for(path):
-        return os.path.lexists(file)
+    if (file := template_file_for(path)) and os.path.lexists(file):
+        return True
+    if cached := cached_at(path):
+        return bool(cached.with_records())
     records = (undo.record_for(name) for name in (path.resolve(), splitting.names_for(path).first))
     with suppress(OSError):
         return any(map(os.path.lexists, records))
@@ -97,8 +134,13 @@ def _is_our_copy(location: Location) -> bool:
 
 def _planned(found: Found, force: bool) -> Result:
     location = found.location
-    if (file := template_file_for(location)) and file.is_file():
-        return _removal(str(location), file)
+    if isinstance(location, Path) and template_file_for(location):
+        location = (
+            location.with_name(first_shard_name(location.name)) if location.name else location
+        )
+        has_its_own = not cached_at(location) and undo.record_for(location).exists()
+        if not has_its_own and (first := _in_a_cache(location, cached_at(location), force)):
+            return first
     if not isinstance(location, Path) and _is_our_copy(location):
         removal = command("ollama", "rm", found.listed_as or str(location).partition("://")[2])
         raise UnsupportedError(
@@ -122,10 +164,20 @@ def _planned(found: Found, force: bool) -> Result:
 
 def _removal(name: str, file: Path) -> Result:
     plan = Plan(file, (Change(file, stamp_of(file), file, "remove"),), in_place=True)
-    return Result(name, "planned", file, plan=plan, notes=("serve it without the template file",))
+    warning = (
+        f"a command that names the template file {file} will stop working: leave that flag out"
+    )
+    return Result(name, "planned", file, plan=plan, warnings=(warning,))
 
 
-def _left_behind(plans: list[Result]) -> Iterator[Result]:
-    """The templates of cached models that are gone."""
-    for file in sorted(set(templates_folder().rglob("*.jinja")) - {plan.output for plan in plans}):
+def _left_behind(models: Sequence[Found]) -> Iterator[Result]:
+    """What we wrote for cached models that are gone, or that a new commit has dropped."""
+    files = {template_file_for(found.location) for found in models}
+    for cache in (folder for _, folder in places()):
+        for cached in recorded_in(cache):
+            if (file := template_file_for(cached.path)) not in files:
+                files.add(file)
+                step = partial(_in_a_cache, cached.path, cached, False)
+                yield from filter(None, [alone(cached.path, step)])
+    for file in sorted(set(templates_folder().rglob("*.jinja")) - files):
         yield _removal(str(file), file)

@@ -92,6 +92,16 @@ def choices_in(text: str) -> Choices:
     return owner.choices(plain) if owner else Choices()
 
 
+def is_up_to_date(text: str) -> bool:
+    """Whether it is a template of ours that this release would write in the same way."""
+    identity = _by_text(unbake(text)[1])
+    owner = owner_of(identity.profile)
+    is_latest = identity.kind == "sharp" and (identity.edition or 0) >= (
+        owner.edition if owner else 0
+    )
+    return is_latest or overlay.is_current(text)
+
+
 def from_a_later_release(text: str) -> str | None:
     """What `text` is, if it is ours and this release would misread it."""
     plain = unbake(text)[1]

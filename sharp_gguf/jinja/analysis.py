@@ -2,28 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from io import StringIO
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
-from jinja2 import Environment, Template, meta, nodes
-from jinja2.compiler import CodeGenerator
-
-
-class _Generator(meta.TrackingCodeGenerator):
-    """It notes the variables as `jinja2.meta` does, but writes the code too, in the same pass."""
-
-    write = CodeGenerator.write
-
-
-def compiled(environment: Environment, tree: nodes.Template) -> tuple[Template, set[str]]:
-    """The template, and the variables that it takes from its caller."""
-    generator = _Generator(environment)
-    generator.optimizer = None  # it would fold constants, on which the two engines differ
-    generator.visit(tree)
-    code = compile(cast(StringIO, generator.stream).getvalue(), "<template>", "exec")
-    reads = generator.undeclared_identifiers - environment.globals.keys()
-    return Template.from_code(environment, code, environment.make_globals(None)), reads
+from jinja2 import Environment, nodes
 
 
 def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[str, Any]:
@@ -37,7 +19,11 @@ def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[st
     # A variable that some branch sets before any reads it is the template's own.
     first_use = dict(reversed(list(_uses(tree))))
     kwargs = sorted(name for name, use in first_use.items() if use == "load")
-    return {"kwargs": kwargs, "constructs": first_lines}
+    return {
+        "kwargs": kwargs,
+        "constructs": first_lines,
+        "loops_over_parts": _loops_over_parts(tree),
+    }
 
 
 def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:
@@ -56,6 +42,10 @@ def constructs_at(node: nodes.Node) -> Iterator[str]:
     match node:
         case nodes.Dict(items=pairs) if any(_is_no_string(pair.key) for pair in pairs):
             yield "a key that is no string"
+        case nodes.FilterBlock(filter=nodes.Filter(node=nodes.Filter())):
+            yield "chained filters on a block"
+        case nodes.AssignBlock(filter=nodes.Filter()):
+            yield "a filter on a `set` block"
         case nodes.Filter(name=name):
             yield f"filter {name}"
         case nodes.Test(name=name, args=args):
@@ -115,7 +105,25 @@ def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
                 yield "a numeric escape" if escaped in "ux" else "an unusual escape", line
         elif kind in ("integer", "float") and not token.replace(".", "").isdecimal():
             yield "a number in another notation", line
+        elif kind == "name" and not token.isascii():
+            yield "a name outside ASCII", line
+    yield from _bare_tuples(visible)
     yield from _bare_arguments(visible)
+
+
+def _bare_tuples(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
+    """Only `set`, and the names after `for`, may have a comma outside brackets."""
+    depth, may, is_a_loop = 0, False, False
+    for (_, before, _), (line, kind, token) in pairwise(tokens):
+        if before in ("block_begin", "variable_begin"):
+            depth, may = 0, before == "block_begin" and token in ("set", "for", "with", "print")
+            is_a_loop = token == "for"
+        if kind == "operator":
+            depth += (token in "([{") - (token in ")]}")
+            if token == "," and not (depth or may):
+                yield "a tuple without brackets", line
+        elif may and is_a_loop and (kind, token) == ("name", "in"):
+            may = False
 
 
 def _bare_arguments(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
@@ -125,3 +133,59 @@ def _bare_arguments(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, i
         is_a_value = kind in ("name", "string", "integer", "float") or token in "[{"
         if first[1:] == ("name", "is") and is_a_value and token not in ("and", "or", "else"):
             yield "a test's argument without brackets", line
+
+
+def _loops_over_parts(tree: nodes.Template) -> bool:
+    """Whether the source shows a loop over a message's content. vLLM asks that, by these signs."""
+    lists, count = {"messages"}, 0
+    while count < len(lists):
+        count = len(lists)
+        lists |= {name for name, value in _assignments(tree) if _path_of(value) in lists}
+    loops = list(tree.find_all(nodes.For))
+    turns = [loop.target for loop in loops if _path_of(loop.iter) in lists]
+    contents = {f"{turn.name}.content" for turn in turns if isinstance(turn, nodes.Name)}
+    names_in = {id(loop): {"content"} for loop in loops}
+    for macro in tree.find_all(nodes.Macro):
+        given = set()
+        for call in tree.find_all(nodes.Call):
+            if _path_of(call.node) == macro.name:
+                bound = [*zip((name.name for name in macro.args), call.args, strict=False)]
+                bound += [(keyword.key, keyword.value) for keyword in call.kwargs]
+                given |= {name for name, value in bound if _path_of(value, True) in contents}
+        names_in |= {id(loop): given for loop in macro.find_all(nodes.For)}
+    return any(
+        _path_of(loop.iter, True) in contents
+        or (isinstance(loop.iter, nodes.Name) and loop.iter.name in names_in[id(loop)])
+        for loop in loops
+    )
+
+
+def _assignments(tree: nodes.Template) -> Iterator[tuple[str, nodes.Node]]:
+    for assignment in tree.find_all(nodes.Assign):
+        match assignment.target, assignment.node:
+            case nodes.Name(name=name), nodes.Call(
+                node=nodes.Name(name="namespace"), kwargs=fields
+            ):
+                yield from ((f"{name}.{field.key}", field.value) for field in fields)
+            case nodes.Name(name=name), value:
+                yield name, value
+            case nodes.NSRef(name=name, attr=field), value:
+                yield f"{name}.{field}", value
+
+
+def _path_of(node: nodes.Node | None, by_key: bool = False) -> str | None:
+    """The dotted name of what an expression filters or slices."""
+    match node:
+        case (
+            nodes.Filter(node=inner)
+            | nodes.Test(node=inner)
+            | nodes.Getitem(node=inner, arg=nodes.Slice())
+        ):
+            return _path_of(inner, by_key)
+        case nodes.Name(name=name):
+            return name
+        case nodes.Getattr(node=nodes.Name() | nodes.Getattr() as inner, attr=field):
+            return f"{_path_of(inner)}.{field}"
+        case nodes.Getitem(node=nodes.Name(name=name), arg=nodes.Const(value=field)) if by_key:
+            return f"{name}.{field}"
+    return None

@@ -18,9 +18,10 @@ from typing import Any
 
 from jinja2 import Template, TemplateSyntaxError
 
-from sharp_gguf.jinja.analysis import compiled, survey
-from sharp_gguf.jinja.constructs import LLAMA_ENGINE
-from sharp_gguf.jinja.environment import Engines, for_both_engines
+from sharp_gguf.jinja.analysis import survey
+from sharp_gguf.jinja.compiling import compiled, for_both_engines, hooked
+from sharp_gguf.jinja.constructs import ENGINES, JINJA2
+from sharp_gguf.jinja.environment import Engines
 
 _CHANGEABLE = ("messages", "tools", "reasoning_effort")
 
@@ -50,7 +51,7 @@ class _Engine:
             return self._surveys[order["key"]]
         environment, context = self._environment, order["context"]
         environment.now = datetime.fromisoformat(order["now"])
-        environment.behave(order["engine"] == LLAMA_ENGINE.name)
+        environment.behave(ENGINES[order["engine"]])
         watched = environment.watched = set() if order["watch"] else None
         environment.met = set()
         first = next(iter(context.get("messages") or ()), None)
@@ -58,8 +59,10 @@ class _Engine:
             given_context = context
             for step, given in steps:  # what each sets, the next one sees
                 context = context | _run(step, context | given)[1]
-            if steps and all(
-                context.get(key, ...) is given_context.get(key, ...) for key in _CHANGEABLE
+            if (
+                steps
+                and not order["watch"]
+                and all(context.get(key, ...) is given_context.get(key, ...) for key in _CHANGEABLE)
             ):
                 return {"untouched": True}
             answer: dict[str, Any] = {"text": _run(template, context)[0]}
@@ -68,16 +71,20 @@ class _Engine:
         except Exception as error:  # a template can cause any of Python's errors
             answer = {"error": str(error)[:500] or type(error).__name__}
         answer["read"] = [key for holder, key in watched or () if holder == id(first)]
+        content = first.get("content") if isinstance(first, dict) else None
+        answer["read"] += [
+            f"content {key}" for holder, key in watched or () if holder == id(content)
+        ]
         answer["met"] = sorted(environment.met)
         return answer
 
     def _template(self, key: str, with_survey: bool = False) -> Template:
         if key not in (self._surveys if with_survey else self._compiled):
             environment, text = self._environment, self._texts[key]
-            environment.behave(as_llama_cpp=False)
+            environment.behave(JINJA2)
             tree = environment.parse(for_both_engines(text))
             found = survey(environment, text, tree) if with_survey else None
-            self._compiled[key], reads = compiled(environment, environment.hooked(tree))
+            self._compiled[key], reads = compiled(environment, hooked(tree, environment))
             self._surveys |= {key: found | {"reads": sorted(reads)}} if found else {}
         return self._compiled[key]
 

@@ -19,17 +19,19 @@ _REJECTED = {
         *_each("operator", "** //"),
         *("* in a call", "** in a call", "a sign before a variable"),
         *("`replace` with a count", "several prefixes or suffixes at once"),
+        *("a name outside ASCII", "a filter on a `set` block"),
     ],
     (JAVASCRIPT,): [
         *("a test with an argument", "test float", *_each("filter", "select reject")),
-        *("a key that is no string", "`| string` on a mapping"),
+        *("a key that is no string", "`| string` on a mapping", "`| string` on null"),
         "`.items()` on a mapping with the key `items`",
     ],
     (MINIJINJA,): ["test callable"],
     (LLAMA_CPP, JAVASCRIPT): [
         *("a + on a tag", "a chain of comparisons", "a recursive loop"),
         *("an unusual escape", "a number in another notation", "a tuple of one or none"),
-        "a test's argument without brackets",
+        *("a test's argument without brackets", "a tuple without brackets"),
+        "chained filters on a block",
         *_each("tag", "with raw block autoescape"),
         *_each("test", "sameas le filter escaped"),
         *_each("function", "dict joiner"),
@@ -53,6 +55,7 @@ UNREAD_BY_LLAMA_CPP = (
     *("a numeric escape", "an unusual escape", "a + on a tag", "a recursive loop"),
     *("** in a call", "a sign before a variable", "a number in another notation"),
     *("a tuple of one or none", "a test's argument without brackets"),
+    *("a tuple without brackets", "chained filters on a block", "a name outside ASCII"),
     *_each("operator", "** //"),
     *_each("tag", "with raw block autoescape print"),
 )
@@ -67,9 +70,23 @@ class Engine(NamedTuple):
     """What runs a template. Several runtimes can share one."""
 
     name: str
-    unreadable: tuple[str, ...] = ()
-    """It loads no template that has one of these constructs."""
+    build: int = 0
+    takes: frozenset[str] = frozenset()
+    """What this build takes, of all that the lists above say that it rejects."""
+
+    @property
+    def unreadable(self) -> tuple[str, ...]:
+        listed = UNREAD_BY_LLAMA_CPP if self.name == LLAMA_CPP else ()
+        return tuple(construct for construct in listed if construct not in self.takes)
 
 
 JINJA2 = Engine("Jinja2")
-LLAMA_ENGINE = Engine(LLAMA_CPP, UNREAD_BY_LLAMA_CPP)
+LLAMA_ENGINE = Engine(LLAMA_CPP, 9222)
+NEWER_LLAMA_ENGINE = Engine(
+    LLAMA_CPP,
+    11549,
+    frozenset(
+        [*_each("filter", "count format max min"), "test sameas", "a sign before a variable"]
+    ),
+)
+ENGINES = {engine.build: engine for engine in (JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE)}

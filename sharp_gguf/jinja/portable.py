@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 
@@ -16,6 +18,10 @@ class _Token(NamedTuple):
         return self.start + len(self.text)
 
 
+_UNSET, _JUMP = "sharp_unset", "sharp_jump"
+"""The first is never defined."""
+_GUARD = f"%}}{{% if not {_JUMP}"
+_COMPARED_WITH = {"defined": _UNSET, "undefined": _UNSET, "none": "none"}
 _Edit = tuple[int, int, str]
 
 
@@ -35,42 +41,116 @@ def without_generation_tags(text: str) -> str:
     return _edited(text, edits(_tokens(text)))
 
 
-def for_llama_cpp(text: str, index: str = "[{}]", unset: str = "sharp_unset") -> str:
-    """The same template to Jinja2, without two things at which llama.cpp raises.
-
-    `list.0` is spelt as `index` says. An argument that a call of a macro leaves out is
-    given as `unset`, which is undefined.
-    """
-    if not re.search(r"[\w\])]\.\d|\bmacro\b", text):
+@lru_cache(maxsize=16)
+def for_llama_cpp(text: str) -> str:
+    """The same template to Jinja2, without the spellings that llama.cpp rejects or misreads."""
+    if not re.search(r"[\w\])]\.\d|\b(macro|continue|break|selectattr|rejectattr)\b", text):
         return text
     tokens = _tokens(text)
-    dotted = (
-        (dot.start, number.end, index.format(number.text))
-        for dot, number in pairwise(tokens)
-        if (dot.kind, dot.text, number.kind) == ("operator", ".", "integer")
-    )
-    return _edited(text, [*dotted, *_left_out(tokens, unset)])
+    edits = [*_dotted(tokens, "[{}]"), *_left_out(tokens, _UNSET, with_defaults=True)]
+    return _edited(text, [*edits, *_attribute_tests(tokens), *_jumps(tokens)])
 
 
-def _left_out(tokens: list[_Token], unset: str) -> Iterator[_Edit]:
+def with_hooks(text: str, index: str, unset: str) -> str:
+    """`list.0` is spelt as `index` says, and a macro's missing argument is given as `unset`."""
+    tokens = _tokens(text) if re.search(r"[\w\])]\.\d|\bmacro\b", text) else []
+    return _edited(text, [*_dotted(tokens, index), *_left_out(tokens, unset, with_defaults=False)])
+
+
+def _dotted(tokens: list[_Token], index: str) -> Iterator[_Edit]:
+    for dot, number in pairwise(tokens):
+        if (dot.kind, dot.text, number.kind) == ("operator", ".", "integer"):
+            yield dot.start, number.end, index.format(number.text)
+
+
+def _left_out(tokens: list[_Token], unset: str, with_defaults: bool) -> Iterator[_Edit]:
+    """A call must give each parameter that has no default, and each before one that it names."""
     opened = [at for at in range(2, len(tokens)) if tokens[at][:2] == ("operator", "(")]
-    needed = {
-        tokens[at - 1].text: [
-            argument[0].text for argument in _arguments(tokens, at) if len(argument) == 1
-        ]
+    macros = {
+        tokens[at - 1].text: {name.text: rest[1:] for name, *rest in _arguments(tokens, at)}
         for at in opened
         if tokens[at - 2].text == "macro"
     }
     for at in opened:
-        if tokens[at - 2].text in ("macro", ".", "|") or tokens[at - 1].text not in needed:
+        if tokens[at - 2].text in ("macro", ".", "|") or tokens[at - 1].text not in macros:
             continue
-        given = _arguments(tokens, at)
-        by_name = {item[0].text for item in given if item[1:] and item[1].text == "="}
-        rest = needed[tokens[at - 1].text][len(given) - len(by_name) :]
-        added = [f"{name}={unset}" for name in rest if name not in by_name]
-        if added and not any(item[0].text in ("*", "**") for item in given):
+        given, defaults = _arguments(tokens, at), macros[tokens[at - 1].text]
+        by_name = {first.text for first, *rest in given if rest and rest[0].text == "="}
+        rest = list(defaults)[len(given) - len(by_name) :]
+        skipped = rest[: max((rest.index(name) for name in by_name & {*rest}), default=0)]
+        added = [
+            f"{name}={' '.join(token.text for token in defaults[name]) or unset}"
+            for name in rest
+            if name not in by_name
+            and (not defaults[name] or (with_defaults and name in skipped))
+            and not any(token.text in defaults for token in defaults[name])
+        ]
+        if added and not any(argument[0].text in ("*", "**") for argument in given):
             end = given[-1][-1].end if given else tokens[at].end
             yield end, end, (", " if given else "") + ", ".join(added)
+
+
+def _attribute_tests(tokens: list[_Token]) -> Iterator[_Edit]:
+    """`selectattr` with a test that takes no value becomes a comparison."""
+    for at, name in enumerate(tokens[:-1]):
+        if name.kind == "name" and name.text in ("selectattr", "rejectattr"):
+            match _arguments(tokens, at + 1):
+                case [_, [test]] if test.kind == "string" and test.text[1:-1] in _COMPARED_WITH:
+                    if test.text[1:-1] == "defined":
+                        other = "rejectattr" if name.text == "selectattr" else "selectattr"
+                        yield name.start, name.end, other
+                    yield test.start, test.end, f"'equalto', {_COMPARED_WITH[test.text[1:-1]]}"
+
+
+@dataclass
+class _Block:
+    """An `if` or a `for` that is open."""
+
+    tag: _Token
+    edits: list[_Edit] = field(default_factory=list)
+    jumps: set[str] = field(default_factory=set)
+    guards: int = 0
+    has_printed: bool = False
+    loses_text: bool = False
+
+
+def _jumps(tokens: list[_Token]) -> Iterator[_Edit]:
+    """llama.cpp drops what an `if` has printed when a `continue` or a `break` leaves it.
+
+    So the jump is noted in a variable, the rest of the `if` is skipped, and the jump follows it.
+    """
+    blocks: list[_Block] = []
+    for before, tag in pairwise(tokens):
+        open_ifs = list(takewhile(lambda block: block.tag.text == "if", reversed(blocks)))
+        if tag.kind in ("data", "variable_begin"):
+            for block in blocks:
+                block.has_printed = True
+        if before.kind != "block_begin":
+            continue
+        if tag.text in ("if", "for"):
+            blocks.append(_Block(tag))
+        elif tag.text in ("continue", "break") and open_ifs:
+            open_ifs[-1].loses_text |= open_ifs[-1].has_printed
+            open_ifs[-1].edits.append((tag.start, tag.end, f"set {_JUMP} = '{tag.text}' {_GUARD}"))
+            open_ifs[0].guards += 1
+            for block in open_ifs:
+                block.jumps.add(tag.text)
+        elif tag.text in ("elif", "else", "endif") and open_ifs:
+            open_ifs[-1].edits.append((tag.start, tag.start, "endif %}{% " * open_ifs[0].guards))
+            open_ifs[0].guards = 0
+        if tag.text in ("endif", "endfor") and blocks and (closed := blocks.pop()).jumps:
+            if open_ifs[1:]:
+                open_ifs[-1].edits.append((tag.end, tag.end, f" {_GUARD}"))
+                open_ifs[1].guards += 1
+            elif closed.loses_text:
+                yield closed.tag.start, closed.tag.start, f"set {_JUMP} = '' %}}{{% "
+                yield from closed.edits
+                for jump in sorted(closed.jumps):
+                    yield (
+                        tag.end,
+                        tag.end,
+                        f" %}}{{% if {_JUMP} == '{jump}' %}}{{% {jump} %}}{{% endif",
+                    )
 
 
 def _arguments(tokens: list[_Token], opening: int) -> list[list[_Token]]:

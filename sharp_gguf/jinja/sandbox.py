@@ -66,6 +66,7 @@ class Program:
         """Those of `reads` that are surely meant for the caller to set."""
         self.constructs: Mapping[str, int] = survey["constructs"]
         """The tags, filters, methods and so on that it uses, each with its first line."""
+        self.loops_over_parts: bool = survey["loops_over_parts"]
 
     def line(self, number: int) -> str:
         """Cut short, for a message."""
@@ -91,7 +92,7 @@ class Program:
         engine: Engine = JINJA2,
         watch: bool = False,
     ) -> list[Outcome]:
-        way = {"now": now, "engine": engine.name, "watch": watch}
+        way = {"now": now, "engine": engine.build, "watch": watch}
         asked = [json.dumps({"context": context, **way}) for context in contexts]
         known = self._known(steps, dict(zip(asked, contexts, strict=True)))
         return [known[order] for order in asked]

@@ -8,8 +8,9 @@ from sharp_gguf.phrases import command, our_command
 from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run, TemplateOptions
-from sharp_gguf.storage.shared_files import cached_as, store_holding, why_shared
-from sharp_gguf.targets.base import Target
+from sharp_gguf.storage.hub_cache import cached_at
+from sharp_gguf.storage.shared_files import store_holding, why_shared
+from sharp_gguf.targets.base import Model, Target
 from sharp_gguf.targets.caches import template_file_for
 from sharp_gguf.targets.locations import Location, Remote
 
@@ -31,18 +32,18 @@ class EditCommand(NamedTuple):
             first = command("cp", "-RL", target, destination) + " && "
             target, destination = destination, None
         words = self.edit.words(target, destination)
+        if self.run.relink:
+            words = [word for word in words if word != "--in-place"]
         return first + our_command(*words, *self.run.words(in_place=not destination))
 
 
-def fix_command(target: Target, profile: str | None) -> str:
+def fix_command(target: Target, profile: str | None, address: str | None = None) -> str:
     """The command that mends it and adds no prompt. `profile` is for a lone template."""
     location = target.location
-    if isinstance(location, Remote):
-        is_for_fix = location.on_disk() is not None and not location.obstacles(target.architecture)
-    else:
-        is_for_fix = is_changeable(location) or template_file_for(location) is not None
-    if is_for_fix and target.form != "file":
-        return our_command("fix", location)
+    if target.form != "file" and template_file_for(location):
+        return our_command("fix", address or location, "--relink")
+    if target.form != "file" and is_changeable(location):
+        return our_command("fix", address or location)
     if profile and _is_only_a_template(target):
         return patch_command(target, TemplateOptions(profile=profile, terse=False))
     return patch_command(target, TemplateOptions(overlay=True, terse=False))
@@ -51,6 +52,8 @@ def fix_command(target: Target, profile: str | None) -> str:
 def patch_command(target: Target, options: TemplateOptions) -> str:
     """In place, if the target allows that. A template without a model is exported."""
     source = target.location
+    if isinstance(target, Model) and target.cached:
+        return str(EditCommand(source, None, TemplateBuilder(options), Run(relink=True)))
     if not _is_only_a_template(target):
         return str(where_allowed(EditCommand(source, None, TemplateBuilder(options))))
     output = Path(f"{source.name.rpartition('.')[0] or source.name}-mended.jinja")
@@ -82,7 +85,7 @@ def copy_at(location: Location) -> Location:
     """Where a patched copy would go, apart from that of any other model."""
     if isinstance(location, Remote):
         return location.copy_at()
-    if cached := cached_as(location):
-        return Path(copy_name(*cached))
+    if cached := cached_at(location):
+        return Path(copy_name(cached.name, cached.inner))
     name = f"{stem_of(location.name)}-sharp{'' if location.is_dir() else '.gguf'}"
     return Path(name) if store_holding(location) else location.parent / name

@@ -19,8 +19,8 @@ from sharp_gguf.lazy import lazy
 from sharp_gguf.planning.edits import Decision, decision_for
 from sharp_gguf.planning.options import BuiltTemplate, Template, TemplateOptions
 from sharp_gguf.targets.base import Model, Target
-from sharp_gguf.targets.locations import Location, locate
-from sharp_gguf.targets.opening import open_template
+from sharp_gguf.targets.locations import Location
+from sharp_gguf.targets.opening import find, open_template
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.given import GivenTemplates
@@ -42,7 +42,7 @@ class TemplateBuilder:
     @lazy
     def source(self) -> Target | None:
         source = self.options.source
-        return None if source is None else open_template(locate(source))
+        return None if source is None else open_template(find(source))
 
     @lazy
     def _given(self) -> "GivenTemplates":

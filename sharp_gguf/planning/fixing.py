@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from sharp_gguf.checks.judging import everywhere, judge, mended_rules
@@ -15,6 +16,7 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.builder import TemplateBuilder
+from sharp_gguf.planning.earlier import lost_by, with_template_file
 from sharp_gguf.planning.edits import Decision, decision_for
 from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
 from sharp_gguf.planning.result import Example
@@ -22,7 +24,7 @@ from sharp_gguf.planning.setting import with_settings
 from sharp_gguf.runtimes.known import REFERENCE
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.targets.locations import Address, Location, locate
-from sharp_gguf.targets.opening import open_template
+from sharp_gguf.targets.opening import find, open_template
 from sharp_gguf.targets.settings import Settings
 
 
@@ -35,7 +37,7 @@ class Fixing:
     ) -> None:
         self._ignored = ignored
         self._terse, self._address, self._cache = terse, base, TemplateCache()
-        self._base = None if base is None else open_template(locate(base))
+        self._base = None if base is None else open_template(find(base))
         self._builders: dict[str, TemplateBuilder] = {}
         self._left_in = lru_cache(maxsize=256)(self._still_failing)
 
@@ -50,6 +52,11 @@ class Fixing:
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
         built, settings = self.build(model)
         decision = decision_for(model, built, output, True)
+        if lost := lost_by(model):
+            result = replace(
+                decision.result, notes=("it has again what a new download had replaced",)
+            )
+            decision = Decision({**decision.slots, **lost.settings}, decision.guard, result)
         return with_settings(decision, model, settings)
 
     def build(
@@ -87,13 +94,24 @@ class Fixing:
                 yield Example(rule, first.request, first.actual, str(prompt))
 
     def _template_for(self, model: Model) -> BuiltTemplate:
-        text, for_tools = model.text() or "", model.text(TOOL_USE)
-        identity = identify(model.templates.get(DEFAULT))
+        """An earlier run's choices stay, even if a new download has replaced its template."""
+        if not identify(model.templates.get(DEFAULT)).is_our_work:
+            model = with_template_file(model) or model
+        lost = None if self._base else lost_by(model)
+        ours = model.holding(lost.templates) if lost else model
+        model = ours if lost and lost.fits else model
+        text, for_tools = ours.text() or "", ours.text(TOOL_USE)
+        identity = identify(ours.templates.get(DEFAULT))
         terse = self._terse or bool(identity.terse_default)
         is_current = all(
             overlay.is_current(held, self._ignored) for held in (text, for_tools or text)
         )
-        if is_current and not self._base and terse == bool(identity.terse_default):
+        if (
+            is_current
+            and model is ours
+            and not self._base
+            and terse == bool(identity.terse_default)
+        ):
             return BuiltTemplate(text, for_tools, unmended=self._left_in(text, for_tools))
         earlier, baked = choices_in(text), unbake(text)[0]
         baked = baked if terse == identity.terse_default else baked.without("terse")
@@ -104,7 +122,9 @@ class Fixing:
             terse_prompt=earlier.terse_prompt,
             system=earlier.system,
             portable=earlier.portable,
-            profile=identity.profile if identity.kind == "sharp" and not self._base else None,
+            profile=identity.profile
+            if identity.kind == "sharp" and model is ours and not self._base
+            else None,
             defaults=baked.defaults,
             pins=baked.pins,
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import RefusedError
 from sharp_gguf.storage import undo
+from sharp_gguf.storage.hub_cache import OURS, blob_of
 from sharp_gguf.storage.plan import Change, Plan, RecordChange
 from sharp_gguf.storage.shared_files import why_shared
 from sharp_gguf.storage.undo import Record, Slots, Split
@@ -16,14 +17,17 @@ from sharp_gguf.targets.locations import on_disk
 
 
 def plan_in_place(
-    model: Model, slots: Slots, guard: Guard | None, if_shared: str = ""
+    model: Model, slots: Slots, guard: Guard | None, if_shared: str = "", relink: bool = False
 ) -> tuple[Plan, list[str]]:
     """The plan, and its warnings. `if_shared` is the advice for a model that must not change."""
     changes = tuple(model.changes(slots, guard=guard))
-    if slots == model.held(slots):
-        return Plan(model.subject, changes, in_place=True), []
+    has_work = slots != model.held(slots)
+    record, warnings = _next_record(model, slots) if has_work else (None, [])
+    if relink and model.cached:
+        from sharp_gguf.planning.relinking import relinked
+
+        return relinked(model.cached, changes, record), warnings
     refuse_shared(changes, if_shared)
-    record, warnings = _next_record(model, slots)
     return Plan(model.subject, changes, in_place=True, record=record), warnings
 
 
@@ -83,8 +87,7 @@ def history_of(model: Model) -> History:
     record = for_today(recorded, model)
     held, (binding, _) = model.held(record.original), model.binding(record.original)
     edited = record.unexplained(held)
-    if record.split and is_body_of(record.split, on_disk(model.files()[-1])):
-        # Unsplit a split removes the first shard, and with it any edit that was made there.
+    if is_in_our_file(record, model):
         is_edited = edited or binding != record.binding
         return History(path, data, replace(record, binding=undo.EDITED) if is_edited else record)
     if (edited or binding != record.binding) and not holds_our_write(record, model):
@@ -99,6 +102,14 @@ def history_of(model: Model) -> History:
         why_kept = "holds a template that the model has no place for any more"
     today = replace(record, binding=binding, original=original, before=held, after=held)
     return History(path, data, today, why_kept)
+
+
+def is_in_our_file(record: Record, model: Model) -> bool:
+    """A restore removes our first shard or our blob, and with it any edit that was made there."""
+    if record.split:
+        return is_body_of(record.split, on_disk(model.files()[-1]))
+    links = (path for path in model.files() if isinstance(path, Path) and path.is_symlink())
+    return model.cached is not None and any(OURS in blob_of(link).name for link in links)
 
 
 def holds_our_write(record: Record, model: Model) -> bool:

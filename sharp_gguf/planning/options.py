@@ -159,10 +159,12 @@ class Run(NamedTuple):
     """Write to a program that would ignore the template."""
     split: bool = False
     """In place, a header that grows goes into a new first shard."""
+    relink: bool = False
+    """In the Hugging Face cache, the change goes into a new blob."""
 
     def words(self, in_place: bool) -> list[str]:
         """As flags on the command line."""
         flags = {"--force": self.force, "--dry-run": self.dry_run, "--verify": self.verify}
         flags |= {"--pad": self.pad is True, "--no-pad": self.pad is False}
-        flags |= {"--split": self.split and in_place}
+        flags |= {"--split": self.split and in_place, "--relink": self.relink and in_place}
         return [flag for flag, given in flags.items() if given]

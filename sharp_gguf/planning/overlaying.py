@@ -105,7 +105,7 @@ class _Trial:
         mended = tuple(mended_rules(self._before, after))
         if self._is_respelt:
             warnings.append(
-                "llama.cpp raises at how the template spells an index or calls a macro, so that "
+                "llama.cpp rejects or misreads how the template spells something, so that "
                 "is spelt otherwise beneath the overlay, with the same meaning"
             )
         if "tool-turns" in mended:

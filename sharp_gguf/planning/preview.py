@@ -23,6 +23,7 @@ from sharp_gguf.planning.overlaying import with_mends_alone
 from sharp_gguf.planning.setting import Setting
 from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.targets.base import Model, Target
+from sharp_gguf.targets.caches import template_file_for
 from sharp_gguf.targets.locations import Remote
 from sharp_gguf.targets.settings import Settings
 
@@ -63,7 +64,11 @@ class FixPreview:
             if finding.id in by_set:
                 words, by_fix = by_set[finding.id]
                 advice = f"{advice}. For the tokens: {words}" if finding.id == "base" else words
-                mendable = by_fix and is_changeable(self._target.location)
+                place = self._target.location
+                mendable = by_fix and bool(is_changeable(place) or template_file_for(place))
+                advice = (
+                    advice if is_changeable(place) or not mendable else finding.advice or advice
+                )
                 return replace(finding, advice=advice, mendable=mendable)
             if finding.id in own_ids:
                 mendable = self._bundled is not None and not finding.is_addition

@@ -6,6 +6,7 @@ from sharp_gguf.planning.in_place import (
     drops_an_original,
     for_today,
     holds_our_write,
+    is_in_our_file,
     refuse_shared,
 )
 from sharp_gguf.planning.result import Result
@@ -35,11 +36,12 @@ def require_explained(model: Model, record: Record, force: bool) -> None:
     path, held = model.record_path, model.held(record.original)
     edited = record.unexplained(held)
     if record.binding != model.binding(record.original)[0]:
-        is_ours = record.split or holds_our_write(record, model)
+        discards = record.split or is_in_our_file(record, model)
+        is_ours = discards or holds_our_write(record, model)
         if not (is_ours and force):
             advice = "If the model was downloaded again, delete the record."
             if is_ours:
-                fate = "discards" if record.split or edited else "keeps"
+                fate = "discards" if discards or edited else "keeps"
                 advice = f"If another program edited it, --force restores and {fate} that edit."
             cause = (
                 f"the undo record {path.name} belongs to another file, or the header has changed"
@@ -69,7 +71,6 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
         for name, value in model.held(record.original).items()
     }
     changes = tuple(model.changes(slots, back_to=record))
-    refuse_shared(changes, "Copy the model with its undo record, and restore the copy.")
     aside, warnings = None, []
     if drops_an_original(recorded, model):
         aside = undo.aside_for(path, data)
@@ -78,6 +79,11 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
             f"the undo record is kept as {aside.name}"
         )
     removal = RecordChange(path, undo.fingerprint(data), None, aside)
+    if model.cached:
+        from sharp_gguf.planning.relinking import relinked
+
+        return restored(model, relinked(model.cached, changes, removal, back=True), slots, warnings)
+    refuse_shared(changes, "Copy the model with its undo record, and restore the copy.")
     return restored(model, Plan(model.subject, changes, True, record=removal), slots, warnings)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.planning.options import Run
+from sharp_gguf.status import MendStatus
 from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED, execute
 from sharp_gguf.storage.plan import Plan
@@ -53,6 +54,10 @@ class Result:
     command: tuple[str, ...] | None = None
     """For a model in a cache: the words that serve it with its mends."""
     examples: tuple[Example, ...] = ()
+    mend_status: MendStatus | None = None
+    """From `fix`: how it stands now."""
+    listed_as: str | None = None
+    """For an installed model, the name that its program shows."""
 
     @property
     def has_work(self) -> bool:

@@ -96,9 +96,12 @@ def _rewrites(template: str) -> dict[str, Callable[[Chat], Chat]]:
 
 
 def _command(served: Served) -> list[str]:
-    words = ["llama-server", "-hf" if served.is_cached else "-m", served.model, "--jinja"]
-    if served.template_file:
-        words += ["--chat-template-file", str(served.template_file)]
+    words = ["llama-server", "-m", served.path]
+    if served.repository and served.quant:
+        words[1:] = ["-hf", f"{served.repository}:{served.quant}"]
+    elif served.repository:
+        words[1:] = ["-hf", served.repository, "--hf-file", served.file]
+    words += ["--jinja", "--chat-template-file", str(served.template.path)]
     if served.projector:
         words += ["--mmproj", served.projector]
     if served.settings:

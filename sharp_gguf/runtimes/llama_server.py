@@ -2,6 +2,7 @@
 
 import re
 import time
+from itertools import pairwise
 from pathlib import PurePath, PureWindowsPath
 from typing import Any
 from urllib.parse import quote
@@ -50,6 +51,23 @@ class LlamaServer:
             raise self._endpoint.error(f"says: {reply.error}", "Check the name after --model.")
         return self._expect(reply, "/props", "chat_template")
 
+    def model_names(self) -> list[str]:
+        """The path of its model, and then its other names. A router need not load it for that."""
+        reply = self._send("/props")
+        if reply.status == 200 and reply.fields.get("role") != "router":
+            return [
+                str(name)
+                for key in ("model_path", "model_alias")
+                if (name := reply.fields.get(key))
+            ]
+        models = self._send("/v1/models").models
+        wanted = self._model or self._find("")
+        for model in (model for model in models if model.get("id") == wanted):
+            words = list(map(str, _arguments_of(model)))
+            paths = [path for flag, path in pairwise(words) if flag in ("-m", "--model")]
+            return [*paths, *filter(None, [model.get("root"), wanted])]
+        return []
+
     def prompt(self, chat: Chat) -> Outcome:
         messages = [with_text_arguments(message) for message in chat.messages]
         body = {
@@ -67,13 +85,11 @@ class LlamaServer:
             return Outcome(None, error.cause)
 
     def _find(self, file_name: str) -> str:
-        models = self._send("/models").models
+        models = self._send("/v1/models").models
         names = [str(model.get("id")) for model in models]
 
         def files(model: dict[str, Any]) -> set[str]:
-            status = model.get("status")
-            words = status.get("args") if isinstance(status, dict) else None
-            return {PureWindowsPath(str(word)).name for word in words or ()}
+            return {PureWindowsPath(str(word)).name for word in _arguments_of(model)}
 
         by_file = [
             name for name, model in zip(names, models, strict=True) if file_name in files(model)
@@ -108,3 +124,9 @@ class LlamaServer:
             f"is not a llama-server: {route} gave HTTP {reply.status} and no `{field}`",
             "Ollama, LM Studio and vLLM cannot be asked this. Use `render` to see the prompt.",
         )
+
+
+def _arguments_of(model: dict[str, Any]) -> list[Any]:
+    """Those with which a router starts one of its models."""
+    status = model.get("status")
+    return list(status.get("args") or ()) if isinstance(status, dict) else []

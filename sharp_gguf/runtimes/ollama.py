@@ -1,5 +1,6 @@
 """When Ollama runs a model's embedded template, and when it does not."""
 
+import os
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -10,10 +11,38 @@ _FOR_CHAT, _FOR_GENERATE = (0, 30, 0), (0, 30, 11)
 """The first versions in which `/api/chat` and `/api/generate` run an embedded template."""
 _OWN_RENDERER = re.compile(r"gemma4|laguna|nemotron_h.*")
 
+_GO_RESULTS = re.compile(r'eq \.Role "tool"|tool_response|TOOL_RESULTS')
+_RESULTS = re.compile(
+    r"""tool_response|tool_results|ipython|(role['"]\]|message\.role) == ['"]tool['"]"""
+)
+
 DISTANCE_BYTES = 256
 """`create` attaches a Go template to one within 100 edits of a template that it knows."""
 SPACE_FACTOR = 3
 """How many times a model's size `create` can need."""
+
+
+def prefers_embedded(go_template: str, embedded: str) -> bool:
+    """From 0.30, it runs the template that supports more. It tells that from their sources."""
+    if (forced := os.environ.get("OLLAMA_GO_TEMPLATE", "").lower()) in ("0", "false", "1", "true"):
+        return forced in ("0", "false")
+    in_go = {
+        name for name in ("Tools", "Suffix", "Thinking") if re.search(rf"\.{name}\b", go_template)
+    }
+    in_jinja = {"Tools"} if "tools" in embedded or "tool_call" in embedded else set()
+    in_jinja |= {"Thinking"} if "<think>" in embedded and "</think>" in embedded else set()
+    go_replays = (
+        "Tools" in in_go and ".ToolCalls" in go_template and _GO_RESULTS.search(go_template)
+    )
+    jinja_replays = re.search("tool_calls|assistant_tool_call", embedded) and _RESULTS.search(
+        embedded
+    )
+    if len(in_jinja) > len(in_go):
+        return bool(jinja_replays or not go_replays)
+    if in_jinja != in_go or "Tools" not in in_go:
+        return False
+    has_ids = "[CALL_ID]" in embedded and "tool_call.id" in embedded
+    return has_ids or bool(jinja_replays and not go_replays)
 
 
 def why_unused(architecture: str | None, parts: Sequence[OwnPart] = ()) -> str | None:
@@ -23,9 +52,7 @@ def why_unused(architecture: str | None, parts: Sequence[OwnPart] = ()) -> str |
     if _OWN_RENDERER.fullmatch(architecture or ""):
         return f"Ollama renders the `{architecture}` architecture with code of its own"
     if parts:
-        return (
-            "the model has a Go template, which wins unless it supports less than the embedded one"
-        )
+        return "the model has a Go template that supports as much as the embedded one"
     return None
 
 

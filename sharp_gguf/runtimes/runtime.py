@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from sharp_gguf.errors import TemplateError
@@ -10,6 +9,7 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.constructs import JAVASCRIPT, JINJA2, MINIJINJA, Engine
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.jinja.sandbox import Outcome, Program
+from sharp_gguf.phrases import FileText
 from sharp_gguf.runtimes.openai_requests import Request, cut_at_tag, left_open
 
 Render = Callable[[Chat], Outcome]
@@ -24,15 +24,17 @@ class Source(NamedTuple):
 
 
 class Served(NamedTuple):
-    """What a command to serve a model must name."""
+    """A model that is to be served with a template from a file."""
 
-    model: str
-    """Its path, or its name on the hub."""
-    is_cached: bool = False
-    """Whether `model` is such a name."""
-    template_file: Path | None = None
+    path: str
+    template: FileText
+    settings: Mapping[str, Any]
+    is_for_mlx: bool
+    repository: str | None = None
+    """Its name on the hub, if it is in that cache. `quant` or else `file` picks a GGUF there."""
+    quant: str | None = None
+    file: str = ""
     projector: str | None = None
-    settings: Mapping[str, Any] = {}
 
 
 def continued_on_request(render: Render, chat: Chat) -> Outcome:
@@ -56,8 +58,8 @@ class Runtime:
     """What its users start."""
     formats: tuple[str, ...] = ()
     """The forms of model that it loads: `gguf` or `folder`."""
-    command: Callable[[Served], list[str]] | None = None
-    """The words that serve a model."""
+    command: Callable[[Served], list[str] | None] = lambda served: None
+    """The words that serve a model. None if it is not the runtime for that."""
 
     # What it does to a request, in this order.
     receive: Callable[[Request], Chat] = lambda request: request.chat

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.phrases import our_command
-from sharp_gguf.storage import disk, undo
+from sharp_gguf.storage import disk, hub_cache, undo
 from sharp_gguf.storage.copying import Advance, inherit, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
@@ -53,7 +53,7 @@ def execute(
         if not (plan.work or plan.record or lock_for(plan.subject).exists()):
             return None
         other_lock = locked(plan.other_name) if plan.other_name else nullcontext()
-        with locked(plan.subject), other_lock, _without_leftovers(plan):
+        with locked(plan.subject), other_lock, _in_cache(plan), _without_leftovers(plan):
             _confirm(plan)
             require_space(plan.changes, plan.if_full)
             digests, whole = data_digests(
@@ -79,6 +79,8 @@ def execute(
                 if change.action == "write":
                     write_new(change, temporary_for(change.target), advance)
                     read_back(change, temporary_for(change.target))
+                elif change.action == "link" and plan.record and plan.record.new:
+                    read_back(change, change.target)
             if before_commit:
                 before_commit()
             _confirm(plan)
@@ -89,11 +91,18 @@ def execute(
     return whole if hashed else None
 
 
+def _in_cache(plan: Plan) -> AbstractContextManager[None]:
+    if not plan.in_cache:
+        return nullcontext()
+    blobs = [change.target for change in plan.work if change.relinks]
+    return hub_cache.changing(plan.subject, blobs, plan.record.path if plan.record else None)
+
+
 @contextmanager
 def _without_leftovers(plan: Plan) -> Iterator[None]:
     """Remove temporary files: a killed run's before, and our own after."""
     paths = [*(change.target for change in plan.changes), undo.record_for(plan.subject)]
-    paths += [undo.record_for(plan.other_name)] if plan.other_name else []
+    paths += [record.path for record in plan.records]
     try:
         for path in paths:
             disk.discard(temporary_for(path))
@@ -118,7 +127,11 @@ def _confirm(plan: Plan) -> None:
             continue
         if change.stamp:
             # Opening it for writing finds a read-only or busy model before anything is changed.
-            with change.source.open("r+b" if plan.in_place else "rb") as file:
+            with change.source.open(
+                "r+b"
+                if plan.in_place and not change.relinks and change.action != "remove"
+                else "rb"
+            ) as file:
                 for splice in change.splices:
                     if (
                         read_span(file, splice.offset, splice.offset + len(splice.old))
@@ -187,7 +200,7 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
         _remove_record(other, plan)
     state = (
         "The header may be the old one or the new one; no tensor was touched. "
-        f"`{our_command('restore', plan.subject)}` gives the original back."
+        f"`{our_command('restore', plan.model or plan.subject)}` gives the original back."
     )
     with concerning(plan.subject, state):
         for change in plan.work:
@@ -198,9 +211,11 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
                 os.unlink(change.target)
             elif change.action == "rename":
                 os.replace(change.source, change.target)
-            else:
+            elif change.action == "write":
                 _take_place_of(change, plan)
             disk.sync_folder(change.target.parent)
+            if change.relinks:
+                hub_cache.point(change.source, change.target, temporary_for(change.target))
         if record and record.new is None:
             _remove_record(record, plan)
 
@@ -208,7 +223,8 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
 def _remove_record(record: RecordChange, plan: Plan) -> None:
     # An earlier restore may have been stopped after its write and before its sync.
     for change in plan.changes:
-        if change.action == "keep" and change.stamp and os.access(change.target, os.W_OK):
+        is_kept = change.action == "keep" and change.stamp and not plan.in_cache
+        if is_kept and os.access(change.target, os.W_OK):
             with change.target.open("r+b") as file:
                 disk.sync(file.fileno())
     if record.set_aside:
@@ -238,7 +254,7 @@ def _overwrite(change: Change, read_back: Callable[[Change, Path], None]) -> Non
 def _take_place_of(change: Change, plan: Plan) -> None:
     temporary = temporary_for(change.target)
     if change.stamp:
-        inherit(temporary, change.target)
+        inherit(temporary, change.source if change.relinks else change.target)
     elif plan.other_name:  # a new first shard, which is for whoever may read the second
         inherit(temporary, plan.changes[0].target)
     os.replace(temporary, change.target)

@@ -12,7 +12,7 @@ from sharp_gguf.storage.undo import Record, encode
 BLOCK_BYTES = 4096
 """Btrfs and XFS share data between files only in whole blocks at equal offsets within a block."""
 
-Action = Literal["keep", "overwrite", "write", "remove", "rename"]
+Action = Literal["keep", "overwrite", "write", "remove", "rename", "link"]
 Progress = Callable[[int, int], None]
 """Told the bytes done and the bytes in all. It may raise to stop the run."""
 
@@ -43,12 +43,14 @@ class Change:
     target: Path
     action: Action
     """`overwrite` changes bytes inside the file; `write` goes through a temporary one;
-    `rename` gives the source itself its new name."""
+    `rename` gives the source itself its new name; `link` finds the target there already."""
     splices: tuple[Splice, ...] = ()
     data_offset: int | None = None
     """Where the source's tensor data begins. None for a file that has none."""
     check: Callable[[Path], object] | None = None
     """Raises if the written file is not what was wanted."""
+    relinks: bool = False
+    """The source is a link in a cache. What it points at stays, and it is pointed at the target."""
 
     @property
     def growth_bytes(self) -> int:
@@ -119,6 +121,11 @@ class Plan:
     """What the subject is called before or after the change, if it is renamed. It is locked too."""
     other_record: RecordChange | None = None
     """What happens to the undo record under `other_name`."""
+
+    in_cache: bool = False
+    """The subject is a repository in the Hugging Face cache."""
+    model: Path | None = None
+    """What `restore` takes, if that is not the subject."""
 
     @property
     def records(self) -> tuple[RecordChange, ...]:

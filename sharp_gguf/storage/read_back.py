@@ -53,3 +53,13 @@ def _chunks(path: Path, span: range) -> Iterator[bytes]:
         file.seek(span.start)
         for offset in span[::CHUNK_BYTES]:
             yield file.read(min(CHUNK_BYTES, span.stop - offset))
+
+
+def hub_digest(path: Path, like: str, advance: Advance = lambda _: None) -> str:
+    """SHA-256; or, if `like` is as long as that, the SHA-1 that git gives a small file."""
+    size_bytes = path.stat().st_size
+    digest = hashlib.sha1(b"blob %d\0" % size_bytes) if len(like) == 40 else hashlib.sha256()
+    for chunk in _chunks(path, range(size_bytes)):
+        digest.update(chunk)
+        advance(len(chunk))
+    return digest.hexdigest()

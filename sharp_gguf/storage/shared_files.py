@@ -36,12 +36,3 @@ def store_holding(path: Path) -> str | None:
             break
         hop = real_folder / os.readlink(hop)
     return None
-
-
-def cached_as(path: Path) -> tuple[str, str] | None:
-    """For a path in a snapshot of the Hugging Face cache: its repository, and its path in that."""
-    parts = Path(os.path.abspath(path)).parts
-    for index, (folder, below) in enumerate(pairwise(parts)):
-        if folder.startswith("models--") and below == "snapshots":
-            return folder.removeprefix("models--").replace("--", "/"), "/".join(parts[index + 3 :])
-    return None

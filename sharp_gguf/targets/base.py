@@ -1,10 +1,12 @@
 """What every holder of a template can tell, and what a model that we can change adds to that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
+from sharp_gguf.storage.hub_cache import Cached, cached_at
 from sharp_gguf.storage.plan import Change
 from sharp_gguf.storage.undo import Record, Slots, record_for
 from sharp_gguf.targets.locations import Location, on_disk
@@ -27,6 +29,8 @@ class Target:
     quant: str | None = None
     accessory: str | None = None
     """What the file is, if it is not a language model."""
+    is_for_mlx: bool = False
+    """Its weights are quantized in MLX's own way."""
     is_an_embedder: bool = False
     """It gives vectors or scores, and so needs no chat template."""
     has_vision_config: bool = False
@@ -78,8 +82,13 @@ class Model(Target, ABC):
         return on_disk(self.location).resolve()
 
     @property
+    def cached(self) -> Cached | None:
+        """Where it is in the Hugging Face cache, if it is."""
+        return cached_at(self.location) if isinstance(self.location, Path) else None
+
+    @property
     def record_path(self) -> Path:
-        return record_for(self.subject)
+        return self.cached.record_path if self.cached else record_for(self.subject)
 
     @abstractmethod
     def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
@@ -105,6 +114,12 @@ class Model(Target, ABC):
     def weights_digest(self) -> str | None:
         """A hash that tells its weights from a fine-tune's or another quant's."""
         return None
+
+    def holding(self, templates: Mapping[str, bytes]) -> Self:
+        """The model as it would be read with these templates."""
+        other = copy(self)
+        other.templates = {**self.templates, **templates}
+        return other
 
     def key_order(self) -> tuple[str, ...]:
         return ()

@@ -1,11 +1,11 @@
-"""A model in a cache is never changed. Its mended template is kept in the user's data folder."""
+"""Unless a model in a cache is relinked, its mended template goes to the user's data folder."""
 
 import os
 import sys
 from pathlib import Path
 
 from sharp_gguf.container.shards import first_shard_name, nameable
-from sharp_gguf.storage.shared_files import cached_as
+from sharp_gguf.storage.hub_cache import cached_at
 from sharp_gguf.targets.locations import Location
 
 
@@ -40,7 +40,7 @@ def template_file_for(location: Location) -> Path | None:
         return None
     path = Path(os.path.abspath(location))
     path = path.with_name(first_shard_name(path.name)) if path.name else path
-    parts = cached_as(path)
+    parts = (cached.name, cached.inner) if (cached := cached_at(path)) else None
     for cache in () if parts else llama_cpp_caches():
         if path.is_relative_to(cache := Path(os.path.abspath(cache))):
             parts = "llama.cpp", path.relative_to(cache).as_posix()

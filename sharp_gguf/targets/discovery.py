@@ -11,7 +11,7 @@ from sharp_gguf.container.shards import first_shard_name
 from sharp_gguf.errors import SharpError, StorageError, UsageError, concerning
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.names import folded, same_file
-from sharp_gguf.targets.locations import Address, Location, locate
+from sharp_gguf.targets.locations import Address, Location, Remote, locate
 from sharp_gguf.targets.opening import looks_like_gguf
 
 Value = TypeVar("Value")
@@ -29,35 +29,62 @@ class Found(NamedTuple):
     """The program that keeps it, for an installed model."""
     listed_as: str | None = None
     """The name that this program shows."""
+    is_unique: bool = False
+    """Whether that name means this model alone."""
+
+    @property
+    def address(self) -> str:
+        """The shortest thing to type for it."""
+        return self.listed_as if self.listed_as and self.is_unique else str(self.location)
 
 
 def find_models(
-    addresses: Address | Iterable[Address], *, avoid: Path | None = None
+    addresses: Address | Iterable[Address], *, avoid: Path | None = None, or_cached: bool = False
 ) -> list[Found]:
     """What is named is returned even if it is missing or no model: opening it will say so."""
     if isinstance(addresses, str | os.PathLike):
         addresses = [addresses]
-    locations = [match for address in addresses for match in _expand(address)]
-    found = [
-        model for place in locations for model in _given(place, {_key(avoid)} if avoid else set())
-    ]
+    found, has_places = [], False
+    for address in addresses:
+        if named := installed_as(address, or_cached):
+            found += named
+            continue
+        for place in _expand(address):
+            found += _given(place, {_key(avoid)} if avoid else set())
+            has_places = True
     if not found:
         advice = (
             "Name the model, not its undo record."
-            if locations
+            if has_places
             else "`inspect --installed` lists those on this machine."
         )
         raise UsageError("no model was given", advice=advice)
     return once_each(found)
 
 
-def select(addresses: Sequence[Address], installed: bool) -> list[Found]:
+def select(addresses: Sequence[Address], installed: bool, or_cached: bool = False) -> list[Found]:
     """The models that a command is asked about."""
     if not installed:
-        return find_models(addresses)
+        return find_models(addresses, or_cached=or_cached)
     from sharp_gguf.targets.installed import find_installed
 
-    return once_each([*(find_models(addresses) if addresses else ()), *find_installed()])
+    named = find_models(addresses, or_cached=or_cached) if addresses else ()
+    return once_each([*named, *find_installed()])
+
+
+def installed_as(address: Address, or_cached: bool) -> list[Found]:
+    """What a name means where no such path exists. With `or_cached`, `hf://` is such a name."""
+    location = locate(address)
+    if isinstance(location, Remote):
+        if not (or_cached and str(location).startswith("hf://")):
+            return []
+    elif location.is_absolute() or os.path.lexists(location):
+        return []
+    from sharp_gguf.targets.installed import named
+
+    return named(
+        location.as_posix() if isinstance(location, Path) else str(location)[len("hf://") :]
+    )
 
 
 def for_each(

@@ -15,6 +15,7 @@ from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import RefusedError, concerning
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.lazy import lazy
+from sharp_gguf.storage.hub_cache import cached_at
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
 from sharp_gguf.storage.undo import Record, Slots, settings_in, without_settings
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
@@ -69,13 +70,15 @@ class FolderModel(Model):
     form = "folder"
 
     def __init__(self, location: Location) -> None:
-        self.location, self.name = location, location.name or None
+        cached = cached_at(location) if isinstance(location, Path) else None
+        self.location, self.name = location, cached.name if cached else location.name or None
         self._present = {child.name for child in location.iterdir()}
         self._stamps: dict[str, Stamp | None] = {}
         config = self._document("config.json")
         if isinstance(model_type := config.get("model_type"), str):
             self.architecture = model_type
 
+        self.is_for_mlx = isinstance(config.get("quantization"), dict)
         named = self._named_files()
         for_tokenizer = self._places(JINJA, *named, TOKENIZER)
         for_processor = self._places(*_FOR_PROCESSOR)

@@ -136,7 +136,7 @@ class GgufModel(Model):
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         if not isinstance(at, Path):
-            return at.obstacles(self.architecture)
+            return at.obstacles(self.architecture, (template or b"").decode(errors="replace"))
         names = ("chat_template.jinja", "tokenizer_config.json")
         if not any(os.path.lexists(at.parent / name) for name in names):
             return ()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from sharp_gguf.container.shards import copy_name, first_shard_name
+from sharp_gguf.container.shards import copy_name, with_quant
 from sharp_gguf.errors import StorageError, UsageError
 from sharp_gguf.phrases import command, shell_word
 from sharp_gguf.targets.hub_repo import Repo
@@ -19,8 +19,6 @@ _ENDING = r"(?::(?P<quant>[\w.-]+)|/(?P<path>.*?))?/*"
 _ADDRESS = re.compile(rf"hf://(?:models/(?=[^/]+/[^/]))?{_REPO}(?:@{_REVISION})?{_ENDING}")
 _PAGE = re.compile(rf"/{_REPO}(?:/(?:blob|resolve|tree|raw)/{_REVISION})?{_ENDING}")
 _PROJECTOR = re.compile(r"(?i)mmproj[^/]*\.gguf$")
-# A model that was quantized with an importance matrix may say so, beside its quant.
-_NO_MODEL = re.compile(r"(?i)mmproj|(?:^|/)mtp-|^(?!.*(?:q\d|f16|f32|fp4)).*imatrix")
 
 
 def parse(address: str) -> "HubPath":
@@ -105,19 +103,8 @@ class HubPath(Remote):
 
     def only_model(self) -> Self:
         """The GGUF below this folder that has the quant's name, as `llama-server -hf` picks it."""
-        models = sorted(
-            path
-            for path in self.repo.files
-            if path.startswith(f"{self.path}/".lstrip("/"))
-            and path.lower().endswith(".gguf")
-            and first_shard_name(path) == path
-            and not _NO_MODEL.search(path)
-        )
-        # `F16` is in `BF16` too, so a name that stands alone is tried first.
-        quant = re.escape(self.quant or "")
-        for pattern in (rf"(?<![^\W_]){quant}[.-]", rf"{quant}[.-]") if quant else [""]:
-            if matches := [path for path in models if re.search(pattern, path, re.IGNORECASE)]:
-                break
+        below = [path for path in self.repo.files if path.startswith(f"{self.path}/".lstrip("/"))]
+        models, matches = with_quant(below, None), with_quant(below, self.quant)
         if len(matches) == 1:
             return replace(self, path=matches[0], quant=None)
         choices = [shell_word(HubPath(self.repo, path)) for path in matches or models]

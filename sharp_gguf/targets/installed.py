@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from sharp_gguf.container.shards import with_quant
 from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import SharpError, StorageError, UnsupportedError, concerning
-from sharp_gguf.storage.shared_files import cached_as
+from sharp_gguf.storage.hub_cache import cached_at
 from sharp_gguf.targets import ollama
 from sharp_gguf.targets.caches import llama_cpp_caches, variable
 from sharp_gguf.targets.discovery import Found, models_below, once_each
@@ -53,13 +55,29 @@ def find_installed() -> list[Found]:
         except SharpError as error:
             own.append(Found(folder, PurePath(folder), error=error))
         found += [timing._replace(searched=True, program=program) for timing in own]
-    return once_each(found)
+    found = once_each(found)
+    counts = Counter(model.listed_as for model in found)
+    return [
+        model._replace(
+            is_unique=counts[model.listed_as] == 1 and not os.path.lexists(model.listed_as or "")
+        )
+        for model in found
+    ]
 
 
-def address_of(name: str) -> str | None:
-    """Of the model that `--installed` lists under this name."""
-    named = (found for found in find_installed() if found.listed_as in (name, f"{name}:latest"))
-    return next((str(found.location) for found in named), None)
+def named(name: str) -> list[Found]:
+    """By a name in `--installed`'s table, by `owner/repo`, or by `owner/repo:QUANT`."""
+    models = [model._replace(searched=False) for model in find_installed() if model.listed_as]
+    if exact := [model for model in models if model.listed_as in (name, f"{name}:latest")]:
+        return exact
+    repository, _, quant = name.partition(":")
+    below = [
+        (str(model.listed_as)[len(repository) + 1 :], model)
+        for model in models
+        if "/" in repository and f"{model.listed_as}/".lower().startswith(f"{repository.lower()}/")
+    ]
+    files = with_quant([inner for inner, _ in below], quant)
+    return [model for inner, model in below if inner in files or not (inner or quant)]
 
 
 def _hint(path: Path) -> str:
@@ -99,9 +117,8 @@ def _in_folder(folder: Path) -> Iterator[Found]:
     ):
         if _UNFINISHED.fullmatch(model.location.name):
             continue
-        name = (
-            "/".join(cached_as(folder / model.relative) or model.relative.parts).rstrip("/") or "."
-        )
+        cached = cached_at(folder / model.relative)
+        name = f"{cached.name}/{cached.inner}".rstrip("/") if cached else model.relative.as_posix()
         if name not in listed:  # an older revision of the same thing
             listed.add(name)
             yield model._replace(listed_as=name)

@@ -62,7 +62,7 @@ class Remote(ABC):
         """Where its bytes are on this machine, if they are."""
         return None
 
-    def obstacles(self, architecture: str | None) -> tuple[str, ...]:
+    def obstacles(self, architecture: str | None, template: str) -> tuple[str, ...]:
         """Why the program that keeps it would not use its template."""
         return ()
 

@@ -109,17 +109,25 @@ class OllamaModel(Remote):
             "out of it may not load in llama.cpp",
         )
 
-    def obstacles(self, architecture: str | None) -> tuple[str, ...]:
-        reason = ollama.why_unused(architecture, self.own_parts())
+    def obstacles(self, architecture: str | None, template: str) -> tuple[str, ...]:
+        reason = ollama.why_unused(architecture, self.own_parts(template))
         return (f"Ollama would not use the embedded template: {reason}",) if reason else ()
 
-    def own_parts(self) -> list[ollama.OwnPart]:
-        """What it has that takes the place of the embedded template."""
+    def own_parts(self, embedded: str | None = None) -> list[ollama.OwnPart]:
+        """What it has that takes the place of the embedded template, or of any.
+
+        A Go template that Ollama would pass over for `embedded` does not count.
+        """
         config = self._blob(self._manifest[1].get("config"), optional=True)
         settings = parse_json(read_small(config)) if config else {}
         named = settings if isinstance(settings, dict) else {}
         kinds: tuple[ollama.OwnPart, ...] = ("renderer", "parser", "Go template")
-        held = (named.get("renderer"), named.get("parser"), self.layers("template"))
+        in_go = [
+            text
+            for text in self.texts("template")
+            if embedded is None or not ollama.prefers_embedded(text, embedded)
+        ]
+        held = (named.get("renderer"), named.get("parser"), in_go)
         return [kind for kind, found in zip(kinds, held, strict=True) if found]
 
     def layers(self, kind: str) -> list[Path]:

@@ -8,7 +8,7 @@ from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, conce
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.gguf_model import GgufModel
-from sharp_gguf.targets.locations import Location, first_bytes
+from sharp_gguf.targets.locations import Address, Location, first_bytes, locate
 
 
 def open_target(location: Location) -> Target:
@@ -34,12 +34,19 @@ def open_target(location: Location) -> Target:
             )
         if isinstance(location, Path) and location.exists():
             raise StorageError("is not a regular file", advice="Save it to a file first.")
-        from sharp_gguf.targets.installed import address_of
+        raise StorageError("no such file or folder")
 
-        is_a_name = isinstance(location, Path) and not location.is_absolute()
-        address = is_a_name and address_of(Path(str(location)).as_posix())
-        advice = f"An installed model has that name. Its address is {shell_word(address)}"
-        raise StorageError("no such file or folder", advice=advice if address else "")
+
+def find(address: Address, or_cached: bool = False) -> Location:
+    """The one model at an address. If there is no such path, it may be an installed one's name."""
+    from sharp_gguf.targets.discovery import installed_as
+
+    models = installed_as(address, or_cached)
+    if len(models) > 1:
+        choices = (shell_word(model.address) for model in models)
+        advice = "\n".join(["Name one of these:", *choices])
+        raise StorageError(f"{len(models)} installed models match", path=address, advice=advice)
+    return models[0].location if models else locate(address)
 
 
 def open_template(location: Location) -> Target:

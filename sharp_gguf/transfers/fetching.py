@@ -1,7 +1,5 @@
 """Bringing one file from the hub, or from its cache, whole and with the right hash."""
 
-import hashlib
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +7,9 @@ from typing import NamedTuple
 
 from sharp_gguf.errors import DroppedError, StorageError
 from sharp_gguf.storage import disk
-from sharp_gguf.storage.copying import CHUNK_BYTES, Advance, write_new
+from sharp_gguf.storage.copying import Advance, write_new
 from sharp_gguf.storage.plan import Change, stamp_of
+from sharp_gguf.storage.read_back import hub_digest
 from sharp_gguf.targets.locations import Offer
 
 _FRUITLESS_TRIES, _PAUSE_SECONDS = 3, 1
@@ -61,10 +60,4 @@ class Fetch(NamedTuple):
     def is_in(self, path: Path, advance: Advance = lambda _: None) -> bool:
         if not path.is_file() or path.stat().st_size != self.offer.size_bytes:
             return False
-        by_git = len(self.offer.digest) == 40
-        digest = hashlib.sha1(b"blob %d\0" % os.path.getsize(path)) if by_git else hashlib.sha256()
-        with path.open("rb") as file:
-            while chunk := file.read(CHUNK_BYTES):
-                digest.update(chunk)
-                advance(len(chunk))
-        return digest.hexdigest() == self.offer.digest
+        return hub_digest(path, self.offer.digest, advance) == self.offer.digest

@@ -55,7 +55,7 @@ class Upload:
         self._model, self._old, self._output, self._server = model, old, output, OllamaServer()
         self._template = dict(model.templates_in(slots)).get(DEFAULT, b"").decode(errors="replace")
         self._obstacles = self._vet(run)
-        parts = old.own_parts() if old else []
+        parts = old.own_parts(model.text() or "") if old else []
         cautions = (
             *(f"Ollama will ignore the template: {reason}" for reason in self._obstacles),
             parts and f"the new model is {ollama.what_is_lost(parts)}",

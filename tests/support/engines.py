@@ -1,6 +1,7 @@
 """The real template engines."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 import minijinja
@@ -18,7 +20,7 @@ from scripts.sample_model import Special, make_model
 from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.families.family import Switches
 from sharp_gguf.families.lfm25.building import build
-from tests.support.programs import TOOLS, llama_server, missing
+from tests.support.programs import BUILDS, TOOLS, llama_server, missing, runtimes_python
 
 
 def sharp(profile="think", terse=True, prompt=None):
@@ -81,25 +83,22 @@ def as_transformers(text, **kwargs):
 
 
 @contextmanager
-def as_llama_server(text, **kwargs):
+def as_llama_server(text, build=BUILDS[0], **kwargs):
     """The same in a real server, which the function has as `server`."""
 
     def render(request):
-        request = json.loads(json.dumps(request))
-        for made in (made for one in request["messages"] for made in one.get("tool_calls") or ()):
-            if not isinstance(arguments := made["function"]["arguments"], str):
-                made["function"]["arguments"] = json.dumps(arguments)
+        request = with_text_arguments(request)
         request["chat_template_kwargs"] = kwargs | request.get("chat_template_kwargs", {})
         with suppress(ConnectionError):
             prompt = render.server.ask("/apply-template", request)["prompt"]
-            return re.sub(r"\d\d:\d\d:\d\d", "(time)", prompt)
+            return without_the_time(prompt)
 
     special = Special({"<bos>": 3, "</s>": 3}, "<bos>", "</s>")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         model = make_model(Path(folder, "m.gguf"), text, special=special, architecture="llama")
         try:
             render.server = stack.enter_context(
-                llama_server(model, "--no-prefill-assistant", "-lv", "3")
+                llama_server(model, "--no-prefill-assistant", "-lv", "3", build=build)
             )
         except AssertionError:  # it does not start with this template
             yield lambda _: None
@@ -119,3 +118,52 @@ def parser_in_llama_server(text, request):
             r"specialized template.*|(?s:generated parser:.*?generation prompt)", log
         )
         return capabilities, found[-1:]
+
+
+OFFLINE = dict.fromkeys(["VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY"], "1")
+
+
+@cache
+def _runtimes():
+    variables = {"VLLM_TARGET_DEVICE": "cpu", "VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
+    child = subprocess.Popen(
+        [runtimes_python(), "-P", Path(__file__).with_name("in_runtimes.py")],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=(log := tempfile.TemporaryFile()),  # noqa: SIM115
+        env=os.environ | OFFLINE | variables,
+    )
+    return child, log
+
+
+def ask_runtimes(way, text, request=None):
+    """One process serves every test, since vLLM takes long to load. It ends with its input."""
+    child, log = _runtimes()
+    child.stdin.write(json.dumps([way, text, request]).encode() + b"\n")
+    child.stdin.flush()
+    line = child.stdout.readline()
+    assert line, (log.seek(0), log.read()[-3000:].decode())
+    return json.loads(line)
+
+
+def with_text_arguments(request):
+    """As clients send them to a server."""
+    request = json.loads(json.dumps(request))
+    for made in (made for one in request["messages"] for made in one.get("tool_calls") or ()):
+        if not isinstance(arguments := made["function"]["arguments"], str):
+            made["function"]["arguments"] = json.dumps(arguments)
+    return request
+
+
+def without_the_time(prompt):
+    return prompt and re.sub(r"\d\d:\d\d(:\d\d)?", "(time)", prompt)
+
+
+def as_runtime(name, text):
+    """A function from a request to its prompt in the real package, or to None if that raises."""
+
+    def render(request):
+        sent = request if name == "transformers" else with_text_arguments(request)
+        return without_the_time(ask_runtimes(name, text, sent)["value"])
+
+    return render

@@ -1,14 +1,18 @@
 """llama.cpp and Ollama, which the tests run for real."""
 
+import atexit
 import http.client
 import json
 import os
+import shlex
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -19,6 +23,9 @@ from scripts.environment import ROOT
 TOOLS = Path(os.environ.get("SHARP_GGUF_TOOLS", ROOT / ".tools"))
 
 
+BUILDS = (9222, 11549)
+
+
 def missing(what):
     """Skip for want of an engine, except in CI, which installs them all."""
     (pytest.fail if os.environ.get("SHARP_GGUF_REQUIRE_ENGINES") else pytest.skip)(what)
@@ -27,6 +34,25 @@ def missing(what):
 def llama_tool(name):
     path = os.pathsep.join([str(TOOLS / "llama" / "bin"), os.environ["PATH"]])
     return shutil.which(name, path=path) or missing(f"{name} (llama.cpp) is not installed")
+
+
+def runtimes_python():
+    """The Python that has mlx-lm, vLLM and the newer llama.cpp."""
+    path = TOOLS / "runtimes" / "bin" / "python"
+    return path if path.exists() else missing("`python -m scripts.runtimes` has not been run")
+
+
+@cache
+def llama_build(build):
+    """The `llama-server` program of one of `BUILDS`."""
+    if build == BUILDS[0]:
+        return llama_tool("llama-server")
+    words = [runtimes_python(), "-P", Path(__file__).with_name("newer_llama_server.py")]
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+    path = Path(folder, "llama-server")
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+    path.chmod(0o755)
+    return str(path)
 
 
 def run_llama_tool(name, *arguments):
@@ -45,15 +71,20 @@ class LlamaServer:
         self.port, self.log, self.pid = port, log, pid
         self.url = f"http://127.0.0.1:{port}"
 
-    def ask(self, route, body=None):
+    def send(self, route, body=None):
+        """The status, and the reply. A stream's reply is its text."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         try:
             connection.request("POST" if body else "GET", route, body and json.dumps(body))
             response = connection.getresponse()
-            reply = json.loads(response.read().decode(errors="replace"))
+            text = response.read().decode(errors="replace")
         finally:
             connection.close()
-        if response.status != 200:
+        return response.status, json.loads(text) if text.startswith("{") else text
+
+    def ask(self, route, body=None):
+        status, reply = self.send(route, body)
+        if status != 200:
             raise ConnectionError(reply)
         return reply
 
@@ -91,12 +122,15 @@ def _end(child):
 
 
 @contextmanager
-def llama_server(model, *options, router=False):
+def llama_server(model, *options, router=False, build=BUILDS[0], variables=None):
+    """`router` also serves for a command that names its model in some other way."""
     port = free_port()
     log = model.with_name(f"server-{port}.log")
-    command = [llama_tool("llama-server"), "--host", "127.0.0.1", "--port", port]
+    command = [llama_build(build), "--host", "127.0.0.1", "--port", port]
     command += [] if router else ["-m", model]
-    own_cache = os.environ | {"LLAMA_CACHE": str(model.with_name("no-cache"))}
+    own_cache = os.environ | (
+        {"LLAMA_CACHE": str(model.with_name("no-cache"))} if variables is None else variables
+    )
     command += ["-v", "-t", "1", "-np", "1", "--no-warmup", *options]
     with log.open("wb") as sink:
         child = subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink, env=own_cache)
