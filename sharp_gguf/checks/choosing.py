@@ -1,6 +1,6 @@
 """Choosing a template's mends: the least that make its probes pass, and change no other prompt."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
@@ -10,11 +10,12 @@ from sharp_gguf.checks import rules
 from sharp_gguf.checks.marks import survives
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.template import TemplateUnderTest
-from sharp_gguf.jinja.constructs import JINJA2, Engine
+from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE
 from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.runtimes.runtime import AS_SENT, Runtime
 
+ENGINES = (JINJA2.name, LLAMA_ENGINE.name)
 Chosen = Mapping[Mend, str]
 """Each mend, with the id of the rule for which it was chosen."""
 
@@ -48,23 +49,30 @@ class _Case(NamedTuple):
         return [{way} if isinstance(way, Mend) else set(way) for way in self.probe.mends]
 
 
-def mended(
-    bare: TemplateUnderTest, runtime: Runtime, ignored: frozenset[str] = frozenset()
-) -> TemplateUnderTest:
-    """The template as it would be in `runtime`, under the overlay that `fix` gives it."""
-    return bare.in_runtime(runtime, choose(bare, runtime.engine, ignored).mends)
+@lru_cache(maxsize=8)
+def as_written(bare: TemplateUnderTest, engine: str, ignored: frozenset[str]) -> Choice:
+    """With those of the other engine's mends that change no prompt in this one.
+
+    So a pass depends on the request's shape alone wherever it can.
+    """
+    own, other = (choose(bare, name, ignored) for name in sorted(ENGINES, key=engine.__ne__))
+    cases, chosen = (
+        _cases(bare, engine, rules.RULES, own.mends),
+        {**own.mends, **other.mends} | {**own.mends},
+    )
+    while True:
+        _render(cases, chosen)
+        changed = (case for case in cases if case.prompt(own.mends) != case.prompt(chosen))
+        if (harmed := next(changed, None)) is None:
+            return own._replace(mends=chosen)
+        del chosen[_culprit(harmed, own.mends, chosen)]
 
 
 @lru_cache(maxsize=8)
-def choose(bare: TemplateUnderTest, engine: Engine, ignored: frozenset[str]) -> Choice:
-    runtimes = [runtime for runtime in (AS_SENT, *RUNTIMES) if runtime.engine == engine]
+def choose(bare: TemplateUnderTest, engine: str, ignored: frozenset[str]) -> Choice:
     # No other rule can judge before the simplest request renders.
-    first = _until_passing(_cases(bare, runtimes, rules.RULES[:1], {}), {}, ())
-    given = {}
-    if engine != JINJA2:  # newer builds pass lists of parts on
-        usual = choose(bare, JINJA2, ignored).mends
-        given = {mend: rule for mend, rule in usual.items() if mend.name in ("flatten", "wrap")}
-    cases = _cases(bare, runtimes, rules.RULES, first)
+    first = _until_passing(_cases(bare, engine, rules.RULES[:1], {}), {}, ())
+    cases = _cases(bare, engine, rules.RULES, first)
     _render(cases, first)
     failing = [case for case in cases if case.rule not in ignored and case.problem(first)]
     whole = [
@@ -74,8 +82,7 @@ def choose(bare: TemplateUnderTest, engine: Engine, ignored: frozenset[str]) -> 
     ]
     banned: dict[Mend, str] = {}
     while True:
-        start = {mend: rule for mend, rule in (first | given).items() if mend not in banned}
-        chosen = _until_passing(failing, start, banned)
+        chosen = _until_passing(failing, first, banned)
         _render(cases, chosen)
         harmed = next((case for case in whole if case.prompt(first) != case.prompt(chosen)), None)
         if harmed is None:
@@ -84,11 +91,12 @@ def choose(bare: TemplateUnderTest, engine: Engine, ignored: frozenset[str]) -> 
 
 
 def _cases(
-    bare: TemplateUnderTest, runtimes: Iterable[Runtime], among: Sequence[Rule], mends: Chosen
+    bare: TemplateUnderTest, engine: str, among: Sequence[Rule], mends: Chosen
 ) -> list[_Case]:
     found = []
-    for runtime in runtimes:
-        for rule in among:
+    for runtime in (AS_SENT, *RUNTIMES):
+        is_met = runtime.engine.name == engine and bare.in_runtime(runtime).requirements
+        for rule in among if is_met else ():
             with suppress(DoesNotApply):
                 items = rule.items(bare.in_runtime(runtime, mends))
                 probes = (item for item in items if isinstance(item, Probe))

@@ -1,12 +1,15 @@
 """What `check` reports."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.runtimes.known import builds_among
+from sharp_gguf.runtimes.objections import Blame
+from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.status import MendStatus
 
 Severity = Literal["error", "warning"]
@@ -27,6 +30,12 @@ class Mismatch:
     """For a user's own request: whether it renders whole with the mends, which were tried."""
     runtimes: tuple[str, ...] = ()
     """For a user's own request: those in which it fails in this way."""
+    builds: tuple[int, ...] = ()
+    """For a user's own request: the builds of llama.cpp in which it does, if not in all."""
+    blame: Blame | None = None
+    """For a user's own request: whether the template, the server or the client is at fault."""
+    advice: str | None = None
+    """For a user's own request: what to change."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,8 @@ class Finding:
     """Those of `runtimes` in which it spoils even an ordinary chat."""
     spoils_requests: bool = True
     """False if it is about a setting or a comparison, and costs no request anything."""
+    builds: tuple[int, ...] = ()
+    """The builds of llama.cpp that meet the failure, if not all do."""
 
     def __post_init__(self) -> None:
         sixth: object = self.mends
@@ -83,6 +94,10 @@ class Verdict:
     """The ids of the findings that stand against it. `no-tools` means that it is told of none."""
     loads: bool = True
     """Whether the runtime loads a model of this format at all."""
+    builds: tuple[int, ...] = ()
+    """The builds of llama.cpp that it is for, if another gets another verdict."""
+    imitated: bool = True
+    """False if the runtime's own program rendered the requests."""
 
     @property
     def summary(self) -> str:
@@ -157,12 +172,34 @@ def smallest_first(mismatches: Iterable[Mismatch]) -> tuple[Mismatch, ...]:
     return tuple(sorted(mismatches, key=lambda mismatch: len(str(mismatch.request))))
 
 
-def verdict_in(runtime: str, findings: Iterable[Finding], loads: bool, has_tools: bool) -> Verdict:
+def verdict_in(runtime: Runtime, findings: Iterable[Finding], has_tools: bool) -> Verdict:
+    name, build = runtime.name, runtime.engine.build
     met = [
-        finding for finding in findings if runtime in finding.runtimes and not finding.is_addition
+        finding
+        for finding in findings
+        if name in finding.runtimes and not finding.is_addition
+        if not (build and finding.builds) or build in finding.builds
     ]
-    if fatal := tuple(finding.id for finding in met if runtime in finding.breaks_chat_in):
-        return Verdict(runtime, False, False, fatal, loads)
+    if fatal := tuple(finding.id for finding in met if name in finding.breaks_chat_in):
+        return Verdict(name, False, False, fatal)
     reasons = [finding.id for finding in met if finding.spoils_requests]
     reasons += [] if has_tools else ["no-tools"]
-    return Verdict(runtime, True, not reasons, tuple(reasons), loads)
+    return Verdict(name, True, not reasons, tuple(reasons))
+
+
+def verdicts(
+    runtimes: Sequence[Runtime], findings: Sequence[Finding], form: str, has_tools: bool
+) -> Iterator[Verdict]:
+    """One for each runtime, or for each build where two differ in what the model is fit for."""
+    alike: dict[tuple[str, str], list[tuple[Runtime, Verdict]]] = {}
+    for runtime in runtimes:
+        verdict = verdict_in(runtime, findings, has_tools)
+        alike.setdefault((runtime.name, verdict.summary), []).append((runtime, verdict))
+    for pairs in alike.values():
+        (runtime, verdict), group = pairs[0], [runtime for runtime, _ in pairs]
+        yield replace(
+            verdict,
+            reasons=tuple(dict.fromkeys(reason for _, own in pairs for reason in own.reasons)),
+            loads=form in (*runtime.formats, "file"),
+            builds=builds_among(group, runtimes),
+        )

@@ -1,10 +1,11 @@
 """The text that a template puts around its turns, found between the marks."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
-from sharp_gguf.checks.marks import ANSWER, ASKED, FOLLOW_UP, HISTORY, QUESTION
-from sharp_gguf.checks.rule import DoesNotApply, need_history
+from sharp_gguf.checks.marks import ANSWER, ASKED, FOLLOW_UP, HISTORY, LOOP, QUESTION, survives
+from sharp_gguf.checks.rule import DoesNotApply, need_history, reads_tools
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.chats import assistant, chat, user
 
@@ -50,6 +51,25 @@ def closings(template: TemplateUnderTest) -> tuple[str, str]:
         own = last.rstrip().removesuffix(eos)
         last = own if MARKER.search(own) else last
     return frames.after_answer, last
+
+
+def after_a_call(template: TemplateUnderTest) -> tuple[str, str] | None:
+    """What closes a turn of calls: before their result, and at the end. None if it prints none."""
+    last = replace(LOOP, messages=LOOP.messages[:2], kwargs={"add_generation_prompt": False})
+    if not (reads_tools(template) and survives(template, LOOP)):
+        return None
+    between = _after(template.prompt(LOOP).partition("Result-one")[0], "Argument-one")
+    return between, _after(template.prompt(last), "Argument-one")
+
+
+def closer_of_a_call(template: TemplateUnderTest) -> str | None:
+    """The call's own last marker, or else the one that opens the result, as for an answer."""
+    between, last = after_a_call(template) or ("", "")
+    closes_turns = MARKER.search(closings(template)[1])
+    markers = (
+        MARKER.findall(last)[::-1] if closes_turns else MARKER.findall(between.removeprefix(last))
+    )
+    return next(iter(markers), None)
 
 
 def units(text: str) -> list[str]:

@@ -11,8 +11,8 @@ from sharp_gguf.checks.marks import ASKED, HISTORY, LOOP, changed, survives
 from sharp_gguf.checks.rule import DoesNotApply, Rule, reads_tools
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.baking import unbake
-from sharp_gguf.runtimes.known import REFERENCE, RUNTIMES, supplier_of
-from sharp_gguf.runtimes.runtime import AS_SENT
+from sharp_gguf.runtimes.known import REFERENCE, RUNTIMES, builds_among, supplier_of
+from sharp_gguf.runtimes.runtime import AS_SENT, Runtime
 
 _NO_KWARGS = {"raise_exception", "datetime", "strftime_now", *ASKED.context()}
 
@@ -44,6 +44,8 @@ def judge(
     """
     found: dict[str, Finding] = {}
     skipped: dict[str, str] = {}
+    met: dict[str, list[Runtime]] = {}
+    tried = [variant.runtime for variant in variants]
     order = [*(variant.runtime.name for variant in variants), AS_SENT.name]
     for variant in sorted(variants, key=lambda variant: variant.runtime is not REFERENCE):
         is_decisive = variant.runtime is REFERENCE or REFERENCE.name not in order
@@ -52,13 +54,18 @@ def judge(
                 if rule.id not in leaving_out:
                     finding = _run(rule, variant)
                     found[rule.id] = _merged(found.get(rule.id), finding, is_decisive, order)
+                    met.setdefault(rule.id, []).extend([] if finding.passed else [variant.runtime])
             except DoesNotApply as reason:
                 skipped.setdefault(rule.id, str(reason))
     rule = rules.engines.RULE
     if other_hosts and rule.id in found:
         found[rule.id] = _merged(found[rule.id], rule.run(variants[0].as_sent), False, order)
     return Judgement(
-        [found[rule.id] for rule in rules.RULES if rule.id in found],
+        [
+            replace(found[rule.id], builds=builds_among(met[rule.id], tried))
+            for rule in rules.RULES
+            if rule.id in found
+        ],
         {rule: why for rule, why in skipped.items() if rule not in found},
     )
 

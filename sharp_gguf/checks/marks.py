@@ -71,6 +71,9 @@ ASKED, HISTORY, INSTRUCTED = (
     marked_chat("system, user"),
 )
 LOOP = marked_chat("user, call, result")
+_ASKING, _FIRST, _GOT, _SECOND, _ALSO = marked_chat("user, call, result, call, result").messages
+_BOTH = _FIRST | {"tool_calls": _FIRST["tool_calls"] + _SECOND["tool_calls"]}
+TWO_CALLS = replace(LOOP, messages=[_ASKING, _BOTH, _GOT, _ALSO])
 
 
 def marks_in(value: object) -> list[str]:
@@ -102,6 +105,9 @@ def lost_in(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None
     for first, second in _in_order(plain.messages):
         if prompt.index(second) < prompt.index(first):
             return f"{second} comes before {first}"
+    in_turn = replace(plain, messages=list(_paired_by_order(plain.messages)))
+    if in_turn != plain and template.prompt(in_turn) == template.prompt(plain):
+        return "a result reads as that of another call"
     return None
 
 
@@ -176,3 +182,20 @@ def _in_order(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
             yield from pairwise(latest + own)
             latest = own[-1:] or latest
         was_result = is_result
+
+
+def _paired_by_order(messages: Sequence[Message]) -> Iterator[Message]:
+    """Each result with the id and the name of the call in whose place it stands."""
+    calls: list[Message] = []
+    count = 0
+    for message in messages:
+        if message["role"] == "assistant":
+            calls, count = message.get("tool_calls") or [], 0
+        elif message["role"] == "tool" and (count := count + 1) <= len(calls):
+            ids = [made.get("id") for made in calls]
+            names = [made.get("function", made).get("name") for made in calls]
+            key, own = ("tool_call_id", ids) if message.get("tool_call_id") else ("name", names)
+            if message.get(key) in own and message[key] != own[count - 1]:
+                placed = {"tool_call_id": ids[count - 1], "name": names[count - 1]}
+                message = message | {key: placed[key] for key in placed if key in message}
+        yield message

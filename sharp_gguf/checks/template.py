@@ -15,6 +15,7 @@ from sharp_gguf.jinja.portable import for_llama_cpp
 from sharp_gguf.jinja.requirements import InputRequirements, requirements_of
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, TemplateCache
 from sharp_gguf.lazy import lazy
+from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.runtimes.rendering import Imitation, Renderer
 from sharp_gguf.runtimes.runtime import AS_SENT, Runtime
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
@@ -79,7 +80,9 @@ class TemplateUnderTest:
     def through(self, renderer: Renderer) -> "TemplateUnderTest":
         other = copy(self.as_sent)
         other.renderer, other._outcomes = renderer, {}
-        needs = other.requirements = self.as_sent.requirements
+        needs = other.requirements = self.as_sent.requirements or requirements_of(
+            self.program, self.supplied, renderer.runtime.engine
+        )
         if renderer.runtime.fits_content and needs:
             other.requirements = replace(needs, parts_only=False, tools=None)
         return other
@@ -107,7 +110,9 @@ class TemplateUnderTest:
         """With `mends`, as it would be under an overlay. Nothing is compiled twice for that."""
         if (key := (runtime, frozenset(mends))) not in self._variants:
             programs = self.program, self.tool_program
-            other = self.through(Imitation(runtime, *programs, self.supplied, key[1]))
+            other = self.through(
+                Imitation(runtime, *programs, self.supplied, key[1], self.vocabulary.tokens)
+            )
             if other.requirements and WRAP in mends:
                 other.requirements = replace(other.requirements, parts_only=False)
             self._variants[key] = other
@@ -121,6 +126,11 @@ class TemplateUnderTest:
     def requirements(self) -> InputRequirements | None:
         """None if nothing puts a user's message in the prompt."""
         return requirements_of(self.program, self.supplied)
+
+    @lazy
+    def runs_anywhere(self) -> bool:
+        """llama.cpp's engine runs some templates that Jinja2's sandbox forbids."""
+        return any(self.in_runtime(runtime).requirements for runtime in RUNTIMES)
 
     def fit(self, chat: Chat) -> Chat:
         return (self.requirements or InputRequirements()).fit(chat)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from sharp_gguf.checks import comparing, judging, rules
 from sharp_gguf.checks import requests as own_requests
 from sharp_gguf.checks.conversations import COMMON
-from sharp_gguf.checks.findings import CheckReport, FamilyFindings, Finding, Mismatch, verdict_in
+from sharp_gguf.checks.findings import CheckReport, FamilyFindings, Finding, Mismatch, verdicts
 from sharp_gguf.checks.rule import reads_tools
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.commands.quant_sets import SIBLINGS, as_a_set
@@ -245,12 +245,10 @@ class _Checker:
         if target.base_model and not self._base:
             notes.append(f"it names a base model. To compare with that: --base {target.base_model}")
         tried_in = [*self._runtimes, *([] if self._only else [AS_SENT])]
-        preview = FixPreview(target, template, tried_in, self._program, stack)
+        preview = FixPreview(target, template, tried_in, self._program, stack, bool(self._requests))
         if self._requests:
-            findings.insert(0, own_requests.judge_requests(self._requests, variants, preview))
-            notes += dict.fromkeys(
-                note for _, request in self._requests for note in request.warnings
-            )
+            finding, more = own_requests.judge_requests(self._requests, variants, preview)
+            findings, notes = [finding, *findings], [*notes, *more]
         if self._only:
             unmet = {
                 finding.id
@@ -268,10 +266,8 @@ class _Checker:
     def _concluded(self, target: Target, report: CheckReport, has_tools: bool) -> CheckReport:
         """With its verdicts, and without the rules that are ignored."""
         loaders = {runtime.name for runtime in self._runtimes if target.form in runtime.formats}
-        verdicts = tuple(
-            verdict_in(name, report.findings, name in loaders or target.form == "file", has_tools)
-            for name in dict.fromkeys(runtime.name for runtime in self._runtimes)
-        )
+        found = verdicts(self._runtimes, report.findings, target.form, has_tools)
+        said = tuple(replace(verdict, imitated=not self._program) for verdict in found)
         findings = tuple(
             replace(finding, severity="error") if loaders & {*finding.breaks_chat_in} else finding
             for finding in report.findings
@@ -279,7 +275,7 @@ class _Checker:
         )
         ignored = (finding.id for finding in report.findings if finding.id in self.ignored)
         skipped = {**report.skipped, **dict.fromkeys(ignored, "it is ignored")}
-        return replace(report, findings=findings, skipped=skipped, verdicts=verdicts)
+        return replace(report, findings=findings, skipped=skipped, verdicts=said)
 
     def _comparisons(
         self,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from sharp_gguf.errors import TemplateError, concerning
+from sharp_gguf.errors import FormatError, TemplateError, UsageError, concerning
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
@@ -43,20 +43,27 @@ def render(
     chosen = (
         known.named(runtime, bool(llama_server))[0] if runtime or llama_server else known.REFERENCE
     )
+    if read.route not in chosen.routes:
+        cause = f"a request for {read.route} is not rendered for {chosen.name}"
+        raise UsageError(cause, advice="Give it as Chat Completions.")
+    if read.unknown:
+        raise FormatError(f"the request has {read.unknown}, which cannot be converted")
     sandbox.start()
     holder = open_template(find(target))
     name = TOOL_USE if read.chat.tools and TOOL_USE in holder.templates else DEFAULT
-    tokens = {"bos_token": "", "eos_token": "", **holder.vocabulary().variables}
+    vocabulary = holder.vocabulary()
+    tokens = {"bos_token": "", "eos_token": "", **vocabulary.variables}
     with concerning(holder.location), ExitStack() as stack:
         program = sandbox.Program(holder.text(name) or "")
-        renderer: Renderer = Imitation(chosen, program, program, tokens)
+        renderer: Renderer = Imitation(chosen, program, program, tokens, tokens=vocabulary.tokens)
         if llama_server:
             from sharp_gguf.runtimes.llama_stub import find_program, serving
 
             real = serving(find_program(llama_server), program.text, program.text, tokens)
             renderer = stack.enter_context(real)
-        if refusal := chosen.cannot_convert(read):
-            raise TemplateError(refusal)
+        objections = renderer.objections(read)
+        if refusal := next((objection for objection in objections if objection.refuses), None):
+            raise TemplateError(refusal.problem, advice=refusal.advice)
         outcome = served(renderer, chosen.receive(read), datetime.now().isoformat())
         remarks = list(_elsewhere(program, tokens, read)) if chosen is known.REFERENCE else []
         if (prompt := outcome.text) is None:
@@ -81,7 +88,7 @@ def _elsewhere(
         return next(Imitation(known.REFERENCE, program, program, supplied).render_all([chat]))
 
     usual = outcome(read.chat)
-    for runtime in known.RUNTIMES:
+    for runtime in {runtime.name: runtime for runtime in known.RUNTIMES}.values():
         steps = {
             name: outcome(step(read.chat)) for name, step in runtime.rewrites(program.text).items()
         }
@@ -91,6 +98,9 @@ def _elsewhere(
         for name, theirs in steps.items():
             if theirs.text != usual.text:
                 yield f"{runtime.program} would render this otherwise: it {name}"
+    for place, text in read.undecodable:
+        fate = "were passed as text" if text.strip() else "were taken for {}"
+        yield f"the arguments in {place} are not JSON, and {fate}. llama-server answers 500 to that"
     direct = outcome(replace(read.chat, messages=read.body["messages"]))
     if usual.text is not None and direct != usual:
         fate = "print them in another form" if direct.text else f"raise: {direct.error}"

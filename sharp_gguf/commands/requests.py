@@ -1,63 +1,158 @@
-"""Users' own requests, from files or as values."""
+"""Users' own requests: from files, from a server's log, or as values."""
 
+import codecs
+import json
 import os
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+import zlib
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
+from sharp_gguf.checks.requests import Sent
 from sharp_gguf.decoding import json_records
 from sharp_gguf.errors import FormatError, StorageError, concerning
 from sharp_gguf.phrases import size
+from sharp_gguf.runtimes import llama_log
 from sharp_gguf.runtimes.openai_requests import MAX_REQUEST_BYTES, Request, request_in
 from sharp_gguf.targets.locations import Address
 
 Requests: TypeAlias = Address | Mapping[str, Any] | Iterable[Address | Mapping[str, Any]]
+_CHUNK_BYTES, _MOST_FROM_A_LOG = 1 << 20, 500
+_WHAT_TO_SAVE = (
+    'The file should hold a request\'s JSON body, such as {"messages": [...]}, or a log of '
+    "`llama-server -v`. Of a curl command, save only what follows -d."
+)
+_TELLING = ("type", "role", "pattern", "$ref", "tool_choice", "reasoning_effort", "effort")
+"""The keys whose values are a part of a request's shape."""
 
 
-def read_requests(given: Requests) -> list[tuple[str, Request]]:
-    """Each with a name for messages. A file holds one body, one a line, or a list of them."""
-    found = []
+def read_requests(given: Requests) -> list[Sent]:
+    """A file holds one body, one a line, a list of them, or a server's log."""
+    found: list[Sent] = []
     sources = [given] if isinstance(given, str | os.PathLike | Mapping) else given
     for number, source in enumerate(sources, 1):
-        name = os.fspath(source) if isinstance(source, str | os.PathLike) else f"request {number}"
-        name = "standard input" if name == "-" else name
-        with concerning(name):
-            if not (
-                records := json_records(_bytes_in(os.fspath(source)))
-                if isinstance(source, str | os.PathLike)
-                else [("", source)]
-            ):
-                raise FormatError("is empty")
-        for place, body in _unlisted(records):
-            with concerning(label := f"{name}, {place}".strip(", ")):
-                found.append((label, request := request_in(body, {})))
-                if not request.chat.messages:
-                    raise FormatError("the request has no messages")
+        if not isinstance(source, str | os.PathLike):
+            found += _each(f"request {number}", [("", source)])
+            continue
+        name = "standard input" if os.fspath(source) == "-" else os.fspath(source)
+        with concerning(name), _opened(os.fspath(source)) as file:
+            start = file.read(_CHUNK_BYTES)
+            if llama_log.is_a_log(start.decode(json.detect_encoding(start), "replace")):
+                found += _in_a_log(name, llama_log.Log(_lines(start, file)))
+            else:
+                found += _each(name, _records(start, file))
     return found
 
 
 def only_body(name: str) -> Any:
-    if len(records := json_records(_bytes_in(name))) != 1:
-        raise FormatError("holds several requests, where one is needed" if records else "is empty")
+    with _opened(name) as file:
+        if len(records := _records(b"", file)) > 1:
+            raise FormatError("holds several requests, where one is needed")
     return records[0][1]
 
 
-def _unlisted(records: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    """A lone list holds either one request's messages, or several bodies."""
-    match records:
-        case [("", [{"messages": _} | {"input": _}, *_] as bodies)]:
-            return [(f"item {number}", body) for number, body in enumerate(bodies, 1)]
-    return records
-
-
-def _bytes_in(name: str) -> bytes:
+def _opened(name: str) -> AbstractContextManager[IO[bytes]]:
     """A file or a pipe. `-` is standard input."""
     if name == "-" and sys.stdin is None:
         raise StorageError("is closed", advice="Pipe a request in, or name a file.")
-    opened = nullcontext(sys.stdin.buffer) if name == "-" else Path(name).expanduser().open("rb")
-    with opened as file:
-        if len(data := file.read(MAX_REQUEST_BYTES + 1)) > MAX_REQUEST_BYTES:
-            raise FormatError(f"is over the limit of {size(MAX_REQUEST_BYTES)} for requests")
-    return data
+    return nullcontext(sys.stdin.buffer) if name == "-" else Path(name).expanduser().open("rb")
+
+
+def _records(start: bytes, file: IO[bytes]) -> list[tuple[str, Any]]:
+    if len(data := start + file.read(MAX_REQUEST_BYTES + 1 - len(start))) > MAX_REQUEST_BYTES:
+        raise FormatError(f"is over the limit of {size(MAX_REQUEST_BYTES)} for requests")
+    try:
+        records = json_records(data)
+    except FormatError as error:
+        raise FormatError(error.cause, advice=_WHAT_TO_SAVE) from None
+    if not records:
+        raise FormatError("is empty")
+    return records
+
+
+def _each(name: str, records: list[tuple[str, Any]]) -> Iterator[Sent]:
+    match records:  # a lone list holds either one request's messages, or several bodies
+        case [("", [{"messages": _} | {"input": _}, *_] as bodies)]:
+            records = [(f"item {number}", body) for number, body in enumerate(bodies, 1)]
+    for place, body in records:
+        with concerning(label := f"{name}, {place}".strip(", ")):
+            request = request_in(body, {})
+            if not (request.chat.messages or request.objections):
+                raise FormatError("the request has no messages")
+        yield Sent(label, partial(request_in, body, {}))
+
+
+def _lines(start: bytes, file: IO[bytes]) -> Iterator[str]:
+    """What a line has beyond the limit for a request is left out."""
+    chunks, line = chain([start], iter(partial(file.read, _CHUNK_BYTES), b"")), ""
+    for text in codecs.iterdecode(chunks, json.detect_encoding(start), "replace"):
+        first, *others = text.replace("\r", "").split("\n")
+        line += first if len(line) < MAX_REQUEST_BYTES else ""
+        if others:
+            yield from (line, *others[:-1])
+            line = others[-1]
+    yield line
+
+
+def _in_a_log(name: str, log: llama_log.Log) -> list[Sent]:
+    """Each request that has a shape or an error that none before it had. They wait compressed."""
+    found, seen = list[Sent](), set[Hashable]()
+    for line, route, text, error in log:
+        body, shapes = None, set[Hashable]()
+        with suppress(ValueError, RecursionError):
+            shapes = set(_shapes(body := json.loads(text or "")))
+        shapes = {(route, shape, error and llama_log.gist_of(error)) for shape in shapes or {""}}
+        if shapes <= seen or not (body or error):
+            continue
+        if len(found) == _MOST_FROM_A_LOG:
+            cause = f"has over {_MOST_FROM_A_LOG} different kinds of request by line {line}"
+            raise FormatError(cause, advice="Give the part of it in which the failure lies.")
+        seen |= shapes
+        read = None
+        with suppress(FormatError):
+            if text and request_in(body, {}, route).chat.messages:
+                read = partial(_unpacked, zlib.compress(text.encode(errors="replace"), 1), route)
+        if read or error:
+            found.append(Sent(f"{name}, line {line}", read, error, is_logged=True))
+    if not (log.is_verbose and found) and not any(sent.read for sent in found):
+        advice = "Start llama-server with -v, send the request again, and give the new log."
+        raise FormatError("is a log of llama-server with no request's body in it", advice=advice)
+    return found
+
+
+def _unpacked(packed: bytes, route: str) -> Request:
+    return request_in(json.loads(zlib.decompress(packed)), {}, route)
+
+
+def _shapes(value: Any, key: str = "") -> Iterator[Hashable]:
+    """The kinds of value under each key, and of turn that follow each other. No text counts."""
+    if isinstance(value, dict):
+        yield key, () if key in ("properties", "input") else tuple(sorted(value))
+        for name, held in (
+            () if key == "input" and "type" not in value and "role" not in value else value.items()
+        ):
+            yield from _shapes(held, "parameter" if key == "properties" else name)
+    elif isinstance(value, list):
+        yield key, min(len(value), 2)
+        turns = [item for item in value if isinstance(item, dict)]
+        kinds = [
+            (str(turn.get("role") or turn.get("type")), "tool_calls" in turn) for turn in turns
+        ]
+        yield from ((key, pair) for pair in pairwise([None, *kinds, None]))
+        made = [str(call) for turn in turns for call in _ids(turn.get("tool_calls"), "id")]
+        yield key, made == _ids(turns, "tool_call_id")
+        for item in value:
+            yield from _shapes(item, key)
+    elif key == "arguments" and isinstance(value, str):
+        yield key, value.strip()[:1] == "{" and value.strip()[-1:] == "}", bool(value)
+    else:
+        yield key, type(value).__name__, str(value)[:200] if key in _TELLING else bool(value)
+
+
+def _ids(holders: Any, key: str) -> list[str]:
+    listed = holders if isinstance(holders, list) else []
+    return [str(holder[key]) for holder in listed if isinstance(holder, dict) and key in holder]

@@ -97,3 +97,9 @@ def with_text_arguments(message: Message) -> Message:
 
     calls = message.get("tool_calls")
     return {**message, "tool_calls": list(map(spelt, calls))} if calls else message
+
+
+def is_text_part(part: object) -> bool:
+    return (
+        isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
+    )

@@ -66,10 +66,17 @@ LATE = Mend(
     _JOINING,
 )
 DEFER = Mend("defer", "A user's text between a call and its results goes behind them.")
+PAIR = Mend(
+    "pair",
+    "Results are put in their calls' order, and get their calls' ids. `[no result]` stands in for "
+    "one that is missing before another, and one without a call becomes a user's text.",
+    [[("order", "ids", "gaps", "strays")]],
+    _JOINING,
+)
 RESULTS = Mend(
     "results",
     "A result that the template has no place for becomes a user's text.",
-    [[(*_OPENINGS, "any")]],
+    [[(*_OPENINGS, "user", "assistant", "any")]],
     _JOINING,
 )
 CALLS = Mend("calls", "A call that it cannot print becomes the assistant's text.", needs=_JOINING)
@@ -154,6 +161,11 @@ NULL = Mend(
     "Content becomes what the template takes there: an empty string, one space, or null.",
     [[("alone", "calling"), ("empty", "missing", "space", "null")]],
 )
+OBJECT = Mend(
+    "object",
+    'Arguments that are no JSON object become one: `{"arguments": ...}`.',
+    [[("data", "text")]],
+)
 ARGUMENTS = Mend("arguments", "Arguments become JSON text.")
 WRAP = Mend("wrap", "A string becomes one `text` part.")
 SCHEMAS = Mend(
@@ -165,6 +177,12 @@ SCHEMAS = Mend(
     ("edit", "schema"),
     "tools",
 )
+SPELL = Mend(
+    "spell",
+    "A null that the template prints as `None` becomes that word, which every engine can print.",
+    [[("default", "argument")]],
+    sets="tools",
+)
 NO_LIST = Mend("no-list", "`tools` becomes null if a request has none.", needs=(), sets="tools")
 EFFORT = Mend(
     "effort",
@@ -175,20 +193,8 @@ EFFORT = Mend(
 )
 
 ORDER = [
-    *(
-        DEFAULT,
-        DEVELOPER,
-        LATE,
-        DEFER,
-        RESULTS,
-        CALLS,
-        FLATTEN,
-        RETYPE,
-        OMIT,
-        REASONING,
-        SHIELD,
-        TERSE,
-    ),
-    *(SECOND, SYSTEM, NO_CALLS, NAMES, IDS, NO_IDS, CALL_TEXT, SPLIT, JOIN, ASK, FILL, ALTERNATE),
-    *(SYSTEM_IN_LOOP, NULL, ARGUMENTS, WRAP, SCHEMAS, NO_LIST, EFFORT),
+    *(DEFAULT, DEVELOPER, LATE, DEFER, PAIR, RESULTS, CALLS, FLATTEN, RETYPE, OMIT, REASONING),
+    *(SHIELD, TERSE, SECOND, SYSTEM, NO_CALLS, NAMES, IDS, NO_IDS, CALL_TEXT, SPLIT, JOIN, ASK),
+    *(FILL, ALTERNATE, SYSTEM_IN_LOOP, NULL, OBJECT, ARGUMENTS, WRAP, SCHEMAS, SPELL, NO_LIST),
+    EFFORT,
 ]

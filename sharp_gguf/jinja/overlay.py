@@ -16,7 +16,7 @@ from sharp_gguf.jinja.bundled import TERSE_PROMPT
 from sharp_gguf.jinja.literals import text_after
 
 VERSION = 1
-REVISION = 2
+REVISION = 3
 """It rises whenever a release would choose or write other mends, so that `fix` renews the old."""
 _LINE = re.compile(r"\{# sharp-gguf overlay (\d{1,9}): (\{[^#\n]*\}) #\}[^\n]*%\}\r?\n")
 
@@ -42,7 +42,9 @@ def put_on(label: Label, statements: str, base: str) -> str:
     }
     fields["revision"] = label.revision
     fields |= {"ignored": label.ignored} if label.ignored else {}
-    return f"{{# sharp-gguf overlay {label.version}: {json.dumps(fields)} #}}{statements}\n{base}"
+    # vLLM searches a template for that role in quotes. JSON reads the escape as the letter.
+    spelt = json.dumps(fields).replace('"developer"', '"\\u0064eveloper"')
+    return f"{{# sharp-gguf overlay {label.version}: {spelt} #}}{statements}\n{base}"
 
 
 def take_off(text: str) -> tuple[Label | None, str]:

@@ -10,6 +10,8 @@ from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.sandbox import Step
 
 _SHARED = ("edit", "join", "parts", "schema")
+_IN_LLAMA_CPP = "(documents is undefined and (datetime is defined or not sharp.works))"
+"""By the variables that it gives a template. transformers always defines `documents`."""
 _SLOTS, _SLOTS_FOR_SCHEMAS = (6, 24), (3, 6, 24, 96)
 """The sizes of the mappings that can be built: a small one is much quicker than a large one."""
 
@@ -36,7 +38,7 @@ class Overlay(NamedTuple):
         texts, given = "", {}
         for name in {*usual, *llama}:
             left, right = (literal(arguments.get(name, [])) for arguments in (llama, usual))
-            given[name] = left if left == right else f"({left} if sharp.llama else {right})"
+            given[name] = left if left == right else f"({left} if {_IN_LLAMA_CPP} else {right})"
         if self.system is not None:
             texts += f"{{% set sharp_system = {literal(self.system, hidden)} %}}"
             given[mends.DEFAULT.name] = '{"text": sharp_system}'
@@ -84,7 +86,8 @@ def _in_order(given: Mapping[str, object]) -> list[Mend]:
 
 def _opening(kinds: Sequence[Mend]) -> str:
     needs = tuple(sorted({name for kind in kinds for name in kind.needs}, key=_SHARED.index))
-    return _assembled("opening", needs, _SLOTS_FOR_SCHEMAS if "schema" in needs else _SLOTS)
+    is_large = any(kind.sets == "tools" and kind.needs for kind in kinds)
+    return _assembled("opening", needs, _SLOTS_FOR_SCHEMAS if is_large else _SLOTS)
 
 
 def _closing(kinds: Sequence[Mend]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, Message, chat, say, text_part, user
+from sharp_gguf.jinja.constructs import JINJA2, Engine
 from sharp_gguf.jinja.sandbox import Program
 
 QUESTION = "How far is the moon?"
@@ -36,7 +37,9 @@ def in_parts(message: Message) -> Message:
     return {**message, "content": [text_part(content)]} if isinstance(content, str) else message
 
 
-def requirements_of(program: Program, supplied: Mapping[str, Any]) -> InputRequirements | None:
+def requirements_of(
+    program: Program, supplied: Mapping[str, Any], engine: Engine = JINJA2
+) -> InputRequirements | None:
     """The least that puts a user's message in the prompt, or None if nothing does.
 
     `supplied` holds the variables that the model provides, such as its special tokens.
@@ -44,7 +47,7 @@ def requirements_of(program: Program, supplied: Mapping[str, Any]) -> InputRequi
 
     def works(requirements: InputRequirements) -> bool:
         context = requirements.fit(chat(user(QUESTION))).context(**supplied)
-        return QUESTION in (program.render(context).text or "")
+        return QUESTION in (program.render(context, engine=engine).text or "")
 
     shapes = [
         InputRequirements(parts_only, tools, needs_system)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -62,11 +63,13 @@ class Program:
         (survey,) = self._ask((), ["{}"])
         self.reads = frozenset[str](survey["reads"])
         """The variables that the template takes from its caller."""
-        self.kwargs = self.reads.intersection(survey["kwargs"]) - {"sharp_unset"}
+        self.kwargs = self.reads.intersection(survey["kwargs"]) - {"sharp_unset", "sharp_jump"}
         """Those of `reads` that are surely meant for the caller to set."""
         self.constructs: Mapping[str, int] = survey["constructs"]
         """The tags, filters, methods and so on that it uses, each with its first line."""
         self.loops_over_parts: bool = survey["loops_over_parts"]
+        self.markers = frozenset[str](re.findall(r"<[^<>\s]{1,60}>", text))
+        """They stand in for a vocabulary."""
 
     def line(self, number: int) -> str:
         """Cut short, for a message."""

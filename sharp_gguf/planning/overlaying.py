@@ -4,20 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sharp_gguf.checks.choosing import choose
+from sharp_gguf.checks.choosing import ENGINES, as_written
 from sharp_gguf.checks.judging import Judgement, everywhere, judge, mended_rules
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.errors import RefusedError, TemplateError, UnsupportedError
 from sharp_gguf.jinja import mends, overlay
 from sharp_gguf.jinja.chats import WEATHER_TOOL
-from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE
 from sharp_gguf.jinja.passes import Overlay, Terseness
 from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.planning import terse_place
 from sharp_gguf.runtimes.known import SEARCHED
 
-_ENGINES = (JINJA2, LLAMA_ENGINE)
 _TERSE_MARK = "Terse-prompt"
 _CANNOT = "the template cannot take an overlay"
 
@@ -56,7 +54,7 @@ def overlaid(
 
 def with_mends_alone(bare: TemplateUnderTest) -> list[str]:
     """Its two templates under an overlay that is not yet proven, for a real engine to try."""
-    usual, llama = (choose(bare, engine, frozenset()).mends for engine in _ENGINES)
+    usual, llama = (as_written(bare, engine, frozenset()).mends for engine in ENGINES)
     passes = Overlay(usual, llama)
     return [_put_on(passes, program.text) for program in (bare.program, bare.tool_program)]
 
@@ -81,15 +79,16 @@ class _Trial:
         self._cache, self._kwargs, self._ignored = TemplateCache(), kwargs, ignored
         bare = TemplateUnderTest(self._cache, base, kwargs=kwargs)
         self._before = judge(everywhere(bare))
-        if bare.requirements is None:
+        if not bare.runs_anywhere:
             problem = self._before.findings[0].mismatches[0].problem
-            raise UnsupportedError(f"{_CANNOT}: {problem}", advice="`check` shows the request.")
+            cause = f"{_CANNOT}, and is beyond mending: {problem}"
+            raise UnsupportedError(cause, advice="`check` shows the request.")
         bare = bare.respelt()
         self._base, self._is_respelt = bare.program.text, bare.program.text != base
-        usual, llama = (choose(bare, engine, ignored) for engine in _ENGINES)
+        usual, llama = (as_written(bare, engine, ignored) for engine in ENGINES)
         self._reasons = {**llama.left, **usual.left}
         self.reads_terse = "terse" in bare.program.reads
-        if self.reads_terse:
+        if self.reads_terse or not bare.requirements:
             terseness = None
         elif terseness and mends.SYSTEM not in usual.mends:
             terseness = terse_place.place(bare, terseness)

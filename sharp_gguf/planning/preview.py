@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.choosing import Chosen, choose, mended
+from sharp_gguf.checks.choosing import Chosen, as_written, choose
 from sharp_gguf.checks.findings import Finding
 from sharp_gguf.checks.judging import Judgement, mended_rules
 from sharp_gguf.checks.requests import failure_of
@@ -40,8 +40,11 @@ class FixPreview:
         runtimes: Sequence[Runtime],
         program: str | None,
         stack: ExitStack,
+        for_requests: bool,
     ) -> None:
         """`program` is a `llama-server` to try the mends in. `stack` keeps it running."""
+        # The two give the same prompts for the rules' own conversations, and the second is quicker.
+        self._choose = as_written if for_requests else choose
         self._target, self._template, self._runtimes = target, template, runtimes
         self._program, self._stack = program, stack
         match = known.match_family(target)
@@ -88,7 +91,7 @@ class FixPreview:
 
     def rule_for(self, runtime: Runtime, least: Chat) -> str | None:
         """That of the first mend without which the request still fails."""
-        if not self._bare.requirements:
+        if not self._bare.runs_anywhere:
             return None
         if not failure_of(self._bare.in_runtime(runtime), least):
             return rules.engines.RULE.id if self._is_respelt else None
@@ -122,7 +125,7 @@ class FixPreview:
         )
 
     def _chosen(self, runtime: Runtime) -> Chosen:
-        return choose(self._bare, runtime.engine, frozenset()).mends
+        return self._choose(self._bare, runtime.engine.name, frozenset()).mends
 
     def _set_commands(self, base: Target | None) -> Iterator[tuple[str, str, bool]]:
         """A rule about tokens, the `set` command that mends it, and whether `fix` does so too."""
@@ -151,12 +154,12 @@ class FixPreview:
         texts = (self._template.program.text, self._template.tool_program.text)
         if self._family:
             written = self._bundled
-        elif all(map(overlay.is_current, texts)) or not self._bare.requirements:
+        elif all(map(overlay.is_current, texts)) or not self._bare.runs_anywhere:
             return None
         elif self._program:
             written = self._bare.with_texts(*with_mends_alone(self._bare))
         else:
-            return mended(self._bare, runtime)
+            return self._bare.in_runtime(runtime, self._chosen(runtime))
         if written and self._program:
             return self._stack.enter_context(written.served_by(self._program))
         return written and written.in_runtime(runtime)

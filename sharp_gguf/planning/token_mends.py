@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.findings import Finding, Mismatch
-from sharp_gguf.checks.frames import MARKER, closings
+from sharp_gguf.checks.frames import MARKER, closer_of_a_call, closings
 from sharp_gguf.checks.marks import HISTORY, INSTRUCTED, LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Rule
+from sharp_gguf.checks.rules.turn_end import AFTER_A_CALL
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.container.constants import Keys
 from sharp_gguf.errors import RefusedError
@@ -97,8 +98,19 @@ class TokenTrial:
             yield bos
             with suppress(DoesNotApply):
                 between, last = closings(self._now)
-                if (closer := MARKER.search(last + between)) and closer[0] in known.tokens:
-                    yield from (bos | way for way in model.stopping_at(closer[0]))
+                closer, probes = (
+                    MARKER.search(last + between),
+                    {row.probe for row in found.mismatches},
+                )
+                ways = [bos]
+                if probes != {AFTER_A_CALL} and closer and closer[0] in known.tokens:
+                    ways = [bos | way for way in model.stopping_at(closer[0])]
+                yield from ways
+                if (
+                    AFTER_A_CALL in probes
+                    and (token := closer_of_a_call(self._now)) in known.tokens
+                ):
+                    yield from (way | model.stopping_also_at(str(token), way) for way in ways)
 
 
 def differences(model: Target, base: Target) -> Specials:

@@ -7,48 +7,58 @@ from typing import Any, NamedTuple
 
 from sharp_gguf.errors import FormatError
 from sharp_gguf.jinja.chats import Message, say, text_part
+from sharp_gguf.runtimes.objections import CHAT, MESSAGES, RESPONSES, Objection
+
+_AS_TEXT = "Have the client send what it holds as text."
 
 
 class Converted(NamedTuple):
     body: dict[str, Any]
     """In the Chat Completions format."""
+    route: str = CHAT
     warnings: tuple[str, ...] = ()
     """What the conversion leaves out."""
-    refusal: str | None = None
-    """Why llama-server's own conversion stops at it."""
+    objections: tuple[Objection, ...] = ()
+    """Those of llama-server's own conversion."""
+    unknown: str | None = None
+    """Something in it that has no form as a chat message."""
 
 
-def converted(body: dict[str, Any]) -> Converted:
+def converted(body: dict[str, Any], route: str | None = None) -> Converted:
+    """Without a `route`, the format is told from the body."""
+    route = route or _route_of(body)
+    if route == CHAT:
+        return Converted(body)
+    reader = (_Responses if route == RESPONSES else _Anthropic)(body)
+    try:
+        return reader.result()._replace(route=route)
+    except KeyError as error:
+        raise FormatError(f"an item of this {reader.name} request lacks {error}") from None
+    except (TypeError, AttributeError):
+        cause = f"an item of this {reader.name} request has a value of the wrong type"
+        raise FormatError(cause) from None
+
+
+def _route_of(body: dict[str, Any]) -> str:
     items = _objects(body.get("messages"))
     parts = [part for message in items for part in _objects(message.get("content"))]
     if "messages" not in body and "contents" in body:
         advice = "The Chat Completions, Responses and Anthropic Messages formats are read."
         raise FormatError("the request is in the Gemini format", advice=advice)
-    if "messages" in body and (
-        body.get("instructions")
-        or any(str(item.get("type")).startswith("function_call") for item in items)
+    if "messages" not in body:
+        return RESPONSES if "input" in body else CHAT
+    if body.get("instructions") or any(
+        str(item.get("type")).startswith("function_call") for item in items
     ):
         advice = "Put its items in `input`, or write them all as chat messages."
         raise FormatError("the request mixes the Responses format with `messages`", advice=advice)
-    reader: type[_Reader]
-    name, reader = "Responses", _Responses
-    if "messages" in body or "input" not in body:
-        if not (
-            (body.get("system") and "messages" in body)
-            or any("input_schema" in tool for tool in _objects(body.get("tools")))
-            or any(
-                part.get("type") in ("tool_use", "tool_result") or "signature" in part
-                for part in parts
-            )
-        ):
-            return Converted(body)
-        name, reader = "Anthropic Messages", _Anthropic
-    try:
-        return reader(body).result()
-    except KeyError as error:
-        raise FormatError(f"an item of this {name} request lacks {error}") from None
-    except (TypeError, AttributeError):
-        raise FormatError(f"an item of this {name} request has a value of the wrong type") from None
+    is_anthropics = (
+        body.get("system")
+        or any("input_schema" in tool for tool in _objects(body.get("tools")))
+        or any(part.get("type") in ("tool_use", "tool_result") for part in parts)
+        or any(part.keys() & {"signature", "source"} for part in parts)
+    )
+    return MESSAGES if is_anthropics else CHAT
 
 
 def _objects(value: object) -> list[dict[str, Any]]:
@@ -63,15 +73,14 @@ def _call(id_: str, name: str, arguments: str) -> Message:
     return {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _unknown(what: str, kind: object) -> FormatError:
-    return FormatError(f"the request has {what} of type `{kind}`, which cannot be converted")
-
-
 class _Reader(ABC):
+    name: str
+
     def __init__(self, body: dict[str, Any]) -> None:
         self._body, self._messages = body, list[Message]()
         self._warnings: list[str] = []
-        self._refusal: str | None = None
+        self._objections: list[Objection] = []
+        self._unknown: str | None = None
 
     def result(self) -> Converted:
         messages, tools = self._read()
@@ -79,8 +88,21 @@ class _Reader(ABC):
         more = {key: self._body[key] for key in ("chat_template_kwargs",) if key in self._body}
         if effort := (self._body.get("reasoning") or {}).get("effort"):
             more["reasoning_effort"] = effort
-        body = {"messages": messages, "tools": tools or None, **more}
-        return Converted(body, tuple(dict.fromkeys(self._warnings)), self._refusal)
+        return Converted(
+            {"messages": messages, "tools": tools or None, **more},
+            warnings=tuple(dict.fromkeys(self._warnings)),
+            objections=tuple(dict.fromkeys(self._objections)),
+            unknown=self._unknown,
+        )
+
+    def _refuse(self, what: str, advice: str, *, is_unknown: bool = False) -> None:
+        self._objections.append(Objection(f"llama-server refuses {what}", "server", advice))
+        self._unknown = self._unknown or (what if is_unknown else None)
+
+    def _leave_out(self, what: str, advice: str) -> None:
+        self._warnings.append(f"llama-server's conversion leaves out {what}, and so does ours")
+        problem = f"llama-server drops {what} without a word"
+        self._objections.append(Objection(problem, "server", advice, refuses=False))
 
     @abstractmethod
     def _read(self) -> tuple[list[Message], list[Message]]:
@@ -88,49 +110,60 @@ class _Reader(ABC):
 
 
 class _Responses(_Reader):
+    name = "Responses"
+
     def _read(self) -> tuple[list[Message], list[Message]]:
         body = self._body
         if body.get("previous_response_id"):
-            raise FormatError("the request has a `previous_response_id`, and not its earlier turns")
+            advice = "Have the client send the earlier turns again."
+            self._refuse("a `previous_response_id`", advice, is_unknown=True)
         if body.get("instructions") is not None:
             self._messages.append(say("system", body["instructions"]))
         given = body["input"]
         for item in [say("user", given)] if isinstance(given, str) else given:
             self._add(item)
-        tools = []
+        tools, lost = [], dict[str, list[str]]()
         for tool in body.get("tools") or ():
             if tool["type"] == "function":
                 function = {key: value for key, value in tool.items() if key != "type"}
                 tools.append({"type": "function", "function": function})
             else:
-                self._warnings.append(
-                    f"tools of type `{tool['type']}` are left out, as llama-server leaves them"
-                )
+                named = (inner.get("name") for inner in _objects(tool.get("tools")) or [tool])
+                lost.setdefault(tool["type"], []).extend(f"`{name}`" for name in named if name)
+        for kind, names in lost.items():
+            what = f"tools of type `{kind}`" + (f" ({', '.join(names)})" if names else "")
+            self._leave_out(what, "Have the client send each as a tool of type `function`.")
         return self._messages, tools
 
     def _add(self, item: Message) -> None:
-        match item.get("type", "message"):
-            case "message" if item["role"] == "assistant":
-                self._reply()["content"] += self._parts(item["content"])
-            case "message":
-                self._messages.append(say(item["role"], self._parts(item["content"])))
-            case "function_call":
-                made = _call(item["call_id"], item["name"], item["arguments"])
-                self._reply().setdefault("tool_calls", []).append(made)
-            case "function_call_output":
-                output = item["output"]
-                if not isinstance(output, str):
-                    output = self._parts(output)
-                    if any(part["type"] != "text" for part in output):
-                        self._refusal = "llama-server 9222 refuses an image in a call's output"
-                self._messages.append(say("tool", output) | {"tool_call_id": item["call_id"]})
-            case "reasoning" if item.get("content"):
-                self._reply()["reasoning_content"] = item["content"][0]["text"]
-            case "reasoning":
-                self._warnings.append("reasoning without `content` is left out")
-                self._refusal = "llama-server 9222 refuses reasoning without `content`"
-            case kind:
-                raise _unknown("an item", kind)
+        match item:
+            case {"role": "assistant", "content": content}:
+                if "type" not in item:
+                    self._refuse(
+                        "an assistant's item without a `type`", "Give it the type `message`."
+                    )
+                self._reply()["content"] += self._parts(content, "input_text", "output_text")
+            case {"role": "user" | "system" | "developer" as role, "content": content}:
+                self._messages.append(say(role, self._parts(content, "input_text", "input_image")))
+            case {"type": "function_call", "call_id": id_, "name": name, "arguments": str(given)}:
+                self._reply().setdefault("tool_calls", []).append(_call(id_, name, given))
+            case {"type": "function_call_output", "call_id": id_, "output": str() | list() as got}:
+                content = got if isinstance(got, str) else self._parts(got, "input_text")
+                self._messages.append(say("tool", content) | {"tool_call_id": id_})
+            case {"type": "reasoning"}:
+                if content := item.get("content"):
+                    self._reply()["reasoning_content"] = content[0]["text"]
+                else:
+                    self._warnings.append("reasoning without `content` is left out")
+                if not content or "summary" not in item:
+                    what = "a `reasoning` item that lacks `content` or `summary`"
+                    self._refuse(what, "Have the client leave such items out.")
+            case _:
+                kind = item.get("type", "message")
+                is_known = kind in ("message", "function_call", "function_call_output")
+                what = f"{'a malformed' if is_known else 'an'} item of type `{kind}`"
+                advice = "Have the client send only messages, function calls and their outputs."
+                self._refuse(what, advice, is_unknown=True)
 
     def _reply(self) -> Message:
         """Items of the assistant's that follow each other are one message."""
@@ -138,21 +171,25 @@ class _Responses(_Reader):
             self._messages.append(say("assistant", []))
         return self._messages[-1]
 
-    def _parts(self, content: Any) -> list[Message]:
-        def part(given: Message) -> Message:
-            match given["type"]:
-                case "input_text" | "output_text":
-                    return text_part(given["text"])
-                case "refusal":
-                    return text_part(given["refusal"])
-                case "input_image":
-                    return _picture(given["image_url"])
-            raise _unknown("a part", given["type"])
-
-        return [text_part(content)] if isinstance(content, str) else list(map(part, content))
+    def _parts(self, content: Any, *taken: str) -> list[Message]:
+        parts = [text_part(content)] if isinstance(content, str) else []
+        for given in () if parts else content:
+            kind, count = given["type"], len(parts)
+            if kind == "input_image":
+                parts.append(_picture(given["image_url"]))
+            elif kind in ("input_text", "output_text", "text", "refusal"):
+                parts.append(text_part(given["refusal" if kind == "refusal" else "text"]))
+            if kind not in taken:
+                advice = f"Have the client send it as `{taken[0]}`."
+                self._refuse(
+                    f"a part of type `{kind}` in that item", advice, is_unknown=count == len(parts)
+                )
+        return parts
 
 
 class _Anthropic(_Reader):
+    name = "Anthropic Messages"
+
     def _read(self) -> tuple[list[Message], list[Message]]:
         system = self._body.get("system")
         messages = [] if system is None else [say("system", self._joined(system))]
@@ -196,13 +233,15 @@ class _Anthropic(_Reader):
                     turn.setdefault("tool_calls", []).append(made)
                 case "tool_result":
                     text = self._joined(block.get("content", ""))
-                    results.append(say("tool", text) | {"tool_call_id": block["tool_use_id"]})
+                    results.append(
+                        say("tool", text) | {"tool_call_id": block.get("tool_use_id", "")}
+                    )
                 case "redacted_thinking":
                     self._warnings.append(
                         "redacted thinking is left out, as llama-server leaves it"
                     )
                 case kind:
-                    raise _unknown("a block", kind)
+                    self._leave_out(f"a block of type `{kind}`", _AS_TEXT)
         if turn["content"] or len(turn) > 2:
             yield turn
         yield from results
@@ -210,8 +249,6 @@ class _Anthropic(_Reader):
     def _joined(self, content: Any) -> str:
         if isinstance(content, str):
             return content
-        for kind in {block["type"] for block in content} - {"text"}:
-            self._warnings.append(
-                f"a result's block of type `{kind}` is left out, as llama-server leaves it"
-            )
+        for kind in sorted({block["type"] for block in content} - {"text"}):
+            self._leave_out(f"a result's block of type `{kind}`", _AS_TEXT)
         return "".join(block["text"] for block in content if block["type"] == "text")

@@ -1,12 +1,12 @@
 """The list of runtimes."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from importlib import import_module
 
 from sharp_gguf.errors import UsageError
 from sharp_gguf.runtimes.runtime import Runtime
 
-_MODULES = ("llama_cpp", "transformers")
+_MODULES = ("llama_cpp", "transformers", "mlx_lm", "vllm")
 
 RUNTIMES: tuple[Runtime, ...] = tuple(
     runtime for name in _MODULES for runtime in import_module(f"{__package__}.{name}").RUNTIMES
@@ -51,3 +51,9 @@ def whole_by_name(tokens: Set[str]) -> frozenset[str]:
 def supplier_of(kwarg: str) -> str | None:
     """The name of a runtime that gives a template this kwarg unasked."""
     return next((runtime.name for runtime in RUNTIMES if kwarg in runtime.supplied_kwargs), None)
+
+
+def builds_among(met: Collection[Runtime], tried: Collection[Runtime]) -> tuple[int, ...]:
+    """The builds that meet a fault, if another build that was tried does not."""
+    some, every = ({runtime.engine.build for runtime in group} - {0} for group in (met, tried))
+    return () if some == every else tuple(sorted(some))

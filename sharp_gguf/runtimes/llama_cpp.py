@@ -19,10 +19,11 @@ from sharp_gguf.jinja.chats import (
     text_part,
     user,
 )
-from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, Engine
+from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE, Engine
 from sharp_gguf.jinja.sandbox import Outcome
-from sharp_gguf.runtimes import llama_requests, llama_tokens
+from sharp_gguf.runtimes import llama_refusals, llama_requests, llama_tokens
 from sharp_gguf.runtimes.llama_parsers import SEARCHED
+from sharp_gguf.runtimes.objections import ROUTES
 from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.runtime import Render, Runtime, Served, Source
 
@@ -31,8 +32,8 @@ _MEDIA = ("image_url", "input_audio")
 _OVERRIDE_TYPES: dict[type, str] = {bool: "bool", int: "int", str: "str"}
 
 
-def _receive(request: Request) -> Chat:
-    """It passes no top-level field on, and puts a marker where a picture or a sound goes."""
+def _receive(request: Request, is_newer: bool = False) -> Chat:
+    """It puts a marker where a picture or a sound goes. Newer builds pass a top-level effort on."""
 
     def marked(message: Message) -> Message:
         if not isinstance(parts := message.get("content"), list):
@@ -45,10 +46,12 @@ def _receive(request: Request) -> Chat:
             ]
         }
 
-    sent, own = request.chat, request.body.get("chat_template_kwargs") or {}
-    dropped = {"reasoning_effort", "documents"} & (request.body.keys() - own.keys())
-    kwargs = {key: value for key, value in sent.kwargs.items() if key not in dropped}
-    return Chat(list(map(marked, sent.messages)), sent.tools, kwargs)
+    effort = request.body.get("reasoning_effort")
+    sent = request.without(
+        "documents", *([] if is_newer and effort != "none" else ["reasoning_effort"])
+    )
+    thinks = {"enable_thinking": False} if is_newer and effort == "none" else {}
+    return Chat(list(map(marked, sent.messages)), sent.tools, {**thinks, **sent.kwargs})
 
 
 def _prefilled(render: Render, sent: Chat) -> Outcome:
@@ -56,7 +59,7 @@ def _prefilled(render: Render, sent: Chat) -> Outcome:
         return render(sent)
     *earlier, last = llama_requests.as_llama_cpp_sees(sent).messages
     if earlier and earlier[-1]["role"] == "assistant":
-        return Outcome(None, "llama-server refuses two assistant's messages at the end")
+        return Outcome(None, llama_refusals.TWO_REPLIES)
     outcome = render(replace(sent, messages=sent.messages[:-1]))
     return outcome if outcome.text is None else Outcome(f"{outcome.text}{last['content']}", None)
 
@@ -67,10 +70,10 @@ def _variables(seen: Chat, supplied: Mapping[str, Any], now: str) -> dict[str, A
     return {key: value for key, value in context.items() if value is not None}
 
 
-def _study(source: Source) -> frozenset[str]:
+def _study(source: Source, own: Engine = LLAMA_ENGINE) -> frozenset[str]:
     """It searches the source, and tries the template without tokens to see what it cannot take."""
 
-    def tried(sent: Chat, engine: Engine = LLAMA_ENGINE, tools: Sequence[None] = ()) -> Outcome:
+    def tried(sent: Chat, engine: Engine = own, tools: Sequence[None] = ()) -> Outcome:
         context = sent.context(bos_token="", eos_token="", tools=sent.tools or list(tools))
         return source.tried(context, engine)
 
@@ -86,7 +89,19 @@ def _study(source: Source) -> frozenset[str]:
         "supports_object_arguments": "Argument-one" in str(tried(loop))
         and "concatenate" not in (tried(loop, JINJA2).error or ""),
     }
-    return llama_requests.traits_of(source.program.text, capabilities)
+    more = set()
+    if own != LLAMA_ENGINE:
+        more.add(llama_refusals.NEWER)
+        if "content as a list" in (
+            *tried(chat(user()), tools=[None]).read,
+            *tried(chat(user([text_part("Hi")])), tools=[None]).read,
+        ):
+            capabilities["supports_typed_content"] = True
+            more.add(llama_requests.KEEPS_PARTS)
+    if "Argument-one" in (called := str(tried(loop))) and "<|tool_call>" not in called:
+        is_json = '"city":"Argument-one"' in called.replace(" ", "").replace("\\", "")
+        more.add(llama_refusals.CALLS_IN_JSON if is_json else llama_refusals.CALLS_IN_TAGS)
+    return llama_requests.traits_of(source.program.text, capabilities, more)
 
 
 def _rewrites(template: str) -> dict[str, Callable[[Chat], Chat]]:
@@ -123,8 +138,9 @@ LLAMA_CPP = Runtime(
     formats=("gguf",),
     command=_command,
     receive=_receive,
-    cannot_convert=lambda request: request.refusal,
-    refusal=llama_requests.refusal,
+    routes=ROUTES,
+    objections=llama_refusals.objections,
+    refusal=llama_refusals.refusal,
     prompt=_prefilled,
     hand_over=llama_requests.as_handed_over,
     variables=_variables,
@@ -143,4 +159,10 @@ LLAMA_CPP = Runtime(
     whole_by_name=llama_tokens.whole_by_name,
     pre_tokenizers=llama_tokens.PRE_TOKENIZERS,
 )
-RUNTIMES = [LLAMA_CPP]
+_NEWER = replace(
+    LLAMA_CPP,
+    engine=NEWER_LLAMA_ENGINE,
+    receive=partial(_receive, is_newer=True),
+    study=partial(_study, own=NEWER_LLAMA_ENGINE),
+)
+RUNTIMES = [LLAMA_CPP, _NEWER]

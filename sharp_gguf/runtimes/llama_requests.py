@@ -1,4 +1,4 @@
-"""What llama.cpp changes in a request before the template sees it, as build 9222 does it."""
+"""What llama.cpp changes in a request before the template sees it."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from sharp_gguf.jinja.chats import Chat, Message, text_part, with_text_arguments
+from sharp_gguf.jinja.chats import Chat, Message, is_text_part, text_part, with_text_arguments
 from sharp_gguf.jinja.requirements import in_parts
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 
@@ -15,6 +15,7 @@ JOINS_PARTS = "joins text parts with a newline (newer builds only if the templat
 RENAMES_DEVELOPER = "turns `developer` into `system`"
 COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for every template)"
 DROPS_FIELDS = "takes reasoning from `reasoning_content` alone"
+KEEPS_PARTS = "keeps lists of parts"
 SPECIAL_TOKENS = ("bos_token", "eos_token")
 """The only ones that it gives a template."""
 _FIELDS = ("role", "content", "reasoning_content", "name", "tool_call_id", "tool_calls")
@@ -58,61 +59,22 @@ REWRITES: dict[str, Callable[[Message], Message]] = {
 }
 
 
-def is_text_part(part: object) -> bool:
-    return (
-        isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
-    )
-
-
-def refusal(chat: Chat) -> str | None:
-    """Why the server turns the request away, whatever the template."""
-    return next((f"llama-server refuses {what}" for what in _malformed(chat)), None)
-
-
-def _malformed(chat: Chat) -> Iterator[str]:
-    for message in chat.messages:
-        content = message.get("content")
-        if "content" not in message and (
-            message["role"] != "assistant" or "tool_calls" not in message
-        ):
-            yield "a message without `content`"
-        if not isinstance(content, str | list | None):
-            yield "content that is neither a string nor a list"
-        yield from _no_strings(message, "reasoning_content", "name", "tool_call_id")
-        for part in content if isinstance(content, list) else ():
-            if not is_text_part(part):
-                kind = part.get("type") if isinstance(part, dict) else type(part).__name__
-                yield f"a part of type `{kind}`"
-        for made in message.get("tool_calls") or ():
-            if not {"name", "arguments"} <= _function(made).keys():
-                yield "a call that is not of type `function`, with a `name` and `arguments`"
-            yield from _no_strings(made, "id")
-    for tool in chat.tools or ():
-        if "name" not in _function(tool):
-            yield "a tool that is not of type `function`, with a `name`"
-        yield from _no_strings(_function(tool), "name", "description")
-
-
-def _function(holder: Any) -> Message:
+def function_of(holder: Any) -> Message:
     is_typed = isinstance(holder, dict) and holder.get("type") == "function"
     return holder["function"] if is_typed and isinstance(holder.get("function"), dict) else {}
 
 
-def _no_strings(holder: Message, *keys: str) -> Iterator[str]:
-    return (
-        f"`{key}` that is no string" for key in keys if not isinstance(holder.get(key, ""), str)
-    )
-
-
-def traits_of(template: str, capabilities: Mapping[str, object]) -> frozenset[str]:
+def traits_of(
+    template: str, capabilities: Mapping[str, object], more: Collection[str] = ()
+) -> frozenset[str]:
     """What the server makes of a template: its parser, and the capabilities that it lacks."""
-    traits = {f"lacks {name}" for name, has in capabilities.items() if not has}
+    traits = {f"lacks {name}" for name, has in capabilities.items() if not has} | {*more}
     traits.add(parser := llama_cpp_parser(template))
     if parser == "Gemma 4" and "{#- OpenAI Chat Completions:" not in template:
         traits.add("early Gemma 4")
     # Harmony's templates have a `developer` role of their own, and read `thinking`.
     left_out = {RENAMES_DEVELOPER if "<|channel|>" in template else COPIES_REASONING}
-    if "lacks supports_string_content" in traits:
+    if "lacks supports_string_content" in traits or KEEPS_PARTS in traits:
         left_out.add(JOINS_PARTS)
     return frozenset(traits | REWRITES.keys() - left_out)
 
@@ -156,7 +118,7 @@ def readings(template: str, capabilities: object) -> Iterator[frozenset[str]]:
 
 
 def _known_tool(tool: Any) -> Any:
-    if not (given := _function(tool)):
+    if not (given := function_of(tool)):
         return tool
     usual = {"name": "", "description": "", "parameters": {}}
     return {"type": "function", "function": {key: given.get(key, usual[key]) for key in usual}}

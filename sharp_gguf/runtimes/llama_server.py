@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import PurePath, PureWindowsPath
 from typing import Any
@@ -83,6 +84,10 @@ class LlamaServer:
             return Outcome(self._expect(reply, "/apply-template", "prompt")["prompt"], None)
         except RejectedError as error:
             return Outcome(None, error.cause)
+
+    def error_at(self, route: str, body: Mapping[str, Any]) -> str | None:
+        reply = self._send(route, dict(body))
+        return None if reply.status == 200 else reply.error or f"HTTP {reply.status}"
 
     def _find(self, file_name: str) -> str:
         models = self._send("/v1/models").models

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -19,15 +19,24 @@ from typing import IO, Any
 
 from sharp_gguf.errors import StorageError
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome
-from sharp_gguf.runtimes.llama_cpp import LLAMA_CPP
+from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
+from sharp_gguf.runtimes.llama_cpp import LLAMA_CPP, RUNTIMES
+from sharp_gguf.runtimes.llama_log import gist_of, is_the_templates
 from sharp_gguf.runtimes.llama_requests import SPECIAL_TOKENS
 from sharp_gguf.runtimes.llama_server import LlamaServer
+from sharp_gguf.runtimes.objections import Objection
+from sharp_gguf.runtimes.openai_requests import Request
+from sharp_gguf.runtimes.rendering import Imitation, Renderer, served
 
 _START_SECONDS, _WORK_SECONDS, _AT_ONCE = 30, 600, 4
 _PLAIN = "{% for m in messages %}{{ m.content }}{% endfor %}"
 _NO_TOKEN = "<|no_token|>"
 """The server needs a BOS and an EOS. This stands in for one that the model lacks."""
+_NO_REFUSAL = re.compile(
+    "exceeds the available context|input is not supported|parse input at pos|does not match the"
+)
+"""These errors come of the model without weights: its small context, its lack of a projector, and
+the nonsense that it writes."""
 _KEEPER = """
 import os, shutil, signal, subprocess, sys, threading
 for name in {"SIGINT", "SIGTERM", "SIGHUP"} & set(dir(signal)):
@@ -48,9 +57,14 @@ shutil.rmtree(sys.argv[1], ignore_errors=True)
 class RealLlamaCpp:
     runtime = LLAMA_CPP
 
-    def __init__(self, server: LlamaServer | str, kwargs: Mapping[str, Any]) -> None:
-        """In place of a server, the reason why it does not start with this template."""
-        self._server, self._kwargs = server, kwargs
+    def __init__(
+        self, server: LlamaServer | str, kwargs: Mapping[str, Any], imitations: Sequence[Renderer]
+    ) -> None:
+        """In place of a server, the reason why it does not start with this template.
+
+        `imitations` are those of each build. They put its refusals into words.
+        """
+        self._server, self._kwargs, self._imitations = server, kwargs, imitations
         self._known: dict[str, Outcome] = {}
 
     def _render(self, chat: Chat) -> Outcome:
@@ -62,6 +76,25 @@ class RealLlamaCpp:
             text = outcome.text and outcome.text.replace(_NO_TOKEN, "")
             self._known[key] = replace(outcome, text=text)
         return self._known[key]
+
+    def objections(self, request: Request) -> list[Objection]:
+        """The body goes as it came. What the server drops, no answer shows."""
+        expected = dict.fromkeys(
+            found for ours in self._imitations for found in ours.objections(request)
+        )
+        cuts = [objection for objection in expected if not objection.refuses]
+        if isinstance(self._server, str):
+            return cuts
+        error = self._server.error_at(request.route, request.sent)
+        if error is None or _NO_REFUSAL.search(error):
+            return cuts
+        if known := [objection for objection in expected if objection.refuses]:
+            return known + cuts
+        chat = self.runtime.receive(request)
+        if self.runtime.refusal(chat) or (is_the_templates(error) and served(self, chat).error):
+            return cuts  # its rendering fails too, and is judged
+        advice = "Send the request to your own server, to see its whole message."
+        return [Objection(f"llama-server refuses it: {gist_of(error)}", "server", advice), *cuts]
 
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> list[Outcome]:
         """The server derives a parser for every request, which is most of a check's time."""
@@ -93,7 +126,10 @@ def serving(
                     cause = f"is not a llama-server that works: {control}"
                     raise StorageError(cause, path=program, advice="Try it with --version.")
             server = f"llama-server does not start with this template: {server}"
-        yield RealLlamaCpp(server, kwargs)
+        programs = Program(template), Program(for_tools)
+        yield RealLlamaCpp(
+            server, kwargs, [Imitation(build, *programs, supplied) for build in RUNTIMES]
+        )
 
 
 @contextmanager
@@ -112,7 +148,18 @@ def _started(
         }
         variables |= {"LLAMA_API_KEY": key, "LLAMA_CACHE": folder, "LLAMA_OFFLINE": "1"}
         command = [program, "-m", str(model), "--host", "127.0.0.1", "--port", str(port), "--jinja"]
-        command += ["--no-prefill-assistant", "--no-warmup", "-ngl", "0", "-t", "1", "-np", "1"]
+        command += [
+            "--no-prefill-assistant",
+            "--no-warmup",
+            "-ngl",
+            "0",
+            "-t",
+            "1",
+            "-np",
+            "1",
+            "-n",
+            "1",
+        ]
         log = stack.enter_context(tempfile.TemporaryFile())
         keeper = subprocess.Popen(
             [sys.executable, "-P", "-c", _KEEPER, folder, *command],

@@ -9,6 +9,7 @@ from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper, parse_json
 from sharp_gguf.errors import FormatError
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.runtimes.conversions import Converted, converted
+from sharp_gguf.runtimes.objections import Objection
 
 PASSED_ON = {"add_generation_prompt": bool, "reasoning_effort": str, "documents": list}
 """The top-level fields that servers hand to the template."""
@@ -18,16 +19,29 @@ _KINDS = {list: "a list", dict: "an object", bool: "true or false", str: "a stri
 
 
 class Request(NamedTuple):
+    sent: Mapping[str, Any]
+    """The body as it came."""
+    route: str
     body: Mapping[str, Any]
     """In the Chat Completions format."""
     chat: Chat
-    """With its calls' arguments decoded."""
-    warnings: tuple[str, ...] = ()
-    refusal: str | None = None
-    """Why `llama-server` cannot convert it."""
+    """With its calls' arguments decoded. Empty ones have become an empty object."""
+    undecodable: tuple[tuple[str, str], ...]
+    """The arguments that are not JSON, each with its place."""
+    warnings: tuple[str, ...]
+    objections: tuple[Objection, ...]
+    """Those of `llama-server`'s conversion."""
+    unknown: str | None
+    """Something in it that has no form as a chat message."""
+
+    def without(self, *fields: str) -> Chat:
+        """For a server that does not hand these top-level fields to the template."""
+        dropped = (self.body.keys() & fields) - (self.body.get("chat_template_kwargs") or {}).keys()
+        kwargs = {key: value for key, value in self.chat.kwargs.items() if key not in dropped}
+        return Chat(self.chat.messages, self.chat.tools, kwargs)
 
 
-def request_in(body: Any, overrides: Mapping[str, Any]) -> Request:
+def request_in(body: Any, overrides: Mapping[str, Any], route: str | None = None) -> Request:
     """`body` may be a list of messages."""
     body = {"messages": body} if isinstance(body, list) else body
     if is_deeper([body, dict(overrides)], MAX_JSON_DEPTH + 1):
@@ -36,8 +50,8 @@ def request_in(body: Any, overrides: Mapping[str, Any]) -> Request:
         json.dumps([body, dict(overrides)], ensure_ascii=False).encode()
     except (TypeError, ValueError) as error:
         raise FormatError(f"the request is not JSON text: {error}") from None
-    body, warnings, refusal = converted(body) if isinstance(body, dict) else Converted({})
-    messages = copy.deepcopy(body.get("messages"))
+    sent, read = body, converted(body, route) if isinstance(body, dict) else Converted({})
+    body, messages, undecodable = read.body, copy.deepcopy(read.body.get("messages")), []
     if not isinstance(messages, list):
         raise FormatError(
             "the request is neither a list of messages nor an object with `messages` or `input`"
@@ -46,13 +60,24 @@ def request_in(body: Any, overrides: Mapping[str, Any]) -> Request:
         if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
             raise FormatError(f"message {number} of the request is not an object with a `role`")
         for call in _optional(message, "tool_calls", list) or []:
-            _decode_arguments(call, number)
+            if (text := _decode_arguments(call, number)) is not None:
+                undecodable.append((f"message {number}", text))
     passed = {key: _optional(body, key, kind) for key, kind in PASSED_ON.items()}
     kwargs = {key: value for key, value in passed.items() if value is not None}
     if _optional(body, "continue_final_message", bool):
         kwargs["continue_final_message"] = True
     kwargs |= {**(_optional(body, "chat_template_kwargs", dict) or {}), **overrides}
-    return Request(body, Chat(messages, _optional(body, "tools", list), kwargs), warnings, refusal)
+    chat = Chat(messages, _optional(body, "tools", list), kwargs)
+    return Request(
+        sent,
+        read.route,
+        body,
+        chat,
+        tuple(undecodable),
+        read.warnings,
+        read.objections,
+        read.unknown,
+    )
 
 
 def left_open(chat: Chat) -> Chat:
@@ -87,14 +112,15 @@ def _optional(holder: dict[str, Any], key: str, kind: type) -> Any:
     return holder.get(key)
 
 
-def _decode_arguments(call: Any, number: int) -> None:
-    """The OpenAI API carries arguments as a JSON string; servers decode it for the template."""
+def _decode_arguments(call: Any, number: int) -> str | None:
+    """Servers decode the JSON text for the template. Text that is not JSON is returned."""
     function = call.get("function", call) if isinstance(call, dict) else None
     if not isinstance(function, dict):
         raise FormatError(f"message {number} has a tool call that is not an object")
     if isinstance(arguments := function.get("arguments"), str):
         try:
-            function["arguments"] = parse_json(arguments.strip().encode() or b"{}")
-        except FormatError as error:
-            cause = f"message {number} has a tool call whose `arguments` {error.cause}"
-            raise FormatError(cause) from None
+            function["arguments"] = parse_json(arguments.encode())
+        except FormatError:
+            function["arguments"] = arguments if arguments.strip() else {}
+            return arguments
+    return None

@@ -11,6 +11,8 @@ from sharp_gguf.jinja.constructs import Engine
 from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.passes import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
+from sharp_gguf.runtimes.objections import Objection
+from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.runtime import Runtime, Source
 
 
@@ -22,6 +24,8 @@ class Renderer(Protocol):
 
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterable[Outcome]: ...
 
+    def objections(self, request: Request) -> list[Objection]: ...
+
 
 @dataclass(frozen=True)
 class Imitation:
@@ -32,11 +36,22 @@ class Imitation:
     """The model's special tokens, and the kwargs for every request."""
     mends: frozenset[Mend] = frozenset()
     """They run before the template, as they would in an overlay."""
+    tokens: frozenset[str] = frozenset()
+    """The model's vocabulary, if it is known."""
 
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterator[Outcome]:
         runs = groupby(chats, lambda chat: self.tool_program if chat.tools else self.program)
         for program, run in runs:
             yield from self._through(program, list(run), now)
+
+    def objections(self, request: Request) -> list[Objection]:
+        program = self.tool_program if request.chat.tools else self.program
+        return list(self.runtime.objections(request, self._traits(program)))
+
+    def _traits(self, program: Program) -> frozenset[str]:
+        return _studied(
+            self.runtime, program, frozenset(mend for mend in self.mends if mend.in_trials)
+        )
 
     def _through(self, program: Program, chats: Sequence[Chat], now: str) -> Iterator[Outcome]:
         runtime = self.runtime
@@ -45,10 +60,11 @@ class Imitation:
             unread and f"{runtime.program} does not start with a template that uses {unread}"
         )
         refusals = [runtime.refusal(chat) or cannot_start for chat in chats]
-        traits = _studied(
-            runtime, program, frozenset(mend for mend in self.mends if mend.in_trials)
-        )
-        supplied = runtime.given(self.supplied)
+        traits = self._traits(program)
+        supplied = {
+            **runtime.defaults(self.tokens or program.markers),
+            **runtime.given(self.supplied),
+        }
         contexts = [
             runtime.variables(runtime.hand_over(chat, traits), supplied, now)
             for chat, refusal in zip(chats, refusals, strict=True)

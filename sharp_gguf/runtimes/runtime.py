@@ -1,6 +1,6 @@
 """A runtime as one value: a program that loads a model and turns requests into prompts."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from sharp_gguf.jinja.constructs import JAVASCRIPT, JINJA2, MINIJINJA, Engine
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.jinja.sandbox import Outcome, Program
 from sharp_gguf.phrases import FileText
+from sharp_gguf.runtimes.objections import CHAT, Objection
 from sharp_gguf.runtimes.openai_requests import Request, cut_at_tag, left_open
 
 Render = Callable[[Chat], Outcome]
@@ -62,14 +63,21 @@ class Runtime:
     """The words that serve a model. None if it is not the runtime for that."""
 
     # What it does to a request, in this order.
+    routes: tuple[str, ...] = (CHAT,)
+    """The formats of request that are judged for it."""
+    objections: Callable[[Request, frozenset[str]], Iterable[Objection]] = lambda *_: ()
+    """What it has against a body, given what `study` has found."""
     receive: Callable[[Request], Chat] = lambda request: request.chat
-    cannot_convert: Callable[[Request], str | None] = lambda request: None
     refusal: Callable[[Chat], str | None] = lambda chat: None
     """Why it turns a conversation away, whatever the template."""
+    cut: Callable[[Chat], str | None] = lambda chat: None
+    """What it drops of a conversation without a word, other than reasoning."""
     prompt: Callable[[Render, Chat], Outcome] = continued_on_request
     """From the renderings that it asks of the template to the prompt for a request."""
     hand_over: Callable[[Chat, frozenset[str]], Chat] = lambda chat, traits: chat
     """The conversation as the template gets it, given what `study` has found."""
+    defaults: Callable[[Set[str]], Mapping[str, Any]] = lambda tokens: {}
+    """The kwargs that it supplies, given the model's vocabulary."""
     variables: Callable[[Chat, Mapping[str, Any], str], dict[str, Any]] = (
         lambda chat, supplied, now: chat.context(**supplied)
     )
@@ -117,7 +125,9 @@ class Runtime:
     def reaches_the_template(self, chat: Chat) -> bool:
         """If not, no template is to blame for what becomes of the conversation."""
         dropped = set(REASONING_FIELDS).difference(self.reasoning_fields)
-        return all(map(dropped.isdisjoint, chat.messages)) and not self.refusal(chat)
+        return all(map(dropped.isdisjoint, chat.messages)) and not (
+            self.refusal(chat) or self.cut(chat)
+        )
 
 
 AS_SENT = Runtime("other hosts", other_engines=(JAVASCRIPT, MINIJINJA))

@@ -1,22 +1,39 @@
 """transformers' `apply_chat_template`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.runtimes.objections import ROUTES, Objection
+from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.runtime import Runtime
 
 
-def with_aliases(chat: Chat, traits: frozenset[str] = frozenset()) -> Chat:
-    """A template gets the reasoning under two names, whichever it came under."""
+def hand_over(chat: Chat, traits: frozenset[str]) -> Chat:
+    """A field that is null is dropped. Reasoning gets two names, whichever it came under."""
 
-    def aliased(message: Message) -> Message:
-        for name in REASONING_FIELDS:
-            if (thought := message.get(name)) is not None:
-                return {"thinking": thought, **message, "reasoning_content": thought}
+    def tidied(given: Message) -> Message:
+        message = {key: value for key, value in given.items() if value is not None}
+        for name in filter(message.__contains__, REASONING_FIELDS):
+            return {"thinking": message[name], **message, "reasoning_content": message[name]}
         return message
 
-    return replace(chat, messages=list(map(aliased, chat.messages)))
+    return replace(chat, messages=list(map(tidied, chat.messages)))
 
 
-RUNTIMES = [Runtime("transformers", formats=("folder",), hand_over=with_aliases)]
+def _objections(request: Request, traits: frozenset[str]) -> Iterator[Objection]:
+    if request.unknown:
+        problem = f"the request has {request.unknown}, which has no form as a chat message"
+        yield Objection(problem, "client", "Have the client send it as a message.")
+
+
+RUNTIMES = [
+    Runtime(
+        "transformers",
+        formats=("folder",),
+        routes=ROUTES,
+        objections=_objections,
+        hand_over=hand_over,
+    )
+]

@@ -108,6 +108,10 @@ class Model(Target, ABC):
         """The ways to make `token` a stop and keep every other, the best first."""
 
     @abstractmethod
+    def stopping_also_at(self, token: str, beside: Settings) -> Settings:
+        """One more stop, which leaves EOS as it is and goes together with `beside`."""
+
+    @abstractmethod
     def taking(self, specials: Specials) -> Settings:
         """What gives it those of `specials` that are not None."""
 

@@ -180,6 +180,9 @@ class FolderModel(Model):
     def stopping_at(self, token: str) -> Iterator[Settings]:
         return self._editor.stopping_at(token, self.specials().eos)
 
+    def stopping_also_at(self, token: str, beside: Settings) -> Settings:
+        return self._editor.stopping_also_at(token, beside)
+
     def taking(self, specials: Specials) -> Settings:
         return self._editor.taking(specials)
 

@@ -65,6 +65,13 @@ class FolderEditor:
             yield self.taking(Specials(eos=token)) | listed
         yield listed
 
+    def stopping_also_at(self, token: str, beside: Settings) -> Settings:
+        if GENERATION not in self._documents or token not in self._ids:
+            return Settings()
+        key = f"{GENERATION}.eos_token_id"
+        had = beside.values.get(key) or stop_ids(self._documents[GENERATION])
+        return Settings({key: [*had, self._ids[token]]})
+
     def _value(self, name: str, text: str) -> Any:
         stem, _, key = name.partition(".")
         if stem in STEMS and stem not in self._documents:

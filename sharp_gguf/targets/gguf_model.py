@@ -114,6 +114,11 @@ class GgufModel(Model):
 
         return ways_to_stop(self.header, self.vocabulary().by_id.index(token))
 
+    def stopping_also_at(self, token: str, beside: Settings) -> Settings:
+        from sharp_gguf.targets.gguf_settings import spare_stop
+
+        return spare_stop(self.header, self.vocabulary().by_id.index(token), beside)
+
     def taking(self, specials: Specials) -> Settings:
         by_id = self.vocabulary().by_id
         tokens = {Keys.Tokenizer.BOS_ID: specials.bos, Keys.Tokenizer.EOS_ID: specials.eos}

@@ -50,6 +50,17 @@ def ways_to_stop(header: Header, index: int) -> Iterator[Settings]:
     yield from (Settings({key: index}) for key in free[:1])
 
 
+def spare_stop(header: Header, index: int, beside: Settings) -> Settings:
+    """`eom_token_id` is the key for the end of a call, so it is taken first."""
+    eos, *others = STOP_KEYS
+    free = [
+        key
+        for key in others
+        if header.integer(key) in (None, header.integer(eos)) and key not in beside.values
+    ]
+    return Settings(dict.fromkeys(free[-1:], index))
+
+
 class Editor:
     def __init__(self, stream: Stream, header: Header) -> None:
         self._stream, self._header = stream, header

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -20,7 +20,12 @@ from scripts.sample_model import Special, make_model
 from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.families.family import Switches
 from sharp_gguf.families.lfm25.building import build
+from sharp_gguf.jinja.sandbox import Program
+from sharp_gguf.runtimes.known import RUNTIMES
+from sharp_gguf.runtimes.openai_requests import request_in
+from sharp_gguf.runtimes.rendering import Imitation
 from tests.support.programs import BUILDS, TOOLS, llama_server, missing, runtimes_python
+from tests.support.traffic import PLAIN_TOOLS
 
 
 def sharp(profile="think", terse=True, prompt=None):
@@ -106,13 +111,15 @@ def as_llama_server(text, build=BUILDS[0], **kwargs):
             yield render
 
 
-def parser_in_llama_server(text, request):
+def parser_in_llama_server(text, request, build=BUILDS[0]):
     """What it finds that the template can take, and the parser that it logs, if it starts."""
     with tempfile.TemporaryDirectory() as folder, suppress(AssertionError, ConnectionError):
-        with llama_server(make_model(Path(folder, "m.gguf"), text, architecture="llama")) as server:
+        model = make_model(Path(folder, "m.gguf"), text, architecture="llama")
+        with llama_server(model, build=build) as server:
             server.ask("/apply-template", request)
             capabilities = server.ask("/props")["chat_template_caps"]
-            while "done request: POST" not in (log := server.log.read_text(errors="replace")):
+            server.send("/v1/chat/completions", {"messages": None})  # which logs an error
+            while "got exception" not in (log := server.log.read_text(errors="replace")):
                 time.sleep(0.01)
         found = re.findall(
             r"specialized template.*|(?s:generated parser:.*?generation prompt)", log
@@ -165,5 +172,53 @@ def as_runtime(name, text):
     def render(request):
         sent = request if name == "transformers" else with_text_arguments(request)
         return without_the_time(ask_runtimes(name, text, sent)["value"])
+
+    return render
+
+
+REAL = ("transformers", "mlx-lm", "vllm", *(f"llama.cpp {build}" for build in BUILDS))
+
+
+def real(name, text):
+    """A context that gives a function from a request to its prompt, in one of `REAL`."""
+    runtime, _, build = name.partition(" ")
+    return as_llama_server(text, int(build)) if build else nullcontext(as_runtime(runtime, text))
+
+
+def choices_of(name, text):
+    """What one of `REAL` decides from a template alone. The overlay's own variables do not count."""
+    runtime, _, build = name.partition(" ")
+    if build:
+        return parser_in_llama_server(text, PLAIN_TOOLS, int(build))
+    found = ask_runtimes("choices", text)["value"] or {"kwargs": []}
+    found["kwargs"] = sorted(
+        {*found["kwargs"]}
+        - {
+            "datetime",
+            "documents",
+            "eos_token",
+            "tools",
+            "sharp_unset",
+            "sharp_jump",
+            "raise_exception",
+        }
+    )
+    return {"transformers": None, "mlx-lm": [found.get("parser")], "vllm": found}[runtime]
+
+
+def imitated(name, text):
+    """The product's imitation of one of `REAL`, for the same model."""
+    (runtime,) = (
+        one for one in RUNTIMES if f"{one.name} {one.engine.build}".removesuffix(" 0") == name
+    )
+    program = Program(text)
+    imitation = Imitation(runtime, program, program, {"bos_token": "<bos>", "eos_token": "</s>"})
+
+    def render(request):
+        chat = runtime.receive(request_in(request, {}))
+        prompt = next(imitation.render_all([chat], datetime.now().isoformat())).text
+        return without_the_time(
+            (prompt and runtime.strips_bos and prompt.removeprefix("<bos>")) or prompt
+        )
 
     return render

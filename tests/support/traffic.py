@@ -32,6 +32,9 @@ class Client:
         self.talks = rng.choice([None, "beside", "beside", "apart"])
         self.names, self.lists, self.repeats = (rng.random() < 0.3 for _ in range(3))
         self.shows = not served and rng.random() < 0.15
+        self.answers = random.Random(f"{seed} results").choice(
+            [None] * 5 + ["as they finish", "without ids", "after trimming"]
+        )
         self.tools = [self._tool() for _ in range(rng.choice([0, 1, 1, 2, 3]))]
 
     def mark(self):
@@ -96,6 +99,12 @@ class Client:
                 content = [{"type": "text", "text": self.mark()}, picture]
             name = {"name": made["function"]["name"]} if self.names else {}
             results.append({"role": "tool", "tool_call_id": made["id"], "content": content, **name})
+        if self.answers == "as they finish":
+            results.reverse()
+        for result in results if self.answers == "without ids" else ():
+            del result["tool_call_id"]
+        if self.answers == "after trimming" and calls[0]["id"][-1].isdigit():
+            return [*before, *results]
         return [*before, {"role": "assistant", **turn, "tool_calls": calls}, *results]
 
     def _tool(self):
@@ -179,7 +188,7 @@ class Judge:
     def __init__(self, render, as_sent=None):
         self._render = render
         self.takes_part = "w0002x" in (render(PLAIN) or "") and render(PLAIN_TOOLS) is not None
-        self._lists = "w0001x" in (render(PLAIN_TOOLS) or "")
+        self.lists_tools = "w0001x" in (render(PLAIN_TOOLS) or "")
 
         def round_(mark):
             turn = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
@@ -191,12 +200,12 @@ class Judge:
         self._replays = any("w0003x" in (one or "") for one in prompts)
 
     def verdict(self, request, prompt):
-        """`whole`, `raises`, `loses`, `moves` or `garbles`."""
+        """`whole`, `raises`, `loses`, `moves`, `mispairs` or `garbles`."""
         if prompt is None:
             return "raises"
         messages = request["messages"]
         wanted = marks([[one.get("content"), _arguments(one)] for one in messages])
-        if self._lists:
+        if self.lists_tools:
             wanted += marks(request.get("tools")) + re.findall(r"7030\d", json.dumps(request))
         if self._replays:
             running = itertools.takewhile(
@@ -209,7 +218,9 @@ class Judge:
             return "loses"
         if PICTURE in prompt or re.search(r"""text\\?["']: ?\\?["']w\d{4}x""", prompt):
             return "garbles"
-        return "whole" if _in_order(messages, prompt) else "moves"
+        if not _in_order(messages, prompt):
+            return "moves"
+        return "whole" if _paired(messages, prompt) else "mispairs"
 
     def is_harmed(self, request, before, after):
         """Whether a request that was whole as `before` has changed.
@@ -231,7 +242,7 @@ class Judge:
             return False
         for union in ('"anyOf": [{"type": "integer"}', '"type": ["integer"'):
             twin = json.loads(text.replace(union, union.replace("integer", "boolean")))
-            if self._lists and twin != request and self._render(twin) == before:
+            if self.lists_tools and twin != request and self._render(twin) == before:
                 return False
         return True
 
@@ -241,14 +252,33 @@ def _arguments(message):
 
 
 def _in_order(messages, prompt):
-    """System text may be anywhere. A round's calls may take turns with their results."""
+    """System text may be anywhere. A round's results may come in any order, and between its calls."""
     said = [one for one in messages if not instructs(one)]
-    chains = [marks([[one.get("content"), _arguments(one)[:1]] for one in said])]
-    calls = {made["id"]: made for one in said for made in one.get("tool_calls") or ()}
-    chains += [
-        marks([calls[one["tool_call_id"]]["function"]["arguments"], one["content"]])
-        for one in said
-        if one.get("tool_call_id") in calls
+    chains = [
+        marks([[one.get("content"), _arguments(one)[:1]] for one in said if one["role"] != "tool"])
     ]
+    calls = {made["id"]: made for one in said for made in one.get("tool_calls") or ()}
+    for at, one in enumerate(said):
+        if one["role"] == "tool":
+            earlier = [other for other in said[:at] if other["role"] != "tool"][-1:]
+            later = [other for other in said[at:] if other["role"] != "tool"][:1]
+            own = calls.get(one.get("tool_call_id"), {}).get("function", {}).get("arguments")
+            around = [
+                marks([other.get("content"), _arguments(other)[:1]]) for other in earlier + later
+            ]
+            before = around[0][:1] if earlier else []
+            after = around[-1][-1:] if later else []
+            chains += [before + marks(one["content"]) + after, marks([own, one["content"]])]
     places = [[prompt.index(mark) for mark in chain] for chain in chains]
     return all(one == sorted(one) for one in places)
+
+
+def _paired(messages, prompt):
+    """Results must stand in their calls' order, unless the prompt gives the id with both."""
+    results = {one.get("tool_call_id"): one for one in messages if one["role"] == "tool"}
+    for message in messages:
+        ids = [made["id"] for made in message.get("tool_calls") or () if made["id"] in results]
+        places = [prompt.index(marks(results[id_]["content"])[0]) for id_ in ids]
+        if places != sorted(places) and any(prompt.count(id_[-9:]) < 2 for id_ in ids):
+            return False
+    return True

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import ASKED, LOOP, tool
+from sharp_gguf.checks.marks import ASKED, LOOP, changed, tool
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import constructs, mends
-from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.chats import Chat, call
 from sharp_gguf.runtimes.rendering import Imitation
 
 _SHOWING = replace(
@@ -16,12 +16,30 @@ _SHOWING = replace(
 """It shows what only a rendering can."""
 
 
+_NULLS = {
+    "default": replace(
+        ASKED, tools=[tool(unit={"type": "string", "description": "", "default": None})]
+    ),
+    "argument": changed(
+        LOOP, 1, tool_calls=[call("weather", {"city": "Argument-one", "unit": None})]
+    ),
+}
+_ON_NULL = "`| string` on null"
+
+
+def _null_is_rejected(template: TemplateUnderTest, plain: Chat, _: str) -> str | None:
+    engines = {*template.runtime.other_engines} & {*constructs.REJECTED_BY[_ON_NULL]}
+    is_met = engines and _ON_NULL in template.outcome(plain).met
+    return f"it uses {_ON_NULL}, which is rejected by {' and '.join(engines)}" if is_met else None
+
+
 def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
     runtime = template.runtime
 
     def fault(construct: str, where: str, line: str, plain: Chat | None = None) -> Iterator[Fault]:
         engines = constructs.REJECTED_BY.get(construct, ())
-        if {runtime.engine.name, *runtime.other_engines}.intersection(engines):
+        is_met = {runtime.engine.name, *runtime.other_engines}.intersection(engines)
+        if is_met and construct not in runtime.engine.takes:
             problem = f"{where} uses {construct}, which is rejected by {' and '.join(engines)}"
             yield Fault(construct, plain, "Jinja that every engine takes", line, problem)
 
@@ -30,7 +48,12 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
             for construct, number in sorted(program.constructs.items(), key=lambda item: item[1]):
                 yield from fault(construct, f"line {number}", program.line(number))
     outcome = template.render(fitted := template.fit(_SHOWING))
-    for construct in outcome.met:
+    for place, plain in _NULLS.items():
+        if template.as_sent.prompt(plain) and template.prompt(plain):
+            yield Probe(
+                f"a null {place}", plain, [mends.SPELL(place)], problem_in=_null_is_rejected
+            )
+    for construct in sorted({*outcome.met} - {_ON_NULL}):
         yield from fault(construct, "a tool loop", str(outcome), fitted)
     if runtime.fits_content and template.as_sent.fit(ASKED).tools is None:
         yield Probe("a request that leaves `tools` undefined", ASKED, [mends.NO_LIST])
@@ -47,5 +70,5 @@ RULE = Rule(
     advice="Rewrite that line, and embed the result with `patch --template`.",
     judge=_judge,
     spoils="nothing",
-    mends=[mends.NO_LIST],
+    mends=[mends.NO_LIST, mends.SPELL],
 )

@@ -1,15 +1,14 @@
 """`tool-loop`: an agent sends back its calls and their results."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from sharp_gguf.checks.frames import MARKER
-from sharp_gguf.checks.marks import LOOP, changed, lost_in, marked_chat
+from sharp_gguf.checks.marks import LOOP, TWO_CALLS, changed, lost_in, marked_chat
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, need_tools
 from sharp_gguf.checks.rules.text_parts import in_parts
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.chats import Chat, call
 
 _NULL = mends.NULL("calling", "null")
 _AS_TEXT: Alternatives = [mends.CALLS, mends.RESULTS("any"), (mends.CALLS, mends.RESULTS("any"))]
@@ -19,7 +18,7 @@ ALTERNATING: Alternatives = [
     for filler in ("empty", "space")
 ]
 MENDS = [mends.ARGUMENTS, mends.NULL, mends.CALLS, mends.RESULTS, mends.NO_CALLS, mends.NAMES]
-MENDS += [mends.NO_IDS, mends.SPLIT, mends.FILL, mends.ALTERNATE]
+MENDS += [mends.NO_IDS, mends.SPLIT, mends.FILL, mends.ALTERNATE, mends.OBJECT]
 
 
 def probes() -> Iterator[Probe]:
@@ -43,14 +42,12 @@ def probes() -> Iterator[Probe]:
     yield Probe("one call", LOOP, in_its_own_form + _AS_TEXT, [marked_chat("user", True)])
 
     in_turn = marked_chat("user, call, result, call, result")
-    question, calling, got, two, also = in_turn.messages
-    both = calling | {"tool_calls": calling["tool_calls"] + two["tool_calls"]}
     bridges: Alternatives = [
         mends.FILL("tool", "user"),
         (mends.FILL("tool", "user"), mends.FILL("space")),
     ]
     for name, plain, ways in (
-        ("two calls", replace(LOOP, messages=[question, both, got, also]), [mends.SPLIT]),
+        ("two calls", TWO_CALLS, [mends.SPLIT]),
         ("a result without a name", changed(LOOP, 2, "name"), [mends.NAMES]),
         (
             "a user after the result",
@@ -62,6 +59,10 @@ def probes() -> Iterator[Probe]:
         ("a second loop", marked_chat("user, call, result, answer, user, call, result"), []),
     ):
         yield Probe(name, plain, ways, [LOOP])
+    for name, arguments in (("a list", ["Argument-one"]), ("a string", "Argument-one")):
+        plain = changed(LOOP, 1, tool_calls=[call("weather", arguments)])
+        way = mends.OBJECT("text" if isinstance(arguments, str) else "data")
+        yield Probe(f"arguments that are {name}", plain, [way], [LOOP])
 
 
 def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
@@ -77,7 +78,7 @@ RULE = Rule(
     severity="warning",
     fails_when="In a template that reads `tools`, a call's name, arguments or result is lost "
     "or raises. It also tries `tool_calls: []`, two calls, a result as a list of "
-    "parts or without a name, and a user turn after the result.",
+    "parts or without a name, arguments that are no object, and a user turn after the result.",
     advice="Avoid that shape of request, or embed a newer template with `patch --template`.",
     judge=_judge,
     mends=[*MENDS, mends.FLATTEN],

@@ -2,24 +2,32 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.frames import closings
-from sharp_gguf.checks.marks import HISTORY
+from sharp_gguf.checks.findings import Severity
+from sharp_gguf.checks.frames import after_a_call, closings
+from sharp_gguf.checks.marks import HISTORY, LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.runtimes.known import stops_by_name
+
+AFTER_A_CALL = "a tool loop"
 
 
 def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
     vocabulary = template.vocabulary
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
-    stops, closing = vocabulary.stops | stops_by_name(vocabulary.tokens), closings(template)
-    if not any(stop in text for stop in stops for text in closing):
-        expected = f"a turn that ends in one of: {' '.join(sorted(stops)) or '(none is named)'}"
-        problem = f"an answer is followed by {closing[0].strip()!r}, which holds no stop token"
-        yield Fault(
-            "three turns", template.fit(HISTORY), expected, template.prompt(HISTORY), problem
-        )
+    stops = vocabulary.stops | stops_by_name(vocabulary.tokens)
+    for name, what, plain, closing in (
+        ("three turns", "an answer", HISTORY, closings(template)),
+        (AFTER_A_CALL, "a call", LOOP, after_a_call(template)),
+    ):
+        if closing and not any(stop in text for stop in stops for text in closing):
+            expected = f"a turn that ends in one of: {' '.join(sorted(stops)) or '(none is named)'}"
+            problem = f"{what} is followed by {closing[0].strip()!r}, which holds no stop token"
+            severity: Severity | None = "warning" if plain is LOOP else None
+            yield Fault(
+                name, template.fit(plain), expected, template.prompt(plain), problem, severity
+            )
 
 
 RULE = Rule(
@@ -27,7 +35,7 @@ RULE = Rule(
     title="ends a turn in a token that llama.cpp stops at",
     severity="error",
     fails_when="llama.cpp would stop at no token in what closes an assistant's turn, so the "
-    "model writes on until its limit.",
+    "model writes on until its limit. If that is so only after a tool call, it is a warning.",
     advice="If the template is the right one, make that token a stop with `sharp-gguf set`. If it "
     "is not, embed the right one with `patch --template`.",
     judge=_judge,

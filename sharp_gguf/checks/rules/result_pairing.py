@@ -1,0 +1,51 @@
+"""`result-pairing`: many templates print no ids, so order is all that the model has."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sharp_gguf.checks.marks import LOOP, TWO_CALLS, changed, marked_chat
+from sharp_gguf.checks.rule import Alternatives, Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.jinja import mends
+from sharp_gguf.jinja.chats import Chat, Message
+
+
+def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+    question, calling, first, second = TWO_CALLS.messages
+
+    def answered(*results: Message, made: Message = calling) -> Chat:
+        return replace(TWO_CALLS, messages=[question, made, *results])
+
+    def without(key: str, holder: Message) -> Message:
+        return {name: value for name, value in holder.items() if name != key}
+
+    nameless = calling | {"tool_calls": [without("id", made) for made in calling["tool_calls"]]}
+    one, two = (without("tool_call_id", result) for result in (first, second))
+    stray = second | {"tool_call_id": "call00009", "content": "Result-three"}
+    for name, plain, way in (
+        ("results in another order", answered(second, first), "order"),
+        ("results without ids", answered(one, two), "ids"),
+        ("calls and results without ids", answered(one, two, made=nameless), "ids"),
+        ("a result for the second call alone", answered(second), "gaps"),
+        ("one result too many", answered(first, second, stray), "strays"),
+    ):
+        yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
+    for before, turns in (("user", "user, result"), ("assistant", "user, answer, result")):
+        ways: Alternatives = [
+            mends.RESULTS(before),
+            (mends.RESULTS(before), mends.JOIN("user", "user")),
+        ]
+        plain = changed(marked_chat(turns), -1, tool_call_id="call00009")
+        yield Probe(f"a result without its call, after the {before}", plain, ways, [LOOP])
+
+
+RULE = Rule(
+    id="result-pairing",
+    title="gives each result to its own call",
+    severity="warning",
+    fails_when="A result raises, is lost or reads as another call's, when results come in another "
+    "order than their calls, without ids, or without their call.",
+    advice="Send one result for each call, with its id, in the order of the calls.",
+    judge=_judge,
+    mends=[mends.PAIR, mends.RESULTS, mends.JOIN],
+)
