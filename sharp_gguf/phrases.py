@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +29,12 @@ def size(count_bytes: int) -> str:
         if count_bytes >> power:
             return f"{count_bytes / (1 << power):.1f} {unit}"
     return f"{count_bytes} bytes"
+
+
+def listed(words: Iterable[object]) -> str:
+    """As in "a, b and c"."""
+    *others, last = map(str, words)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def shell_word(word: object) -> str:

@@ -1,6 +1,6 @@
 """Choosing a template's mends: the least that make its probes pass, and change no other prompt."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
@@ -84,10 +84,12 @@ def choose(bare: TemplateUnderTest, engine: str, ignored: frozenset[str]) -> Cho
     while True:
         chosen = _until_passing(failing, first, banned)
         _render(cases, chosen)
-        harmed = next((case for case in whole if case.prompt(first) != case.prompt(chosen)), None)
-        if harmed is None:
+        if not (harmed := [case for case in whole if case.prompt(first) != case.prompt(chosen)]):
             return Choice(chosen, _left(failing, chosen, banned))
-        banned[_culprit(harmed, first, chosen)] = harmed.probe.name
+        for case in harmed:
+            if case.prompt(first) != case.prompt(chosen):
+                banned[culprit := _culprit(case, first, chosen)] = case.probe.name
+                del chosen[culprit]
 
 
 def _cases(
@@ -111,6 +113,14 @@ def _render(cases: Sequence[_Case], mends: Chosen) -> None:
         first.under(mends).expect(case.probe.chat for case in (first, *others))
 
 
+def _rendered_ahead(cases: Sequence[_Case], mends: Chosen) -> Iterator[_Case]:
+    """The first runtime's cases choose most mends. Each later one's are rendered together."""
+    for number, (_, run) in enumerate(groupby(cases, lambda case: case.runtime)):
+        own = list(run)
+        _render(own if number else (), mends)
+        yield from own
+
+
 def _until_passing(
     cases: Sequence[_Case], start: Chosen, banned: Collection[Mend]
 ) -> dict[Mend, str]:
@@ -118,19 +128,21 @@ def _until_passing(
     chosen, count = dict(start), -1
     while count < len(chosen):
         count, waiting = len(chosen), []
-        for case in cases:
+        for case in _rendered_ahead(cases, chosen):
             counts = case.probe.mends and case.probe.counts(case.under(chosen))
             if not case.probe.mends or (counts and not case.problem(chosen)):
                 continue
             for way in case.alternatives() if counts else ():
                 is_new = way.isdisjoint(banned) and not way <= chosen.keys()
                 if is_new and not case.problem({*chosen, *way}):
-                    chosen = dict.fromkeys(sorted(way, key=str), case.rule) | chosen
+                    chosen |= {
+                        mend: case.rule for mend in sorted(way, key=str)[::-1] if mend not in chosen
+                    }
                     break
             else:
                 waiting.append(case)
         cases = waiting
-    return dict(reversed(chosen.items()))
+    return chosen
 
 
 def _culprit(harmed: _Case, first: Chosen, chosen: Chosen) -> Mend:

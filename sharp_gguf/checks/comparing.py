@@ -46,6 +46,7 @@ def no_drift(
         "error",
         advice if mismatches else None,
         spoils_requests=False,
+        symptom="some chats get another prompt than from the other template",
     )
 
 
@@ -61,7 +62,13 @@ def against_base(
     advice = f"To take the base model's template, patch with --template {source}"
     title = "renders, starts and stops as the base model does"
     return Finding(
-        "base", title, mismatches, "warning", advice if mismatches else None, spoils_requests=False
+        "base",
+        title,
+        mismatches,
+        "warning",
+        advice if mismatches else None,
+        spoils_requests=False,
+        symptom="it does not render, start or stop as its base model does",
     )
 
 

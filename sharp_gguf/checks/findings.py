@@ -61,6 +61,8 @@ class Finding:
     """False if it is about a setting or a comparison, and costs no request anything."""
     builds: tuple[int, ...] = ()
     """The builds of llama.cpp that meet the failure, if not all do."""
+    symptom: str | None = None
+    """What a user would notice, where that is not `summary`."""
 
     def __post_init__(self) -> None:
         sixth: object = self.mends

@@ -36,18 +36,24 @@ def judge(
     variants: Sequence[TemplateUnderTest],
     leaving_out: Collection[str] = (),
     other_hosts: bool = False,
+    form: str = "folder",
 ) -> Judgement:
     """`variants` are one template in one or more runtimes.
 
     Among several, what the reference runtime does not meet is a warning. With `other_hosts`, the
-    source is also searched for what their engines reject.
+    source is also searched for what their engines reject. A finding first shows what a runtime
+    meets that loads a model of this `form`.
     """
     found: dict[str, Finding] = {}
     skipped: dict[str, str] = {}
     met: dict[str, list[Runtime]] = {}
     tried = [variant.runtime for variant in variants]
     order = [*(variant.runtime.name for variant in variants), AS_SENT.name]
-    for variant in sorted(variants, key=lambda variant: variant.runtime is not REFERENCE):
+
+    def rank(variant: TemplateUnderTest) -> tuple[bool, bool]:
+        return form not in variant.runtime.formats, variant.runtime is not REFERENCE
+
+    for variant in sorted(variants, key=rank):
         is_decisive = variant.runtime is REFERENCE or REFERENCE.name not in order
         for rule in rules.RULES if variant.requirements else rules.RULES[:1]:
             try:

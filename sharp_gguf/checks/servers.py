@@ -29,9 +29,8 @@ _FOR_ANY_FAMILY = (
 )
 # llama.cpp always supplies the last two, with values that depend on its build and its options.
 _SAID = {"terse": False, "enable_thinking": True, "preserve_thinking": False}
-_RESTART = (
-    "Restart the server with this model, and without --chat-template or --chat-template-file."
-)
+HOLDS = "the server holds this template"
+RESTART = "Restart the server with this model, and without --chat-template or --chat-template-file."
 
 
 def ask_server(
@@ -41,7 +40,7 @@ def ask_server(
     own: FamilyFindings | None,
 ) -> list[Finding]:
     """`templates` are the model's own, and the one from our template file if there is that."""
-    holds, held = "the server holds this template", _as_lexed(templates[0].program.text)
+    held = _as_lexed(templates[0].program.text)
     try:
         props = server.props(file_name)
     except RejectedError as error:
@@ -49,22 +48,25 @@ def ask_server(
             "/props", _describe(held), error.cause, "the server cannot load the model"
         )
         advice, where = "Its log names the cause.", (WITH_A_PROGRAM.name,)
-        return [Finding("server-template", holds, (failure,), advice=advice, breaks_chat_in=where)]
+        return [Finding("server-template", HOLDS, (failure,), advice=advice, breaks_chat_in=where)]
     served = _as_lexed(props["chat_template"])
     other = Mismatch(
         "/props", _describe(held), _describe(served), "the server holds another template"
     )
     same = [ours for ours in templates if is_served_as(_as_lexed(ours.program.text), served)]
     template = (same or templates)[0]
-    holding = Finding("server-template", holds, () if same else (other,), spoils_requests=False)
+    holding = Finding("server-template", HOLDS, () if same else (other,), spoils_requests=False)
 
     chats = server_chats(own)
     probes = [(name, chat, *_both(server, template, chat, props)) for name, chat in chats.items()]
     rendering = Finding(
-        "server-rendering", f"the server renders {len(chats)} conversations alike", compare(probes)
+        "server-rendering",
+        f"the server renders {len(chats)} conversations alike",
+        compare(probes),
+        symptom="the server makes other prompts than this template gives",
     )
     advice = (
-        _RESTART
+        RESTART
         if not same
         else "llama.cpp's engine rejects or misreads part of the template: see `engines`."
     )
@@ -194,4 +196,7 @@ def ask_ollama(
     mismatches = compare([("system, user", INSTRUCTED, *pair)])
     why = why_too_old(server.version) or next(iter(obstacles), "Ollama uses a template of its own")
     advice = f"{why[0].upper()}{why[1:]}." if mismatches else None
-    return Finding(OLLAMA_ID, _TITLE, mismatches, advice=advice, spoils_requests=False)
+    symptom = "Ollama makes other prompts than this template gives"
+    return Finding(
+        OLLAMA_ID, _TITLE, mismatches, advice=advice, spoils_requests=False, symptom=symptom
+    )

@@ -19,6 +19,7 @@ _STEERING = re.compile(
 _TELLING_NAMES = ("description", "items", "type", "properties", "required")
 _UNMARKED = "text"
 """It stands for a text that a template may leave out."""
+_A_SWITCH = re.compile(r"[a-z_-]{1,20}")
 _MOST_TRIALS = 150
 
 
@@ -77,7 +78,8 @@ class _Marker:
             marked["content"] = text(content) if isinstance(content, str) else self.data(content)
         if calls := given.get("tool_calls"):
             marked["tool_calls"] = list(map(self._call, calls))
-        known = ("role", "content", "name", "tool_calls", "tool_call_id", *REASONING_FIELDS)
+        known = ["role", "content", "tool_calls", "tool_call_id", *REASONING_FIELDS]
+        known += ["name"] if given["role"] == "tool" else []
         return {key: value if key in known else _blanked(value) for key, value in marked.items()}
 
     def _call(self, made: Message) -> Message:
@@ -136,10 +138,14 @@ def _blanked(value: Any) -> Any:
 
 
 def marked(plain: Chat) -> Chat:
-    """The names of its tools and their arguments, its ids and its kwargs stay."""
+    """The names of its tools and their arguments, its ids, and kwargs of one word stay."""
     marker = _Marker()
     tools = plain.tools and list(map(marker.tool, plain.tools))
-    return Chat(list(map(marker.message, plain.messages)), tools, plain.kwargs)
+    kwargs = {
+        key: value if isinstance(value, str) and _A_SWITCH.fullmatch(value) else _blanked(value)
+        for key, value in plain.kwargs.items()
+    }
+    return Chat(list(map(marker.message, plain.messages)), tools, kwargs)
 
 
 def shrunk(plain: Chat, fails: Callable[[Chat], bool]) -> Chat:

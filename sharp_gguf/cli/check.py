@@ -19,14 +19,14 @@ def check(
         list[str] | None,
         Option(
             metavar="FILE",
-            help="Also judge this request: Chat Completions, Responses or Anthropic. "
-            "- reads standard input.",
+            help="Also judge this request (Chat Completions, Responses or Anthropic), or those "
+            "in a log of llama-server -v. - reads standard input.",
         ),
     ] = None,
     runtime: Runtime = None,
     llama_server: options.LlamaServer = None,
     verbose: Annotated[
-        bool, Option("--verbose", help="Also list what passed or was skipped.")
+        bool, Option("--verbose", help="Also show the requests, the notes and what passed.")
     ] = False,
     strict: Annotated[bool, Option("--strict", help="A failed warning fails the run too.")] = False,
     ignore: options.Ignore = None,
@@ -42,9 +42,7 @@ def check(
     server: Annotated[
         str | None, Option(metavar="URL", help="Ask a running llama-server too, or alone.")
     ] = None,
-    model: Annotated[
-        str | None, Option(metavar="NAME", help="Which model to ask, if the server is a router.")
-    ] = None,
+    model: options.RoutersModel = None,
     api_key: options.ApiKey = None,
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="How long the server may take in all.")
@@ -57,7 +55,7 @@ def check(
     Examples:
       sharp-gguf check --installed
       sharp-gguf check model.gguf --runtime llama.cpp
-      sharp-gguf check model.gguf --request failing.json
+      sharp-gguf check model.gguf --request server.log
       sharp-gguf check models --strict --ignore attachments
       sharp-gguf check model.gguf --base hf://owner/repo
       sharp-gguf check --server http://127.0.0.1:8080
@@ -88,7 +86,7 @@ def check(
     elif len(found) == 1 and not installed:
         views.report(found[0], verbose)
     else:
-        views.table(found)
+        views.table(found, options.as_given(targets, installed), verbose)
     checked = [report for report in found if not report.was_skipped]
     for report in checked:
         if report.error and not installed:  # an installed one has its line in the table

@@ -1,173 +1,262 @@
 """How `check`'s reports look to a person."""
 
 import json
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
-from sharp_gguf.cli.terminal import Cell, say, show_table
+from sharp_gguf.cli import next_steps
+from sharp_gguf.cli.terminal import Cell, say, shortened, show_table, width
+from sharp_gguf.phrases import listed
 from sharp_gguf.planning import token_mends
+from sharp_gguf.runtimes.known import NAMES, WITH_A_PROGRAM
 
-_CONTEXT_CHARS, _SPAN_CHARS, _PROMPT_CHARS = 35, 120, 300
+_CONTEXT_CHARS, _SPAN_CHARS, _PROMPT_CHARS = 30, 70, 300
 _MARKS = {"error": ("FAIL", "red"), "warning": ("warn", "yellow")}
 _MISMATCHES_SHOWN = 5
 _ABOUT_TOKENS = [rule.id for rule in token_mends.RULES]
+_ASKED_FOR = ("server-template", "server-rendering", "request")
+"""A user who gives --server or --request wants these answered first."""
+_INDENT = " " * 6
 
 
 def report(report: CheckReport, verbose: bool) -> None:
-    failed = [row for row in report.findings if not row.passed]
-    faults = sorted((row for row in failed if not row.is_addition), key=_rank)
-    say(report.path + (f", judged as the `{report.profile}` profile" if report.profile else ""))
-    say(_answer(report, faults), "red" if not report.passed else "yellow" if faults else "green")
-    if report.next_step:
-        mended = ", ".join(row.id for row in faults if row.mendable) or "a part of this"
-        say(f"To mend {mended}: {report.next_step}")
-    for row in faults:
-        _failure(row, report.runtime is None)
-    say()
-    if absent := [row.id for row in failed if row.is_addition]:
-        say(f"No faults, only absent: Sharp's additions {', '.join(absent)}. `patch` adds them.")
+    name = report.listed_as or report.path
+    say(name + (f", judged as the `{report.profile}` profile" if report.profile else ""))
+    faults, elsewhere = _faults(report)
+    asked = [finding for finding in report.findings if finding.id in _ASKED_FOR]
+    is_stale = _answers(report, asked, verbose)
+    say(_headline(report), "red" if not report.passed else "yellow" if faults else "green")
+    for finding in (*faults, *(elsewhere if verbose else ())):
+        if finding not in asked:
+            _failure(report, finding, verbose)
+    if elsewhere and not verbose:
+        names = dict.fromkeys(name for finding in elsewhere for name in finding.runtimes)
+        ids = ", ".join(finding.id for finding in elsewhere)
+        say(f"Only in {listed(names)}, where this file is not loaded: {ids}.")
+    if not is_stale:
+        _next_step(report, [*faults, *elsewhere])
     if verbose:
-        show_table(
-            ["result", "rule", "check"],
-            ([_mark(row), row.id, row.title] for row in report.findings),
+        _details(report)
+    counted = [finding for finding in report.findings if not finding.is_addition or finding.passed]
+    marks = Counter(_mark(finding)[0] for finding in counted)
+    counts = f"{marks['pass']} passed, {marks['FAIL']} failed"
+    counts += f", {marks['warn']} warned" if marks["warn"] else ""
+    counts += f", {len(report.skipped)} skipped" if report.skipped else ""
+    say(counts if verbose else f"{counts}. --verbose shows more.")
+
+
+def _loaders(report: CheckReport) -> set[str]:
+    loading = {verdict.runtime for verdict in report.verdicts if verdict.loads}
+    return loading or {verdict.runtime for verdict in report.verdicts}
+
+
+def _faults(report: CheckReport) -> tuple[list[Finding], list[Finding]]:
+    """The worst first. Apart from them, the warnings that no runtime meets which loads it."""
+    loaders = _loaders(report)
+
+    def is_elsewhere(finding: Finding) -> bool:
+        met = set(finding.runtimes)
+        return bool(met) and met <= set(NAMES) - loaders and finding.severity == "warning"
+
+    def rank(finding: Finding) -> tuple[bool, ...]:
+        return (
+            finding.id not in _ASKED_FOR,
+            loaders.isdisjoint(finding.runtimes),
+            finding.severity != "error",
+            "HTTP error" not in _symptom(finding),
         )
-        for reason in dict.fromkeys(report.skipped.values()):
-            ids = ", ".join(rule for rule, why in report.skipped.items() if why == reason)
-            say(f"Skipped {ids}: {reason}.")
-    for note in report.notes:
-        say(f"Note: {note}.")
-    warned = sum(row.severity == "warning" for row in failed)
-    counts = f"{len(report.findings) - len(failed)} passed, {len(failed) - warned} failed"
-    counts += f", {warned} warning{'s' * (warned > 1)}" if warned else ""
-    say(
-        counts
-        + (f", {len(report.skipped)} skipped" if report.skipped else "")
-        + (". --verbose shows more." if not verbose else "")
+
+    failed = (finding for finding in report.findings if not (finding.passed or finding.is_addition))
+    ranked = sorted(failed, key=rank)
+    return [finding for finding in ranked if not is_elsewhere(finding)], list(
+        filter(is_elsewhere, ranked)
     )
 
 
-def _rank(row: Finding) -> tuple[bool, bool, int]:
-    return row.id != "request", row.severity != "error", -len(row.runtimes)
+def _answers(report: CheckReport, asked: Sequence[Finding], verbose: bool) -> bool:
+    """Returns whether the server runs another template than the model's."""
+    by_id = {finding.id: finding for finding in asked}
+    holds, renders, request = map(by_id.get, _ASKED_FOR)
+    if holds and not holds.passed:
+        say("The server does not run this model's template.", "red")
+        _failure(report, holds, verbose)
+    elif holds:
+        say("The server runs this template.", "green")
+        if renders and not renders.passed:
+            _failure(report, renders, verbose)
+    if request and request.passed:
+        say(f"The template {request.title}.", "green")
+    elif request:
+        _requests(request, verbose)
+    return bool(holds and not holds.passed)
 
 
-def _answer(report: CheckReport, faults: Sequence[Finding]) -> str:
-    """Whether it is fit for chat and for agents, in each runtime."""
+def _where(runtimes: Collection[str], builds: Sequence[int]) -> str:
+    named = f"{WITH_A_PROGRAM.name} build {listed(builds)}" if builds else WITH_A_PROGRAM.name
+    return listed(named if name == WITH_A_PROGRAM.name else name for name in runtimes)
 
-    said = {verdict.runtime: verdict.summary for verdict in report.verdicts}
-    if len(set(said.values())) == 1:
-        said = {" and in ".join(said): next(iter(said.values()))}
-    sentences = [f"In {runtime} it is {verdict}." for runtime, verdict in said.items()]
-    for row in report.findings:
-        if row.id == "request":
-            where = " and in ".join(row.runtimes)
-            sentences.insert(
-                0,
-                "Your request renders whole." if row.passed else f"Your request fails in {where}.",
-            )
+
+def _headline(report: CheckReport) -> str:
+    """Whether it is fit for chat and for agents, in the runtimes that load it."""
+    alike: dict[str, list[str]] = {}
+    for verdict in report.verdicts:
+        if verdict.runtime in _loaders(report):
+            alike.setdefault(verdict.summary, []).append(_where([verdict.runtime], verdict.builds))
+    sentences = [f"In {listed(names)} it is {summary}." for summary, names in alike.items()]
+    if any(verdict.imitated for verdict in report.verdicts):
+        has_one = WITH_A_PROGRAM.name in _loaders(report)
+        sentences.append(
+            f"(By imitation{': --llama-server asks the real one' if has_one else ''}.)"
+        )
     return " ".join(sentences)
 
 
-def table(reports: Sequence[CheckReport]) -> None:
-    def row(report: CheckReport) -> list[Cell]:
-        if report.error:
-            return [
-                report.listed_as or report.path,
-                _verdict(report),
-                report.error.cause.partition("\n")[0],
-                "",
-            ]
-        failed = [finding for finding in report.findings if not finding.passed]
-        ids = (" ".join(row.id for row in failed if row.severity == kind) for kind in _MARKS)
-        return [report.listed_as or report.path, _verdict(report), *ids]
+def _next_step(report: CheckReport, faults: Sequence[Finding]) -> None:
+    status, count = report.mend_status, sum(finding.mendable for finding in faults)
+    if status and status.name not in ("not mended", "needs nothing"):
+        say(f"Status: {status.name} ({status.reason}).")
+    if report.next_step:
+        share = (
+            "this" if count == len(faults) else f"{count} of these" if count else "a part of this"
+        )
+        say(f"To mend {share}: {report.next_step}")
 
-    show_table(["model", "result", "errors", "warnings"], map(row, reports))
-    failures = {row.id: row for report in reports for row in report.findings if not row.passed}
-    if failures:
-        say()
-        show_table(["rule", "what failed"], ([id_, _gist(row)] for id_, row in failures.items()))
-    if steps := [report.next_step for report in reports if report.next_step]:
-        say()
-        say("To mend what can be mended:")
-        for step in ["sharp-gguf fix --installed"] if reports[0].listed_as else steps:
-            say(f"  {step}")
+
+def _details(report: CheckReport) -> None:
     say()
-    if failures:
-        say("To see the requests that fail, and what to do, check one model alone.")
-    counts = Counter(_verdict(report)[0] for report in reports)
-    say(", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    rows = ((_mark(finding), finding.id, finding.title) for finding in report.findings)
+    show_table(["result", "rule", "check"], rows)
+    for reason in dict.fromkeys(report.skipped.values()):
+        ids = ", ".join(rule for rule, why in report.skipped.items() if why == reason)
+        say(f"Skipped {ids}: {reason}.")
+    for note in report.notes:
+        say(f"Note: {note}.")
 
 
-def _verdict(report: CheckReport) -> tuple[str, str]:
+def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -> None:
+    """`given` are the words by which the user named the models."""
+    rows: list[list[Cell]] = [
+        [
+            report.listed_as or report.path,
+            _result(report),
+            report.mend_status.name if report.mend_status else "",
+        ]
+        for report in reports
+    ]
+    columns = zip(*rows, ["model", "result", "status"], strict=True)
+    used = sum(
+        2 + max(len(cell if isinstance(cell, str) else cell[0]) for cell in column)
+        for column in columns
+    )
+    room = max(width(sys.stdout) - used, 60)
+    for row, report in zip(rows, reports, strict=True):
+        row.append(_worst(report, room))
+    show_table(["model", "result", "status", "worst fault"], rows)
+    waiting = [
+        next_steps.Waiting(report.path, bool(report.listed_as), report.next_step)
+        for report in reports
+    ]
+    next_steps.show("To mend them", waiting, given)
+    for report in reports if verbose else ():
+        say(f"{report.listed_as or report.path}:")
+        for finding in chain(*_faults(report)):
+            _failure(report, finding, verbose=False)
+    counts = Counter(_result(report)[0] for report in reports)
+    summary = ", ".join(f"{count} {result}" for result, count in counts.items())
+    is_told = verbose or counts.keys().isdisjoint(["failed", "warned"])
+    say(summary if is_told else f"{summary}. --verbose lists every fault.")
+
+
+def _worst(report: CheckReport, count_chars: int) -> str:
+    if report.error:
+        return report.error.cause.partition("\n")[0]
+    faults, elsewhere = _faults(report)
+    if not faults:
+        return (
+            shortened(
+                f"only elsewhere: {', '.join(finding.id for finding in elsewhere)}", count_chars
+            )
+            if elsewhere
+            else ""
+        )
+    more = f", and {len(faults) - 1} more" if faults[1:] else ""
+    end = f" ({faults[0].id}){more}"
+    return shortened(_symptom(faults[0]), count_chars - len(end)) + end
+
+
+def _result(report: CheckReport) -> tuple[str, str]:
     if report.error:
         return ("skipped", "") if report.was_skipped else ("not checked", "red")
     if not report.passed:
         return "failed", "red"
-    return (
-        ("passed", "green") if all(row.passed for row in report.findings) else ("warned", "yellow")
-    )
+    return ("warned", "yellow") if any(_faults(report)) else ("passed", "green")
 
 
 def _mark(finding: Finding) -> tuple[str, str]:
-    return ("pass", "green") if finding.passed else _MARKS[finding.severity]
+    if finding.passed:
+        return "pass", "green"
+    return ("absent", "") if finding.is_addition else _MARKS[finding.severity]
 
 
-def _gist(finding: Finding) -> str:
-    return finding.summary if finding.mismatches[0].problem else finding.title
+def _symptom(finding: Finding) -> str:
+    return finding.symptom or finding.summary
 
 
-def _failure(finding: Finding, names_runtimes: bool) -> None:
-    more = f" (and {len(finding.mismatches) - 1} more)" if len(finding.mismatches) > 1 else ""
-    only = (
-        (
-            f", in {finding.runtimes[0]} only"
-            if names_runtimes and len(finding.runtimes) == 1
-            else ""
-        )
-        if finding.runtimes
-        else ""
-    )
+def _failure(report: CheckReport, finding: Finding, verbose: bool) -> None:
+    """What `fix` mends takes one line."""
+    loaders, met = _loaders(report), finding.runtimes
+    is_everywhere = not met or (loaders <= set(met) and not finding.builds)
+    shown = [name for name in met if name in loaders] or met
+    only = "" if is_everywhere else f", only in {_where(shown, finding.builds)}"
     label, colour = _MARKS[finding.severity]
-    say()
-    say(f"{label} {finding.id}{only}: {finding.summary}{more}", colour)
-    shows_several = finding.id in ("base", "request")
-    for index, mismatch in enumerate(
-        finding.mismatches[: _MISMATCHES_SHOWN if shows_several else 1]
-    ):
-        if index:
-            say(f"  {mismatch.probe}" + (f": {mismatch.problem}" if mismatch.problem else ""))
-        _mismatch(mismatch)
-        if mismatch.rule:
-            say(f"  rule:     {mismatch.rule}")
-        if mismatch.cured is not None:
-            verdict = "tried, and it cures" if mismatch.cured else "there is none that cures"
-            say(f"  mend:     {verdict} this request")
-    if finding.advice and (finding.id in _ABOUT_TOKENS or not finding.mendable):
-        say(f"  {finding.advice}")
+    say(f"{label}  {_symptom(finding)} ({finding.id}{only})", colour)
+    is_by_hand = finding.id in _ABOUT_TOKENS or not finding.mendable
+    for mismatch in finding.mismatches[
+        : _MISMATCHES_SHOWN if verbose or finding.id == "base" else 1
+    ]:
+        if (verbose or is_by_hand) and (finding.symptom or mismatch is not finding.mismatches[0]):
+            say(f"{_INDENT}{replace(finding, mismatches=(mismatch,)).summary}")
+        if verbose or (is_by_hand and not mismatch.problem):
+            _mismatch(mismatch, verbose)
+    if finding.advice and is_by_hand:
+        say(f"{_INDENT}{finding.advice}")
 
 
-def _mismatch(mismatch: Mismatch) -> None:
+def _requests(finding: Finding, verbose: bool) -> None:
+    label, colour = _MARKS[finding.severity]
+    for mismatch in finding.mismatches:
+        where, rule = _where(mismatch.runtimes, mismatch.builds), mismatch.rule or finding.id
+        say(f"{label}  {mismatch.probe} fails in {where}: {mismatch.problem} ({rule})", colour)
+        if verbose or mismatch.actual.startswith("(error"):
+            _mismatch(mismatch, verbose)
+        is_said = mismatch.cured or not mismatch.blame
+        blame = "" if is_said else f"The {mismatch.blame} is at fault. "
+        say(f"{_INDENT}{blame}{mismatch.advice}")
+
+
+def _mismatch(mismatch: Mismatch, verbose: bool) -> None:
     """`--json` has the texts whole."""
-    if mismatch.request:
-        say(f"  request:  {json.dumps(mismatch.request, ensure_ascii=False)}")
+    if mismatch.request and verbose:
+        say(f"{_INDENT}request:  {json.dumps(mismatch.request, ensure_ascii=False)}")
     expected, actual = mismatch.expected, mismatch.actual
     if mismatch.problem:
         if actual != mismatch.problem:
-            say(f"  gives:    {'...' * (len(actual) > _PROMPT_CHARS)}{actual[-_PROMPT_CHARS:]}")
+            cut = "..." if len(actual) > _PROMPT_CHARS else ""
+            say(f"{_INDENT}gives:    {cut}{actual[-_PROMPT_CHARS:]}")
         return
     start = _same_chars(expected, actual)
     same_end = _same_chars(expected[start:][::-1], actual[start:][::-1])
     for label, text in (("expected:", expected), ("actual:  ", actual)):
         end = len(text) - same_end
         before = ("..." if start > _CONTEXT_CHARS else "") + text[:start][-_CONTEXT_CHARS:]
-        span, after = _cut(text[start:end], _SPAN_CHARS), _cut(text[end:], _CONTEXT_CHARS)
-        say(f"  {label} {before}«{span}»{after}")
+        span, after = shortened(text[start:end], _SPAN_CHARS), shortened(text[end:], _CONTEXT_CHARS)
+        say(f"{_INDENT}{label} {before}«{span}»{after}")
 
 
 def _same_chars(said: str, other: str) -> int:
     pairs = enumerate(zip(said, other, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(said), len(other)))
-
-
-def _cut(text: str, count_chars: int) -> str:
-    return text[:count_chars] + ("..." if len(text) > count_chars else "")

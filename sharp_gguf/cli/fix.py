@@ -6,8 +6,9 @@ from typer import Argument, Option
 
 from sharp_gguf.cli import options, terminal
 from sharp_gguf.cli.progress import Bars
-from sharp_gguf.cli.result_views import asking, conclude
+from sharp_gguf.cli.result_views import asking, conclude, offering_to_relink
 from sharp_gguf.commands import fix as library
+from sharp_gguf.errors import UsageError
 
 
 def fix(
@@ -16,7 +17,7 @@ def fix(
         Argument(
             metavar="[TARGET]...",
             show_default=False,
-            help="Models, folders of them, or ollama://NAME.",
+            help="Models, folders of them, or the names of installed ones.",
         ),
     ] = None,
     installed: options.Installed = False,
@@ -30,19 +31,37 @@ def fix(
     ignore: options.Ignore = None,
     split: options.Split = False,
     relink: options.Relink = False,
+    server: Annotated[
+        str | None, Option(metavar="URL", help="Mend the model that this llama-server has loaded.")
+    ] = None,
+    model: options.RoutersModel = None,
+    api_key: options.ApiKey = None,
+    llama_server: Annotated[
+        str | None,
+        Option(
+            metavar="PROGRAM", help="Try a GGUF's mends in this one first, not the one on the PATH."
+        ),
+    ] = None,
+    no_llama_server: Annotated[
+        bool, Option("--no-llama-server", help="Try the mends in the imitation alone.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Mend all that check can prove, and add no prompt.
 
-    Your own files and LM Studio's are changed in place. A model in a cache gets a template file,
-    and one in Ollama a copy. `restore` undoes it.
+    Your own files and LM Studio's are changed in place. A model in a cache is relinked if you
+    agree, and otherwise gets a template file. One in Ollama gets a copy. `restore` undoes it.
 
     \b
     Examples:
       sharp-gguf fix model.gguf
-      sharp-gguf fix --installed
+      sharp-gguf fix owner/repo:Q4_K_M --relink
+      sharp-gguf fix --installed --relink
     """
     with terminal.ending_on_errors(as_json), Bars() as bars:
+        if llama_server and no_llama_server:
+            raise UsageError("give either --llama-server or --no-llama-server")
+        offers = terminal.can_ask() and not (relink or yes or dry_run)
         results = library.fix(
             *(targets or ()),
             installed=installed,
@@ -50,6 +69,11 @@ def fix(
             base=base,
             ignore=ignore or (),
             split=split,
+            relink=offering_to_relink(bars) if offers else relink,
+            server=server,
+            model=model,
+            api_key=api_key,
+            llama_server=llama_server or not no_llama_server,
             dry_run=dry_run,
             confirm=None if yes else asking(bars, as_json),
             progress=bars.file,
@@ -61,6 +85,7 @@ def fix(
             as_json,
             as_table=installed or len(results) > 1 or results[0].status == "skipped",
             verb="fix",
+            given=options.as_given(targets, installed),
         )
     else:
         terminal.nothing_installed(as_json)

@@ -45,7 +45,8 @@ def inspect(
         if raw:
             terminal.write_exactly(library.read_template(targets[0]))
         elif diff is None:
-            _show(library.inspect(*targets, installed=installed, metadata=metadata), as_json)
+            found = library.inspect(*targets, installed=installed, metadata=metadata)
+            _show(found, options.as_given(targets, installed), as_json)
         elif as_json:
             text = library.diff(targets[0], diff)
             terminal.print_json({"identical": not text, "diff": text})
@@ -53,15 +54,15 @@ def inspect(
             views.diff(library.diff(targets[0], diff))
 
 
-def _show(inspections: list[library.Inspection], as_json: bool) -> None:
+def _show(inspections: list[library.Inspection], given: list[str], as_json: bool) -> None:
     if not inspections:
         terminal.nothing_installed(as_json)
     elif as_json:
         terminal.print_json(
             {"files": [reports.inspection(inspection) for inspection in inspections]}
         )
-    elif len(inspections) > 1 or inspections[0].program:
-        views.inspection_table(inspections)
+    elif len(inspections) > 1 or "--installed" in given:
+        views.inspection_table(inspections, given)
     elif not inspections[0].error:
         views.inspection(inspections[0])
     for inspection in inspections:

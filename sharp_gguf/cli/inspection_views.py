@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sharp_gguf.cli import next_steps
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
 from sharp_gguf.commands.inspect import Inspection
 from sharp_gguf.phrases import size
@@ -30,9 +31,11 @@ def inspection(inspected: Inspection) -> None:
             if inspected.guard_problems
             else "passes"
         )
+    status = inspected.mend_status
     show_fields(
-        inspected.path,
+        inspected.listed_as or inspected.path,
         {
+            "path": inspected.listed_as and inspected.path,
             "name": inspected.name,
             "type": inspected.accessory,
             "architecture": inspected.architecture,
@@ -52,6 +55,7 @@ def inspection(inspected: Inspection) -> None:
             "EOS": inspected.specials.eos,
             "llama.cpp parser": inspected.llama_cpp_parser,
             "guard": guard,
+            "status": status and f"{status.name}: {status.reason}",
             "undo record": inspected.format != "file"
             and ("yes" if inspected.undo_record else "no"),
             "next": list(inspected.steps),
@@ -59,10 +63,10 @@ def inspection(inspected: Inspection) -> None:
     )
 
 
-def inspection_table(inspections: Sequence[Inspection]) -> None:
+def inspection_table(inspections: Sequence[Inspection], given: Sequence[str]) -> None:
     def row(inspected: Inspection) -> list[Cell]:
         if inspected.error:
-            return [*names(inspected), "", "", "", "", "", (inspected.error.cause, "red")]
+            return [*names(inspected), "", "", "", "", "", "", (inspected.error.cause, "red")]
         notes = {
             "differs from its siblings": inspected.differs_from_siblings,
             "its BOS or EOS differs from its siblings'": inspected.tokens_differ_from_siblings,
@@ -84,6 +88,7 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
             str(inspected.template),
             (inspected.template.sha256 or "")[:8],
             inspected.llama_cpp_parser or "",
+            inspected.mend_status.name if inspected.mend_status else "",
             (
                 "; ".join(note for note, holds in notes.items() if holds),
                 "yellow" if alarming else "",
@@ -94,7 +99,7 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
         return (
             [inspected.program or "", inspected.listed_as or inspected.path]
             if installed
-            else [inspected.path]
+            else [inspected.listed_as or inspected.path]
         )
 
     installed = any(inspection.program for inspection in inspections)
@@ -105,16 +110,16 @@ def inspection_table(inspections: Sequence[Inspection]) -> None:
         "template",
         "SHA-256",
         "parser",
+        "status",
         "notes",
     ]
     show_table(headings, map(row, inspections))
-    # Outside the table, where a long command is not folded and can be pasted.
-    for inspected in inspections if installed else ():
-        if inspected.steps:
-            say()
-            say(f"{inspected.listed_as or inspected.path}")
-            for step in inspected.steps:
-                say(f"  {step}")
+    waiting = [
+        next_steps.Waiting(inspected.path, bool(inspected.program), inspected.mend_status.next_step)
+        for inspected in inspections
+        if inspected.mend_status
+    ]
+    next_steps.show("To mend them", waiting, given)
 
 
 def metadata(path: str, fields: Mapping[str, Field]) -> None:
@@ -137,4 +142,4 @@ def metadata(path: str, fields: Mapping[str, Field]) -> None:
 
 def diff(text: str) -> None:
     for line in (text or "The templates are identical.").split("\n"):
-        say(line.expandtabs(4), {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
+        say(line.expandtabs(4), {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]), folds=False)

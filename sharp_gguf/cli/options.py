@@ -31,6 +31,9 @@ Installed = Annotated[
 ApiKey = Annotated[
     str | None, Option(metavar="KEY", envvar="LLAMA_API_KEY", help="The server's API key.")
 ]
+RoutersModel = Annotated[
+    str | None, Option(metavar="NAME", help="Which of its models, if the server is a router.")
+]
 InPlace = Annotated[bool, Option("--in-place", help="Change the model itself; restore undoes it.")]
 Split = Annotated[
     bool,
@@ -75,6 +78,11 @@ def _rule_ids(incomplete: str) -> list[str]:
 Ignore = Annotated[
     list[str] | None, Option(metavar="ID", help="Leave this rule out.", autocompletion=_rule_ids)
 ]
+
+
+def as_given(targets: list[str] | None, installed: bool) -> list[str]:
+    """The words by which the user named the models."""
+    return [*(targets or ()), *(["--installed"] if installed else [])]
 
 
 def key_values(pairs: list[str] | None) -> dict[str, Any]:

@@ -63,6 +63,7 @@ def result(outcome: "Result") -> Fields:
         "tensor_sha256": outcome.tensor_sha256,
         "mended": outcome.mended,
         "unmended": outcome.unmended,
+        "proven_in": outcome.proven_in,
         "settings": outcome.settings,
         "command": outcome.command,
         "examples": [example._asdict() for example in outcome.examples],
@@ -93,6 +94,8 @@ def check(report: "CheckReport") -> Fields:
                 "severity": finding.severity,
                 "advice": finding.advice,
                 "runtimes": finding.runtimes,
+                "builds": finding.builds,
+                "symptom": None if finding.passed else finding.symptom or finding.summary,
                 "mendable": finding.mendable,
                 "mismatches": [asdict(mismatch) for mismatch in finding.mismatches],
             }

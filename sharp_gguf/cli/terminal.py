@@ -4,17 +4,22 @@ import errno
 import io
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 import typer
 
 from sharp_gguf.errors import SharpError, UsageError
 
 SCHEMA_VERSION = 1
+_WIDEST, _NARROWEST_CELL = 160, 24
+_COMMAND = re.compile(r"sharp-gguf \w|llama-server -(m|hf) |vllm serve |mlx_lm.server --")
+_LEAD = re.compile(r"[\w .:]{0,18}  +")
+"""An indent or a label, below which a folded line goes on."""
 Cell = str | tuple[str, str]
 """Text, or text and its colour."""
 
@@ -37,10 +42,32 @@ def visible(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def say(line: str = "", colour: str | None = None, *, to_stderr: bool = False) -> None:
-    stream = sys.stderr if to_stderr else sys.stdout
-    text = visible(line)
-    typer.echo(typer.style(text, fg=colour) if colour else text, file=stream)
+def say(
+    line: str = "", colour: str | None = None, *, to_stderr: bool = False, folds: bool = True
+) -> None:
+    """A long line is folded, unless it holds a command to paste."""
+    stream, lines = sys.stderr if to_stderr else sys.stdout, [visible(line)]
+    if folds and len(lines[0]) > (columns := width(stream)) and not _COMMAND.search(line):
+        lead = _LEAD.match(line)
+        lines = _folded(lines[0], columns, " " * (len(lead[0]) if lead else 2))
+    for text in lines:
+        typer.echo(typer.style(text, fg=colour) if colour else text, file=stream)
+
+
+def width(stream: TextIO) -> int:
+    return min(shutil.get_terminal_size().columns, _WIDEST) if stream.isatty() else _WIDEST
+
+
+def _folded(text: str, columns: int, indent: str = "") -> list[str]:
+    import textwrap
+
+    return textwrap.wrap(
+        text, columns, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def shortened(text: str, count_chars: int) -> str:
+    return text if len(text) <= count_chars else f"{text[: count_chars - 3]}..."
 
 
 def write_exactly(data: bytes) -> None:
@@ -68,8 +95,12 @@ def nothing_installed(as_json: bool) -> None:
     say("A model elsewhere can be named by its path: sharp-gguf inspect FILE")
 
 
+def can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
 def ask(question: str) -> bool:
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not can_ask():
         raise UsageError("there is no terminal to ask in", advice="Give --yes to go ahead.")
     try:
         return typer.confirm(question, err=True)
@@ -102,7 +133,7 @@ def show_fields(title: str, fields: Mapping[str, object]) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """One line a row. Only a table too wide for its terminal pays for Rich, to be wrapped."""
+    """The last column is folded to fit. Only a table that is still too wide pays for Rich."""
     table = [
         [
             (visible(cell), "") if isinstance(cell, str) else (visible(cell[0]), cell[1])
@@ -111,15 +142,23 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
         for row in (headings, *rows)
     ]
     widths = [max(len(text) for text, _ in column) for column in zip(*table, strict=True)]
-    if sys.stdout.isatty() and sum(widths) + 2 * len(widths) > shutil.get_terminal_size().columns:
+    indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+    room = width(sys.stdout) - indent
+    if sys.stdout.isatty() and room < min(widths[-1], _NARROWEST_CELL):
         _show_wrapped(headings, table[1:])
         return
-    for row in table:
+
+    def styled(text: str, colour: str) -> str:
+        return typer.style(text, fg=colour) if text and colour else text
+
+    for *row, (last, colour) in table:
+        if len(last) > room and not _COMMAND.search(last):
+            last = f"\n{' ' * indent}".join(_folded(last, max(room, _NARROWEST_CELL)))
         cells = (
-            (typer.style(text, fg=colour) if text and colour else text) + " " * (width - len(text))
-            for (text, colour), width in zip(row, widths, strict=True)
+            styled(*cell) + " " * (columns - len(cell[0]))
+            for cell, columns in zip(row, widths, strict=False)
         )
-        typer.echo("  ".join(cells).rstrip())
+        typer.echo("  ".join([*cells, styled(last, colour)]).rstrip())
 
 
 def _show_wrapped(headings: Sequence[str], rows: Iterable[Sequence[tuple[str, str]]]) -> None:

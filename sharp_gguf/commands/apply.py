@@ -20,6 +20,7 @@ from sharp_gguf.planning.setting import Setting
 from sharp_gguf.storage.executor import UNCHANGED, execute
 from sharp_gguf.storage.plan import Plan, Progress
 from sharp_gguf.targets.base import Model
+from sharp_gguf.targets.discovery import installed_as
 from sharp_gguf.targets.locations import Address, Location, Remote, locate, on_disk
 from sharp_gguf.targets.opening import find, open_model
 
@@ -46,7 +47,8 @@ def change_one(
         result = job.planned
         if job.finish is carry_out_here and destination:
             result = settled(result, run.force, resume=False, progress=run.progress)
-        return job.finish(result, run)
+        named = installed_as(model, run.relink)
+        return replace(job.finish(result, run), listed_as=named[0].listed_as if named else None)
 
 
 def _destination(output: Address, target: Location) -> Location:

@@ -198,8 +198,14 @@ class _Checker:
                 return report
             status = status_of(open_target(found.location), found.address)
             if status.name == "in effect":
-                note = f"{found.address} is mended, and the server has not loaded that: restart it"
-                return replace(report, notes=(note, *report.notes))
+                from sharp_gguf.checks.servers import HOLDS, RESTART
+
+                problem = f"{found.address} is mended, and the server has not loaded that"
+                stale = Mismatch("/props", "the mended template", problem, problem)
+                finding = Finding(
+                    "server-template", HOLDS, (stale,), "warning", RESTART, spoils_requests=False
+                )
+                return replace(report, findings=(finding, *report.findings))
         else:
             status = status_of(target, address, has_faults, report.profile)
         if status.name == "needs nothing" and any(not verdict.chat for verdict in report.verdicts):
@@ -227,6 +233,7 @@ class _Checker:
             advice=rule.advice,
             runtimes=names,
             breaks_chat_in=names,
+            symptom=rule.symptom,
         )
 
     def _judge(self, target: Target, template: TemplateUnderTest, stack: ExitStack) -> CheckReport:
@@ -236,11 +243,13 @@ class _Checker:
             variants = [template.in_runtime(runtime) for runtime in self._runtimes]
         own = family_findings(target, template, variants) if template.requirements else None
         own_ids = {finding.id for finding in own.findings} if own else set()
-        (first, *general), skipped = judging.judge(variants, own_ids, other_hosts=not self._only)
+        form = target.form if isinstance(target, Model) else "folder"
+        (first, *general), skipped = judging.judge(variants, own_ids, not self._only, form)
         findings = [first, *(own.findings if own else ()), *general]
         notes = list(target.warnings())
         if template.requirements:
             notes += [*(own.notes if own else ()), *judging.notes_on(template)]
+        if template.runs_anywhere:
             findings += self._comparisons(target, template, own, skipped)
         if target.base_model and not self._base:
             notes.append(f"it names a base model. To compare with that: --base {target.base_model}")
@@ -248,6 +257,11 @@ class _Checker:
         preview = FixPreview(target, template, tried_in, self._program, stack, bool(self._requests))
         if self._requests:
             finding, more = own_requests.judge_requests(self._requests, variants, preview)
+            decisive = {runtimes.WITH_A_PROGRAM.name, runtimes.REFERENCE.name, self._only}
+            if not finding.passed and decisive.union(self._loaders(target)).isdisjoint(
+                finding.runtimes
+            ):
+                finding = replace(finding, severity="warning")
             findings, notes = [finding, *findings], [*notes, *more]
         if self._only:
             unmet = {
@@ -263,9 +277,12 @@ class _Checker:
         advised = preview.advised(report.findings, own_ids, self._base[0] if self._base else None)
         return replace(report, findings=advised)
 
+    def _loaders(self, target: Target) -> set[str]:
+        return {runtime.name for runtime in self._runtimes if target.form in runtime.formats}
+
     def _concluded(self, target: Target, report: CheckReport, has_tools: bool) -> CheckReport:
         """With its verdicts, and without the rules that are ignored."""
-        loaders = {runtime.name for runtime in self._runtimes if target.form in runtime.formats}
+        loaders = self._loaders(target)
         found = verdicts(self._runtimes, report.findings, target.form, has_tools)
         said = tuple(replace(verdict, imitated=not self._program) for verdict in found)
         findings = tuple(

@@ -1,5 +1,6 @@
 """`fix`: every mend that can be proven, for each model in the way that its place allows."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +24,7 @@ from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.planning.fixing import Fixing
 from sharp_gguf.planning.options import Run
+from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.targets.base import DEFAULT
@@ -43,6 +45,7 @@ def fix(
     server: str | None = None,
     model: str | None = None,
     api_key: str | None = None,
+    llama_server: str | os.PathLike[str] | bool = False,
     dry_run: bool = False,
     confirm: Confirm | None = None,
     progress: ModelProgress | None = None,
@@ -55,11 +58,12 @@ def fix(
     `confirm` is shown the plan for several models or installed ones.
     `relink` changes the models in a cache too. If it is a function, it is shown what that would
     write, and decides. `server` adds the model that a running `llama-server` has loaded, or the
-    one of a router's that `model` names. Too little space for the whole plan raises `SharpError`
-    before anything is written.
+    one of a router's that `model` names. A GGUF's mends are first tried in the program
+    `llama_server`, or with True in the one on the PATH. Too little space for the whole plan raises
+    `SharpError` before anything is written.
     """
     sandbox.start()
-    edit = Fixing(terse, base, rule_ids(ignore))
+    edit = Fixing(terse, base, rule_ids(ignore), Prover(llama_server))
     run = Run(dry_run=dry_run, split=split, relink=bool(relink))
     if server:
         from sharp_gguf.commands.served import served_model

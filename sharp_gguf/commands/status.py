@@ -13,6 +13,9 @@ from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.locations import Remote
 from sharp_gguf.targets.opening import open_model
 
+_UNMENDED = "it holds no mend for its faults"
+_UNTRIED = "it holds none of today's mends, and `check` says whether it needs any"
+
 
 def status_of(
     target: Target,
@@ -36,7 +39,7 @@ def status_of(
     step = fix_command(target, profile, address)
     if isinstance(target, Model) and with_template_file(target):
         return MendStatus("needs a flag", "only a template file was written", step)
-    return MendStatus("not mended", "it holds no mend for its faults", step)
+    return MendStatus("not mended", _UNMENDED if has_faults else _UNTRIED, step)
 
 
 def _lost(model: Model, address: str | None) -> str | None:
@@ -62,7 +65,7 @@ def _in_ollama(model: Model, is_mended: bool, address: str | None) -> MendStatus
             "needs its copy", f"the mends are in {name}", command("ollama", "run", name)
         )
     step = our_command("fix", address or model.location)
-    return MendStatus("not mended", "it holds no mend for its faults", step)
+    return MendStatus("not mended", _UNMENDED, step)
 
 
 def require_ollama_runs(model: Model) -> None:

@@ -1,7 +1,7 @@
 """The project's own Jinja sources: reading them, and compacting them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -26,8 +26,8 @@ def source(name: str) -> str:
     )
 
 
-def compact(text: str, hidden: Sequence[str] = ()) -> str:
-    """`text` without comments and layout, and with each text in `hidden` cut apart.
+def compact(text: str, hidden: Sequence[str] = (), renamed: Mapping[str, str] = {}) -> str:
+    """`text` without comments and layout, with other names, and each text in `hidden` cut apart.
 
     Our sources print through expressions alone, so all that lies between their tags is layout.
     """
@@ -48,6 +48,7 @@ def compact(text: str, hidden: Sequence[str] = ()) -> str:
         elif kind == "string" and kept[-1] == "+" and kept[-2][-1] == token[0] == '"':
             kept[-2:] = [kept[-2][:-1] + token[1:]]  # a string that was written over several lines
         else:
+            token = renamed.get(token, token)
             # Two words need a space, and so do two braces: some engines would see a tag there.
             apart = re.match(r"\w\w|[{}]{2}", kept[-1][-1:] + token)
             kept.append(" " + token if apart else token)

@@ -12,18 +12,22 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from jinja2 import Template, TemplateSyntaxError
 
 from sharp_gguf.jinja.analysis import survey
 from sharp_gguf.jinja.compiling import compiled, for_both_engines, hooked
-from sharp_gguf.jinja.constructs import ENGINES, JINJA2
+from sharp_gguf.jinja.constructs import ENGINES, JINJA2, Engine
 from sharp_gguf.jinja.environment import Engines
 
 _CHANGEABLE = ("messages", "tools", "reasoning_effort")
+_REMEMBERED, _REMEMBERED_CHARS = 60_000, 8000
+Context = dict[str, Any]
+Value = TypeVar("Value")
 
 
 class _Engine:
@@ -32,51 +36,85 @@ class _Engine:
         self._texts: dict[str, str] = {}
         self._compiled: dict[str, Template] = {}
         self._surveys: dict[str, dict[str, Any]] = {}
+        self._contexts: dict[str, Context] = {}
+        self._memory: dict[Hashable, Any] = {}
+        """By a context's identity. It and `_contexts` keep every such context alive."""
 
     def answers(self, order: dict[str, Any]) -> Iterator[dict[str, Any]]:
         if order["forget"]:
             self._texts, self._compiled, self._surveys = {}, {}, {}
+            self._contexts, self._memory = {}, {}
         self._texts |= order["texts"]
         return (self._answer(order | asked) for asked in order["asked"])
 
     def _answer(self, order: dict[str, Any]) -> dict[str, Any]:
         try:
             template = self._template(order["key"], with_survey=True)
-            steps = [(self._template(key), given) for key, given in order.get("steps", ())]
         except TemplateSyntaxError as error:
             return {"syntax": [error.lineno, error.message]}
         except (RecursionError, SyntaxError):
             return {"syntax": [1, "it is nested too deeply to compile"]}
         if "context" not in order:
             return self._surveys[order["key"]]
-        environment, context = self._environment, order["context"]
-        environment.now = datetime.fromisoformat(order["now"])
-        environment.behave(ENGINES[order["engine"]])
-        watched = environment.watched = set() if order["watch"] else None
+        self._environment.now = datetime.fromisoformat(order["now"])
+        spelt = json.dumps(order["context"])
+        context = self._contexts.setdefault(spelt, order["context"])
+        engine = ENGINES[order["engine"]]
+        try:
+            for keys, given in order["steps"]:
+                step = partial(self._stepped, list(map(self._template, keys)), given, context)
+                context = self._once((id(context), *keys, *given), engine, step)
+            key = id(context), order["key"], order["now"], order["watch"]
+            render = partial(self._rendered, template, context, order["watch"])
+            return self._once(key, engine, render)
+        except MemoryError:
+            raise
+        except Exception as error:  # a pass has met a request that is malformed
+            return {"error": str(error)[:500], "read": [], "met": []}
+        finally:
+            if len(spelt) > _REMEMBERED_CHARS or len(self._memory) > _REMEMBERED:
+                self._contexts, self._memory = {}, {}
+
+    def _once(self, key: Hashable, engine: Engine, work: Callable[[], Value]) -> Value:
+        """A search for mends repeats most of its work, and two builds mostly do the same."""
+        memory, environment = self._memory, self._environment
+        value: Value | None = memory.get((key, engine.name)) or memory.get((key, engine.build))
+        if value is None:
+            environment.behave(engine)
+            environment.builds_differ = False
+            value = work()
+            memory[key, engine.build if environment.builds_differ else engine.name] = value
+        return value
+
+    @staticmethod
+    def _stepped(templates: list[Template], given: list[str], context: Context) -> Context:
+        """The very same context, if the step changes nothing."""
+        seen = context | {"given": given}
+        for template in templates:  # what each sets, the next one sees
+            seen |= _run(template, seen)[1]
+        changed = {
+            key: seen[key] for key in _CHANGEABLE if seen.get(key, ...) != context.get(key, ...)
+        }
+        return context | changed if changed else context
+
+    def _rendered(self, template: Template, context: Context, watch: bool) -> dict[str, Any]:
+        environment = self._environment
+        if environment.as_llama_cpp:  # in which a template can change what it is given
+            context = _copied(context)
+        watched = environment.watched = set() if watch else None
         environment.met = set()
         first = next(iter(context.get("messages") or ()), None)
+        content = first.get("content") if isinstance(first, dict) else None
         try:
-            given_context = context
-            for step, given in steps:  # what each sets, the next one sees
-                context = context | _run(step, context | given)[1]
-            if (
-                steps
-                and not order["watch"]
-                and all(context.get(key, ...) is given_context.get(key, ...) for key in _CHANGEABLE)
-            ):
-                return {"untouched": True}
             answer: dict[str, Any] = {"text": _run(template, context)[0]}
         except MemoryError:
             raise
         except Exception as error:  # a template can cause any of Python's errors
             answer = {"error": str(error)[:500] or type(error).__name__}
-        answer["read"] = [key for holder, key in watched or () if holder == id(first)]
-        content = first.get("content") if isinstance(first, dict) else None
-        answer["read"] += [
-            f"content {key}" for holder, key in watched or () if holder == id(content)
-        ]
-        answer["met"] = sorted(environment.met)
-        return answer
+        environment.watched = None
+        read = [key for holder, key in watched or () if holder == id(first)]
+        read += [f"content {key}" for holder, key in watched or () if holder == id(content)]
+        return answer | {"read": read, "met": sorted(environment.met)}
 
     def _template(self, key: str, with_survey: bool = False) -> Template:
         if key not in (self._surveys if with_survey else self._compiled):
@@ -87,6 +125,12 @@ class _Engine:
             self._compiled[key], reads = compiled(environment, hooked(tree, environment))
             self._surveys |= {key: found | {"reads": sorted(reads)}} if found else {}
         return self._compiled[key]
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(held) for key, held in value.items()}
+    return list(map(_copied, value)) if type(value) is list else value
 
 
 def _run(template: Template, variables: dict[str, Any]) -> tuple[str, dict[str, Any]]:

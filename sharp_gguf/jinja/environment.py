@@ -6,7 +6,7 @@ It runs in the child.
 import json
 import operator
 from datetime import datetime
-from functools import reduce
+from functools import partial, reduce
 from types import BuiltinMethodType
 from typing import Any
 
@@ -18,7 +18,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from sharp_gguf.jinja import llama_values as llama
-from sharp_gguf.jinja.constructs import ENGINES, JINJA2, Engine
+from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, Engine
 from sharp_gguf.jinja.llama_values import refuse
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
@@ -64,6 +64,8 @@ class Engines(ImmutableSandboxedEnvironment):
         """While it is a set, it gets the identity of each value that is read, and the key."""
         self.met: set[str] = set()
         """What a rendering has done that some engine rejects, and no source shows."""
+        self.builds_differ = False
+        """Whether a rendering has done anything on which llama.cpp's builds disagree."""
         self.globals.update(
             raise_exception=refuse,
             strftime_now=lambda form: self.now.strftime(form),
@@ -82,16 +84,19 @@ class Engines(ImmutableSandboxedEnvironment):
             "hook.compare": self._compared,
         }
         self.tests["string"] = self._is_string
-        self._ways = {
-            engine: (llama.filters(self.filters, self.tests), llama.tests(self.tests, engine))
-            for engine in ENGINES.values()
-        } | {JINJA2: (self.filters, self.tests)}
+        by_build = {
+            name: partial(self._is_a_series, self.tests[name]) for name in ("iterable", "sequence")
+        }
+        self._ways: dict[bool, tuple[dict[str, Any], dict[str, Any]]] = {
+            False: (self.filters, self.tests),
+            True: (llama.filters(self.filters, self.tests), llama.tests(self.tests) | by_build),
+        }
         self.behave(JINJA2)
 
     def behave(self, engine: Engine) -> None:
         self.engine, self.as_llama_cpp = engine, engine != JINJA2
         self.assignable = (Namespace, dict) if self.as_llama_cpp else Namespace
-        self.filters, self.tests = self._ways[engine]
+        self.filters, self.tests = self._ways[self.as_llama_cpp]
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
@@ -155,6 +160,7 @@ class Engines(ImmutableSandboxedEnvironment):
 
     @pass_context  # so that Jinja2 does not work it out as it compiles
     def _rejected(self, _: Context, value: Any, construct: str) -> Any:
+        self.builds_differ = True
         is_taken = construct in self.engine.takes
         return value if is_taken else self._only_in_jinja2(value, f"rejects {construct}")
 
@@ -162,6 +168,10 @@ class Engines(ImmutableSandboxedEnvironment):
         if isinstance(value, dict) or value is None:
             self.met.add(f"`| string` on {'null' if value is None else 'a mapping'}")
         return str(value)
+
+    def _is_a_series(self, usual: Any, value: Any) -> bool:
+        self.builds_differ |= isinstance(value, dict)
+        return usual(value) and not (isinstance(value, dict) and self.engine == LLAMA_ENGINE)
 
     def _is_string(self, value: Any) -> bool:
         if self.watched is not None:
@@ -185,5 +195,6 @@ class Engines(ImmutableSandboxedEnvironment):
 
     def _compared(self, left: Any, name: str, right: Any) -> bool:
         if self.as_llama_cpp:
+            self.builds_differ |= left is None
             return llama.compared(left, name, right, self.engine)
         return llama.COMPARISONS[name](left, right)

@@ -124,7 +124,7 @@ def _rounded(value: Any) -> Any:
     return json.loads(f"{value:g}") if isinstance(value, float) and abs(value) < 1e300 else value
 
 
-def tests(usual: dict[str, Any], engine: Engine) -> dict[str, Any]:
+def tests(usual: dict[str, Any]) -> dict[str, Any]:
     def only_for(name: str, kind: type) -> Callable[..., Any]:
         def run(value: Any, *args: Any) -> Any:
             if not isinstance(value, kind) or isinstance(value, bool):
@@ -149,9 +149,6 @@ def tests(usual: dict[str, Any], engine: Engine) -> dict[str, Any]:
     own |= {name: lenient(name) for name in ("lt", "gt", "ge", "ne", "lessthan", "greaterthan")}
     own["number"] = lambda value: not isinstance(value, bool) and usual["number"](value)
     own["callable"] = lambda value: not isinstance(value, Undefined) and callable(value)
-    if engine == LLAMA_ENGINE:
-        own["iterable"] = lambda value: not isinstance(value, dict) and usual["iterable"](value)
-        own["sequence"] = lambda value: not isinstance(value, dict) and usual["sequence"](value)
     return usual | own
 
 

@@ -76,7 +76,7 @@ PAIR = Mend(
 RESULTS = Mend(
     "results",
     "A result that the template has no place for becomes a user's text.",
-    [[(*_OPENINGS, "user", "assistant", "any")]],
+    [[(*_OPENINGS, "user", "assistant", "interruption", "any")]],
     _JOINING,
 )
 CALLS = Mend("calls", "A call that it cannot print becomes the assistant's text.", needs=_JOINING)

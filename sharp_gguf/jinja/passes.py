@@ -61,14 +61,13 @@ class Overlay(NamedTuple):
 def steps_for(chosen: frozenset[Mend]) -> list[Step]:
     """The same passes one by one, so that a trial of other mends compiles nothing again."""
     given = _arguments(chosen)
-    if not (kinds := _in_order(given)):
-        return []
-    passes = [
-        (_assembled("one_pass", kind.name, "given", kind.in_trials), {"given": given[kind.name]})
-        for kind in kinds
-    ]
-    opening = _opening([mends.LATE, mends.FLATTEN, *kinds])  # the same one for most trials
-    return [(opening, {}), *passes, (_closing(kinds), {})]
+    return [(_alone(kind), tuple(given[kind.name])) for kind in _in_order(given)]
+
+
+@cache
+def _alone(kind: Mend) -> tuple[str, ...]:
+    opening = _opening([mends.LATE, mends.FLATTEN, kind])  # the same one for most passes
+    return opening, _assembled("one_pass", kind.name, "given", kind.in_trials), _closing([kind])
 
 
 def _arguments(chosen: Collection[Mend]) -> dict[str, list[str]]:

@@ -19,8 +19,8 @@ _SECONDS_A_MESSAGE = 0.005
 """Each rendering adds this to the allowance, so that much honest work does not use it up."""
 SOME_DAY = "2026-03-14T15:09:26"
 
-Step = tuple[str, Mapping[str, Any]]
-"""A source that runs before the template, and its own variables."""
+Step = tuple[tuple[str, ...], tuple[str, ...]]
+"""Sources that run before the template, and the list that they see as `given`."""
 
 _guard = threading.RLock()
 _worker: Worker | None = None
@@ -58,7 +58,7 @@ class Program:
 
     def __init__(self, text: str) -> None:
         self.text, self._left_seconds = text, TIME_LIMIT_SECONDS
-        self._rendered = defaultdict[str, dict[str, Outcome]](dict)
+        self._rendered = defaultdict[tuple[Step, ...], dict[str, Outcome]](dict)
         """By the steps, and then by what was asked."""
         (survey,) = self._ask((), ["{}"])
         self.reads = frozenset[str](survey["reads"])
@@ -97,28 +97,17 @@ class Program:
     ) -> list[Outcome]:
         way = {"now": now, "engine": engine.build, "watch": watch}
         asked = [json.dumps({"context": context, **way}) for context in contexts]
-        known = self._known(steps, dict(zip(asked, contexts, strict=True)))
-        return [known[order] for order in asked]
-
-    def _known(
-        self, steps: Sequence[Step], asked: Mapping[str, Mapping[str, Any]]
-    ) -> Mapping[str, Outcome]:
-        """The outcomes under `steps`, with those of `asked`: each order's JSON and its context."""
-        known = self._rendered[str([(hash(source), given) for source, given in steps])]
-        if new := {order: context for order, context in asked.items() if order not in known}:
+        known = self._rendered[tuple(steps)]
+        pairs = zip(asked, contexts, strict=True)
+        if new := {order: context for order, context in pairs if order not in known}:
             for context in new.values():
                 if self._left_seconds > 0 and isinstance(turns := context.get("messages"), list):
                     self._left_seconds += _SECONDS_A_MESSAGE * len(turns)
             for order, answer in zip(new, self._ask(steps, list(new)), strict=True):
-                if "untouched" not in answer:
-                    known[order] = Outcome(
-                        answer.get("text"), answer.get("error"), answer["read"], answer["met"]
-                    )
-            # What the steps leave as it came may be known already.
-            if same := {order: context for order, context in new.items() if order not in known}:
-                bare = self._known((), same)
-                known |= {order: bare[order] for order in same}
-        return known
+                known[order] = Outcome(
+                    answer.get("text"), answer.get("error"), answer["read"], answer["met"]
+                )
+        return [known[order] for order in asked]
 
     def _ask(self, steps: Sequence[Step], asked: Sequence[str]) -> list[dict[str, Any]]:
         with _guard:

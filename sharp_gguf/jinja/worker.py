@@ -49,7 +49,11 @@ class Worker:
         return self._owner_id == os.getpid() and self._child.poll() is None
 
     def ask(
-        self, text: str, steps: Sequence[tuple[str, Any]], asked: Sequence[str], seconds: float
+        self,
+        text: str,
+        steps: Sequence[tuple[Sequence[str], Any]],
+        asked: Sequence[str],
+        seconds: float,
     ) -> tuple[list[dict[str, Any]], float]:
         """An answer to each JSON object, and the processor's time that they took.
 
@@ -89,15 +93,15 @@ class Worker:
             f"the template renderer ended with code {child.returncode}: {last_line}"
         )
 
-    def _order(self, text: str, steps: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    def _order(self, text: str, steps: Sequence[tuple[Sequence[str], Any]]) -> dict[str, Any]:
         """A text is sent once. When the child holds too many, it starts afresh."""
         if forget := len(self._keys) > _MAX_TEXTS:
             self._keys.clear()
         new = {}
-        for unsent in (text, *(source for source, _ in steps)):
+        for unsent in (text, *(source for sources, _ in steps for source in sources)):
             if unsent not in self._keys:
                 new[self._keys.setdefault(unsent, str(len(self._keys)))] = unsent
-        keyed = [(self._keys[source], given) for source, given in steps]
+        keyed = [([self._keys[source] for source in sources], given) for sources, given in steps]
         return {"forget": forget, "texts": new, "key": self._keys[text], "steps": keyed}
 
     def _wait_until_ready(self) -> None:

@@ -65,5 +65,6 @@ def decision_for(
         warnings=tuple(warnings),
         mended=built.mended,
         unmended=dict(built.unmended),
+        proven_in=built.proven_in,
     )
     return Decision(model.slots_for(stored, tool_use, spare_bytes), built.guard, result)

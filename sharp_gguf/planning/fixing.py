@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
 from sharp_gguf.checks.judging import everywhere, judge, mended_rules
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.container.constants import Keys
-from sharp_gguf.errors import RefusedError, UnsupportedError, concerning
+from sharp_gguf.errors import RefusedError, TemplateError, UnsupportedError, concerning
 from sharp_gguf.families.known import choices_in, identify
 from sharp_gguf.jinja import overlay
 from sharp_gguf.jinja.baking import unbake
@@ -19,9 +20,10 @@ from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.earlier import lost_by, with_template_file
 from sharp_gguf.planning.edits import Decision, decision_for
 from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
+from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.result import Example
 from sharp_gguf.planning.setting import with_settings
-from sharp_gguf.runtimes.known import REFERENCE
+from sharp_gguf.runtimes.known import REFERENCE, WITH_A_PROGRAM
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.targets.locations import Address, Location, locate
 from sharp_gguf.targets.opening import find, open_template
@@ -34,8 +36,9 @@ class Fixing:
         terse: bool = False,
         base: Address | None = None,
         ignored: frozenset[str] = frozenset(),
+        prover: Prover | None = None,
     ) -> None:
-        self._ignored = ignored
+        self._ignored, self._prover = ignored, prover
         self._terse, self._address, self._cache = terse, base, TemplateCache()
         self._base = None if base is None else open_template(find(base))
         self._builders: dict[str, TemplateBuilder] = {}
@@ -66,6 +69,9 @@ class Fixing:
             raise UnsupportedError("has no chat template", advice="Give it one with --base.")
         start = self._from_the_base(model, self._base) if self._base and can_set else Settings()
         built = self._template_for(model)
+        if self._prover and model.form in WITH_A_PROGRAM.formats and DEFAULT in model.templates:
+            with suppress(TemplateError):  # one that --base replaces need not compile
+                built = self._prover.proven(built, TemplateUnderTest.of(model, self._cache))
         texts = map(overlay.vendors_text, (built.default, built.tool_use or built.default))
         template = TemplateUnderTest(
             self._cache, next(texts), model.vocabulary(), for_tools=next(texts)

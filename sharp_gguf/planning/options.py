@@ -115,6 +115,7 @@ class BuiltTemplate(NamedTuple):
     mended: tuple[str, ...] | None = None
     """None unless an overlay was tried."""
     unmended: Mapping[str, str] = {}
+    proven_in: str | None = None
 
 
 def _refuse_unspeakable(values: Mapping[str, Any], texts: list[str | None]) -> None:

@@ -58,6 +58,8 @@ class Result:
     """From `fix`: how it stands now."""
     listed_as: str | None = None
     """For an installed model, the name that its program shows."""
+    proven_in: str | None = None
+    """The `llama-server` program in which `fix` tried the mends."""
 
     @property
     def has_work(self) -> bool:

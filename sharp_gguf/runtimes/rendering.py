@@ -61,10 +61,9 @@ class Imitation:
         )
         refusals = [runtime.refusal(chat) or cannot_start for chat in chats]
         traits = self._traits(program)
-        supplied = {
-            **runtime.defaults(self.tokens or program.markers),
-            **runtime.given(self.supplied),
-        }
+        defaults = runtime.defaults(self.tokens or program.markers)
+        supplied = {key: defaults[key] for key in defaults.keys() & program.reads}
+        supplied |= runtime.given(self.supplied)
         contexts = [
             runtime.variables(runtime.hand_over(chat, traits), supplied, now)
             for chat, refusal in zip(chats, refusals, strict=True)

@@ -101,7 +101,7 @@ def test_the_json_fields_that_programs_rely_on(model):
     arguments = ["--in-place", "--no-terse", "--default", "keep_past_thinking=true", "--json"]
     (patched,) = run("patch", "model.gguf", *arguments).files
     raw = run("inspect", "model.gguf", "--raw").raw
-    template = {"kind": "sharp", "profile": "think", "terse_default": False, "edition": 2}
+    template = {"kind": "sharp", "profile": "think", "terse_default": False, "edition": 3}
     template |= {"sha256": hashlib.sha256(raw).hexdigest(), "bytes": len(raw)}
     template |= {"defaults": {"keep_past_thinking": True}, "pins": {}}
     template |= {"mends": None, "base_sha256": None}

@@ -182,7 +182,7 @@ def test_edition_1_is_patched_over_and_still_restored(here):
     assert "to embed Sharp" in inspect("model.bin")[0].next_step
     for target in ("model.bin", "folder"):
         result = patch(target, in_place=True)
-        assert (result.previous.edition, result.template.edition) == (1, 2)
+        assert (result.previous.edition, result.template.edition) == (1, 3)
     restore(here)
     assert snapshot(here) == {
         "model.bin": V1_ORIGINAL,

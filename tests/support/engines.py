@@ -119,7 +119,9 @@ def parser_in_llama_server(text, request, build=BUILDS[0]):
             server.ask("/apply-template", request)
             capabilities = server.ask("/props")["chat_template_caps"]
             server.send("/v1/chat/completions", {"messages": None})  # which logs an error
-            while "got exception" not in (log := server.log.read_text(errors="replace")):
+            for _ in range(500):
+                if "got exception" in (log := server.log.read_text(errors="replace")):
+                    break
                 time.sleep(0.01)
         found = re.findall(
             r"specialized template.*|(?s:generated parser:.*?generation prompt)", log
@@ -186,7 +188,7 @@ def real(name, text):
 
 
 def choices_of(name, text):
-    """What one of `REAL` decides from a template alone. The overlay's own variables do not count."""
+    """What one of `REAL` decides from a template alone, but for the overlay's own variables."""
     runtime, _, build = name.partition(" ")
     if build:
         return parser_in_llama_server(text, PLAIN_TOOLS, int(build))

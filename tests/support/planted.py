@@ -144,6 +144,7 @@ FAULTS = {
     "call-text": _raising("m.tool_calls and m.content"),
     "reasoning-field": _raising("m.tool_calls and m.content and m.reasoning_content"),
     "role-order": _raising("m.role == 'assistant' and loop.first"),
+    "result-pairing": _raising("m.role == 'tool' and not m.tool_call_id"),
     "effort": lambda model: model.after(
         "{{ raise_exception('No.') if reasoning_effort is defined and reasoning_effort == 'max' }}"
     ),
@@ -176,6 +177,7 @@ PLANTED_IN = {
     "call-text": ["qwen3", "qwen3_8", "mistral"],
     "reasoning-field": ["plain"],
     "role-order": ["qwen3", "nemotron"],
+    "result-pairing": ["mistral"],
     "effort": ["qwen3", "gptoss"],
     "string-arguments": ["qwen3"],
     "engines": ["qwen3", "gemma3", "phi4", "mistral"],

@@ -252,7 +252,7 @@ def _arguments(message):
 
 
 def _in_order(messages, prompt):
-    """System text may be anywhere. A round's results may come in any order, and between its calls."""
+    """System text may be anywhere. A round's results may come in any order, between its calls."""
     said = [one for one in messages if not instructs(one)]
     chains = [
         marks([[one.get("content"), _arguments(one)[:1]] for one in said if one["role"] != "tool"])

@@ -96,6 +96,7 @@ def _handled(template: TemplateUnderTest) -> list[str]:
 RULE = Rule(
     id="attachments",
     title="keeps attachments' data out of the prompt",
+    symptom="a picture or a file in a message {fails}",
     severity="warning",
     fails_when="An attachment raises, or its data reaches the prompt. In a tool's result, "
     "it also fails if it is dropped silently.",

@@ -24,6 +24,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
 RULE = Rule(
     id="bos",
     title="starts with one BOS token at most",
+    symptom="every prompt starts with two BOS tokens, or lacks the one that it needs",
     severity="error",
     fails_when="The prompt itself starts with two BOS tokens.",
     advice="Remove one from the template, and embed it with `patch --template`.",

@@ -25,6 +25,7 @@ def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="call-ids",
     title="takes the ids that clients give their calls",
+    symptom="a tool call with a client's own id {fails}",
     severity="warning",
     fails_when="A tool loop fails with an id such as `call_` and 24 characters, or llama-"
     "server's 32.",

@@ -33,6 +33,7 @@ def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="call-text",
     title="keeps the text beside a call",
+    symptom="text beside a tool call {fails}",
     severity="warning",
     fails_when="The text beside a call raises, is lost, or comes after the call.",
     advice="Send the text as an assistant's turn of its own.",

@@ -72,6 +72,7 @@ def _must_be_a_token(marker: str, template: TemplateUnderTest, whole: frozenset[
 RULE = Rule(
     id="control-tokens",
     title="frames its turns with the model's own tokens",
+    symptom="the model reads the markers between turns as ordinary text",
     severity="error",
     fails_when="A marker that frames a turn is not in the vocabulary, or is typed so that it "
     "would be split like ordinary text. A tag in the template's prose is no marker.",

@@ -43,6 +43,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="developer",
     title="takes a developer message",
+    symptom="a developer message {fails}",
     severity="warning",
     fails_when="A `developer` message raises, is lost, or is printed under a role name that "
     "the template never mentions.",

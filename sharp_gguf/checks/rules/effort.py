@@ -30,6 +30,7 @@ def _asking(level: str) -> Chat:
 RULE = Rule(
     id="effort",
     title="takes every level of `reasoning_effort`",
+    symptom="a request with some levels of `reasoning_effort` {fails}",
     severity="warning",
     fails_when="One of `none`, `minimal`, `low`, `medium`, `high`, `xhigh` and `max` raises.",
     advice="Ask for a level that the template's error names.",

@@ -62,6 +62,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
 RULE = Rule(
     id="engines",
     title="uses only what other engines take",
+    symptom="it breaks in some programs' template engines",
     severity="warning",
     fails_when="The source uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or "
     "minijinja rejects. Some are rejected only when a request reaches that line. "

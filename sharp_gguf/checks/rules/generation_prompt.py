@@ -50,6 +50,7 @@ def _header(frames: Frames) -> re.Pattern[str]:
 RULE = Rule(
     id="generation-prompt",
     title="opens the assistant's turn",
+    symptom="the model is not told that it is its turn to answer",
     severity="error",
     fails_when="The prompt does not go on to open the assistant's turn, although the template "
     "opens a past one with a header.",

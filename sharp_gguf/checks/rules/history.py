@@ -20,6 +20,7 @@ def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="history",
     title="keeps a conversation's turns, once and in order",
+    symptom="a chat of several turns {fails}",
     severity="error",
     fails_when="In user, assistant, user: it raises, or a text is lost, doubled or out of order.",
     advice="Embed the base model's template with `patch --template`.",

@@ -37,6 +37,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="late-system",
     title="takes a system message in mid-conversation",
+    symptom="a system message in mid-chat {fails}",
     severity="warning",
     fails_when="A system message after the first user turn raises or is lost.",
     advice="Send it as part of a user message.",

@@ -31,6 +31,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="null-content",
     title="takes an assistant turn with null content",
+    symptom="an assistant's message without text {fails}",
     severity="warning",
     fails_when="An assistant turn with null content raises, or prints `None`, alone or "
     "beside a call.",

@@ -22,6 +22,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
 RULE = Rule(
     id="pre-tokenizer",
     title="names a pre-tokenizer that llama.cpp knows",
+    symptom="llama.cpp does not load the model, or splits its text wrongly",
     severity="warning",
     fails_when="A BPE vocabulary has no `tokenizer.ggml.pre`, or one that is not in our list of "
     "llama.cpp's. A build that is newer than the list may know more.",

@@ -40,6 +40,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="reasoning-field",
     title="replays a running loop's reasoning from any field",
+    symptom="reasoning that an agent sends back {fails}",
     severity="warning",
     fails_when="In a running tool loop, reasoning is replayed from one of `reasoning_content`, "
     "`reasoning` and `thinking`, but not from another. Or reasoning together with "

@@ -49,6 +49,7 @@ def _why_not(template: TemplateUnderTest, raises: bool) -> str:
 RULE = Rule(
     id="renders",
     title="renders a user's message",
+    symptom="even a single question gets no prompt",
     severity="error",
     fails_when="A lone user message raises, or is not in the prompt. A template that does not "
     "compile, runs away or is not for chat fails this rule, and no other rule is "

@@ -15,6 +15,7 @@ def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="repeated-role",
     title="takes two user messages in a row",
+    symptom="a chat with two user messages in a row {fails}",
     severity="warning",
     fails_when="Two user messages in a row raise, or one is lost.",
     advice="Join them into one.",

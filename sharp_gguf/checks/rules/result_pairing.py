@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sharp_gguf.checks.marks import LOOP, TWO_CALLS, changed, marked_chat
-from sharp_gguf.checks.rule import Alternatives, Probe, Rule
+from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat, Message
 
 
-def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
     question, calling, first, second = TWO_CALLS.messages
 
     def answered(*results: Message, made: Message = calling) -> Chat:
@@ -30,18 +30,23 @@ def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
         ("one result too many", answered(first, second, stray), "strays"),
     ):
         yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
-    for before, turns in (("user", "user, result"), ("assistant", "user, answer, result")):
+    strays = {"user": "user, result", "assistant": "user, answer, result"}
+    strays["interruption"] = "user, call, result, user, result"
+    for before, turns in (
+        strays.items() if reads_tools(template) else ()
+    ):  # else `tool-turns` has them
         ways: Alternatives = [
             mends.RESULTS(before),
             (mends.RESULTS(before), mends.JOIN("user", "user")),
         ]
-        plain = changed(marked_chat(turns), -1, tool_call_id="call00009")
+        plain = changed(marked_chat(turns), -1, tool_call_id="call00009", content="Result-three")
         yield Probe(f"a result without its call, after the {before}", plain, ways, [LOOP])
 
 
 RULE = Rule(
     id="result-pairing",
     title="gives each result to its own call",
+    symptom="a tool's result that is out of order, or lacks its id or its call, {fails}",
     severity="warning",
     fails_when="A result raises, is lost or reads as another call's, when results come in another "
     "order than their calls, without ids, or without their call.",

@@ -59,6 +59,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="role-order",
     title="takes turns in any order",
+    symptom="a chat with turns in an unusual order, such as a trimmed one, {fails}",
     severity="warning",
     fails_when="One of these raises, or loses or moves a text: an assistant's turn first, two in"
     " a row, a text and then a call, no user's message, or the tail of a conversation"

@@ -27,6 +27,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
 RULE = Rule(
     id="string-arguments",
     title="does not garble arguments that are JSON text",
+    symptom="a call whose arguments are JSON text reaches the model garbled",
     severity="warning",
     fails_when="A call whose arguments are JSON text renders, but not as it does with decoded "
     "arguments. Servers decode them first. A template that raises instead gets a "

@@ -26,6 +26,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="system",
     title="keeps the system prompt",
+    symptom="a system prompt {fails}",
     severity="error",
     fails_when="A leading system message is not in the prompt. If it raises instead, that is a"
     " warning, because the caller is at "

@@ -58,6 +58,7 @@ def _needs_parts(template: TemplateUnderTest, plain: Chat, _: str) -> str | None
 RULE = Rule(
     id="text-parts",
     title="takes content as a list of text parts",
+    symptom="a message that is a list of text parts {fails}",
     severity="warning",
     fails_when="Content as a list of `text`, `input_text` or `output_text` parts raises, is "
     "lost, or is printed as a data structure. Or the template takes nothing but "

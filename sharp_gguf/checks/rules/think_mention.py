@@ -22,6 +22,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="think-mention",
     title="keeps an answer that mentions </think>",
+    symptom="an earlier answer that mentions </think> {fails}",
     severity="warning",
     fails_when="A past answer that mentions `</think>` is cut, although its reasoning came in "
     "a field.",

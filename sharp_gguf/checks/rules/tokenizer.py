@@ -45,6 +45,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
 RULE = Rule(
     id="tokenizer",
     title="starts and stops rightly in other hosts",
+    symptom="outside llama.cpp, the model starts or stops at the wrong token",
     severity="warning",
     fails_when="The turn ends in a token that llama.cpp knows by name but no stop id names, so"
     " other hosts do not stop. A folder's tokenizer_config.json and generation_config.json are "

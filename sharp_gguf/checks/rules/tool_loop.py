@@ -75,6 +75,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="tool-loop",
     title="replays tool calls and their results",
+    symptom="a chat with tool calls and results {fails}",
     severity="warning",
     fails_when="In a template that reads `tools`, a call's name, arguments or result is lost "
     "or raises. It also tries `tool_calls: []`, two calls, a result as a list of "

@@ -43,6 +43,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
 RULE = Rule(
     id="tools",
     title="lists the tools",
+    symptom="a request with tools {fails}",
     severity="error",
     fails_when="In a template that reads `tools`, a well-formed list raises. If a tool's name "
     "is only missing from the prompt, that is a warning.",

@@ -33,6 +33,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
 RULE = Rule(
     id="turn-end",
     title="ends a turn in a token that llama.cpp stops at",
+    symptom="the model writes on past the end of its turn",
     severity="error",
     fails_when="llama.cpp would stop at no token in what closes an assistant's turn, so the "
     "model writes on until its limit. If that is so only after a tool call, it is a warning.",

@@ -21,6 +21,7 @@ def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="two-systems",
     title="takes two leading system messages",
+    symptom="a chat that opens with two system messages {fails}",
     severity="warning",
     fails_when="Of two leading system messages, one raises or is lost.",
     advice="Join them into one.",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from string import ascii_letters
 
 from sharp_gguf.families.family import Switches
 from sharp_gguf.families.identity import Choices
@@ -10,10 +11,17 @@ from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja import banner, bundled
 from sharp_gguf.jinja.literals import literal, text_after
 
-EDITION = 2
+EDITION = 3
 TITLE = "LFM2.5 Sharp chat template v1.0.0"
 _AFTER_THINKING = "Once you have finished thinking, put"
 _SWITCH = re.compile(r"(?s)(\{%-? ?set (\w+) ?= ?).*?((?: -)?%\})")
+_OWN_NAMES = (
+    "reply_start opens_think keep_from escapes sees_images terse_default part kind quoted said "
+    "mark py val item call_of fn args key turn quiet listed tool keep start ids got gap msg field "
+    "pieces head tagged inline answer tag moves made speaker"
+)
+_SHORT = dict(zip(_OWN_NAMES.split(), ascii_letters, strict=False))
+"""The compact form must fit the stock template's bytes. What `choices_in` looks for stays."""
 COMPACT_PATH = Path(__file__).with_name("compact.jinja")
 """What `compact_source` gives, kept in a file because loading Jinja2 takes as long as a patch."""
 
@@ -43,6 +51,8 @@ def build(switches: Switches) -> str:
         expressions["system"] = (
             f"text_of(messages[0].content) if leads else {literal(switches.system)}"
         )
+    if switches.compact:
+        expressions = {_SHORT.get(name, name): value for name, value in expressions.items()}
     first_line = banner.Banner(TITLE, EDITION, profile.name, switches.terse)
     return f"{first_line}{_with_switches(text, expressions)}"
 
@@ -69,7 +79,7 @@ def choices_in(text: str) -> Choices:
 
 
 def compact_source() -> str:
-    return bundled.compact(_readable_source())
+    return bundled.compact(_readable_source(), renamed=_SHORT)
 
 
 def _readable_source() -> str:

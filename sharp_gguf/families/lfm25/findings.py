@@ -62,6 +62,7 @@ def judge(template: TemplateUnderTest, identity: Identity) -> FamilyFindings | N
                 probes.TITLES[id_],
                 compare(outcomes(*pair) for pair in named.items()),
                 is_addition=id_ in _ADDITIONS,
+                symptom=probes.SYMPTOMS.get(id_),
             )
             for id_, named in by_id.items()
         )

@@ -61,6 +61,13 @@ def _parts(*kinds: str) -> list[Message]:
 
 _TERSE_ON, _TERSE_OFF = _chat(user(), terse=True), _chat(user(), terse=False)
 
+SYMPTOMS = {
+    "developer": "a developer message is not taken as the system prompt",
+    "think-mention": "an earlier answer that mentions </think> loses its start",
+    "opening-tag": "reasoning that a client sends back inside an answer lacks its opening tag",
+    "attachments": "a picture or a file in a message is printed into the prompt as data",
+    "wire-format": "turns, tools or calls are not in the form that the model was trained on",
+}
 TITLES = {
     "developer": "fix 1: developer is system",
     "think-mention": "fix 2: an answer that mentions </think> survives",

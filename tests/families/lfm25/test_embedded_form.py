@@ -40,7 +40,7 @@ def test_the_file_in_templates_is_the_think_profile():
 @pytest.mark.parametrize("terse", [True, False])
 def test_the_first_line_names_it(profile, terse):
     text = sharp(profile, terse=terse)
-    assert "LFM2.5 Sharp chat template v1.0.0 (sharp-gguf edition 2" in text.partition("\n")[0]
+    assert "LFM2.5 Sharp chat template v1.0.0 (sharp-gguf edition 3" in text.partition("\n")[0]
     found = identify(text.encode())
     assert (found.kind, found.profile, found.terse_default) == ("sharp", profile, terse)
 
