@@ -208,7 +208,8 @@ class _Checker:
                 return replace(report, findings=(finding, *report.findings))
         else:
             status = status_of(target, address, has_faults, report.profile)
-        if status.name == "needs nothing" and any(not verdict.chat for verdict in report.verdicts):
+        is_unfit = any(verdict.loads and not verdict.chat for verdict in report.verdicts)
+        if is_unfit and status.name in ("needs nothing", "in effect"):
             status = MendStatus("cannot be mended here", "no mend makes it fit for chat")
         is_a_model = isinstance(target, Model)
         return replace(

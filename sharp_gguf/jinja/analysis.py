@@ -7,6 +7,8 @@ from typing import Any
 
 from jinja2 import Environment, nodes
 
+from sharp_gguf.jinja.constructs import KEYWORDS
+
 
 def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[str, Any]:
     found = [
@@ -96,6 +98,8 @@ def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
             yield f"tag {token}", line
         elif before == "operator" and spelt == "." and kind in ("integer", "float"):
             yield "an index after a dot", line
+        elif (kind, token) == ("operator", "-") and before == "name" and spelt in KEYWORDS:
+            yield "a sign after a keyword", line
         if kind == "raw_begin":
             yield "tag raw", line
         elif kind in ("block_begin", "block_end") and "+" in token:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 LLAMA_CPP, JAVASCRIPT, MINIJINJA = "llama.cpp", "@huggingface/jinja", "minijinja"
+KEYWORDS = ("if", "elif", "else", "and", "or", "not", "in")
 
 
 def _each(kind: str, names: str) -> list[str]:
@@ -19,7 +20,7 @@ _REJECTED = {
         *_each("operator", "** //"),
         *("* in a call", "** in a call", "a sign before a variable"),
         *("`replace` with a count", "several prefixes or suffixes at once"),
-        *("a name outside ASCII", "a filter on a `set` block"),
+        *("a name outside ASCII", "a filter on a `set` block", "a sign after a keyword"),
     ],
     (JAVASCRIPT,): [
         *("a test with an argument", "test float", *_each("filter", "select reject")),
@@ -56,6 +57,7 @@ UNREAD_BY_LLAMA_CPP = (
     *("** in a call", "a sign before a variable", "a number in another notation"),
     *("a tuple of one or none", "a test's argument without brackets"),
     *("a tuple without brackets", "chained filters on a block", "a name outside ASCII"),
+    "a sign after a keyword",
     *_each("operator", "** //"),
     *_each("tag", "with raw block autoescape print"),
 )

@@ -40,7 +40,7 @@ _ROLES = ("system", "user", "assistant", "tool")
 _OPENINGS = ("start", "system")
 _JOINING, _PARTS = ("edit", "join"), ("edit", "parts")
 SCHEMA_TRAITS = (
-    *("bare-function", "no-parameters", "no-description", "no-properties", "no-required"),
+    *("nulls", "bare-function", "no-parameters", "no-description", "no-properties", "no-required"),
     *("no-type", "no-items", "type-list", "anyOf", "oneOf", "ref", "odd-enum", "null-enum"),
     *(
         "array",

@@ -1,5 +1,6 @@
 """An overlay's statements: the passes of its mends, put together by Jinja2 itself."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -108,4 +109,9 @@ def _frame() -> Any:
         undefined=StrictUndefined,
     )
     environment.filters["literal"] = literal
-    return environment.get_template("overlay.jinja", globals={"parts": parts}).module
+    given = {"parts": parts, "names_set_in": _names_set_in}
+    return environment.get_template("overlay.jinja", globals=given).module
+
+
+def _names_set_in(name: str) -> list[str]:
+    return sorted(set(re.findall(r"set (\w+) =", bundled.source(f"overlay/{name}.jinja"))))

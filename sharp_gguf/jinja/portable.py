@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
+from sharp_gguf.jinja.constructs import KEYWORDS
+
 
 class _Token(NamedTuple):
     kind: str
@@ -44,11 +46,13 @@ def without_generation_tags(text: str) -> str:
 @lru_cache(maxsize=16)
 def for_llama_cpp(text: str) -> str:
     """The same template to Jinja2, without the spellings that llama.cpp rejects or misreads."""
-    if not re.search(r"[\w\])]\.\d|\b(macro|continue|break|selectattr|rejectattr)\b", text):
+    if not re.search(
+        r"[\w\])]\.\d|[a-z] +-\d|\b(macro|continue|break|selectattr|rejectattr)\b", text
+    ):
         return text
     tokens = _tokens(text)
     edits = [*_dotted(tokens, "[{}]"), *_left_out(tokens, _UNSET, with_defaults=True)]
-    return _edited(text, [*edits, *_attribute_tests(tokens), *_jumps(tokens)])
+    return _edited(text, [*edits, *_attribute_tests(tokens), *_jumps(tokens), *_signs(tokens)])
 
 
 def with_hooks(text: str, index: str, unset: str) -> str:
@@ -61,6 +65,17 @@ def _dotted(tokens: list[_Token], index: str) -> Iterator[_Edit]:
     for dot, number in pairwise(tokens):
         if (dot.kind, dot.text, number.kind) == ("operator", ".", "integer"):
             yield dot.start, number.end, index.format(number.text)
+
+
+def _signs(tokens: list[_Token]) -> Iterator[_Edit]:
+    """In `else -1`, llama.cpp takes the sign for a subtraction."""
+    for word, sign, number in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if (word.kind, sign.text, number.kind) == (
+            "name",
+            "-",
+            "integer",
+        ) and word.text in KEYWORDS:
+            yield sign.start, number.end, f"(-{number.text})"
 
 
 def _left_out(tokens: list[_Token], unset: str, with_defaults: bool) -> Iterator[_Edit]:

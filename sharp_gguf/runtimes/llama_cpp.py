@@ -75,6 +75,7 @@ def _study(source: Source, own: Engine = LLAMA_ENGINE) -> frozenset[str]:
 
     def tried(sent: Chat, engine: Engine = own, tools: Sequence[None] = ()) -> Outcome:
         context = sent.context(bos_token="", eos_token="", tools=sent.tools or list(tools))
+        del context["documents"]
         return source.tried(context, engine)
 
     made = assistant("", call("weather", {"city": "Argument-one"}))

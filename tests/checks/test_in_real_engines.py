@@ -85,6 +85,7 @@ EXAMPLES = {
     "a tuple without brackets": "{% for a in 1, 2 %}{% endfor %}",
     "chained filters on a block": "{% filter upper | trim %}x{% endfilter %}",
     "`| string` on null": "{{ none | string }}",
+    "a sign after a keyword": "{{ 1 if s else -1 }}",
     "tag print": "{% print s %}",
     "test filter": "{{ s is filter }}",
     "method changed": "{% for a in l %}{{ loop.changed(a) }}{% endfor %}",

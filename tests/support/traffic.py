@@ -216,7 +216,7 @@ class Judge:
             wanted += marks([one.get(field) for one in calling for field in THOUGHTS])
         if any(mark not in prompt for mark in wanted):
             return "loses"
-        if PICTURE in prompt or re.search(r"""text\\?["']: ?\\?["']w\d{4}x""", prompt):
+        if PICTURE in prompt or re.search(r"""text\\?["']: ?\\?["'](Say )?w\d{4}x""", prompt):
             return "garbles"
         if not _in_order(messages, prompt):
             return "moves"

@@ -25,6 +25,11 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
     for name, plain, way in (
         ("results in another order", answered(second, first), "order"),
         ("results without ids", answered(one, two), "ids"),
+        (
+            "results without ids or names",
+            answered(*(without("name", got) for got in (one, two))),
+            "ids",
+        ),
         ("calls and results without ids", answered(one, two, made=nameless), "ids"),
         ("a result for the second call alone", answered(second), "gaps"),
         ("one result too many", answered(first, second, stray), "strays"),

@@ -106,12 +106,15 @@ _SHAPES: list[tuple[str, str, Message]] = [
         for name in ("description", "items", "type", "properties", "required")
     ),
 ]
+_OF_THE_TOOL = ("bare-function", "no-parameters")
 PROBES = [
     Probe(
         name,
         _offering(described),
         [
             mends.SCHEMAS(trait),
+            # vLLM gives a null for what a tool lacks.
+            *([(mends.SCHEMAS(trait), mends.SCHEMAS("nulls"))] if trait in _OF_THE_TOOL else []),
             mends.SCHEMAS(trait, "told"),
             (mends.SCHEMAS(trait), mends.SCHEMAS(trait, "told")),
             (mends.SCHEMAS(trait), mends.SCHEMAS("nested-object", "told")),
