@@ -1,4 +1,4 @@
-"""Set sharp-gguf up, make small sample models with vendors' templates, and patch them."""
+"""Set sharp-gguf up, make small sample models with vendors' templates, and mend them."""
 
 from scripts.environment import BIN, ROOT, install, run
 
@@ -12,7 +12,9 @@ def main() -> None:
         "patch sample/model.gguf sample/model-sharp.gguf --force",
         "check sample/model-sharp.gguf --stock sample/model.gguf",
         "check sample/qwen.gguf",
-        "patch sample/qwen.gguf sample/qwen-mended.gguf --overlay --force",
+        "fix sample/qwen.gguf",
+        "check sample/qwen.gguf",
+        "restore sample/qwen.gguf",
     ):
         print(f"\n$ sharp-gguf {command}", flush=True)
         run("sharp-gguf", *command.split())

@@ -53,20 +53,14 @@ def rules_page() -> str:
     sections = [_RULES]
     for rule in RULES:
         title = rule.title.replace("</think>", "`</think>`")
-        lines = [f"## `{rule.id}`", f"The template {title}. A failure is {_A[rule.severity]}."]
-        lines += [f"**When it fails.** {rule.fails_when}", f"**By hand.** {rule.advice}"]
-        lines += (
-            [
-                "**Its mends:** "
-                + ", ".join(f"[`{mend.name}`](#the-mends)" for mend in rule.mends)
-                + "."
-            ]
-            if rule.mends
-            else []
-        )
-        sections.append(
-            "\n\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in lines) + "\n"
-        )
+        mended = ", ".join(f"`{mend.name}`" for mend in rule.mends)
+        paragraphs = [
+            f"The template {title}. A failure is {_A[rule.severity]}. {rule.fails_when}",
+            f"**By hand:** {rule.advice}"
+            + (f" **[Its mends](#the-mends):** {mended}." if mended else ""),
+        ]
+        filled = (textwrap.fill(text, 100, break_on_hyphens=False) for text in paragraphs)
+        sections.append("\n\n".join([f"## `{rule.id}`", *filled]) + "\n")
     rejected = "".join(f"| {name} | {', '.join(by)} |\n" for name, by in REJECTED_BY.items())
     mends = "".join(f"| `{mend.name}` | {mend.docs} |\n" for mend in ORDER)
     sections += [

@@ -103,3 +103,17 @@ def machine(home):
         )
     small_model(home / ".cache/llama.cpp/acme_x.gguf", "standard")
     return home
+
+
+@pytest.fixture
+def repositories(home, here, monkeypatch):
+    """A hub from which the real clients fill the cache in `home`."""
+    from tests.support.hub_cache import Repositories
+
+    with serving(served := Repositories(here / "published")) as address:
+        variables = {"HF_ENDPOINT": address, "MODEL_ENDPOINT": address, "HF_HUB_OFFLINE": "0"}
+        variables |= {"no_proxy": "127.0.0.1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield served

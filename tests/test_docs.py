@@ -67,6 +67,10 @@ def machine(samples, here, home, hub, monkeypatch):
     (studio := home / ".lmstudio/models/qwen").mkdir(parents=True)
     shutil.copy("qwen.gguf", studio)
     shutil.copy("model.gguf", hub.folder / "model-Q4_K_M.gguf")
+    cached = home / ".cache/huggingface/hub/models--acme--model"
+    (cached / "blobs").mkdir(parents=True), (cached / "snapshots/a").mkdir(parents=True)
+    shutil.copy("model.gguf", cached / "blobs/01")
+    (cached / "snapshots/a/model-Q4_K_M.gguf").symlink_to("../../blobs/01")
     model_folder(hub.folder, {"tokenizer_config.json": {"chat_template": stock("standard")}})
 
     def render(blob, messages):

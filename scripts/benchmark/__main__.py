@@ -23,6 +23,7 @@ GROUPS = (
     "clones",
     "real-size",
     "places",
+    "relink",
     "check",
     "fix",
     "rendering",
@@ -70,6 +71,7 @@ def main() -> None:
             "rendering": lambda: _late("checking").rendering(runs),
             "real-size": lambda: patching.at_real_size(folder),
             "places": lambda: _places(model, runs),
+            "relink": lambda: _late("places").relinking(model, runs),
             "faults": lambda: _late("finding").scores(folder),
         }
         print("| command | time | peak memory | ratio |\n|---|---|---|---|")

@@ -82,6 +82,23 @@ def run_all(folder: Path, runs: int) -> None:
     added = overlay.seconds - plain.seconds
     row("`patch --overlay --dry-run`", overlay, f"choosing the mends adds {added:.2f} s")
     shutil.rmtree(quants)
+    _long_log(model)
+
+
+def _long_log(model: Path) -> None:
+    """A real server's log of one failing request, repeated."""
+    from tests.support.programs import llama_server
+
+    small = make(model.with_name("small.gguf"), 0, "--vocabulary", 512, "--stock", TEMPLATES[0])
+    failing = agents_request(10)
+    failing["messages"].append({"role": "system", "content": "Hurry."})
+    with llama_server(small) as server:
+        server.send("/v1/chat/completions", failing)
+        data = server.wait_for("response:").encode()
+    with (log := model.with_name("long.log")).open("wb") as file:
+        file.writelines([data] * (10**9 // len(data)))
+    row("`check --request`, a log of 1 GB", run([SHARP, "check", model, "--request", log]))
+    log.unlink()
 
 
 def fixing(folder: Path) -> None:

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from scripts.benchmark.timing import BIN, SHARP, make, race, row, run, times
+from scripts.benchmark.timing import BIN, SHARP, Command, make, race, row, run, times
 from tests.support.programs import ollama_server
 from tests.support.servers import Hub, serving
 
@@ -25,6 +25,64 @@ def installed(model: Path, runs: int) -> None:
     row("`gguf-dump`, 5 models", peer)
     row("`inspect --installed`, 50 models", ours, f"{times(ours, peer)} that time")
     shutil.rmtree(home)
+
+
+def relinking(model: Path, runs: int) -> None:
+    """In a cache that `huggingface_hub` fills. Each run is undone before the next."""
+    from tests.support.files import model_folder
+    from tests.support.hub_cache import Repositories
+    from tests.support.stock import stock
+
+    folder = model.with_name("relinking")
+    hub = Repositories(folder / "published")
+    os.link(model, hub.publish("acme/gguf/model-Q8_0.gguf"))
+    own = model_folder(
+        hub.publish("acme/folder/x").parent,
+        {"chat_template.jinja": stock("qwen3")},
+        {"model_type": "qwen3"},
+    )
+    os.link(model, own / "model.safetensors")
+    alone = ["env", "-i", f"HOME={folder}", f"OLLAMA_MODELS={folder}/none"]
+
+    def download(*names: str) -> None:
+        with serving(hub) as address:
+            for name in names:
+                run(
+                    [
+                        *alone,
+                        f"HF_ENDPOINT={address}",
+                        "HF_HUB_DISABLE_TELEMETRY=1",
+                        BIN / "hf",
+                        "download",
+                        name,
+                    ]
+                )
+
+    def undo() -> None:
+        run([*alone, SHARP, "restore", "--installed", own, "--yes"])
+        copy.unlink(missing_ok=True)
+
+    download("acme/gguf", "acme/folder")
+    copy, relink = folder / "copy", [*alone, SHARP, "patch", "acme/gguf:Q8_0", "--relink"]
+    commands: list[Command] = [
+        [*alone, SHARP, "fix", own],
+        [*alone, SHARP, "fix", "acme/folder", "--relink"],
+        ["sh", "-c", 'cp "$0" "$1" && sync', model, copy],
+        relink,
+    ]
+    in_place, relinked, copied, gguf = race(runs, commands, undo)
+    row("`fix FOLDER`", in_place)
+    row(
+        "`fix owner/repo --relink`, that folder", relinked, f"{times(relinked, in_place)} that time"
+    )
+    row("`cp`, then `sync`", copied)
+    row("`patch owner/repo:QUANT --relink`", gguf, f"{times(gguf, copied)} that time")
+    run(relink)
+    hub.publish("acme/gguf/README.md").write_text("News.")
+    download("acme/gguf")
+    again = run(relink)
+    row("the same, after a new commit", again, f"{times(again, copied)} that time")
+    shutil.rmtree(folder)
 
 
 def transfers(model: Path) -> None:

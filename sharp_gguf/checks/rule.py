@@ -63,7 +63,7 @@ class Rule(NamedTuple):
     id: str
     title: str
     symptom: str
-    """What a user notices. `{fails}` stands for what becomes of the request."""
+    """What a user notices. `{probe}` names the request, and `{fails}` what becomes of it."""
     severity: Severity
     fails_when: str
     """For the manual."""
@@ -125,20 +125,20 @@ class Rule(NamedTuple):
             runtimes=met,
             breaks_chat_in=met if breaks_chat else (),
             spoils_requests=self.spoils != "nothing",
-            symptom=self.symptom.format(fails=_effect(mismatches[0])) if faults else None,
+            symptom=_symptom(self.symptom, mismatches[0]) if faults else None,
         )
 
 
-def _effect(mismatch: Mismatch) -> str:
+def _symptom(form: str, mismatch: Mismatch) -> str:
     effects = {
         RAISES: "gets an HTTP error",
         "lacks": "loses text on its way to the model",
         "lost": "loses text on its way to the model",
         "comes before": "reaches the model out of order",
-        "another call": "is read as that of another call",
+        "another call": "gives the model one call's result as another's",
     }
     known = (effect for words, effect in effects.items() if words in str(mismatch.problem))
-    return next(known, "reaches the model garbled")
+    return form.format(probe=mismatch.probe, fails=next(known, "reaches the model garbled"))
 
 
 def need_history(template: TemplateUnderTest) -> None:

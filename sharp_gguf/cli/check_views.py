@@ -157,7 +157,12 @@ def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -
         row.append(_worst(report, room))
     show_table(["model", "result", "status", "worst fault"], rows)
     waiting = [
-        next_steps.Waiting(report.path, bool(report.listed_as), report.next_step)
+        next_steps.Waiting(
+            report.path,
+            bool(report.listed_as),
+            report.next_step,
+            _result(report)[0] == "not checked",
+        )
         for report in reports
     ]
     next_steps.show("To mend them", waiting, given)

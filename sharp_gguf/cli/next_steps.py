@@ -14,11 +14,12 @@ class Waiting(NamedTuple):
     path: str
     is_installed: bool
     step: str | None
+    is_broken: bool = False
 
 
 def show(aim: str, models: Sequence[Waiting], given: Sequence[str]) -> None:
     """`given` are the words by which the user named the models."""
-    steps = list(_commands([model for model in models if model.step], given))
+    steps = list(_commands(models, given))
     if len(steps) == 1:
         say(f"{aim}: {steps[0]}")
     elif steps:
@@ -27,12 +28,14 @@ def show(aim: str, models: Sequence[Waiting], given: Sequence[str]) -> None:
 
 
 def _commands(models: Sequence[Waiting], given: Sequence[str]) -> Iterator[str]:
-    alone = [model for model in models if not str(model.step).startswith("sharp-gguf fix ")]
-    together = [model for model in models if model not in alone]
+    advised = [model for model in models if model.step]
+    together = [model for model in advised if str(model.step).startswith("sharp-gguf fix ")]
+    alone = [model for model in advised if model not in together]
+    refusing = [Path(model.path) for model in models if model.is_broken or model in alone]
     folders = [
         word
         for word in given
-        if Path(word).is_dir() and not any(Path(model.path).is_relative_to(word) for model in alone)
+        if Path(word).is_dir() and not any(path.is_relative_to(word) for path in refusing)
     ]
 
     def word_for(model: Waiting) -> str | Path:
@@ -45,4 +48,4 @@ def _commands(models: Sequence[Waiting], given: Sequence[str]) -> Iterator[str]:
         relinks = any("--relink" in str(model.step) for model in together)
         words = dict.fromkeys(map(word_for, together))
         yield our_command("fix", *words, *(["--relink"] if relinks else []))
-    yield from dict.fromkeys(str(model.step) for model in (alone if together[1:] else models))
+    yield from dict.fromkeys(str(model.step) for model in (alone if together[1:] else advised))

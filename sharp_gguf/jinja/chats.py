@@ -85,12 +85,13 @@ def text_part(text: str) -> Message:
     return {"type": "text", "text": text}
 
 
-def with_text_arguments(message: Message) -> Message:
-    """As the OpenAI API carries them."""
+def with_text_arguments(message: Message, strings_too: bool = False) -> Message:
+    """As the OpenAI API carries them. Without `strings_too`, a string is taken for that already."""
 
     def spelt(call: Message) -> Message:
         function = call.get("function", {})
-        if isinstance(arguments := function.get("arguments", ""), str):
+        arguments = function.get("arguments")
+        if "arguments" not in function or (isinstance(arguments, str) and not strings_too):
             return call
         text = json.dumps(arguments, ensure_ascii=False)
         return {**call, "function": {**function, "arguments": text}}

@@ -20,7 +20,7 @@ _REJECTED = {
         *_each("operator", "** //"),
         *("* in a call", "** in a call", "a sign before a variable"),
         *("`replace` with a count", "several prefixes or suffixes at once"),
-        *("a name outside ASCII", "a filter on a `set` block", "a sign after a keyword"),
+        "a sign after a keyword",
     ],
     (JAVASCRIPT,): [
         *("a test with an argument", "test float", *_each("filter", "select reject")),
@@ -31,8 +31,8 @@ _REJECTED = {
     (LLAMA_CPP, JAVASCRIPT): [
         *("a + on a tag", "a chain of comparisons", "a recursive loop"),
         *("an unusual escape", "a number in another notation", "a tuple of one or none"),
-        *("a test's argument without brackets", "a tuple without brackets"),
-        "chained filters on a block",
+        *("a test's argument without brackets", "a name outside ASCII"),
+        *("chained filters on a block", "a filter on a `set` block"),
         *_each("tag", "with raw block autoescape"),
         *_each("test", "sameas le filter escaped"),
         *_each("function", "dict joiner"),
@@ -43,6 +43,7 @@ _REJECTED = {
     ],
     (JAVASCRIPT, MINIJINJA): ["method rsplit"],
     (LLAMA_CPP, JAVASCRIPT, MINIJINJA): [
+        "a tuple without brackets",
         *("formatting with %", "tag print", *_each("function", "cycler lipsum")),
         *_each("filter", "center random truncate wordcount wordwrap forceescape urlize xmlattr"),
         *_each("method", "casefold center encode expandtabs rindex swapcase translate"),

@@ -70,7 +70,7 @@ class LlamaServer:
         return []
 
     def prompt(self, chat: Chat) -> Outcome:
-        messages = [with_text_arguments(message) for message in chat.messages]
+        messages = [with_text_arguments(message, strings_too=True) for message in chat.messages]
         body = {
             "messages": messages,
             "tools": chat.tools or [],

@@ -120,7 +120,9 @@ def _decode_arguments(call: Any, number: int) -> str | None:
     if isinstance(arguments := function.get("arguments"), str):
         try:
             function["arguments"] = parse_json(arguments.encode())
-        except FormatError:
+        except FormatError as error:
+            if "nested" in error.cause:
+                raise
             function["arguments"] = arguments if arguments.strip() else {}
             return arguments
     return None

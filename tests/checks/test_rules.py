@@ -101,7 +101,7 @@ def test_tools_that_raise_are_an_error_and_tools_that_are_left_out_a_warning(her
 def test_what_only_javascript_rejects(here, source, construct):
     found = finding(lone(here, stock("qwen3") + source), "engines")
     assert (found.runtimes, found.mismatches[0].probe.startswith(construct)) == (
-        ("transformers",),
+        ("other hosts",),
         True,
     )
 
@@ -116,7 +116,7 @@ def test_the_note_on_the_cache_names_a_flag_that_cures_it(here):
     ("name", "rule", "probe"),
     [
         ("qwen3_5_think", "late-system", "between turns"),
-        ("qwen3_vl", "null-content", "null content"),
+        ("gptoss", "null-content", "content"),
         ("llama3_1", "tool-loop", "an empty list of calls"),
         ("glm5", "tool-loop", "a result as a list"),
         ("lfm2", "tool-loop", "one call"),
@@ -178,7 +178,7 @@ def test_a_rule_that_does_not_apply_is_never_passed():
         "tools",
         "tool-loop",
         *("pre-tokenizer", "tool-schemas", "effort", "call-ids", "call-text"),
-        *("reasoning-field", "string-arguments"),
+        *("reasoning-field", "string-arguments", "result-pairing", "odd-arguments"),
     }
     assert not {one.id for one in report.findings} & set(report.skipped)
 

@@ -31,7 +31,7 @@ def test_the_main_job(model):
         f"  tensor SHA-256    {hashlib.sha256(b'weights!' * 4).hexdigest()}",
     ]
     assert ran.err == ""
-    assert "32 passed, 0 failed" in run("check", "out.gguf", "--stock", "model.gguf").out
+    assert "34 passed, 0 failed" in run("check", "out.gguf", "--stock", "model.gguf").out
 
 
 def test_in_place_twice_and_back(model, here):
@@ -44,7 +44,7 @@ def test_in_place_twice_and_back(model, here):
 
 
 def test_a_failed_check_shows_the_expected_and_the_actual_text(model):
-    out = run("check", model, code=1, PYTHONUTF8="1").out
+    out = run("check", model, "--verbose", code=1, PYTHONUTF8="1").out
     assert "<|im_start|>«system»\\nBe kind." in out
     assert "<|im_start|>«developer»\\nBe kind." in out
 

@@ -1,6 +1,7 @@
 """`check` judges by rendering: stock fails the Sharp rows, and one fault fails one row."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -52,7 +53,7 @@ def test_stock_fails_exactly_the_sharp_rows_and_its_patched_copy_none(here, prof
         ('["system", "developer"]', '["system"]', "developer"),
         ('pieces[1:] | join("</think>")', "pieces[-1]", "think-mention"),
         ("head == field | trim if field", "true if field", "think-mention"),
-        ('"<think>" + text -%}', "text -%}", "opening-tag"),
+        ('"<think>" + said -%}', "said -%}", "opening-tag"),
         ('"input_file", ', "", "attachments"),
         ('"[image omitted]"', '"<image>"', "attachments"),
         ('("\\n\\n" if system', '("\\n" if system', "terseness"),
@@ -135,16 +136,17 @@ def test_a_folder_of_mixed_models_gives_one_table(here):
     small_model(here / "e-mmproj.gguf", None, "clip")
     (here / "f-cut.gguf").write_bytes(bytes(lfm())[:-1])
     ran = run("check", ".", code=1)
-    rows = [line.split()[:3] for line in ran.out.splitlines()[1:7]]
+    lines = ran.out.splitlines()[1:7]
+    rows = [[*line.split()[:2], *re.findall(r"\(([a-z-]+)\)", line)] for line in lines]
     assert rows == [
-        ["a-lfm.gguf", "failed", "developer"],
-        ["b-qwen.gguf", "warned", "developer"],
+        ["a-lfm.gguf", "failed", "think-mention"],
+        ["b-qwen.gguf", "warned", "result-pairing"],
         ["c-endless.gguf", "failed", "turn-end"],
         ["d-broken.gguf", "failed", "renders"],
-        ["e-mmproj.gguf", "skipped", "is"],
-        ["f-cut.gguf", "not", "checked"],
+        ["e-mmproj.gguf", "skipped"],
+        ["f-cut.gguf", "not"],
     ]
-    assert "  sharp-gguf fix a-lfm.gguf\n" in ran.out
+    assert ": sharp-gguf fix a-lfm.gguf b-qwen.gguf c-endless.gguf\n" in ran.out
     assert "f-cut.gguf: is cut off" in ran.err
     run("check", "b-qwen.gguf", "e-mmproj.gguf")
     run("check", "b-qwen.gguf", "--strict", code=1)

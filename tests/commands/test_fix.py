@@ -65,7 +65,10 @@ def test_an_older_releases_overlay_gets_the_newer_mends(here):
 
 def test_every_model_on_a_machine_and_back(machine, new):
     ollama_model(
-        machine / ".ollama/models", "library/go/latest", lfm("early"), template="{{ .Prompt }}"
+        machine / ".ollama/models",
+        "library/go/latest",
+        lfm("early"),
+        template="{{ .Tools }}{{ .Thinking }}{{ .Suffix }}",
     )
     (machine / ".lmstudio/models/cut.gguf").write_bytes(bytes(lfm())[:100])
     original = snapshot(machine)
@@ -94,7 +97,7 @@ def test_every_model_on_a_machine_and_back(machine, new):
     ]
 
     again = run("fix", "--installed", code=1).out
-    assert ("5 left alone" in again, "Nothing was written" in again, snapshot(machine)) == (
+    assert ("1 mended already" in again, "Nothing was written" in again, snapshot(machine)) == (
         True,
         True,
         after,
@@ -125,11 +128,11 @@ def test_the_printed_command_serves_a_cached_model_mended(home):
     data = path.read_bytes()
     (done,) = fix(path)
     assert (done.command[:3], done.unmended, path.read_bytes()) == (
-        ("llama-server", "-m", str(path)),
+        ("llama-server", "-hf", "acme/q"),
         {},
         data,
     )
-    with llama_server(path, *done.command[3:]) as server:
+    with llama_server(path, *done.command[5:]) as server:
         bias = {"logit_bias": [[list(NEVER_STOPS.tokens()).index("<|done|>"), 99]], "max_tokens": 5}
         assert (
             server.ask("/v1/chat/completions", case("late-system") | bias)["choices"][0][

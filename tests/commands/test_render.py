@@ -48,7 +48,6 @@ def test_a_top_level_terse_is_warned_of(patched):
         ({"prompt": "Hi"}, "neither a list of messages"),
         (["Hi"], "message 1 .* `role`"),
         ({"messages": [], "tools": {}}, "`tools` .* a list"),
-        ([user(), assistant("", call("f", "{"))], "message 2 .* not valid JSON"),
     ],
 )
 def test_a_malformed_request(model, body, cause):
@@ -124,3 +123,9 @@ def test_reasoning_is_copied_as_transformers_copies_it_and_an_unread_kwarg_is_na
 def test_options_of_the_wrong_type_are_refused():
     with pytest.raises(UsageError, match="the text itself"):
         TemplateOptions(system=Path("system.txt"))
+
+
+def test_arguments_that_are_not_json_are_passed_on_with_a_warning():
+    prompt = render(stock_path("qwen3"), [user(), assistant("", call("f", "{oops")), user()])
+    assert '"arguments": {oops}' in prompt.text
+    assert "the arguments in message 2 are not JSON" in prompt.warnings[0]

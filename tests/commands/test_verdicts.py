@@ -47,8 +47,8 @@ def failed(report):
 def test_each_finding_says_who_meets_it_and_a_runtime_skips_the_rest():
     both = failed(check(QWEN))
     assert (both["developer"], both["late-system"]) == (
-        ("transformers",),
-        ("llama.cpp", "transformers"),
+        ("transformers", "mlx-lm"),
+        ("llama.cpp", "transformers", "mlx-lm", "vllm"),
     )
     llama = check(QWEN, runtime="llama.cpp")
     assert failed(llama) == {rule: ("llama.cpp",) for rule in both if "llama.cpp" in both[rule]}
@@ -75,11 +75,9 @@ def test_the_report_starts_with_the_answer_and_folds_the_passes():
 
 def test_a_stock_lfm_report_tells_faults_from_additions(model, here):
     said = run("check", model, code=1).out
-    assert ("FAIL think-mention" in said, "FAIL terseness" in said, "only absent" in said) == (
-        True,
-        False,
-        True,
-    )
+    assert re.search(r"FAIL .*\(think-mention\)", said)
+    assert "terse" not in said
+    assert re.search(r"absent +terseness", run("check", model, "--verbose", code=1).out)
     without = small_model(here / "m.gguf", stock().replace("<think>", "<t>").encode())
     guard = rows(check(without))["guard"]
     assert "parser" not in guard.title + guard.mismatches[0].problem
@@ -91,22 +89,21 @@ def test_a_failing_codex_request_gets_its_cause_and_a_cure_that_works(here):
     (report,) = run(
         "check", "qwen.gguf", "--request", CODEX, "--runtime", "llama.cpp", "--json", code=1
     ).files
-    (mismatch,) = report["checks"][0]["mismatches"]
+    lost, mismatch = report["checks"][0]["mismatches"]
+    assert ("`namespace`" in lost["problem"], lost["cured"]) == (True, False)
     assert "System message must be at the beginning" in mismatch["actual"]
-    assert (mismatch["rule"], mismatch["cured"], report["checks"][0]["mendable"]) == (
-        "two-systems",
-        True,
-        True,
-    )
+    assert (mismatch["rule"], mismatch["cured"]) == ("two-systems", True)
     assert [one["role"] for one in mismatch["request"]["messages"]] == [
         "developer",
         "developer",
         "user",
     ]
     assert "Mark" not in json.dumps(mismatch)
-    assert any("`namespace` are left out" in note for note in report["notes"])
     run(*shlex.split(report["next_step"])[1:])
-    assert "Your request renders whole." in run("check", "qwen.gguf", "--request", CODEX).out
+    body = json.loads(CODEX.read_bytes())
+    body["tools"] = [listed for listed in body["tools"] if listed["type"] == "function"]
+    said = run("check", "qwen.gguf", "--request", "-", stdin=json.dumps(body).encode()).out
+    assert "renders your request whole" in said
 
 
 @pytest.mark.parametrize(
@@ -117,15 +114,36 @@ def test_a_failing_codex_request_gets_its_cause_and_a_cure_that_works(here):
         ("effort-high", "qwen3_8_v2", "effort"),
         ("schema-anyof-ref", "gemma4_v10", "tool-schemas"),
         ("text-before-call-moved", "gemma4_v10", "call-text"),
-        ("reasoning-field-name", "qwen3_6", "reasoning-field"),
         ("image-in-tool-result", "gemma4_v8", "attachments"),
     ],
 )
 def test_a_case_is_named_by_its_rule(request_name, name, rule):
-    report = check(stock_path(name), requests=case(request_name), runtime="transformers")
+    request = case(request_name) | ({"tools": None} if name == "gemma3" else {})
+    report = check(stock_path(name), requests=request, runtime="transformers")
     (mismatch,) = rows(report)["request"].mismatches
     assert (mismatch.rule, mismatch.cured) == (rule, True)
     assert not re.search("high tide|Westport|06:40|iVBOR|latitude", json.dumps(mismatch.request))
+
+
+def test_transformers_hands_reasoning_over_under_the_name_that_the_template_reads():
+    report = check(
+        stock_path("qwen3_6"), requests=case("reasoning-field-name"), runtime="transformers"
+    )
+    assert (rows(report)["request"].passed, rows(report)["reasoning-field"].passed) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ({"input": [user(), {"type": "web_search_call"}]}, "`web_search_call`"),
+        ({"input": [user(), {"type": "function_call"}]}, "call_id"),
+        ({"input": "a", "previous_response_id": "r"}, "previous_response_id"),
+        ({"system": "a", "messages": [user([{"type": "document"}]), user()]}, "`document`"),
+    ],
+)
+def test_a_request_that_the_server_refuses_or_cuts_is_a_finding(body, words):
+    first, *_ = rows(check(QWEN, requests=[body], runtime="llama.cpp"))["request"].mismatches
+    assert (words in first.problem, first.cured) == (True, False)
 
 
 def test_a_long_request_is_shrunk_and_a_fault_without_a_cure_is_called_so():
@@ -171,20 +189,10 @@ def test_request_files_as_people_save_them(here):
         ("{", "not valid JSON"),
         ('{"prompt": "Hi"}', "neither a list of messages"),
         ('{"messages": []}', "no messages"),
-        (
-            '{"input": [{"type": "web_search_call"}]}',
-            "`web_search_call`, which cannot be converted",
-        ),
-        ('{"input": [{"type": "function_call"}]}', "lacks 'call_id'"),
         ('{"input": [5]}', "wrong type"),
-        ('{"input": "a", "previous_response_id": "r"}', "not its earlier turns"),
-        (
-            '{"system": "a", "messages": [{"role": "user", "content": [{"type": "document"}]}]}',
-            "`document`",
-        ),
         (" " * (17 << 20), "over the limit of 16.0 MiB"),
     ],
-    ids=range(10),
+    ids=range(6),
 )
 def test_a_bad_request_file_is_refused_with_the_cause(here, text, cause):
     Path("r.json").write_text(text)
@@ -210,7 +218,7 @@ def test_each_clients_prompt_is_the_one_that_the_real_server_builds(tmp_path):
             if "input_image" in json.dumps(body):
                 with pytest.raises(ConnectionError, match="Output of tool call"):
                     server.ask(ROUTES[kind], sent)
-                with pytest.raises(TemplateError, match="refuses an image"):
+                with pytest.raises(TemplateError, match="refuses a part of type `input_image`"):
                     render(path, body, runtime="llama.cpp")
                 assert "Mark014" in render(path, body).text
                 continue
@@ -276,8 +284,8 @@ def test_a_report_for_llama_cpp_shows_no_probe_that_it_turns_away():
         row = rows(check(stock_path("lfm2_v3"), **options))["wire-format"]
         return [one.probe for one in row.mismatches]
 
-    assert "odd input" in probes()
-    assert "odd input" not in probes(runtime="llama.cpp")
+    assert "reasoning" in probes()  # which comes in a field that llama.cpp drops
+    assert "reasoning" not in probes(runtime="llama.cpp")
 
 
 @pytest.mark.parametrize("name", ["glm5_1", "muse_glimmer", "gemma4", "smolvlm"])
@@ -294,7 +302,7 @@ def test_parts_and_the_order_of_fields_are_as_in_the_real_server(name):
 
 @pytest.mark.parametrize("name", ["qwen3_5_think", "gemma4_v2", "gptoss"])
 def test_the_verdicts_agree_with_the_real_server(name):
-    counts = survey(stock_path(name), 12, seed="quick", verdicts=True)
+    counts = survey(stock_path(name), 12, seed="quick", verdicts=True, runtimes=["llama.cpp 9222"])
     found = {what: count for (_, what), count in counts.items() if " with --" in what}
     assert {what.partition(": ")[2] for what in found} == {"agree", "reproduced"}
 

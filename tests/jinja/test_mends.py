@@ -14,6 +14,8 @@ from tests.support.engines import as_llama_server, in_javascript, in_minijinja, 
 ONE, TWO = call("f", {"a": 1}), call("f", {"a": 2}, 2)
 A, B, KIND = user("a"), user("b"), say("system", "Be kind.")
 CALLING, GOT, SAID = assistant("", ONE), result("4"), assistant("c")
+BOTH, SECOND = assistant("", ONE, TWO), result("5", number=2)
+MISSING = result("[no result]", "f")
 IMAGE = {"type": "image", "image": "data"}
 THINKING = assistant("t", ONE, reasoning_content="Hm.")
 NULLABLE = {"anyOf": [{"$ref": "#/$defs/P"}, {"type": "null"}], "description": "d"}
@@ -156,6 +158,21 @@ CASES = {
                 **{"$defs": {"P": PLACE}},
             ),
         ),
+    ),
+    "pair": (
+        [m.PAIR("order"), m.PAIR("gaps"), m.PAIR("strays")],
+        given(A, BOTH, SECOND, GOT, BOTH, SECOND, CALLING, GOT, SECOND),
+        given(A, BOTH, GOT, SECOND, BOTH, MISSING, SECOND, CALLING, GOT, user("Result: 5")),
+    ),
+    "object": (
+        [m.OBJECT("data")],
+        given(A, assistant("", call("f", [1]), TWO)),
+        given(A, assistant("", call("f", {"arguments": [1]}), TWO)),
+    ),
+    "spell": (
+        [m.SPELL("default"), m.SPELL("argument")],
+        given(assistant("", call("f", {"a": None})), tools=offering({"a": {"default": None}})),
+        given(assistant("", call("f", {"a": "None"})), tools=offering({"a": {"default": "None"}})),
     ),
     "no-list": ([m.NO_LIST], {"messages": [A], "reasoning_effort": None}, given(A)),
     "effort": (

@@ -114,7 +114,7 @@ def test_a_forked_child_renders_while_another_thread_holds_the_worker():
 
 def test_many_renderings_at_once_keep_their_order_and_their_own_errors():
     program = sandbox.Program("{{ messages[0] if messages else raise_exception('none') }}")
-    doubles_b = ("{% if messages == ['b'] %}{% set messages = ['bb'] %}{% endif %}", {})
+    doubles_b = (("{% if messages == given %}{% set messages = ['bb'] %}{% endif %}",), ("b",))
     contexts = [{"messages": list(one)} for one in ("a", "b", "", "a", "c")]
     found = program.render_all(contexts, "2026-01-01", [doubles_b])
     assert list(map(str, found)) == ["a", "bb", "(error: none)", "a", "c"]

@@ -190,7 +190,7 @@ def test_diff_ignores_padding_and_shows_what_differs(model, here):
     assert files["padded.gguf"] != files["plain.gguf"]
     assert diff("padded.gguf", "plain.gguf") == ""
     changed = [line for line in diff("plain.gguf", "off.gguf").split("\n")[2:] if line[0] in "+-"]
-    assert changed[2:] == ["-{%set terse_default=true%}", "+{%set terse_default=false%}"]
+    assert changed[2:] == ["-{%set f=true%}", "+{%set f=false%}"]
 
 
 def test_a_baked_value_that_breaks_the_bundled_template_is_refused(model):

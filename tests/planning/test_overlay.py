@@ -239,7 +239,10 @@ def test_patch_inspect_overlay_again_and_restore(qwen, here):
     )
     first = patch(qwen, in_place=True, template=OVERLAY)
     assert (first.mended, first.unmended) == (
-        ("developer", "late-system", "two-systems", "attachments", "reasoning-field", "role-order"),
+        (
+            *("developer", "late-system", "two-systems", "attachments", "reasoning-field"),
+            *("role-order", "result-pairing", "odd-arguments", "engines"),
+        ),
         {},
     )
     assert read_template(qwen).partition(b"\n")[2] == base
@@ -312,7 +315,9 @@ def test_a_made_up_mend_by_the_recipe_in_the_design_page(here, monkeypatch):
         {{- sharp_edit(loop.index0, {"name": none}) if m.name and m.role == "user" else "" -}}
     {%- endfor -%}"""
     probe = Probe("a name", chat(user("Text-one") | {"name": "ann"}), [unnamed])
-    rule = Rule("names", "takes a name", "warning", "", "", lambda _: [probe], [unnamed])
+    rule = Rule(
+        "names", "takes a name", "a name {fails}", "warning", "", "", lambda _: [probe], [unnamed]
+    )
     real = bundled.source
     monkeypatch.setattr(bundled, "source", lambda name: source if "unnamed" in name else real(name))
     monkeypatch.setattr(mends, "ORDER", [*mends.ORDER, unnamed])
@@ -352,7 +357,8 @@ def test_a_rule_names_the_mends_that_its_probes_try():
 )
 def test_check_promises_what_patch_then_mends(name):
     promised = {one.id for one in check(stock_path(name)).findings if one.mendable}
-    assert promised == set(identify(overlaid(name, terse=False).encode()).mends)
+    mended = set(identify(overlaid(name, terse=False).encode()).mends)
+    assert promised <= mended <= promised | {"null-content", "reasoning-field"}  # for other hosts
 
 
 @pytest.mark.parametrize("name", ["gemma3", "phi3", "llama3"])

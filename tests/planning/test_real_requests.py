@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from scripts.overlay_survey import survey
 from sharp_gguf import TemplateOptions, check, export, render
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, user
 from tests.support import traffic
@@ -114,25 +113,14 @@ def test_the_clients_chat_requests_in_both_engines(name):
             assert all(one in as_transformers(text)(request) for one in marks)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "gemma3",
-        "gemma4_v10",
-        "mistral_v3",
-        "mistral_medium_3_5",
-        "qwen3_8_v2",
-        "llama3_2",
-        "glm5_3",
-        "deepseekv3",
-        "cohere2",
-    ],
-)
+@pytest.mark.parametrize("name", ["mistral_medium_3_5", "deepseekv3", "cohere2"])
 def test_generated_requests_are_whole_and_unharmed(name):
-    counts = survey(stock_path(name), 25, seed="quick")
-    for engine in ("transformers", "llama-server"):
-        assert (counts[engine, "mended: whole"], counts[engine, "harmed"]) == (25, 0)
-    assert counts["transformers", "bare: whole"] < 25
+    """`tests/runtimes` has the same for other templates, and in every runtime."""
+    bare, mended = as_transformers(stock(name)), as_transformers(overlaid(name, terse=False))
+    judge, requests = traffic.Judge(bare), traffic.requests(f"quick {name}", 25, False)
+    assert {judge.verdict(sent, mended(sent)) for sent in requests} == {"whole"}
+    assert not any(judge.is_harmed(sent, bare(sent), mended(sent)) for sent in requests)
+    assert {judge.verdict(sent, bare(sent)) for sent in requests} != {"whole"}
 
 
 @pytest.mark.parametrize("profile", ["think", "standard", "early", "vision"])

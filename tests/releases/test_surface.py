@@ -69,7 +69,10 @@ def test_a_position_that_two_releases_gave_to_two_fields_serves_both(model):
 
 def test_a_finding_names_the_mends_that_answer_it():
     found = {finding.id: finding.mends for finding in check(stock_path("qwen3_5_think")).findings}
-    assert (found["developer"], found["history"]) == ({"developer first"}, set())
+    assert (found["developer"], found["history"]) == (
+        {f"developer {place}" for place in ("first", "second", "late")},
+        set(),
+    )
 
 
 def test_help_shows_the_keywords():

@@ -82,7 +82,7 @@ def test_shared_bytes_are_refused_with_a_command_that_works(here, make, reason):
     with pytest.raises(RefusedError, match=reason) as caught:
         patch(path, in_place=True, force=True)
     assert snapshot(here) == before
-    run(*shlex.split(caught.value.advice.partition("sharp-gguf ")[2]))
+    run(*shlex.split(caught.value.advice.rpartition("sharp-gguf ")[2]))
     (written,) = snapshot(here).keys() - before.keys()
     assert inspect(written)[0].template.kind == "sharp"
 

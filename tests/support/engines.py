@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from functools import cache
@@ -119,10 +118,7 @@ def parser_in_llama_server(text, request, build=BUILDS[0]):
             server.ask("/apply-template", request)
             capabilities = server.ask("/props")["chat_template_caps"]
             server.send("/v1/chat/completions", {"messages": None})  # which logs an error
-            for _ in range(500):
-                if "got exception" in (log := server.log.read_text(errors="replace")):
-                    break
-                time.sleep(0.01)
+            log = server.wait_for("got exception")
         found = re.findall(
             r"specialized template.*|(?s:generated parser:.*?generation prompt)", log
         )

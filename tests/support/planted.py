@@ -59,6 +59,8 @@ _PLAIN = """{% for m in messages %}<|im_start|>{{ m.role }}
 {{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}<|im_end|>
 {% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"""
 """No vendor's template without tools prints calls, or is sound in every field of reasoning."""
+_WITH_IDS = _PLAIN.replace("{{ m.content }}", "{{ m.tool_call_id }}{{ m.content }}")
+_WITH_IDS = _WITH_IDS.replace("c.function", "c")
 
 
 def vendors():
@@ -73,6 +75,7 @@ def vendors():
         "gptoss": Model(stock("gptoss"), "<|constrain|>", "<|return|>"),
         "qwen2_5_vl": Model(stock("qwen2_5_vl"), "<|im_start|>", "<|im_end|>"),
         "plain": Model(_PLAIN, "<|im_start|>", "<|im_end|>"),
+        "ids": Model(_WITH_IDS, "<|im_start|>", "<|im_end|>"),
         "mistral": Model(stock("mistral_medium_3_5_v2"), "[INST]", "</s>"),
     }
 
@@ -130,7 +133,7 @@ FAULTS = {
     "repeated-role": _dropping(
         "m.role == 'user' and not loop.first and loop.previtem.role == 'user'"
     ),
-    "null-content": _raising("m.content is none"),
+    "null-content": _raising("m.role == 'assistant' and not (m.content is string or m.content)"),
     "text-parts": _dropping(f"m.role == 'assistant' and {_LIST}"),
     "attachments": _raising(f"{_LIST} and m.content[0].type == 'input_audio'"),
     "think-mention": _cutting_at_the_tag,
@@ -145,6 +148,7 @@ FAULTS = {
     "reasoning-field": _raising("m.tool_calls and m.content and m.reasoning_content"),
     "role-order": _raising("m.role == 'assistant' and loop.first"),
     "result-pairing": _raising("m.role == 'tool' and not m.tool_call_id"),
+    "odd-arguments": _raising("m.tool_calls and m.tool_calls[0].function.arguments[0]"),
     "effort": lambda model: model.after(
         "{{ raise_exception('No.') if reasoning_effort is defined and reasoning_effort == 'max' }}"
     ),
@@ -152,7 +156,7 @@ FAULTS = {
         "{% for m in messages %}{% for c in m.tool_calls or [] %}"
         "{{ '!' if c.function.arguments is string }}{% endfor %}{% endfor %}"
     ),
-    "engines": lambda model: model.after("{% set first = 2 ** 2 %}"),
+    "engines": lambda model: model.after("{% if unused %}{{ unused | wordcount }}{% endif %}"),
 }
 # Where the vendor has the fault already, or the rule does not apply, none can be planted.
 PLANTED_IN = {
@@ -177,7 +181,8 @@ PLANTED_IN = {
     "call-text": ["qwen3", "qwen3_8", "mistral"],
     "reasoning-field": ["plain"],
     "role-order": ["qwen3", "nemotron"],
-    "result-pairing": ["mistral"],
+    "result-pairing": ["ids"],
+    "odd-arguments": ["plain"],
     "effort": ["qwen3", "gptoss"],
     "string-arguments": ["qwen3"],
     "engines": ["qwen3", "gemma3", "phi4", "mistral"],
@@ -188,5 +193,5 @@ def planted():
     """Each rule's id, a vendor's name, and that vendor's model with the rule's fault."""
     models = vendors()
     for rule, plant in FAULTS.items():
-        for name in PLANTED_IN.get(rule, models):
+        for name in PLANTED_IN.get(rule, [name for name in models if name != "ids"]):
             yield rule, name, plant(models[name])

@@ -27,10 +27,10 @@ class Ran:
 
 
 def run(*arguments, code=0, stdin=b"", **variables):
-    """`variables` are added to the environment."""
+    """`variables` are added to the environment. A `code` of None stands for either verdict."""
     command, environment = [*COMMAND, *map(str, arguments)], os.environ | variables
     done = subprocess.run(command, input=stdin, capture_output=True, env=environment)
     ran = Ran(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
     assert "Traceback" not in ran.err, ran.err
-    assert ran.code == code, ran
+    assert ran.code in ((0, 1) if code is None else (code,)), ran
     return ran

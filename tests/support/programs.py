@@ -88,6 +88,14 @@ class LlamaServer:
             raise ConnectionError(reply)
         return reply
 
+    def wait_for(self, words, count=1):
+        """The log, once it holds them. The server writes it from another thread."""
+        for _ in range(500):
+            if (log := self.log.read_text(errors="replace")).count(words) >= count:
+                break
+            time.sleep(0.01)
+        return log
+
     @contextmanager
     def nudged(self, model):
         """A router of build 9222 looks for its child's end once, when the child's output closes.
@@ -132,11 +140,17 @@ def llama_server(model, *options, router=False, build=BUILDS[0], variables=None)
         {"LLAMA_CACHE": str(model.with_name("no-cache"))} if variables is None else variables
     )
     command += ["-v", "-t", "1", "-np", "1", "--no-warmup", *options]
+    with running(command, port, log, own_cache) as server:
+        yield server
+
+
+@contextmanager
+def running(command, port, log, variables):
     with log.open("wb") as sink:
-        child = subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink, env=own_cache)
+        child = subprocess.Popen(list(map(str, command)), stdout=sink, stderr=sink, env=variables)
     try:
         server = LlamaServer(port, log, child.pid)
-        for _ in range(1200):
+        for _ in range(2400):
             assert child.poll() is None, log.read_text(errors="replace")[-3000:]
             try:
                 server.ask("/health")

@@ -54,9 +54,10 @@ def test_every_suggested_command_runs(machine, new):
         assert done.returncode == 0, (line, done.stderr)
 
 
-def test_a_listed_name_without_its_scheme_gets_the_address(machine):
-    assert "ollama://lfm2.5:latest" in run("fix", "lfm2.5", code=1).err
-    assert "snapshots/new/q8.gguf" in run("check", "acme/lfm/q8.gguf", code=1).err
+def test_a_listed_name_means_that_model(machine):
+    for listed in inspect(installed=True):
+        assert run("inspect", listed.listed_as, "--json").files[0]["path"] == listed.path
+    assert inspect("lfm2.5")[0].path == "ollama://lfm2.5:latest"
 
 
 def test_moved_folders_are_found_and_a_bad_ref_hides_nothing(machine, here):

@@ -65,7 +65,8 @@ def test_an_old_ollama_is_refused_before_the_upload(real):
     assert snapshot(real) == before
 
 
-def test_the_new_model_keeps_all_but_the_go_template_and_the_old_is_untouched(real):
+def test_the_new_model_keeps_all_but_the_go_template_and_the_old_is_untouched(real, monkeypatch):
+    monkeypatch.setenv("OLLAMA_GO_TEMPLATE", "1")
     for name, architecture in (("projector", b"clip"), ("adapter", b"lfm2")):
         Gguf({"general.architecture": architecture, "general.type": name.encode()}).write(
             Path(f"{name}.gguf")

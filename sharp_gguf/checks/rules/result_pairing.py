@@ -45,13 +45,13 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
             (mends.RESULTS(before), mends.JOIN("user", "user")),
         ]
         plain = changed(marked_chat(turns), -1, tool_call_id="call00009", content="Result-three")
-        yield Probe(f"a result without its call, after the {before}", plain, ways, [LOOP])
+        yield Probe(f"a result without its call after the {before}", plain, ways, [LOOP])
 
 
 RULE = Rule(
     id="result-pairing",
     title="gives each result to its own call",
-    symptom="a tool's result that is out of order, or lacks its id or its call, {fails}",
+    symptom="a tool loop with {probe} {fails}",
     severity="warning",
     fails_when="A result raises, is lost or reads as another call's, when results come in another "
     "order than their calls, without ids, or without their call.",

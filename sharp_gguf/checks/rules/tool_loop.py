@@ -8,7 +8,7 @@ from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, need
 from sharp_gguf.checks.rules.text_parts import in_parts
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
-from sharp_gguf.jinja.chats import Chat, call
+from sharp_gguf.jinja.chats import Chat
 
 _NULL = mends.NULL("calling", "null")
 _AS_TEXT: Alternatives = [mends.CALLS, mends.RESULTS("any"), (mends.CALLS, mends.RESULTS("any"))]
@@ -18,7 +18,7 @@ ALTERNATING: Alternatives = [
     for filler in ("empty", "space")
 ]
 MENDS = [mends.ARGUMENTS, mends.NULL, mends.CALLS, mends.RESULTS, mends.NO_CALLS, mends.NAMES]
-MENDS += [mends.NO_IDS, mends.SPLIT, mends.FILL, mends.ALTERNATE, mends.OBJECT]
+MENDS += [mends.NO_IDS, mends.SPLIT, mends.FILL, mends.ALTERNATE]
 
 
 def probes() -> Iterator[Probe]:
@@ -59,10 +59,6 @@ def probes() -> Iterator[Probe]:
         ("a second loop", marked_chat("user, call, result, answer, user, call, result"), []),
     ):
         yield Probe(name, plain, ways, [LOOP])
-    for name, arguments in (("a list", ["Argument-one"]), ("a string", "Argument-one")):
-        plain = changed(LOOP, 1, tool_calls=[call("weather", arguments)])
-        way = mends.OBJECT("text" if isinstance(arguments, str) else "data")
-        yield Probe(f"arguments that are {name}", plain, [way], [LOOP])
 
 
 def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
@@ -75,11 +71,11 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="tool-loop",
     title="replays tool calls and their results",
-    symptom="a chat with tool calls and results {fails}",
+    symptom="a tool loop with {probe} {fails}",
     severity="warning",
     fails_when="In a template that reads `tools`, a call's name, arguments or result is lost "
     "or raises. It also tries `tool_calls: []`, two calls, a result as a list of "
-    "parts or without a name, arguments that are no object, and a user turn after the result.",
+    "parts or without a name, and a user turn after the result.",
     advice="Avoid that shape of request, or embed a newer template with `patch --template`.",
     judge=_judge,
     mends=[*MENDS, mends.FLATTEN],

@@ -134,7 +134,7 @@ def _judge(template: TemplateUnderTest) -> list[Probe]:
 RULE = Rule(
     id="tool-schemas",
     title="takes the schemas that clients give their tools",
-    symptom="a tool with a schema as clients write it {fails}",
+    symptom="a tool's schema with {probe} {fails}",
     severity="warning",
     fails_when="A tool raises, or loses a name, a text or a type, if its schema lacks a "
     "description, `properties` or `type`; has a list of types, `anyOf`, `oneOf`, "

@@ -17,7 +17,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
 RULE = Rule(
     id="tool-turns",
     title="takes calls and results, though it has no tools",
-    symptom="a chat that holds tool calls or results {fails}",
+    symptom="a chat that holds {probe} {fails}",
     severity="warning",
     fails_when="In a template that does not read `tools`, a call or a result raises or is lost. "
     "Mended or not, the model is not told of its tools.",

@@ -40,6 +40,8 @@ def test_generated_conversations(profile):
             expected = in_transformers(stock(profile), context)
         except (TemplateError, TypeError):
             continue
+        if "'arguments': 5" in str(context):  # which the stock template loses
+            expected = expected.replace("g()", "g(5)")
         assert in_transformers(sharp(profile), context) == expected, context
         compared += 1
     assert compared > 400
@@ -83,7 +85,16 @@ def test_continue_final_message(profile, last):
 
 
 @each_profile
-@pytest.mark.parametrize("arguments", ['{"city": "Oslo"}', "Oslo", "[]"])
+@pytest.mark.parametrize(
+    ("arguments", "printed"), [("Oslo", "f('Oslo')"), (["a", 1], "f(['a', 1])")]
+)
+def test_arguments_that_are_no_object_are_printed(profile, arguments, printed):
+    context = chat(user(), assistant("", call("f", arguments))).context()
+    assert f"[{printed}]" in in_transformers(sharp(profile), context)
+
+
+@each_profile
+@pytest.mark.parametrize("arguments", ['{"city": "Oslo"}', ' {"cut'])
 def test_arguments_as_a_json_string_are_an_error(profile, arguments):
     context = chat(user(), assistant("", call("f", arguments)), tools=[WEATHER_TOOL]).context()
     for text in (stock(profile), sharp(profile)):

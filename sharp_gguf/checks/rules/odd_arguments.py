@@ -1,0 +1,29 @@
+"""`odd-arguments`: a model can write a call whose arguments are no JSON object."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.marks import LOOP, changed
+from sharp_gguf.checks.rule import Probe, Rule
+from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.jinja import mends
+from sharp_gguf.jinja.chats import call
+
+_SHAPES = (("a list", ["Argument-one"], "data"), ("a string", "Argument-one", "text"))
+
+
+def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+    for name, arguments, way in _SHAPES:
+        plain = changed(LOOP, 1, tool_calls=[call("weather", arguments)])
+        yield Probe(f"arguments that are {name}", plain, [mends.OBJECT(way)], [LOOP])
+
+
+RULE = Rule(
+    id="odd-arguments",
+    title="takes a call whose arguments are no object",
+    symptom="a tool call with {probe} {fails}",
+    severity="warning",
+    fails_when="Arguments that are a JSON list or string raise, or are lost.",
+    advice="Have the client put such arguments in an object before it sends the call back.",
+    judge=_judge,
+    mends=[mends.OBJECT],
+)

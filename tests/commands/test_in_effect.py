@@ -1,0 +1,177 @@
+"""Models that real clients have cached are served mended by yesterday's commands."""
+
+import os
+import pty
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from scripts.sample_model import make_model
+from sharp_gguf import check, check_all, fix, inspect, restore
+from sharp_gguf.jinja.chats import user
+from tests.support.engines import runnable
+from tests.support.files import case, lfm, ollama_model, small_model
+from tests.support.hub_cache import by_name, cache, tree
+from tests.support.mlx import mlx_folder, mlx_server
+from tests.support.planted import vendors
+from tests.support.program import COMMAND, run
+from tests.support.stock import stock
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these are Linux's default places")
+QWEN, CHAT = "acme/qwen-GGUF:Q4_K_M", "/v1/chat/completions"
+LATE = case("late-system") | {"max_tokens": 1, "temperature": 0}
+
+
+@pytest.fixture
+def qwen(repositories):
+    runnable(vendors()["qwen3_8"], repositories.publish("acme/qwen-GGUF/qwen-Q4_K_M.gguf"))
+    return repositories
+
+
+def statuses(name):
+    """As `inspect`, `check` and `fix` give it in JSON. They must agree."""
+    lines = (["inspect"], ["check"], ["fix", "--dry-run"])
+    (found,) = {
+        (file["mend_status"], file["in_effect"])
+        for line in lines
+        for file in run(*line, name, "--json").files
+    }
+    return found
+
+
+def test_the_main_job_for_a_model_that_is_started_by_name(repositories):
+    name = "LiquidAI/Sample-GGUF:Q4_K_M"
+    make_model(repositories.publish("LiquidAI/Sample-GGUF/Sample-Q4_K_M.gguf"), stock())
+
+    def served():
+        with by_name("-hf", name) as server:
+            prompt = server.ask("/apply-template", {"messages": [user()]})["prompt"]
+        return "answer first" in prompt, "specialized template: LFM2.5" in server.log.read_text(
+            errors="replace"
+        )
+
+    assert served() == (False, True)
+    before = tree(cache())
+    said = run("patch", name, "--relink").out
+    assert ("hf cache verify" in said, "snapshots" in said) == (True, False)
+    assert served() == (True, True)
+    assert repositories.downloads == ["Sample-Q4_K_M.gguf"]
+    run(*shlex.split(said.partition("sharp-gguf ")[2]))
+    assert tree(cache()) == before
+
+
+def test_one_command_mends_every_cached_model(qwen):
+    mlx_folder(qwen.publish("acme/mlx/x").parent, stock("qwen3_8"))
+
+    def answers():
+        with by_name("-hf", QWEN) as server:
+            codes = [server.send(CHAT, LATE)[0]]
+        with by_name() as router:
+            codes.append(router.send(CHAT, LATE | {"model": QWEN})[0])
+        with mlx_server("acme/mlx") as server:
+            return [*codes, server.send(CHAT, LATE)[0]]
+
+    assert answers() == [400, 400, 404]
+    before, downloads = tree(cache()), list(qwen.downloads)
+    said = run("fix", "--installed", "--yes").out
+    assert ("2 needs a flag" in said, tree(cache())) == (True, before)
+    assert f"llama-server -hf {QWEN} --jinja" in said
+    assert "mlx_lm.server --model acme/mlx " in said
+    assert "sharp-gguf fix --installed --relink\n" in said
+    assert run("fix", "--installed", "--relink", "--yes").out.endswith("\n2 mended\n")
+    assert answers() == [200, 200, 200]
+    assert qwen.downloads == downloads
+    assert [report.next_step for report in check_all(installed=True)] == [None, None]
+    run("restore", "--installed", "--yes")
+    assert tree(cache()) == before
+
+
+def test_each_status_and_a_commit_that_leaves_the_weights_alone(qwen):
+    qwen.download("acme/qwen-GGUF")
+    assert statuses(QWEN) == ("not mended", False)
+    fix(QWEN)
+    assert statuses(QWEN) == ("needs a flag", False)
+    fix(QWEN, relink=True, terse=True)
+    assert statuses(QWEN) == ("in effect", True)
+    qwen.download("acme/qwen-GGUF")
+    assert inspect(QWEN)[0].mend_status.in_effect
+
+    qwen.publish("acme/qwen-GGUF/README.md").write_text("News.")
+    qwen.download("acme/qwen-GGUF")
+    assert qwen.downloads == ["qwen-Q4_K_M.gguf", "README.md"]
+    assert statuses(QWEN) == ("lost", False)
+    (again,) = run(*shlex.split(check(QWEN).next_step)[1:], "--json").files
+    assert (again["plan"]["write_bytes"], again["in_effect"]) == (0, True)
+    assert again["template"]["terse_default"]
+    restore(QWEN)
+    assert not [name for name in tree(cache()) if "sharp" in name]
+
+
+def test_a_download_over_a_file_in_lm_studios_folder_is_noticed(home):
+    fix(path := small_model(home / ".lmstudio/models/acme/m.gguf", "qwen3", "qwen3"))
+    small_model(path, "qwen3", "qwen3")
+    assert statuses("acme/m.gguf") == ("lost", False)
+    run(*shlex.split(check("acme/m.gguf").next_step)[1:])
+    assert statuses("acme/m.gguf") == ("in effect", True)
+
+
+def test_a_server_names_its_model_and_a_stale_one_is_the_first_thing_said(qwen):
+    with by_name("-hf", QWEN) as server:
+        name = "acme/qwen-GGUF/qwen-Q4_K_M.gguf"
+        assert check(server=server.url).next_step == f"sharp-gguf fix {name} --relink"
+        assert run("fix", "--server", server.url, "--relink", "--json").files[0]["in_effect"]
+        for words, code in (([], 0), ([QWEN], 1)):
+            said = run("check", *words, "--server", server.url, code=code).out
+            assert said.splitlines()[1] == "The server does not run this model's template."
+            assert ("Restart the server" in said, "sharp-gguf fix" in said) == (True, False)
+    restore(QWEN)
+    (done,) = fix(QWEN)
+    with by_name(*done.command[1:]) as server:
+        assert server.send(CHAT, LATE)[0] == 200
+        said = run("check", QWEN, "--server", server.url).out
+    assert said.splitlines()[1] == "The server runs this template."
+    assert "will stop working" in run("restore", QWEN).err
+
+
+@pytest.mark.parametrize(("answer", "status"), [("y", "in effect"), ("n", "needs a flag")])
+def test_at_a_terminal_fix_offers_to_relink(repositories, answer, status):
+    size_bytes = small_model(repositories.publish("acme/m/m.gguf")).stat().st_size
+    repositories.download("acme/m")
+    ours, theirs = pty.openpty()
+    os.write(ours, f"{answer}\n".encode())
+    done = subprocess.run(
+        [*COMMAND, "fix", "hf://acme/m"], stdin=theirs, capture_output=True, text=True
+    )
+    os.close(ours), os.close(theirs)
+    assert f"Relinking writes {size_bytes / 1024:.1f} KiB" in done.stderr
+    assert inspect("acme/m")[0].mend_status.name == status
+
+
+@pytest.mark.parametrize(
+    ("version", "go_template", "status"),
+    [
+        ("0.24.0", None, "cannot be mended here"),
+        ("0.33.0", None, "not mended"),
+        ("0.33.0", "{{ .Prompt }}", "not mended"),
+        (
+            "0.33.0",
+            "{{ .Tools }}{{ .ToolCalls }}<think>{{ .Thinking }}</think>",
+            "cannot be mended here",
+        ),
+    ],
+)
+def test_ollama_runs_the_embedded_template_unless_its_own_supports_as_much(
+    home, new, version, go_template, status
+):
+    new.version = version
+    ollama_model(
+        home / ".ollama/models",
+        "library/m/latest",
+        lfm(),
+        **({"template": go_template} if go_template else {}),
+    )
+    report = check("ollama://m")
+    assert (report.mend_status.name, bool(report.next_step)) == (status, status == "not mended")
+    assert fix(installed=True)[0].status == ("patched" if report.next_step else "skipped")

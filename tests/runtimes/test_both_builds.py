@@ -1,0 +1,124 @@
+"""The imitation of llama.cpp beside both real builds, on generated Jinja and odd bodies."""
+
+import json
+
+import pytest
+
+from scripts.overlay_survey import survey
+from scripts.sample_model import make_model
+from sharp_gguf import TemplateOptions, check, export
+from sharp_gguf.jinja.chats import user
+from tests.support import jinja_cases, traffic
+from tests.support.engines import (
+    as_llama_server,
+    as_transformers,
+    imitated,
+    parser_in_llama_server,
+    sharp,
+)
+from tests.support.odd_bodies import odd_bodies
+from tests.support.programs import BUILDS, llama_server
+from tests.support.stock import stock, stock_path
+
+pytestmark = pytest.mark.parametrize("build", BUILDS)
+HISTORY = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"
+
+
+def test_generated_jinja_runs_alike(build):
+    def starts(piece):
+        return (
+            imitated(name, jinja_cases.as_one_template([piece]))({"messages": [user()]}) is not None
+        )
+
+    name, pieces = (
+        f"llama.cpp {build}",
+        [*jinja_cases.STATEMENTS, *jinja_cases.sample("quick", 250)],
+    )
+    taken, differing = list(filter(starts, pieces)), []
+    for start in range(0, len(taken), 80):
+        text = jinja_cases.as_one_template(some := taken[start : start + 80])
+        ours = imitated(name, text)
+        with as_llama_server(text, build, **jinja_cases.VALUES) as real:
+            for pick, piece in enumerate(some):
+                request = {
+                    "messages": [user()],
+                    "chat_template_kwargs": jinja_cases.VALUES | {"pick": pick},
+                }
+                differing += [(piece, ours(request), real(request))] * (
+                    ours(request) != real(request)
+                )
+    for piece in set(pieces) - set(taken):
+        with as_llama_server(jinja_cases.as_one_template([piece]), build) as real:
+            differing += [piece] * (real({"messages": [user()]}) is not None)
+    assert differing == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{% for m in messages %}{% if m.role == 'system' %}[{{ m.content }}]"
+        "{% continue %}{% endif %}<{{ m.role }}>{{ m.content }}{% endfor %}",
+        "{{ messages | selectattr('text', 'defined') | list | length }}" + HISTORY,
+        "{% macro f(a, b='x', c=2) %}{{ b in 'xyz' }}{% endmacro %}{{ f(0, c=5) }}" + HISTORY,
+        "{{ 1 if messages else -1 }}" + HISTORY,
+    ],
+    ids=["continue", "selectattr", "default", "sign"],
+)
+def test_what_its_engine_misreads_is_found_and_mended(here, build, text):
+    request = {"messages": [{"role": "system", "content": "Be kind."}, user()]}
+    (path := here / "t.jinja").write_text(text)
+    assert not check(path, runtime="llama.cpp").passed
+    mended = export(template=TemplateOptions(source=path, overlay=True, terse=False)).text
+    with as_llama_server(text, build) as before, as_llama_server(mended, build) as after:
+        assert before(request) != as_transformers(text)(request) == after(request)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "qwen3_8"])
+def test_an_odd_body_fails_exactly_if_the_server_refuses_or_cuts_it(here, build, name):
+    model, differing = make_model(here / "m.gguf", stock(name), architecture="llama"), []
+    pairs = odd_bodies(f"{name} {build}", 70)
+    bodies = [
+        body | {"max_output_tokens" if "input" in body else "max_tokens": 1} for _, body in pairs
+    ]
+    found = check(model, requests=bodies, runtime="llama.cpp").findings[0].mismatches
+    failed = {mismatch.probe for mismatch in found if mismatch.builds in ((), (build,))}
+    with llama_server(model, build=build) as server:
+        for number, ((route, _), body) in enumerate(zip(pairs, bodies, strict=True), 1):
+            status, reply = server.send(route, body)
+            is_taken = status == 200 or any(
+                words in str(reply) for words in ("parse input at", "does not match the")
+            )
+            is_failed = f"request {number}" in failed
+            if is_taken == is_failed and not (is_failed and "Odd-text" in json.dumps(body)):
+                differing.append((body, status, str(reply)[:200]))
+    assert differing == []
+
+
+@pytest.mark.parametrize("profile", ["think", "standard", "early", "vision"])
+def test_sharp_gets_its_parser_and_takes_generated_requests(build, profile):
+    assert "LFM2.5" in parser_in_llama_server(sharp(profile), traffic.PLAIN_TOOLS, build)[1][0]
+    with as_llama_server(sharp(profile), build) as real:
+        judge = traffic.Judge(real)
+        assert {
+            judge.verdict(sent, real(sent)) for sent in traffic.requests(profile, 30, True)
+        } == {"whole"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gemma3",
+        "gemma4_v10",
+        "mistral_v3",
+        "mistral_medium_3_5",
+        "qwen3_8_v2",
+        "llama3_2",
+        "glm5_3",
+        "deepseekv3",
+        "cohere2",
+    ],
+)
+def test_generated_requests_are_whole_and_unharmed(build, name):
+    counts = survey(stock_path(name), 25, seed="quick", runtimes=[runtime := f"llama.cpp {build}"])
+    wanted = {"imitation: same": 50, "mended: whole": 25, "harmed": 0, "choices: kept": 1}
+    assert {what: counts[runtime, what] for what in wanted} == wanted
