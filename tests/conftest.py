@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from sharp_gguf.jinja.chats import chat
@@ -6,8 +8,20 @@ from tests.support.servers import Hub, NewOllama, serving
 from tests.support.stock import stock
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run every case of the sampled tests")
+
+
+def pytest_collection_modifyitems(config, items):
     """The longest test goes first, so that the others run beside it."""
+    counts, kept = Counter(), []
+    for item in items:
+        mark = None if config.getoption("--all") else item.get_closest_marker("sampled")
+        if not mark or counts[item.function] % mark.kwargs["every"] == 0:
+            kept.append(item)
+        counts[item.function] += 1
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = kept
     items.sort(key=lambda item: item.path.name != "test_wine.py")
 
 

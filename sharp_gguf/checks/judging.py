@@ -83,7 +83,7 @@ def mended_rules(before: Judgement, after: Sequence[TemplateUnderTest]) -> list[
 
 
 def _run(rule: Rule, template: TemplateUnderTest) -> Finding:
-    if rule not in (rules.renders.RULE, rules.engines.RULE) and not template.prompt(ASKED):
+    if rule not in (rules.renders.RULE, rules.engines.RULE) and not survives(template, ASKED):
         raise DoesNotApply("`renders` fails")
     return rule.run(template)
 

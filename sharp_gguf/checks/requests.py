@@ -20,7 +20,7 @@ from sharp_gguf.runtimes.llama_log import gist_of, is_the_templates
 from sharp_gguf.runtimes.llama_refusals import TWO_REPLIES
 from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request, request_in
-from sharp_gguf.runtimes.rendering import served
+from sharp_gguf.runtimes.rendering import Imitation, served
 from sharp_gguf.runtimes.runtime import Runtime
 
 ID = "request"
@@ -167,7 +167,13 @@ def _judged(
         advice = f"{NO_CURE} {advice}"
         yield Mismatch(name, _WHOLE, problem, problem, cured=False, blame=blame, advice=advice)
     is_hopeless = refusal or cut or not sent.messages or (request.undecodable and objections)
-    if not is_hopeless and (mismatch := _in_the_template(name, sent, template, preview)):
+    # A real server that refuses a request shows no prompt for it either.
+    is_hidden = not isinstance(template.renderer, Imitation) and any(
+        found.refuses for found in objections
+    )
+    if not (is_hopeless or is_hidden) and (
+        mismatch := _in_the_template(name, sent, template, preview)
+    ):
         yield mismatch
 
 

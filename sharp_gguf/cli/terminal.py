@@ -62,7 +62,11 @@ def _folded(text: str, columns: int, indent: str = "") -> list[str]:
     import textwrap
 
     return textwrap.wrap(
-        text, columns, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        text,
+        columns,
+        subsequent_indent=indent,
+        break_long_words=len(max(text.split(), key=len, default="")) > _WIDEST - len(indent),
+        break_on_hyphens=False,
     )
 
 

@@ -205,7 +205,8 @@ class _Checker:
                 finding = Finding(
                     "server-template", HOLDS, (stale,), "warning", RESTART, spoils_requests=False
                 )
-                return replace(report, findings=(finding, *report.findings))
+                others = (other for other in report.findings if other.id != finding.id)
+                return replace(report, findings=(finding, *others))
         else:
             status = status_of(target, address, has_faults, report.profile)
         is_unfit = any(verdict.loads and not verdict.chat for verdict in report.verdicts)

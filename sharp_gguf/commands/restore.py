@@ -19,7 +19,8 @@ from sharp_gguf.planning.restoring import plan_restore, require_explained, resto
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.storage.hub_cache import Cached, cached_at, recorded_in
+from sharp_gguf.storage.hub_cache import Cached, cached_at, recorded_in, unused_blobs
+from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.plan import Change, Plan, Progress, RecordChange, stamp_of
 from sharp_gguf.targets.base import DEFAULT
 from sharp_gguf.targets.caches import template_file_for, templates_folder
@@ -88,7 +89,14 @@ def _in_a_cache(location: Path, cached: Cached | None, force: bool) -> Result | 
         return Result(str(location), "planned", location, plan=plan)
     if (file := template_file_for(location)) and file.is_file():
         return _removal(str(location), file)
+    if cached and _has_leftovers(cached):  # an earlier `restore` was stopped at its very end
+        plan = Plan(cached.repository, (), True, in_cache=True)
+        return Result(str(location), "planned", location, plan=plan)
     return None
+
+
+def _has_leftovers(cached: Cached) -> bool:
+    return bool(unused_blobs(cached.repository)) or lock_for(cached.repository).exists()
 
 
 def _before_the_split(done: Result, whole: Path, force: bool, run: Run) -> Result:
@@ -116,7 +124,7 @@ def _is_worth_a_look(found: Found) -> bool:
     if (file := template_file_for(path)) and os.path.lexists(file):
         return True
     if cached := cached_at(path):
-        return bool(cached.with_records())
+        return bool(cached.with_records()) or _has_leftovers(cached)
     records = (undo.record_for(name) for name in (path.resolve(), splitting.names_for(path).first))
     with suppress(OSError):
         return any(map(os.path.lexists, records))

@@ -13,7 +13,7 @@ from typing import Any
 from jinja2 import Undefined, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context, Macro
+from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
@@ -107,7 +107,7 @@ class Engines(ImmutableSandboxedEnvironment):
             except AttributeError:
                 return self.undefined(None, obj, attribute)
         if self.as_llama_cpp:
-            if isinstance(obj, Undefined):
+            if isinstance(obj, Undefined) or (type(obj) is LoopContext and "depth" in attribute):
                 return self.undefined(None, obj, attribute)
             if isinstance(obj, BuiltinMethodType):
                 refuse(f"llama.cpp finds no `{attribute}` on the method `{obj.__name__}`")
@@ -139,10 +139,10 @@ class Engines(ImmutableSandboxedEnvironment):
                 kwargs = llama.as_bound(tuple(callee.arguments), len(args), kwargs)
             return callee(*args, **kwargs)
         if callee is Namespace:
-            return Namespace(
-                *self._only_in_jinja2(args, "takes no mapping for a namespace") if args else (),
-                **kwargs,
-            )
+            self.builds_differ |= bool(args)
+            if args and self.engine == LLAMA_ENGINE:
+                refuse("llama.cpp takes no mapping for a namespace")
+            return Namespace(*args, **kwargs)
         if self.as_llama_cpp and isinstance(callee, Undefined):
             return llama.missing_method(callee)
         holder = getattr(callee, "__self__", None)
@@ -178,7 +178,8 @@ class Engines(ImmutableSandboxedEnvironment):
             self.watched.add((id(value), "as a string"))
         return isinstance(value, str)
 
-    def _printed(self, value: Any) -> Any:
+    @pass_context  # so that Jinja2 does not print a constant as it compiles
+    def _printed(self, _: Context, value: Any) -> Any:
         return llama.printed(value) if self.as_llama_cpp and type(value) is not str else value
 
     def _looped(self, value: Any) -> Any:

@@ -120,7 +120,7 @@ def _rounded(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _rounded(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_rounded, value))
+        return [None if is_nothing(item) else _rounded(item) for item in value]
     return json.loads(f"{value:g}") if isinstance(value, float) and abs(value) < 1e300 else value
 
 
@@ -137,6 +137,8 @@ def tests(usual: dict[str, Any]) -> dict[str, Any]:
         """Values of two kinds are neither less, greater nor unequal, but a string is less."""
 
         def run(left: Any, right: Any) -> bool:
+            if is_nothing(left) or is_nothing(right):
+                return False
             kinds = {float if type(side) is int else type(side) for side in (left, right)}
             if len(kinds) > 1 and isinstance(left, str):
                 return name in ("lt", "lessthan", "ne")
@@ -147,6 +149,8 @@ def tests(usual: dict[str, Any]) -> dict[str, Any]:
     own = {name: only_for(name, int) for name in ("odd", "even", "divisibleby")}
     own |= {name: only_for(name, str) for name in ("lower", "upper", "test")}
     own |= {name: lenient(name) for name in ("lt", "gt", "ge", "ne", "lessthan", "greaterthan")}
+    for name in ("eq", "equalto"):
+        own[name] = lambda left, right: not is_nothing(left) and left == right
     own["number"] = lambda value: not isinstance(value, bool) and usual["number"](value)
     own["callable"] = lambda value: not isinstance(value, Undefined) and callable(value)
     return usual | own

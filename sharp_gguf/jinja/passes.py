@@ -65,6 +65,10 @@ def steps_for(chosen: frozenset[Mend]) -> list[Step]:
     return [(_alone(kind), tuple(given[kind.name])) for kind in _in_order(given)]
 
 
+def names_tools(mend: Mend) -> bool:
+    return "tools" in bundled.source(f"overlay/{mend.name}.jinja")
+
+
 @cache
 def _alone(kind: Mend) -> tuple[str, ...]:
     opening = _opening([mends.LATE, mends.FLATTEN, kind])  # the same one for most passes

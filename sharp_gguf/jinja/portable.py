@@ -114,7 +114,7 @@ def _attribute_tests(tokens: list[_Token]) -> Iterator[_Edit]:
                     if test.text[1:-1] == "defined":
                         other = "rejectattr" if name.text == "selectattr" else "selectattr"
                         yield name.start, name.end, other
-                    yield test.start, test.end, f"'equalto', {_COMPARED_WITH[test.text[1:-1]]}"
+                    yield test.start, test.end, f"'in', [{_COMPARED_WITH[test.text[1:-1]]}]"
 
 
 @dataclass

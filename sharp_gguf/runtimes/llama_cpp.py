@@ -67,7 +67,7 @@ def _prefilled(render: Render, sent: Chat) -> Outcome:
 def _variables(seen: Chat, supplied: Mapping[str, Any], now: str) -> dict[str, Any]:
     dates = llama_requests.dates(datetime.fromisoformat(now))
     context = seen.context(**{"enable_thinking": True, **dates, **supplied})
-    return {key: value for key, value in context.items() if value is not None}
+    return {key: value for key, value in context.items() if value is not None or key in seen.kwargs}
 
 
 def _study(source: Source, own: Engine = LLAMA_ENGINE) -> frozenset[str]:

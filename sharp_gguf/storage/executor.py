@@ -10,6 +10,7 @@ from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.phrases import our_command
 from sharp_gguf.storage import disk, hub_cache, undo
 from sharp_gguf.storage.copying import Advance, inherit, require_space, write_new
+from sharp_gguf.storage.hub_cache import unused_blobs
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
 from sharp_gguf.storage.plan import Change, Plan, Progress, RecordChange, stamp_of
@@ -50,7 +51,10 @@ def execute(
     advance = counting(total_bytes, progress)
 
     with concerning(plan.subject, UNCHANGED):
-        if not (plan.work or plan.record or lock_for(plan.subject).exists()):
+        has_leftovers = lock_for(plan.subject).exists() or (
+            plan.in_cache and unused_blobs(plan.subject)
+        )
+        if not (plan.work or plan.record or has_leftovers):
             return None
         other_lock = locked(plan.other_name) if plan.other_name else nullcontext()
         with locked(plan.subject), other_lock, _in_cache(plan), _without_leftovers(plan):

@@ -96,17 +96,24 @@ def changing(repository: Path, blobs: Sequence[Path], record: Path | None) -> It
         yield
 
 
-def _tidy(repository: Path) -> None:
+def unused_blobs(repository: Path) -> list[Path]:
+    """Those of ours that nothing links to."""
     with suppress(OSError):  # a listing that fails must not make a blob look unused
-        linked = {
-            blob_of(path).name
-            for folder, _, names in os.walk(repository / "snapshots", onerror=_raise)
-            for name in names
-            if (path := Path(folder, name)).is_symlink()
-        }
-        for blob in (repository / "blobs").glob(f"*{OURS}*"):
-            if blob.name not in linked:
-                disk.discard(blob)
+        if ours := list((repository / "blobs").glob(f"*{OURS}*")):
+            linked = {
+                blob_of(path).name
+                for folder, _, names in os.walk(repository / "snapshots", onerror=_raise)
+                for name in names
+                if (path := Path(folder, name)).is_symlink()
+            }
+            return [blob for blob in ours if blob.name not in linked]
+    return []
+
+
+def _tidy(repository: Path) -> None:
+    for blob in unused_blobs(repository):
+        with suppress(OSError):
+            disk.discard(blob)
     for folder, _, _ in os.walk(repository / _RECORDS, topdown=False):
         with suppress(OSError):
             os.rmdir(folder)

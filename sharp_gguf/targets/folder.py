@@ -78,7 +78,8 @@ class FolderModel(Model):
         if isinstance(model_type := config.get("model_type"), str):
             self.architecture = model_type
 
-        self.is_for_mlx = isinstance(config.get("quantization"), dict)
+        name = self.cached.name if self.cached else location.name
+        self.is_for_mlx = isinstance(config.get("quantization"), dict) or "mlx" in name.lower()
         named = self._named_files()
         for_tokenizer = self._places(JINJA, *named, TOKENIZER)
         for_processor = self._places(*_FOR_PROCESSOR)

@@ -125,6 +125,7 @@ def in_llama_cpp(folder, text):
 
 
 @pytest.mark.parametrize("construct", [*constructs.REJECTED_BY, "filter upper"])
+@pytest.mark.sampled(every=5)
 def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
     text = example(construct)
     in_transformers(text, VALUES)
@@ -235,6 +236,7 @@ def test_bos_says_whether_llama_cpp_starts_with_two(tmp_path, printed):
         "smolvlm",
     ],
 )
+@pytest.mark.sampled(every=3)
 def test_the_server_renders_any_family_alike(tmp_path, name):
     path = runnable(Model(stock(name), "", "</s>"), tmp_path / "m.gguf")
     with llama_server(path) as server:

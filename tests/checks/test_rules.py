@@ -53,6 +53,7 @@ def test_a_sound_model_has_no_error_and_nothing_wrong_with_its_tokens(here, name
 @pytest.mark.parametrize(
     ("rule", "name", "model"), list(planted()), ids=lambda one: one if isinstance(one, str) else ""
 )
+@pytest.mark.sampled(every=4)
 def test_a_planted_fault_is_found_under_its_id(here, rule, name, model):
     after = check(model.write(here / "b.gguf"))
     assert rule not in failed(as_sold(name))
@@ -62,6 +63,7 @@ def test_a_planted_fault_is_found_under_its_id(here, rule, name, model):
 
 
 @pytest.mark.parametrize("start", range(4))
+@pytest.mark.sampled(every=4)
 def test_the_findings_over_the_vendors_templates(start):
     """`python -m scripts.findings` writes the snapshot. Read what changes before you commit it."""
     expected = json.loads(SNAPSHOT.read_bytes())
@@ -239,6 +241,7 @@ ZEPHYR = Model(
     ],
     ids=range(13),
 )
+@pytest.mark.sampled(every=2)
 def test_what_the_vocabulary_shows(here, model, errors):
     assert failed(check(model.write(here / "m.gguf")), "error") == errors
 

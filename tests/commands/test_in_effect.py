@@ -36,7 +36,7 @@ def statuses(name):
     (found,) = {
         (file["mend_status"], file["in_effect"])
         for line in lines
-        for file in run(*line, name, "--json").files
+        for file in run(*line, name, "--json", code=None).files
     }
     return found
 
@@ -88,7 +88,9 @@ def test_one_command_mends_every_cached_model(qwen):
     assert tree(cache()) == before
 
 
-def test_each_status_and_a_commit_that_leaves_the_weights_alone(qwen):
+def test_each_status_and_a_commit_that_leaves_the_weights_alone(repositories):
+    qwen = repositories
+    small_model(qwen.publish("acme/qwen-GGUF/qwen-Q4_K_M.gguf"))
     qwen.download("acme/qwen-GGUF")
     assert statuses(QWEN) == ("not mended", False)
     fix(QWEN)
@@ -110,8 +112,8 @@ def test_each_status_and_a_commit_that_leaves_the_weights_alone(qwen):
 
 
 def test_a_download_over_a_file_in_lm_studios_folder_is_noticed(home):
-    fix(path := small_model(home / ".lmstudio/models/acme/m.gguf", "qwen3", "qwen3"))
-    small_model(path, "qwen3", "qwen3")
+    fix(path := small_model(home / ".lmstudio/models/acme/m.gguf"))
+    small_model(path)
     assert statuses("acme/m.gguf") == ("lost", False)
     run(*shlex.split(check("acme/m.gguf").next_step)[1:])
     assert statuses("acme/m.gguf") == ("in effect", True)

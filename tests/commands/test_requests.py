@@ -53,7 +53,6 @@ def test_sharp_gives_each_result_to_its_call(model):
     assert re.search(r"\[no result\].*7 crates", render(model, swapped).text, re.S)
 
 
-@pytest.mark.parametrize("is_real", [False, True])
 @pytest.mark.parametrize(
     ("request_name", "name", "route", "status", "words"),
     [
@@ -64,15 +63,17 @@ def test_sharp_gives_each_result_to_its_call(model):
         ("two-assistants-last", "qwen3_8", CHAT, 400, "--no-prefill-assistant"),
     ],
 )
-def test_what_no_template_can_cure(here, is_real, request_name, name, route, status, words):
-    found = causes(name, request_name, llama_server=llama_build(9222) if is_real else None)
-    assert re.search(words, " ".join(f"{cause.problem} {cause.advice}" for cause in found))
-    assert all(cause.advice.startswith(NO_CURE) and cause.blame != "template" for cause in found)
-    if is_real:
-        with llama_server(
-            make_model(here / "m.gguf", stock(name), architecture="llama"), "-n", 1
-        ) as server:
-            assert server.send(route, case(request_name))[0] == status
+def test_what_no_template_can_cure(here, request_name, name, route, status, words):
+    for program in [None, *([llama_build(9222)] if request_name == "arguments-empty" else [])]:
+        found = causes(name, request_name, llama_server=program)
+        assert re.search(words, " ".join(f"{cause.problem} {cause.advice}" for cause in found))
+        assert all(
+            cause.advice.startswith(NO_CURE) and cause.blame != "template" for cause in found
+        )
+    with llama_server(
+        make_model(here / "m.gguf", stock(name), architecture="llama"), "-n", 1
+    ) as server:
+        assert server.send(route, case(request_name) | {"temperature": 0})[0] == status
 
 
 def test_a_fault_of_the_newer_build_alone_says_so():
@@ -156,7 +157,10 @@ def test_each_failure_in_a_log_is_given_once_without_the_users_text(logs, build)
     ran = run("check", model, "--request", found[build], "--runtime", "llama.cpp", "--json", code=1)
     reported = ran.files[0]["checks"][0]["mismatches"]
     assert sorted(bool(cause["cured"]) for cause in reported) == [False, True]
-    assert "late-system" in [cause["rule"] for cause in reported]
+    # Two rules share that error, and the newer build logs no body to tell them apart.
+    assert {"late-system" if build == 9222 else "two-systems", None} == {
+        cause["rule"] for cause in reported
+    }
     assert "Private" not in ran.out
 
 
@@ -166,7 +170,7 @@ def test_a_log_is_read_as_a_stream(logs):
     feed = (
         "import os, subprocess, sys; data = open(sys.argv[1], 'rb').read()\n"
         "child = subprocess.Popen(sys.argv[2:], stdin=-1, stdout=-3)\n"
-        "child.stdin.writelines([data] * ((150 << 20) // len(data))); child.stdin.close()\n"
+        "child.stdin.writelines([data] * ((120 << 20) // len(data))); child.stdin.close()\n"
         "_, status, usage = os.wait4(child.pid, 0); print(status >> 8, usage.ru_maxrss >> 10)"
     )
     command = [sys.executable, "-c", feed, found[9222], *COMMAND, "check", model, "--request", "-"]

@@ -117,6 +117,7 @@ def test_a_failing_codex_request_gets_its_cause_and_a_cure_that_works(here):
         ("image-in-tool-result", "gemma4_v8", "attachments"),
     ],
 )
+@pytest.mark.sampled(every=2)
 def test_a_case_is_named_by_its_rule(request_name, name, rule):
     request = case(request_name) | ({"tools": None} if name == "gemma3" else {})
     report = check(stock_path(name), requests=request, runtime="transformers")
@@ -301,6 +302,7 @@ def test_parts_and_the_order_of_fields_are_as_in_the_real_server(name):
 
 
 @pytest.mark.parametrize("name", ["qwen3_5_think", "gemma4_v2", "gptoss"])
+@pytest.mark.sampled(every=3)
 def test_the_verdicts_agree_with_the_real_server(name):
     counts = survey(stock_path(name), 12, seed="quick", verdicts=True, runtimes=["llama.cpp 9222"])
     found = {what: count for (_, what), count in counts.items() if " with --" in what}

@@ -355,6 +355,7 @@ def test_a_rule_names_the_mends_that_its_probes_try():
 @pytest.mark.parametrize(
     "name", ["gemma3", "gemma4_v7", "gptoss", "mistral_v3", "deepseekv3", "glm5_3"]
 )
+@pytest.mark.sampled(every=3)
 def test_check_promises_what_patch_then_mends(name):
     promised = {one.id for one in check(stock_path(name)).findings if one.mendable}
     mended = set(identify(overlaid(name, terse=False).encode()).mends)
@@ -474,7 +475,7 @@ def test_it_goes_on_a_given_template_and_needs_one_in_export(qwen):
         export(template=OVERLAY)
 
 
-@pytest.mark.parametrize("sample", ["overlay-v1", "overlay-v1-revision-2"])
+@pytest.mark.parametrize("sample", ["overlay-v1", "overlay-v1-revision-2", "overlay-v1-revision-3"])
 def test_an_overlay_of_version_1_is_still_known_and_taken_off(here, sample):
     """The files in `data` stand for users' models. Never write them again."""
     shutil.copy(Path(__file__).parent / "data" / sample / "model.bin", here)

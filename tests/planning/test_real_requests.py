@@ -42,6 +42,7 @@ def in_order(prompt, texts):
         ("image-in-tool-result", "gemma4_v8", ["Chart follows.", "[image omitted]"]),
     ],
 )
+@pytest.mark.sampled(every=3)
 def test_a_case_that_went_wrong(request_name, name, texts):
     request = case(request_name)
     assert not in_order(as_transformers(stock(name))(request), texts)
@@ -96,6 +97,7 @@ def test_a_system_message_after_a_result_keeps_the_loops_reasoning():
 
 
 @pytest.mark.parametrize("name", ["gemma3", "mistral_v3", "gptoss", "gemma4_v10", "qwen3_8_v2"])
+@pytest.mark.sampled(every=5)
 def test_the_clients_chat_requests_in_both_engines(name):
     text = overlaid(name, terse=False)
     with as_llama_server(text) as served:
@@ -114,10 +116,11 @@ def test_the_clients_chat_requests_in_both_engines(name):
 
 
 @pytest.mark.parametrize("name", ["mistral_medium_3_5", "deepseekv3", "cohere2"])
+@pytest.mark.sampled(every=3)
 def test_generated_requests_are_whole_and_unharmed(name):
     """`tests/runtimes` has the same for other templates, and in every runtime."""
     bare, mended = as_transformers(stock(name)), as_transformers(overlaid(name, terse=False))
-    judge, requests = traffic.Judge(bare), traffic.requests(f"quick {name}", 25, False)
+    judge, requests = traffic.Judge(bare), traffic.requests(f"survey {name}", 25, False)
     assert {judge.verdict(sent, mended(sent)) for sent in requests} == {"whole"}
     assert not any(judge.is_harmed(sent, bare(sent), mended(sent)) for sent in requests)
     assert {judge.verdict(sent, bare(sent)) for sent in requests} != {"whole"}

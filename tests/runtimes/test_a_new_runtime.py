@@ -27,7 +27,7 @@ def test_it_shows_up_in_check_render_fix_and_help(here, home):
     (here / "sharp_gguf/runtimes/finch.py").write_text(FINCH)
     listing = here / "sharp_gguf/runtimes/known.py"
     listing.write_text(listing.read_text().replace('"vllm")', '"vllm", "finch")'))
-    model = small_model(here / "m.gguf", "qwen3", "qwen3")
+    model = small_model(here / "m.gguf", "phi4", "phi3")
     (here / "r.json").write_text(json.dumps([user("a"), assistant(""), user("b")]))
 
     def findings():
@@ -40,7 +40,7 @@ def test_it_shows_up_in_check_render_fix_and_help(here, home):
     run("render", model, "r.json", "--runtime", "finch", code=1)
     run("fix", model)
     assert "null-content" not in findings()
-    assert "<|im_start|>user\nb" in run("render", model, "r.json", "--runtime", "finch").out
+    assert "<|im_sep|>b" in run("render", model, "r.json", "--runtime", "finch").out
 
 
 def test_few_files_outside_the_runtimes_name_one():

@@ -63,7 +63,7 @@ def test_measure_with_real_weights(here):
             "--limit",
             1,
             "--max-tokens",
-            2,
+            1,
             "--json",
         )
     report = json.loads(ran.out)

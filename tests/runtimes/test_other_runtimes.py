@@ -20,7 +20,8 @@ TEMPLATES = (
 )
 
 
-def test_the_same_prompts_and_choices_and_no_harm():
+def test_the_same_prompts_and_choices_and_no_harm(here):
+    """It is one test, so that vLLM is loaded once."""
     for name in TEMPLATES:
         counts = survey(stock_path(name), 25, seed="quick", runtimes=NAMES)
         for runtime in NAMES:
@@ -28,8 +29,10 @@ def test_the_same_prompts_and_choices_and_no_harm():
             wanted |= {} if runtime == "transformers" else {"choices: kept": 1}
             assert {what: counts[runtime, what] for what in wanted} == wanted, (name, runtime)
 
+    _sharp_in_their_own_request_code(here)
 
-def test_sharp_in_their_own_request_code(here):
+
+def _sharp_in_their_own_request_code(here):
     history = [
         user(),
         assistant("Yes.", reasoning_content="Why not?"),

@@ -268,11 +268,25 @@ def test_any_name_that_the_disk_takes(here, stem):
     assert snapshot(here) == original
 
 
-def test_edition_2_still_opens(here):
-    """The files in `data/edition-2` stand for users' files. Never write them again."""
-    for path in (Path(__file__).parent / "data" / "edition-2").iterdir():
+@pytest.mark.parametrize("edition", [2, 3])
+def test_each_edition_still_opens(here, edition):
+    """The files in `data/edition-N` stand for users' files. Never write them again."""
+    for path in (Path(__file__).parent / "data" / f"edition-{edition}").iterdir():
         shutil.copyfile(path, path.name)
     found = inspect("model.bin")[0].template
-    assert (found.kind, found.edition, found.profile) == ("sharp", 2, "standard")
+    assert (found.kind, found.edition, found.profile) == ("sharp", edition, "standard")
     restore("model.bin")
     assert snapshot(here) == {"model.bin": bytes(lfm(b"{{ messages }}"))}
+
+
+def test_version_3_still_opens(here):
+    """`data/v3` holds a model that was changed and then split."""
+    shutil.copytree(Path(__file__).parent / "data" / "v3", here, dirs_exist_ok=True)
+    for path in list(here.glob("*.bin*")):
+        path.rename(path.name.replace(".bin", ".gguf"))
+    assert json.loads(Path("m-00001-of-00002.gguf.sharp-undo").read_bytes())["earlier"]
+    restore("m-00001-of-00002.gguf")
+    assert [path.name for path in here.glob("m*.gguf*")] == ["m.gguf"]
+    assert Path("m.gguf").read_bytes() == bytes(
+        lfm(b"{{ messages }}").having({"general.description": b"d" * 600})
+    )

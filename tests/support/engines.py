@@ -126,6 +126,7 @@ def parser_in_llama_server(text, request, build=BUILDS[0]):
 
 
 OFFLINE = dict.fromkeys(["VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY"], "1")
+OFFLINE["PYTHONDONTWRITEBYTECODE"] = ""  # their packages are installed without it, and are large
 
 
 @cache
@@ -161,7 +162,7 @@ def with_text_arguments(request):
 
 
 def without_the_time(prompt):
-    return prompt and re.sub(r"\d\d:\d\d(:\d\d)?", "(time)", prompt)
+    return prompt and re.sub(r"\d\d:\d\d:\d\d|(?<=\d )\d\d:\d\d", "(time)", prompt)
 
 
 def as_runtime(name, text):
@@ -196,6 +197,7 @@ def choices_of(name, text):
             "documents",
             "eos_token",
             "tools",
+            "terse",
             "sharp_unset",
             "sharp_jump",
             "raise_exception",

@@ -139,5 +139,6 @@ def sample(seed, count):
 
 def as_one_template(pieces):
     """The kwarg `pick` chooses the piece that runs."""
-    picked = (f"{{% if pick == {n} %}}{piece}{{% endif %}}" for n, piece in enumerate(pieces))
+    named = (piece.replace(" g(", f" g{n}(") for n, piece in enumerate(pieces))
+    picked = (f"{{% if pick == {n} %}}{piece}{{% endif %}}" for n, piece in enumerate(named))
     return f"{{% if pick is defined %}}{''.join(picked)}{{% endif %}}|{{{{ messages[0].content }}}}"

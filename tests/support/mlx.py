@@ -63,7 +63,9 @@ def mlx_folder(folder, template):
     files = {"tokenizer.json": tokenizer, "chat_template.jinja": template}
     model_folder(folder, files | {"tokenizer_config.json": {"eos_token": "<|im_end|>"}}, _CONFIG)
     words = [json.dumps(_CONFIG), folder / "model.safetensors"]
-    subprocess.run([runtimes_python(), "-P", "-c", _WEIGHTS, *words], check=True)
+    subprocess.run(
+        [runtimes_python(), "-P", "-c", _WEIGHTS, *words], check=True, env=os.environ | OFFLINE
+    )
     return folder
 
 

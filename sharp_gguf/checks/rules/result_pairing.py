@@ -35,17 +35,19 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
         ("one result too many", answered(first, second, stray), "strays"),
     ):
         yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
-    strays = {"user": "user, result", "assistant": "user, answer, result"}
-    strays["interruption"] = "user, call, result, user, result"
-    for before, turns in (
-        strays.items() if reads_tools(template) else ()
-    ):  # else `tool-turns` has them
+    if not reads_tools(template):  # `tool-turns` then makes every result a text
+        return
+    strays = [("user", "user"), ("assistant", "user, answer")]
+    strays += [("interruption", f"user, call, result, {role}") for role in ("user", "system")]
+    for before, turns in strays:
         ways: Alternatives = [
             mends.RESULTS(before),
             (mends.RESULTS(before), mends.JOIN("user", "user")),
         ]
-        plain = changed(marked_chat(turns), -1, tool_call_id="call00009", content="Result-three")
-        yield Probe(f"a result without its call after the {before}", plain, ways, [LOOP])
+        plain = changed(
+            marked_chat(f"{turns}, result"), -1, tool_call_id="call00009", content="Result-three"
+        )
+        yield Probe(f"a result without its call ({turns})", plain, ways, [LOOP, marked_chat(turns)])
 
 
 RULE = Rule(
