@@ -118,4 +118,4 @@ def _frame() -> Any:
 
 
 def _names_set_in(name: str) -> list[str]:
-    return sorted(set(re.findall(r"set (\w+) =", bundled.source(f"overlay/{name}.jinja"))))
+    return sorted(set(re.findall(r"set (\w+) [=-]", bundled.source(f"overlay/{name}.jinja"))))

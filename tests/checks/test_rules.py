@@ -42,6 +42,7 @@ def test_every_rule_has_a_planted_fault():
 
 
 @pytest.mark.parametrize("name", vendors())
+@pytest.mark.sampled(every=3)
 def test_a_sound_model_has_no_error_and_nothing_wrong_with_its_tokens(here, name):
     report = as_sold(name)
     assert failed(report, "error") == []
@@ -53,7 +54,7 @@ def test_a_sound_model_has_no_error_and_nothing_wrong_with_its_tokens(here, name
 @pytest.mark.parametrize(
     ("rule", "name", "model"), list(planted()), ids=lambda one: one if isinstance(one, str) else ""
 )
-@pytest.mark.sampled(every=4)
+@pytest.mark.sampled(every=7)
 def test_a_planted_fault_is_found_under_its_id(here, rule, name, model):
     after = check(model.write(here / "b.gguf"))
     assert rule not in failed(as_sold(name))

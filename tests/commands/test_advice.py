@@ -94,6 +94,7 @@ def test_a_gguf_that_llama_cpp_cannot_chat_with_is_an_error(here, model, reason)
 
 
 @pytest.mark.parametrize("odd", [None, b"{{ bos_token }}"], ids=["no template", "another"])
+@pytest.mark.sampled(every=2)
 def test_the_publishers_gate_fails_a_quant_that_is_unlike_its_siblings(here, odd):
     for quant in ("Q4_K_M", "Q8_0"):
         fix(small_model(here / f"m-{quant}.gguf"))

@@ -143,7 +143,7 @@ def test_a_folder_of_mixed_models_gives_one_table(here):
         ["b-qwen.gguf", "warned", "result-pairing"],
         ["c-endless.gguf", "failed", "turn-end"],
         ["d-broken.gguf", "failed", "renders"],
-        ["e-mmproj.gguf", "skipped"],
+        ["e-mmproj.gguf", "skipped", "mmproj"],
         ["f-cut.gguf", "not"],
     ]
     assert ": sharp-gguf fix a-lfm.gguf b-qwen.gguf c-endless.gguf\n" in ran.out

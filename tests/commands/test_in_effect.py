@@ -134,7 +134,7 @@ def test_a_server_names_its_model_and_a_stale_one_is_the_first_thing_said(qwen):
         assert server.send(CHAT, LATE)[0] == 200
         said = run("check", QWEN, "--server", server.url).out
     assert said.splitlines()[1] == "The server runs this template."
-    assert "will stop working" in run("restore", QWEN).err
+    assert "will stop working" in restore(QWEN)[0].warnings[0]
 
 
 @pytest.mark.parametrize(("answer", "status"), [("y", "in effect"), ("n", "needs a flag")])

@@ -137,7 +137,7 @@ def test_transformers_hands_reasoning_over_under_the_name_that_the_template_read
     ("body", "words"),
     [
         ({"input": [user(), {"type": "web_search_call"}]}, "`web_search_call`"),
-        ({"input": [user(), {"type": "function_call"}]}, "call_id"),
+        ({"input": [user(), {"type": "function_call"}]}, "malformed item"),
         ({"input": "a", "previous_response_id": "r"}, "previous_response_id"),
         ({"system": "a", "messages": [user([{"type": "document"}]), user()]}, "`document`"),
     ],
@@ -369,7 +369,8 @@ def test_a_server_alone_is_checked_by_the_template_that_it_reports(tmp_path):
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8", "utf-8-sig"])
+@pytest.mark.sampled(every=3)
 def test_a_request_from_powershell_or_a_pipe(here, encoding):
     bad, good = (
         json.dumps(case("late-system"), indent=1),

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from jinja2 import Environment, meta
 
 from sharp_gguf.jinja import mends as m
 from sharp_gguf.jinja.chats import assistant, call, result, say, text_part, user
@@ -239,3 +240,11 @@ def test_what_llama_cpp_raises_at_is_respelt_with_the_same_meaning():
     with as_llama_server(text) as before, as_llama_server(for_llama_cpp(text)) as after:
         assert (before({"messages": [A]}), after({"messages": [A]})) == (None, "aFalsex.0 1.0 1.5")
     assert for_llama_cpp(for_llama_cpp(text)) == for_llama_cpp(text)
+
+
+def test_no_name_of_the_overlays_own_looks_like_a_kwarg():
+    """vLLM passes a template the kwargs that Jinja2 finds undeclared in it."""
+    every = [kind for kind in m.ORDER if kind not in (m.TERSE, m.DEFAULT)]
+    tree = Environment().parse(Overlay(every, every, Terseness("a"), "b").statements([]))
+    hosts = {"messages", "tools", "eos_token", "documents", "datetime", "raise_exception"}
+    assert meta.find_undeclared_variables(tree) == hosts | {"terse", "reasoning_effort"}

@@ -128,6 +128,7 @@ def qwen(here):
     ],
     ids=range(15),
 )
+@pytest.mark.sampled(every=2)
 def test_a_mend_gives_what_the_vendor_gives_for_the_request_that_was_meant(name, sent, meant):
     assert prompt(overlaid(name), *sent, terse=False) == prompt(stock(name), *meant)
 

@@ -28,7 +28,8 @@ def test_no_name_field_or_argument_is_lost(release):
     today = surface.python_surface()
     for name, old in RELEASES[release]["python"].items():
         new = today[name]
-        positional = [DISPUTED.get((name, word), word) for word in old["positional"]]
+        disputed = DISPUTED if release == "0.3.0" else {}
+        positional = [disputed.get((name, word), word) for word in old["positional"]]
         assert new["positional"][: len(positional)] == positional, name
         for kind in ("keywords", "fields", "attributes", "bases"):
             assert set(old[kind]) <= set(new[kind]), (name, kind)

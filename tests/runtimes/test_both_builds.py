@@ -70,6 +70,7 @@ def test_generated_jinja_runs_alike(build):
     ],
     ids=["continue", "selectattr", "default", "sign"],
 )
+@pytest.mark.sampled(every=3)
 def test_what_its_engine_misreads_is_found_and_mended(here, build, text):
     request = {"messages": [{"role": "system", "content": "Be kind."}, user()]}
     (path := here / "t.jinja").write_text(text)

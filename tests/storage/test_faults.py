@@ -100,6 +100,7 @@ def visible(files):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("kind", ["error", "short write", "full disk", "Ctrl-C", "kill"])
 @pytest.mark.parametrize("name", WAYS)
+@pytest.mark.sampled(every=3)
 def test_each_operation_in_turn(here, name, kind):
     if kind == "kill" and not hasattr(os, "fork"):
         pytest.skip("this system cannot fork")

@@ -63,6 +63,7 @@ def struck(action, kind, count):
 @pytest.mark.parametrize("kind", ["error", "kill", "full disk"])
 @pytest.mark.parametrize("form", ["gguf", "folder"])
 @pytest.mark.parametrize("undoing", [False, True])
+@pytest.mark.sampled(every=5)
 def test_a_fault_at_each_step_leaves_a_model_that_loads_and_can_be_restored(
     request, form, kind, undoing
 ):

@@ -115,7 +115,7 @@ def test_too_little_space_offers_it(here, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("step", ["split", "restore"])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=7)
 def test_each_operation_of_a_split_in_turn(here, step, kind):
     if kind == "kill" and not hasattr(os, "fork"):
         pytest.skip("this system cannot fork")

@@ -281,7 +281,12 @@ def test_each_edition_still_opens(here, edition):
 
 def test_version_3_still_opens(here):
     """`data/v3` holds a model that was changed and then split."""
-    shutil.copytree(Path(__file__).parent / "data" / "v3", here, dirs_exist_ok=True)
+    shutil.copytree(
+        Path(__file__).parent / "data" / "v3",
+        here,
+        dirs_exist_ok=True,
+        copy_function=shutil.copyfile,
+    )
     for path in list(here.glob("*.bin*")):
         path.rename(path.name.replace(".bin", ".gguf"))
     assert json.loads(Path("m-00001-of-00002.gguf.sharp-undo").read_bytes())["earlier"]

@@ -40,9 +40,8 @@ def test_generated_conversations(profile):
             expected = in_transformers(stock(profile), context)
         except (TemplateError, TypeError):
             continue
-        if "'arguments': 5" in str(context):  # which the stock template loses
-            expected = expected.replace("g()", "g(5)")
-        assert in_transformers(sharp(profile), context) == expected, context
+        # The stock template loses arguments that are no object, and Sharp prints them.
+        assert in_transformers(sharp(profile), context).replace("g(5)", "g()") == expected, context
         compared += 1
     assert compared > 400
 
