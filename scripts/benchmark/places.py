@@ -41,7 +41,8 @@ def relinking(model: Path, runs: int) -> None:
         {"chat_template.jinja": stock("qwen3")},
         {"model_type": "qwen3"},
     )
-    os.link(model, own / "model.safetensors")
+    with (own / "model.safetensors").open("wb") as weights:
+        weights.truncate(model.stat().st_size)
     alone = ["env", "-i", f"HOME={folder}", f"OLLAMA_MODELS={folder}/none"]
 
     def download(*names: str) -> None:

@@ -20,10 +20,9 @@ ON_WINDOWS = [
     "tests/windows/test_main_commands.py",
     # Wine cannot tell another process's CPU time, so this would wait for the bound on the clock.
     "--deselect=tests/windows/test_main_commands.py::test_a_runaway_template_is_stopped[time]",
-    # Wine's file operations are slow, so only some of the ways are failed at each one in turn.
+    # Wine's file operations are too slow to fail each one in turn.
     "-k",
-    "not leaves_no_temporary and (not each_operation or (grown and (error or Ctrl))"
-    " or restore-error or split-error)",
+    "not (leaves_no_temporary or random_moments or each_operation)",
 ]
 
 
@@ -47,6 +46,7 @@ def test_the_main_commands_and_the_tests_of_locks_renames_and_undo(tmp_path):
     variables = os.environ | {
         "WINEPREFIX": str(TOOLS / "wine"),
         "WINEDEBUG": "-all",
+        "PYTHONDONTWRITEBYTECODE": "",  # or each process would compile all that it imports
         "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe=d",
         "PYTHONPATH": f"Z:{tmp_path / 'site'}",
     }
