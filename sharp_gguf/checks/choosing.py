@@ -11,7 +11,7 @@ from sharp_gguf.checks.marks import survives
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE
-from sharp_gguf.jinja.mends import Mend
+from sharp_gguf.jinja.mends import FLATTEN, WRAP, Mend
 from sharp_gguf.jinja.passes import names_tools
 from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.runtimes.runtime import AS_SENT, Runtime
@@ -47,8 +47,10 @@ class _Case(NamedTuple):
         return self.probe.problem(self.under(mends))
 
     def alternatives(self) -> list[set[Mend]]:
-        """A runtime takes a template that holds the word `tools` to support them."""
+        """None adds the word `tools`, by which a runtime takes a template to support them."""
         ways = [{way} if isinstance(way, Mend) else set(way) for way in self.probe.mends]
+        if self.bare.requirements and self.bare.requirements.parts_only:
+            ways += [way | {WRAP} for way in ways if FLATTEN.name in {mend.name for mend in way}]
         has_tools = "tools" in self.bare.program.text
         return [way for way in ways if has_tools or not any(map(names_tools, way))]
 
