@@ -81,8 +81,8 @@ def run_all(folder: Path, runs: int) -> None:
     row("`check --llama-server`", real, f"{times(real, peer)} `ggufdoctor`'s time")
     added = overlay.seconds - plain.seconds
     row("`patch --overlay --dry-run`", overlay, f"choosing the mends adds {added:.2f} s")
-    shutil.rmtree(quants)
     _long_log(model)
+    shutil.rmtree(quants)
 
 
 def _long_log(model: Path) -> None:
