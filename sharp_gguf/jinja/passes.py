@@ -46,10 +46,11 @@ class Overlay(NamedTuple):
         if terse := self.terseness:
             texts += f"{{% set sharp_prompt = {literal(terse.prompt, hidden)} %}}"
             varies = " or ".join(f"{kwarg} is defined" for kwarg in terse.varies_with)
+            differs = terse.leads[0] != terse.leads[1] and "tools" not in hidden
             given[mends.TERSE.name] = (
                 f'{{"text": sharp_prompt, "default": {literal(terse.on)}, '
                 f'"leads": {literal(terse.leads, hidden)}, "varies": {varies or "false"}, '
-                f'"listed": {"tools" if terse.leads[0] != terse.leads[1] else "false"} }}'
+                f'"listed": {"tools" if differs else "false"} }}'
             )
         kinds = _in_order(given)
         passes = (
