@@ -8,7 +8,7 @@ from sharp_gguf.checks.marks import HISTORY, RAISES, lost_in, problem_with, surv
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.mends import Mend
-from sharp_gguf.runtimes.runtime import Runtime
+from sharp_gguf.runtimes.runtime import DOES_NOT_START, Runtime
 
 Alternatives = list[Mend | tuple[Mend, ...]]
 
@@ -130,6 +130,8 @@ class Rule(NamedTuple):
 
 
 def _symptom(form: str, mismatch: Mismatch) -> str:
+    if DOES_NOT_START in str(mismatch.problem):
+        return str(mismatch.problem)
     effects = {
         RAISES: "gets an HTTP error",
         "lacks": "loses text on its way to the model",

@@ -23,7 +23,7 @@ def for_both_engines(text: str) -> str:
     """With a call wherever only the source's spelling tells what llama.cpp would do."""
     if "[TOOL_CALLS]" in text:  # it switches off Mistral's check for an empty turn
         text = _MISTRALS_CHECK.sub(r"{%- if sharp_armed() and \1 %}", text)
-    return with_hooks(text, "[sharp_dotted({})]", "sharp_left_out()")
+    return with_hooks(text, "[sharp_dotted({}, {})]", "sharp_left_out()")
 
 
 def hooked(tree: nodes.Template, environment: Environment) -> nodes.Template:

@@ -85,11 +85,10 @@ class Engine(NamedTuple):
 
 JINJA2 = Engine("Jinja2")
 LLAMA_ENGINE = Engine(LLAMA_CPP, 9222)
-NEWER_LLAMA_ENGINE = Engine(
-    LLAMA_CPP,
-    11549,
-    frozenset(
-        [*_each("filter", "count format max min"), "test sameas", "a sign before a variable"]
-    ),
+_NEWLY_TAKEN = (
+    *_each("filter", "count format max min"),
+    *("test sameas", "tag call", "function dict", "method format", "a sign before a variable"),
+    *("an index after a dot", "a test's argument without brackets"),
 )
+NEWER_LLAMA_ENGINE = Engine(LLAMA_CPP, 11549, frozenset(_NEWLY_TAKEN))
 ENGINES = {engine.build: engine for engine in (JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE)}

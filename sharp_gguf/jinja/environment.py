@@ -5,6 +5,7 @@ It runs in the child.
 
 import json
 import operator
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial, reduce
 from types import BuiltinMethodType
@@ -70,7 +71,7 @@ class Engines(ImmutableSandboxedEnvironment):
             raise_exception=refuse,
             strftime_now=lambda form: self.now.strftime(form),
             sharp_armed=lambda: not self.as_llama_cpp,
-            sharp_dotted=lambda index: self._only_in_jinja2(index, "takes no index after a dot"),
+            sharp_dotted=self._dotted,
             sharp_left_out=lambda: self._only_in_jinja2(
                 self.undefined(), "wants every argument of a macro"
             ),
@@ -87,9 +88,11 @@ class Engines(ImmutableSandboxedEnvironment):
         by_build = {
             name: partial(self._is_a_series, self.tests[name]) for name in ("iterable", "sequence")
         }
+        llama_filters = llama.filters(self.filters, self.tests)
+        llama_filters["selectattr"] = self._watching(llama_filters["selectattr"])
         self._ways: dict[bool, tuple[dict[str, Any], dict[str, Any]]] = {
             False: (self.filters, self.tests),
-            True: (llama.filters(self.filters, self.tests), llama.tests(self.tests) | by_build),
+            True: (llama_filters, llama.tests(self.tests) | by_build),
         }
         self.behave(JINJA2)
 
@@ -134,8 +137,8 @@ class Engines(ImmutableSandboxedEnvironment):
         kwargs.pop("_block_vars", None)
         if type(callee) is Macro:
             if "caller" in kwargs:
-                self._only_in_jinja2(None, "rejects tag call")
-            if kwargs and self.as_llama_cpp:
+                self._rejected(context, None, "tag call")
+            elif kwargs and self.as_llama_cpp:
                 kwargs = llama.as_bound(tuple(callee.arguments), len(args), kwargs)
             return callee(*args, **kwargs)
         if callee is Namespace:
@@ -157,6 +160,12 @@ class Engines(ImmutableSandboxedEnvironment):
 
     def _only_in_jinja2(self, value: Any, objection: str) -> Any:
         return refuse(f"llama.cpp {objection}") if self.as_llama_cpp else value
+
+    @pass_context
+    def _dotted(self, context: Context, index: int, is_second: bool) -> Any:
+        if is_second:  # in `list.0.1`, every build reads a fraction
+            self._only_in_jinja2(index, "takes no second index after a dot")
+        return self._rejected(context, index, "an index after a dot")
 
     @pass_context  # so that Jinja2 does not work it out as it compiles
     def _rejected(self, _: Context, value: Any, construct: str) -> Any:
@@ -188,6 +197,11 @@ class Engines(ImmutableSandboxedEnvironment):
         if self.as_llama_cpp and isinstance(value, str):
             refuse("llama.cpp does not loop over a string")
         return value
+
+    def _watching(self, select: Callable[..., Any]) -> Callable[..., Any]:
+        return pass_context(
+            lambda context, value, *given: select(context, self._looped(value), *given)
+        )
 
     def _joined(self, *values: Any) -> Any:
         if not self.as_llama_cpp:

@@ -8,6 +8,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable
 from functools import wraps
+from types import GeneratorType
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, Undefined
@@ -212,6 +213,6 @@ def as_bound(names: tuple[str, ...], count: int, named: dict[str, Any]) -> dict[
 
 
 def printed(value: Any) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple | GeneratorType):
         return "".join(str(printed(item)) for item in value)
     return "" if value is None or isinstance(value, dict) else value

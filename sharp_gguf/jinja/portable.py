@@ -62,9 +62,10 @@ def with_hooks(text: str, index: str, unset: str) -> str:
 
 
 def _dotted(tokens: list[_Token], index: str) -> Iterator[_Edit]:
-    for dot, number in pairwise(tokens):
+    """`index` is filled in with the number, and with whether it follows another."""
+    for before, dot, number in zip(tokens, tokens[1:], tokens[2:], strict=False):
         if (dot.kind, dot.text, number.kind) == ("operator", ".", "integer"):
-            yield dot.start, number.end, index.format(number.text)
+            yield dot.start, number.end, index.format(number.text, before.kind == "integer")
 
 
 def _signs(tokens: list[_Token]) -> Iterator[_Edit]:

@@ -5,11 +5,11 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import llama_schemas
-from sharp_gguf.runtimes.llama_requests import function_of
+from sharp_gguf.runtimes.llama_requests import NEWER, function_of
 from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request
 
-NEWER, CALLS_IN_JSON, CALLS_IN_TAGS = "a newer build", "calls in JSON", "calls in tags"
+CALLS_IN_JSON, CALLS_IN_TAGS = "calls in JSON", "calls in tags"
 """Traits. A grammar for calls in tags leaves a parameter that is a string free."""
 TWO_REPLIES = "llama-server refuses a request that ends in two messages of the assistant's"
 

@@ -13,9 +13,9 @@ from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 
 JOINS_PARTS = "joins text parts with a newline (newer builds only if the template needs it)"
 RENAMES_DEVELOPER = "turns `developer` into `system`"
-COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for every template)"
+COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for LFM2 too)"
 DROPS_FIELDS = "takes reasoning from `reasoning_content` alone"
-KEEPS_PARTS = "keeps lists of parts"
+KEEPS_PARTS, NEWER = "keeps lists of parts", "a newer build"
 SPECIAL_TOKENS = ("bos_token", "eos_token")
 """The only ones that it gives a template."""
 _FIELDS = ("role", "content", "reasoning_content", "name", "tool_call_id", "tool_calls")
@@ -74,6 +74,8 @@ def traits_of(
         traits.add("early Gemma 4")
     # Harmony's templates have a `developer` role of their own, and read `thinking`.
     left_out = {RENAMES_DEVELOPER if "<|channel|>" in template else COPIES_REASONING}
+    if NEWER in traits and parser in ("LFM2", "LFM2.5"):
+        left_out.discard(COPIES_REASONING)
     if "lacks supports_string_content" in traits or KEEPS_PARTS in traits:
         left_out.add(JOINS_PARTS)
     return frozenset(traits | REWRITES.keys() - left_out)

@@ -13,7 +13,7 @@ from sharp_gguf.jinja.passes import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
 from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.runtime import Runtime, Source
+from sharp_gguf.runtimes.runtime import DOES_NOT_START, Runtime, Source
 
 
 class Renderer(Protocol):
@@ -48,6 +48,10 @@ class Imitation:
         program = self.tool_program if request.chat.tools else self.program
         return list(self.runtime.objections(request, self._traits(program)))
 
+    def start_up_problem(self) -> str | None:
+        found = (trait for trait in self._traits(self.tool_program) if DOES_NOT_START in trait)
+        return min(found, default=None)
+
     def _traits(self, program: Program) -> frozenset[str]:
         return _studied(
             self.runtime, program, frozenset(mend for mend in self.mends if mend.in_trials)
@@ -57,7 +61,7 @@ class Imitation:
         runtime = self.runtime
         unread = next(filter(program.constructs.get, runtime.engine.unreadable), None)
         cannot_start = (
-            unread and f"{runtime.program} does not start with a template that uses {unread}"
+            unread and f"{runtime.program} {DOES_NOT_START} with a template that uses {unread}"
         )
         refusals = [runtime.refusal(chat) or cannot_start for chat in chats]
         traits = self._traits(program)

@@ -14,6 +14,8 @@ from sharp_gguf.runtimes.objections import CHAT, Objection
 from sharp_gguf.runtimes.openai_requests import Request, cut_at_tag, left_open
 
 Render = Callable[[Chat], Outcome]
+DOES_NOT_START = "does not start"
+"""A trait with these words in it is a sentence that says why."""
 
 
 class Source(NamedTuple):
@@ -92,6 +94,8 @@ class Runtime:
     """It gives lists of parts to a template that takes no strings, and never a null for `tools`."""
     prefills: bool = False
     """It takes a last message of the assistant's as the start of the reply."""
+    tries_a_system_prompt: bool = False
+    """It does not start if the template raises at a short chat with a system prompt."""
     strips_bos: bool = False
     """It takes the template's BOS off the prompt if the tokenizer adds one."""
     supplied_kwargs: tuple[str, ...] = ()

@@ -15,6 +15,7 @@ from sharp_gguf.jinja.sandbox import Program
 from sharp_gguf.runtimes.llama_tokens import PRE_TOKENIZERS
 from tests.support.engines import (
     as_llama_server,
+    imitated,
     in_javascript,
     in_minijinja,
     in_transformers,
@@ -22,7 +23,7 @@ from tests.support.engines import (
 )
 from tests.support.planted import CONTROL, FAULTS, NORMAL, Model, vendors
 from tests.support.program import run
-from tests.support.programs import llama_server, llama_tool
+from tests.support.programs import BUILDS, llama_server, llama_tool
 from tests.support.stock import stock
 
 VALUES = {"s": "ab c", "l": [1, 2], "m": {"a": 1}, "ms": [{"a": 1}]}
@@ -121,6 +122,9 @@ def in_llama_cpp(folder, text):
     with as_llama_server(guarded) as real:
         taken = [real(one) is not None for one in requests]
     assert [takes_it(partial(render, runtime="llama.cpp"), path, one) for one in requests] == taken
+    with as_llama_server(guarded, BUILDS[1]) as real:
+        ours = imitated(f"llama.cpp {BUILDS[1]}", guarded)
+        assert list(map(ours, requests)) == list(map(real, requests))
     return taken[1]
 
 

@@ -8,7 +8,7 @@ import pytest
 from scripts.overlay_survey import survey
 from scripts.sample_model import make_model
 from sharp_gguf import TemplateOptions, check, export
-from sharp_gguf.jinja.chats import user
+from sharp_gguf.jinja.chats import assistant, user
 from tests.support import jinja_cases, traffic
 from tests.support.engines import (
     as_llama_server,
@@ -80,6 +80,53 @@ def test_what_its_engine_misreads_is_found_and_mended(here, build, text):
         assert before(request) != as_transformers(text)(request) == after(request)
 
 
+@pytest.mark.parametrize(
+    ("inside", "starts_in", "is_mendable"),
+    [
+        ("{{ tools | tojson if m.role == 'system' and tools is not none }}", [11549], True),
+        (
+            "{% for c in m.tool_calls or [] %}<call>"
+            '{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | string }} }'
+            "</call>{% endfor %}",
+            [],
+            False,
+        ),
+    ],
+    ids=["raises at a system prompt", "prints a call as broken JSON"],
+)
+def test_a_server_that_would_not_start_is_foreseen(here, build, inside, starts_in, is_mendable):
+    def is_fit(text):
+        (here / "t.jinja").write_text(text)
+        verdicts = check(here / "t.jinja", runtime="llama.cpp").verdicts
+        (verdict,) = (found for found in verdicts if found.builds in ((), (build,)))
+        with as_llama_server(text, build) as real:
+            assert verdict.chat == (real(traffic.PLAIN) is not None)
+        return verdict.chat
+
+    assert is_fit(HISTORY.replace("{% endfor", f"{inside}<end>{{% endfor")) == (build in starts_in)
+    assert check(here / "t.jinja", runtime="llama.cpp").findings[0].mendable == is_mendable
+    options = TemplateOptions(source=here / "t.jinja", overlay=True, terse=False)
+    assert is_fit(export(template=options).text) == is_mendable
+
+
+@pytest.mark.parametrize("parser", ["", "List of tools: ["], ids=["derived", "LFM2.5"])
+def test_a_template_gets_the_same_switches_and_reasoning(build, parser):
+    text = (
+        f"{{# {parser} #}}"
+        "{% for m in messages %}{{ m.content }}/{{ m.thinking }};{% endfor %}"
+        "{{ preserve_reasoning }}/{{ preserve_thinking }}/{{ clear_thinking }}/{{ drop_thinking }}/"
+        "{{ truncate_history_thinking }}/{{ reasoning_strength }}"
+    )
+    history = {"messages": [user(), assistant("Yes.", reasoning_content="Why not?"), user()]}
+    kwargs = [{}, {"preserve_reasoning": False}, {"preserve_thinking": False}]
+    requests = [history | {"chat_template_kwargs": given} for given in kwargs]
+    requests.append(history | {"reasoning_effort": "low"})
+    with as_llama_server(text, build) as real:
+        prompts = list(map(real, requests))
+    assert None not in prompts
+    assert list(map(imitated(f"llama.cpp {build}", text), requests)) == prompts
+
+
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_8"])
 @pytest.mark.sampled(every=3)
 def test_an_odd_body_fails_exactly_if_the_server_refuses_or_cuts_it(here, build, name):
@@ -129,6 +176,8 @@ def test_sharp_gets_its_parser_and_takes_generated_requests(build, profile):
         "glm5_3",
         "deepseekv3",
         "cohere2",
+        "glm5_1",
+        "lfm2_2_5",
     ],
 )
 @pytest.mark.sampled(every=5)
@@ -140,8 +189,7 @@ def test_generated_requests_are_whole_and_unharmed(build, name):
         "harmed": 0,
         "choices: kept": name not in GAINING,
     }
-    wanted["harmed"] = (name, build) == (
-        "gemma3",
-        11549,
-    )  # a late system text's parts get a newline
+    # Both are among the limits in docs/overlay.md.
+    wanted["harmed"] = (name, build) == ("gemma3", 11549)
+    wanted["mended: whole"] -= name == "gemma4_v10"
     assert {what: counts[runtime, what] for what in wanted} == wanted

@@ -26,7 +26,9 @@ def test_the_same_prompts_and_choices_and_no_harm(here):
         counts = survey(stock_path(name), 25, seed="quick", runtimes=NAMES)
         for runtime in NAMES:
             wanted = {"imitation: same": 50, "mended: whole": 25, "harmed": 0}
-            wanted["harmed"] = (name, runtime) == ("gemma3", "vllm")  # see docs/overlay.md
+            # Both are among the limits in docs/overlay.md.
+            wanted["harmed"] = (name, runtime) == ("gemma3", "vllm")
+            wanted["mended: whole"] -= name == "gemma4_v10" and runtime != "transformers"
             wanted |= {} if runtime == "transformers" else {"choices: kept": 1}
             assert {what: counts[runtime, what] for what in wanted} == wanted, (name, runtime)
 

@@ -54,6 +54,8 @@ STATEMENTS = [
     "{% for x in l %}[{% if x %}<{% if n %}{{ x }}{% break %}{% endif %}>{% endif %}]{% endfor %}",
     "{% for x in l %}[{% if not x %}a{% else %}{{ x }}{% continue %}{% endif %}]{% endfor %}",
     "{% for x in l %}[{{ x }}]{% continue %}!{% endfor %}",
+    "{% set a = [[1, 2]] %}{{ a.0[1] }}",
+    "{% set a = [[1, 2]] %}{{ a.0.1 }}",
     "{% for x in [] %}a{% else %}b{% endfor %}",
     "{% for x in l %}{% continue %}{% else %}b{% endfor %}",
     "{% for x in l if x != 'a' %}{{ loop.length }}{{ loop.revindex }}{{ loop.last }}{% endfor %}",

@@ -26,6 +26,7 @@ params = xllamacpp.CommonParams()
 params.model.path, params.hostnames, params.port = flags.m, [flags.host], flags.port
 params.use_jinja, params.warmup, params.n_parallel = True, False, 1
 params.prefill_assistant = not flags.no_prefill_assistant
+params.default_template_kwargs = {"preserve_reasoning": "true"}  # as its flags' parser has it
 params.n_ctx, params.n_predict = flags.c, flags.n
 params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1
 params.api_keys = [flags.api_key] if flags.api_key else []

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import ASKED, QUESTION
+from sharp_gguf.checks.marks import ASKED, QUESTION, marked_chat
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
+from sharp_gguf.runtimes.rendering import Imitation
+from sharp_gguf.runtimes.runtime import DOES_NOT_START
 
 _OTHER_JOBS = {
     "translation": re.compile(r"(?i)(source|target)_lang"),
     "speech": re.compile(r"(?i)\b(tts|asr)\b|speech|speaker|transcri|audio"),
 }
+_FOR_START_UP = (mends.NO_LIST, mends.SYSTEM)
 
 
 def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
@@ -28,8 +31,18 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
         problem = "the template works only if the request has a system message"
     else:
         yield Probe("one question", ASKED, [mends.NO_LIST])
+        yield Probe("start-up", ASKED, _FOR_START_UP, [ASKED], _start_up_problem)
         return
     yield Fault("one question", ASKED, f"a prompt with {QUESTION}", str(outcome), problem)
+
+
+def _start_up_problem(template: TemplateUnderTest, *_: object) -> str | None:
+    runtime, trial = template.runtime, marked_chat("system, user, answer, user")
+    if not isinstance(template.renderer, Imitation):  # a real server that renders has started
+        return None
+    if runtime.tries_a_system_prompt and not template.prompt(trial):
+        return f"{runtime.program} {DOES_NOT_START}, as the template raises at a system prompt"
+    return template.renderer.start_up_problem()
 
 
 def _why_not(template: TemplateUnderTest, raises: bool) -> str:
@@ -51,11 +64,12 @@ RULE = Rule(
     title="renders a user's message",
     symptom="even a single question gets no prompt",
     severity="error",
-    fails_when="A lone user message raises, or is not in the prompt. A template that does not "
+    fails_when="A lone user message raises, or is not in the prompt, or `llama-server` would "
+    "not start. A template that does not "
     "compile, runs away or is not for chat fails this rule, and no other rule is "
     "run.",
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
     spoils="chat",
-    mends=[mends.NO_LIST],
+    mends=_FOR_START_UP,
 )

@@ -14,7 +14,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
         ("system, three turns", marked_chat("system, user, answer, user"), HISTORY),
         ("system, user, with tools", marked_chat("system, user", True), marked_chat("user", True)),
     ):
-        probe = Probe(name, plain, [mends.SYSTEM], [given])
+        probe = Probe(name, plain, [mends.NO_LIST, mends.SYSTEM], [given])
         yield probe if template.prompt(plain) else probe._replace(severity="warning")
     in_a_loop, ways = (
         marked_chat("system, user, call, result"),
@@ -34,5 +34,5 @@ RULE = Rule(
     advice="Put the instructions in the first user message.",
     judge=_judge,
     spoils="chat",
-    mends=[mends.SYSTEM, mends.SYSTEM_IN_LOOP],
+    mends=[mends.NO_LIST, mends.SYSTEM, mends.SYSTEM_IN_LOOP],
 )
