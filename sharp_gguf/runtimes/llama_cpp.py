@@ -1,33 +1,24 @@
 """llama.cpp's `llama-server`."""
 
 import json
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from os.path import commonprefix
 from typing import Any
 
 from sharp_gguf.jinja.chats import (
-    WEATHER_TOOL,
     Chat,
     Message,
-    assistant,
-    call,
-    chat,
-    result,
-    say,
     text_part,
-    user,
 )
-from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE, Engine
+from sharp_gguf.jinja.constructs import LLAMA_ENGINE, NEWER_LLAMA_ENGINE
 from sharp_gguf.jinja.sandbox import Outcome
-from sharp_gguf.runtimes import llama_refusals, llama_requests, llama_tokens
-from sharp_gguf.runtimes.llama_parsers import OTHER, SEARCHED, llama_cpp_parser
+from sharp_gguf.runtimes import llama_refusals, llama_requests, llama_tokens, llama_trials
+from sharp_gguf.runtimes.llama_parsers import SEARCHED
 from sharp_gguf.runtimes.objections import ROUTES
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.runtime import DOES_NOT_START, Render, Runtime, Served, Source
+from sharp_gguf.runtimes.runtime import Render, Runtime, Served
 
 _MEDIA = ("image_url", "input_audio")
 """The parts that it takes if it has a projector. The template then sees a marker, as text."""
@@ -83,73 +74,6 @@ def _newer_variables(seen: Chat, supplied: Mapping[str, Any], now: str) -> dict[
     return _variables(seen, {**names, **effort, **supplied}, now)
 
 
-def _tried(source: Source, engine: Engine, sent: Chat, tools: Sequence[None] = ()) -> Outcome:
-    context = sent.context(bos_token="", eos_token="", tools=sent.tools or list(tools))
-    del context["documents"]
-    return source.tried(context, engine)
-
-
-def _content_taken(tried: Callable[..., Outcome]) -> tuple[bool, bool]:
-    """Whether it takes a template to support content as a string, and as a list of parts."""
-    # This trial has a null for its one tool, at which some templates raise.
-    takes_strings = tried(chat(user()), tools=[None]).text is not None
-    plain, in_parts = tried(chat(user())), tried(chat(user([text_part("Hi")])))
-    return takes_strings, plain.text is None and in_parts.text is not None
-
-
-def _newer_content_taken(tried: Callable[..., Outcome]) -> tuple[bool, bool]:
-    """It goes by what the template does with the content, more than by the prompt."""
-    plain, in_parts = tried(chat(user("Question-one"))), tried(chat(user([])))
-    if "content as a list" in plain.read:
-        return "Question-one" in (plain.text or ""), True
-    asks = "content as a string" in plain.read
-    loops = in_parts.text is not None and "content as a list" in in_parts.read
-    return plain.text is not None, asks and loops
-
-
-def _garbles_calls(tried: Callable[..., Outcome]) -> bool:
-    """To derive a parser, it reads what a call adds to a turn as JSON, if it looks like that."""
-    turns = assistant("Cold."), assistant("", call("weather", {"city": "Paris"}))
-    chats = (chat(user(), turn, tools=[WEATHER_TOOL], eos_token="</s>") for turn in turns)
-    plain, calling = (tried(sent).text or "" for sent in chats)
-    start, end = (len(commonprefix([plain[::way], calling[::way]])) for way in (1, -1))  # noqa: RUF071
-    added = calling[start : len(calling) - end]
-    if not (plain and re.search(r'[{:]\s*"weather"', added)):
-        return False
-    try:
-        json.loads(added[added.find("{") : added.rfind("}") + 1])
-    except (ValueError, RecursionError):
-        return True
-    return False
-
-
-def _study(source: Source, is_newer: bool = False) -> frozenset[str]:
-    """It searches the source, and tries the template without tokens to see what it cannot take."""
-    tried = partial(_tried, source, NEWER_LLAMA_ENGINE if is_newer else LLAMA_ENGINE)
-    made = assistant("", call("weather", {"city": "Argument-one"}))
-    loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
-    system, called = tried(chat(say("system", "Instruction-one"), user())), str(tried(loop))
-    takes_strings, takes_parts = (_newer_content_taken if is_newer else _content_taken)(tried)
-    capabilities = {
-        "supports_string_content": takes_strings,
-        "supports_typed_content": takes_parts,
-        "supports_system_role": "content" in system.read or "Instruction-one" in str(system),
-        "supports_object_arguments": "Argument-one" in called
-        and "concatenate" not in (_tried(source, JINJA2, loop).error or ""),
-    }
-    more = {llama_requests.NEWER} if is_newer else set()
-    if is_newer and takes_parts:
-        more.add(llama_requests.KEEPS_PARTS)
-    if llama_cpp_parser(source.program.text) == OTHER and _garbles_calls(tried):
-        more.add(f"llama-server {DOES_NOT_START}, as the template prints a call as broken JSON")
-    if not (is_newer or takes_strings or capabilities["supports_system_role"]) and takes_parts:
-        more.add(f"llama-server {DOES_NOT_START}, as it cannot join a system prompt to parts")
-    if "Argument-one" in called and "<|tool_call>" not in called:
-        is_json = '"city":"Argument-one"' in called.replace(" ", "").replace("\\", "")
-        more.add(llama_refusals.CALLS_IN_JSON if is_json else llama_refusals.CALLS_IN_TAGS)
-    return llama_requests.traits_of(source.program.text, capabilities, more)
-
-
 def _rewrites(template: str) -> dict[str, Callable[[Chat], Chat]]:
     traits = llama_requests.traits_of(template, {})
     names = (name for name in llama_requests.REWRITES if name in traits)
@@ -200,7 +124,7 @@ LLAMA_CPP = Runtime(
     supplied_kwargs=("enable_thinking",),
     special_tokens=llama_requests.SPECIAL_TOKENS,
     rewrites=_rewrites,
-    study=_study,
+    study=llama_trials.study,
     searched=SEARCHED,
     stops_by_name=llama_tokens.stops_by_name,
     whole_by_name=llama_tokens.whole_by_name,
@@ -213,6 +137,6 @@ _NEWER = replace(
     variables=_newer_variables,
     tries_a_system_prompt=False,
     supplied_kwargs=("enable_thinking", *_KEEPING_REASONING, *_DROPPING_REASONING),
-    study=partial(_study, is_newer=True),
+    study=partial(llama_trials.study, is_newer=True),
 )
 RUNTIMES = [LLAMA_CPP, _NEWER]

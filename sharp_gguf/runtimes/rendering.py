@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.constructs import Engine
-from sharp_gguf.jinja.mends import Mend
+from sharp_gguf.jinja.mends import ARGUMENTS, Mend
 from sharp_gguf.jinja.passes import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
 from sharp_gguf.runtimes.objections import Objection
@@ -53,9 +53,9 @@ class Imitation:
         return min(found, default=None)
 
     def _traits(self, program: Program) -> frozenset[str]:
-        return _studied(
-            self.runtime, program, frozenset(mend for mend in self.mends if mend.in_trials)
-        )
+        """The other mends change no trial's result, so one study serves many sets of them."""
+        noticed = frozenset(mend for mend in self.mends if mend.in_trials or mend == ARGUMENTS)
+        return _studied(self.runtime, program, noticed)
 
     def _through(self, program: Program, chats: Sequence[Chat], now: str) -> Iterator[Outcome]:
         runtime = self.runtime

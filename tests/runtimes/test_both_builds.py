@@ -23,6 +23,10 @@ from tests.support.stock import stock, stock_path
 
 pytestmark = pytest.mark.parametrize("build", BUILDS)
 HISTORY = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"
+CALLS = (
+    "{% for c in m.tool_calls or [] %}"
+    '<call>{"name": "{{ c.function.name }}", "arguments": {{ PRINTED }} }</call>{% endfor %}'
+)
 NOT_IMITATED = re.compile(r"b=a\)|varargs|g\(\) %\}\{\{ x|ms \| select\(|b \| format|e \| max")
 """The pieces on which the imitation is known to be wrong."""
 GAINING = ("mistral_medium_3_5", "glm5_3", "deepseekv3")
@@ -84,15 +88,10 @@ def test_what_its_engine_misreads_is_found_and_mended(here, build, text):
     ("inside", "starts_in", "is_mendable"),
     [
         ("{{ tools | tojson if m.role == 'system' and tools is not none }}", [11549], True),
-        (
-            "{% for c in m.tool_calls or [] %}<call>"
-            '{"name": "{{ c.function.name }}", "arguments": {{ c.function.arguments | string }} }'
-            "</call>{% endfor %}",
-            [],
-            False,
-        ),
+        (CALLS.replace("PRINTED", "c.function.arguments | string"), [], False),
+        (CALLS.replace("PRINTED", "' ' + c.function.arguments"), [], True),
     ],
-    ids=["raises at a system prompt", "prints a call as broken JSON"],
+    ids=["raises at a system prompt", "prints a call as broken JSON", "wants JSON text"],
 )
 def test_a_server_that_would_not_start_is_foreseen(here, build, inside, starts_in, is_mendable):
     def is_fit(text):

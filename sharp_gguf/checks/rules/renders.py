@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import ASKED, QUESTION, marked_chat
+from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION, marked_chat
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja import mends
@@ -14,7 +14,6 @@ _OTHER_JOBS = {
     "translation": re.compile(r"(?i)(source|target)_lang"),
     "speech": re.compile(r"(?i)\b(tts|asr)\b|speech|speaker|transcri|audio"),
 }
-_FOR_START_UP = (mends.NO_LIST, mends.SYSTEM)
 
 
 def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
@@ -31,7 +30,10 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
         problem = "the template works only if the request has a system message"
     else:
         yield Probe("one question", ASKED, [mends.NO_LIST])
-        yield Probe("start-up", ASKED, _FOR_START_UP, [ASKED], _start_up_problem)
+        # llama.cpp's trial of a call looks like another host's request, and gets that host's mends.
+        as_text = [] if template.as_sent.prompt(LOOP) else [mends.ARGUMENTS]
+        ways = [mends.NO_LIST, mends.SYSTEM, *as_text]
+        yield Probe("start-up", ASKED, ways, [ASKED], _start_up_problem)
         return
     yield Fault("one question", ASKED, f"a prompt with {QUESTION}", str(outcome), problem)
 
@@ -71,5 +73,5 @@ RULE = Rule(
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
     spoils="chat",
-    mends=_FOR_START_UP,
+    mends=[mends.NO_LIST, mends.SYSTEM, mends.ARGUMENTS],
 )
