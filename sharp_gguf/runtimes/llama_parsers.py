@@ -51,6 +51,9 @@ PARSERS = (
     Parser("Inkling", ("<|message_user|>", "<|content_image|>")),
 )
 
+COPYING_REASONING = ("LFM2", "LFM2.5")
+"""With these, newer builds copy a message's reasoning to `thinking`."""
+
 SEARCHED = (
     *(word for parser in PARSERS for word in (*parser.present, parser.absent) if word),
     # These steer a parser that it has picked or derived.

@@ -9,11 +9,11 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part, text_part, with_text_arguments
 from sharp_gguf.jinja.requirements import in_parts
-from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
+from sharp_gguf.runtimes.llama_parsers import COPYING_REASONING, llama_cpp_parser
 
 JOINS_PARTS = "joins text parts with a newline (newer builds only if the template needs it)"
 RENAMES_DEVELOPER = "turns `developer` into `system`"
-COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for LFM2 too)"
+COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for more templates)"
 DROPS_FIELDS = "takes reasoning from `reasoning_content` alone"
 KEEPS_PARTS, NEWER = "keeps lists of parts", "a newer build"
 SPECIAL_TOKENS = ("bos_token", "eos_token")
@@ -74,7 +74,7 @@ def traits_of(
         traits.add("early Gemma 4")
     # Harmony's templates have a `developer` role of their own, and read `thinking`.
     left_out = {RENAMES_DEVELOPER if "<|channel|>" in template else COPIES_REASONING}
-    if NEWER in traits and parser in ("LFM2", "LFM2.5"):
+    if NEWER in traits and parser in COPYING_REASONING:
         left_out.discard(COPIES_REASONING)
     if "lacks supports_string_content" in traits or KEEPS_PARTS in traits:
         left_out.add(JOINS_PARTS)

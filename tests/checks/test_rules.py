@@ -111,7 +111,7 @@ def test_what_only_javascript_rejects(here, source, construct):
 
 def test_the_note_on_the_cache_names_a_flag_that_cures_it(here):
     (note,) = (one for one in check(stock_path("glm5")).notes if "prompt cache" in one)
-    assert note.endswith("--default clear_thinking=false")
+    assert note.endswith("--pin clear_thinking=false")  # newer builds of llama.cpp supply it
     assert not any("prompt cache" in one for one in check(stock_path("qwen3")).notes)
 
 

@@ -341,7 +341,8 @@ def test_an_unknown_mend_or_argument_is_an_error():
 
 
 def test_a_rule_names_the_mends_that_its_probes_try():
-    subjects = [TemplateUnderTest(TemplateCache(), stock(name)) for name in ("qwen3_8", "smolvlm")]
+    names = ("qwen3_8", "smolvlm", "deepseekv3")
+    subjects = [TemplateUnderTest(TemplateCache(), stock(name)) for name in names]
     for rule in RULES:
         tried = set()
         for subject in (one.in_runtime(runtime) for one in subjects for runtime in RUNTIMES):

@@ -16,6 +16,7 @@ parser.add_argument("--no-prefill-assistant", action="store_true")
 parser.add_argument("--api-key", default=os.environ.get("LLAMA_API_KEY"))
 parser.add_argument("-c", type=int, default=0)
 parser.add_argument("-n", type=int, default=-1)
+parser.add_argument("--temp", type=float, default=0.8)
 parser.add_argument("-np")
 parser.add_argument("-ngl")
 parser.add_argument("-v", action="store_true")
@@ -28,6 +29,7 @@ params.use_jinja, params.warmup, params.n_parallel = True, False, 1
 params.prefill_assistant = not flags.no_prefill_assistant
 params.default_template_kwargs = {"preserve_reasoning": "true"}  # as its flags' parser has it
 params.n_ctx, params.n_predict = flags.c, flags.n
+params.sampling.temp = flags.temp
 params.cpuparams.n_threads = params.cpuparams_batch.n_threads = 1
 params.api_keys = [flags.api_key] if flags.api_key else []
 if flags.chat_template_file:

@@ -139,7 +139,8 @@ def llama_server(model, *options, router=False, build=BUILDS[0], variables=None)
     own_cache = os.environ | (
         {"LLAMA_CACHE": str(model.with_name("no-cache"))} if variables is None else variables
     )
-    command += ["-v", "-t", "1", "-np", "1", "--no-warmup", *options]
+    # Greedy, because a sampled byte that is no UTF-8 makes the server answer 500.
+    command += ["-v", "-t", "1", "-np", "1", "--no-warmup", "--temp", "0", *options]
     with running(command, port, log, own_cache) as server:
         yield server
 
