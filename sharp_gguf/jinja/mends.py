@@ -108,7 +108,7 @@ TERSE = Mend("terse", "The terseness prompt follows the system text.", needs=_JO
 SECOND = Mend("second", "They are joined by a blank line.", needs=_JOINING)
 SYSTEM = Mend("system", "Its text goes before the first user message's.", needs=_JOINING)
 NO_CALLS = Mend("no-calls", "An empty list of calls is dropped.")
-NAMES = Mend("names", "A result without a name gets that of its call.")
+NAMES = Mend("names", "A result without a name gets that of its call, or `unknown`.")
 IDS = Mend(
     "ids",
     "An id becomes nine letters and digits, taken from its own end, so it stays the same as the "

@@ -34,7 +34,7 @@ PARSERS = (
     Parser("Ling 3.0", ("<role>ASSISTANT</role>", "<arg_key>")),
     Parser("Cohere2 MoE", ("<|START_TEXT|>", "<|START_ACTION|>")),
     Parser("LFM2", ("<|tool_list_start|>", "<|tool_list_end|>")),
-    Parser("LFM2.5", ("List of tools: ",), "<|tool_list_start|>"),
+    Parser("LFM2.5", ("List of tools: [",), "<|tool_list_start|>"),
     Parser("GigaChat V3", ("<|role_sep|>", "<|message_sep|>"), "<|function_call|>"),
     Parser("MiniMax-M3", ("]<]minimax[>[", "<tool_call>", "<invoke name=")),
     Parser("DeepSeek V3.2 and V4", ("dsml_token", "DSML", "function_calls")),

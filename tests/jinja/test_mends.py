@@ -95,8 +95,12 @@ CASES = {
     "no-calls": ([m.NO_CALLS], given(assistant("c", tool_calls=[])), given(SAID)),
     "names": (
         [m.NAMES],
-        given(CALLING, say("tool", "4")),
-        given(CALLING, say("tool", "4") | {"name": "f"}),
+        given(CALLING, say("tool", "4"), say("tool", "5") | {"tool_call_id": "other"}),
+        given(
+            CALLING,
+            say("tool", "4") | {"name": "f"},
+            say("tool", "5") | {"tool_call_id": "other", "name": "unknown"},
+        ),
     ),
     "ids": (
         [m.IDS("length")],

@@ -208,7 +208,7 @@ def test_the_plain_bundled_template_pays_for_no_render(model, monkeypatch):
     ("text", "warning"),
     [
         (stock("lfm2_v3"), "lacks `<think>`"),
-        (stock().replace("List of tools: [", 'List of tools: " + "['), "older builds"),
+        (stock().replace("List of tools: [", 'List of tools: " + "['), "another parser"),
     ],
 )
 def test_what_liquid_itself_has_shipped_is_only_a_warning(model, text, warning):

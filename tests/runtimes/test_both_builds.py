@@ -108,7 +108,7 @@ def test_a_server_that_would_not_start_is_foreseen(here, build, inside, starts_i
     assert is_fit(export(template=options).text) == is_mendable
 
 
-@pytest.mark.parametrize("parser", ["", "List of tools: ["], ids=["derived", "LFM2.5"])
+@pytest.mark.parametrize("parser", ["List of tools: ", "List of tools: ["], ids=["other", "LFM2.5"])
 def test_a_template_gets_the_same_switches_and_reasoning(build, parser):
     text = (
         f"{{# {parser} #}}"

@@ -35,6 +35,9 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
         ("one result too many", answered(first, second, stray), "strays"),
     ):
         yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
+    with_a_stray = answered(first, second, stray)
+    plain = changed(with_a_stray, -1, "name")
+    yield Probe("one result too many, without a name", plain, [mends.NAMES], [with_a_stray])
     if not reads_tools(template):  # `tool-turns` then makes every result a text
         return
     strays = [("user", "user"), ("assistant", "user, answer")]
@@ -59,5 +62,5 @@ RULE = Rule(
     "order than their calls, without ids, or without their call.",
     advice="Send one result for each call, with its id, in the order of the calls.",
     judge=_judge,
-    mends=[mends.PAIR, mends.RESULTS, mends.JOIN],
+    mends=[mends.PAIR, mends.NAMES, mends.RESULTS, mends.JOIN],
 )

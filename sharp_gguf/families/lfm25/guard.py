@@ -13,7 +13,7 @@ def problems(text: str) -> list[Problem]:
     found = []
     if TOOL_LIST not in text:
         nearly = TOOL_LIST.removesuffix("[") in text
-        cost = "older builds of llama.cpp will pick another parser" if nearly else None
+        cost = "llama.cpp will pick another parser" if nearly else None
         found.append(Problem(f"it lacks `{TOOL_LIST}`", cost))
     if "<think>" not in text:
         found.append(Problem("it lacks `<think>`", "llama.cpp will leave reasoning in the answer"))
