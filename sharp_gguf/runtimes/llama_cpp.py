@@ -7,11 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from sharp_gguf.jinja.chats import (
-    Chat,
-    Message,
-    text_part,
-)
+from sharp_gguf.jinja.chats import Chat, Message, text_part
 from sharp_gguf.jinja.constructs import LLAMA_ENGINE, NEWER_LLAMA_ENGINE
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes import llama_refusals, llama_requests, llama_tokens, llama_trials

@@ -34,18 +34,19 @@ def _content_taken(tried: Callable[..., Outcome]) -> tuple[bool, bool]:
     """Whether it takes a template to support content as a string, and as a list of parts."""
     # This trial has a null for its one tool, at which some templates raise.
     takes_strings = tried(chat(user()), tools=[None]).text is not None
-    plain, in_parts = tried(chat(user())), tried(chat(user([text_part("Hi")])))
-    return takes_strings, plain.text is None and in_parts.text is not None
+    raises = tried(chat(user())).text is None
+    return takes_strings, raises and tried(chat(user([text_part("Hi")]))).text is not None
 
 
 def _newer_content_taken(tried: Callable[..., Outcome]) -> tuple[bool, bool]:
     """It goes by what the template does with the content, more than by the prompt."""
-    plain, in_parts = tried(chat(user("Question-one"))), tried(chat(user([])))
+    plain = tried(chat(user("Question-one")))
     if "content as a list" in plain.read:
         return "Question-one" in (plain.text or ""), True
-    asks = "content as a string" in plain.read
-    loops = in_parts.text is not None and "content as a list" in in_parts.read
-    return plain.text is not None, asks and loops
+    if "content as a string" not in plain.read:
+        return plain.text is not None, False
+    empty = tried(chat(user([])))
+    return plain.text is not None, empty.text is not None and "content as a list" in empty.read
 
 
 def _garbles_calls(tried: Callable[..., Outcome]) -> bool:

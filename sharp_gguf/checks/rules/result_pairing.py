@@ -22,6 +22,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
     nameless = calling | {"tool_calls": [without("id", made) for made in calling["tool_calls"]]}
     one, two = (without("tool_call_id", result) for result in (first, second))
     stray = second | {"tool_call_id": "call00009", "content": "Result-three"}
+    with_a_stray = answered(first, second, stray)
     for name, plain, way in (
         ("results in another order", answered(second, first), "order"),
         ("results without ids", answered(one, two), "ids"),
@@ -32,10 +33,9 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
         ),
         ("calls and results without ids", answered(one, two, made=nameless), "ids"),
         ("a result for the second call alone", answered(second), "gaps"),
-        ("one result too many", answered(first, second, stray), "strays"),
+        ("one result too many", with_a_stray, "strays"),
     ):
         yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
-    with_a_stray = answered(first, second, stray)
     plain = changed(with_a_stray, -1, "name")
     yield Probe("one result too many, without a name", plain, [mends.NAMES], [with_a_stray])
     if not reads_tools(template):  # `tool-turns` then makes every result a text
