@@ -3,6 +3,14 @@
 from typing import Literal, NamedTuple
 
 
+class Advice(NamedTuple):
+    """A command to run."""
+
+    command: str
+    for_many: tuple[str, ...] = ()
+    """Its verb and its flags, if the same command takes several models."""
+
+
 class MendStatus(NamedTuple):
     """Whether the command that usually starts a model gets its mends."""
 
@@ -12,11 +20,17 @@ class MendStatus(NamedTuple):
         "needs a flag",
         "needs its copy",
         "lost",
+        "outdated",
+        "edited",
         "not mended",
         "cannot be mended here",
     ]
     reason: str
-    next_step: str | None = None
+    advice: Advice | None = None
+
+    @property
+    def next_step(self) -> str | None:
+        return self.advice.command if self.advice else None
 
     @property
     def in_effect(self) -> bool | None:

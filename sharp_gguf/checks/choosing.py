@@ -1,22 +1,20 @@
 """Choosing a template's mends: the least that make its probes pass, and change no other prompt."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.marks import survives
+from sharp_gguf.checks.conversations import WELL_FORMED
+from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
-from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE
+from sharp_gguf.checks.template import ChatTemplate, Trial
+from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.mends import FLATTEN, WRAP, Mend
 from sharp_gguf.jinja.passes import names_tools
-from sharp_gguf.runtimes.known import RUNTIMES
-from sharp_gguf.runtimes.runtime import AS_SENT, Runtime
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
 
-ENGINES = (JINJA2.name, LLAMA_ENGINE.name)
 Chosen = Mapping[Mend, str]
 """Each mend, with the id of the rule for which it was chosen."""
 
@@ -24,26 +22,26 @@ Chosen = Mapping[Mend, str]
 class Choice(NamedTuple):
     """For one engine. An overlay cannot tell apart the runtimes that share one."""
 
-    mends: Chosen
-    left: Mapping[str, str]
+    mends: Mapping[Mend, str] = {}
+    left: Mapping[str, str] = {}
     """The rules that fail with them too, each with the reason."""
 
 
 class _Case(NamedTuple):
     """One probe in one runtime."""
 
-    bare: TemplateUnderTest
+    bare: ChatTemplate
     runtime: Runtime
     rule: str
     probe: Probe
 
-    def under(self, mends: Collection[Mend]) -> TemplateUnderTest:
-        return self.bare.in_runtime(self.runtime, mends)
+    def under(self, mends: Collection[Mend]) -> Trial:
+        return self.bare.trial(self.runtime, mends)
 
     def prompt(self, mends: Collection[Mend]) -> str:
         return self.under(mends).prompt(self.probe.chat)
 
-    def problem(self, mends: Collection[Mend]) -> str | None:
+    def problem(self, mends: Collection[Mend]) -> Problem | None:
         return self.probe.problem(self.under(mends))
 
     def alternatives(self) -> list[set[Mend]]:
@@ -55,41 +53,31 @@ class _Case(NamedTuple):
         return [way for way in ways if has_tools or not any(map(names_tools, way))]
 
 
-@lru_cache(maxsize=8)
-def as_written(bare: TemplateUnderTest, engine: str, ignored: frozenset[str]) -> Choice:
-    """With those of the other engine's mends that change no prompt in this one.
-
-    So a pass depends on the request's shape alone wherever it can.
-    """
-    own, other = (choose(bare, name, ignored) for name in sorted(ENGINES, key=engine.__ne__))
-    cases, chosen = (
-        _cases(bare, engine, rules.RULES, own.mends),
-        {**own.mends, **other.mends} | {**own.mends},
-    )
-    while True:
-        _render(cases, chosen)
-        changed = (case for case in cases if case.prompt(own.mends) != case.prompt(chosen))
-        if (harmed := next(changed, None)) is None:
-            return own._replace(mends=chosen)
-        del chosen[_culprit(harmed, own.mends, chosen)]
-
-
-@lru_cache(maxsize=8)
-def choose(bare: TemplateUnderTest, engine: str, ignored: frozenset[str]) -> Choice:
+def choose(bare: ChatTemplate, runtimes: Sequence[Runtime], ignored: Collection[str]) -> Choice:
+    """`runtimes` share an engine."""
+    runtimes = sorted(runtimes, key=lambda runtime: runtime is not OTHER_HOSTS)
+    runtimes = [runtime for runtime in runtimes if bare.trial(runtime).requirements]
     # No other rule can judge before the simplest request renders.
-    first = _until_passing(_cases(bare, engine, rules.RULES[:1], {}), {}, ())
-    cases = _cases(bare, engine, rules.RULES, first)
-    _render(cases, first)
+    first = _until_passing(_cases(bare, runtimes, rules.RULES[:1], {}), {}, ())
+    mending = [rule for rule in rules.RULES if rule not in rules.TOKEN_RULES]
+    cases = _cases(bare, runtimes, mending, first)
+    guards = [
+        _Case(bare, runtime, "", Probe(name, chat))
+        for runtime in runtimes
+        for name, chat in WELL_FORMED.items()
+        if runtime.reaches_the_template(chat)
+    ]
+    _render(every := sorted(cases + guards, key=lambda case: runtimes.index(case.runtime)), first)
     failing = [case for case in cases if case.rule not in ignored and case.problem(first)]
     whole = [
         case
-        for case in cases
+        for case in every
         if not case.problem(first) and survives(case.under(first), case.probe.chat)
     ]
     banned: dict[Mend, str] = {}
     while True:
         chosen = _until_passing(failing, first, banned)
-        _render(cases, chosen)
+        _render(every, chosen)
         if not (harmed := [case for case in whole if case.prompt(first) != case.prompt(chosen)]):
             return Choice(chosen, _left(failing, chosen, banned))
         for case in harmed:
@@ -99,32 +87,24 @@ def choose(bare: TemplateUnderTest, engine: str, ignored: frozenset[str]) -> Cho
 
 
 def _cases(
-    bare: TemplateUnderTest, engine: str, among: Sequence[Rule], mends: Chosen
+    bare: ChatTemplate, runtimes: Sequence[Runtime], among: Sequence[Rule], mends: Chosen
 ) -> list[_Case]:
     found = []
-    for runtime in (AS_SENT, *RUNTIMES):
-        is_met = runtime.engine.name == engine and bare.in_runtime(runtime).requirements
-        for rule in among if is_met else ():
+    for runtime in runtimes:
+        for rule in among:
             with suppress(DoesNotApply):
-                items = rule.items(bare.in_runtime(runtime, mends))
+                items = rule.items(bare.trial(runtime, mends))
                 probes = (item for item in items if isinstance(item, Probe))
                 found += [_Case(bare, runtime, rule.id, probe) for probe in probes]
     return found
 
 
-def _render(cases: Sequence[_Case], mends: Chosen) -> None:
+def _render(cases: Sequence[_Case], mends: Collection[Mend]) -> None:
     """All together, which is quicker."""
     for _, run in groupby(cases, lambda case: case.runtime):
-        first, *others = run
-        first.under(mends).expect(case.probe.chat for case in (first, *others))
-
-
-def _rendered_ahead(cases: Sequence[_Case], mends: Chosen) -> Iterator[_Case]:
-    """The first runtime's cases choose most mends. Each later one's are rendered together."""
-    for number, (_, run) in enumerate(groupby(cases, lambda case: case.runtime)):
         own = list(run)
-        _render(own if number else (), mends)
-        yield from own
+        chats = (chat for case in own for chat in (case.probe.chat, *case.probe.given))
+        own[0].under(mends).expect(chats)
 
 
 def _until_passing(
@@ -132,21 +112,26 @@ def _until_passing(
 ) -> dict[Mend, str]:
     """One probe's mend may need another's first, so it goes round until nothing more helps."""
     chosen, count = dict(start), -1
+    cases = [case for case in cases if case.probe.mends]
     while count < len(chosen):
         count, waiting = len(chosen), []
-        for case in _rendered_ahead(cases, chosen):
-            counts = case.probe.mends and case.probe.counts(case.under(chosen))
-            if not case.probe.mends or (counts and not case.problem(chosen)):
-                continue
-            for way in case.alternatives() if counts else ():
-                is_new = way.isdisjoint(banned) and not way <= chosen.keys()
-                if is_new and not case.problem({*chosen, *way}):
-                    chosen |= {
-                        mend: case.rule for mend in sorted(way, key=str)[::-1] if mend not in chosen
-                    }
-                    break
-            else:
-                waiting.append(case)
+        for _, run in groupby(cases, lambda case: (case.runtime, case.rule)):
+            _render(own := list(run), chosen)
+            before = frozenset(chosen)  # a probe that passes with these is not tried again
+            for case in own:
+                if not case.problem(before) and case.probe.counts(case.under(before)):
+                    continue
+                counts = case.probe.counts(case.under(chosen))
+                if counts and not case.problem(chosen):
+                    continue
+                for way in case.alternatives() if counts else ():
+                    is_new = way.isdisjoint(banned) and not way <= chosen.keys()
+                    if is_new and not case.problem({*chosen, *way}):
+                        new = sorted(way - chosen.keys(), key=str, reverse=True)
+                        chosen |= dict.fromkeys(new, case.rule)
+                        break
+                else:
+                    waiting.append(case)
         cases = waiting
     return chosen
 

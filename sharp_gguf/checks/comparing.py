@@ -6,11 +6,11 @@ from dataclasses import replace
 from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.checks.findings import Finding, Mismatch, compare
 from sharp_gguf.checks.marks import marked_chat
+from sharp_gguf.checks.requests import failure_of
 from sharp_gguf.checks.rules import attachments, tool_schemas
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.shrinking import marked
+from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.jinja.chats import Chat, assistant, chat, say, user
-from sharp_gguf.runtimes.rendering import Imitation
-from sharp_gguf.runtimes.runtime import AS_SENT
 
 _SAID = {"terse": False, "preserve_thinking": False}
 _FOR_A_BASE = (
@@ -33,26 +33,23 @@ _FOR_A_BASE = (
 )
 
 
-def no_drift(
-    template: TemplateUnderTest, stock: TemplateUnderTest, chats: Mapping[str, Chat]
-) -> Finding:
+def no_drift(template: ChatTemplate, stock: ChatTemplate, chats: Mapping[str, Chat]) -> Finding:
     title = f"no drift from the other template in {len(chats)} conversations"
-    mismatches = differences(template, stock, chats)
+    mismatches = differences(template, stock, chats, if_rendered=True)
     advice = "If the other template is the right one, embed it with `patch --template`."
     return Finding(
         "no-drift",
         title,
         mismatches,
-        "error",
-        advice if mismatches else None,
+        advice=advice if mismatches else None,
         spoils_requests=False,
         symptom="some chats get another prompt than from the other template",
     )
 
 
 def against_base(
-    template: TemplateUnderTest,
-    base: TemplateUnderTest,
+    template: ChatTemplate,
+    base: ChatTemplate,
     chats: Mapping[str, Chat] | None,
     source: str,
     tokens: tuple[Mismatch, ...],
@@ -65,23 +62,32 @@ def against_base(
         "base",
         title,
         mismatches,
-        "warning",
-        advice if mismatches else None,
+        severity="warning",
+        advice=advice if mismatches else None,
         spoils_requests=False,
         symptom="it does not render, start or stop as its base model does",
     )
 
 
 def differences(
-    template: TemplateUnderTest, other: TemplateUnderTest, chats: Mapping[str, Chat]
+    template: ChatTemplate,
+    other: ChatTemplate,
+    chats: Mapping[str, Chat],
+    if_rendered: bool = False,
 ) -> tuple[Mismatch, ...]:
-    """Both get one model's special tokens, so that only the templates are compared."""
+    """Both get one model's special tokens, so that only the templates are compared.
+
+    With `if_rendered`, a conversation that `other` does not render whole may come out otherwise.
+    """
+    ours = template.trial()
+    theirs = other.with_texts(*other.texts, **template.supplied).trial()
     said = {
-        name: template.fit(replace(value, kwargs=_SAID | dict(value.kwargs)))
+        name: ours.fit(replace(value, kwargs=_SAID | dict(value.kwargs)))
         for name, value in chats.items()
     }
-    supplied = {**other.supplied, **template.supplied}
-    theirs = other.through(Imitation(AS_SENT, other.program, other.tool_program, supplied))
+    found = ((name, sent, theirs.render(sent), ours.render(sent)) for name, sent in said.items())
     return compare(
-        (name, sent, theirs.render(sent), template.render(sent)) for name, sent in said.items()
+        (name, sent, old, new)
+        for name, sent, old, new in found
+        if not (if_rendered and old.text != new.text and failure_of(theirs, marked(sent)))
     )

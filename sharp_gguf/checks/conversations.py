@@ -1,5 +1,8 @@
 """Ordinary conversations, for comparing one template or one engine with another."""
 
+from dataclasses import replace
+
+from sharp_gguf.checks.marks import LOOP, TWO_CALLS
 from sharp_gguf.jinja.chats import (
     WEATHER_TOOL,
     Chat,
@@ -84,3 +87,22 @@ ODD: dict[str, Chat] = {
     "an unwrapped call": chat(user(), assistant("", _OSLO["function"]), _RESULT),
     "empty string arguments": chat(user(), assistant("", call("a", "{}"), call("b", "")), _RESULT),
 }
+
+
+def _well_formed() -> dict[str, Chat]:
+    question, both, first, second = TWO_CALLS.messages
+    later = assistant("", call("weather", {"city": "Argument-three"}, 3))
+    third, waiting = result("Result-three", number=3), assistant("Answer-one")
+    listing = [{"type": "file", "name": "Result-one"}, {"type": "dir", "name": "Result-two"}]
+    shapes = {
+        "a result that comes a round late": [question, both, first, later, second, third],
+        "a result that follows an answer": [question, both, first, waiting, second],
+        "a result that follows a question": [question, both, first, user("Question-two"), second],
+        "a listing as a result": [*LOOP.messages[:2], result(listing)],
+        "text beside two calls": [question, both | {"content": "Remark-one"}, first, second],
+    }
+    return {name: replace(LOOP, messages=messages) for name, messages in shapes.items()}
+
+
+WELL_FORMED = _well_formed()
+"""Conversations of marks that no rule asks for. If one renders whole, no mend may change it."""

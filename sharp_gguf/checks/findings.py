@@ -1,8 +1,9 @@
 """What `check` reports."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass, field, replace
+from enum import Enum
+from typing import Any, Literal, NamedTuple
 
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
@@ -10,9 +11,35 @@ from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes.known import builds_among
 from sharp_gguf.runtimes.objections import Blame
 from sharp_gguf.runtimes.runtime import Runtime
-from sharp_gguf.status import MendStatus
+from sharp_gguf.status import Advice, MendStatus
 
 Severity = Literal["error", "warning"]
+NO_TOOLS = "no-tools"
+
+
+class Effect(Enum):
+    """What becomes of a request, as a user notices it."""
+
+    NO_START = "keeps the server from starting"
+    RAISES = "gets an HTTP error"
+    LOSES = "loses text on its way to the model"
+    MOVES = "reaches the model out of order"
+    MISPAIRS = "gives the model one call's result as another's"
+    OUT_OF_TURN = "leaves a call or the reply outside the assistant's turn"
+    UNPARSED = "shows the model its calls in a form that no parser reads"
+    GARBLES = "reaches the model garbled"
+
+
+class Problem(NamedTuple):
+    """What is wrong with one prompt."""
+
+    text: str
+    effect: Effect = Effect.GARBLES
+    lost: tuple[str, ...] = ()
+    """The marks that it lacks."""
+
+
+RAISES = Problem("the template raises an error", Effect.RAISES)
 
 
 @dataclass(frozen=True)
@@ -22,6 +49,7 @@ class Mismatch:
     actual: str
     problem: str | None = None
     """What is wrong, in words. None if `expected` is the exact text that should have come out."""
+    _: KW_ONLY
     request: Mapping[str, Any] | None = None
     """The request that meets it, as `render` takes it."""
     rule: str | None = None
@@ -36,6 +64,7 @@ class Mismatch:
     """For a user's own request: whether the template, the server or the client is at fault."""
     advice: str | None = None
     """For a user's own request: what to change."""
+    effect: Effect | None = None
 
 
 @dataclass(frozen=True)
@@ -44,11 +73,10 @@ class Finding:
     title: str
     mismatches: tuple[Mismatch, ...] = ()
     """The smallest request comes first."""
+    _: KW_ONLY
     severity: Severity = "error"
     advice: str | None = None
     """What to do about a failure by hand."""
-    mends: frozenset[str] = frozenset()
-    """The overlay's mends that answer its mismatches."""
     mendable: bool = False
     """Whether the report's `next_step` was tried, and makes it pass."""
     is_addition: bool = False
@@ -63,11 +91,7 @@ class Finding:
     """The builds of llama.cpp that meet the failure, if not all do."""
     symptom: str | None = None
     """What a user would notice, where that is not `summary`."""
-
-    def __post_init__(self) -> None:
-        sixth: object = self.mends
-        if isinstance(sixth, tuple):  # in 0.3.0, the sixth argument was `runtimes`
-            vars(self).update(mends=frozenset(), runtimes=sixth)
+    effect: Effect | None = None
 
     @property
     def passed(self) -> bool:
@@ -105,11 +129,27 @@ class Verdict:
     def summary(self) -> str:
         if not self.chat:
             return "fit for neither chat nor agents"
-        if "no-tools" in self.reasons:
+        if NO_TOOLS in self.reasons:
             return "fit for chat, but not for agents: it is never told of the tools"
         if not self.agents:
             return "fit for chat, but some of what agents send goes wrong"
         return "fit for chat and for agents"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reread:
+    """A prompt that does not start with the one before it."""
+
+    blame: Blame
+    cause: str
+    request: str | None = None
+    """The later of a user's two requests. None if it is about the template in general."""
+    place: str | None = None
+    """Where its prompt leaves the earlier one."""
+    characters: int | None = None
+    """How much of the earlier prompt lies behind that place."""
+    command: str | None = None
+    """It was tried, and cures this."""
 
 
 @dataclass(frozen=True)
@@ -118,12 +158,13 @@ class CheckReport:
     profile: str | None
     """The profile that the template renders most like. None for a family without profiles."""
     findings: tuple[Finding, ...]
+    _: KW_ONLY
     notes: tuple[str, ...] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
     """The rules that do not apply, or are ignored, each with the reason."""
     strict: bool = False
     """Whether a failed warning fails the report."""
-    next_step: str | None = None
+    advice: Advice | None = None
     """The command that mends some of what failed."""
     error: SharpError | None = None
     """Why the target was not checked. An `UnsupportedError` means there was nothing to check."""
@@ -134,6 +175,10 @@ class CheckReport:
     verdicts: tuple[Verdict, ...] = ()
     """One for each runtime. Leaving a rule out does not change them."""
     mend_status: MendStatus | None = None
+    rereads: tuple[Reread, ...] = ()
+    """Where a server cannot use its prompt cache. That is advice, and fails nothing."""
+    remarks: tuple[str, ...] = ()
+    """What to know about the requests that were given."""
 
     @property
     def passed(self) -> bool:
@@ -141,6 +186,10 @@ class CheckReport:
         return not (
             self.error or any(self.strict or finding.severity == "error" for finding in failed)
         )
+
+    @property
+    def next_step(self) -> str | None:
+        return self.advice.command if self.advice else None
 
     @property
     def was_skipped(self) -> bool:
@@ -185,7 +234,7 @@ def verdict_in(runtime: Runtime, findings: Iterable[Finding], has_tools: bool) -
     if fatal := tuple(finding.id for finding in met if name in finding.breaks_chat_in):
         return Verdict(name, False, False, fatal)
     reasons = [finding.id for finding in met if finding.spoils_requests]
-    reasons += [] if has_tools else ["no-tools"]
+    reasons += [] if has_tools else [NO_TOOLS]
     return Verdict(name, True, not reasons, tuple(reasons))
 
 

@@ -3,23 +3,19 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise, takewhile
 from typing import Any
 
-from sharp_gguf.checks.template import TemplateUnderTest
 from sharp_gguf.jinja.chats import Chat, Message, assistant, call, chat, result, say
-from sharp_gguf.jinja.parts import REASONING_FIELDS
 
 QUESTION, ANSWER, FOLLOW_UP = "Question-one", "Answer-one", "Question-two"
 INSTRUCTION, FIRST_PART, SECOND_PART = "Instruction-one", "Part-one", "Part-two"
-RAISES = "the template raises an error"
 INSTRUCTING = ("system", "developer")
-_MARK = re.compile(r"[A-Z][a-z]+-[a-z0-9]+")
-_AS_DATA = re.compile(rf"""text\\?["']: ?\\?["']{_MARK.pattern}""")
-_NUMERAL = re.compile(r"(?<=[\[ ])703\d{5}(?=[,\]])")
+MARK = re.compile(r"[A-Z][a-z]+-[a-z0-9]+")
+MARKER = re.compile(r"<[^<>\s]{1,60}>|\[/?[A-Za-z_]{2,30}\]")
+"""Whatever has the shape of a control token."""
+_UNIT = re.compile(rf"{MARKER.pattern}|[^\W_]+|\S")
 _COUNT = ("one", "two", "three", "four", "five")
 
 
@@ -71,56 +67,34 @@ ASKED, HISTORY, INSTRUCTED = (
     marked_chat("system, user"),
 )
 LOOP = marked_chat("user, call, result")
-_ASKING, _FIRST, _GOT, _SECOND, _ALSO = marked_chat("user, call, result, call, result").messages
+TWO_ROUNDS = marked_chat("user, call, result, call, result")
+_ASKING, _FIRST, _GOT, _SECOND, _ALSO = TWO_ROUNDS.messages
 _BOTH = _FIRST | {"tool_calls": _FIRST["tool_calls"] + _SECOND["tool_calls"]}
 TWO_CALLS = replace(LOOP, messages=[_ASKING, _BOTH, _GOT, _ALSO])
 
 
+def spread(second_name: str) -> Chat:
+    """Two calls, each in a turn of its own, and then their results."""
+    second = assistant("", call(second_name, {"city": "Argument-two"}, 2))
+    return replace(LOOP, messages=[_ASKING, _FIRST, second, _GOT, _ALSO | {"name": second_name}])
+
+
 def marks_in(value: object) -> list[str]:
-    return _MARK.findall(value if isinstance(value, str) else json.dumps(value))
+    return MARK.findall(value if isinstance(value, str) else json.dumps(value))
+
+
+def units(text: str) -> list[str]:
+    """Markers, words and signs."""
+    return _UNIT.findall(text)
+
+
+def after(prompt: str, mark: str) -> str:
+    return prompt.rpartition(mark)[2] if mark in prompt else ""
 
 
 def numeral(count: int) -> int:
     """A mark for an enum of numbers."""
     return 70_300_000 + count
-
-
-def lost_in(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
-    """What keeps `prompt` from being the whole of `plain`, if anything does."""
-    tool_marks, thoughts = _optional(template.as_sent)
-    calls = [made for message in plain.messages for made in _calls(message)]
-    wanted = marks_in([[message.get("content") for message in plain.messages], calls])
-    wanted += [mark for mark in marks_in(plain.tools) if mark.partition("-")[0] in tool_marks]
-    wanted += marks_in(list(_running_thoughts(plain.messages))[:thoughts])
-    if lost := [mark for mark in dict.fromkeys(wanted) if mark not in prompt]:
-        return f"the prompt lacks {', '.join(lost[:6])}"
-    listed = json.dumps(plain.tools) if tool_marks else ""
-    if "Choice" in tool_marks and any(number not in prompt for number in _NUMERAL.findall(listed)):
-        return "the enum's numbers are lost"
-    if _AS_DATA.search(prompt):
-        return "the parts are printed as a data structure"
-    names = Counter(str(call.get("function", call).get("name")) for call in calls)
-    if any(prompt.count(name) < n + (f'"name": "{name}"' in listed) for name, n in names.items()):
-        return "a call's name is lost"
-    for first, second in _in_order(plain.messages):
-        if prompt.index(second) < prompt.index(first):
-            return f"{second} comes before {first}"
-    in_turn = replace(plain, messages=list(_paired_by_order(plain.messages)))
-    if in_turn != plain and template.prompt(in_turn) == template.prompt(plain):
-        return "a result reads as that of another call"
-    return None
-
-
-def problem_with(template: TemplateUnderTest, plain: Chat) -> str | None:
-    if (prompt := template.outcome(plain).text) is None:
-        return RAISES
-    if (key := (plain.key, prompt)) not in template.problems:
-        template.problems[key] = lost_in(template, plain, prompt)
-    return template.problems[key]
-
-
-def survives(template: TemplateUnderTest, plain: Chat) -> bool:
-    return problem_with(template, plain) is None
 
 
 def thinking_in(field: str, turns: str = "user, call, result, call, result") -> Chat:
@@ -131,71 +105,7 @@ def thinking_in(field: str, turns: str = "user, call, result, call, result") -> 
     return plain
 
 
-def replayed_fields(template: TemplateUnderTest) -> list[str]:
-    """Those from which a running loop's latest reasoning reaches the prompt."""
-    return [
-        name for name in REASONING_FIELDS if "Thought-two" in template.prompt(thinking_in(name))
-    ]
-
-
-@lru_cache(maxsize=8)
-def _optional(template: TemplateUnderTest) -> tuple[frozenset[str], int | None]:
-    """What a vendor never prints is no loss.
-
-    These are the kinds of mark that it prints of a tool, and for how many of a running loop's last
-    rounds it prints the reasoning: none, one, or None for all.
-    """
-    described = tool(**{"Field-one": {"type": "string", "description": "", "enum": ["Choice-one"]}})
-    prompt = template.prompt(replace(ASKED, tools=[described]))
-    kinds = frozenset(mark.partition("-")[0] for mark in marks_in(described) if mark in prompt)
-    fields = replayed_fields(template)
-    keeps_all = any("Thought-one" in template.prompt(thinking_in(name)) for name in fields)
-    return kinds, None if keeps_all else min(len(fields), 1)
-
-
-def _calls(message: Message) -> list[Message]:
-    return [{"function": made.get("function", made)} for made in message.get("tool_calls") or ()]
-
-
-def _running_thoughts(messages: Sequence[Message]) -> Iterator[object]:
-    """Latest first. A loop runs until an answer or a user's message follows it."""
-
-    def is_running(message: Message) -> bool:
-        return message["role"] in ("tool", *INSTRUCTING) or bool(message.get("tool_calls"))
-
-    for message in takewhile(is_running, reversed(messages)):
-        if message.get("tool_calls"):
-            yield next(filter(None, map(message.get, REASONING_FIELDS)), None)
-
-
-def _in_order(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
-    """System text may be anywhere, and so may a user's text that interrupts a round. A round's
-    calls may take turns with their results."""
-    latest: list[str] = []
-    was_result = False
-    for message, following in pairwise([*messages, {"role": ""}]):
-        if message["role"] == "user" and following["role"] == "tool":
-            continue
-        is_result = message["role"] == "tool"
-        if message["role"] not in INSTRUCTING and not (is_result and was_result):
-            own = marks_in(message.get("content")) + marks_in(_calls(message)[:1])[:1]
-            yield from pairwise(latest + own)
-            latest = own[-1:] or latest
-        was_result = is_result
-
-
-def _paired_by_order(messages: Sequence[Message]) -> Iterator[Message]:
-    """Each result with the id and the name of the call in whose place it stands."""
-    calls: list[Message] = []
-    count = 0
-    for message in messages:
-        if message["role"] == "assistant":
-            calls, count = message.get("tool_calls") or [], 0
-        elif message["role"] == "tool" and (count := count + 1) <= len(calls):
-            ids = [made.get("id") for made in calls]
-            names = [made.get("function", made).get("name") for made in calls]
-            key, own = ("tool_call_id", ids) if message.get("tool_call_id") else ("name", names)
-            if message.get(key) in own and message[key] != own[count - 1]:
-                placed = {"tool_call_id": ids[count - 1], "name": names[count - 1]}
-                message = message | {key: placed[key] for key in placed if key in message}
-        yield message
+def calls_of(message: Message) -> list[Message]:
+    """Each with a `function`, whether it came wrapped in one or not."""
+    calls = message.get("tool_calls") or ()
+    return [{"id": made.get("id"), "function": made.get("function", made)} for made in calls]

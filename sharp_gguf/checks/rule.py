@@ -3,12 +3,20 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from sharp_gguf.checks.findings import Finding, Mismatch, Severity, smallest_first
-from sharp_gguf.checks.marks import HISTORY, RAISES, lost_in, problem_with, survives
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.findings import (
+    RAISES,
+    Effect,
+    Finding,
+    Mismatch,
+    Problem,
+    Severity,
+)
+from sharp_gguf.checks.marks import HISTORY
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import lost_in, survives
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.mends import Mend
-from sharp_gguf.runtimes.runtime import DOES_NOT_START, Runtime
+from sharp_gguf.runtimes.runtime import Runtime
 
 Alternatives = list[Mend | tuple[Mend, ...]]
 
@@ -22,7 +30,7 @@ class Fault(NamedTuple):
     chat: Chat | None
     expected: str
     actual: str
-    problem: str
+    problem: Problem
     severity: Severity | None = None
     """If not the rule's."""
     breaks_chat: bool = False
@@ -38,24 +46,24 @@ class Probe(NamedTuple):
     """What to try if it fails, the least first. A tuple's mends are tried together."""
     given: Sequence[Chat] = ()
     """One cause gets one row: it counts only if these simpler conversations render whole."""
-    problem_in: Callable[[TemplateUnderTest, Chat, str], str | None] = lost_in
+    problem_in: Callable[[Trial, Chat, str], Problem | None] = lost_in
     """What is wrong with a prompt."""
     severity: Severity | None = None
 
-    def problem(self, template: TemplateUnderTest) -> str | None:
-        if self.problem_in is lost_in:
-            return problem_with(template, self.chat)
-        prompt = template.outcome(self.chat).text
-        return RAISES if prompt is None else self.problem_in(template, self.chat, prompt)
+    def problem(self, trial: Trial) -> Problem | None:
+        prompt = trial.outcome(self.chat).text
+        if prompt is None and (obstacle := trial.renderer.start_up_problem):
+            return Problem(obstacle, Effect.NO_START)
+        return RAISES if prompt is None else self.problem_in(trial, self.chat, prompt)
 
-    def counts(self, template: TemplateUnderTest) -> bool:
-        return all(survives(template, simpler) for simpler in self.given)
+    def counts(self, trial: Trial) -> bool:
+        return all(survives(trial, simpler) for simpler in self.given)
 
-    def fault(self, template: TemplateUnderTest) -> Fault | None:
-        if (problem := self.problem(template)) is None or not self.counts(template):
+    def fault(self, trial: Trial) -> Fault | None:
+        if (problem := self.problem(trial)) is None or not self.counts(trial):
             return None
-        fitted, expected = template.fit(self.chat), "a prompt with every text, in order"
-        actual = str(template.outcome(self.chat))
+        fitted, expected = trial.fit(self.chat), "a prompt with every text, in order"
+        actual = str(trial.outcome(self.chat))
         return Fault(self.name, fitted, expected, actual, problem, self.severity)
 
 
@@ -69,7 +77,7 @@ class Rule(NamedTuple):
     """For the manual."""
     advice: str
     """What to do by hand."""
-    judge: Callable[[TemplateUnderTest], Iterable[Probe | Fault]]
+    judge: Callable[[Trial], Iterable[Probe | Fault]]
     """It gives the rule's conversations, or the faults that it has found in some other way."""
     mends: Sequence[Mend] = ()
     """The kinds of mend that its probes name."""
@@ -77,10 +85,10 @@ class Rule(NamedTuple):
     """An error in a rule about `chat` makes a model unfit for any use."""
     is_met_by: Callable[[Runtime], bool] = lambda _: True
 
-    def items(self, template: TemplateUnderTest) -> list[Probe | Fault]:
+    def items(self, trial: Trial) -> list[Probe | Fault]:
         """Raises `DoesNotApply`."""
-        runtime = template.runtime
-        every = list(self.judge(template)) if self.is_met_by(runtime) else None
+        runtime = trial.runtime
+        every = list(self.judge(trial)) if self.is_met_by(runtime) else None
         met = [
             item
             for item in every or ()
@@ -90,29 +98,26 @@ class Rule(NamedTuple):
             raise DoesNotApply(f"{runtime.name} never meets it")
         return met
 
-    def run(self, template: TemplateUnderTest) -> Finding:
-        items = self.items(template)
-        template.expect(item.chat for item in items if isinstance(item, Probe))
-        found = (item.fault(template) if isinstance(item, Probe) else item for item in items)
+    def run(self, trial: Trial) -> Finding:
+        items = self.items(trial)
+        trial.expect(item.chat for item in items if isinstance(item, Probe))
+        found = (item.fault(trial) if isinstance(item, Probe) else item for item in items)
         faults = list(filter(None, found))
         if (
             items
             and not faults
-            and not any(isinstance(item, Probe) and item.counts(template) for item in items)
+            and not any(isinstance(item, Probe) and item.counts(trial) for item in items)
         ):
             raise DoesNotApply("a simpler request fails already")
         severities = {fault.severity or self.severity for fault in faults} or {self.severity}
-        mismatches = smallest_first(
+        faults.sort(key=lambda fault: len(str(fault.chat and fault.chat.request())))
+        mismatches = tuple(
             Mismatch(
-                fault.probe,
-                fault.expected,
-                fault.actual,
-                fault.problem,
-                fault.chat.request() if fault.chat else None,
+                probe, expected, actual, problem.text, request=chat.request() if chat else None
             )
-            for fault in faults
+            for probe, chat, expected, actual, problem, *_ in faults
         )
-        met = (template.runtime.name,) if faults else ()
+        met = (trial.runtime.name,) if faults else ()
         breaks_chat = any(fault.breaks_chat for fault in faults) or (
             self.spoils == "chat" and "error" in severities
         )
@@ -120,39 +125,31 @@ class Rule(NamedTuple):
             self.id,
             self.title,
             mismatches,
-            "error" if "error" in severities else "warning",
-            self.advice if faults else None,
+            severity="error" if "error" in severities else "warning",
+            advice=self.advice if faults else None,
             runtimes=met,
             breaks_chat_in=met if breaks_chat else (),
             spoils_requests=self.spoils != "nothing",
-            symptom=_symptom(self.symptom, mismatches[0]) if faults else None,
+            symptom=self._symptom(faults[0]) if faults else None,
+            effect=faults[0].problem.effect if faults else None,
         )
 
-
-def _symptom(form: str, mismatch: Mismatch) -> str:
-    if DOES_NOT_START in str(mismatch.problem):
-        return str(mismatch.problem)
-    effects = {
-        RAISES: "gets an HTTP error",
-        "lacks": "loses text on its way to the model",
-        "lost": "loses text on its way to the model",
-        "comes before": "reaches the model out of order",
-        "another call": "gives the model one call's result as another's",
-    }
-    known = (effect for words, effect in effects.items() if words in str(mismatch.problem))
-    return form.format(probe=mismatch.probe, fails=next(known, "reaches the model garbled"))
+    def _symptom(self, fault: Fault) -> str:
+        if fault.problem.effect is Effect.NO_START:
+            return fault.problem.text
+        return self.symptom.format(probe=fault.probe, fails=fault.problem.effect.value)
 
 
-def need_history(template: TemplateUnderTest) -> None:
+def need_history(trial: Trial) -> None:
     """A rule about long conversations needs a short one to work."""
-    if not survives(template, HISTORY):
+    if not survives(trial, HISTORY):
         raise DoesNotApply("`history` fails")
 
 
-def reads_tools(template: TemplateUnderTest) -> bool:
-    return "tools" in template.tool_program.reads
+def reads_tools(trial: Trial) -> bool:
+    return "tools" in trial.template.tool_program.reads
 
 
-def need_tools(template: TemplateUnderTest) -> None:
-    if not reads_tools(template):
+def need_tools(trial: Trial) -> None:
+    if not reads_tools(trial):
         raise DoesNotApply("the template does not read `tools`")

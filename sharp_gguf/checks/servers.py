@@ -11,13 +11,13 @@ from typing import Any
 from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.checks.findings import FamilyFindings, Finding, Mismatch, compare
 from sharp_gguf.checks.marks import INSTRUCTED
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes import llama_requests
 from sharp_gguf.runtimes.endpoint import RejectedError
-from sharp_gguf.runtimes.known import WITH_A_PROGRAM
+from sharp_gguf.runtimes.known import LLAMA_CPP
 from sharp_gguf.runtimes.llama_server import LlamaServer, is_served_as
 from sharp_gguf.runtimes.ollama import why_too_old, why_unused
 from sharp_gguf.runtimes.ollama_server import OllamaServer
@@ -35,7 +35,7 @@ RESTART = "Restart the server with this model, and without --chat-template or --
 
 def ask_server(
     server: LlamaServer,
-    templates: Sequence[TemplateUnderTest],
+    templates: Sequence[ChatTemplate],
     file_name: str,
     own: FamilyFindings | None,
 ) -> list[Finding]:
@@ -47,7 +47,7 @@ def ask_server(
         failure = Mismatch(
             "/props", _describe(held), error.cause, "the server cannot load the model"
         )
-        advice, where = "Its log names the cause.", (WITH_A_PROGRAM.name,)
+        advice, where = "Its log names the cause.", (LLAMA_CPP.name,)
         return [Finding("server-template", HOLDS, (failure,), advice=advice, breaks_chat_in=where)]
     served = _as_lexed(props["chat_template"])
     other = Mismatch(
@@ -76,6 +76,19 @@ def ask_server(
     ]
 
 
+def stale_server(model: str) -> Finding:
+    problem = f"{model} is mended, and the server has not loaded that"
+    stale = Mismatch("/props", "the mended template", problem, problem)
+    return Finding(
+        "server-template",
+        HOLDS,
+        (stale,),
+        severity="warning",
+        advice=RESTART,
+        spoils_requests=False,
+    )
+
+
 def server_chats(own: FamilyFindings | None) -> dict[str, Chat]:
     """The conversations that llama.cpp takes, each ending as a real request does."""
     if own is None:
@@ -84,7 +97,7 @@ def server_chats(own: FamilyFindings | None) -> dict[str, Chat]:
         named = {**COMMON, "null content": ODD["null content"], **own.probes}
     chats = {}
     for name, chat in named.items():
-        if WITH_A_PROGRAM.reaches_the_template(chat):
+        if LLAMA_CPP.reaches_the_template(chat):
             # A final assistant message would be taken as the start of the reply.
             ending = [user()] if chat.messages[-1]["role"] == "assistant" else []
             kwargs = {**_SAID, **chat.kwargs}
@@ -95,7 +108,7 @@ def server_chats(own: FamilyFindings | None) -> dict[str, Chat]:
 
 
 def _both(
-    server: LlamaServer, template: TemplateUnderTest, chat: Chat, props: Mapping[str, Any]
+    server: LlamaServer, template: ChatTemplate, chat: Chat, props: Mapping[str, Any]
 ) -> tuple[Outcome, Outcome]:
     """Our prompt and the server's. Builds differ in what they rewrite, so ours is the nearest."""
     tokens = {key: str(props.get(key) or "") for key in llama_requests.SPECIAL_TOKENS}
@@ -103,7 +116,7 @@ def _both(
 
 
 def nearest(
-    template: TemplateUnderTest,
+    template: ChatTemplate,
     chats: Sequence[Chat],
     actual: Outcome,
     tokens: Mapping[str, str],
@@ -130,7 +143,7 @@ def nearest(
                 render = partial(program.render, without_none, now.isoformat())
                 yield levelled(render())
                 if theirs := render(
-                    engine=WITH_A_PROGRAM.engine
+                    engine=LLAMA_CPP.engine
                 ).text:  # an error there is still a finding
                     yield levelled(Outcome(llama_requests.finished(theirs, chat, traits), None))
 
@@ -153,7 +166,7 @@ OLLAMA_ID, _TITLE = "ollama-rendering", "Ollama renders this template"
 
 
 def judge_ollama(
-    model: OllamaModel, architecture: str | None, template: TemplateUnderTest, seconds: float
+    model: OllamaModel, architecture: str | None, template: ChatTemplate, seconds: float
 ) -> Finding:
     """The model is loaded only if nothing is known that settles it."""
     server, parts = OllamaServer(), model.own_parts()
@@ -177,7 +190,7 @@ def judge_ollama(
 def ask_ollama(
     server: OllamaServer,
     name: str,
-    template: TemplateUnderTest,
+    template: ChatTemplate,
     stored: Sequence[Message],
     obstacles: Sequence[str],
     seconds: float,

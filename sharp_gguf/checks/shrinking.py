@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from sharp_gguf.checks.marks import INSTRUCTING, numeral
 from sharp_gguf.checks.rules.attachments import part_of
 from sharp_gguf.jinja.chats import Chat, Message
-from sharp_gguf.jinja.parts import ATTACHMENTS, REASONING_FIELDS, TEXTS
+from sharp_gguf.jinja.parts import REASONING_FIELDS, TEXTS, is_attachment
 
 Item = TypeVar("Item")
 _STEERING = re.compile(
@@ -45,12 +45,16 @@ class _Marker:
             + "".join(said)
         )
 
-    def data(self, value: Any) -> Any:
+    def data(self, value: Any, keeps_keys: bool = False) -> Any:
+        """A number or a key may be as private as a text."""
         if isinstance(value, dict):
-            return {key: self.data(held) for key, held in value.items()}
+            return {
+                key if keeps_keys or key in _TELLING_NAMES else f"key{number}": self.data(held)
+                for number, (key, held) in enumerate(value.items(), 1)
+            }
         if isinstance(value, list):
             return [self.data(item) for item in value]
-        return self.mark("Value") if isinstance(value, str) and value.strip() else value
+        return self.mark("Value") if isinstance(value, str) and value.strip() else _blanked(value)
 
     def message(self, given: Message) -> Message:
         thoughts = [name for name in REASONING_FIELDS if given.get(name)]
@@ -64,13 +68,14 @@ class _Marker:
             kind = given_part.get("type") if isinstance(given_part, dict) else None
             if kind in TEXTS and isinstance(given_part.get("text"), str):
                 return {"type": kind, "text": text(given_part["text"])}
-            if kind in ATTACHMENTS:
+            if is_attachment(given_part):
                 return part_of(str(kind))
-            return (
-                _blanked(given_part) | {"type": kind}
-                if isinstance(kind, str)
-                else self.data(given_part)
-            )
+            if kind == "tool_reference":  # it names a tool
+                return _blanked(given_part) | {"type": kind, "name": given_part.get("name")}
+            if isinstance(kind, str) and (given["role"] != "tool" or kind in given_part):
+                return _blanked(given_part) | {"type": kind}
+            is_named = isinstance(kind, str) and _A_SWITCH.fullmatch(kind)
+            return self.data(given_part) | {"type": kind} if is_named else self.data(given_part)
 
         if isinstance(content := given.get("content"), list):
             marked["content"] = list(map(part, content))
@@ -85,7 +90,11 @@ class _Marker:
     def _call(self, made: Message) -> Message:
         if "function" in made:
             return made | {"function": self._call(made["function"])}
-        return made | {"arguments": self.data(made["arguments"])} if "arguments" in made else made
+        return (
+            made | {"arguments": self.data(made["arguments"], True)}
+            if "arguments" in made
+            else made
+        )
 
     def tool(self, given: Any) -> Any:
         if not isinstance(given, dict):
@@ -134,6 +143,8 @@ def _blanked(value: Any) -> Any:
         return {key: _blanked(held) for key, held in value.items()}
     if isinstance(value, list):
         return [_blanked(item) for item in value]
+    if type(value) in (int, float):
+        return type(value)(7.5) if value else value
     return _UNMARKED if isinstance(value, str) and value else value
 
 
@@ -142,7 +153,7 @@ def marked(plain: Chat) -> Chat:
     marker = _Marker()
     tools = plain.tools and list(map(marker.tool, plain.tools))
     kwargs = {
-        key: value if isinstance(value, str) and _A_SWITCH.fullmatch(value) else _blanked(value)
+        key: value if _A_SWITCH.fullmatch(str(value)) or type(value) is int else _blanked(value)
         for key, value in plain.kwargs.items()
     }
     return Chat(list(map(marker.message, plain.messages)), tools, kwargs)
@@ -152,9 +163,9 @@ def shrunk(plain: Chat, fails: Callable[[Chat], bool]) -> Chat:
     """No two roles come to meet that did not meet before: that could be another fault."""
     meetings, trials = _meetings(plain.messages), itertools.count()
 
-    def still(offering: Chat) -> bool:
-        is_alike = offering.messages and _meetings(offering.messages) <= meetings
-        return bool(is_alike) and next(trials) < _MOST_TRIALS and fails(offering)
+    def still(smaller: Chat) -> bool:
+        is_alike = smaller.messages and _meetings(smaller.messages) <= meetings
+        return bool(is_alike) and next(trials) < _MOST_TRIALS and fails(smaller)
 
     def having(rounds: Sequence[list[Message]]) -> Chat:
         return replace(plain, messages=[message for turns in rounds for message in turns])

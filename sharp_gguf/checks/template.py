@@ -1,139 +1,173 @@
-"""The template under test, ready to render any conversation."""
+"""A model's chat template, and a trial of it in one runtime."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from copy import copy
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
 
+from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.mends import WRAP, Mend
 from sharp_gguf.jinja.overlay import vendors_text
-from sharp_gguf.jinja.portable import for_llama_cpp
+from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.jinja.requirements import InputRequirements, requirements_of
-from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, TemplateCache
+from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
 from sharp_gguf.lazy import lazy
 from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.runtimes.rendering import Imitation, Renderer
-from sharp_gguf.runtimes.runtime import AS_SENT, Runtime
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.targets.vocabulary import Vocabulary
 
 _SPECIAL_TOKEN = re.compile(r"\b(?:unk|sep|pad|cls|mask)_token\b")
+_USUAL_FIELDS = {"role", "content", "name", "id", "type", "tool_calls", "tool_call_id", "refusal"}
+_USUAL_FIELDS |= {*REASONING_FIELDS, "reasoning_details"}
+_NO_SWITCHES = {"raise_exception", "datetime", "strftime_now", *Chat([]).context()}
+_KEPT = 16
 
 
-class TemplateUnderTest:
-    """Any of its methods raises `TemplateError` if the template runs away."""
+class TemplateCache:
+    """It gives equal templates as one object, so that a run works on each distinct one once."""
 
-    def __init__(
+    def __init__(self) -> None:
+        self._compiled = lru_cache(maxsize=2 * _KEPT)(self._compile)
+        self._loaded: list[ChatTemplate] = []
+
+    def of(self, target: Target) -> "ChatTemplate":
+        return self.load(target.text(DEFAULT) or "", target.text(TOOL_USE), target.vocabulary())
+
+    def load(
         self,
-        cache: TemplateCache,
         text: str,
-        vocabulary: Vocabulary | None = None,
-        *,
         for_tools: str | None = None,
+        vocabulary: Vocabulary | None = None,
         kwargs: Mapping[str, Any] | None = None,
-    ) -> None:
-        """`for_tools` serves the requests with tools. `kwargs` go into every request."""
-        self.program, self.tool_program = cache.program(text), cache.program(for_tools or text)
-        self.vocabulary = vocabulary = vocabulary or Vocabulary()
-        # A model that has no BOS token prints none. A lone template gets tokens that stand in.
-        tokens = {"bos_token": "", "eos_token": ""}
-        if not vocabulary.tokens:
-            names = {*tokens, *_SPECIAL_TOKEN.findall(text)}
-            tokens = {name: f"<|{name.removesuffix('_token')}|>" for name in sorted(names)}
-        self.supplied = {**tokens, **vocabulary.variables, **(kwargs or {})}
-        self.renderer: Renderer = Imitation(AS_SENT, self.program, self.tool_program, self.supplied)
-        self.as_sent = self
-        """The same template with each request as it came, and without the mends of a trial."""
-        self._cache, self._kwargs = cache, kwargs
-        self.problems: dict[tuple[str, str], str | None] = {}
-        """What `marks` has found wrong, by conversation and prompt. All runtimes share it."""
-        self._outcomes: dict[str, Outcome] = {}
-        self._variants: dict[tuple[Runtime, frozenset[Mend]], TemplateUnderTest] = {}
+    ) -> "ChatTemplate":
+        """Raises `TemplateError` if a text does not compile."""
+        programs = self._program(text), self._program(for_tools or text)
+        wanted = *programs, vocabulary or Vocabulary(), dict(kwargs or {})
+        for known in self._loaded:
+            if (known.program, known.tool_program, known.vocabulary, known.kwargs) == wanted:
+                return known
+        self._loaded = [template := ChatTemplate(*wanted, self), *self._loaded[:_KEPT]]
+        return template
 
-    @classmethod
-    def of(cls, target: Target, cache: TemplateCache) -> Self:
-        text, for_tools = (target.text(name) or "" for name in (DEFAULT, TOOL_USE))
-        return cls(cache, text, target.vocabulary(), for_tools=for_tools)
+    def _program(self, text: str) -> Program:
+        if isinstance(found := self._compiled(text), str):
+            raise TemplateError(found)
+        return found
 
-    def vendors(self, *, with_baked: bool = False) -> "TemplateUnderTest":
-        """The same model without what we put before its templates."""
-        text, for_tools = (
-            vendors_text(program.text) for program in (self.program, self.tool_program)
-        )
-        if (text, for_tools) == (self.program.text, self.tool_program.text):
-            return self.as_sent
-        kwargs = unbake(self.program.text)[0].without("terse").values if with_baked else None
-        return TemplateUnderTest(
-            self._cache, text, self.vocabulary, for_tools=for_tools, kwargs=kwargs
-        )
+    @staticmethod
+    def _compile(text: str) -> Program | str:
+        try:
+            return Program(text)
+        except TemplateError as error:
+            return error.cause
 
-    def respelt(self) -> "TemplateUnderTest":
-        """As it stands beneath an overlay."""
-        texts = [self.program.text, self.tool_program.text]
-        new = list(map(for_llama_cpp, texts))
-        return self if new == texts else self.with_texts(*new)
 
-    def through(self, renderer: Renderer) -> "TemplateUnderTest":
-        other = copy(self.as_sent)
-        other.renderer, other._outcomes = renderer, {}
-        needs = other.requirements = self.as_sent.requirements or requirements_of(
-            self.program, self.supplied, renderer.runtime.engine
-        )
-        if renderer.runtime.fits_content and needs:
-            other.requirements = replace(needs, parts_only=False, tools=None)
-        return other
-
-    @contextmanager
-    def served_by(self, program: str) -> Iterator["TemplateUnderTest"]:
-        """In a real `llama-server`, for as long as the context lasts."""
-        from sharp_gguf.runtimes.llama_stub import serving
-
-        with serving(program, self.program.text, self.tool_program.text, self.supplied) as real:
-            yield self.through(real)
-
-    def with_texts(self, text: str, for_tools: str) -> "TemplateUnderTest":
-        return TemplateUnderTest(
-            self._cache, text, self.vocabulary, for_tools=for_tools, kwargs=self._kwargs
-        )
-
-    def with_vocabulary(self, vocabulary: Vocabulary) -> "TemplateUnderTest":
-        text, for_tools = self.program.text, self.tool_program.text
-        return TemplateUnderTest(
-            self._cache, text, vocabulary, for_tools=for_tools, kwargs=self._kwargs
-        )
-
-    def in_runtime(self, runtime: Runtime, mends: Collection[Mend] = ()) -> "TemplateUnderTest":
-        """With `mends`, as it would be under an overlay. Nothing is compiled twice for that."""
-        if (key := (runtime, frozenset(mends))) not in self._variants:
-            programs = self.program, self.tool_program
-            other = self.through(
-                Imitation(runtime, *programs, self.supplied, key[1], self.vocabulary.tokens)
-            )
-            if other.requirements and WRAP in mends:
-                other.requirements = replace(other.requirements, parts_only=False)
-            self._variants[key] = other
-        return self._variants[key]
+@dataclass(frozen=True, eq=False)
+class ChatTemplate:
+    program: Program
+    tool_program: Program
+    """It serves the requests with tools."""
+    vocabulary: Vocabulary
+    kwargs: Mapping[str, Any]
+    """They go into every request."""
+    cache: TemplateCache
+    known: dict[object, Any] = field(default_factory=dict, repr=False)
+    """What has been worked out about it."""
 
     @property
-    def runtime(self) -> Runtime:
-        return self.renderer.runtime
+    def texts(self) -> tuple[str, str]:
+        return self.program.text, self.tool_program.text
+
+    @lazy
+    def supplied(self) -> dict[str, Any]:
+        """A model that has no BOS token prints none. A lone template gets tokens that stand in."""
+        tokens = {"bos_token": "", "eos_token": ""}
+        if not self.vocabulary.tokens:
+            names = {*tokens, *_SPECIAL_TOKEN.findall(self.program.text)}
+            tokens = {name: f"<|{name.removesuffix('_token')}|>" for name in sorted(names)}
+        return {**tokens, **self.vocabulary.variables, **self.kwargs}
 
     @lazy
     def requirements(self) -> InputRequirements | None:
-        """None if nothing puts a user's message in the prompt."""
+        """In Jinja2. None if nothing puts a user's message in the prompt."""
         return requirements_of(self.program, self.supplied)
 
     @lazy
+    def switches(self) -> list[str]:
+        """The kwargs that it reads, and that are for a request to set."""
+        reads = (self.program.kwargs | self.tool_program.kwargs) - _NO_SWITCHES
+        return sorted(name for name in reads if not name.endswith("_token"))
+
+    @lazy
+    def own_fields(self) -> list[str]:
+        """Those of a message that the template reads, and that no common format of request has."""
+        read = (self.program.fields | self.tool_program.fields) - _USUAL_FIELDS
+        return sorted(name for name in read if name.isidentifier() and not hasattr(dict, name))
+
+    @property
     def runs_anywhere(self) -> bool:
         """llama.cpp's engine runs some templates that Jinja2's sandbox forbids."""
-        return any(self.in_runtime(runtime).requirements for runtime in RUNTIMES)
+        return any(self.trial(runtime).requirements for runtime in RUNTIMES)
+
+    def with_texts(self, text: str, for_tools: str | None = None, **more: Any) -> "ChatTemplate":
+        """`more` are further kwargs."""
+        return self.cache.load(text, for_tools, self.vocabulary, {**self.kwargs, **more})
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> "ChatTemplate":
+        return self.cache.load(*self.texts, vocabulary, self.kwargs)
+
+    def vendors(self, *, with_baked: bool = False) -> "ChatTemplate":
+        """The same model without what we put before its templates."""
+        kwargs = unbake(self.program.text)[0].without("terse").values if with_baked else {}
+        text, for_tools = map(vendors_text, self.texts)
+        return self.cache.load(text, for_tools, self.vocabulary, kwargs)
+
+    def trial(self, runtime: Runtime = OTHER_HOSTS, mends: Collection[Mend] = ()) -> "Trial":
+        """With `mends`, as it would be under an overlay. Nothing is compiled twice for that."""
+        if (key := (runtime, frozenset(mends))) not in self.known:
+            programs, tokens = (self.program, self.tool_program), self.vocabulary.tokens
+            imitation = Imitation(runtime, *programs, self.supplied, key[1], tokens, self.known)
+            self.known[key] = Trial(self, imitation, wraps=WRAP in mends)
+        trial: Trial = self.known[key]
+        return trial
+
+    @contextmanager
+    def served_by(self, program: str) -> Iterator["Trial"]:
+        """In a real `llama-server`, for as long as the context lasts."""
+        from sharp_gguf.runtimes.llama_stub import serving
+
+        with serving(program, *self.texts, self.supplied) as real:
+            yield Trial(self, real)
+
+
+class Trial:
+    """Any of its methods raises `TemplateError` if the template runs away."""
+
+    def __init__(self, template: ChatTemplate, renderer: Renderer, wraps: bool = False) -> None:
+        """`wraps` says that a mend gives lists of parts to a template that takes nothing else."""
+        self.template, self.renderer, self.runtime = template, renderer, renderer.runtime
+        self.requirements = needs = template.requirements or requirements_of(
+            template.program, template.supplied, self.runtime.engine
+        )
+        if needs and self.runtime.fits_content:
+            self.requirements = replace(needs, parts_only=False, tools=None)
+        elif needs and wraps:
+            self.requirements = replace(needs, parts_only=False)
+        self._outcomes: dict[str, Outcome] = {}
+
+    @property
+    def bare(self) -> "Trial":
+        """The same template with each request as it came, and without mends."""
+        return self.template.trial()
 
     def fit(self, chat: Chat) -> Chat:
-        return (self.requirements or InputRequirements()).fit(chat)
+        return self.requirements.fit(chat) if self.requirements else chat
 
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
         """`chat` as it stands. Most rules `fit` it first."""

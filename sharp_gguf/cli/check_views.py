@@ -5,19 +5,19 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import chain
 
-from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
+from sharp_gguf.checks.findings import CheckReport, Effect, Finding, Mismatch, Reread
+from sharp_gguf.checks.rules import TOKEN_RULES
 from sharp_gguf.cli import next_steps
-from sharp_gguf.cli.terminal import Cell, say, shortened, show_table, width
+from sharp_gguf.cli.terminal import Cell, say, shortened, show_table, text_of, width
 from sharp_gguf.phrases import listed
-from sharp_gguf.planning import token_mends
-from sharp_gguf.runtimes.known import NAMES, WITH_A_PROGRAM
+from sharp_gguf.runtimes.known import LLAMA_CPP
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS
 
 _CONTEXT_CHARS, _SPAN_CHARS, _PROMPT_CHARS = 30, 70, 300
 _MARKS = {"error": ("FAIL", "red"), "warning": ("warn", "yellow")}
 _MISMATCHES_SHOWN = 5
-_ABOUT_TOKENS = [rule.id for rule in token_mends.RULES]
+_ABOUT_TOKENS = [rule.id for rule in TOKEN_RULES]
 _ASKED_FOR = ("server-template", "server-rendering", "request")
 """A user who gives --server or --request wants these answered first."""
 _INDENT = " " * 6
@@ -26,19 +26,16 @@ _INDENT = " " * 6
 def report(report: CheckReport, verbose: bool) -> None:
     name = report.listed_as or report.path
     say(name + (f", judged as the `{report.profile}` profile" if report.profile else ""))
-    faults, elsewhere = _faults(report)
+    faults = _faults(report)
     asked = [finding for finding in report.findings if finding.id in _ASKED_FOR]
     is_stale = _answers(report, asked, verbose)
     say(_headline(report), "red" if not report.passed else "yellow" if faults else "green")
-    for finding in (*faults, *(elsewhere if verbose else ())):
+    for finding in faults:
         if finding not in asked:
             _failure(report, finding, verbose)
-    if elsewhere and not verbose:
-        names = dict.fromkeys(name for finding in elsewhere for name in finding.runtimes)
-        ids = ", ".join(finding.id for finding in elsewhere)
-        say(f"Only in {listed(names)}, where this file is not loaded: {ids}.")
     if not is_stale:
-        _next_step(report, [*faults, *elsewhere])
+        _next_step(report, faults)
+    _rereads([found for found in report.rereads if not found.request], verbose)
     if verbose:
         _details(report)
     counted = [finding for finding in report.findings if not finding.is_addition or finding.passed]
@@ -49,32 +46,44 @@ def report(report: CheckReport, verbose: bool) -> None:
     say(counts if verbose else f"{counts}. --verbose shows more.")
 
 
-def _loaders(report: CheckReport) -> set[str]:
-    loading = {verdict.runtime for verdict in report.verdicts if verdict.loads}
-    return loading or {verdict.runtime for verdict in report.verdicts}
+def _judged_for(report: CheckReport) -> set[str]:
+    return {verdict.runtime for verdict in report.verdicts} - {OTHER_HOSTS.name}
 
 
-def _faults(report: CheckReport) -> tuple[list[Finding], list[Finding]]:
-    """The worst first. Apart from them, the warnings that no runtime meets which loads it."""
-    loaders = _loaders(report)
-
-    def is_elsewhere(finding: Finding) -> bool:
-        met = set(finding.runtimes)
-        return bool(met) and met <= set(NAMES) - loaders and finding.severity == "warning"
+def _faults(report: CheckReport) -> list[Finding]:
+    """The worst first."""
 
     def rank(finding: Finding) -> tuple[bool, ...]:
         return (
             finding.id not in _ASKED_FOR,
-            loaders.isdisjoint(finding.runtimes),
+            _judged_for(report).isdisjoint(finding.runtimes),
             finding.severity != "error",
-            "HTTP error" not in _symptom(finding),
+            finding.effect not in (Effect.NO_START, Effect.RAISES),
         )
 
     failed = (finding for finding in report.findings if not (finding.passed or finding.is_addition))
-    ranked = sorted(failed, key=rank)
-    return [finding for finding in ranked if not is_elsewhere(finding)], list(
-        filter(is_elsewhere, ranked)
-    )
+    return sorted(failed, key=rank)
+
+
+def _rereads(rereads: Sequence[Reread], verbose: bool) -> None:
+    """The costliest of each cause."""
+    by_cost = sorted(rereads, key=lambda found: -(found.characters or 0))
+    for cause in dict.fromkeys(found.cause for found in by_cost):
+        alike = [found for found in by_cost if found.cause == cause]
+        for found in alike if verbose else alike[:1]:
+            cure = f" To keep the cache: {found.command}" if found.command else ""
+            if not found.request:
+                say(f"Prompt cache: {cause}.{cure}")
+                continue
+            more = f" So it is for {len(alike) - 1} more." if alike[1:] and not verbose else ""
+            say(
+                f"The prompt for {found.request} leaves the one before it at {found.place}.",
+                "yellow",
+            )
+            say(
+                f"{_INDENT}All behind that is read again, {found.characters} characters: "
+                f"{cause}.{more}{cure}"
+            )
 
 
 def _answers(report: CheckReport, asked: Sequence[Finding], verbose: bool) -> bool:
@@ -92,26 +101,31 @@ def _answers(report: CheckReport, asked: Sequence[Finding], verbose: bool) -> bo
         say(f"The template {request.title}.", "green")
     elif request:
         _requests(request, verbose)
+    _rereads([found for found in report.rereads if found.request], verbose)
+    for remark in () if verbose else report.remarks:
+        say(f"Note: {remark}.")
     return bool(holds and not holds.passed)
 
 
 def _where(runtimes: Collection[str], builds: Sequence[int]) -> str:
-    named = f"{WITH_A_PROGRAM.name} build {listed(builds)}" if builds else WITH_A_PROGRAM.name
-    return listed(named if name == WITH_A_PROGRAM.name else name for name in runtimes)
+    named = f"{LLAMA_CPP.name} build {listed(builds)}" if builds else LLAMA_CPP.name
+    return listed(named if name == LLAMA_CPP.name else name for name in runtimes)
 
 
 def _headline(report: CheckReport) -> str:
     """Whether it is fit for chat and for agents, in the runtimes that load it."""
     alike: dict[str, list[str]] = {}
     for verdict in report.verdicts:
-        if verdict.runtime in _loaders(report):
-            alike.setdefault(verdict.summary, []).append(_where([verdict.runtime], verdict.builds))
+        alike.setdefault(verdict.summary, []).append(_where([verdict.runtime], verdict.builds))
     sentences = [f"In {listed(names)} it is {summary}." for summary, names in alike.items()]
-    if any(verdict.imitated for verdict in report.verdicts):
-        has_one = WITH_A_PROGRAM.name in _loaders(report)
+    is_asked = any(finding.id == "server-rendering" for finding in report.findings)
+    if any(verdict.imitated for verdict in report.verdicts) and not is_asked:
+        has_one = LLAMA_CPP.name in _judged_for(report)
         sentences.append(
             f"(By imitation{': --llama-server asks the real one' if has_one else ''}.)"
         )
+    if not report.passed and all(verdict.agents for verdict in report.verdicts):
+        sentences.insert(0, "It fails for what is listed here, which spoils no chat.")
     return " ".join(sentences)
 
 
@@ -121,9 +135,16 @@ def _next_step(report: CheckReport, faults: Sequence[Finding]) -> None:
         say(f"Status: {status.name} ({status.reason}).")
     if report.next_step:
         share = (
-            "this" if count == len(faults) else f"{count} of these" if count else "a part of this"
+            "this"
+            if count == len(faults) < 2
+            else "these"
+            if count == len(faults)
+            else f"{count} of these"
+            if count
+            else "a part of this"
         )
-        say(f"To mend {share}: {report.next_step}")
+        aims = {"outdated": "renew it", "edited": "discard the edit"}
+        say(f"To {aims.get(status.name if status else '', f'mend {share}')}: {report.next_step}")
 
 
 def _details(report: CheckReport) -> None:
@@ -148,10 +169,7 @@ def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -
         for report in reports
     ]
     columns = zip(*rows, ["model", "result", "status"], strict=True)
-    used = sum(
-        2 + max(len(cell if isinstance(cell, str) else cell[0]) for cell in column)
-        for column in columns
-    )
+    used = sum(2 + max(len(text_of(cell)) for cell in column) for column in columns)
     room = max(width(sys.stdout) - used, 60)
     for row, report in zip(rows, reports, strict=True):
         row.append(_worst(report, room))
@@ -159,8 +177,8 @@ def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -
     waiting = [
         next_steps.Waiting(
             report.path,
-            bool(report.listed_as),
-            report.next_step,
+            report.listed_as,
+            report.advice,
             _result(report)[0] == "not checked",
         )
         for report in reports
@@ -168,7 +186,7 @@ def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -
     next_steps.show("To mend them", waiting, given)
     for report in reports if verbose else ():
         say(f"{report.listed_as or report.path}:")
-        for finding in chain(*_faults(report)):
+        for finding in _faults(report):
             _failure(report, finding, verbose=False)
     counts = Counter(_result(report)[0] for report in reports)
     summary = ", ".join(f"{count} {result}" for result, count in counts.items())
@@ -179,15 +197,8 @@ def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -
 def _worst(report: CheckReport, count_chars: int) -> str:
     if report.error:
         return report.error.cause.partition("\n")[0]
-    faults, elsewhere = _faults(report)
-    if not faults:
-        return (
-            shortened(
-                f"only elsewhere: {', '.join(finding.id for finding in elsewhere)}", count_chars
-            )
-            if elsewhere
-            else ""
-        )
+    if not (faults := _faults(report)):
+        return ""
     more = f", and {len(faults) - 1} more" if faults[1:] else ""
     end = f" ({faults[0].id}){more}"
     return shortened(_symptom(faults[0]), count_chars - len(end)) + end
@@ -198,7 +209,7 @@ def _result(report: CheckReport) -> tuple[str, str]:
         return ("skipped", "") if report.was_skipped else ("not checked", "red")
     if not report.passed:
         return "failed", "red"
-    return ("warned", "yellow") if any(_faults(report)) else ("passed", "green")
+    return ("warned", "yellow") if _faults(report) else ("passed", "green")
 
 
 def _mark(finding: Finding) -> tuple[str, str]:
@@ -213,7 +224,7 @@ def _symptom(finding: Finding) -> str:
 
 def _failure(report: CheckReport, finding: Finding, verbose: bool) -> None:
     """What `fix` mends takes one line."""
-    loaders, met = _loaders(report), finding.runtimes
+    loaders, met = _judged_for(report), finding.runtimes
     is_everywhere = not met or (loaders <= set(met) and not finding.builds)
     shown = [name for name in met if name in loaders] or met
     only = "" if is_everywhere else f", only in {_where(shown, finding.builds)}"

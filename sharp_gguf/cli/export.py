@@ -1,5 +1,6 @@
 """`sharp-gguf export`. The function's docstring is its help."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -18,9 +19,12 @@ def export(
     ] = None,
     *,
     template: TemplateOptions,
+    readable: Annotated[
+        bool, Option("--readable", help="Print an overlay with its comments, on separate lines.")
+    ] = False,
     force: options.Force = False,
 ) -> None:
-    """Print the Sharp template in its readable form.
+    """Print the Sharp template, or another with its overlay.
 
     \b
     Example:
@@ -31,7 +35,7 @@ def export(
     with terminal.ending_on_errors():
         exported = library.export(
             path,
-            template=template,
+            template=replace(template, readable=readable),
             force=force,
         )
     terminal.warn(exported.warnings)

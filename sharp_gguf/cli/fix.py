@@ -24,11 +24,20 @@ def fix(
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
     terse: Annotated[bool, Option("--terse", help="Also add the terseness prompt.")] = False,
+    keep_cache: options.KeepCache = None,
+    thinking: options.Thinking = None,
     base: Annotated[
         str | None,
         Option(metavar="OTHER", help="First take this model's template and token settings."),
     ] = None,
     ignore: options.Ignore = None,
+    runtime: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Also mend for this runtime, which does not load it."),
+    ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Replace a template of ours that has been edited.")
+    ] = False,
     split: options.Split = False,
     relink: options.Relink = False,
     server: Annotated[
@@ -47,7 +56,7 @@ def fix(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Mend all that check can prove, and add no prompt.
+    """Mend any model's own template, and add no prompt.
 
     Your own files and LM Studio's are changed in place. A model in a cache is relinked if you
     agree, and otherwise gets a template file. One in Ollama gets a copy. `restore` undoes it.
@@ -68,6 +77,10 @@ def fix(
             terse=terse,
             base=base,
             ignore=ignore or (),
+            runtime=runtime,
+            keep_cache=keep_cache,
+            thinking=thinking,
+            force=force,
             split=split,
             relink=offering_to_relink(bars) if offers else relink,
             server=server,

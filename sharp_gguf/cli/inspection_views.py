@@ -1,11 +1,12 @@
 """How `inspect`'s answer looks to a person."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sharp_gguf.cli import next_steps
-from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
+from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table, text_of, width
 from sharp_gguf.commands.inspect import Inspection
 from sharp_gguf.phrases import size
 from sharp_gguf.targets.settings import Field
@@ -113,9 +114,17 @@ def inspection_table(inspections: Sequence[Inspection], given: Sequence[str]) ->
         "status",
         "notes",
     ]
-    show_table(headings, map(row, inspections))
+    columns = dict(zip(headings, zip(*map(row, inspections), strict=True), strict=True))
+    widths = {name: max(len(text_of(cell)) for cell in cells) for name, cells in columns.items()}
+    shown = [name for name in headings if widths[name]]
+    for name in ("SHA-256", "parser", "program", "size", "quant"):  # the least telling goes first
+        room = width(sys.stdout) - sum(
+            min(max(widths[own], len(own)), 30 if own == "notes" else 200) + 2 for own in shown
+        )
+        shown = [own for own in shown if own != name or room >= 0 or not sys.stdout.isatty()]
+    show_table(shown, zip(*(columns[name] for name in shown), strict=True))
     waiting = [
-        next_steps.Waiting(inspected.path, bool(inspected.program), inspected.mend_status.next_step)
+        next_steps.Waiting(inspected.path, inspected.listed_as, inspected.mend_status.advice)
         for inspected in inspections
         if inspected.mend_status
     ]

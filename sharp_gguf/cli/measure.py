@@ -11,7 +11,7 @@ from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.terminal import say, show_table
 from sharp_gguf.commands import measure as library
 from sharp_gguf.errors import StorageError
-from sharp_gguf.measuring.bootstrap import Change
+from sharp_gguf.measuring.bootstrap import Estimate
 from sharp_gguf.measuring.report import Measurement
 
 
@@ -105,7 +105,7 @@ def _report(found: Measurement) -> None:
     say(found.summary)
 
 
-def _change(change: Change | None, unit: str) -> str:
+def _change(change: Estimate | None, unit: str) -> str:
     if change is None:
         return ""
     estimate = f"{change.estimate * 100:+.0f}{unit}"

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from sharp_gguf.cli.terminal import say
 from sharp_gguf.phrases import our_command
+from sharp_gguf.status import Advice
+
+_WHERE = ("--in-place", "--relink")
 
 
 class Waiting(NamedTuple):
     """A model, and the command that is advised for it alone."""
 
     path: str
-    is_installed: bool
-    step: str | None
+    listed_as: str | None
+    advice: Advice | None
     is_broken: bool = False
 
 
@@ -28,24 +31,38 @@ def show(aim: str, models: Sequence[Waiting], given: Sequence[str]) -> None:
 
 
 def _commands(models: Sequence[Waiting], given: Sequence[str]) -> Iterator[str]:
-    advised = [model for model in models if model.step]
-    together = [model for model in advised if str(model.step).startswith("sharp-gguf fix ")]
-    alone = [model for model in advised if model not in together]
-    refusing = [Path(model.path) for model in models if model.is_broken or model in alone]
-    folders = [
-        word
-        for word in given
-        if Path(word).is_dir() and not any(path.is_relative_to(word) for path in refusing)
-    ]
+    """`patch` comes first. A `fix` of the same folder then leaves its work as it is."""
+    groups: dict[tuple[str, ...], dict[Waiting, Advice]] = {}
+    for model in models:
+        if model.advice:
+            key = tuple(word for word in model.advice.for_many if word not in _WHERE)
+            groups.setdefault(key, {})[model] = model.advice
 
-    def word_for(model: Waiting) -> str | Path:
-        if model.is_installed and "--installed" in given:
+    def word_for(model: Waiting, words: tuple[str, ...]) -> str | Path:
+        """A folder or `--installed` stands for it, unless the command is wrong for others there."""
+        spared = [
+            other
+            for key, group in groups.items()
+            for other in group
+            if key != words and (words != ("fix",) or key[:1] != ("patch",))
+        ]
+        if words == ("fix",) and model.listed_as and "--installed" in given:
             return "--installed"
-        around = (Path(word) for word in folders if Path(model.path).is_relative_to(word))
-        return next(around, model.path if "://" in model.path else Path(model.path))
+        spared += [
+            other for other in models if other.is_broken or not (other.advice or words == ("fix",))
+        ]
+        for word in given:
+            is_safe = not any(Path(other.path).is_relative_to(word) for other in spared)
+            if is_safe and Path(word).is_dir() and Path(model.path).is_relative_to(word):
+                return Path(word)
+        return model.path if "://" in model.path else Path(model.path)
 
-    if len(together) > 1:
-        relinks = any("--relink" in str(model.step) for model in together)
-        words = dict.fromkeys(map(word_for, together))
-        yield our_command("fix", *words, *(["--relink"] if relinks else []))
-    yield from dict.fromkeys(str(model.step) for model in (alone if together[1:] else advised))
+    for words, group in sorted(
+        groups.items(), key=lambda item: (item[0][:1] != ("patch",), not item[0])
+    ):
+        if words and len(group) > 1:
+            flags = (flag for flag in _WHERE if any(flag in own.for_many for own in group.values()))
+            named = dict.fromkeys(word_for(model, words) for model in group)
+            yield our_command(words[0], *named, *flags, *words[1:])
+        else:
+            yield from dict.fromkeys(advice.command for advice in group.values())

@@ -46,8 +46,8 @@ Relink = Annotated[
     bool,
     Option(
         "--relink",
-        help="Change a model in a cache, so that its usual name serves the change. The "
-        "publisher's file stays, and restore undoes it.",
+        help="Change a model in a cache, so that its usual name serves the change. restore "
+        "undoes it.",
     ),
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
@@ -65,6 +65,19 @@ Pad = Annotated[
         help="Pad the template so that no tensor moves. On, except for --template into a new file.",
         show_default=False,
     ),
+]
+KeepCache = Annotated[
+    bool | None,
+    Option(
+        "--keep-cache/--no-keep-cache",
+        help="Make each prompt of a growing chat start with the one before it, so that the server "
+        "does not read it again. Past reasoning then stays in the context.",
+        show_default=False,
+    ),
+]
+Thinking = Annotated[
+    str | None,
+    Option(metavar="LEVEL", help="Pin the template's own switch: off, on, low, medium or high."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 

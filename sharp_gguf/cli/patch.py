@@ -3,6 +3,7 @@
 import glob
 import os
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
@@ -12,7 +13,7 @@ from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import patch as library
-from sharp_gguf.errors import UsageError
+from sharp_gguf.errors import UsageError, concerning
 from sharp_gguf.planning.options import TemplateOptions
 
 
@@ -38,14 +39,13 @@ def patch(
     pad: options.Pad = None,
     as_json: options.Json = False,
 ) -> None:
-    """Mend a model's template, or embed another.
+    """Embed Sharp in an LFM2.5 model, or another template in any.
 
     \b
     Examples:
       sharp-gguf patch model.gguf model-sharp.gguf
       sharp-gguf patch models/*.gguf --in-place --no-terse
       sharp-gguf patch owner/repo:Q4_K_M --relink
-      sharp-gguf patch qwen.gguf --in-place --overlay
       sharp-gguf patch qwen.gguf --in-place --template fixed.jinja
       sharp-gguf patch ollama://lfm2.5 ollama://lfm2.5-sharp
       sharp-gguf patch hf://owner/repo:Q4_K_M model.gguf
@@ -71,4 +71,10 @@ def _are_many(paths: list[str]) -> bool:
         set(path) & set("*?[") and glob.glob(path, recursive=True) not in ([], [path])
         for path in paths
     )
+    folder = Path(paths[0]).expanduser()
+    if len(paths) == 1 and folder.is_dir():
+        from sharp_gguf.targets.folder import JINJA, is_model_folder
+
+        with concerning(folder):
+            return not (is_model_folder(names := set(os.listdir(folder))) or JINJA in names)
     return has_wildcard or len(paths) > 2 or (len(paths) == 2 and os.path.lexists(paths[1]))

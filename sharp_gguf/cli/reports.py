@@ -97,10 +97,14 @@ def check(report: "CheckReport") -> Fields:
                 "builds": finding.builds,
                 "symptom": None if finding.passed else finding.symptom or finding.summary,
                 "mendable": finding.mendable,
-                "mismatches": [asdict(mismatch) for mismatch in finding.mismatches],
+                "mismatches": [
+                    {key: value for key, value in asdict(mismatch).items() if key != "effect"}
+                    for mismatch in finding.mismatches
+                ],
             }
             for finding in report.findings
         ],
+        "rereads": [asdict(reread) for reread in report.rereads],
         "skipped": report.skipped,
         "notes": report.notes,
         "next_step": report.next_step,
@@ -132,6 +136,8 @@ def _template(identity: "Identity") -> Fields:
         "kind": identity.kind,
         "profile": identity.profile,
         "terse_default": identity.terse_default,
+        "keeps_cache": identity.keeps_cache,
+        "outdated": identity.is_outdated,
         "edition": identity.edition,
         "sha256": identity.sha256,
         "bytes": identity.size_bytes,

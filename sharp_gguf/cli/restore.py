@@ -19,7 +19,11 @@ def restore(
     installed: options.Installed = False,
     yes: options.Yes = False,
     force: Annotated[
-        bool, Option("--force", help="Restore even if another program has changed the file since.")
+        bool,
+        Option(
+            "--force",
+            help="Discard edits made since. With no undo record, take the overlay off.",
+        ),
     ] = False,
     dry_run: options.DryRun = False,
     as_json: options.Json = False,

@@ -14,7 +14,7 @@ from sharp_gguf.cli import next_steps, reports, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
 from sharp_gguf.phrases import command, our_command, size
-from sharp_gguf.planning.relinking import VERIFY_NOTE
+from sharp_gguf.planning.relinking import RELINK_NOTE
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.plan import Plan
 
@@ -24,7 +24,7 @@ _ACTIONS = {
     "write": "write",
     "remove": "remove",
     "rename": "rename to",
-    "link": "link to",
+    "link": "link",
 }
 
 
@@ -92,7 +92,8 @@ def offering_to_relink(bars: Bars) -> Callable[[Sequence[Result]], bool]:
         subject = f"{_name(plans[0])} is" if len(plans) == 1 else f"{len(plans)} models are"
         for line in (
             f"{subject} in a cache. Without a relink, a server needs a flag to get the mends.",
-            f"Relinking writes {_bytes_to_write(*plans)}, and `restore` undoes it. {VERIFY_NOTE}.",
+            f"Relinking writes {_bytes_to_write(*plans)}, and `restore` undoes it.",
+            f"Note: {RELINK_NOTE}.",
         ):
             say(line, to_stderr=True)
         return terminal.ask("Relink?")
@@ -130,7 +131,9 @@ def _one(result: Result, verb: Verb) -> None:
         done = "Wrote the mends for" if is_waiting else "Mended"
     title = f"Would {'patch' if verb == 'set' else verb}" if result.status == "planned" else done
     shards = len(plan.changes) if not plan.in_place else 1
-    undoable = result.status == "patched" and (result.command or (plan.record and plan.record.new))
+    undoable = result.status == "patched" and (
+        result.command or any(record.new for record in plan.records)
+    )
     verified = (
         "files" if all(change.data_offset is None for change in plan.changes) else "tensor data"
     )
@@ -209,7 +212,7 @@ def _fix_table(results: Sequence[Result], given: Sequence[str]) -> None:
         for line in (advice or "").splitlines():
             say(line)
     waiting = [
-        next_steps.Waiting(result.path, bool(result.listed_as), result.mend_status.next_step)
+        next_steps.Waiting(result.path, result.listed_as, result.mend_status.advice)
         for result in results
         if result.command and result.mend_status
     ]

@@ -31,6 +31,8 @@ def _from_flags(
             show_default=False,
         ),
     ] = None,
+    keep_cache: options.KeepCache = None,
+    thinking: options.Thinking = None,
     terse_prompt: Annotated[
         str | None, Option(metavar="FILE", help="Other wording for the terseness prompt.")
     ] = None,
@@ -80,6 +82,8 @@ def _from_flags(
     return TemplateOptions(
         overlay=overlay,
         terse=terse,
+        keep_cache=keep_cache,
+        thinking=thinking,
         terse_prompt=None if terse_prompt is None else _wording(terse_prompt),
         system=None if system is None else _wording(system),
         profile=profile,

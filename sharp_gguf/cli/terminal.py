@@ -88,13 +88,13 @@ def print_json(fields: Mapping[str, Any]) -> None:
 
 
 def nothing_installed(as_json: bool) -> None:
-    from sharp_gguf.targets.installed import places
+    from sharp_gguf.targets.installed import stores
 
     if as_json:
-        print_json({"files": [], "searched": [str(folder) for _, folder in places()]})
+        print_json({"files": [], "searched": [str(folder) for _, folder in stores()]})
         return
     say("No model was found. These folders were searched:")
-    for program, folder in places():
+    for program, folder in stores():
         say(f"  {program:<14}{folder}")
     say("A model elsewhere can be named by its path: sharp-gguf inspect FILE")
 
@@ -134,6 +134,10 @@ def show_fields(title: str, fields: Mapping[str, object]) -> None:
         for index, line in enumerate(value if isinstance(value, list) else [value]):
             if line:
                 say(f"  {'' if index else label:<18}{line}")
+
+
+def text_of(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else cell[0]
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

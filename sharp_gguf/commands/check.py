@@ -4,14 +4,25 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 from sharp_gguf.checks import comparing, judging, rules
 from sharp_gguf.checks import requests as own_requests
 from sharp_gguf.checks.conversations import COMMON
-from sharp_gguf.checks.findings import CheckReport, FamilyFindings, Finding, Mismatch, verdicts
+from sharp_gguf.checks.findings import (
+    CheckReport,
+    FamilyFindings,
+    Finding,
+    Mismatch,
+    Reread,
+    verdicts,
+)
 from sharp_gguf.checks.rule import reads_tools
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.successive import reread_in
+from sharp_gguf.checks.template import ChatTemplate, Trial
+from sharp_gguf.checks.thinking import how_it_thinks
+from sharp_gguf.commands.prospects import Prospects
 from sharp_gguf.commands.quant_sets import SIBLINGS, as_a_set
 from sharp_gguf.commands.requests import Requests, read_requests
 from sharp_gguf.commands.status import status_of
@@ -23,20 +34,23 @@ from sharp_gguf.errors import (
     UsageError,
     concerning,
 )
-from sharp_gguf.families.findings import family_findings, rule_ids
-from sharp_gguf.jinja import banner, sandbox
+from sharp_gguf.families.findings import rule_ids
+from sharp_gguf.families.known import identify, match_family, nearest_built
+from sharp_gguf.jinja import sandbox
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
+from sharp_gguf.planning.analysis import judged
 from sharp_gguf.planning.earlier import with_template_file
-from sharp_gguf.planning.preview import FixPreview
+from sharp_gguf.planning.fixing import Fixing, FixOptions
 from sharp_gguf.runtimes import known as runtimes
-from sharp_gguf.runtimes.runtime import AS_SENT
-from sharp_gguf.status import MendStatus
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+from sharp_gguf.status import Advice, MendStatus
 from sharp_gguf.targets.base import DEFAULT, Model, Target
-from sharp_gguf.targets.discovery import Found, for_each, select
+from sharp_gguf.targets.discovery import Found, for_each
 from sharp_gguf.targets.locations import Address
 from sharp_gguf.targets.ollama import OllamaModel
-from sharp_gguf.targets.opening import find, open_target, open_template
+from sharp_gguf.targets.opening import open_target, open_template
+from sharp_gguf.targets.selecting import find, select
 from sharp_gguf.targets.template_file import Reported
 
 if TYPE_CHECKING:
@@ -61,7 +75,8 @@ def check(
     """A failed check is a finding in the report. Being unable to check raises `SharpError`.
 
     With `strict`, a failed warning fails the report too. `ignore` leaves rules out, by id.
-    `runtime` judges for that one alone. `requests` are your own, as files or bodies.
+    By default it is judged for the runtimes that load it, and with `runtime` for that one alone.
+    `requests` are your own, as files or bodies.
     `llama_server` is a program to render in, on a model without weights. `stock` and `base` add
     a comparison with another template, and `server` one with a running `llama-server`, of whose
     models `model` names one. Without a target, it checks the template that `server` reports.
@@ -116,7 +131,7 @@ def check_all(
         path, name = str(found.location), found.listed_as
         return CheckReport(path, None, (), strict=strict, error=error, listed_as=name), None
 
-    pairs = for_each(select(targets, installed), checked, unchecked, progress)
+    pairs = for_each(select(targets, installed), checked, unchecked, progress, helped=True)
     return [report for report, _ in pairs] if SIBLINGS in checker.ignored else as_a_set(pairs)
 
 
@@ -166,31 +181,45 @@ class _Checker:
     ) -> None:
         sandbox.start()
         self.ignored, self._strict, self._asked = rule_ids(ignore), strict, asked
-        self._runtimes = runtimes.named(runtime, bool(program))
-        self._only = self._runtimes[0].name if runtime or program else None
-        self._cache, self._program = sandbox.TemplateCache(), None
+        self._named = runtimes.named(runtime, bool(program)) if runtime or program else ()
+        self._only = self._named[0].name if self._named else None
+        self._fixing = Fixing(FixOptions(runtime=self._only, force=True))
+        self._cache, self._program = self._fixing.cache, None
         if program:
             from sharp_gguf.runtimes.llama_stub import find_program
 
             self._program = find_program(program)
-        self._requests = read_requests(requests)
+        self._requests, self._successions = read_requests(requests)
         self._stock, self._base = self._other(stock), self._other(base)
         self._base_word = shell_word(base)
 
     def report(self, target: Target, address: str | None = None) -> CheckReport:
-        path = str(target.location)
+        path, advice = str(target.location), None
+        tried = self._named or runtimes.for_form(target.form)
         try:
             with concerning(path), ExitStack() as stack:
-                report = self._judge(target, TemplateUnderTest.of(target, self._cache), stack)
-        except TemplateError as error:
-            report = CheckReport(path, None, (self._unrunnable(error),))
-            report = self._concluded(target, report, has_tools=False)
-        return self._with_status(
-            replace(report, strict=self._strict, runtime=self._only), target, address
-        )
 
-    def _with_status(self, report: CheckReport, target: Target, address: str | None) -> CheckReport:
-        has_faults = any(finding.mendable or finding.mends for finding in report.findings)
+                @cache
+                def serve(template: ChatTemplate) -> Trial:
+                    return stack.enter_context(template.served_by(str(self._program)))
+
+                template = self._cache.of(target)
+                trials = [serve(template)] if self._program else list(map(template.trial, tried))
+                prospects = Prospects(
+                    target, self._fixing, address, serve if self._program else None
+                )
+                report = self._judge(target, trials, prospects)
+                advice = prospects.advice(report.findings)
+        except TemplateError as error:
+            report = CheckReport(path, None, (_unrunnable(error, tried),))
+            report = self._concluded(target, report, tried, has_tools=False)
+        report = replace(report, strict=self._strict, runtime=self._only)
+        return self._with_status(report, target, address, advice)
+
+    def _with_status(
+        self, report: CheckReport, target: Target, address: str | None, advice: Advice | None
+    ) -> CheckReport:
+        has_faults = any(finding.mendable for finding in report.findings)
         if isinstance(target, Reported):
             from sharp_gguf.commands.served import model_of
 
@@ -198,94 +227,86 @@ class _Checker:
                 return report
             status = status_of(open_target(found.location), found.address)
             if status.name == "in effect":
-                from sharp_gguf.checks.servers import HOLDS, RESTART
+                from sharp_gguf.checks.servers import stale_server
 
-                problem = f"{found.address} is mended, and the server has not loaded that"
-                stale = Mismatch("/props", "the mended template", problem, problem)
-                finding = Finding(
-                    "server-template", HOLDS, (stale,), "warning", RESTART, spoils_requests=False
-                )
+                finding = stale_server(found.address)
                 others = (other for other in report.findings if other.id != finding.id)
                 return replace(report, findings=(finding, *others))
         else:
-            status = status_of(target, address, has_faults, report.profile)
-        is_unfit = any(verdict.loads and not verdict.chat for verdict in report.verdicts)
+            status = status_of(target, address, has_faults, advice)
+        is_unfit = any(
+            verdict.loads and not verdict.chat and verdict.runtime != OTHER_HOSTS.name
+            for verdict in report.verdicts
+        )
         if is_unfit and status.name in ("needs nothing", "in effect"):
             status = MendStatus("cannot be mended here", "no mend makes it fit for chat")
-        is_a_model = isinstance(target, Model)
         return replace(
-            report, next_step=status.next_step, mend_status=status if is_a_model else None
+            report, advice=status.advice, mend_status=status if isinstance(target, Model) else None
         )
 
-    def _other(self, address: Address | None) -> tuple[Target, TemplateUnderTest] | None:
+    def _other(self, address: Address | None) -> tuple[Target, ChatTemplate] | None:
         if address is None:
             return None
         target = open_template(find(address))
         with concerning(target.location):
-            return target, TemplateUnderTest.of(target, self._cache)
+            return target, self._cache.of(target)
 
-    def _unrunnable(self, error: TemplateError) -> Finding:
-        """The one finding of a template that does not compile, or runs away."""
-        rule, names = rules.renders.RULE, runtimes.NAMES
-        mismatch = Mismatch(rule.id, "a prompt", error.cause, error.cause.partition("\n")[0])
-        return Finding(
-            rule.id,
-            rule.title,
-            (mismatch,),
-            advice=rule.advice,
-            runtimes=names,
-            breaks_chat_in=names,
-            symptom=rule.symptom,
-        )
-
-    def _judge(self, target: Target, template: TemplateUnderTest, stack: ExitStack) -> CheckReport:
-        if self._program:
-            variants = [stack.enter_context(template.served_by(self._program))]
-        else:
-            variants = [template.in_runtime(runtime) for runtime in self._runtimes]
-        own = family_findings(target, template, variants) if template.requirements else None
-        own_ids = {finding.id for finding in own.findings} if own else set()
-        form = target.form if isinstance(target, Model) else "folder"
-        (first, *general), skipped = judging.judge(variants, own_ids, not self._only, form)
-        findings = [first, *(own.findings if own else ()), *general]
-        notes = list(target.warnings())
+    def _judge(self, target: Target, trials: Sequence[Trial], prospects: Prospects) -> CheckReport:
+        template, tried = trials[0].template, [trial.runtime for trial in trials]
+        judgement = judged(trials, match_family(target).family)
+        findings, skipped, own = list(judgement.findings), dict(judgement.skipped), judgement.family
+        notes, remarks, rereads = list(target.warnings()), list[str](), list[Reread | None]()
         if template.requirements:
-            notes += [*(own.notes if own else ()), *judging.notes_on(template)]
+            notes += [
+                *(own.notes if own else ()),
+                *judging.notes_on(template),
+                how_it_thinks(template),
+            ]
         if template.runs_anywhere:
             findings += self._comparisons(target, template, own, skipped)
         if target.base_model and not self._base:
             notes.append(f"it names a base model. To compare with that: --base {target.base_model}")
-        tried_in = [*self._runtimes, *([] if self._only else [AS_SENT])]
-        preview = FixPreview(target, template, tried_in, self._program, stack, bool(self._requests))
+        findings += _about_our_label(target, tried)
         if self._requests:
-            finding, more = own_requests.judge_requests(self._requests, variants, preview)
-            decisive = {runtimes.WITH_A_PROGRAM.name, runtimes.REFERENCE.name, self._only}
-            if not finding.passed and decisive.union(self._loaders(target)).isdisjoint(
-                finding.runtimes
-            ):
-                finding = replace(finding, severity="warning")
-            findings, notes = [finding, *findings], [*notes, *more]
+            judges = [trial for trial in trials if trial.runtime is not OTHER_HOSTS]
+            finding, remarks = own_requests.judge_requests(self._requests, judges, prospects)
+            findings.insert(0, finding)
+            remarks += [how_it_thinks(template)] if template.requirements else []
+            for pair in self._successions:
+                found = (reread_in(pair, trial, prospects.with_cache_kept) for trial in judges)
+                rereads.append(next(filter(None, found), None))
+        if not any(found and found.blame == "template" for found in rereads):
+            rereads.append(prospects.reread(self._named or tried))
         if self._only:
             unmet = {
-                finding.id
-                for finding in findings
-                if not finding.passed and self._only not in finding.runtimes
+                found.id
+                for found in findings
+                if not found.passed and self._only not in found.runtimes
             }
             skipped |= dict.fromkeys(sorted(unmet), f"{self._only} never meets it")
             findings = [finding for finding in findings if finding.id not in unmet]
-        profile = own.profile if own else None
-        report = CheckReport(str(target.location), profile, tuple(findings), tuple(notes), skipped)
-        report = self._concluded(target, report, reads_tools(template))
-        advised = preview.advised(report.findings, own_ids, self._base[0] if self._base else None)
-        return replace(report, findings=advised)
+        report = CheckReport(
+            str(target.location),
+            own.profile if own else None,
+            tuple(findings),
+            notes=tuple(dict.fromkeys(notes + remarks)),
+            skipped=skipped,
+            rereads=tuple(filter(None, rereads)),
+            remarks=tuple(remarks),
+        )
+        report = self._concluded(target, report, tried, reads_tools(template.trial()))
+        return replace(
+            report, findings=prospects.advised(report.findings, self._base and self._base[0])
+        )
 
-    def _loaders(self, target: Target) -> set[str]:
-        return {runtime.name for runtime in self._runtimes if target.form in runtime.formats}
-
-    def _concluded(self, target: Target, report: CheckReport, has_tools: bool) -> CheckReport:
+    def _concluded(
+        self, target: Target, report: CheckReport, tried: Sequence[Runtime], has_tools: bool
+    ) -> CheckReport:
         """With its verdicts, and without the rules that are ignored."""
-        loaders = self._loaders(target)
-        found = verdicts(self._runtimes, report.findings, target.form, has_tools)
+        loaders = {
+            own.name for own in tried if target.form in own.formats and own is not OTHER_HOSTS
+        }
+        found = verdicts(tried, report.findings, target.form, has_tools)
         said = tuple(replace(verdict, imitated=not self._program) for verdict in found)
         findings = tuple(
             replace(finding, severity="error") if loaders & {*finding.breaks_chat_in} else finding
@@ -299,11 +320,13 @@ class _Checker:
     def _comparisons(
         self,
         target: Target,
-        template: TemplateUnderTest,
+        template: ChatTemplate,
         own: FamilyFindings | None,
         skipped: dict[str, str],
     ) -> Iterator[Finding]:
-        def met(finding: Finding, names: Sequence[str] = runtimes.NAMES) -> Finding:
+        def met(
+            finding: Finding, names: Sequence[str] = (*runtimes.NAMES, OTHER_HOSTS.name)
+        ) -> Finding:
             return finding if finding.passed else replace(finding, runtimes=tuple(names))
 
         if self._stock:
@@ -312,20 +335,24 @@ class _Checker:
             )
         if self._base:
             # What a bundled template changes on purpose is no falling behind.
-            unchanged = own.unchanged if own and banner.read(template.program.text) else None
+            identity = identify(target.templates.get(DEFAULT))
+            is_verified = identity.kind != "edited" and not identity.is_outdated
+            unchanged = own.unchanged if own and identity.kind == "sharp" else None
             tokens = token_mends.mismatches(target, self._base[0])
-            # Nor is an overlay: the template beneath it is the one to compare.
-            beneath, base = template.vendors(), self._base[1]
+            if identity.kind == "edited":
+                tokens += (_edit_in(template.program.text),)
+            # Nor is an overlay that we have verified: the template beneath it is compared.
+            beneath, base = template.vendors() if is_verified else template, self._base[1]
             yield met(comparing.against_base(beneath, base, unchanged, self._base_word, tokens))
         if self._asked.url is not None:
             from sharp_gguf.checks.servers import ask_server
 
             with_file = with_template_file(target) if isinstance(target, Model) else None
-            others = [TemplateUnderTest.of(with_file, self._cache)] if with_file else []
+            others = [self._cache.of(with_file)] if with_file else []
             for finding in ask_server(
                 self._asked.server(), [template, *others], target.location.name, own
             ):
-                yield met(finding, [runtimes.WITH_A_PROGRAM.name])
+                yield met(finding, [runtimes.LLAMA_CPP.name])
         if isinstance(model := target.location, OllamaModel):
             from sharp_gguf.checks.servers import OLLAMA_ID, judge_ollama
 
@@ -333,3 +360,37 @@ class _Checker:
                 yield met(judge_ollama(model, target.architecture, template, self._asked.seconds))
             except StorageError as error:  # reading needs no server
                 skipped[OLLAMA_ID] = error.cause
+
+
+def _unrunnable(error: TemplateError, tried: Sequence[Runtime]) -> Finding:
+    """The one finding of a template that does not compile, or runs away."""
+    rule, names = rules.renders.RULE, tuple(dict.fromkeys(runtime.name for runtime in tried))
+    mismatch = Mismatch(rule.id, "a prompt", error.cause, error.cause.partition("\n")[0])
+    return Finding(
+        rule.id,
+        rule.title,
+        (mismatch,),
+        advice=rule.advice,
+        runtimes=names,
+        breaks_chat_in=names,
+        symptom=rule.symptom,
+    )
+
+
+def _about_our_label(target: Target, tried: Sequence[Runtime]) -> Iterator[Finding]:
+    templates = (*target.copies(), *target.templates.values())
+    if edited := next((own for own in templates if identify(own).kind == "edited"), None):
+        yield Finding(
+            "label",
+            "is what our label says",
+            (_edit_in(edited.decode(errors="replace")),),
+            severity="warning",
+            advice="`inspect --diff` shows all of it. `fix --force` replaces it.",
+            runtimes=tuple(dict.fromkeys(runtime.name for runtime in tried)),
+            spoils_requests=False,
+            symptom="its template has our label, and has been edited",
+        )
+
+
+def _edit_in(text: str) -> Mismatch:
+    return Mismatch("the template's text", nearest_built(text), text)

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from sharp_gguf.commands.apply import Job
-from sharp_gguf.commands.fix_places import job_for
 from sharp_gguf.commands.many import (
     Confirm,
     ModelProgress,
@@ -22,16 +20,19 @@ from sharp_gguf.commands.status import status_of
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.jinja import sandbox
-from sharp_gguf.planning.fixing import Fixing
+from sharp_gguf.places.known import place_of
+from sharp_gguf.places.place import Job
+from sharp_gguf.planning.fixing import Fixing, FixOptions
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.result import Result
+from sharp_gguf.runtimes.known import named
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.targets.base import DEFAULT
-from sharp_gguf.targets.caches import template_file_for
-from sharp_gguf.targets.discovery import Found, select
+from sharp_gguf.targets.discovery import Found
 from sharp_gguf.targets.locations import Address, locate
 from sharp_gguf.targets.opening import open_model
+from sharp_gguf.targets.selecting import select
 
 
 def fix(
@@ -40,6 +41,10 @@ def fix(
     terse: bool = False,
     base: Address | None = None,
     ignore: str | Iterable[str] = (),
+    runtime: str | None = None,
+    keep_cache: bool | None = None,
+    thinking: str | None = None,
+    force: bool = False,
     split: bool = False,
     relink: bool | Confirm = False,
     server: str | None = None,
@@ -54,7 +59,8 @@ def fix(
     """Mend each model's template and token settings. One that fails does so alone.
 
     No prompt is added unless `terse` is true. `base` first takes another model's template and
-    token settings. The rules in `ignore` get no mends.
+    token settings. The rules in `ignore` get no mends. `runtime` is one to mend for, besides
+    those that load the model. `force` replaces a template of ours that has been edited.
     `confirm` is shown the plan for several models or installed ones.
     `relink` changes the models in a cache too. If it is a function, it is shown what that would
     write, and decides. `server` adds the model that a running `llama-server` has loaded, or the
@@ -63,7 +69,9 @@ def fix(
     `SharpError` before anything is written.
     """
     sandbox.start()
-    edit = Fixing(terse, base, rule_ids(ignore), Prover(llama_server))
+    named(runtime)  # which refuses an unknown one
+    options = FixOptions(terse, base, rule_ids(ignore), runtime, keep_cache, thinking, force)
+    edit = Fixing(options, Prover(llama_server))
     run = Run(dry_run=dry_run, split=split, relink=bool(relink))
     if server:
         from sharp_gguf.commands.served import served_model
@@ -71,7 +79,9 @@ def fix(
         targets += (served_model(server, api_key, model),)
 
     def plan(how: Run) -> list[Job | Result]:
-        jobs = plan_each(models, lambda found: job_for(found.location, edit, how), overall)
+        jobs = plan_each(
+            models, lambda found: place_of(found.location).fix(edit, how), overall, helped=True
+        )
         return as_asked(models, jobs) if len(models) == 1 else jobs
 
     def shown(results: Iterable[Result]) -> list[Result]:
@@ -84,9 +94,9 @@ def fix(
         in_caches = [
             result
             for found, result in zip(models, shown(map(planned, jobs)), strict=True)
-            if result.has_work and template_file_for(found.location)
+            if result.has_work and place_of(found.location).needs_relink
         ]
-        is_cached = any(template_file_for(found.location) for found in models)
+        is_cached = any(place_of(found.location).needs_relink for found in models)
         if callable(relink) and is_cached and not (in_caches and relink(in_caches)):
             jobs = plan(run := run._replace(relink=False))
         require_room(jobs, 1, run)
@@ -95,7 +105,13 @@ def fix(
         results = list(map(_with_status, models, results))
         if dry_run and [result.status for result in results] == ["planned"]:
             only = open_model(locate(results[0].path))
-            return [replace(results[0], examples=tuple(edit.examples(only, edit.build(only)[0])))]
+            with suppress(SharpError):  # one that --base replaces need not compile
+                shows = (
+                    one
+                    for one in edit.analysis(only).examples()
+                    if one.rule in (results[0].mended or ())
+                )
+                return [replace(results[0], examples=tuple(shows))]
         return results
 
 

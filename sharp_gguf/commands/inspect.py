@@ -5,31 +5,33 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
-from sharp_gguf.commands.status import status_of
+from sharp_gguf.commands.status import fix_advice, patch_command, status_of, takes_sharp
 from sharp_gguf.container.constants import TEMPLATE_KEY
 from sharp_gguf.errors import SharpError
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.known import FamilyMatch, guard_findings, match_family, owner_of
+from sharp_gguf.families.known import FamilyMatch, guard_findings, identify, match_family, owner_of
 from sharp_gguf.jinja.overlay import folded
 from sharp_gguf.phrases import our_command
-from sharp_gguf.planning.advice import patch_command
 from sharp_gguf.planning.options import TemplateOptions
+from sharp_gguf.planning.relinking import file_records
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.status import MendStatus
-from sharp_gguf.targets.base import DEFAULT, Model, Target
-from sharp_gguf.targets.discovery import Found, for_each, select
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Target
+from sharp_gguf.targets.discovery import Found, for_each
 from sharp_gguf.targets.gguf_model import GgufModel
 from sharp_gguf.targets.locations import Address
-from sharp_gguf.targets.opening import find, open_target, open_template
+from sharp_gguf.targets.opening import open_target, open_template
+from sharp_gguf.targets.selecting import find, select
 from sharp_gguf.targets.settings import Field
 from sharp_gguf.targets.siblings import Sibling, sibling_of, standing_out
 from sharp_gguf.targets.vocabulary import Specials
 
+_AIMS = {"lost": "bring it back", "outdated": "renew it", "edited": "discard the edit"}
 
-class Step(NamedTuple):
+
+class NextStep(NamedTuple):
     aim: str
     command: str
 
@@ -59,8 +61,6 @@ class Inspection:
     undo_record: bool = False
     differs_from_siblings: bool = False
     warnings: tuple[str, ...] = ()
-    next_step: str | None = None
-    """`steps` in one line."""
     program: str | None = None
     """The program that keeps it, for an installed model."""
     listed_as: str | None = None
@@ -69,14 +69,13 @@ class Inspection:
     """Its BOS and EOS tokens, and whether BOS is added."""
     tokens_differ_from_siblings: bool = False
     metadata: Mapping[str, Field] | None = None
-    steps: tuple[Step, ...] = ()
+    steps: tuple[NextStep, ...] = ()
     mend_status: MendStatus | None = None
 
-    def __post_init__(self) -> None:
-        eighteenth: object = self.next_step
-        if isinstance(eighteenth, tuple):  # in 0.3.0, the eighteenth argument was `steps`
-            vars(self).update(next_step=None, steps=eighteenth)
-        vars(self)["next_step"] = self.next_step or "; ".join(map(str, self.steps)) or None
+    @property
+    def next_step(self) -> str | None:
+        """`steps` in one line."""
+        return "; ".join(map(str, self.steps)) or None
 
 
 def inspect(*targets: Address, installed: bool = False, metadata: bool = False) -> list[Inspection]:
@@ -112,7 +111,9 @@ def diff(target: Address, other: Address) -> str:
     import difflib
 
     def lines(address: Address) -> list[str]:
-        text = folded(read_template(address).decode(errors="backslashreplace"))
+        text = (template := read_template(address)).decode(errors="backslashreplace")
+        if (identity := identify(template)).kind == "overlay" and not identity.is_outdated:
+            text = folded(text)
         # A compact template is one long line, which no one could read a diff of.
         return [
             piece
@@ -139,14 +140,10 @@ def _unread(found: Found, error: SharpError) -> tuple[Inspection, None]:
 
 def _describe(target: Target, address: str) -> Inspection:
     text = target.text()
-    has_record = (
-        isinstance(target, Model)
-        and isinstance(target.location, Path)
-        and target.record_path.exists()
-    )
+    has_record = isinstance(target, Model) and target.is_local and _has_record(target)
     match = match_family(target)
     guard = match.guard or (
-        owner_of(match.identity.profile) if match.identity.kind == "sharp" else None
+        owner_of(match.identity.profile) if match.identity.claim == "sharp" else None
     )
     stored = target.slots[TEMPLATE_KEY] if isinstance(target, GgufModel) else None
     is_a_model = isinstance(target, Model) and not target.accessory
@@ -165,13 +162,21 @@ def _describe(target: Target, address: str) -> Inspection:
         slot_bytes=None if stored is None else len(stored),
         named_templates=tuple(sorted(target.templates.keys() - {DEFAULT})),
         llama_cpp_parser=None if text is None else llama_cpp_parser(text),
-        guard_problems=guard_findings(guard, target) if guard and text is not None else None,
+        guard_problems=guard_findings(guard, text, target.text(TOOL_USE))
+        if guard and text is not None
+        else None,
         undo_record=has_record,
         warnings=target.warnings(),
         specials=_specials(target),
         steps=tuple(steps),
         mend_status=status,
     )
+
+
+def _has_record(model: Model) -> bool:
+    with suppress(SharpError):  # a damaged one is one too
+        return model.record_path.exists() or bool(model.cached and file_records(model.cached))
+    return True
 
 
 def _specials(target: Target) -> Specials:
@@ -182,18 +187,19 @@ def _specials(target: Target) -> Specials:
 
 def _steps(
     target: Target, match: FamilyMatch, status: MendStatus | None, has_record: bool, address: str
-) -> Iterator[Step]:
+) -> Iterator[NextStep]:
     if status and status.name == "in effect":
-        yield Step("test it", our_command("check", address))
+        yield NextStep("test it", our_command("check", address))
     elif status and status.next_step and status.name != "not mended":
-        yield Step("get the mends" if status.name != "lost" else "bring it back", status.next_step)
-    elif match.bundled and (not status or status.next_step):
-        yield Step("embed Sharp", patch_command(target, TemplateOptions()))
-        if status and status.next_step:
-            yield Step("mend it, and add no prompt", status.next_step)
+        yield NextStep(_AIMS.get(status.name, "get the mends"), status.next_step)
+    elif status and status.next_step and takes_sharp(target):
+        yield NextStep("embed Sharp", status.next_step)
+        yield NextStep("mend it, and add no prompt", fix_advice(target, address).command)
+    elif match.bundled and not status:
+        yield NextStep("embed Sharp", patch_command(target, TemplateOptions()))
     elif not status:
-        yield Step("embed a template", patch_command(target, TemplateOptions(source="FILE")))
+        yield NextStep("embed a template", patch_command(target, TemplateOptions(source="FILE")))
     elif status.next_step:
-        yield Step("mend it", status.next_step)
+        yield NextStep("mend it", status.next_step)
     if has_record and not (status and status.name == "lost"):
-        yield Step("undo", our_command("restore", address))
+        yield NextStep("undo", our_command("restore", address))

@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from sharp_gguf.commands.apply import Job
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concerning
+from sharp_gguf.places.place import Job
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result, Status
 from sharp_gguf.storage.copying import require_space
@@ -28,9 +28,14 @@ Value = TypeVar("Value")
 
 
 def plan_each(
-    models: Sequence[Found], plan: Callable[[Found], Job | Result], overall: Overall | None = None
+    models: Sequence[Found],
+    plan: Callable[[Found], Job | Result],
+    overall: Overall | None = None,
+    helped: bool = False,
 ) -> list[Job | Result]:
-    return for_each(models, plan, lambda found, error: _failure(found.location, error), overall)
+    return for_each(
+        models, plan, lambda found, error: _failure(found.location, error), overall, helped
+    )
 
 
 def alone(path: object, step: Callable[[], Value]) -> Value | Result:
@@ -108,7 +113,6 @@ def finish_all(
 
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 _LOOK_SECONDS = 0.1  # Windows does not interrupt a wait
 
 
@@ -125,7 +129,7 @@ class Workers:
         self._stopping = threading.Event()
         self._asking: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
 
-    def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    def map(self, work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
         pool = ThreadPoolExecutor(self._jobs)
         try:
             futures = [pool.submit(work, item) for item in items]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
-from sharp_gguf.planning.advice import patch_command
+from sharp_gguf.commands.status import patch_command
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.targets.base import DEFAULT, Target
 from sharp_gguf.targets.siblings import Sibling, sibling_of, standing_out
@@ -42,7 +42,9 @@ def as_a_set(checked: Sequence[tuple[CheckReport, Target | None]]) -> list[Check
         problem = "has no chat template" if has_none else "its template is not that of its siblings"
         mismatch = Mismatch(SIBLINGS, "one template in all quants", problem, problem)
         title, advice = "has the template of its siblings", _advice(target, own, others)
-        finding = Finding(SIBLINGS, title, (mismatch,), "warning", advice, spoils_requests=False)
+        finding = Finding(
+            SIBLINGS, title, (mismatch,), severity="warning", advice=advice, spoils_requests=False
+        )
         return replace(report, findings=(*report.findings, finding), error=None)
 
     return [judged(report, target) for report, target in checked]

@@ -18,11 +18,8 @@ from sharp_gguf.runtimes import openai_requests as requests
 from sharp_gguf.runtimes.rendering import Imitation, Renderer, served
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.targets.locations import Address
-from sharp_gguf.targets.opening import find, open_template
-
-_OFTEN_MISPLACED = {"terse", "enable_thinking", "preserve_thinking", "keep_past_thinking"}
-_OFTEN_MISPLACED |= {"suppress_tool_instructions"}
-_UNDERSTOOD = {"messages", "tools", "continue_final_message", *requests.PASSED_ON}
+from sharp_gguf.targets.opening import open_template
+from sharp_gguf.targets.selecting import find
 
 
 def render(
@@ -70,7 +67,7 @@ def render(
             advice = "`check` with --request names the cause, and tries a mend."
             cause = f"the template rejects this request: {outcome.error}"
             raise TemplateError(cause, advice="\n".join([*remarks, advice]))
-        warnings = [*read.warnings, *_about_kwargs(holder, program, read.body, read.chat, tokens)]
+        warnings = [*read.warnings, *_about_kwargs(holder, program, read, tokens)]
     if chosen.strips_bos and holder.specials().adds_bos:
         prompt = prompt.removeprefix(tokens["bos_token"])
     if not prompt:
@@ -113,11 +110,11 @@ def _elsewhere(
 def _about_kwargs(
     holder: Target,
     program: sandbox.Program,
-    body: Mapping[str, Any],
-    chat: Chat,
+    read: requests.Request,
     tokens: Mapping[str, str],
 ) -> Iterator[str]:
-    for key in sorted((body.keys() - _UNDERSTOOD) & (_OFTEN_MISPLACED | program.reads)):
+    body, chat = read.body, read.chat
+    for key in requests.fields_astray(read, program.reads):
         yield f"a top-level `{key}` never reaches the template: put it in `chat_template_kwargs`"
     for key in sorted(body.keys() & {"reasoning_effort", "documents"} & program.reads):
         yield f"not every server passes a top-level `{key}` on: `chat_template_kwargs` is surer"

@@ -5,16 +5,19 @@ import json
 import os
 import sys
 import zlib
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 from sharp_gguf.checks.requests import Sent
+from sharp_gguf.checks.successive import Conversations, Succession
 from sharp_gguf.decoding import json_records
 from sharp_gguf.errors import FormatError, StorageError, concerning
+from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.phrases import size
 from sharp_gguf.runtimes import llama_log
 from sharp_gguf.runtimes.openai_requests import MAX_REQUEST_BYTES, Request, request_in
@@ -22,6 +25,7 @@ from sharp_gguf.targets.locations import Address
 
 Requests: TypeAlias = Address | Mapping[str, Any] | Iterable[Address | Mapping[str, Any]]
 _CHUNK_BYTES, _MOST_FROM_A_LOG = 1 << 20, 500
+_SUCCESSIONS_OF_A_KIND = 4
 _WHAT_TO_SAVE = (
     'The file should hold a request\'s JSON body, such as {"messages": [...]}, or a log of '
     "`llama-server -v`. Of a curl command, save only what follows -d."
@@ -30,21 +34,34 @@ _TELLING = ("type", "role", "pattern", "$ref", "tool_choice", "reasoning_effort"
 """The keys whose values are a part of a request's shape."""
 
 
-def read_requests(given: Requests) -> list[Sent]:
+class Given(NamedTuple):
+    requests: list[Sent]
+    successions: list[Succession]
+
+
+def read_requests(given: Requests) -> Given:
     """A file holds one body, one a line, a list of them, or a server's log."""
-    found: list[Sent] = []
+    found, conversations = Given([], []), Conversations()
+
+    def add(name: str, records: list[tuple[str, Any]]) -> None:
+        for sent, chat in _each(name, records):
+            found.requests.append(sent)
+            found.successions.extend(filter(None, [conversations.add(sent, chat)]))
+
     sources = [given] if isinstance(given, str | os.PathLike | Mapping) else given
     for number, source in enumerate(sources, 1):
         if not isinstance(source, str | os.PathLike):
-            found += _each(f"request {number}", [("", source)])
+            add(f"request {number}", [("", source)])
             continue
         name = "standard input" if os.fspath(source) == "-" else os.fspath(source)
         with concerning(name), _opened(os.fspath(source)) as file:
             start = file.read(_CHUNK_BYTES)
             if llama_log.is_a_log(start.decode(json.detect_encoding(start), "replace")):
-                found += _in_a_log(name, llama_log.Log(_lines(start, file)))
+                logged = _in_a_log(name, llama_log.Log(_lines(start, file)))
+                found.requests.extend(logged.requests)
+                found.successions.extend(logged.successions)
             else:
-                found += _each(name, _records(start, file))
+                add(name, _records(start, file))
     return found
 
 
@@ -74,7 +91,7 @@ def _records(start: bytes, file: IO[bytes]) -> list[tuple[str, Any]]:
     return records
 
 
-def _each(name: str, records: list[tuple[str, Any]]) -> Iterator[Sent]:
+def _each(name: str, records: list[tuple[str, Any]]) -> Iterator[tuple[Sent, Chat]]:
     match records:  # a lone list holds either one request's messages, or several bodies
         case [("", [{"messages": _} | {"input": _}, *_] as bodies)]:
             records = [(f"item {number}", body) for number, body in enumerate(bodies, 1)]
@@ -83,7 +100,7 @@ def _each(name: str, records: list[tuple[str, Any]]) -> Iterator[Sent]:
             request = request_in(body, {})
             if not (request.chat.messages or request.objections):
                 raise FormatError("the request has no messages")
-        yield Sent(label, partial(request_in, body, {}))
+        yield Sent(label, partial(request_in, body, {})), request.chat
 
 
 def _lines(start: bytes, file: IO[bytes]) -> Iterator[str]:
@@ -98,13 +115,22 @@ def _lines(start: bytes, file: IO[bytes]) -> Iterator[str]:
     yield line
 
 
-def _in_a_log(name: str, log: llama_log.Log) -> list[Sent]:
-    """Each request that has a shape or an error that none before it had. They wait compressed."""
+def _in_a_log(name: str, log: llama_log.Log) -> Given:
+    """Each request that has a shape or an error that none before it had, and a few
+    successions of each kind. They wait compressed."""
     found, seen = list[Sent](), set[Hashable]()
+    conversations, pairs = Conversations(), defaultdict[Hashable, list[Succession]](list)
     for line, route, text, error in log:
-        body, shapes = None, set[Hashable]()
-        with suppress(ValueError, RecursionError):
+        body, shapes, sent = None, set[Hashable](), Sent(f"{name}, line {line}", None, error, True)
+        with suppress(ValueError, RecursionError, FormatError):
             shapes = set(_shapes(body := json.loads(text or "")))
+            if text and (chat := request_in(body, {}, route).chat).messages:
+                packed = zlib.compress(text.encode(errors="replace"), 1)
+                sent = sent._replace(read=partial(_unpacked, packed, route))
+                if pair := conversations.add(sent, chat):
+                    after_a_loop = any(said["role"] == "tool" for said in chat.messages)
+                    alike = pairs[pair.change, pair.asks, after_a_loop]
+                    alike[_SUCCESSIONS_OF_A_KIND - 1 :] = [pair]
         shapes = {(route, shape, error and llama_log.gist_of(error)) for shape in shapes or {""}}
         if shapes <= seen or not (body or error):
             continue
@@ -112,16 +138,12 @@ def _in_a_log(name: str, log: llama_log.Log) -> list[Sent]:
             cause = f"has over {_MOST_FROM_A_LOG} different kinds of request by line {line}"
             raise FormatError(cause, advice="Give the part of it in which the failure lies.")
         seen |= shapes
-        read = None
-        with suppress(FormatError):
-            if text and request_in(body, {}, route).chat.messages:
-                read = partial(_unpacked, zlib.compress(text.encode(errors="replace"), 1), route)
-        if read or error:
-            found.append(Sent(f"{name}, line {line}", read, error, is_logged=True))
+        if sent.read or error:
+            found.append(sent)
     if not (log.is_verbose and found) and not any(sent.read for sent in found):
         advice = "Start llama-server with -v, send the request again, and give the new log."
         raise FormatError("is a log of llama-server with no request's body in it", advice=advice)
-    return found
+    return Given(found, [pair for alike in pairs.values() for pair in alike])
 
 
 def _unpacked(packed: bytes, route: str) -> Request:

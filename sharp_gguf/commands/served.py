@@ -5,8 +5,9 @@ import os
 from sharp_gguf.errors import StorageError
 from sharp_gguf.runtimes.llama_server import LlamaServer
 from sharp_gguf.storage.hub_cache import cached_at
-from sharp_gguf.targets.discovery import Found, installed_as
+from sharp_gguf.targets.discovery import Found
 from sharp_gguf.targets.locations import locate
+from sharp_gguf.targets.selecting import installed_as
 
 _SECONDS = 30
 

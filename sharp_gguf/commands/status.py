@@ -1,17 +1,21 @@
-"""Whether a model's mends are in effect. `inspect`, `check` and `fix` all ask here."""
+"""Whether a model's mends are in effect, and what to run. `inspect`, `check` and `fix` ask here."""
 
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
-from sharp_gguf.errors import SharpError, UnsupportedError
-from sharp_gguf.families.known import identify, is_up_to_date
-from sharp_gguf.phrases import command, our_command
-from sharp_gguf.planning.advice import fix_command
-from sharp_gguf.planning.earlier import holding_ours, lost_by, with_template_file
-from sharp_gguf.runtimes import ollama
-from sharp_gguf.status import MendStatus
+from sharp_gguf.errors import SharpError
+from sharp_gguf.families.known import identify, is_up_to_date, match_family
+from sharp_gguf.phrases import our_command
+from sharp_gguf.places.known import place_of
+from sharp_gguf.planning.advice import EditCommand
+from sharp_gguf.planning.builder import TemplateBuilder
+from sharp_gguf.planning.earlier import lost_by
+from sharp_gguf.planning.options import Run, TemplateOptions
+from sharp_gguf.status import Advice, MendStatus
+from sharp_gguf.storage.shared_files import store_holding
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.locations import Remote
-from sharp_gguf.targets.opening import open_model
 
 _UNMENDED = "it holds no mend for its faults"
 _UNTRIED = "it holds none of today's mends, and `check` says whether it needs any"
@@ -21,87 +25,91 @@ def status_of(
     target: Target,
     address: str | None = None,
     has_faults: bool | None = None,
-    profile: str | None = None,
+    advice: Advice | None = None,
 ) -> MendStatus:
     """`has_faults` says whether `fix` can mend anything. Without rendering, that is not known,
     and a template that is not ours is taken to have some. `address` is what to type for it.
     """
-    is_mended = is_up_to_date(target.text() or "") and not has_faults
-    is_in_ollama = isinstance(target.location, Remote) and target.location.on_disk()
-    if isinstance(target, Model) and (step := _lost(target, address)):
-        return MendStatus("lost", "a new download has replaced what was changed", step)
-    if not is_mended and has_faults is False:
-        return MendStatus("needs nothing", "it has no fault that can be mended")
-    if isinstance(target, Model) and is_in_ollama:
-        return _in_ollama(target, is_mended, address)
-    if is_mended:
-        return MendStatus("in effect", "the usual start command gets the mends")
-    step = fix_command(target, profile, address)
-    if isinstance(target, Model) and with_template_file(target):
-        return MendStatus("needs a flag", "only a template file was written", step)
-    return MendStatus("not mended", _UNMENDED if has_faults else _UNTRIED, step)
+    identity = identify(target.templates.get(DEFAULT))
+    if identity.kind == "edited":
+        reason = "its template has our label, and is not what we wrote"
+        status = MendStatus(
+            "edited", reason, Advice(fix_advice(target, address, "--force").command)
+        )
+    elif identity.is_outdated:
+        status = MendStatus(
+            "outdated", "an earlier release wrote its template", fix_advice(target, address)
+        )
+    elif isinstance(target, Model) and (step := _after_a_download(target, address)):
+        status = MendStatus("lost", "a new download has replaced what was changed", step)
+    elif is_up_to_date(target.text() or "", ()) and not has_faults:
+        status = MendStatus("in effect", "the usual start command gets the mends")
+    elif has_faults is False:
+        status = MendStatus("needs nothing", "it has no fault that can be mended")
+    else:
+        step = advice or first_advice(target, address)
+        status = MendStatus("not mended", _UNMENDED if has_faults else _UNTRIED, step)
+    return (
+        place_of(target.location).status(target, status, address)
+        if isinstance(target, Model)
+        else status
+    )
 
 
-def _lost(model: Model, address: str | None) -> str | None:
+def _after_a_download(model: Model, address: str | None) -> Advice | None:
     with suppress(SharpError):  # a damaged record hides no other status
         if lost := lost_by(model):
             is_terse = identify(lost.templates.get(DEFAULT)).terse_default
-            step = fix_command(model, None, address)
-            return f"{step} --terse" if is_terse and "--no-terse" not in step else step
+            return fix_advice(model, address, *(["--terse"] if is_terse else []))
     return None
 
 
-def _in_ollama(model: Model, is_mended: bool, address: str | None) -> MendStatus:
-    try:
-        require_ollama_runs(model)
-        copy = None if is_mended else mended_copy(model)
-    except SharpError as error:
-        return MendStatus("cannot be mended here", error.cause.partition("\n")[0])
-    if is_mended:
-        return MendStatus("in effect", "Ollama runs the mended template under this name")
-    if copy and is_up_to_date(copy.text() or ""):
-        name = str(copy.location).partition("://")[2]
-        return MendStatus(
-            "needs its copy", f"the mends are in {name}", command("ollama", "run", name)
-        )
-    step = our_command("fix", address or model.location)
-    return MendStatus("not mended", _UNMENDED, step)
+def takes_sharp(target: Target) -> bool:
+    match = match_family(target)
+    return bool(match.bundled) and not (match.has_foreign_template or match.identity.is_our_work)
 
 
-def require_ollama_runs(model: Model) -> None:
-    """Raises `UnsupportedError` unless a running Ollama would run an embedded template."""
-    from sharp_gguf.runtimes.ollama_server import OllamaServer
-    from sharp_gguf.targets.ollama import OllamaModel
-
-    location = model.location
-    assert isinstance(location, OllamaModel)
-    if reason := ollama.why_unused(model.architecture):
-        raise UnsupportedError(f"Ollama would ignore a mended template: {reason}")
-    if parts := location.own_parts(model.text() or ""):
-        cause = f"Ollama renders it with its own {' and '.join(parts)}, which a copy would lose"
-        by_hand = our_command("patch", location, location.copy_at(), "--overlay", "--no-terse")
-        raise UnsupportedError(cause, advice=f"To make the copy all the same: {by_hand}")
-    try:
-        too_old = ollama.why_too_old(OllamaServer().version)
-    except SharpError as error:
-        raise UnsupportedError("Ollama is not running", advice=error.advice) from None
-    if too_old:
-        raise UnsupportedError(too_old, advice="Upgrade Ollama.")
+def first_advice(target: Target, address: str | None, *flags: str) -> Advice:
+    """`patch` for a model that Sharp is made for, and `fix` for any other."""
+    if not takes_sharp(target):
+        return fix_advice(target, address, *flags)
+    own = (
+        place_of(target.location).advice("patch", flags, address)
+        if isinstance(target, Model)
+        else None
+    )
+    profile = match_family(target).identity.profile if _is_only_a_template(target) else None
+    return own or Advice(patch_command(target, TemplateOptions(profile=profile), *flags))
 
 
-def mended_copy(model: Model) -> Model | None:
-    """What `fix` has made of an Ollama model. Another model of that name is an error."""
-    from sharp_gguf.targets.ollama import OllamaModel
+def fix_advice(target: Target, address: str | None, *flags: str) -> Advice:
+    """Where `fix` cannot reach, the `patch` or the `export` that does the same."""
+    if isinstance(target, Model) and (
+        own := place_of(target.location).advice("fix", flags, address)
+    ):
+        return own
+    match, terse = match_family(target), "--terse" in flags
+    options = TemplateOptions(overlay=True, terse=terse)
+    if _is_only_a_template(target) and match.bundled and (profile := match.identity.profile):
+        options = TemplateOptions(profile=profile, terse=terse)
+    return Advice(patch_command(target, options, *{*flags} & {"--keep-cache"}))
 
-    location = model.location
-    assert isinstance(location, OllamaModel)
-    if not (destination := location.copy_at()).exists():
-        return None
-    copy = open_model(destination)
-    is_alike = copy.weights_digest() == model.weights_digest()
-    if not (is_alike and holding_ours(model, copy.templates.get(DEFAULT, b""))):
-        raise UnsupportedError(
-            f"{destination.listed_as} is there already, and is no mended copy of it",
-            advice="Rename that one with `ollama cp`, or remove it with `ollama rm`.",
-        )
-    return copy
+
+def patch_command(target: Target, options: TemplateOptions, *flags: str) -> str:
+    """In place, if the target allows that. A template without a model is exported."""
+    source, options = target.location, replace(options, keep_cache="--keep-cache" in flags or None)
+    if isinstance(target, Model) and target.cached:
+        return str(EditCommand(source, None, TemplateBuilder(options), Run(relink=True)))
+    if not _is_only_a_template(target):
+        return str(place_of(source).command(TemplateBuilder(options)))
+    output = Path(f"{source.name.rpartition('.')[0] or source.name}-mended.jinja")
+    if isinstance(source, Remote):
+        output = Path(f"{source.copy_at().name}.jinja")
+    elif not store_holding(source):
+        output = source.with_name(output.name)
+    given = [] if options.profile else ["--template", source]
+    return our_command("export", *given, *options.words(), "-o", output)
+
+
+def _is_only_a_template(target: Target) -> bool:
+    return not isinstance(target, Model) or (target.form == "folder" and not target.is_local)

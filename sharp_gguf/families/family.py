@@ -9,7 +9,7 @@ from sharp_gguf.targets.base import Target
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.findings import FamilyFindings
-    from sharp_gguf.checks.template import TemplateUnderTest
+    from sharp_gguf.checks.template import Trial
 
 
 class ModelTraits(NamedTuple):
@@ -35,6 +35,7 @@ class Switches(NamedTuple):
     """The form to embed, and not the one to read."""
     system: str | None = None
     """The system text for a request that has none."""
+    keep_cache: bool = False
 
 
 class Problem(NamedTuple):
@@ -62,11 +63,13 @@ class Family(NamedTuple):
     template: Callable[[Switches], str]
     guard: Callable[[str], Sequence[Problem]]
     """Why a runtime would misread the family's replies with this template."""
-    findings: "Callable[[TemplateUnderTest, Identity], FamilyFindings | None]"
+    findings: "Callable[[Trial, Identity], FamilyFindings | None]"
     """Its own findings in `check`."""
     finding_ids: Sequence[str] = ()
     choices: Callable[[str], Choices] = lambda _: Choices()
     """Read back from the text of its bundled template."""
+    marks: Callable[[str], tuple[str, ...]] = lambda _: ()
+    """What another template of the family must hold for a runtime to read its replies."""
 
     def first_problem(self, text: str) -> str | None:
         return next((problem.text for problem in self.guard(text)), None)

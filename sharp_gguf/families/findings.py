@@ -5,17 +5,18 @@ from dataclasses import replace
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.findings import FamilyFindings, Finding, Mismatch
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.errors import UsageError
 from sharp_gguf.families import known
+from sharp_gguf.families.family import Family
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.runtimes.known import WITH_A_PROGRAM
-from sharp_gguf.runtimes.runtime import AS_SENT
-from sharp_gguf.targets.base import Target
+from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.runtimes.known import LLAMA_CPP
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS
 
 _WITHOUT_A_RULE = (
     *("guard", "no-drift", "base", "server-template", "server-rendering", "ollama-rendering"),
-    *("request", "siblings"),
+    *("request", "siblings", "label"),
 )
 
 
@@ -33,44 +34,50 @@ def rule_ids(given: str | Iterable[str]) -> frozenset[str]:
 
 
 def family_findings(
-    target: Target, template: TemplateUnderTest, variants: Sequence[TemplateUnderTest]
+    family: Family | None, as_sent: Trial, trials: Sequence[Trial]
 ) -> FamilyFindings | None:
-    """Its family's findings, the guard last. `variants` are the template in each runtime."""
-    match = known.match_family(target)
-    if match.identity.kind == "overlay":  # which promises the general rules, and no more
+    """Its findings, the guard last. `as_sent` gets each request as it came."""
+    text, for_tools = as_sent.template.texts
+    identity = known.identify(text.encode())
+    if identity.claim == "overlay":
+        beneath = known.identify(vendors_text(text).encode())
+        identity = replace(beneath, baked=identity.baked, keeps_cache=identity.keeps_cache)
+    if not (family and as_sent.requirements and (own := family.findings(as_sent, identity))):
         return None
-    if not (match.family and (own := match.family.findings(template, match.identity))):
-        return None
-    problems = known.guard_findings(match.family, target)
-    guard = Finding(
-        "guard",
-        f"guard: llama.cpp reads {match.family.name}'s replies rightly",
-        tuple(Mismatch("guard", "no problem", problem, problem) for problem in problems),
-        runtimes=(WITH_A_PROGRAM.name,) if problems else (),
-    )
-    return replace(own, findings=(*(_placed(finding, variants) for finding in own.findings), guard))
+    findings = [_placed(finding, trials) for finding in own.findings]
+    if any(trial.runtime.name == LLAMA_CPP.name for trial in trials):
+        problems = known.guard_findings(family, text, for_tools)
+        mismatches = tuple(
+            Mismatch("guard", "no problem", problem, problem) for problem in problems
+        )
+        title = f"guard: llama.cpp reads {family.name}'s replies rightly"
+        runtimes = (LLAMA_CPP.name,) if problems else ()
+        findings.append(Finding("guard", title, mismatches, runtimes=runtimes))
+    return replace(own, findings=tuple(findings))
 
 
-def _placed(finding: Finding, variants: Sequence[TemplateUnderTest]) -> Finding:
+def _placed(finding: Finding, trials: Sequence[Trial]) -> Finding:
     """With the runtimes that meet it: those that give the same wrong prompt."""
 
-    def is_met(mismatch: Mismatch, variant: TemplateUnderTest) -> bool:
+    def is_met(mismatch: Mismatch, trial: Trial) -> bool:
         if not mismatch.request:
             return True
         chat = Chat.of(mismatch.request)
-        reaches = variant.runtime.reaches_the_template(chat)
-        return reaches and str(variant.render(chat)) == mismatch.actual
+        reaches = trial.runtime.reaches_the_template(chat)
+        return reaches and str(trial.render(chat)) == mismatch.actual
 
     if finding.passed:
         return finding
     met = {
-        variant: tuple(mismatch for mismatch in finding.mismatches if is_met(mismatch, variant))
-        for variant in variants
+        trial: tuple(mismatch for mismatch in finding.mismatches if is_met(mismatch, trial))
+        for trial in trials
     }
-    names = tuple(dict.fromkeys(variant.runtime.name for variant in variants if met[variant]))
+    names = tuple(dict.fromkeys(trial.runtime.name for trial in trials if met[trial]))
     shown = [
         mismatch for mismatch in finding.mismatches if any(mismatch in own for own in met.values())
     ]
     return replace(
-        finding, runtimes=names or (AS_SENT.name,), mismatches=tuple(shown) or finding.mismatches
+        finding,
+        runtimes=names or (OTHER_HOSTS.name,),
+        mismatches=tuple(shown) or finding.mismatches,
     )

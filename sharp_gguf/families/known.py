@@ -1,17 +1,19 @@
 """The list of families, and asking each in turn."""
 
 import hashlib
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from sharp_gguf.families import lfm25
-from sharp_gguf.families.family import Family, ModelTraits
+from sharp_gguf.families.family import Family, ModelTraits, Switches
 from sharp_gguf.families.identity import Choices, Identity
 from sharp_gguf.jinja import overlay
-from sharp_gguf.jinja.baking import unbake
+from sharp_gguf.jinja.baking import bake, unbake
 from sharp_gguf.jinja.overlay import take_off, vendors_text
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
+from sharp_gguf.targets.base import DEFAULT, Target
 
 FAMILIES = [lfm25.FAMILY]
 
@@ -38,30 +40,73 @@ class FamilyMatch(NamedTuple):
     @property
     def has_foreign_template(self) -> bool:
         """Whether its template, beneath any overlay, is neither the family's own nor ours."""
-        return self.beneath.kind not in ("stock", "sharp", "none")
+        return self.beneath.kind not in ("stock", "none") and self.beneath.claim != "sharp"
 
 
 @lru_cache(maxsize=16)
 def identify(template: bytes | None) -> Identity:
     if template is None:
         return Identity("none")
-    baked, text = unbake(template.decode(errors="replace"))
+    baked, text = unbake(whole := template.decode(errors="replace"))
     label, base = take_off(text)
+    known = _by_text(text)
     if label:
-        terse = baked.values.get("terse")
+        terse = None if label.terse_default is None else baked.values.get("terse")
         known = Identity(
             "overlay",
-            terse_default=label.terse_default
-            if terse is None or label.terse_default is None
-            else bool(terse),
+            claim="overlay",
+            is_outdated=label.revision < overlay.REVISION,
+            keeps_cache=label.cache is not None,
+            terse_default=label.terse_default if terse is None else bool(terse),
             edition=label.version,
             mends=label.mends,
             base_sha256=hashlib.sha256(base.encode()).hexdigest(),
         )
-    else:
-        known = _by_text(text)
+    elif overlay.version_of(text):
+        known = Identity("overlay", claim="overlay")
+    elif known.kind == "sharp":
+        owner = owner_of(known.profile)
+        is_outdated = owner is not None and (known.edition or 0) < owner.edition
+        known = replace(known, claim="sharp", is_outdated=is_outdated)
+    if (known.claim or text != whole) and not known.is_outdated:
+        built = (_levelled(bake(plain, baked)) for plain in _as_built(text, known))
+        known = known if _levelled(whole) in built else replace(known, kind="edited")
     sha256 = hashlib.sha256(template).hexdigest()
     return replace(known, sha256=sha256, size_bytes=len(template), baked=baked)
+
+
+def _as_built(text: str, identity: Identity) -> Iterator[str]:
+    """Each text that this release builds from the label of `text`. No template is run for it."""
+    if identity.claim is None:
+        yield text
+    elif identity.claim == "overlay":
+        from sharp_gguf.jinja.passes import described_by
+        from sharp_gguf.runtimes.known import SEARCHED
+
+        if described := described_by(text):
+            yield described.put_on(take_off(text)[1], SEARCHED)
+    elif owner := owner_of(identity.profile):
+        terse, prompt, system, portable, keep_cache = owner.choices(text)
+        # A baked `terse` changes what the first line says.
+        for compact, on in product((True, False), (bool(terse), not terse)):
+            switches = str(identity.profile), on, prompt, portable, compact, system, keep_cache
+            yield owner.template(Switches(*switches))
+
+
+def nearest_built(text: str) -> str:
+    """For an edited template: what it would be unedited, as far as its label tells."""
+    baked, plain = unbake(text)
+    built = [bake(own, baked) for own in _as_built(plain, identify(text.encode()))]
+    return min(
+        built,
+        key=lambda own: (own[:100] != text[:100], abs(len(own) - len(text))),
+        default=vendors_text(text),
+    )
+
+
+def _levelled(text: str) -> str:
+    """Without what an editor changes unasked."""
+    return text.replace("\r\n", "\n").rstrip()
 
 
 def _by_text(text: str) -> Identity:
@@ -70,9 +115,8 @@ def _by_text(text: str) -> Identity:
 
 def match_family(target: Target) -> FamilyMatch:
     identity = identify(target.templates.get(DEFAULT))
-    beneath = (
-        _by_text(vendors_text(target.text() or "")) if identity.mends is not None else identity
-    )
+    is_bare = identity.claim == "sharp" or identity.kind not in ("overlay", "edited")
+    beneath = identity if is_bare else identify(vendors_text(target.text() or "").encode())
     for family in FAMILIES:
         if traits := family.traits(target, beneath):
             return FamilyMatch(identity, beneath, family, traits)
@@ -86,20 +130,18 @@ def match_family(target: Target) -> FamilyMatch:
 def choices_in(text: str) -> Choices:
     plain = unbake(text)[1]
     if label := take_off(plain)[0]:
-        return Choices(label.terse_default, *overlay.texts_in(plain))
+        return Choices(label.terse_default, *overlay.texts_in(plain), False, bool(label.cache))
     identity = _by_text(plain)
     owner = owner_of(identity.profile) if identity.kind == "sharp" else None
     return owner.choices(plain) if owner else Choices()
 
 
-def is_up_to_date(text: str) -> bool:
-    """Whether it is a template of ours that this release would write in the same way."""
-    identity = _by_text(unbake(text)[1])
-    owner = owner_of(identity.profile)
-    is_latest = identity.kind == "sharp" and (identity.edition or 0) >= (
-        owner.edition if owner else 0
-    )
-    return is_latest or overlay.is_current(text)
+def is_up_to_date(text: str, runtimes: Iterable[str], ignored: Collection[str] = ()) -> bool:
+    """Whether it is ours, with all that this release can mend in these runtimes but `ignored`."""
+    identity, label = identify(text.encode()), overlay.label_of(text)
+    if identity.kind != identity.claim or identity.is_outdated:
+        return False
+    return not label or ({*runtimes} <= {*label.runtimes} and {*label.ignored} <= {*ignored})
 
 
 def from_a_later_release(text: str) -> str | None:
@@ -117,13 +159,7 @@ def owner_of(profile: str | None) -> Family | None:
     return next((family for family in FAMILIES if profile in family.profiles), None)
 
 
-def guard_findings(family: Family, target: Target) -> tuple[str, ...]:
+def guard_findings(family: Family, text: str, for_tools: str | None) -> tuple[str, ...]:
     """For the templates that llama.cpp uses."""
-    problems = [str(problem) for problem in family.guard(target.text() or "")]
-    for_tools = [
-        str(problem) for problem in family.guard(target.text(TOOL_USE) or target.text() or "")
-    ]
-    return (
-        *problems,
-        *(f"`tool_use`: {problem}" for problem in for_tools if problem not in problems),
-    )
+    problems, others = ([*map(str, family.guard(own))] for own in (text, for_tools or text))
+    return (*problems, *(f"`tool_use`: {problem}" for problem in others if problem not in problems))

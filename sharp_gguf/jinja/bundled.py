@@ -55,6 +55,25 @@ def compact(text: str, hidden: Sequence[str] = (), renamed: Mapping[str, str] = 
     return "".join(kept)
 
 
+def laid_out(text: str, hidden: Sequence[str]) -> str:
+    """`text` with its comments and layout, and each text in `hidden` cut apart."""
+
+    def shown(piece: re.Match[str]) -> str:
+        token = piece[0]
+        if not any(word in token for word in hidden):
+            return token
+        if token.startswith("{#"):
+            for word in hidden:
+                token = token.replace(word, f"{word[:2]}\N{SOFT HYPHEN}{word[2:]}")
+            return token
+        is_an_attribute = token.startswith(".")
+        string = _cut_apart(f'"{token[1:]}"' if is_an_attribute else token, hidden)
+        return f"[{string}]" if is_an_attribute else string
+
+    text = re.sub(r'(?s)\{#.*?#\}|"(?:[^"\\]|\\.)*+"|\.\w+', shown, text)
+    return re.sub(r"\n\s*\n", "\n", text).rstrip() + "\n"
+
+
 def _cut_apart(string: str, hidden: Sequence[str]) -> str:
     for word in hidden:
         string = string.replace(word, f'{word[:2]}"~"{word[2:]}')

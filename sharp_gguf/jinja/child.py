@@ -17,14 +17,13 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from jinja2 import Template, TemplateSyntaxError
+from jinja2 import Environment, Template, TemplateSyntaxError
 
-from sharp_gguf.jinja.analysis import survey
 from sharp_gguf.jinja.compiling import compiled, for_both_engines, hooked
 from sharp_gguf.jinja.constructs import ENGINES, JINJA2, Engine
-from sharp_gguf.jinja.environment import Engines
+from sharp_gguf.jinja.environment import Engines, tojson
+from sharp_gguf.jinja.source_facts import survey
 
-_CHANGEABLE = ("messages", "tools", "reasoning_effort")
 _REMEMBERED, _REMEMBERED_CHARS = 60_000, 8000
 Context = dict[str, Any]
 Value = TypeVar("Value")
@@ -33,6 +32,10 @@ Value = TypeVar("Value")
 class _Engine:
     def __init__(self) -> None:
         self._environment = Engines()
+        self._for_passes = Environment(optimized=False)
+        """They are ours, and do the same in every engine, so they need no sandbox and no hooks."""
+        self._for_passes.filters["tojson"] = tojson
+        self._passes: dict[str, Template] = {}
         self._texts: dict[str, str] = {}
         self._compiled: dict[str, Template] = {}
         self._surveys: dict[str, dict[str, Any]] = {}
@@ -45,25 +48,26 @@ class _Engine:
             self._texts, self._compiled, self._surveys = {}, {}, {}
             self._contexts, self._memory = {}, {}
         self._texts |= order["texts"]
-        return (self._answer(order | asked) for asked in order["asked"])
+        return (self._answer(order, asked) for asked in order["asked"])
 
-    def _answer(self, order: dict[str, Any]) -> dict[str, Any]:
+    def _answer(self, order: dict[str, Any], spelt: str) -> dict[str, Any]:
+        """`spelt` is a context as JSON. Without one, the template's survey is asked for."""
         try:
-            template = self._template(order["key"], with_survey=True)
+            template = self._template(order["key"])
         except TemplateSyntaxError as error:
             return {"syntax": [error.lineno, error.message]}
         except (RecursionError, SyntaxError):
             return {"syntax": [1, "it is nested too deeply to compile"]}
-        if "context" not in order:
+        if not spelt:
             return self._surveys[order["key"]]
         self._environment.now = datetime.fromisoformat(order["now"])
-        spelt = json.dumps(order["context"])
-        context = self._contexts.setdefault(spelt, order["context"])
+        context = self._contexts.get(spelt) or self._contexts.setdefault(spelt, json.loads(spelt))
         engine = ENGINES[order["engine"]]
         try:
-            for keys, given in order["steps"]:
-                step = partial(self._stepped, list(map(self._template, keys)), given, context)
-                context = self._once((id(context), *keys, *given), engine, step)
+            for start, own, given in order["steps"]:
+                if (step := (id(context), own, *given)) not in self._memory:
+                    self._memory[step] = self._stepped(start, own, given, context)
+                context = self._memory[step]
             key = id(context), order["key"], order["now"], order["watch"]
             render = partial(self._rendered, template, context, order["watch"])
             return self._once(key, engine, render)
@@ -86,16 +90,27 @@ class _Engine:
             memory[key, engine.build if environment.builds_differ else engine.name] = value
         return value
 
-    @staticmethod
-    def _stepped(templates: list[Template], given: list[str], context: Context) -> Context:
-        """The very same context, if the step changes nothing."""
-        seen = context | {"given": given}
-        for template in templates:  # what each sets, the next one sees
-            seen |= _run(template, seen)[1]
-        changed = {
-            key: seen[key] for key in _CHANGEABLE if seen.get(key, ...) != context.get(key, ...)
-        }
-        return context | changed if changed else context
+    def _stepped(self, start: str, own: str, given: list[str], context: Context) -> Context:
+        """The very same context, if the pass changes nothing. Most see that at a glance."""
+        if (seen := self._memory.pop(key := (id(context), start), None)) is None:
+            seen = self._for_passes.globals | context
+            seen |= _run(self._pass(start), seen)[1]
+        state, seen["given"] = seen["sharp"], given
+        turns, template = state.turns, self._pass(own)
+        "".join(template.root_render_func(template.new_context(seen, shared=True)))
+        changed = {} if state.turns is turns else {"messages": state.turns}
+        for name in ("tools", "reasoning_effort"):
+            changed |= {name: getattr(state, name)} if hasattr(state, name) else {}
+        if not changed:
+            self._memory[key] = seen
+        if (new := context | changed) == context:
+            return context
+        return self._contexts.setdefault(json.dumps(new), new)
+
+    def _pass(self, key: str) -> Template:
+        if (text := self._texts[key]) not in self._passes:
+            self._passes[text] = self._for_passes.from_string(text)
+        return self._passes[text]
 
     def _rendered(self, template: Template, context: Context, watch: bool) -> dict[str, Any]:
         environment = self._environment
@@ -116,14 +131,14 @@ class _Engine:
         read += [f"content {key}" for holder, key in watched or () if holder == id(content)]
         return answer | {"read": read, "met": sorted(environment.met)}
 
-    def _template(self, key: str, with_survey: bool = False) -> Template:
-        if key not in (self._surveys if with_survey else self._compiled):
+    def _template(self, key: str) -> Template:
+        if key not in self._compiled:
             environment, text = self._environment, self._texts[key]
             environment.behave(JINJA2)
             tree = environment.parse(for_both_engines(text))
-            found = survey(environment, text, tree) if with_survey else None
+            found = survey(environment, text, tree)
             self._compiled[key], reads = compiled(environment, hooked(tree, environment))
-            self._surveys |= {key: found | {"reads": sorted(reads)}} if found else {}
+            self._surveys[key] = found | {"reads": sorted(reads)}
         return self._compiled[key]
 
 

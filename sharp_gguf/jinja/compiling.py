@@ -11,9 +11,9 @@ from jinja2 import Environment, Template, meta, nodes
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.visitor import NodeTransformer
 
-from sharp_gguf.jinja.analysis import constructs_at
 from sharp_gguf.jinja.constructs import RAISING_IN_LLAMA_CPP
 from sharp_gguf.jinja.portable import with_hooks
+from sharp_gguf.jinja.source_facts import constructs_at
 
 _COMPARED = ("in", "notin", "lt", "lteq", "gt", "gteq")
 _MISTRALS_CHECK = re.compile(r"\{%- if (\(message\['content'\] is none or .*?== 0\)) %\}")

@@ -37,7 +37,7 @@ class _Generation(Extension):
         return str(caller())
 
 
-def _tojson(
+def tojson(
     value: Any,
     ensure_ascii: bool = False,
     indent: int | None = None,
@@ -77,7 +77,7 @@ class Engines(ImmutableSandboxedEnvironment):
             ),
         )
         self.filters |= {
-            "tojson": _tojson,
+            "tojson": tojson,
             "string": self._as_string,
             "hook.rejected": self._rejected,
             "hook.loop": self._looped,

@@ -1,64 +1,107 @@
 """The overlay as a stored format: one line before a vendor's template.
 
-The line starts with a comment that holds the format's version and a JSON object. It ends in a
-block tag and a newline, which `trim_blocks` removes. Every later release must recognise version 1
-and take it off. Baked kwargs, if there are any, have their line above it.
+The line starts with a comment that holds the format's version and a JSON object, the label. It ends
+in a block tag and a newline, which `trim_blocks` removes. Every later release must recognise
+version 1 and take it off. Baked kwargs, if there are any, have their line above it.
 """
 
 import hashlib
 import json
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.bundled import TERSE_PROMPT
 from sharp_gguf.jinja.literals import text_after
 
 VERSION = 1
-REVISION = 3
+REVISION = 4
 """It rises whenever a release would choose or write other mends, so that `fix` renews the old."""
-_LINE = re.compile(r"\{# sharp-gguf overlay (\d{1,9}): (\{[^#\n]*\}) #\}[^\n]*%\}\r?\n")
+LAST_STATEMENT = "{%set messages=sharp.turns%}"
+_LINE = re.compile(
+    r"\{# sharp-gguf overlay (\d{1,9}): (\{[^#\n]*\}) #\}"
+    rf"(?:[^\n]*%\}}|\r?\n(?s:.*?){re.escape(LAST_STATEMENT)})\r?\n"  # or in its readable form
+)
+KEEPS = "sharp_keeps"
+"""The variable that is true while the prompt cache is to be kept."""
+
+
+class ForcedTest(NamedTuple):
+    """A condition in the vendor's text that has a fixed value while the cache is kept."""
+
+    start: int
+    end: int
+    value: bool
+
+    @property
+    def opening(self) -> str:
+        return f" ({str(self.value).lower()} if {KEEPS} else ("
+
+
+class CacheSwitch(NamedTuple):
+    """What makes a template's prompts only grow."""
+
+    kwargs: Mapping[str, bool] = {}
+    tests: Sequence[ForcedTest] = ()
+
+    def put_in(self, text: str) -> str:
+        for test in sorted(self.tests, reverse=True):
+            before, inner = text[: test.start], text[test.start : test.end]
+            text = f"{before}{test.opening}{inner})){text[test.end :]}"
+        return text
+
+    def taken_out(self, text: str) -> str:
+        """A text that has been edited since stays as it is."""
+        plain = text
+        for test in sorted(self.tests):
+            rest, count = plain[test.start + len(test.opening) :], test.end - test.start
+            plain = plain[: test.start] + rest[:count] + rest[count + 2 :]
+        return plain if self.put_in(plain) == text else text
 
 
 class Label(NamedTuple):
-    """What the comment says."""
+    """What the comment says. From revision 4, `fields` is enough to build the overlay again."""
 
     mends: tuple[str, ...]
     terse_default: bool | None
     """None if the overlay has no terseness prompt."""
-    has_system: bool = False
-    version: int = VERSION
-    revision: int = REVISION
-    ignored: tuple[str, ...] = ()
+    version: int
+    revision: int
+    ignored: tuple[str, ...]
     """The rules that were to get no mends."""
-
-
-def put_on(label: Label, statements: str, base: str) -> str:
-    fields: dict[str, object] = {
-        "mends": label.mends,
-        "terse": label.terse_default,
-        "system": label.has_system,
-    }
-    fields["revision"] = label.revision
-    fields |= {"ignored": label.ignored} if label.ignored else {}
-    # vLLM searches a template for that role in quotes. JSON reads the escape as the letter.
-    spelt = json.dumps(fields).replace('"developer"', '"\\u0064eveloper"')
-    return f"{{# sharp-gguf overlay {label.version}: {spelt} #}}{statements}\n{base}"
+    runtimes: tuple[str, ...]
+    """Those that the mends were chosen for."""
+    cache: CacheSwitch | None
+    fields: Mapping[str, Any]
 
 
 def take_off(text: str) -> tuple[Label | None, str]:
-    """The overlay's label, if `text` has one, and the template beneath it."""
+    """The overlay's label, if `text` has one, and the vendor's template beneath it."""
     if found := _LINE.match(text):
         with suppress(ValueError, KeyError, TypeError, RecursionError):
-            fields = json.loads(found[2])
-            mends, terse = tuple(map(str, fields["mends"])), fields["terse"]
-            terse = None if terse is None else bool(terse)
-            has_system, revision = bool(fields.get("system")), int(fields.get("revision", 1))
-            ignored = tuple(map(str, fields.get("ignored", ())))
-            label = Label(mends, terse, has_system, int(found[1]), revision, ignored)
-            return label, text[found.end() :]
+            fields, cache, base = json.loads(found[2]), None, text[found.end() :]
+            if kept := fields.get("cache"):
+                kwargs = {str(key): bool(value) for key, value in dict(kept[0]).items()}
+                tests = [ForcedTest(int(start), int(end), bool(to)) for start, end, to in kept[1]]
+                cache = CacheSwitch(kwargs, tests)
+            label = Label(
+                tuple(map(str, fields["mends"])),
+                None if fields["terse"] is None else bool(fields["terse"]),
+                int(found[1]),
+                int(fields.get("revision", 1)),
+                tuple(map(str, fields.get("ignored", ()))),
+                tuple(map(str, fields.get("runtimes", ()))),
+                cache,
+                fields,
+            )
+            return label, cache.taken_out(base) if cache else base
     return None, text
+
+
+def label_of(text: str) -> Label | None:
+    return take_off(unbake(text)[1])[0]
 
 
 def version_of(text: str) -> int:
@@ -69,30 +112,27 @@ def version_of(text: str) -> int:
 
 def texts_in(text: str) -> tuple[str | None, str | None]:
     """An overlay's terseness prompt, unless that is the bundled one, and its system text."""
-    line = text.partition("\n")[0]
-    prompt, system = (text_after(f"set sharp_{name}=", line) for name in ("prompt", "system"))
+    found = _LINE.match(text)
+    line = found[0] if found else ""
+    prompt, system = (text_after(f"set sharp_{name} ?= ?", line) for name in ("prompt", "system"))
     return None if prompt == TERSE_PROMPT else prompt, system
 
 
 def folded(text: str) -> str:
-    """For a reader: an overlay's statements give way to a line that tells them from others."""
+    """For a reader: the statements of an overlay that has been verified give way to its texts."""
+    first = text.removesuffix(plain := unbake(text)[1])
 
     def short(found: re.Match[str]) -> str:
         label, _, statements = found[0].partition("#}")
         digest = hashlib.sha256(statements.encode(errors="replace")).hexdigest()[:8]
-        return f"{label}#}}\n(the overlay's statements: {len(statements)} characters, {digest})\n"
+        texts = zip(("terseness prompt", "system prompt"), texts_in(plain), strict=True)
+        shown = "".join(f"(its {name}: {json.dumps(said)})\n" for name, said in texts if said)
+        size = f"{len(statements)} characters, {digest}"
+        return f"{label}#}}\n(the overlay's statements: {size})\n{shown}"
 
-    return _LINE.sub(short, text, count=1)
+    return first + _LINE.sub(short, plain, count=1)
 
 
 def vendors_text(text: str) -> str:
     """`text` without what we put before it: baked kwargs and an overlay."""
     return take_off(unbake(text)[1])[1]
-
-
-def is_current(text: str, ignored: frozenset[str] = frozenset()) -> bool:
-    """Whether it has an overlay with all the mends that this release knows, but for `ignored`."""
-    label = take_off(unbake(text)[1])[0]
-    if label is None or not ignored.issuperset(label.ignored):
-        return False
-    return label.version == VERSION and label.revision >= REVISION

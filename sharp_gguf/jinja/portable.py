@@ -24,6 +24,7 @@ _UNSET, _JUMP = "sharp_unset", "sharp_jump"
 """The first is never defined."""
 _GUARD = f"%}}{{% if not {_JUMP}"
 _COMPARED_WITH = {"defined": _UNSET, "undefined": _UNSET, "none": "none"}
+_JOINTS, _COMPARING = ("if", "elif", "and", "or"), ("<", ">", "<=", ">=", "==", "!=")
 _Edit = tuple[int, int, str]
 
 
@@ -169,6 +170,27 @@ def _jumps(tokens: list[_Token]) -> Iterator[_Edit]:
                     )
 
 
+def conditions(text: str) -> list[tuple[int, int]]:
+    """Where each comparison and each plain condition lies that holds no string and no other."""
+    tokens, found = _tokens(text), list[tuple[int, int]]()
+    starts: list[tuple[int, str]] = []  # for each open bracket: its latest boundary
+    for at, token in enumerate(tokens):
+        sign = token.text if token.kind in ("operator", "name") else ""
+        if token.kind in ("block_begin", "variable_begin") or sign in ("(", "[", "{"):
+            starts.append((at + 1, ""))
+        closes = token.kind in ("block_end", "variable_end") or sign in (")", "]", "}")
+        negates = sign == "not" and tokens[at - 1].text != "is" and tokens[at + 1].text != "in"
+        if starts and (closes or negates or sign in (*_JOINTS, "else", "=", ",", ":")):
+            start, before = starts.pop()
+            own = tokens[start:at]
+            is_a_test = before in (*_JOINTS, "not") or any(part.text in _COMPARING for part in own)
+            is_plain = own and not any(part.kind == "string" for part in own)
+            if is_a_test and is_plain and not (found and found[-1][0] >= own[0].start):
+                found.append((own[0].start, own[-1].end))
+            starts += [] if closes else [(at + 1, sign)]
+    return found
+
+
 def _arguments(tokens: list[_Token], opening: int) -> list[list[_Token]]:
     found: list[list[_Token]] = [[]]
     depth = 0
@@ -181,7 +203,7 @@ def _arguments(tokens: list[_Token], opening: int) -> list[list[_Token]]:
             found.append([])
         else:
             found[-1].append(tokens[at])
-    return [finding for finding in found if finding]
+    return [argument for argument in found if argument]
 
 
 def _edited(text: str, edits: Iterable[_Edit]) -> str:

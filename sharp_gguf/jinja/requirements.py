@@ -24,12 +24,17 @@ class InputRequirements:
     """The variables of its own that it cannot do without, with values that stand in for them."""
 
     def fit(self, plain: Chat) -> Chat:
+        if self == _NONE:
+            return plain
         messages = list(plain.messages)
         if self.needs_system and not (messages and messages[0]["role"] in _SYSTEM_ROLES):
             messages.insert(0, say("system", "Be kind."))
         if self.parts_only:
             messages = [in_parts(message) for message in messages]
         return Chat(messages, plain.tools or self.tools, {**self.variables, **plain.kwargs})
+
+
+_NONE = InputRequirements()
 
 
 def in_parts(message: Message) -> Message:

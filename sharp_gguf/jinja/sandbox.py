@@ -7,31 +7,32 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.constructs import JINJA2, Engine
+from sharp_gguf.jinja.passes import Step
 from sharp_gguf.jinja.worker import Worker
 
 TIME_LIMIT_SECONDS = 6.0
 _SECONDS_A_MESSAGE = 0.005
 """Each rendering adds this to the allowance, so that much honest work does not use it up."""
 SOME_DAY = "2026-03-14T15:09:26"
+_FOR_PASSES = {"messages", "tools", "reasoning_effort", "eos_token", "documents", "datetime"}
+_FOR_PASSES |= {"sharp_keeps"}
+_OUR_NAMES = {"sharp_unset", "sharp_jump", "sharp_keeps"}
 
-Step = tuple[tuple[str, ...], tuple[str, ...]]
-"""Sources that run before the template, and the list that they see as `given`."""
-
-_guard = threading.RLock()
-_worker: Worker | None = None
+_workers: dict[bool, Worker] = {}
+_guards = {False: threading.RLock(), True: threading.RLock()}
+"""The main thread has a worker, and all others share a second, so that a run can use two cores."""
 
 
 def _forget() -> None:
-    global _guard, _worker
-    _guard, _worker = threading.RLock(), None
+    _workers.clear()
+    _guards.update({False: threading.RLock(), True: threading.RLock()})
 
 
-if hasattr(os, "register_at_fork"):  # the thread that holds the guard is not in the child
+if hasattr(os, "register_at_fork"):  # a thread that holds a guard is not in the child
     os.register_at_fork(after_in_child=_forget)
 
 
@@ -58,16 +59,19 @@ class Program:
 
     def __init__(self, text: str) -> None:
         self.text, self._left_seconds = text, TIME_LIMIT_SECONDS
-        self._rendered = defaultdict[tuple[Step, ...], dict[str, Outcome]](dict)
-        """By the steps, and then by what was asked."""
-        (survey,) = self._ask((), ["{}"])
+        self._rendered = defaultdict[object, dict[str, Outcome]](dict)
+        """By the way of rendering, and then by the context."""
+        (survey,) = self._ask({"steps": ()}, [""])
         self.reads = frozenset[str](survey["reads"])
         """The variables that the template takes from its caller."""
-        self.kwargs = self.reads.intersection(survey["kwargs"]) - {"sharp_unset", "sharp_jump"}
+        self._needs = self.reads | _FOR_PASSES
+        self.kwargs = self.reads.intersection(survey["kwargs"]) - _OUR_NAMES
         """Those of `reads` that are surely meant for the caller to set."""
         self.constructs: Mapping[str, int] = survey["constructs"]
         """The tags, filters, methods and so on that it uses, each with its first line."""
         self.loops_over_parts: bool = survey["loops_over_parts"]
+        self.fields = frozenset[str](survey["fields"])
+        """Those that it reads of a message, as far as its source shows."""
         self.markers = frozenset[str](re.findall(r"<[^<>\s]{1,60}>", text))
         """They stand in for a vocabulary."""
 
@@ -85,36 +89,39 @@ class Program:
         watch: bool = False,
     ) -> Outcome:
         """`now` is the template's clock, in ISO format. It stands still unless it is given."""
-        return self.render_all([context], now, steps, engine, watch)[0]
+        return self.render_all([self.spelt(context)], now, steps, engine, watch)[0]
+
+    def spelt(self, context: Mapping[str, Any]) -> str:
+        """As JSON, without what neither the template nor a pass reads: runtimes then share more."""
+        return json.dumps({key: context[key] for key in sorted(context.keys() & self._needs)})
 
     def render_all(
         self,
-        contexts: Sequence[Mapping[str, Any]],
+        contexts: Sequence[str],
         now: str,
         steps: Sequence[Step],
         engine: Engine = JINJA2,
         watch: bool = False,
     ) -> list[Outcome]:
-        way = {"now": now, "engine": engine.build, "watch": watch}
-        asked = [json.dumps({"context": context, **way}) for context in contexts]
-        known = self._rendered[tuple(steps)]
-        pairs = zip(asked, contexts, strict=True)
-        if new := {order: context for order, context in pairs if order not in known}:
-            for context in new.values():
-                if self._left_seconds > 0 and isinstance(turns := context.get("messages"), list):
-                    self._left_seconds += _SECONDS_A_MESSAGE * len(turns)
-            for order, answer in zip(new, self._ask(steps, list(new)), strict=True):
-                known[order] = Outcome(
+        """`contexts` are as `spelt` gives them."""
+        known = self._rendered[tuple(steps), now, engine.build, watch]
+        if new := [context for context in dict.fromkeys(contexts) if context not in known]:
+            if self._left_seconds > 0:
+                turns = sum(context.count('"role"') for context in new)
+                self._left_seconds += _SECONDS_A_MESSAGE * turns
+            way = {"steps": steps, "now": now, "engine": engine.build, "watch": watch}
+            for context, answer in zip(new, self._ask(way, new), strict=True):
+                known[context] = Outcome(
                     answer.get("text"), answer.get("error"), answer["read"], answer["met"]
                 )
-        return [known[order] for order in asked]
+        return [known[context] for context in contexts]
 
-    def _ask(self, steps: Sequence[Step], asked: Sequence[str]) -> list[dict[str, Any]]:
-        with _guard:
+    def _ask(self, way: Mapping[str, Any], asked: Sequence[str]) -> list[dict[str, Any]]:
+        with _guards[_is_main()]:
             try:
                 if self._left_seconds <= 0:
                     raise TimeoutError
-                answers, used_seconds = start().ask(self.text, steps, asked, self._left_seconds)
+                answers, used_seconds = start().ask(self.text, way, asked, self._left_seconds)
             except TimeoutError:
                 self._left_seconds = 0
                 cause = f"the template runs away: stopped after {TIME_LIMIT_SECONDS:g} s"
@@ -129,28 +136,12 @@ class Program:
 
 
 def start() -> Worker:
-    """The worker. Asked for early, it starts up while the caller reads its models."""
-    global _worker
-    with _guard:
-        if _worker is None or not _worker.usable:
-            _worker = Worker()
-        return _worker
+    """This thread's worker. Asked for early, it starts up while the caller reads its models."""
+    with _guards[is_main := _is_main()]:
+        if not ((worker := _workers.get(is_main)) and worker.usable):
+            worker = _workers[is_main] = Worker()
+        return worker
 
 
-class TemplateCache:
-    """Programs by their text, so that one run renders with each distinct template once."""
-
-    def __init__(self) -> None:
-        self._load = lru_cache(maxsize=32)(self._attempt)
-
-    def program(self, text: str) -> Program:
-        if isinstance(found := self._load(text), str):
-            raise TemplateError(found)
-        return found
-
-    @staticmethod
-    def _attempt(text: str) -> Program | str:
-        try:
-            return Program(text)
-        except TemplateError as error:
-            return error.cause
+def _is_main() -> bool:
+    return threading.current_thread() is threading.main_thread()

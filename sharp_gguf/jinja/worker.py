@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -51,11 +51,11 @@ class Worker:
     def ask(
         self,
         text: str,
-        steps: Sequence[tuple[Sequence[str], Any]],
+        way: Mapping[str, Any],
         asked: Sequence[str],
         seconds: float,
     ) -> tuple[list[dict[str, Any]], float]:
-        """An answer to each JSON object, and the processor's time that they took.
+        """An answer for each context, and the processor's time that they took.
 
         Raises `TimeoutError` after `seconds` of that. After any error the worker is gone.
         Waking the child costs more than a rendering does, so it pays to ask for many at once.
@@ -64,8 +64,8 @@ class Worker:
         assert child.stdin is not None
         assert child.stdout is not None
         self._wait_until_ready()
-        order = self._order(text, steps) | {"seconds": seconds * _CLOCK_FACTOR + 2}
-        request = f'{json.dumps(order)[:-1]},"asked":[{",".join(asked)}]}}\n'.encode()
+        order = {**way, **self._order(text, way["steps"]), "asked": asked}
+        request = json.dumps(order | {"seconds": seconds * _CLOCK_FACTOR + 2}).encode() + b"\n"
         answers, line = list[dict[str, Any]](), b""
         self._began, self._allowed_seconds = time.monotonic(), seconds
         self._busy.set()
@@ -93,15 +93,15 @@ class Worker:
             f"the template renderer ended with code {child.returncode}: {last_line}"
         )
 
-    def _order(self, text: str, steps: Sequence[tuple[Sequence[str], Any]]) -> dict[str, Any]:
+    def _order(self, text: str, steps: Sequence[tuple[str, str, Any]]) -> dict[str, Any]:
         """A text is sent once. When the child holds too many, it starts afresh."""
         if forget := len(self._keys) > _MAX_TEXTS:
             self._keys.clear()
         new = {}
-        for unsent in (text, *(source for sources, _ in steps for source in sources)):
+        for unsent in (text, *(source for step in steps for source in step[:2])):
             if unsent not in self._keys:
                 new[self._keys.setdefault(unsent, str(len(self._keys)))] = unsent
-        keyed = [([self._keys[source] for source in sources], given) for sources, given in steps]
+        keyed = [(self._keys[start], self._keys[own], given) for start, own, given in steps]
         return {"forget": forget, "texts": new, "key": self._keys[text], "steps": keyed}
 
     def _wait_until_ready(self) -> None:

@@ -9,7 +9,7 @@ _RESAMPLES, _SEED, _CELLS = 4000, 0, 1 << 20
 
 
 @dataclass(frozen=True)
-class Change:
+class Estimate:
     estimate: float
     low: float | None
     high: float | None
@@ -20,7 +20,7 @@ class Change:
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
 
-def ratio_of_sums(above: Sequence[float], below: Sequence[float]) -> Change | None:
+def ratio_of_sums(above: Sequence[float], below: Sequence[float]) -> Estimate | None:
     """Each holds one number a task. Tasks are drawn whole, since a task's repeats are alike."""
     import numpy as np
 
@@ -28,7 +28,7 @@ def ratio_of_sums(above: Sequence[float], below: Sequence[float]) -> Change | No
         return None
     count, estimate = len(above), sum(above) / sum(below)
     if count < 2:
-        return Change(estimate, None, None)
+        return Estimate(estimate, None, None)
     rng, tops, bottoms = np.random.default_rng(_SEED), np.array(above), np.array(below)
     ratios, rows = [], max(1, min(_RESAMPLES, _CELLS // count))
     for _ in range(math.ceil(_RESAMPLES / rows)):
@@ -37,7 +37,7 @@ def ratio_of_sums(above: Sequence[float], below: Sequence[float]) -> Change | No
         ratios.append(top[bottom > 0] / bottom[bottom > 0])
     tail = _tail(count)
     low, high = np.quantile(np.concatenate(ratios), [tail, 1 - tail])
-    return Change(estimate, float(low), float(high))
+    return Estimate(estimate, float(low), float(high))
 
 
 def _tail(count: int) -> float:

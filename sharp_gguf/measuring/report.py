@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sharp_gguf.measuring.bootstrap import Change, ratio_of_sums
+from sharp_gguf.measuring.bootstrap import Estimate, ratio_of_sums
 from sharp_gguf.measuring.log import Answer, Ask
 
 _ENOUGH_TASKS, _TOO_MANY_CUT = 30, 0.05
@@ -34,9 +34,9 @@ class Measurement:
     pairs_planned: int
     on: Side
     off: Side
-    token_change: Change | None
+    token_change: Estimate | None
     """On divided by off, less 1."""
-    correct_change: Change | None
+    correct_change: Estimate | None
     """On less off. None if no task has an `expect`."""
     prompt_tokens: float | None
     """What the terseness prompt adds to each request."""

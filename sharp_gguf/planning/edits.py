@@ -52,7 +52,7 @@ def decision_for(
     if not isinstance(output, Remote):
         at = output or model.location
         warnings += model.obstacles(default, at)
-    elif pad and identity.kind not in ("sharp", "overlay"):
+    elif pad and not identity.claim:
         stored, spare_bytes = padding.pad(default, len(default) + DISTANCE_BYTES) or default, None
     if isinstance(model.location, Remote) and isinstance(output, Path):
         warnings += model.location.copy_warnings(output)

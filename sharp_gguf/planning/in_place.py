@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import RefusedError
+from sharp_gguf.planning.relinking import in_its_blob, link_of, plan_in_cache, records_for_files
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.hub_cache import OURS, blob_of
+from sharp_gguf.storage.hub_cache import OLD_BLOB, blob_of
 from sharp_gguf.storage.plan import Change, Plan, RecordChange
 from sharp_gguf.storage.shared_files import why_shared
 from sharp_gguf.storage.undo import Record, Slots, Split
@@ -22,11 +23,17 @@ def plan_in_place(
     """The plan, and its warnings. `if_shared` is the advice for a model that must not change."""
     changes = tuple(model.changes(slots, guard=guard))
     has_work = slots != model.held(slots)
+    cached = model.cached if relink else None
+    if cached and model.form == "folder":
+        changes = tuple(map(in_its_blob, changes))
+        records = list(records_for_files(changes, model.weights_digest()))
+        return plan_in_cache(cached, changes, records), []
     record, warnings = _next_record(model, slots) if has_work else (None, [])
-    if relink and model.cached:
-        from sharp_gguf.planning.relinking import relinked
-
-        return relinked(model.cached, changes, record), warnings
+    if cached:
+        changes = tuple(map(in_its_blob, changes))
+        if record and record.new and (link := link_of(changes[0])):
+            record = replace(record, new=replace(record.new, link=link))
+        return plan_in_cache(cached, changes, [record] if record else []), warnings
     refuse_shared(changes, if_shared)
     return Plan(model.subject, changes, in_place=True, record=record), warnings
 
@@ -50,10 +57,8 @@ def _next_record(model: Model, slots: Slots) -> tuple[RecordChange, list[str]]:
 
 
 def new_record(model: Model, held: Slots, after: Slots) -> Record:
-    record = Record(*model.binding(held), held, held, after)
-    if not undo.settings_in(held):
-        return record
-    return replace(record, order=model.key_order(), weights=model.weights_digest())
+    order = model.key_order() if undo.settings_in(held) else ()
+    return Record(*model.binding(held), held, held, after, order, weights=model.weights_digest())
 
 
 class History(NamedTuple):
@@ -84,7 +89,7 @@ def history_of(model: Model) -> History:
     if (data := undo.read_record(path)) is None:
         return History(path)
     recorded = undo.decode(data, path)
-    record = for_today(recorded, model)
+    record = relocated(recorded, model)
     held, (binding, _) = model.held(record.original), model.binding(record.original)
     edited = record.unexplained(held)
     if is_in_our_file(record, model):
@@ -109,7 +114,7 @@ def is_in_our_file(record: Record, model: Model) -> bool:
     if record.split:
         return is_body_of(record.split, on_disk(model.files()[-1]))
     links = (path for path in model.files() if isinstance(path, Path) and path.is_symlink())
-    return model.cached is not None and any(OURS in blob_of(link).name for link in links)
+    return model.cached is not None and any(OLD_BLOB in blob_of(link).name for link in links)
 
 
 def holds_our_write(record: Record, model: Model) -> bool:
@@ -127,7 +132,7 @@ def holds_our_write(record: Record, model: Model) -> bool:
     return bool(written) and record.weights in (None, model.weights_digest())
 
 
-def for_today(record: Record, model: Model) -> Record:
+def relocated(record: Record, model: Model) -> Record:
     """The record, with its templates where the model keeps them now."""
     original, before, after = map(
         model.carried_over, (record.original, record.before, record.after)

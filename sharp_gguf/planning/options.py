@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from sharp_gguf.decoding import MAX_TEXT_BYTES, is_deeper
-from sharp_gguf.errors import UsageError
+from sharp_gguf.errors import UnsupportedError, UsageError
 from sharp_gguf.families.known import FAMILIES, owner_of
 from sharp_gguf.jinja.baking import Baked
 from sharp_gguf.phrases import size
@@ -16,6 +16,10 @@ from sharp_gguf.storage.plan import Progress
 from sharp_gguf.targets.base import Guard
 from sharp_gguf.targets.locations import Address, locate
 
+if TYPE_CHECKING:
+    from sharp_gguf.checks.template import TemplateCache
+
+THINKING = ("off", "on", "low", "medium", "high")
 # Jinja's own words and functions, and the conversation itself.
 _RESERVED = re.compile(
     r"(?i:true|false|none)|and|or|not|in|is|if|else|self|loop|messages"
@@ -53,6 +57,12 @@ class TemplateOptions:
     """Keep the model's own template, or the `source`, and put mends and terseness before it."""
     system: str | None = None
     """The system prompt for a request that has none."""
+    keep_cache: bool | None = None
+    """Make each prompt of a growing conversation start with the one before it."""
+    thinking: str | None = None
+    """Pin the template's own switch to one of `THINKING`."""
+    readable: bool = False
+    """Write an overlay with its comments, on separate lines."""
     files: Mapping[str, str] = field(default_factory=dict, compare=False)
     """By flag, the files that `terse_prompt` and `system` were read from. Only messages use it."""
 
@@ -60,6 +70,8 @@ class TemplateOptions:
         """As flags on the command line."""
         words: list[object] = ["--overlay"] if self.overlay else []
         words += {True: ["--terse"], False: ["--no-terse"], None: []}[self.terse]
+        words += ["--keep-cache"] if self.keep_cache else []
+        words += ["--thinking", self.thinking] if self.thinking else []
         for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
             words += [] if text is None else [flag, Path(self.files.get(flag, "FILE"))]
         words += [] if self.profile is None else ["--profile", self.profile]
@@ -80,6 +92,8 @@ class TemplateOptions:
         if self.profile is not None and owner_of(self.profile) is None:
             names = ", ".join(name for family in FAMILIES for name in family.profiles)
             raise UsageError(f"no profile `{self.profile}`; there are: {names}")
+        if self.thinking not in (None, *THINKING):
+            raise UsageError(f"--thinking takes one of: {', '.join(THINKING)}")
         if self.source is not None and self.profile is not None:
             raise UsageError("--profile is for the bundled template only")
         for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
@@ -101,6 +115,26 @@ class TemplateOptions:
 
 Template: TypeAlias = TemplateOptions | Address | None
 """Options, or just the source of a template. None is the bundled one."""
+
+
+class Work(NamedTuple):
+    """What `fix` and `check` tell a builder besides the user's options."""
+
+    is_asked_for: bool = True
+    """An overlay that is asked for by name gets a warning if it turns out to be needless."""
+    ignored: frozenset[str] = frozenset()
+    runtimes: tuple[str, ...] = ()
+    """Those to mend for, besides the ones that load the model."""
+    cache: "TemplateCache | None" = None
+
+
+def no_switch(level: str, had: Collection[str]) -> UnsupportedError:
+    if had:
+        return UnsupportedError(f"its template has no --thinking {level}, only: {', '.join(had)}")
+    return UnsupportedError(
+        "its template has no switch for thinking: no kwarg changes the prompt in that way",
+        advice="To close `<think>` for such a model is no cure, as it may reason all the same.",
+    )
 
 
 class BuiltTemplate(NamedTuple):
@@ -161,7 +195,7 @@ class Run(NamedTuple):
     split: bool = False
     """In place, a header that grows goes into a new first shard."""
     relink: bool = False
-    """In the Hugging Face cache, the change goes into a new blob."""
+    """In the Hugging Face cache, the model's own blobs are changed."""
 
     def words(self, in_place: bool) -> list[str]:
         """As flags on the command line."""

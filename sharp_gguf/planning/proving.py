@@ -4,20 +4,20 @@ import os
 import shutil
 
 from sharp_gguf.checks.judging import Judgement, judge
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.rules import TOKEN_RULES
+from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.errors import RefusedError, StorageError
-from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.options import BuiltTemplate
-from sharp_gguf.runtimes.known import WITH_A_PROGRAM
+from sharp_gguf.runtimes.known import LLAMA_CPP
 
-_ABOUT_TOKENS = [rule.id for rule in token_mends.RULES]
+_ABOUT_TOKENS = [rule.id for rule in TOKEN_RULES]
 
 
 class Prover:
     def __init__(self, program: str | os.PathLike[str] | bool) -> None:
         """True stands for the one on the PATH, if there is one, and False for none."""
         self._is_named = not isinstance(program, bool)
-        self._program = shutil.which(WITH_A_PROGRAM.program) if program is True else None
+        self._program = shutil.which(LLAMA_CPP.program) if program is True else None
         self._judged: dict[str, Judgement] = {}
         if not isinstance(program, bool):
             from sharp_gguf.runtimes.llama_stub import find_program
@@ -27,10 +27,10 @@ class Prover:
     def __bool__(self) -> bool:
         return self._program is not None
 
-    def proven(self, built: BuiltTemplate, before: TemplateUnderTest) -> BuiltTemplate:
+    def proven(self, built: BuiltTemplate, before: ChatTemplate) -> BuiltTemplate:
         """Without the claims that the real engine denies. It refuses a template that does harm."""
         texts = built.default, built.tool_use or built.default
-        if not self._program or texts == (before.program.text, before.tool_program.text):
+        if not self._program or texts == before.texts:
             return built
         try:
             failed = self._judge(self._program, before.with_texts(*texts)).failed
@@ -54,9 +54,9 @@ class Prover:
             proven_in=self._program,
         )
 
-    def _judge(self, program: str, template: TemplateUnderTest) -> Judgement:
+    def _judge(self, program: str, template: ChatTemplate) -> Judgement:
         """The quants of one model share the result."""
-        key = repr((template.program.text, template.tool_program.text, template.supplied))
+        key = repr((template.texts, template.supplied))
         if key not in self._judged:
             with template.served_by(program) as real:
                 self._judged[key] = judge([real], _ABOUT_TOKENS)

@@ -1,73 +1,133 @@
-"""`--relink`: a change to a model in the Hugging Face cache goes into a new blob."""
+"""`--relink`: changing a repository's own blobs in the Hugging Face cache, and changing them back.
 
-import hashlib
-import re
-from collections.abc import Iterable
+An undo record follows its blob. A GGUF has the same kind as a file of one's own. Each file of a
+folder has one that holds all of it, since a commit may replace any one of them.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from sharp_gguf.errors import RefusedError, StorageError
-from sharp_gguf.storage.hub_cache import OURS, Cached, blob_of, publishers_blob
+from sharp_gguf.container.json_spans import template_literals
+from sharp_gguf.container.splices import Splice, applied
+from sharp_gguf.errors import RefusedError, SharpError
+from sharp_gguf.storage import undo
+from sharp_gguf.storage.hub_cache import Cached, blob_of, cached_at
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
-from sharp_gguf.storage.read_back import chunks_of, hub_digest
+from sharp_gguf.storage.undo import Record, Slots
+from sharp_gguf.targets.base import DEFAULT
+from sharp_gguf.targets.locations import read_small
 
-VERIFY_NOTE = "`hf cache verify` reports a relinked file as changed, until it is restored"
+RELINK_NOTE = (
+    "every snapshot that has this file gets the change, and `hf cache verify` reports it until "
+    "it is restored"
+)
 
 
-def relinked(
-    cached: Cached, changes: Iterable[Change], record: RecordChange | None, back: bool = False
+def plan_in_cache(
+    cached: Cached, changes: Iterable[Change], records: Sequence[RecordChange]
 ) -> Plan:
-    """`changes` were planned as if in place. `back` says that they give the publisher's bytes."""
-    has_links = any(path.is_symlink() for path in (cached.repository / "snapshots").rglob("*"))
-    moved = tuple(_moved(change, cached, has_links, back) for change in changes)
-    return Plan(cached.repository, moved, True, record=record, in_cache=True, model=cached.path)
+    first, more = next(iter(records), None), tuple(records[1:])
+    plan = Plan(cached.repository, tuple(changes), record=first, more_records=more, in_place=True)
+    return replace(plan, in_cache=True, model=cached.path)
 
 
-def _moved(change: Change, cached: Cached, has_links: bool, back: bool) -> Change:
-    link = change.source
-    if change.action == "remove":
+def in_its_blob(change: Change) -> Change:
+    """`change` was planned as for a file of one's own. A blob that is shared is replaced."""
+    link, cached = change.source, cached_at(change.source)
+    if change.action in ("keep", "remove") or not cached:
         return replace(change, target=link)
-    if not (link.is_symlink() or (has_links and not change.stamp)):
-        # Without links there is no blob, and the snapshot's file is the only copy.
-        is_shared = change.action == "overwrite" and link.stat().st_nlink > 1
-        return replace(change, action="write") if is_shared else change
-    blob = blob_of(link) if change.stamp else cached.repository / "blobs" / "added"
-    if change.action == "keep" and not (back and OURS in blob.name):
-        return change
-    if blob.parent.resolve() != (cached.repository / "blobs").resolve():
+    if not change.stamp:
+        cause = "would be a file that the repository lacks, which is never loaded by name"
+        raise RefusedError(cause, path=link, advice="Change a copy of the model.")
+    blob = blob_of(link) if link.is_symlink() else link
+    if link.is_symlink() and blob.parent.resolve() != (cached.repository / "blobs").resolve():
         cause = "is a link that leads out of its repository's blobs"
         raise RefusedError(cause, path=link, advice="Name the file that it points at.")
-    change = replace(change, target=publishers_blob(blob), relinks=True)
-    if back and change.target.is_file():
-        return replace(change, action="link")
-    if back:
-        return replace(
-            change, action="write", check=partial(_require_hash, name=change.target.name)
-        )
-    head_bytes = (
-        change.size_bytes
-        if change.data_offset is None
-        else change.data_offset + change.growth_bytes
+    if blob.is_symlink() or blob.stat().st_nlink > 1 or not os.access(blob, os.W_OK):
+        return replace(change, target=blob, action="write", spares_source=True)
+    return replace(change, target=blob)
+
+
+def link_of(change: Change) -> str | None:
+    """For a record: where the blob points, if it is a link into the shared store."""
+    return (
+        os.readlink(change.target) if change.spares_source and change.target.is_symlink() else None
     )
-    digest = _head_digest(change, head_bytes)
-    target = change.target.with_name(f"{change.target.name}{OURS}{digest}")
-    there = Change(target, stamp_of(target), target, "keep")
-    is_there = there.size_bytes == change.size_bytes and _head_digest(there, head_bytes) == digest
-    return replace(change, target=target, action="link" if is_there else "write")
 
 
-def _head_digest(change: Change, count_bytes: int) -> str:
-    """With the publisher's hash, it names all of a file's bytes."""
-    digest = hashlib.sha256()
-    for chunk in chunks_of(change):
-        digest.update(chunk[:count_bytes])
-        if (count_bytes := count_bytes - len(chunk)) <= 0:
-            break
-    return digest.hexdigest()[:16]
+def back_in_its_blob(change: Change, link: str | None) -> Change:
+    """The link comes back if the store still has its target, and would not free that under it."""
+    if not (link and change.source.is_symlink()) or (blob := blob_of(change.source)).is_symlink():
+        return in_its_blob(change)
+    shared = blob.parent / link
+    with suppress(OSError):
+        users = shared.with_name(f"{shared.name}.refs").read_text(errors="replace").splitlines()
+        if shared.stat().st_size == change.size_bytes and "/".join(blob.parts[-3:]) in users:
+            return replace(change, target=blob, action="link", points_to=link, spares_source=True)
+    return in_its_blob(change)
 
 
-def _require_hash(path: Path, name: str) -> None:
-    if re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name) and hub_digest(path, name) != name:
-        cause = "the publisher's file is gone, and what the undo record gives has another hash"
-        raise StorageError(cause, advice="Download it again with `hf download --force-download`.")
+def whole_record(path: Path, name: str, held: bytes | None, new: bytes) -> Record:
+    """For a small file. An edit that someone has made since our last write is remembered."""
+    before, after = {name: held}, {name: new}
+    if (old := undo.load(path)) is None:
+        return Record(undo.WHOLE, b"", before, before, after)
+    binding = undo.EDITED if is_edited(old, held) else undo.WHOLE
+    return replace(old, binding=binding, before=before, after=after)
+
+
+def is_edited(record: Record, held: bytes | None) -> bool:
+    """Whether a whole file has anything that neither we nor its publisher wrote."""
+    ours = (
+        () if record.binding == undo.EDITED else (*record.before.values(), *record.after.values())
+    )
+    return held not in (*record.original.values(), *ours)
+
+
+def records_for_files(changes: Iterable[Change], weights: str | None) -> Iterator[RecordChange]:
+    for change in changes:
+        if change.action != "keep" and (cached := cached_at(change.source)):
+            held, path = read_small(change.source), cached.record_path
+            new = whole_record(path, change.source.name, held, applied(held, change.splices))
+            yield RecordChange.of(
+                path, replace(new, weights=weights, link=link_of(change) or new.link)
+            )
+
+
+def file_records(folder: Cached) -> dict[Cached, Record]:
+    paths = (
+        *folder.path.glob("*.json"),
+        *folder.path.glob("*.jinja"),
+        *folder.path.glob("*/*.jinja"),
+    )
+    files = filter(None, map(cached_at, sorted(paths))) if folder.has_records else ()
+    return {file: record for file in files if (record := undo.load(file.record_path))}
+
+
+def plan_files_back(folder: Cached, force: bool) -> Plan:
+    changes, records = [], file_records(folder)
+    for file, record in records.items():
+        stamp, held = stamp_of(file.path), read_small(file.path)
+        if is_edited(record, held) and not force:
+            advice = "To discard the edit and put the publisher's file back, use --force."
+            raise RefusedError("was edited since we changed it", path=file.path, advice=advice)
+        (original,) = record.original.values()
+        splices = (Splice(file.path.name, 0, held, original or b""),) if held != original else ()
+        change = Change(file.path, stamp, file.path, "write" if splices else "keep", splices)
+        changes.append(back_in_its_blob(change, record.link))
+    return plan_in_cache(
+        folder, changes, [RecordChange.of(file.record_path, None) for file in records]
+    )
+
+
+def template_in_files(written: Iterable[Slots]) -> bytes | None:
+    for name, data in (pair for slots in written for pair in slots.items()):
+        if name == "chat_template.jinja":
+            return data
+        with suppress(SharpError):
+            if data and (literal := template_literals(data).get(DEFAULT)):
+                return literal.value
+    return None

@@ -1,19 +1,31 @@
 """Planning a restore from a model's undo record."""
 
 from sharp_gguf.errors import RefusedError, UnsupportedError
+from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import identify
+from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.phrases import our_command
 from sharp_gguf.planning.in_place import (
     drops_an_original,
-    for_today,
     holds_our_write,
     is_in_our_file,
     refuse_shared,
+    relocated,
+)
+from sharp_gguf.planning.old_blobs import back_to_the_publishers
+from sharp_gguf.planning.relinking import (
+    back_in_its_blob,
+    file_records,
+    in_its_blob,
+    plan_files_back,
+    plan_in_cache,
+    template_in_files,
 )
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Plan, RecordChange
 from sharp_gguf.storage.undo import Record, Slots
-from sharp_gguf.targets.base import DEFAULT, Model
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model
 from sharp_gguf.targets.locations import on_disk
 
 
@@ -21,14 +33,38 @@ def plan_restore(model: Model, force: bool) -> Result:
     data = undo.read_record(model.record_path)
     if data is not None:
         return _from_record(model, data, force)
-    if identify(model.templates.get(DEFAULT)).is_our_work:
-        raise UnsupportedError(
-            f"has no undo record: there is no {model.record_path.name} beside it",
-            advice="Only --in-place leaves one. If the model was moved or renamed, move the record "
-            "too. Or embed the original with `patch --template`.",
+    if (
+        model.cached
+        and model.form == "folder"
+        and (plan := plan_files_back(model.cached, force)).records
+    ):
+        originals = (record.original for record in file_records(model.cached).values())
+        template = template_in_files(originals)
+        return restored(
+            model, plan, {"chat_template.jinja": template} if template else model.slots, []
         )
-    changes = model.changes(model.slots)
-    return restored(model, Plan(model.subject, tuple(changes), in_place=True), model.slots, [])
+    identity, slots, warnings = identify(model.templates.get(DEFAULT)), model.slots, []
+    if identity.is_our_work:
+        slots = _without_a_record(model, identity, force)
+        warnings.append("without an undo record, the bytes may differ from the publisher's")
+    refuse_shared(changes := tuple(model.changes(slots)), "Copy the model, and restore the copy.")
+    return restored(model, Plan(model.subject, changes, in_place=True), slots, warnings)
+
+
+def _without_a_record(model: Model, identity: Identity, force: bool) -> Slots:
+    """An overlay has the vendor's template beneath it. Sharp has taken its place."""
+    if force and identity.claim != "sharp":
+        default, for_tools = (vendors_text(model.text(name) or "") for name in (DEFAULT, TOOL_USE))
+        return model.slots_for(default.encode(), for_tools.encode() or None, None)
+    way = "--force takes off what we put before the template, without a record."
+    if identity.claim == "sharp":
+        source = model.base_model or "hf://OWNER/REPO"
+        stock = our_command("patch", model.location, "--in-place", "--template", source)
+        way = f"To embed the stock template from the publisher's repository: {stock}"
+    raise UnsupportedError(
+        f"has no undo record: there is no {model.record_path.name} beside it",
+        advice=f"If the model was moved or renamed, move its record too. {way}",
+    )
 
 
 def require_explained(model: Model, record: Record, force: bool) -> None:
@@ -64,7 +100,7 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
         raise RefusedError(
             "was made by --split, and its second shard is not the recorded one", advice=advice
         )
-    record = for_today(recorded, model)
+    record = relocated(recorded, model)
     require_explained(model, record, force)
     slots = {
         name: record.original.get(name, value)
@@ -79,10 +115,13 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
             f"the undo record is kept as {aside.name}"
         )
     removal = RecordChange(path, undo.fingerprint(data), None, aside)
-    if model.cached:
-        from sharp_gguf.planning.relinking import relinked
-
-        return restored(model, relinked(model.cached, changes, removal, back=True), slots, warnings)
+    if cached := model.cached:
+        if cached.has_old_record:
+            back = tuple(back_to_the_publishers(changes))
+        else:  # a link would discard an edit to another key
+            link = record.link if record.binding == model.binding(record.original)[0] else None
+            back = (back_in_its_blob(changes[0], link), *map(in_its_blob, changes[1:]))
+        return restored(model, plan_in_cache(cached, back, [removal]), slots, warnings)
     refuse_shared(changes, "Copy the model with its undo record, and restore the copy.")
     return restored(model, Plan(model.subject, changes, True, record=removal), slots, warnings)
 
@@ -101,9 +140,9 @@ def restored(model: Model, plan: Plan | None, slots: Slots, warnings: list[str])
     return Result(
         str(model.location),
         "planned",
-        path,
-        identify(model.templates.get(DEFAULT)),
-        template,
+        output=path,
+        previous=identify(model.templates.get(DEFAULT)),
+        template=template,
         plan=plan,
         warnings=tuple(warnings),
     )

@@ -1,7 +1,7 @@
 """One model's result in `patch`, `batch` or `restore`, from planned to carried out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -30,6 +30,7 @@ class Result:
     path: str
     status: Status
     """`planned` is what a dry run gives in place of `patched` or `restored`."""
+    _: KW_ONLY
     output: Path | None = None
     """For a split set, its first shard."""
     previous: Identity | None = None
@@ -63,7 +64,7 @@ class Result:
 
     @property
     def has_work(self) -> bool:
-        return self.plan is not None and bool(self.plan.work or self.plan.record)
+        return self.plan is not None and bool(self.plan.work or self.plan.records)
 
 
 def carry_out(planned: Result, done: Status, run: Run) -> Result:

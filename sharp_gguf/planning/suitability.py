@@ -8,12 +8,11 @@ from typing import NamedTuple
 from sharp_gguf.checks.comparing import differences
 from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.checks.marks import ASKED, HISTORY, QUESTION
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import ChatTemplate, TemplateCache
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import chat, text_part, user
-from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
@@ -44,7 +43,7 @@ def why_useless(text: str) -> str | None:
     if isinstance(template := _loaded(text), str):
         return template
     if template.requirements is None:
-        error = template.outcome(ASKED).error
+        error = template.trial().outcome(ASKED).error
         return "the template does not put a user's message in the prompt" + (
             f": {error}" if error else ""
         )
@@ -59,11 +58,11 @@ def never_read(text: str, keys: Iterable[str]) -> list[str]:
 
 
 @lru_cache(maxsize=16)
-def _loaded(text: str) -> TemplateUnderTest | str:
+def _loaded(text: str) -> ChatTemplate | str:
     """In its place, why it does not compile or does not stop. Once is enough to find that out."""
     try:
-        template = TemplateUnderTest(TemplateCache(), text)
-        template.expect([ASKED, HISTORY])
+        template = TemplateCache().load(text)
+        template.trial().expect([ASKED, HISTORY])
     except TemplateError as error:
         return error.cause
     return template
@@ -95,8 +94,8 @@ def _in_model(text: str, model: Target, name: str) -> Review:
     problems, warnings = [], []
     if family := match.guard:
         found, guard = family.guard(text), f"the {family.name} guard"
-        warnings += [f"{guard}: {finding}" for finding in found if finding.cost]
-        if failures := [finding.text for finding in found if not finding.cost]:
+        warnings += [f"{guard}: {problem}" for problem in found if problem.cost]
+        if failures := [problem.text for problem in found if not problem.cost]:
             problems.append(f"the template fails {guard}: {'; '.join(failures)}")
     if match.traits.sees_images and name == DEFAULT and not why_useless(text):
         needed = _image_markers(model.text()) | {*filter(None, [match.traits.image_marker])}
@@ -116,7 +115,10 @@ def _token_warnings(model: Target, text: str) -> list[str]:
     """A warning, if the model would see any of its markers spelt out letter by letter."""
     if isinstance(template := _loaded(text), str):
         return []
-    control_tokens = {*_SURE_TOKEN.findall(text), *_TURN_MARKER.findall(template.prompt(HISTORY))}
+    control_tokens = {
+        *_SURE_TOKEN.findall(text),
+        *_TURN_MARKER.findall(template.trial().prompt(HISTORY)),
+    }
     known = model.vocabulary().tokens if control_tokens else None
     if known and (missing := sorted(control_tokens - known)):
         return [f"the vocabulary lacks the template's control tokens {' '.join(missing)}"]
@@ -128,7 +130,7 @@ def _image_markers(text: str | None) -> set[str]:
     if isinstance(template := _loaded(text or ""), str):
         return set()
     with_image, without = (
-        template.prompt(chat(user([*image, text_part(QUESTION)])))
+        template.trial().prompt(chat(user([*image, text_part(QUESTION)])))
         for image in ([{"type": "image"}], [])
     )
     return set(_IMAGE_MARKER.findall(with_image)) - set(_IMAGE_MARKER.findall(without))

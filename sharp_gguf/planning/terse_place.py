@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.frames import units
-from sharp_gguf.checks.judging import kwargs_of
-from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTION
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTION, units
+from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, say
 from sharp_gguf.jinja.passes import Terseness
 from sharp_gguf.jinja.sandbox import SOME_DAY
@@ -15,22 +13,23 @@ _ANOTHER_DAY = "2027-11-02T04:41:53"
 _KWARG_VALUES = (True, False, "Kwarg-one", [{"title": "Kwarg-one", "text": "Kwarg-two"}])
 
 
-def place(template: TemplateUnderTest, terseness: Terseness) -> Terseness:
+def place(template: ChatTemplate, terseness: Terseness) -> Terseness:
     """`terseness`, with what must precede it in each kind of request that has no system text."""
     tools = [WEATHER_TOOL] if "tools" in template.program.reads else None
     bare, with_tools = [ASKED, HISTORY], [replace(ASKED, tools=tools)]
     empty = [_with_system(plain, "") for plain in (ASKED, *with_tools)]
     groups = (bare, with_tools, empty)
-    leads = [_lead(template, chats) for chats in groups]
+    leads = [_lead(template.trial(), chats) for chats in groups]
 
     def varies_with(name: str) -> bool:
         return any(
-            lead is not None and not _keeps(template, replace(chats[0], kwargs={name: value}), lead)
+            lead is not None
+            and not _keeps(template.trial(), replace(chats[0], kwargs={name: value}), lead)
             for lead, chats in zip(leads[:2], groups, strict=False)
             for value in _KWARG_VALUES
         )
 
-    names = [*kwargs_of(template), *({"documents"} & template.program.reads)]
+    names = [*template.switches, *({"documents"} & template.program.reads)]
     return terseness._replace(leads=leads, varies_with=list(filter(varies_with, names)))
 
 
@@ -40,28 +39,28 @@ def holds_all_of(longer: str, shorter: str) -> bool:
     return all(unit in remaining for unit in units(shorter))
 
 
-def _lead(template: TemplateUnderTest, chats: list[Chat]) -> str | None:
+def _lead(trial: Trial, chats: list[Chat]) -> str | None:
     def works(lead: str) -> bool:
         return all(
-            _keeps(template, chat, lead, day) for chat in chats for day in (SOME_DAY, _ANOTHER_DAY)
+            _keeps(trial, chat, lead, day) for chat in chats for day in (SOME_DAY, _ANOTHER_DAY)
         )
 
-    return next(filter(works, _candidates(template, chats[0])), None)
+    return next(filter(works, _candidates(trial, chats[0])), None)
 
 
-def _candidates(template: TemplateUnderTest, plain: Chat) -> Iterator[str]:
+def _candidates(trial: Trial, plain: Chat) -> Iterator[str]:
     """No text, and then what the template prints in the place of a system text."""
     yield ""
-    without = template.prompt(plain)
-    before, found, after = template.prompt(_with_system(plain, INSTRUCTION)).partition(INSTRUCTION)
+    without = trial.prompt(plain)
+    before, found, after = trial.prompt(_with_system(plain, INSTRUCTION)).partition(INSTRUCTION)
     if found and without.startswith(before) and without[len(before) :].endswith(after):
         yield without[len(before) : len(without) - len(after)]
 
 
-def _keeps(template: TemplateUnderTest, plain: Chat, lead: str, day: str = SOME_DAY) -> bool:
+def _keeps(trial: Trial, plain: Chat, lead: str, day: str = SOME_DAY) -> bool:
     """Whether a system message with `lead` only adds to the prompt."""
     added = _with_system(plain, f"{lead}\n\n{INSTRUCTION}".lstrip("\n"))
-    before, after = (template.render(template.fit(sent), day).text for sent in (plain, added))
+    before, after = (trial.render(trial.fit(sent), day).text for sent in (plain, added))
     return before is None or (
         after is not None and INSTRUCTION in after and holds_all_of(after, before)
     )

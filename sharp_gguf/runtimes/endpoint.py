@@ -42,7 +42,7 @@ class Reply:
         """The entries of an OpenAI-style list of models."""
         listed = self.fields.get("data")
         return (
-            [function for function in listed if isinstance(function, dict)]
+            [model for model in listed if isinstance(model, dict)]
             if isinstance(listed, list)
             else []
         )

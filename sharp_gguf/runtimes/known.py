@@ -4,7 +4,7 @@ from collections.abc import Collection, Set
 from importlib import import_module
 
 from sharp_gguf.errors import UsageError
-from sharp_gguf.runtimes.runtime import Runtime
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
 
 _MODULES = ("llama_cpp", "transformers", "mlx_lm", "vllm")
 
@@ -20,8 +20,8 @@ SEARCHED = (
 )
 """Texts whose mere presence in a template changes what a runtime does."""
 
-WITH_A_PROGRAM = RUNTIMES[0]
-"""The one whose own program can render in place of its imitation."""
+LLAMA_CPP = RUNTIMES[0]
+"""Its older build. Its own program can render in place of its imitation."""
 REFERENCE = next(runtime for runtime in RUNTIMES if runtime.name == "transformers")
 """Vendors write their templates for it."""
 
@@ -30,10 +30,10 @@ def named(name: str | None, has_program: bool = False) -> tuple[Runtime, ...]:
     """All of them if there is no name. A `llama-server` program implies its runtime."""
     if name not in (None, *NAMES):
         raise UsageError(f"no runtime `{name}`; there are: {', '.join(NAMES)}")
-    if has_program and name not in (None, WITH_A_PROGRAM.name):
+    if has_program and name not in (None, LLAMA_CPP.name):
         raise UsageError("--llama-server judges for llama.cpp, and --runtime names another")
     if has_program:
-        return (WITH_A_PROGRAM,)
+        return (LLAMA_CPP,)
     return tuple(runtime for runtime in RUNTIMES if name in (None, runtime.name))
 
 
@@ -48,9 +48,19 @@ def whole_by_name(tokens: Set[str]) -> frozenset[str]:
     return frozenset().union(*(find(tokens) for find in finders))
 
 
+def for_form(form: str) -> tuple[Runtime, ...]:
+    """Those that load a model of this form. A lone template may end up in any."""
+    return tuple(
+        runtime for runtime in (*RUNTIMES, OTHER_HOSTS) if form in (*runtime.formats, "file")
+    )
+
+
 def supplier_of(kwarg: str) -> str | None:
-    """The name of a runtime that gives a template this kwarg unasked."""
-    return next((runtime.name for runtime in RUNTIMES if kwarg in runtime.supplied_kwargs), None)
+    """In words, the runtime that gives a template this kwarg unasked, if one does."""
+    suppliers = [runtime for runtime in RUNTIMES if kwarg in runtime.supplied_kwargs]
+    builds = builds_among(suppliers, RUNTIMES)
+    which = f" build {builds[0]} and later" if builds else ""
+    return f"{suppliers[0].name}{which}" if suppliers else None
 
 
 def builds_among(met: Collection[Runtime], tried: Collection[Runtime]) -> tuple[int, ...]:

@@ -51,7 +51,8 @@ def _prefilled(render: Render, sent: Chat) -> Outcome:
     *earlier, last = llama_requests.as_llama_cpp_sees(sent).messages
     if earlier and earlier[-1]["role"] == "assistant":
         return Outcome(None, llama_refusals.TWO_REPLIES)
-    outcome = render(replace(sent, messages=sent.messages[:-1]))
+    opens = {"add_generation_prompt": False} if llama_refusals.is_unanswerable(sent) else {}
+    outcome = render(Chat(sent.messages[:-1], sent.tools, {**sent.kwargs, **opens}))
     return outcome if outcome.text is None else Outcome(f"{outcome.text}{last['content']}", None)
 
 
@@ -71,9 +72,13 @@ def _newer_variables(seen: Chat, supplied: Mapping[str, Any], now: str) -> dict[
 
 
 def _rewrites(template: str) -> dict[str, Callable[[Chat], Chat]]:
-    traits = llama_requests.traits_of(template, {})
-    names = (name for name in llama_requests.REWRITES if name in traits)
-    return {name: partial(llama_requests.as_llama_cpp_sees, rewrites=[name]) for name in names}
+    steps = llama_requests.traits_of(template).intersection(llama_requests.Rewrite)
+    sees = llama_requests.as_llama_cpp_sees
+    return {
+        step.value: partial(sees, rewrites=[step])
+        for step in llama_requests.Rewrite
+        if step in steps
+    }
 
 
 def _command(served: Served) -> list[str]:
@@ -115,7 +120,6 @@ LLAMA_CPP = Runtime(
     decodes_arguments=True,
     fits_content=True,
     prefills=True,
-    tries_a_system_prompt=True,
     strips_bos=True,
     supplied_kwargs=("enable_thinking",),
     special_tokens=llama_requests.SPECIAL_TOKENS,
@@ -131,7 +135,6 @@ _NEWER = replace(
     engine=NEWER_LLAMA_ENGINE,
     receive=partial(_receive, is_newer=True),
     variables=_newer_variables,
-    tries_a_system_prompt=False,
     supplied_kwargs=("enable_thinking", *_KEEPING_REASONING, *_DROPPING_REASONING),
     study=partial(llama_trials.study, is_newer=True),
 )

@@ -51,8 +51,8 @@ PARSERS = (
     Parser("Inkling", ("<|message_user|>", "<|content_image|>")),
 )
 
-COPYING_REASONING = ("LFM2", "LFM2.5")
-"""With these, newer builds copy a message's reasoning to `thinking`."""
+CALLING_IN_PYTHON = COPYING_REASONING = ("LFM2", "LFM2.5")
+"""These read calls as Python. With them, newer builds copy a message's reasoning to `thinking`."""
 
 SEARCHED = (
     *(word for parser in PARSERS for word in (*parser.present, parser.absent) if word),

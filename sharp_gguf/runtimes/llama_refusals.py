@@ -5,12 +5,11 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import llama_schemas
-from sharp_gguf.runtimes.llama_requests import NEWER, function_of
+from sharp_gguf.runtimes.llama_requests import Trait, function_of
 from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request
+from sharp_gguf.runtimes.runtime import Traits
 
-CALLS_IN_JSON, CALLS_IN_TAGS = "calls in JSON", "calls in tags"
-"""Traits. A grammar for calls in tags leaves a parameter that is a string free."""
 TWO_REPLIES = "llama-server refuses a request that ends in two messages of the assistant's"
 
 
@@ -18,10 +17,17 @@ def refusal(chat: Chat) -> str | None:
     return next((f"llama-server refuses {what}" for what in _malformed(chat)), None)
 
 
-def objections(request: Request, traits: frozenset[str]) -> Iterator[Objection]:
+def is_unanswerable(chat: Chat) -> bool:
+    """It takes a last message of the assistant's as the start of the reply, with its header."""
+    last = chat.messages[-1] if chat.messages else {}
+    said = (last.get(key) for key in ("content", "reasoning_content", "tool_calls"))
+    return last.get("role") == "assistant" and not any(said)
+
+
+def objections(request: Request, traits: Traits) -> Iterator[Objection]:
     body = request.body
     yield from request.objections
-    if "lacks supports_object_arguments" not in traits:
+    if Trait.NO_OBJECT_ARGUMENTS not in traits:
         for place, text in request.undecodable[:1]:
             what = "are not JSON" if text.strip() else "are empty"
             problem = f"llama-server answers 500 to the call in {place}, whose arguments {what}"
@@ -34,6 +40,10 @@ def objections(request: Request, traits: frozenset[str]) -> Iterator[Objection]:
     for holder, what in _unfit_schemas(request, traits):
         problem = f"llama-server cannot build its grammar: {holder} has {what}"
         yield Objection(problem, "client", "Correct that in the schema, or take it out.")
+    if is_unanswerable(request.chat):
+        problem = "the last message is an empty one of the assistant's, so llama-server ends the "
+        advice = "Have the client leave it out, or start the server with --no-prefill-assistant."
+        yield Objection(f"{problem}prompt in no turn", "client", advice, refuses=False)
     if body.get("documents"):
         advice = "Put their text in a message."
         yield Objection("llama-server drops top-level `documents`", "server", advice, refuses=False)
@@ -86,22 +96,26 @@ def _bad_fields(body: Mapping[str, Any]) -> Iterator[str]:
         yield "`enable_thinking` as a string"
 
 
-def _unfit_schemas(request: Request, traits: frozenset[str]) -> Iterator[tuple[str, str]]:
+def _unfit_schemas(request: Request, traits: Traits) -> Iterator[tuple[str, str]]:
     """What holds each flaw, and the flaw."""
     match request.body.get("response_format"):
         case {"json_schema": {"schema": schema}} | {"schema": schema}:
-            flaws = llama_schemas.flaws(schema, NEWER in traits)
+            flaws = llama_schemas.flaws(schema, Trait.NEWER_BUILD in traits)
             yield from (("the `response_format`", flaw.what) for flaw in flaws)
             return
     if (
-        traits.isdisjoint([CALLS_IN_JSON, CALLS_IN_TAGS])
+        traits.isdisjoint([Trait.CALLS_IN_JSON, Trait.CALLS_IN_TAGS])
         or request.body.get("tool_choice") == "none"
     ):
         return
     for function in map(function_of, request.chat.tools or ()):
         schema = function.get("parameters") or {}
-        for place, what, is_in_the_grammar in llama_schemas.flaws(schema, NEWER in traits):
-            if not (is_in_the_grammar and CALLS_IN_TAGS in traits and _is_free(schema, place)):
+        for place, what, is_in_the_grammar in llama_schemas.flaws(
+            schema, Trait.NEWER_BUILD in traits
+        ):
+            if not (
+                is_in_the_grammar and Trait.CALLS_IN_TAGS in traits and _is_free(schema, place)
+            ):
                 named = f"the parameter `{'.'.join(place)}` of " if place else ""
                 yield f"{named}the tool `{function.get('name')}`", what
 

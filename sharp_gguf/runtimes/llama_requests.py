@@ -1,21 +1,52 @@
 """What llama.cpp changes in a request before the template sees it."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from enum import Enum, auto
 from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part, text_part, with_text_arguments
 from sharp_gguf.jinja.requirements import in_parts
 from sharp_gguf.runtimes.llama_parsers import COPYING_REASONING, llama_cpp_parser
+from sharp_gguf.runtimes.runtime import Traits
 
-JOINS_PARTS = "joins text parts with a newline (newer builds only if the template needs it)"
-RENAMES_DEVELOPER = "turns `developer` into `system`"
-COPIES_REASONING = "copies `reasoning_content` to `thinking` (newer builds for more templates)"
-DROPS_FIELDS = "takes reasoning from `reasoning_content` alone"
-KEEPS_PARTS, NEWER = "keeps lists of parts", "a newer build"
+
+class Rewrite(Enum):
+    """What it does to each message, in words."""
+
+    DEVELOPER = "turns `developer` into `system`"
+    NULL = "turns null content into an empty string"
+    PARTS = "joins text parts with a newline (newer builds only if the template needs it)"
+    FIELDS = "takes reasoning from `reasoning_content` alone"
+    REASONING = "copies `reasoning_content` to `thinking` (newer builds for more templates)"
+
+
+class Trait(Enum):
+    NEWER_BUILD = auto()
+    NO_STRINGS = auto()
+    NO_PARTS = auto()
+    NO_SYSTEM_ROLE = auto()
+    NO_OBJECT_ARGUMENTS = auto()
+    CALLS_IN_JSON = auto()
+    CALLS_IN_TAGS = auto()
+    """A grammar for such calls leaves a parameter that is a string free."""
+    HARMONY = auto()
+    MINISTRAL = auto()
+    GEMMA_4 = auto()
+    EARLY_GEMMA_4 = auto()
+
+
+_BY_PARSER = {"GPT-OSS": Trait.HARMONY, "Ministral": Trait.MINISTRAL, "Gemma 4": Trait.GEMMA_4}
+_LACKING = {
+    "supports_string_content": Trait.NO_STRINGS,
+    "supports_typed_content": Trait.NO_PARTS,
+    "supports_system_role": Trait.NO_SYSTEM_ROLE,
+    "supports_object_arguments": Trait.NO_OBJECT_ARGUMENTS,
+}
+"""By the names under which a server reports its capabilities."""
 SPECIAL_TOKENS = ("bos_token", "eos_token")
 """The only ones that it gives a template."""
 _FIELDS = ("role", "content", "reasoning_content", "name", "tool_call_id", "tool_calls")
@@ -50,12 +81,12 @@ def _reasoning(message: Message) -> Message:
     return {**message, "thinking": thought} if thought else message
 
 
-REWRITES: dict[str, Callable[[Message], Message]] = {
-    RENAMES_DEVELOPER: _developer,
-    "turns null content into an empty string": _null,
-    JOINS_PARTS: _parts,
-    DROPS_FIELDS: _known_fields,
-    COPIES_REASONING: _reasoning,
+REWRITES: dict[Rewrite, Callable[[Message], Message]] = {
+    Rewrite.DEVELOPER: _developer,
+    Rewrite.NULL: _null,
+    Rewrite.PARTS: _parts,
+    Rewrite.FIELDS: _known_fields,
+    Rewrite.REASONING: _reasoning,
 }
 
 
@@ -64,59 +95,61 @@ def function_of(holder: Any) -> Message:
     return holder["function"] if is_typed and isinstance(holder.get("function"), dict) else {}
 
 
-def traits_of(
-    template: str, capabilities: Mapping[str, object], more: Collection[str] = ()
-) -> frozenset[str]:
-    """What the server makes of a template: its parser, and the capabilities that it lacks."""
-    traits = {f"lacks {name}" for name, has in capabilities.items() if not has} | {*more}
-    traits.add(parser := llama_cpp_parser(template))
-    if parser == "Gemma 4" and "{#- OpenAI Chat Completions:" not in template:
-        traits.add("early Gemma 4")
-    # Harmony's templates have a `developer` role of their own, and read `thinking`.
-    left_out = {RENAMES_DEVELOPER if "<|channel|>" in template else COPIES_REASONING}
-    if NEWER in traits and parser in COPYING_REASONING:
-        left_out.discard(COPIES_REASONING)
-    if "lacks supports_string_content" in traits or KEEPS_PARTS in traits:
-        left_out.add(JOINS_PARTS)
-    return frozenset(traits | REWRITES.keys() - left_out)
+def traits_of(template: str, found: Collection[Trait] = ()) -> Traits:
+    """What the server has `found` by trials, with what it reads in the source, and its rewrites."""
+    traits: set[Enum] = {*found, *Rewrite}
+    if (parser := llama_cpp_parser(template)) in _BY_PARSER:
+        traits.add(_BY_PARSER[parser])
+    if Trait.GEMMA_4 in traits and "{#- OpenAI Chat Completions:" not in template:
+        traits.add(Trait.EARLY_GEMMA_4)
+    is_newer = Trait.NEWER_BUILD in traits
+    if "<|channel|>" in template:  # Harmony has a `developer` role, and reads `thinking`
+        traits.remove(Rewrite.DEVELOPER)
+    elif not (is_newer and parser in COPYING_REASONING):
+        traits.remove(Rewrite.REASONING)
+    if Trait.NO_STRINGS in traits or (is_newer and Trait.NO_PARTS not in traits):
+        traits.remove(Rewrite.PARTS)
+    return frozenset(traits)
 
 
-def as_llama_cpp_sees(chat: Chat, rewrites: Collection[str] = REWRITES.keys()) -> Chat:
+def as_llama_cpp_sees(chat: Chat, rewrites: Collection[Rewrite] = REWRITES.keys()) -> Chat:
     messages = chat.messages
     for name in rewrites:
         messages = [REWRITES[name](message) for message in messages]
     return replace(chat, messages=messages)
 
 
-def as_handed_over(chat: Chat, traits: frozenset[str]) -> Chat:
+def as_handed_over(chat: Chat, traits: Traits) -> Chat:
     messages = list(as_llama_cpp_sees(chat, [name for name in REWRITES if name in traits]).messages)
-    if "lacks supports_system_role" in traits:
+    if Trait.NO_SYSTEM_ROLE in traits:
         messages = _without_system(messages)
-    if "lacks supports_object_arguments" in traits:
+    if Trait.NO_OBJECT_ARGUMENTS in traits:
         messages = [with_text_arguments(message) for message in messages]
-    if "lacks supports_string_content" in traits and "lacks supports_typed_content" not in traits:
+    if Trait.NO_STRINGS in traits and Trait.NO_PARTS not in traits:
         messages = [in_parts(message) for message in messages]
-    if "GPT-OSS" in traits:
+    if Trait.HARMONY in traits:
         messages = [_for_harmony(message) for message in messages]
-    elif "Ministral" in traits:
+    elif Trait.MINISTRAL in traits:
         messages = [_for_ministral(message) for message in messages]
-    elif "early Gemma 4" in traits:
+    elif Trait.EARLY_GEMMA_4 in traits:
         messages = _for_early_gemma(messages)
     return Chat(messages, list(map(_known_tool, chat.tools or ())) or None, chat.kwargs)
 
 
-def finished(prompt: str, chat: Chat, traits: frozenset[str]) -> str:
+def finished(prompt: str, chat: Chat, traits: Traits) -> str:
     """It opens the model's turn where Gemma 4's template has closed it and opened none."""
-    is_closed = "Gemma 4" in traits and prompt.endswith("<turn|>\n")
+    is_closed = Trait.GEMMA_4 in traits and prompt.endswith("<turn|>\n")
     opens = is_closed and chat.kwargs.get("add_generation_prompt", True)
     return f"{prompt}<|turn>model\n" if opens else prompt
 
 
-def readings(template: str, capabilities: object) -> Iterator[frozenset[str]]:
+def readings(template: str, capabilities: object) -> Iterator[Traits]:
     """The traits that some build may find, given what a server says the template takes."""
-    traits = traits_of(template, capabilities if isinstance(capabilities, dict) else {})
-    for left_out in ((), (JOINS_PARTS,), (COPIES_REASONING,), (JOINS_PARTS, COPIES_REASONING)):
-        yield (traits | {COPIES_REASONING}).difference(left_out)
+    said = capabilities if isinstance(capabilities, dict) else {}
+    traits = traits_of(template, [lack for name, lack in _LACKING.items() if not said.get(name, 1)])
+    by_build = Rewrite.PARTS, Rewrite.REASONING
+    for left_out in ((), by_build[:1], by_build[1:], by_build):
+        yield (traits | {Rewrite.REASONING}).difference(left_out)
 
 
 def _known_tool(tool: Any) -> Any:
@@ -156,7 +189,7 @@ def _for_early_gemma(messages: list[Message]) -> list[Message]:
     turn: Message | None = None
     for message in messages:
         if turn is not None and message["role"] == "tool":
-            names = [made["function"]["name"] for made in turn["tool_calls"]]
+            names = [call["function"]["name"] for call in turn["tool_calls"]]
             answers, response = turn.setdefault("tool_responses", []), message["content"]
             with suppress(ValueError, TypeError, RecursionError):
                 response = json.loads(response)

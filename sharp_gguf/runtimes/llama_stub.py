@@ -66,6 +66,7 @@ class RealLlamaCpp:
         """
         self._server, self._kwargs, self._imitations = server, kwargs, imitations
         self._known: dict[str, Outcome] = {}
+        self.start_up_problem = server if isinstance(server, str) else None
 
     def _render(self, chat: Chat) -> Outcome:
         if isinstance(self._server, str):

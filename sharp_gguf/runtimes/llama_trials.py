@@ -19,9 +19,9 @@ from sharp_gguf.jinja.chats import (
 )
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE, Engine
 from sharp_gguf.jinja.sandbox import Outcome
-from sharp_gguf.runtimes import llama_refusals, llama_requests
 from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
-from sharp_gguf.runtimes.runtime import DOES_NOT_START, Source
+from sharp_gguf.runtimes.llama_requests import Trait, traits_of
+from sharp_gguf.runtimes.runtime import Source, Study
 
 
 def _tried(source: Source, engine: Engine, sent: Chat, tools: Sequence[None] = ()) -> Outcome:
@@ -65,28 +65,36 @@ def _garbles_calls(tried: Callable[..., Outcome]) -> bool:
     return False
 
 
-def study(source: Source, is_newer: bool = False) -> frozenset[str]:
+def study(source: Source, is_newer: bool = False) -> Study:
     """It searches the source, and tries the template without tokens to see what it cannot take."""
-    tried = partial(_tried, source, NEWER_LLAMA_ENGINE if is_newer else LLAMA_ENGINE)
+    engine, program = NEWER_LLAMA_ENGINE if is_newer else LLAMA_ENGINE, source.program
+    if unread := next(filter(program.constructs.get, engine.unreadable), None):
+        return Study(obstacle=f"the template uses {unread}")
+    tried = partial(_tried, source, engine)
     made = assistant("", call("weather", {"city": "Argument-one"}))
     loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
-    system, called = tried(chat(say("system", "Instruction-one"), user())), str(tried(loop))
+    instructed = chat(say("system", "Instruction-one"), user())
+    system, called = tried(instructed), str(tried(loop))
     takes_strings, takes_parts = (_newer_content_taken if is_newer else _content_taken)(tried)
-    capabilities = {
-        "supports_string_content": takes_strings,
-        "supports_typed_content": takes_parts,
-        "supports_system_role": "content" in system.read or "Instruction-one" in str(system),
-        "supports_object_arguments": "Argument-one" in called
-        and "concatenate" not in (_tried(source, JINJA2, loop).error or ""),
+    takes_system = "content" in system.read or "Instruction-one" in str(system)
+    prints_calls = "Argument-one" in called
+    is_json = '"city":"Argument-one"' in called.replace(" ", "").replace("\\", "")
+    found = {
+        Trait.NEWER_BUILD: is_newer,
+        Trait.NO_STRINGS: not takes_strings,
+        Trait.NO_PARTS: not takes_parts,
+        Trait.NO_SYSTEM_ROLE: not takes_system,
+        Trait.NO_OBJECT_ARGUMENTS: not prints_calls
+        or "concatenate" in (_tried(source, JINJA2, loop).error or ""),
+        Trait.CALLS_IN_JSON if is_json else Trait.CALLS_IN_TAGS: prints_calls
+        and "<|tool_call>" not in called,
     }
-    more = {llama_requests.NEWER} if is_newer else set()
-    if is_newer and takes_parts:
-        more.add(llama_requests.KEEPS_PARTS)
-    if llama_cpp_parser(source.program.text) == OTHER and _garbles_calls(tried):
-        more.add(f"llama-server {DOES_NOT_START}, as the template prints a call as broken JSON")
-    if not (is_newer or takes_strings or capabilities["supports_system_role"]) and takes_parts:
-        more.add(f"llama-server {DOES_NOT_START}, as it cannot join a system prompt to parts")
-    if "Argument-one" in called and "<|tool_call>" not in called:
-        is_json = '"city":"Argument-one"' in called.replace(" ", "").replace("\\", "")
-        more.add(llama_refusals.CALLS_IN_JSON if is_json else llama_refusals.CALLS_IN_TAGS)
-    return llama_requests.traits_of(source.program.text, capabilities, more)
+    traits = traits_of(program.text, [trait for trait in found if found[trait]])
+    if llama_cpp_parser(program.text) == OTHER and _garbles_calls(tried):
+        return Study(traits, "the template prints a call as broken JSON")
+    if not (is_newer or takes_strings or takes_system) and takes_parts:
+        return Study(traits, "it cannot join a system prompt to parts")
+    example = chat(*instructed.messages, assistant("Hello."), user())
+    if not is_newer and source.served(example, traits).text is None:
+        return Study(traits, "the template raises at a short chat with a system prompt")
+    return Study(traits)

@@ -7,7 +7,7 @@ from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import transformers
 from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import PASSED_ON, Request
-from sharp_gguf.runtimes.runtime import Runtime, Served
+from sharp_gguf.runtimes.runtime import Runtime, Served, Traits
 
 _THINKING = (
     *(("<think>", "</think>"), ("<longcat_think>", "</longcat_think>")),
@@ -21,7 +21,7 @@ _PICK_A_PARSER = (
 )
 
 
-def _objections(request: Request, traits: frozenset[str]) -> Iterator[Objection]:
+def _objections(request: Request, traits: Traits) -> Iterator[Objection]:
     for place, text in request.undecodable[:1]:
         what = "refuses" if text else "hands the template as text"
         problem = f"mlx_lm.server {what} the arguments in {place}, which are not JSON"
@@ -35,7 +35,7 @@ def _refusal(chat: Chat) -> str | None:
     return None if all(map(is_text_part, parts)) else "mlx_lm.server takes only `text` parts"
 
 
-def _hand_over(chat: Chat, traits: frozenset[str]) -> Chat:
+def _hand_over(chat: Chat, traits: Traits) -> Chat:
     def flat(message: Message) -> Message:
         content = message.get("content")
         if isinstance(content, list):

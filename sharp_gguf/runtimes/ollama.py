@@ -9,6 +9,7 @@ OwnPart = Literal["renderer", "parser", "Go template"]
 
 _FOR_CHAT, _FOR_GENERATE = (0, 30, 0), (0, 30, 11)
 """The first versions in which `/api/chat` and `/api/generate` run an embedded template."""
+_STRICT_CREATE = (0, 40, 0)
 _OWN_RENDERER = re.compile(r"gemma4|laguna|nemotron_h.*")
 
 _GO_RESULTS = re.compile(r'eq \.Role "tool"|tool_response|TOOL_RESULTS')
@@ -83,3 +84,8 @@ def about_generate(version: str) -> str | None:
 def _is_before(version: str, first: tuple[int, ...]) -> bool:
     numbers = tuple(map(int, re.findall(r"\d+", f"{version}.0.0")[:3]))
     return any(numbers) and numbers < first  # a build from source calls itself 0.0.0
+
+
+def refused_in_create(version: str, parts: Sequence[str]) -> str | None:
+    """`parts` are those of a model that newer versions refuse, and only after the upload."""
+    return next(iter(parts), None) if not _is_before(version, _STRICT_CREATE) else None

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper, parse_json
@@ -13,6 +13,10 @@ from sharp_gguf.runtimes.objections import Objection
 
 PASSED_ON = {"add_generation_prompt": bool, "reasoning_effort": str, "documents": list}
 """The top-level fields that servers hand to the template."""
+_UNDERSTOOD = {"messages", "tools", "continue_final_message", "model", "stream", "tool_choice"}
+_UNDERSTOOD |= {"response_format", "parallel_tool_calls", *PASSED_ON}
+_OFTEN_ASTRAY = {"terse", "enable_thinking", "preserve_thinking", "keep_past_thinking", "think"}
+_OFTEN_ASTRAY |= {"suppress_tool_instructions", "keep_cache"}
 _CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG "
 MAX_REQUEST_BYTES = 16 << 20
 _KINDS = {list: "a list", dict: "an object", bool: "true or false", str: "a string"}
@@ -78,6 +82,11 @@ def request_in(body: Any, overrides: Mapping[str, Any], route: str | None = None
         read.objections,
         read.unknown,
     )
+
+
+def fields_astray(request: Request, kwargs: Collection[str]) -> list[str]:
+    """The top-level fields that are meant for a template with these kwargs, and never reach it."""
+    return sorted((request.body.keys() - _UNDERSTOOD) & {*_OFTEN_ASTRAY, *kwargs})
 
 
 def left_open(chat: Chat) -> Chat:

@@ -1,19 +1,19 @@
 """The one path from a request to a prompt, in any runtime."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Protocol
 
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.constructs import Engine
-from sharp_gguf.jinja.mends import ARGUMENTS, Mend
+from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.passes import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
+from sharp_gguf.lazy import lazy
 from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.runtime import DOES_NOT_START, Runtime, Source
+from sharp_gguf.runtimes.runtime import Runtime, Source, Study, Traits
 
 
 class Renderer(Protocol):
@@ -21,6 +21,10 @@ class Renderer(Protocol):
 
     @property
     def runtime(self) -> Runtime: ...
+
+    @property
+    def start_up_problem(self) -> str | None:
+        """Why the runtime does not start with the template. It is then every request's error."""
 
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterable[Outcome]: ...
 
@@ -38,58 +42,64 @@ class Imitation:
     """They run before the template, as they would in an overlay."""
     tokens: frozenset[str] = frozenset()
     """The model's vocabulary, if it is known."""
+    known: dict[object, Any] = field(default_factory=dict)
+    """What imitations that differ only in their runtime or their mends have worked out."""
 
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterator[Outcome]:
-        runs = groupby(chats, lambda chat: self.tool_program if chat.tools else self.program)
-        for program, run in runs:
-            yield from self._through(program, list(run), now)
+        for program, run in groupby(chats, self._program_for):
+            sent = list(run)
+            refusals = [self.runtime.refusal(chat) or self.start_up_problem for chat in sent]
+            taken = [chat for chat, refusal in zip(sent, refusals, strict=True) if not refusal]
+            outcomes = self._through(program, taken, self._study(program).traits, now)
+            for refusal in refusals:
+                yield Outcome(None, refusal) if refusal else next(outcomes)
 
     def objections(self, request: Request) -> list[Objection]:
-        program = self.tool_program if request.chat.tools else self.program
-        return list(self.runtime.objections(request, self._traits(program)))
+        traits = self._study(self._program_for(request.chat)).traits
+        return list(self.runtime.objections(request, traits))
 
+    @lazy
     def start_up_problem(self) -> str | None:
-        found = (trait for trait in self._traits(self.tool_program) if DOES_NOT_START in trait)
-        return min(found, default=None)
+        obstacle = self._study(self.program).obstacle or self._study(self.tool_program).obstacle
+        return obstacle and f"{self.runtime.program} does not start, as {obstacle}"
 
-    def _traits(self, program: Program) -> frozenset[str]:
-        """The other mends change no trial's result, so one study serves many sets of them."""
-        noticed = frozenset(mend for mend in self.mends if mend.in_trials or mend == ARGUMENTS)
-        return _studied(self.runtime, program, noticed)
+    def _program_for(self, chat: Chat) -> Program:
+        return self.tool_program if chat.tools else self.program
 
-    def _through(self, program: Program, chats: Sequence[Chat], now: str) -> Iterator[Outcome]:
-        runtime = self.runtime
-        unread = next(filter(program.constructs.get, runtime.engine.unreadable), None)
-        cannot_start = (
-            unread and f"{runtime.program} {DOES_NOT_START} with a template that uses {unread}"
-        )
-        refusals = [runtime.refusal(chat) or cannot_start for chat in chats]
-        traits = self._traits(program)
-        defaults = runtime.defaults(self.tokens or program.markers)
-        supplied = {key: defaults[key] for key in defaults.keys() & program.reads}
-        supplied |= runtime.given(self.supplied)
-        contexts = [
-            runtime.variables(runtime.hand_over(chat, traits), supplied, now)
-            for chat, refusal in zip(chats, refusals, strict=True)
-            if not refusal
-        ]
-        outcomes = iter(program.render_all(contexts, now, steps_for(self.mends), runtime.engine))
-        for chat, refusal in zip(chats, refusals, strict=True):
-            outcome = Outcome(None, refusal) if refusal else next(outcomes)
-            if (
-                outcome.text
-                and (text := runtime.finish(outcome.text, chat, traits)) != outcome.text
-            ):
-                outcome = Outcome(text, None)
-            yield outcome
+    @lazy
+    def _noticed(self) -> frozenset[Mend]:
+        """The other mends change no study's result, so one study serves many sets of them."""
+        return frozenset(mend for mend in self.mends if mend.at_start_up)
 
+    def _study(self, program: Program) -> Study:
+        def tried(context: Mapping[str, Any], engine: Engine) -> Outcome:
+            steps = steps_for(self._noticed)
+            return program.render(context, steps=steps, engine=engine, watch=True)
 
-@lru_cache(maxsize=64)
-def _studied(runtime: Runtime, program: Program, mends: frozenset[Mend]) -> frozenset[str]:
-    def tried(context: Mapping[str, Any], engine: Engine) -> Outcome:
-        return program.render(context, steps=steps_for(mends), engine=engine, watch=True)
+        def served(chat: Chat, traits: Traits) -> Outcome:
+            return next(self._through(self.program, [chat], traits, SOME_DAY))
 
-    return runtime.study(Source(program, tried))
+        if (key := (self.runtime, program, self._noticed)) not in self.known:
+            self.known[key] = self.runtime.study(Source(program, tried, served))
+        study: Study = self.known[key]
+        return study
+
+    def _through(
+        self, program: Program, chats: Sequence[Chat], traits: Traits, now: str
+    ) -> Iterator[Outcome]:
+        runtime, contexts = self.runtime, []
+        for chat in chats:
+            if (key := (runtime, traits, chat.key, now)) not in self.known:
+                defaults = runtime.defaults(self.tokens or program.markers)
+                supplied = {name: defaults[name] for name in defaults.keys() & program.reads}
+                supplied |= runtime.given(self.supplied)
+                variables = runtime.variables(runtime.hand_over(chat, traits), supplied, now)
+                self.known[key] = program.spelt(variables)
+            contexts.append(self.known[key])
+        outcomes = program.render_all(contexts, now, steps_for(self.mends), runtime.engine)
+        for chat, outcome in zip(chats, outcomes, strict=True):
+            text = outcome.text and runtime.finish(outcome.text, chat, traits)
+            yield outcome if text == outcome.text else Outcome(text, None)
 
 
 def served(renderer: Renderer, chat: Chat, now: str = SOME_DAY) -> Outcome:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any, NamedTuple
 
 from sharp_gguf.errors import TemplateError
@@ -14,8 +15,8 @@ from sharp_gguf.runtimes.objections import CHAT, Objection
 from sharp_gguf.runtimes.openai_requests import Request, cut_at_tag, left_open
 
 Render = Callable[[Chat], Outcome]
-DOES_NOT_START = "does not start"
-"""A trait with these words in it is a sentence that says why."""
+Traits = frozenset[Enum]
+"""What a runtime has found a template to be like. Each runtime has an enum of its own."""
 
 
 class Source(NamedTuple):
@@ -24,6 +25,14 @@ class Source(NamedTuple):
     program: Program
     tried: Callable[[Mapping[str, Any], Engine], Outcome]
     """It renders the template with these variables, and watches what it reads."""
+    served: Callable[[Chat, Traits], Outcome]
+    """It renders a request as the runtime would, had it found these traits."""
+
+
+class Study(NamedTuple):
+    traits: Traits = frozenset()
+    obstacle: str | None = None
+    """What keeps the runtime from starting with the template, if anything does."""
 
 
 class Served(NamedTuple):
@@ -67,7 +76,7 @@ class Runtime:
     # What it does to a request, in this order.
     routes: tuple[str, ...] = (CHAT,)
     """The formats of request that are judged for it."""
-    objections: Callable[[Request, frozenset[str]], Iterable[Objection]] = lambda *_: ()
+    objections: Callable[[Request, Traits], Iterable[Objection]] = lambda *_: ()
     """What it has against a body, given what `study` has found."""
     receive: Callable[[Request], Chat] = lambda request: request.chat
     refusal: Callable[[Chat], str | None] = lambda chat: None
@@ -76,7 +85,7 @@ class Runtime:
     """What it drops of a conversation without a word, other than reasoning."""
     prompt: Callable[[Render, Chat], Outcome] = continued_on_request
     """From the renderings that it asks of the template to the prompt for a request."""
-    hand_over: Callable[[Chat, frozenset[str]], Chat] = lambda chat, traits: chat
+    hand_over: Callable[[Chat, Traits], Chat] = lambda chat, traits: chat
     """The conversation as the template gets it, given what `study` has found."""
     defaults: Callable[[Set[str]], Mapping[str, Any]] = lambda tokens: {}
     """The kwargs that it supplies, given the model's vocabulary."""
@@ -84,7 +93,7 @@ class Runtime:
         lambda chat, supplied, now: chat.context(**supplied)
     )
     """The template's variables, given the model's tokens and the time."""
-    finish: Callable[[str, Chat, frozenset[str]], str] = lambda prompt, chat, traits: prompt
+    finish: Callable[[str, Chat, Traits], str] = lambda prompt, chat, traits: prompt
 
     # What rules need to know of that.
     reasoning_fields: tuple[str, ...] = REASONING_FIELDS
@@ -94,8 +103,6 @@ class Runtime:
     """It gives lists of parts to a template that takes no strings, and never a null for `tools`."""
     prefills: bool = False
     """It takes a last message of the assistant's as the start of the reply."""
-    tries_a_system_prompt: bool = False
-    """It does not start if the template raises at a short chat with a system prompt."""
     strips_bos: bool = False
     """It takes the template's BOS off the prompt if the tokenizer adds one."""
     supplied_kwargs: tuple[str, ...] = ()
@@ -108,7 +115,7 @@ class Runtime:
     """Engines that it stands for besides its own, of which only the rejected Jinja is known."""
 
     # What it reads in a template's source.
-    study: Callable[[Source], frozenset[str]] = lambda source: frozenset()
+    study: Callable[[Source], Study] = lambda source: Study()
     searched: Sequence[str] = ()
     """Texts whose mere presence in a template changes what it does."""
 
@@ -134,5 +141,5 @@ class Runtime:
         )
 
 
-AS_SENT = Runtime("other hosts", other_engines=(JAVASCRIPT, MINIJINJA))
+OTHER_HOSTS = Runtime("other hosts", formats=("gguf",), other_engines=(JAVASCRIPT, MINIJINJA))
 """It stands for LM Studio, llama-cpp-python and every host that passes messages on unchanged."""

@@ -7,10 +7,10 @@ from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.runtimes.objections import ROUTES, Objection
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.runtime import Runtime
+from sharp_gguf.runtimes.runtime import Runtime, Traits
 
 
-def hand_over(chat: Chat, traits: frozenset[str]) -> Chat:
+def hand_over(chat: Chat, traits: Traits) -> Chat:
     """A field that is null is dropped. Reasoning gets two names, whichever it came under."""
 
     def tidied(given: Message) -> Message:
@@ -22,7 +22,7 @@ def hand_over(chat: Chat, traits: frozenset[str]) -> Chat:
     return replace(chat, messages=list(map(tidied, chat.messages)))
 
 
-def _objections(request: Request, traits: frozenset[str]) -> Iterator[Objection]:
+def _objections(request: Request, traits: Traits) -> Iterator[Objection]:
     if request.unknown:
         problem = f"the request has {request.unknown}, which has no form as a chat message"
         yield Objection(problem, "client", "Have the client send it as a message.")

@@ -1,18 +1,24 @@
 """vLLM's chat server, which renders through transformers."""
 
 from dataclasses import replace
+from enum import Enum, auto
 from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, say, text_part
 from sharp_gguf.runtimes import transformers
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.runtime import Runtime, Served, Source
+from sharp_gguf.runtimes.runtime import Runtime, Served, Source, Study, Traits
 
 _THE_ROLE = ('"developer"', "'developer'")
 """Without one of these in the source, it takes the template not to know that role."""
 _TEXT_IN = dict.fromkeys(["text", "input_text", "output_text"], "text")
 _TEXT_IN |= {"thinking": "thinking", "refusal": "refusal"}
-_TAKES_PARTS, _KNOWS_DEVELOPER = "takes parts", "knows developer"
+_TEXT_IN |= {"tool_reference": "name"}
+
+
+class Trait(Enum):
+    TAKES_PARTS = auto()
+    KNOWS_DEVELOPER = auto()
 
 
 def _receive(request: Request) -> Chat:
@@ -44,17 +50,19 @@ def _cut(chat: Chat) -> str | None:
     return None if is_whole else "vLLM drops a call's arguments unless they are a JSON object"
 
 
-def _study(source: Source) -> frozenset[str]:
+def _study(source: Source) -> Study:
     found = {
-        _TAKES_PARTS: source.program.loops_over_parts,
-        _KNOWS_DEVELOPER: any(word in source.program.text for word in _THE_ROLE),
+        Trait.TAKES_PARTS: source.program.loops_over_parts,
+        Trait.KNOWS_DEVELOPER: any(word in source.program.text for word in _THE_ROLE),
     }
-    return frozenset(trait for trait, is_found in found.items() if is_found)
+    return Study(frozenset(trait for trait, is_found in found.items() if is_found))
 
 
-def _hand_over(chat: Chat, traits: frozenset[str]) -> Chat:
-    messages = [_known(message, _TAKES_PARTS in traits) for message in chat.messages]
-    if _KNOWS_DEVELOPER not in traits and any(turn["role"] == "developer" for turn in messages):
+def _hand_over(chat: Chat, traits: Traits) -> Chat:
+    messages = [_known(message, Trait.TAKES_PARTS in traits) for message in chat.messages]
+    if Trait.KNOWS_DEVELOPER not in traits and any(
+        turn["role"] == "developer" for turn in messages
+    ):
         messages = _with_one_system(messages)
     tools = chat.tools and list(map(_known_tool, chat.tools))
     return transformers.hand_over(Chat(messages, tools, chat.kwargs), traits)
@@ -63,8 +71,12 @@ def _hand_over(chat: Chat, traits: frozenset[str]) -> Chat:
 def _known(message: Message, takes_parts: bool) -> Message:
     role, texts = message["role"], [_text_of(part) or "" for part in _parts(message)]
     known = say(role, "\n".join(texts if takes_parts else filter(None, texts)))
-    if takes_parts and role != "tool":
-        known["content"] = list(map(text_part, texts))
+    kinds = [part.get("type") if isinstance(part, dict) else None for part in _parts(message)]
+    if takes_parts and (role != "tool" or "tool_reference" in kinds):
+        known["content"] = [
+            {"type": kind, "name": text} if kind == "tool_reference" else text_part(text)
+            for kind, text in zip(kinds, texts, strict=True)
+        ]
     if role == "assistant":
         thought = message.get("reasoning", message.get("reasoning_content"))
         known["tool_calls"] = list(map(_known_call, message.get("tool_calls") or ())) or None
@@ -84,7 +96,7 @@ def _known_tool(tool: Any) -> Any:
     if not isinstance(tool, dict) or not isinstance(given := tool.get("function"), dict):
         return tool
     known = {key: given.get(key) for key in ("name", "description", "parameters")}
-    known |= {"strict": given["strict"]} if given.get("strict") is not None else {}
+    known |= {key: given[key] for key in ("strict", "defer_loading") if given.get(key) is not None}
     return {"type": "function", "function": known}
 
 

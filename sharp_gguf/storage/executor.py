@@ -54,7 +54,7 @@ def execute(
         has_leftovers = lock_for(plan.subject).exists() or (
             plan.in_cache and unused_blobs(plan.subject)
         )
-        if not (plan.work or plan.record or has_leftovers):
+        if not (plan.work or plan.records or has_leftovers):
             return None
         other_lock = locked(plan.other_name) if plan.other_name else nullcontext()
         with locked(plan.subject), other_lock, _in_cache(plan), _without_leftovers(plan):
@@ -83,8 +83,6 @@ def execute(
                 if change.action == "write":
                     write_new(change, temporary_for(change.target), advance)
                     read_back(change, temporary_for(change.target))
-                elif change.action == "link" and plan.record and plan.record.new:
-                    read_back(change, change.target)
             if before_commit:
                 before_commit()
             _confirm(plan)
@@ -98,8 +96,8 @@ def execute(
 def _in_cache(plan: Plan) -> AbstractContextManager[None]:
     if not plan.in_cache:
         return nullcontext()
-    blobs = [change.target for change in plan.work if change.relinks]
-    return hub_cache.changing(plan.subject, blobs, plan.record.path if plan.record else None)
+    files = [change.target for change in plan.work]
+    return hub_cache.changing(plan.subject, files, [record.path for record in plan.records])
 
 
 @contextmanager
@@ -131,11 +129,8 @@ def _confirm(plan: Plan) -> None:
             continue
         if change.stamp:
             # Opening it for writing finds a read-only or busy model before anything is changed.
-            with change.source.open(
-                "r+b"
-                if plan.in_place and not change.relinks and change.action != "remove"
-                else "rb"
-            ) as file:
+            is_written = plan.in_place and not change.spares_source and change.action != "remove"
+            with change.source.open("r+b" if is_written else "rb") as file:
                 for splice in change.splices:
                     if (
                         read_span(file, splice.offset, splice.offset + len(splice.old))
@@ -196,7 +191,7 @@ def _write_record(record: RecordChange | None) -> None:
 
 
 def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> None:
-    record, other = plan.record, plan.other_record
+    other = plan.other_record
     for written in plan.records:
         if written.new is not None:
             _write_record(written)
@@ -217,11 +212,12 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
                 os.replace(change.source, change.target)
             elif change.action == "write":
                 _take_place_of(change, plan)
+            elif change.action == "link":
+                hub_cache.point(change.target, change.points_to, plan.subject)
             disk.sync_folder(change.target.parent)
-            if change.relinks:
-                hub_cache.point(change.source, change.target, temporary_for(change.target))
-        if record and record.new is None:
-            _remove_record(record, plan)
+        for record in plan.records:
+            if record.new is None and record is not other:
+                _remove_record(record, plan)
 
 
 def _remove_record(record: RecordChange, plan: Plan) -> None:
@@ -258,7 +254,8 @@ def _overwrite(change: Change, read_back: Callable[[Change, Path], None]) -> Non
 def _take_place_of(change: Change, plan: Plan) -> None:
     temporary = temporary_for(change.target)
     if change.stamp:
-        inherit(temporary, change.source if change.relinks else change.target)
+        if not change.spares_source:  # a shared store's files are read-only
+            inherit(temporary, change.target)
     elif plan.other_name:  # a new first shard, which is for whoever may read the second
         inherit(temporary, plan.changes[0].target)
     os.replace(temporary, change.target)

@@ -1,11 +1,9 @@
 """The Hugging Face cache, in which a snapshot's file is a link to a blob that is named by its hash.
 
-A blob of ours is named after the publisher's that it was made from. Undo records lie in `.sharp`,
-beside `snapshots`, where no runtime looks for a model.
+Undo records lie in `.sharp`, beside `snapshots`, where no runtime looks for a model.
 """
 
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
@@ -15,8 +13,8 @@ from typing import NamedTuple
 from sharp_gguf.errors import RefusedError
 from sharp_gguf.storage import disk, undo
 
-OURS = ".sharp-"
-"""In a blob's name, it follows the name of the publisher's."""
+OLD_BLOB = ".sharp-"
+"""Release 0.4.0 made blobs of its own. In their names, this follows the name of the publisher's."""
 _RECORDS = ".sharp"
 
 
@@ -37,16 +35,30 @@ class Cached(NamedTuple):
         return self.repository / "snapshots" / self.commit / self.inner
 
     @property
-    def record_path(self) -> Path:
+    def record_by_commit(self) -> Path:
+        """For a cache without links, and for all that release 0.4.0 wrote."""
         return self.repository / _RECORDS / self.commit / f"{self.inner}{undo.SUFFIX}"
 
-    def with_records(self) -> list["Cached"]:
-        """The same model in each snapshot in which we have changed it, the latest change first."""
-        folder = self.repository / _RECORDS
-        commits = os.listdir(folder) if folder.is_dir() else []
-        changed = (self._replace(commit=commit) for commit in commits)
-        recorded = [other for other in changed if other.record_path.is_file()]
-        return sorted(recorded, key=lambda other: -other.record_path.stat().st_mtime_ns)
+    @property
+    def record_path(self) -> Path:
+        if self.path.is_symlink() and not self.record_by_commit.exists():
+            return self.repository / _RECORDS / "blobs" / f"{blob_of(self.path).name}{undo.SUFFIX}"
+        return self.record_by_commit
+
+    @property
+    def has_old_record(self) -> bool:
+        return self.record_by_commit.is_file() and (self.path.is_symlink() or self.path.is_dir())
+
+    @property
+    def has_records(self) -> bool:
+        """Whether we have changed anything in its repository."""
+        return (self.repository / _RECORDS).is_dir()
+
+    def in_each_snapshot(self) -> list["Cached"]:
+        """Itself, and then what has the same path in another snapshot."""
+        commits = sorted(os.listdir(self.repository / "snapshots"))
+        others = (self._replace(commit=commit) for commit in commits if commit != self.commit)
+        return [self, *(other for other in others if other.path.exists())]
 
 
 def cached_at(path: Path) -> Cached | None:
@@ -57,11 +69,17 @@ def cached_at(path: Path) -> Cached | None:
     return None
 
 
-def recorded_in(cache: Path) -> Iterator[Cached]:
-    """Every model below a cache's root that has an undo record."""
-    for path in sorted(cache.glob(f"models--*/{_RECORDS}/*/**/*{undo.SUFFIX}")):
-        repository, _, commit, *inner = path.relative_to(cache).parts
-        yield Cached(cache / repository, commit, "/".join(inner).removesuffix(undo.SUFFIX))
+def repositories_changed(cache: Path) -> list[Path]:
+    return [folder.parent for folder in sorted(cache.glob(f"models--*/{_RECORDS}"))]
+
+
+def stale_records(repository: Path) -> Iterator[Path]:
+    """Those whose file is gone."""
+    for path in sorted((repository / _RECORDS).glob(f"*/**/*{undo.SUFFIX}")):
+        inner = path.relative_to(repository / _RECORDS).as_posix().removesuffix(undo.SUFFIX)
+        folder = repository if inner.startswith("blobs/") else repository / "snapshots"
+        if not os.path.lexists(folder / inner):
+            yield path
 
 
 def blob_of(link: Path) -> Path:
@@ -70,50 +88,48 @@ def blob_of(link: Path) -> Path:
 
 
 def publishers_blob(blob: Path) -> Path:
-    return blob.with_name(blob.name.partition(OURS)[0])
+    return blob.with_name(blob.name.partition(OLD_BLOB)[0])
 
 
-def point(link: Path, blob: Path, temporary: Path) -> None:
-    """In one rename, and spelt as the link was. `temporary` lies outside the snapshot."""
-    spelling = os.readlink(link) if link.is_symlink() else os.path.relpath(blob, link.parent)
-    disk.discard(temporary)
-    os.symlink(os.path.join(os.path.dirname(spelling), blob.name), temporary)
+def point(link: Path, spelling: str, repository: Path) -> None:
+    """In one rename, from outside the snapshot."""
+    disk.discard(temporary := repository / _RECORDS / "link.sharp-tmp")
+    os.symlink(spelling, temporary)
     os.replace(temporary, link)
-    disk.sync_folder(link.parent)
 
 
 @contextmanager
-def changing(repository: Path, blobs: Sequence[Path], record: Path | None) -> Iterator[None]:
-    """Keep downloads off these blobs, and leave nothing of ours behind that is of no more use."""
+def changing(repository: Path, files: Sequence[Path], records: Sequence[Path]) -> Iterator[None]:
+    """Keep downloads off these files, and leave nothing of ours behind that is of no more use."""
+    linked = (file for file in files if file.parent.name == "blobs" or file.is_symlink())
+    blobs = (file if file.parent.name == "blobs" else blob_of(file) for file in linked)
     with ExitStack() as stack:
         for name in sorted({publishers_blob(blob).name for blob in blobs}):
-            stack.enter_context(
-                _locked(repository.parent / ".locks" / repository.name / f"{name}.lock")
-            )
+            lock = repository.parent / ".locks" / repository.name / f"{name}.lock"
+            stack.enter_context(_locked(lock))
         stack.callback(_tidy, repository)
-        if record:
+        for record in records:
             record.parent.mkdir(parents=True, exist_ok=True)
         yield
 
 
-def unused_blobs(repository: Path) -> list[Path]:
-    """Those of ours that nothing links to."""
+def unused_blobs(repository: Path, pattern: str = f"*{OLD_BLOB}*") -> list[Path]:
+    """Those that no snapshot links to. By default, among those that we made."""
     with suppress(OSError):  # a listing that fails must not make a blob look unused
-        if ours := list((repository / "blobs").glob(f"*{OURS}*")):
+        if blobs := list((repository / "blobs").glob(pattern)):
             linked = {
                 blob_of(path).name
                 for folder, _, names in os.walk(repository / "snapshots", onerror=_raise)
                 for name in names
                 if (path := Path(folder, name)).is_symlink()
             }
-            return [blob for blob in ours if blob.name not in linked]
+            return [blob for blob in blobs if blob.name not in linked]
     return []
 
 
 def _tidy(repository: Path) -> None:
-    for blob in unused_blobs(repository):
-        with suppress(OSError):
-            disk.discard(blob)
+    for file in (*unused_blobs(repository), repository / _RECORDS / "link.sharp-tmp"):
+        disk.discard(file)
     for folder, _, _ in os.walk(repository / _RECORDS, topdown=False):
         with suppress(OSError):
             os.rmdir(folder)
@@ -126,26 +142,17 @@ def _raise(error: OSError) -> None:
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """The lock that `huggingface_hub` holds while it downloads or links a blob."""
+    from filelock import FileLock, Timeout
+
     made = [place for place in (path, *path.parents[:2]) if not os.path.lexists(place)]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            try:
-                if sys.platform == "win32":
-                    import msvcrt
-
-                    msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-                else:
-                    import fcntl
-
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
-                made = []
-                advice = "Try again when it has finished."
-                raise RefusedError("another program is downloading it", advice=advice) from None
-            except OSError:
-                pass  # a filesystem without locks
+        with FileLock(path, timeout=0):
             yield
+    except Timeout:
+        made = []
+        advice = "Try again when it has finished."
+        raise RefusedError("another program is downloading it", advice=advice) from None
     finally:
         for place in made:
             with suppress(OSError):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sharp_gguf.container.splices import Splice
-from sharp_gguf.storage.undo import Record, encode
+from sharp_gguf.storage.undo import Record, encode, fingerprint, read_record
 
 BLOCK_BYTES = 4096
 """Btrfs and XFS share data between files only in whole blocks at equal offsets within a block."""
@@ -43,14 +43,16 @@ class Change:
     target: Path
     action: Action
     """`overwrite` changes bytes inside the file; `write` goes through a temporary one;
-    `rename` gives the source itself its new name; `link` finds the target there already."""
+    `rename` gives the source itself its new name; `link` makes the target a link."""
     splices: tuple[Splice, ...] = ()
     data_offset: int | None = None
     """Where the source's tensor data begins. None for a file that has none."""
     check: Callable[[Path], object] | None = None
     """Raises if the written file is not what was wanted."""
-    relinks: bool = False
-    """The source is a link in a cache. What it points at stays, and it is pointed at the target."""
+    spares_source: bool = False
+    """The source's bytes are not ours to change, though the target may take its name."""
+    points_to: str = ""
+    """For a `link`."""
 
     @property
     def growth_bytes(self) -> int:
@@ -101,6 +103,11 @@ class RecordChange:
     set_aside: Path | None = None
     """Where the old record is kept, if it holds an original that would otherwise be lost."""
 
+    @classmethod
+    def of(cls, path: Path, new: Record | None) -> "RecordChange":
+        data = read_record(path)
+        return cls(path, None if data is None else fingerprint(data), new)
+
     @property
     def size_bytes(self) -> int:
         return len(encode(self.new)) if self.new else 0
@@ -121,7 +128,8 @@ class Plan:
     """What the subject is called before or after the change, if it is renamed. It is locked too."""
     other_record: RecordChange | None = None
     """What happens to the undo record under `other_name`."""
-
+    more_records: tuple[RecordChange, ...] = ()
+    """In a cache, each file has its own."""
     in_cache: bool = False
     """The subject is a repository in the Hugging Face cache."""
     model: Path | None = None
@@ -129,7 +137,7 @@ class Plan:
 
     @property
     def records(self) -> tuple[RecordChange, ...]:
-        return tuple(filter(None, (self.record, self.other_record)))
+        return tuple(filter(None, (self.record, self.other_record, *self.more_records)))
 
     @property
     def work(self) -> tuple[Change, ...]:

@@ -1,6 +1,6 @@
 """Undo records: a model's first original templates and settings, kept in a small file beside it.
 
-`docs/safety.md` gives the format. Every later release must keep reading versions 1 to 3.
+`docs/safety.md` gives the format. Every later release must keep reading versions 1 to 4.
 """
 
 import base64
@@ -17,10 +17,12 @@ from sharp_gguf.errors import FormatError
 from sharp_gguf.storage.names import beside
 
 SUFFIX = ".sharp-undo"
-_FORMAT, _VERSION = "sharp-gguf undo record", 3
+_FORMAT, _VERSION = "sharp-gguf undo record", 4
 _STATES = ("original", "before", "after")
 EDITED = "edited"
-"""The binding of a split whose first shard holds someone's edit, which undoing it would discard."""
+"""The binding of a file that holds someone's edit, which a restore would discard."""
+WHOLE = "whole file"
+"""The binding of a record whose one slot has a file's name, and holds all of that file."""
 KEY, TOKEN_TYPE = "key:", "token-type:"
 """How the name of a slot starts that holds a setting, and no template."""
 
@@ -63,6 +65,8 @@ class Record:
     """A hash of samples of the tensor data: a setting alone does not tell two models apart."""
     earlier: "Record | None" = None
     """The record that the model had when it was split."""
+    link: str | None = None
+    """Where the file pointed, if it was a link into the store that a cache's repositories share."""
 
     def unexplained(self, slots: Slots) -> set[str]:
         """Those of `slots` that cannot have come from our own writes, whole or torn."""
@@ -97,10 +101,12 @@ def read_record(path: Path) -> bytes | None:
     return path.read_bytes()
 
 
+def load(path: Path) -> Record | None:
+    return None if (data := read_record(path)) is None else decode(data, path)
+
+
 def encode(record: Record) -> bytes:
-    body = {"format": _FORMAT, "version": 1, **_as_json(record)}
-    if "order" in body:  # without it, older releases can restore it too
-        body["version"] = _VERSION
+    body = {"format": _FORMAT, "version": _VERSION, **_as_json(record)}
     return json.dumps({**body, "sha256": _checksum(body)}, indent=1).encode() + b"\n"
 
 
@@ -111,16 +117,16 @@ def _as_json(record: Record) -> dict[str, Any]:
             for name, value in slots.items()
         }
 
-    body: dict[str, Any] = {"binding": record.binding, **spell({"gap": record.gap})}
-    body |= {name: spell(getattr(record, name)) for name in _STATES}
-    if settings_in(record.original) or record.split:
-        body |= {
-            "order": list(record.order),
-            "split": record.split and record.split._asdict() | spell({"head": record.split.head}),
-            "weights": record.weights,
-            "earlier": record.earlier and _as_json(record.earlier),
-        }
-    return body
+    return {
+        "binding": record.binding,
+        **spell({"gap": record.gap}),
+        **{name: spell(getattr(record, name)) for name in _STATES},
+        "order": list(record.order),
+        "split": record.split and record.split._asdict() | spell({"head": record.split.head}),
+        "weights": record.weights,
+        "earlier": record.earlier and _as_json(record.earlier),
+        "link": record.link,
+    }
 
 
 def decode(data: bytes, path: Path) -> Record:
@@ -149,8 +155,8 @@ def _from_json(body: Mapping[str, Any]) -> Record:
         split = Split(**split | {"head": base64.b64decode(split["head"])})
     gap, order = base64.b64decode(body["gap"]), tuple(body.get("order", ()))
     earlier = _from_json(body["earlier"]) if body.get("earlier") else None
-    weights = body.get("weights")
-    return Record(body["binding"], gap, original, before, after, order, split, weights, earlier)
+    later = order, split, body.get("weights"), earlier, body.get("link")
+    return Record(body["binding"], gap, original, before, after, *later)
 
 
 def _checksum(body: Mapping[str, Any]) -> str:

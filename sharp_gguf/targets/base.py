@@ -6,14 +6,16 @@ from copy import copy
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
+from sharp_gguf.container.splices import read_span
 from sharp_gguf.storage.hub_cache import Cached, cached_at
 from sharp_gguf.storage.plan import Change
 from sharp_gguf.storage.undo import Record, Slots, record_for
-from sharp_gguf.targets.locations import Location, on_disk
+from sharp_gguf.targets.locations import Location, Readable, on_disk
 from sharp_gguf.targets.settings import Field, Settings
 from sharp_gguf.targets.vocabulary import Specials, Vocabulary, specials_in
 
 DEFAULT, TOOL_USE = "default", "tool_use"
+_SAMPLES, _SAMPLE_BYTES = 64, 256
 Guard = Callable[[str], str | None]
 """Given a template as it was read back from the disk, says what is wrong with it, if anything."""
 
@@ -82,6 +84,11 @@ class Model(Target, ABC):
         return on_disk(self.location).resolve()
 
     @property
+    def is_local(self) -> bool:
+        """Whether it has a path of its own, beside which an undo record can lie."""
+        return isinstance(self.location, Path)
+
+    @property
     def cached(self) -> Cached | None:
         """Where it is in the Hugging Face cache, if it is."""
         return cached_at(self.location) if isinstance(self.location, Path) else None
@@ -104,6 +111,10 @@ class Model(Target, ABC):
         """The slots that `settings` change. A bad key, value or token is refused."""
 
     @abstractmethod
+    def settings_for(self, slots: Slots) -> Settings:
+        """The reverse of `slots_with`, for those that `set` can spell."""
+
+    @abstractmethod
     def stopping_at(self, token: str) -> Iterator[Settings]:
         """The ways to make `token` a stop and keep every other, the best first."""
 
@@ -115,9 +126,9 @@ class Model(Target, ABC):
     def taking(self, specials: Specials) -> Settings:
         """What gives it those of `specials` that are not None."""
 
-    def weights_digest(self) -> str | None:
+    @abstractmethod
+    def weights_digest(self) -> str:
         """A hash that tells its weights from a fine-tune's or another quant's."""
-        return None
 
     def holding(self, templates: Mapping[str, bytes]) -> Self:
         """The model as it would be read with these templates."""
@@ -156,3 +167,11 @@ class Model(Target, ABC):
 
         `back_to` is the record whose layout a restore brings back.
         """
+
+
+def samples_of(file: Readable, start: int, end: int) -> bytes:
+    """Enough of the weights between two offsets to tell them from others."""
+    offsets = range(start, end, max((end - start) // _SAMPLES, 1))
+    return b"%d\n" % (end - start) + b"".join(
+        read_span(file, at, at + _SAMPLE_BYTES) for at in offsets
+    )

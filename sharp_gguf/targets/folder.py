@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -17,9 +19,9 @@ from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.lazy import lazy
 from sharp_gguf.storage.hub_cache import cached_at
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
-from sharp_gguf.storage.undo import Record, Slots, settings_in, without_settings
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
-from sharp_gguf.targets.folder_settings import STEMS, FolderEditor, place_of
+from sharp_gguf.storage.undo import KEY, Record, Slots, settings_in, without_settings
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model, samples_of
+from sharp_gguf.targets.folder_settings import MODEL, STEMS, FolderEditor, place_of
 from sharp_gguf.targets.locations import Location, on_disk, read_small
 from sharp_gguf.targets.settings import Field, Settings
 from sharp_gguf.targets.template_file import bypasses, template_in
@@ -40,7 +42,13 @@ JINJA, NAMED_FOLDER, TOKENIZER = (
 # In each group, transformers takes the first that it finds.
 _FOR_TOKENIZER = (JINJA, TOKENIZER)
 _FOR_PROCESSOR = ("processor_config.json", "chat_template.json")
-_VLLM_RENDERS_ITSELF = ("gpt_oss", "deepseek_v32", "deepseek_v4", "kimi_k3")
+_VLLM_RENDERS_ITSELF = re.compile(
+    r"gpt_?oss|deepseek_?v(32|4)|kimi_?k3|qwen4_?moe|inkling|hy_?v4_?vl|ergo(?![a-z])|ergofor",
+    re.IGNORECASE,
+)
+"""The start of a `model_type`, or of a class in `architectures`, by which vLLM goes."""
+_IN_THE_CONFIG = f"{KEY}tokenizer_config.chat_template"
+"""For a cached model, of which only the files that its repository has are loaded by name."""
 _VISION_KEYS = {"vision_config", "image_token_id", "image_token_index"}
 
 
@@ -159,7 +167,11 @@ class FolderModel(Model):
     @lazy
     def _editor(self) -> FolderEditor:
         return FolderEditor(
-            self._settings, added_tokens(self._document(TOKENIZER), self._tokenizer)
+            {
+                **self._settings,
+                **({MODEL: config} if (config := self._document("config.json")) else {}),
+            },
+            added_tokens(self._document(TOKENIZER), self._tokenizer),
         )
 
     def specials(self) -> Specials:
@@ -177,6 +189,18 @@ class FolderModel(Model):
 
     def slots_with(self, settings: Settings) -> Slots:
         return self._editor.slots(settings)
+
+    def settings_for(self, slots: Slots) -> Settings:
+        held = settings_in(slots).items()
+        return Settings({name.removeprefix(KEY): json.loads(raw) for name, raw in held if raw})
+
+    def weights_digest(self) -> str:
+        digest = hashlib.sha256(self.binding()[0].encode())
+        for name in sorted(self._present):
+            if name.endswith((".safetensors", ".bin", ".model")) or name == "tokenizer.json":
+                with concerning(path := self.location / name), path.open("rb") as file:
+                    digest.update(samples_of(file, 0, file.seek(0, os.SEEK_END)))
+        return digest.hexdigest()
 
     def stopping_at(self, token: str) -> Iterator[Settings]:
         return self._editor.stopping_at(token, self.specials().eos)
@@ -215,7 +239,9 @@ class FolderModel(Model):
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         found = bypasses(self._document(TOKENIZER))
-        if "tekken.json" in self._present or self.architecture in _VLLM_RENDERS_ITSELF:
+        classes = self._document("config.json").get("architectures")
+        names = map(str, [self.architecture, *(classes if isinstance(classes, list) else ())])
+        if "tekken.json" in self._present or any(map(_VLLM_RENDERS_ITSELF.match, names)):
             found += ("vLLM renders this model's prompts with code of its own, and no template",)
         return found
 
@@ -237,14 +263,18 @@ class FolderModel(Model):
         if held and DEFAULT not in held and not self._hides_json:
             raise RefusedError(f"{TOKENIZER} names its templates, and none is called `default`")
         if JINJA not in self._present and (self._hides_json or not held):
-            slots[JINJA] = default
+            if self.cached and TOKENIZER in self._present and not self._hides_json:
+                slots[_IN_THE_CONFIG] = json_spans.encode(default)
+            else:
+                slots[JINJA] = default
         return slots
 
     def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
         """A record keeps its slots in the order in which they were found."""
+        added = {f"{TOKENIZER}#{DEFAULT}": slots[_IN_THE_CONFIG]} if _IN_THE_CONFIG in slots else {}
         return [
             (_name_of(slot), unpad(_unspelt(slot, held)))
-            for slot, held in without_settings(slots).items()
+            for slot, held in {**without_settings(slots), **added}.items()
             if held is not None
         ]
 

@@ -1,4 +1,4 @@
-"""A model folder's token settings, which are top-level keys of three JSON files."""
+"""A model folder's token settings, which are top-level keys of a few JSON files."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,10 +12,12 @@ from sharp_gguf.targets.tokenizer_files import Document, stop_ids
 from sharp_gguf.targets.vocabulary import Specials
 
 CONFIG, GENERATION, MAP = "tokenizer_config", "generation_config", "special_tokens_map"
+MODEL = "config"
 STEMS = (CONFIG, GENERATION, MAP)
 _USUAL = {
     **{f"{stem}.{name}_token": str for stem in (CONFIG, MAP) for name in ("bos", "eos", "pad")},
     **{f"{GENERATION}.{name}_token_id": int for name in ("bos", "eos", "pad")},
+    f"{MODEL}.eos_token_id": int,
     **{f"{CONFIG}.add_{name}_token": bool for name in ("bos", "eos")},
 }
 
@@ -55,30 +57,35 @@ class FolderEditor:
 
     def stopping_at(self, token: str, eos: str | None) -> Iterator[Settings]:
         """The tokenizer has one EOS, so its old one joins the list in the other file."""
-        had = stop_ids(self._documents.get(GENERATION, {}))
-        listed = Settings()
-        if GENERATION in self._documents:
+        had, listed = stop_ids(self._documents.get(stem := self._stem_of_stops, {})), Settings()
+        if stem in self._documents:
             more = (self._ids[stop] for stop in (token, eos) if stop in self._ids)
             if len(ids := list(dict.fromkeys([*had, *more]))) > len(had):
-                listed = Settings({f"{GENERATION}.eos_token_id": ids})
+                listed = Settings({f"{stem}.eos_token_id": ids})
         if eos != token:
             yield self.taking(Specials(eos=token)) | listed
         yield listed
 
     def stopping_also_at(self, token: str, beside: Settings) -> Settings:
-        if GENERATION not in self._documents or token not in self._ids:
+        if (stem := self._stem_of_stops) not in self._documents or token not in self._ids:
             return Settings()
-        key = f"{GENERATION}.eos_token_id"
-        had = beside.values.get(key) or stop_ids(self._documents[GENERATION])
+        key = f"{stem}.eos_token_id"
+        had = beside.values.get(key) or stop_ids(self._documents[stem])
         return Settings({key: [*had, self._ids[token]]})
+
+    @property
+    def _stem_of_stops(self) -> str:
+        """The file from which transformers takes them."""
+        has_ids = (stem for stem in (GENERATION, MODEL) if stop_ids(self._documents.get(stem, {})))
+        return next(has_ids, GENERATION)
 
     def _value(self, name: str, text: str) -> Any:
         stem, _, key = name.partition(".")
-        if stem in STEMS and stem not in self._documents:
+        if (stem in STEMS or name in _USUAL) and stem not in self._documents:
             raise RefusedError(f"has no {stem}.json")
         if key == "chat_template":
             raise RefusedError(f"`{name}` holds a template", advice="Use `patch --template`.")
-        old = self._documents.get(stem, {}).get(key)
+        old = self._documents.get(stem, {}).get(key) if stem in STEMS else None
         if name not in _USUAL and old is None:
             return self._new_value(name, text)
         if key.endswith("_token") and _USUAL.get(name, type(old)) is not bool:

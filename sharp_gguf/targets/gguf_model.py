@@ -29,12 +29,11 @@ from sharp_gguf.jinja import padding
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action, stamp_of
 from sharp_gguf.storage.undo import KEY, TOKEN_TYPE, Record, Slots, settings_in, without_settings
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
+from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model, samples_of
 from sharp_gguf.targets.locations import Location, Readable, on_disk
 from sharp_gguf.targets.settings import Field, Settings
 from sharp_gguf.targets.vocabulary import Specials, Vocabulary
 
-_SAMPLES, _SAMPLE_BYTES = 64, 256
 _ACCESSORIES = {
     "mmproj": "a multimodal projector (mmproj)",
     "projector": "a multimodal projector (mmproj)",
@@ -109,6 +108,11 @@ class GgufModel(Model):
         with self._opened() as file:
             return Editor(file, self.header).slots(settings)
 
+    def settings_for(self, slots: Slots) -> Settings:
+        from sharp_gguf.targets.gguf_settings import settings_of
+
+        return settings_of(slots, self.header.order, self.vocabulary().by_id)
+
     def stopping_at(self, token: str) -> Iterator[Settings]:
         from sharp_gguf.targets.gguf_settings import ways_to_stop
 
@@ -163,11 +167,8 @@ class GgufModel(Model):
     def weights_digest(self) -> str:
         shard = next((shard for shard in self.shards if shard.header.tensor_count), self.shards[0])
         start, end = shard.header.data_offset, shard.header.size_bytes
-        digest = hashlib.sha256(b"%d\n" % (end - start))
         with concerning(shard.location), shard.location.open("rb") as file:
-            for offset in range(start, end, max((end - start) // _SAMPLES, 1)):
-                digest.update(read_span(file, offset, offset + _SAMPLE_BYTES))
-        return digest.hexdigest()
+            return hashlib.sha256(samples_of(file, start, end)).hexdigest()
 
     def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
         with self._opened() as file:

@@ -3,7 +3,7 @@
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from sharp_gguf.container.arrays import shape_of, token_at, token_type_offset, value_of
@@ -36,6 +36,23 @@ def fields_in(stream: Stream, header: Header) -> Iterator[tuple[str, Field]]:
         elif _holds_an_id(key):
             field = field._replace(token=token_at(stream, header, header.integer(key)))
         yield key, field
+
+
+def settings_of(slots: Slots, order: str, tokens: Sequence[str]) -> Settings:
+    """What `set` takes to write these slots."""
+    values, removed, types = {}, [], {}
+    for name, raw in slots.items():
+        key = name.partition(":")[2]
+        number = int.from_bytes((raw or b"")[:4], "little" if order == "<" else "big")
+        if raw is None:
+            removed.append(key)
+        elif name.startswith(TOKEN_TYPE):
+            types[tokens[int(key)]] = TokenType(number).name.lower()
+        elif number == ValueType.STRING:
+            values[key] = raw[12:].decode(errors="replace")
+        elif number in SCALARS:
+            (values[key],) = struct.unpack(order + SCALARS[number], raw[4:])
+    return Settings(values, removed, types)
 
 
 def ways_to_stop(header: Header, index: int) -> Iterator[Settings]:

@@ -61,10 +61,11 @@ def read_vocabulary(stream: Stream, header: Header, slots: Slots) -> Vocabulary:
         bool(adds_bos) if isinstance(adds_bos, int) else None,
         pre_tokenizer=pre if value(Keys.Tokenizer.MODEL) == b"gpt2" else None,
         by_id=by_id,
+        stop_keys={key: {int(str(value(key))): stop} for key in STOP_KEYS if (stop := token(key))},
     )
 
 
-@lru_cache(maxsize=1)  # the quants of one model share a vocabulary
+@lru_cache(maxsize=2)  # the quants of one model share a vocabulary
 def _decode(
     texts: bytes, types: bytes, order: str
 ) -> tuple[list[str], frozenset[str], frozenset[str] | None]:

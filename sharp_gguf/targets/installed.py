@@ -10,16 +10,18 @@ from pathlib import Path, PurePath
 from sharp_gguf.container.shards import with_quant
 from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import SharpError, StorageError, UnsupportedError, concerning
+from sharp_gguf.phrases import command, shell_word
 from sharp_gguf.storage.hub_cache import cached_at
 from sharp_gguf.targets import ollama
 from sharp_gguf.targets.caches import llama_cpp_caches, variable
 from sharp_gguf.targets.discovery import Found, models_below, once_each
 from sharp_gguf.targets.locations import read_small
 
+_REPOSITORY = re.compile(r"(?!.*\.(?:gguf|jinja|json)$)(\w[\w.-]*/[\w.-]+)(?::([\w.-]+))?")
 _UNFINISHED = re.compile(r"(?s).*(\.incomplete|\.downloadInProgress|\.part|-partial)")
 
 
-def places() -> list[tuple[str, Path]]:
+def stores() -> list[tuple[str, Path]]:
     """Each program's folders: under its own variables first, then where it has them by default."""
     home = Path.home()
     cache = variable("XDG_CACHE_HOME") or [home / ".cache"]
@@ -35,14 +37,14 @@ def places() -> list[tuple[str, Path]]:
         "llama.cpp": llama_cpp_caches(),
     }
     return list(
-        dict.fromkeys((name, function) for name, listed in folders.items() for function in listed)
+        dict.fromkeys((name, folder) for name, listed in folders.items() for folder in listed)
     )
 
 
 def find_installed() -> list[Found]:
     """A folder that cannot be read, or a download that is half done, comes with an error."""
     found: list[Found] = []
-    for program, folder in places():
+    for program, folder in stores():
         search: Callable[[Path], Iterator[Found]] = (
             _in_ollama if program == "Ollama" else _in_folder
         )
@@ -54,7 +56,7 @@ def find_installed() -> list[Found]:
                     own += _unfinished(folder)
         except SharpError as error:
             own.append(Found(folder, PurePath(folder), error=error))
-        found += [timing._replace(searched=True, program=program) for timing in own]
+        found += [model._replace(searched=True, program=program) for model in own]
     found = once_each(found)
     counts = Counter(model.listed_as for model in found)
     return [
@@ -80,6 +82,19 @@ def named(name: str) -> list[Found]:
     return [model for inner, model in below if inner in files or not (inner or quant)]
 
 
+def not_downloaded(name: Path) -> list[Found]:
+    """For what reads as `owner/repo[:QUANT]`, and is neither installed nor meant as a path."""
+    if not (found := _REPOSITORY.fullmatch(name.as_posix())) or name.parent.exists():
+        return []
+    repository, quant = found.groups()
+    fetch = command("hf", "download", repository, *(["--include", f"*{quant}*"] if quant else []))
+    advice = f"To fetch it: {fetch}"
+    if cached := [shell_word(model.address) for model in named(repository)]:
+        advice = "\n".join([advice, "These are cached:", *cached])
+    error = StorageError("is no file, and no cached model has that name", path=name, advice=advice)
+    return [Found(name, name, error=error)]
+
+
 def _hint(path: Path) -> str:
     """The text of a small file that only points the way. One that is unreadable hides nothing."""
     with suppress(SharpError):
@@ -99,8 +114,7 @@ def _lm_studio(home: Path) -> Iterator[Path]:
 
 def _in_ollama(store: Path) -> Iterator[Found]:
     manifests, unreadable = ollama.manifests_in(store)
-    for path in manifests:
-        model = ollama.OllamaModel(path.parts[-4:])
+    for model in manifests:
         yield Found(model, PurePath(model.name), listed_as=model.listed_as)
     for error in unreadable:
         folder = Path(error.filename)

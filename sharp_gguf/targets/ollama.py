@@ -16,6 +16,7 @@ from sharp_gguf.runtimes import ollama
 from sharp_gguf.targets.locations import Readable, Remote, read_small
 
 _DEFAULTS = ("registry.ollama.ai", "library")
+_HOST_IN_V2 = "ollama.com"
 COPY_ENDING = "-sharp"
 _PART = r"\w[\w.-]*"
 _ADDRESS = re.compile(
@@ -36,12 +37,13 @@ def parse(address: str) -> "OllamaModel":
     if not (found := _ADDRESS.fullmatch(address)):
         raise UsageError("is not of the form ollama://NAME[:TAG]", path=address)
     host, namespace, model, tag = found.groups()
+    host = None if host == _HOST_IN_V2 else host
     return OllamaModel((host or _DEFAULTS[0], namespace or _DEFAULTS[1], model, tag or "latest"))
 
 
-def manifests_in(store: Path) -> tuple[list[Path], list[OSError]]:
-    """Those that can be listed, and why each other folder cannot be."""
-    level, unreadable = [store / "manifests"], []
+def manifests_in(store: Path) -> tuple[dict["OllamaModel", Path], list[OSError]]:
+    """Those that can be listed, and why each other folder cannot be. The newer layout wins."""
+    level, unreadable = [store / "manifests", store / "manifests-v2"], []
     for _ in ("host", "namespace", "model", "tag"):
         folders, level = level, []
         for folder in folders:
@@ -51,7 +53,11 @@ def manifests_in(store: Path) -> tuple[list[Path], list[OSError]]:
                 pass
             except OSError as error:
                 unreadable.append(error)
-    return level, unreadable
+    found = {}
+    for path in filter(os.path.exists, level):
+        host = path.parts[-4].replace("%3A", ":")
+        found[OllamaModel((_DEFAULTS[0] if host == _HOST_IN_V2 else host, *path.parts[-3:]))] = path
+    return found, unreadable
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,7 @@ class OllamaModel(Remote):
         return OllamaModel((*place, model.removesuffix(COPY_ENDING), tag)) if is_a_copy else None
 
     def exists(self) -> bool:
-        return any(os.path.isfile(store.joinpath("manifests", *self.parts)) for store in stores())
+        return any(self in manifests_in(store)[0] for store in stores())
 
     def copy_warnings(self, output: Path) -> tuple[str, ...]:
         return (
@@ -134,9 +140,9 @@ class OllamaModel(Remote):
         """The files of one kind: `model`, `projector`, `system`, `params` and so on."""
         listed = self._manifest[1]["layers"]
         found = (
-            function
-            for function in listed
-            if function.get("mediaType") == f"application/vnd.ollama.image.{kind}"
+            layer
+            for layer in listed
+            if layer.get("mediaType") == f"application/vnd.ollama.image.{kind}"
         )
         return list(filter(None, map(self._blob, found)))
 
@@ -168,6 +174,9 @@ class OllamaModel(Remote):
         store, path = self._find()
         with concerning(self), suppress(FormatError):
             manifest = parse_json(read_small(path))
+            match manifest:
+                case {"manifests": list(kinds)}:  # one for each runner
+                    manifest = self._for_llama_cpp(store, kinds)
             layers = (
                 manifest.get("layers") or []
                 if isinstance(manifest, dict) and "layers" in manifest
@@ -177,22 +186,29 @@ class OllamaModel(Remote):
                 return store, {**manifest, "layers": layers}
         raise FormatError(f"its manifest is damaged ({path})", path=self, advice=self._pull_again)
 
+    def _for_llama_cpp(self, store: Path, kinds: list[Any]) -> Any:
+        for kind in kinds:
+            match kind:
+                case {"runner": "llamacpp" | "ggml", "digest": str(name)} if (
+                    found := _DIGEST.fullmatch(name)
+                ):
+                    if (blob := store / "blobs" / f"sha256-{found[1]}").is_file():
+                        return parse_json(read_small(blob))
+        return {"layers": []}
+
     def _find(self) -> tuple[Path, Path]:
         """Ollama ignores the case of a name."""
-        for store in stores():
-            if os.path.isfile(exact := store.joinpath("manifests", *self.parts)):
-                return store, exact
         listed = {store: manifests_in(store) for store in stores()}
-        held = [(store, path) for store, (paths, _) in listed.items() for path in paths]
-        for store, path in held:
-            if self.is_named(path.parts[-4:]):
+        held = [(name, store, own[name]) for store, (own, _) in listed.items() for name in own]
+        for name, store, path in sorted(held, key=lambda found: found[0] != self):
+            if self.is_named(name.parts):
                 return store, path
         for _, unreadable in listed.values():
             for error in unreadable:
                 cause = f"Ollama's store cannot be read: {error.strerror} ({error.filename})"
                 advice = "Check its permissions. The Linux service's belongs to the group `ollama`."
                 raise StorageError(cause, path=self, advice=advice)
-        names = [OllamaModel(path.parts[-4:]) for _, path in held]
+        names = [name for name, _, _ in held]
         alike = [name for name in names if self.parts[2].lower() in name.parts[2].lower()]
         advice = f"Looked in: {', '.join(map(str, stores()))}. OLLAMA_MODELS names another store."
         if alike or names:

@@ -5,10 +5,9 @@ from pathlib import Path
 from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
 from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, concerning
-from sharp_gguf.phrases import shell_word
 from sharp_gguf.targets.base import DEFAULT, Model, Target
 from sharp_gguf.targets.gguf_model import GgufModel
-from sharp_gguf.targets.locations import Address, Location, first_bytes, locate
+from sharp_gguf.targets.locations import Location, first_bytes
 
 
 def open_target(location: Location) -> Target:
@@ -35,18 +34,6 @@ def open_target(location: Location) -> Target:
         if isinstance(location, Path) and location.exists():
             raise StorageError("is not a regular file", advice="Save it to a file first.")
         raise StorageError("no such file or folder")
-
-
-def find(address: Address, or_cached: bool = False) -> Location:
-    """The one model at an address. If there is no such path, it may be an installed one's name."""
-    from sharp_gguf.targets.discovery import installed_as
-
-    models = installed_as(address, or_cached)
-    if len(models) > 1:
-        choices = (shell_word(model.address) for model in models)
-        advice = "\n".join(["Name one of these:", *choices])
-        raise StorageError(f"{len(models)} installed models match", path=address, advice=advice)
-    return models[0].location if models else locate(address)
 
 
 def open_template(location: Location) -> Target:

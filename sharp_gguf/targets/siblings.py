@@ -9,7 +9,7 @@ from sharp_gguf.targets.gguf_model import GgufModel
 
 
 class Sibling(NamedTuple):
-    """Two models are siblings if either key is equal. Some vendors' names are a build hash."""
+    """Two models in one folder are siblings if either key is equal. A name may be a build hash."""
 
     by_shape: Hashable
     by_name: Hashable
@@ -24,7 +24,7 @@ def sibling_of(target: Target) -> Sibling | None:
     if not isinstance(target, GgufModel) or target.accessory:
         return None
     shape = target.architecture, str(target.location.parent), target.parameters
-    return Sibling(shape, (target.architecture, target.name), target.templates.get(DEFAULT))
+    return Sibling(shape, (*shape[:2], target.name), target.templates.get(DEFAULT))
 
 
 def standing_out(models: Sequence[Sibling]) -> set[Sibling]:

@@ -46,22 +46,27 @@ def from_folder(
     if not known.tokens:
         return known
     by_id = added_tokens(config, tokenizer)
+    # transformers takes its stop ids from the first of these files that has any.
+    given = [(file, ids) for file, document in others.items() if (ids := stop_ids(document))][:1]
+    stop_keys = {
+        f"{file.removesuffix('.json')}.eos_token_id": {id_: by_id.get(str(id_)) for id_ in ids}
+        for file, ids in given
+    }
     stops_in = {
-        file: frozenset(filter(None, (by_id.get(str(id_)) for id_ in stop_ids(document))))
-        for file, document in others.items()
-        if stop_ids(document)
+        file: frozenset(filter(None, (by_id.get(str(id_)) for id_ in ids))) for file, ids in given
     }
     if eos := known.variables.get("eos_token"):
         stops_in["tokenizer_config.json"] = frozenset([eos])
     named = filter(None, map(known.variables.get, ("eot_token", "eom_token")))
     stops = frozenset(named).union(*stops_in.values())
-    stops_in.pop("config.json", None)  # hosts prefer the others
-    return known._replace(stops=stops, stops_in=stops_in)
+    return known._replace(stops=stops, stops_in=stops_in, stop_keys=stop_keys)
 
 
-def stop_ids(document: Document) -> list[Any]:
+def stop_ids(document: Document) -> list[int]:
+    inner = document.get("text_config")
     given = document.get("eos_token_id")
-    return given if isinstance(given, list) else [] if given is None else [given]
+    given = inner.get("eos_token_id") if given is None and isinstance(inner, dict) else given
+    return [id_ for id_ in (given if isinstance(given, list) else [given]) if type(id_) is int]
 
 
 def read_tokenizer(file: Location) -> Document:

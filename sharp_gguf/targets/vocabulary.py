@@ -22,6 +22,8 @@ class Vocabulary(NamedTuple):
     """Of a GGUF's BPE vocabulary. Empty if the key is missing, and None if it needs none."""
     by_id: Sequence[str] = ()
     """A GGUF's tokens."""
+    stop_keys: Mapping[str, Mapping[int, str | None]] = MappingProxyType({})
+    """By key, as `set` names it: each stop id with its token. None if that is no added token."""
 
 
 class Specials(NamedTuple):

@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from sharp_gguf.checks.servers import ask_ollama
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.errors import (
     RefusedError,
     SharpError,
     StorageError,
     UnsupportedError,
-    UsageError,
     concerning,
 )
 from sharp_gguf.jinja.chats import Message
-from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.phrases import command, size
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
@@ -29,17 +27,15 @@ from sharp_gguf.storage.executor import counting
 from sharp_gguf.storage.plan import Change, Plan, stamp_of
 from sharp_gguf.storage.read_back import chunks_of, data_digests
 from sharp_gguf.targets.base import DEFAULT, Model
-from sharp_gguf.targets.locations import Remote, on_disk
+from sharp_gguf.targets.locations import on_disk
 from sharp_gguf.targets.ollama import OllamaModel
 
 _LOADING_SECONDS = 600
 
 
 class Upload:
-    def __init__(self, model: Model, output: Remote, edit: Edit, run: Run) -> None:
+    def __init__(self, model: Model, output: OllamaModel, edit: Edit, run: Run) -> None:
         """Every refusal comes here, before anything is sent."""
-        if not isinstance(output, OllamaModel):
-            raise UsageError("cannot be written to: give a file, or ollama://NAME", path=output)
         old = model.location if isinstance(model.location, OllamaModel) else None
         if old and old.is_named(output.parts):
             advice = f"The old model is never changed. Name a new one, such as {old.copy_at()}."
@@ -94,9 +90,22 @@ class Upload:
             )
             cause = f"Ollama would ignore the template: {reason}"
             raise RefusedError(cause, path=output, advice=f"{advice} --skip-checks goes on anyway.")
+        if self._old and (
+            part := ollama.refused_in_create(server.version, self._parts_of(self._old))
+        ):
+            cause = f"has {part}, with which this Ollama creates no model"
+            raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
         if not run.force and server.has_model(output.listed_as):
             raise RefusedError("already exists", path=output, advice="Use --force to replace it.")
         return [reason] if reason else []
+
+    @staticmethod
+    def _parts_of(old: OllamaModel) -> list[str]:
+        has = {
+            "an adapter": old.layers("adapter"),
+            "`typical_p`": "typical_p" in (old.stored("params") or ()),
+        }
+        return [part for part, found in has.items() if found]
 
     def _create(self, run: Run) -> str | None:
         change, server, name = self._change, self._server, self._output.listed_as
@@ -122,7 +131,7 @@ class Upload:
         if self._server.has_go_template(name):
             cause = "Ollama attached a Go template of its own, which hides the new one"
             raise StorageError(cause, advice=f"Padding keeps it from doing so. {removal}")
-        subject = TemplateUnderTest(TemplateCache(), self._template, self._model.vocabulary())
+        subject = TemplateCache().load(self._template, None, self._model.vocabulary())
         found = ask_ollama(self._server, name, subject, stored, self._obstacles, _LOADING_SECONDS)
         if not found.passed:
             shown = found.mismatches[0].actual[:200]

@@ -20,6 +20,7 @@ from sharp_gguf.checks.rules import (
     repeated_role,
     result_pairing,
     role_order,
+    stop_ids,
     string_arguments,
     system,
     text_parts,
@@ -39,6 +40,7 @@ RULES = (
     generation_prompt.RULE,
     system.RULE,
     bos.RULE,
+    stop_ids.RULE,
     turn_end.RULE,
     control_tokens.RULE,
     tokenizer.RULE,
@@ -65,3 +67,11 @@ RULES = (
     string_arguments.RULE,
     engines.RULE,
 )
+TOKEN_RULES = (
+    stop_ids.RULE,
+    control_tokens.RULE,
+    turn_end.RULE,
+    tokenizer.RULE,
+    pre_tokenizer.RULE,
+)
+"""A setting mends these, and no overlay."""

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache
 
-from sharp_gguf.checks.frames import MARKER
-from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION, changed, lost_in
+from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.marks import ASKED, LOOP, MARKER, QUESTION, changed
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat, Message, chat, text_part, user
 from sharp_gguf.jinja.parts import ATTACHMENTS
@@ -37,19 +38,21 @@ def part_of(kind: str) -> Message:
 _PARTS = list(map(part_of, ATTACHMENTS))
 
 
+@cache
 def _attaching(kind: str) -> Chat:
     return chat(user([part_of(kind), text_part(QUESTION)]))
 
 
+@cache
 def in_a_result(*kinds: str) -> Chat:
     return changed(LOOP, 2, content=[text_part("Result-one"), *map(part_of, kinds)])
 
 
-def _leaks(_template: TemplateUnderTest, _plain: Chat, prompt: str) -> str | None:
-    return "its data reaches the prompt" if _DATA in prompt else None
+def _leaks(_template: Trial, _plain: Chat, prompt: str) -> Problem | None:
+    return Problem("its data reaches the prompt") if _DATA in prompt else None
 
 
-def lost_or_leaked(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
+def lost_or_leaked(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
     """The model asked for a result's attachment, so it must at least learn that one came."""
 
     def bare(message: Message) -> Message:
@@ -58,15 +61,15 @@ def lost_or_leaked(template: TemplateUnderTest, plain: Chat, prompt: str) -> str
         return message | {"content": [part for part in parts if part not in _PARTS]}
 
     without = replace(plain, messages=list(map(bare, plain.messages)))
-    if without != plain and prompt.split() == template.prompt(without).split():
-        return "a result's attachment is dropped without a marker or a placeholder"
-    return _leaks(template, plain, prompt) or lost_in(template, plain, prompt)
+    if without != plain and prompt.split() == trial.prompt(without).split():
+        return Problem("a result's attachment is dropped without a marker or a placeholder")
+    return _leaks(trial, plain, prompt) or lost_in(trial, plain, prompt)
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(trial: Trial) -> Iterator[Probe]:
     for kind in ATTACHMENTS:
         omit = mends.OMIT("any", kind)
-        ways: Alternatives = [omit, (omit, *flattening(template, "user"))]
+        ways: Alternatives = [omit, (omit, *flattening(trial, "user"))]
         yield Probe(f"a part of type {kind}", _attaching(kind), ways, problem_in=_leaks)
     for kind in ATTACHMENTS:
         name, ways = (
@@ -76,16 +79,16 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
         yield Probe(name, in_a_result(kind), ways, [in_a_result()], lost_or_leaked)
 
 
-def flattening(template: TemplateUnderTest, role: str) -> tuple[mends.Mend, ...]:
+def flattening(trial: Trial, role: str) -> tuple[mends.Mend, ...]:
     """A user's list stays one if the template has a marker of its own for a part of it."""
-    kept = _handled(template.as_sent) if role == "user" else ()
+    kept = _handled(trial.bare) if role == "user" else ()
     return mends.FLATTEN(role), *(mends.FLATTEN("keep", kind) for kind in kept)
 
 
-@lru_cache(maxsize=8)
-def _handled(template: TemplateUnderTest) -> list[str]:
-    without = set(MARKER.findall(template.prompt(ASKED)))
-    prompts = {kind: template.prompt(_attaching(kind)) for kind in ATTACHMENTS}
+def _handled(trial: Trial) -> list[str]:
+    trial.expect(map(_attaching, ATTACHMENTS))
+    without = set(MARKER.findall(trial.prompt(ASKED)))
+    prompts = {kind: trial.prompt(_attaching(kind)) for kind in ATTACHMENTS}
     return [
         kind
         for kind, prompt in prompts.items()

@@ -3,21 +3,22 @@
 import re
 from collections.abc import Iterator
 
+from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.marks import ASKED, INSTRUCTED
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
-    bos = template.supplied["bos_token"]
+def _judge(trial: Trial) -> Iterator[Fault]:
+    bos = trial.template.supplied["bos_token"]
     twice = re.compile(rf"\s*{re.escape(bos)}\s*{re.escape(bos)}")
     doubled = [
-        opening for opening in (ASKED, INSTRUCTED) if bos and twice.match(template.prompt(opening))
+        opening for opening in (ASKED, INSTRUCTED) if bos and twice.match(trial.prompt(opening))
     ]
     for plain in doubled[:1]:
-        problem = f"the prompt starts with {bos} twice"
-        yield Fault("the start", template.fit(plain), f"one {bos}", template.prompt(plain), problem)
-    if not (doubled or template.vocabulary.variables.get("bos_token")):
+        problem = Problem(f"the prompt starts with {bos} twice")
+        yield Fault("the start", trial.fit(plain), f"one {bos}", trial.prompt(plain), problem)
+    if not (doubled or trial.template.vocabulary.variables.get("bos_token")):
         raise DoesNotApply("no BOS token is known")
 
 

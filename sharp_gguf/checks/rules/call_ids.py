@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import LOOP, changed
 from sharp_gguf.checks.rule import Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 
 _IDS = {
@@ -15,7 +15,7 @@ _IDS = {
 }
 
 
-def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(_: Trial) -> Iterator[Probe]:
     (made,) = LOOP.messages[1]["tool_calls"]
     for name, (id_, trait) in _IDS.items():
         plain = changed(changed(LOOP, 1, tool_calls=[made | {"id": id_}]), 2, tool_call_id=id_)

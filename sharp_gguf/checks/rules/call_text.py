@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import marked_chat
 from sharp_gguf.checks.rule import Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 
 
@@ -19,9 +19,9 @@ def loops() -> Iterator[tuple[str, str, str]]:
             )
 
 
-def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(_: Trial) -> Iterator[Probe]:
     for name, when, turns in loops():
-        ways = [mends.CALL_TEXT(when, "plain", way) for way in ("turn", "later", "thought")]
+        ways = [mends.CALL_TEXT(when, "plain", way) for way in ("turn", "later")]
         yield Probe(
             f"text in {name}",
             marked_chat(turns),

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.frames import MARKER, closings, frames_of
-from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, INSTRUCTION, QUESTION
+from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.frames import closings, frames_of
+from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, INSTRUCTION, MARKER, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.runtimes.known import whole_by_name
 
 _BARS = re.compile(r"[|\uff5c]|^</?s>$")
@@ -14,11 +15,11 @@ _ROLE_NAME = re.compile(r"(?i)<\|?(system|user|assistant|human|bot|prompter)\|?>
 _IN_A_SENTENCE = re.compile(rf"(?<=[^\W\d] )(?:{MARKER.pattern})(?=[,.]? \w)")
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
-    vocabulary = template.vocabulary
+def _judge(trial: Trial) -> Iterator[Fault]:
+    vocabulary = trial.template.vocabulary
     if not vocabulary.tokens:
         raise DoesNotApply("there is no vocabulary")
-    texts = _framing(template)
+    texts = _framing(trial)
     markers = dict.fromkeys(marker for text in texts for marker in MARKER.findall(text))
     by_type = vocabulary.tokens if vocabulary.whole is None else vocabulary.whole
     whole = whole_by_name(vocabulary.tokens) | {marker for marker in markers if marker in by_type}
@@ -30,25 +31,25 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
     for marker in split:
         if marker in vocabulary.tokens:
             problem = f"{marker} is typed as a normal token, so it is split like ordinary text"
-        elif _must_be_a_token(marker, template, whole):
+        elif _must_be_a_token(marker, trial, whole):
             problem = f"{marker} is not in the vocabulary"
         else:
             continue
         yield Fault(
             marker,
-            template.fit(HISTORY),
+            trial.fit(HISTORY),
             f"{marker} as one token",
-            template.prompt(HISTORY),
-            problem,
+            trial.prompt(HISTORY),
+            Problem(problem),
         )
 
 
-def _framing(template: TemplateUnderTest) -> list[str]:
+def _framing(trial: Trial) -> list[str]:
     """The text between the turns, and the edges of what precedes them, but not its prose."""
-    frames = frames_of(template)
+    frames = frames_of(trial)
     texts = [frames.before_answer, frames.after_answer, frames.opening, frames.after_last_answer]
-    start, found, rest = template.prompt(INSTRUCTED).partition(INSTRUCTION)
-    preambles = [template.prompt(ASKED).partition(QUESTION)[0]]
+    start, found, rest = trial.prompt(INSTRUCTED).partition(INSTRUCTION)
+    preambles = [trial.prompt(ASKED).partition(QUESTION)[0]]
     preambles += [start, rest.partition(QUESTION)[0]] if found else []
     edge = rf"(?:\s*+(?:{MARKER.pattern})\s*+\w{{0,12}}+)+"
     for text in preambles:
@@ -56,16 +57,16 @@ def _framing(template: TemplateUnderTest) -> list[str]:
     return [_IN_A_SENTENCE.sub("", text) for text in texts]
 
 
-def _must_be_a_token(marker: str, template: TemplateUnderTest, whole: frozenset[str]) -> bool:
+def _must_be_a_token(marker: str, trial: Trial, whole: frozenset[str]) -> bool:
     if _ROLE_NAME.match(marker):
         # Some models were trained with every role spelt out, and only the turn's end as a token.
-        closed = any(token in text for token in whole for text in closings(template))
+        closed = any(token in text for token in whole for text in closings(trial))
         return any(map(_ROLE_NAME.match, whole)) or (not closed and "|" in marker)
     if _BARS.search(marker):
         return True
     # Words in angle brackets may be XML, which has an opening and a closing form.
     name = marker.strip("</>")
-    paired = all(tag in template.program.text for tag in (f"<{name}>", f"</{name}>"))
+    paired = all(tag in trial.template.program.text for tag in (f"<{name}>", f"</{name}>"))
     return marker.startswith("<") and "_" in name and not paired
 
 

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import INSTRUCTED, lost_in, marked_chat
+from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.marks import INSTRUCTED, marked_chat
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.overlay import vendors_text
@@ -21,13 +23,13 @@ _PLACES = [
 ]
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
-    knows_the_role = _AS_A_ROLE.search(vendors_text(template.program.text))
+def _judge(trial: Trial) -> Iterator[Probe]:
+    knows_the_role = _AS_A_ROLE.search(vendors_text(trial.template.program.text))
 
-    def problem_in(tried: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
+    def problem_in(tried: Trial, plain: Chat, prompt: str) -> Problem | None:
         usual = tried.prompt(INSTRUCTED).lower().count("developer")
         if not knows_the_role and prompt.lower().count("developer") > usual:
-            return "it is printed under a role name that the template never mentions"
+            return Problem("it is printed under a role name that the template never mentions")
         return lost_in(tried, plain, prompt)
 
     for place, turns in _PLACES:

@@ -5,20 +5,20 @@ from dataclasses import replace
 
 from sharp_gguf.checks.marks import ASKED
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import EFFORTS
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
-    if "reasoning_effort" not in template.program.reads:
+def _judge(trial: Trial) -> Iterator[Probe]:
+    if "reasoning_effort" not in trial.template.program.reads:
         raise DoesNotApply("the template does not read `reasoning_effort`")
     for rank, level in enumerate(EFFORTS):
         distances = {
             other: (abs(at - rank), -at) for at, other in enumerate(EFFORTS) if other != level
         }
-        taken = [other for other in distances if template.as_sent.prompt(_asking(other))]
+        taken = [other for other in distances if trial.bare.prompt(_asking(other))]
         ways = [mends.EFFORT(level, other) for other in sorted(taken, key=distances.__getitem__)]
         yield Probe(f"the level `{level}`", _asking(level), ways)
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.marks import ASKED, LOOP, changed, tool
 from sharp_gguf.checks.rule import Fault, Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import constructs, mends
 from sharp_gguf.jinja.chats import Chat, call
 from sharp_gguf.runtimes.rendering import Imitation
@@ -27,35 +28,36 @@ _NULLS = {
 _ON_NULL = "`| string` on null"
 
 
-def _null_is_rejected(template: TemplateUnderTest, plain: Chat, _: str) -> str | None:
-    engines = {*template.runtime.other_engines} & {*constructs.REJECTED_BY[_ON_NULL]}
-    is_met = engines and _ON_NULL in template.outcome(plain).met
-    return f"it uses {_ON_NULL}, which is rejected by {' and '.join(engines)}" if is_met else None
+def _null_is_rejected(trial: Trial, plain: Chat, _: str) -> Problem | None:
+    engines = {*trial.runtime.other_engines} & {*constructs.REJECTED_BY[_ON_NULL]}
+    is_met = engines and _ON_NULL in trial.outcome(plain).met
+    problem = Problem(f"it uses {_ON_NULL}, which is rejected by {' and '.join(engines)}")
+    return problem if is_met else None
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
-    runtime = template.runtime
+def _judge(trial: Trial) -> Iterator[Probe | Fault]:
+    runtime = trial.runtime
 
     def fault(construct: str, where: str, line: str, plain: Chat | None = None) -> Iterator[Fault]:
         engines = constructs.REJECTED_BY.get(construct, ())
         is_met = {runtime.engine.name, *runtime.other_engines}.intersection(engines)
         if is_met and construct not in runtime.engine.takes:
             problem = f"{where} uses {construct}, which is rejected by {' and '.join(engines)}"
-            yield Fault(construct, plain, "Jinja that every engine takes", line, problem)
+            yield Fault(construct, plain, "Jinja that every engine takes", line, Problem(problem))
 
-    if isinstance(template.renderer, Imitation):  # a real engine speaks for itself
-        for program in dict.fromkeys([template.program, template.tool_program]):
+    if isinstance(trial.renderer, Imitation):  # a real engine speaks for itself
+        for program in dict.fromkeys([trial.template.program, trial.template.tool_program]):
             for construct, number in sorted(program.constructs.items(), key=lambda item: item[1]):
                 yield from fault(construct, f"line {number}", program.line(number))
-    outcome = template.render(fitted := template.fit(_SHOWING))
+    outcome = trial.render(fitted := trial.fit(_SHOWING))
     for place, plain in _NULLS.items():
-        if template.as_sent.prompt(plain) and template.prompt(plain):
+        if trial.bare.prompt(plain) and trial.prompt(plain):
             yield Probe(
                 f"a null {place}", plain, [mends.SPELL(place)], problem_in=_null_is_rejected
             )
     for construct in sorted({*outcome.met} - {_ON_NULL}):
         yield from fault(construct, "a tool loop", str(outcome), fitted)
-    if runtime.fits_content and template.as_sent.fit(ASKED).tools is None:
+    if runtime.fits_content and trial.bare.fit(ASKED).tools is None:
         yield Probe("a request that leaves `tools` undefined", ASKED, [mends.NO_LIST])
 
 

@@ -4,18 +4,19 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from sharp_gguf.checks.frames import MARKER, Frames, frames_of, units
-from sharp_gguf.checks.marks import ASKED, FOLLOW_UP, HISTORY, QUESTION
+from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.frames import Frames, frames_of
+from sharp_gguf.checks.marks import ASKED, FOLLOW_UP, HISTORY, QUESTION, units
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.structure import role_header
+from sharp_gguf.checks.template import Trial
 
 _REASONING = re.compile(r"(?i)think|thought|reason|analysis")
-_ROLE = re.compile(r"(?i)assistant|model|bot(?![a-z])")
 _PROSE_WORDS = 12
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
-    frames = frames_of(template)
+def _judge(trial: Trial) -> Iterator[Fault]:
+    frames = frames_of(trial)
     if len(re.findall(r"\s\w+", frames.opening)) > _PROSE_WORDS:
         raise DoesNotApply("the template wraps the conversation in a task of its own")
     header = _header(frames)
@@ -23,22 +24,18 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
         ("one question", ASKED, QUESTION),
         ("three turns", HISTORY, FOLLOW_UP),
     ):
-        prompt = template.prompt(plain)
+        prompt = trial.prompt(plain)
         if not header.search("".join(units(prompt.rpartition(mark)[2]))):
             expected = f"a prompt that ends as a past turn begins: {frames.before_answer}"
-            problem = "the prompt does not open the assistant's turn"
-            yield Fault(probe, template.fit(plain), expected, prompt, problem)
+            problem = Problem("the prompt does not open the assistant's turn")
+            yield Fault(probe, trial.fit(plain), expected, prompt, problem)
 
 
 def _header(frames: Frames) -> re.Pattern[str]:
     """What tells the start of a past answer from the start of a question."""
+    if header := role_header(frames.before_answer, frames.after_answer):
+        return re.compile(re.escape("".join(header)), re.IGNORECASE)
     past, for_user = units(frames.before_answer), set(units(frames.after_answer))
-    for index, unit in enumerate(past):
-        if (role := _ROLE.search(unit)) and unit not in for_user:
-            # A role's name counts only behind its marker, as in `<|im_start|>assistant`.
-            marked = index and not MARKER.match(unit) and past[index - 1] in for_user
-            opener = past[index - 1] if marked and MARKER.match(past[index - 1]) else ""
-            return re.compile(re.escape(opener + role[0]), re.IGNORECASE)
     shared = zip(past, units(frames.not_opening), strict=False)
     closing = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], shared))
     for unit in past[closing:]:

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import HISTORY, lost_in
+from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.marks import HISTORY
 from sharp_gguf.checks.rule import Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja.chats import Chat
 
 
-def _once_each(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
+def _once_each(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
     is_doubled = any(prompt.count(message["content"]) > 1 for message in plain.messages)
-    return lost_in(template, plain, prompt) or ("a text is doubled" if is_doubled else None)
+    return lost_in(trial, plain, prompt) or (Problem("a text is doubled") if is_doubled else None)
 
 
-def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(_: Trial) -> Iterator[Probe]:
     yield Probe("three turns", HISTORY, problem_in=_once_each)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import INSTRUCTED, marked_chat
 from sharp_gguf.checks.rule import Probe, Rule, need_history
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 
 _PLACES = {
@@ -14,14 +14,15 @@ _PLACES = {
     "before an answer": ("user, system, answer, user", "user other"),
     "last, after an answer": ("user, answer, system", "assistant end"),
     "before another": ("user, answer, system, system, user", "assistant other"),
-    "after a result": ("user, call with reasoning, result, system", "tool end"),
+    "after a result": ("user, call, result, system", "tool end"),
+    "after a result, with reasoning": ("user, call with reasoning, result, system", "tool end"),
     "between a result and a user": ("user, call, result, system, user", "tool user"),
     "between two rounds": ("user, call, result, system, call, result", "tool other"),
 }
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
-    need_history(template)
+def _judge(trial: Trial) -> Iterator[Probe]:
+    need_history(trial)
     for name, (turns, place) in _PLACES.items():
         here, again = mends.LATE(*place.split()), mends.LATE("again")
         given = [marked_chat(turns.replace(", system", ""))] if "call" in turns else []

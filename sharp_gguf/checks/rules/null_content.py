@@ -3,22 +3,24 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import HISTORY, LOOP, changed, lost_in
+from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.marks import HISTORY, LOOP, changed
 from sharp_gguf.checks.rule import Probe, Rule, need_history
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 
 _NULL = re.compile(r"\bNone|\bnull")
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
-    def problem_in(tried: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
+def _judge(trial: Trial) -> Iterator[Probe]:
+    def problem_in(tried: Trial, plain: Chat, prompt: str) -> Problem | None:
         usual = _NULL.findall(tried.prompt(changed(plain, 1, content="a")) or tried.prompt(LOOP))
         prints_none = len(_NULL.findall(prompt)) > len(usual)
-        return "it prints None" if prints_none else lost_in(tried, plain, prompt)
+        return Problem("it prints None") if prints_none else lost_in(tried, plain, prompt)
 
-    need_history(template)
+    need_history(trial)
     for place, plain in (("alone", HISTORY), ("calling", LOOP)):
         for kind, sent, least in (
             ("null", changed(plain, 1, content=None), "empty"),

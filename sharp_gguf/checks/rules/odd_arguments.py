@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import LOOP, changed
 from sharp_gguf.checks.rule import Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import call
 
 _SHAPES = (("a list", ["Argument-one"], "data"), ("a string", "Argument-one", "text"))
 
 
-def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(_: Trial) -> Iterator[Probe]:
     for name, arguments, way in _SHAPES:
         plain = changed(LOOP, 1, tool_calls=[call("weather", arguments)])
         yield Probe(f"arguments that are {name}", plain, [mends.OBJECT(way)], [LOOP])

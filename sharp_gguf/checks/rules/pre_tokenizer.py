@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 
+from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
-    if (name := template.vocabulary.pre_tokenizer) is None:
+def _judge(trial: Trial) -> Iterator[Fault]:
+    if (name := trial.template.vocabulary.pre_tokenizer) is None:
         raise DoesNotApply("there is no BPE vocabulary of a GGUF")
-    if name not in (template.runtime.pre_tokenizers or ()):
+    if name not in (trial.runtime.pre_tokenizers or ()):
         problem = "`tokenizer.ggml.pre` is missing, so llama.cpp guesses how to cut text into words"
         if name:
             problem = (
                 f"`tokenizer.ggml.pre` is `{name}`, and a build that does not know it cannot load"
             )
         expected = "a name that llama.cpp knows"
-        yield Fault("tokenizer.ggml.pre", None, expected, problem, problem, breaks_chat=bool(name))
+        yield Fault(
+            "tokenizer.ggml.pre", None, expected, problem, Problem(problem), None, bool(name)
+        )
 
 
 RULE = Rule(

@@ -2,32 +2,35 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import HISTORY, changed, marked_chat, replayed_fields, thinking_in
+from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.marks import HISTORY, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.rules import call_text
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import replayed_fields
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(trial: Trial) -> Iterator[Probe]:
     rounds = marked_chat("user, call, result, call, result")
-    read = replayed_fields(template.as_sent)
+    read = replayed_fields(trial.bare)
     ways = [mends.REASONING(name, reach) for name in read[:1] for reach in ("any", "running")]
     ways.append(mends.FLATTEN("assistant"))  # llama.cpp makes a part of it, which may raise
 
     def past(field: str) -> Chat:
         return changed(HISTORY, 1, **{field: "Thought-one"})
 
-    def problem_in(tried: TemplateUnderTest, _: Chat, prompt: str) -> str | None:
-        is_kept = any("Thought-one" in tried.as_sent.prompt(past(name)) for name in read)
-        return "the prompt lacks Thought-one" if is_kept and "Thought-one" not in prompt else None
+    def problem_in(tried: Trial, _: Chat, prompt: str) -> Problem | None:
+        is_kept = any("Thought-one" in tried.bare.prompt(past(name)) for name in read)
+        lost = Problem("the prompt lacks Thought-one", Effect.LOSES)
+        return lost if is_kept and "Thought-one" not in prompt else None
 
     for field in REASONING_FIELDS:
         yield Probe(f"past reasoning in `{field}`", past(field), ways, [rounds], problem_in)
         yield Probe(f"reasoning in `{field}`", thinking_in(field), ways, [rounds])
-    handed_on = template.runtime.reasoning_fields
+    handed_on = trial.runtime.reasoning_fields
     field = next((name for name in read if name in handed_on), handed_on[0])
     for name, when, turns in call_text.loops():
         ways = [

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION, marked_chat
+from sharp_gguf.checks.findings import RAISES, Problem
+from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION
 from sharp_gguf.checks.rule import Fault, Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
-from sharp_gguf.runtimes.rendering import Imitation
-from sharp_gguf.runtimes.runtime import DOES_NOT_START
 
 _OTHER_JOBS = {
     "translation": re.compile(r"(?i)(source|target)_lang"),
@@ -16,10 +15,10 @@ _OTHER_JOBS = {
 }
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
-    requirements, outcome = template.requirements, template.render(ASKED)
+def _judge(trial: Trial) -> Iterator[Probe | Fault]:
+    requirements, outcome = trial.requirements, trial.render(ASKED)
     if requirements is None:
-        problem = _why_not(template, raises=outcome.text is None)
+        problem = _why_not(trial, raises=outcome.text is None)
     elif requirements.variables:
         names = ", ".join(f"`{name}`" for name in requirements.variables)
         problem = (
@@ -29,36 +28,25 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe | Fault]:
     elif requirements.needs_system:
         problem = "the template works only if the request has a system message"
     else:
-        yield Probe("one question", ASKED, [mends.NO_LIST])
         # llama.cpp's trial of a call looks like another host's request, and gets that host's mends.
-        as_text = [] if template.as_sent.prompt(LOOP) else [mends.ARGUMENTS]
-        ways = [mends.NO_LIST, mends.SYSTEM, *as_text]
-        yield Probe("start-up", ASKED, ways, [ASKED], _start_up_problem)
+        as_text = [] if trial.bare.prompt(LOOP) else [mends.ARGUMENTS]
+        yield Probe("one question", ASKED, [mends.NO_LIST, mends.SYSTEM, *as_text])
         return
-    yield Fault("one question", ASKED, f"a prompt with {QUESTION}", str(outcome), problem)
+    yield Fault("one question", ASKED, f"a prompt with {QUESTION}", str(outcome), Problem(problem))
 
 
-def _start_up_problem(template: TemplateUnderTest, *_: object) -> str | None:
-    runtime, trial = template.runtime, marked_chat("system, user, answer, user")
-    if not isinstance(template.renderer, Imitation):  # a real server that renders has started
-        return None
-    if runtime.tries_a_system_prompt and not template.prompt(trial):
-        return f"{runtime.program} {DOES_NOT_START}, as the template raises at a system prompt"
-    return template.renderer.start_up_problem()
-
-
-def _why_not(template: TemplateUnderTest, raises: bool) -> str:
-    text = template.program.text
+def _why_not(trial: Trial, raises: bool) -> str:
+    text = trial.template.program.text
     if not text.strip():
         return "the template is empty"
-    if "messages" not in template.program.reads:
+    if "messages" not in trial.template.program.reads:
         return "the template is not for chat: it never reads `messages`"
     # A chat template that also takes sound has a place for tools.
-    if "tools" not in template.program.reads:
+    if "tools" not in trial.template.program.reads:
         for job, sign in _OTHER_JOBS.items():
             if sign.search(text):
                 return f"the template is not for chat: it seems to be for {job}"
-    return "the template raises an error" if raises else "the user's message is not in the prompt"
+    return RAISES.text if raises else "the user's message is not in the prompt"
 
 
 RULE = Rule(

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import marked_chat
 from sharp_gguf.checks.rule import Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 
 
-def _judge(_: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(_: Trial) -> Iterator[Probe]:
     yield Probe("user, user", marked_chat("user, user"), [mends.JOIN("user", "user")])
 
 

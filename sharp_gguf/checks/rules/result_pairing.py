@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from sharp_gguf.checks.marks import LOOP, TWO_CALLS, changed, marked_chat
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat, Message
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(trial: Trial) -> Iterator[Probe]:
     question, calling, first, second = TWO_CALLS.messages
 
     def answered(*results: Message, made: Message = calling) -> Chat:
@@ -38,7 +38,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
         yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
     plain = changed(with_a_stray, -1, "name")
     yield Probe("one result too many, without a name", plain, [mends.NAMES], [with_a_stray])
-    if not reads_tools(template):  # `tool-turns` then makes every result a text
+    if not reads_tools(trial):  # `tool-turns` then makes every result a text
         return
     strays = [("user", "user"), ("assistant", "user, answer")]
     strays += [("interruption", f"user, call, result, {role}") for role in ("user", "system")]

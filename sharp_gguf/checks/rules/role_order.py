@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sharp_gguf.checks.marks import marked_chat
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.rules.tool_loop import ALTERNATING
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 
 
@@ -13,8 +13,8 @@ def _filling(*place: str) -> Alternatives:
     return [mends.FILL(*place), (mends.FILL(*place), mends.FILL("space"))]
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
-    need_history(template)
+def _judge(trial: Trial) -> Iterator[Probe]:
+    need_history(trial)
     joining, calling = mends.JOIN("assistant", "assistant"), mends.JOIN("assistant", "call")
     shapes: dict[str, Alternatives] = {
         "user, answer, answer, user": [joining, *_filling("assistant", "assistant")],
@@ -47,7 +47,7 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
         given = [marked_chat(f"{lead}user, call, result" if "result" in turns else f"{lead}user")]
         given += [marked_chat("user, call, result, user")] if turns.endswith("result, user") else []
         yield Probe(turns, marked_chat(turns), [*ways, mends.ASK, *ALTERNATING], given)
-        if "result" not in turns and reads_tools(template):
+        if "result" not in turns and reads_tools(trial):
             yield Probe(
                 f"{turns}, with tools",
                 marked_chat(turns, True),

@@ -3,25 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import LOOP, survives
+from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.marks import LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import with_text_arguments
 
 AS_TEXT = replace(LOOP, messages=list(map(with_text_arguments, LOOP.messages)))
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
-    if not survives(template, LOOP):
+def _judge(trial: Trial) -> Iterator[Fault]:
+    if not survives(trial, LOOP):
         raise DoesNotApply("a simpler request fails already")
-    decoded, prompt = template.prompt(LOOP), template.prompt(AS_TEXT)
+    decoded, prompt = trial.prompt(LOOP), trial.prompt(AS_TEXT)
 
     def levelled(text: str) -> str:
         return "".join(text.replace("'", '"').split())
 
     if prompt and levelled(prompt) != levelled(decoded):
-        problem = "the call is printed in another form than with decoded arguments"
-        yield Fault("arguments as JSON text", template.fit(AS_TEXT), decoded, prompt, problem)
+        problem = Problem("the call is printed in another form than with decoded arguments")
+        yield Fault("arguments as JSON text", trial.fit(AS_TEXT), decoded, prompt, problem)
 
 
 RULE = Rule(
@@ -35,5 +37,5 @@ RULE = Rule(
     advice="Decode a call's arguments with `json.loads` before you call `apply_chat_template`.",
     judge=_judge,
     spoils="nothing",
-    is_met_by=lambda runtime: not runtime.decodes_arguments,
+    is_met_by=lambda runtime: not (runtime.decodes_arguments or runtime.other_engines),
 )

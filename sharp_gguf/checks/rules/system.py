@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, LOOP, marked_chat
 from sharp_gguf.checks.rule import Probe, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(trial: Trial) -> Iterator[Probe]:
     for name, plain, given in (
         ("system, user", INSTRUCTED, ASKED),
         ("system, three turns", marked_chat("system, user, answer, user"), HISTORY),
         ("system, user, with tools", marked_chat("system, user", True), marked_chat("user", True)),
     ):
         probe = Probe(name, plain, [mends.NO_LIST, mends.SYSTEM], [given])
-        yield probe if template.prompt(plain) else probe._replace(severity="warning")
+        yield probe if trial.prompt(plain) else probe._replace(severity="warning")
     in_a_loop, ways = (
         marked_chat("system, user, call, result"),
         [mends.SYSTEM_IN_LOOP, mends.SYSTEM],

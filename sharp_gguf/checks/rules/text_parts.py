@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.marks import (
     ASKED,
     FIRST_PART,
@@ -16,7 +17,7 @@ from sharp_gguf.checks.marks import (
 )
 from sharp_gguf.checks.rule import Probe, Rule, reads_tools
 from sharp_gguf.checks.rules.attachments import flattening
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 
@@ -33,12 +34,12 @@ def in_parts(plain: Chat, index: int, kind: str = "text") -> Chat:
     return changed(plain, index, content=parts)
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
-    if template.as_sent.requirements and template.as_sent.requirements.parts_only:
+def _judge(trial: Trial) -> Iterator[Probe]:
+    if trial.bare.requirements and trial.bare.requirements.parts_only:
         yield Probe("a string", ASKED, [mends.WRAP], problem_in=_needs_parts)
     for role, (plain, index, other) in _ROLES.items():
-        flatten, usual = flattening(template, role), in_parts(plain, index)
-        if role != "tool" or not reads_tools(template):  # or else `tool-loop` tries this
+        flatten, usual = flattening(trial, role), in_parts(plain, index)
+        if role != "tool" or not reads_tools(trial):  # or else `tool-loop` tries this
             yield Probe(f"text parts from the {role}", usual, [flatten], [plain])
         name, ways = f"{other} parts from the {role}", (mends.RETYPE, flatten)
         yield Probe(name, in_parts(plain, index, other), ways, [usual])
@@ -46,13 +47,14 @@ def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
         plain, reminder = marked_chat(turns), mends.FLATTEN("reminder")
         yield Probe(f"text parts in {turns}", in_parts(plain, index), [reminder], [plain])
     beside = marked_chat("user, call with text, result")
-    way, given = flattening(template, "assistant"), [beside, in_parts(HISTORY, 1)]
+    way, given = flattening(trial, "assistant"), [beside, in_parts(HISTORY, 1)]
     yield Probe("text parts beside a call", in_parts(beside, 1), [way], given)
 
 
-def _needs_parts(template: TemplateUnderTest, plain: Chat, _: str) -> str | None:
-    as_sent = replace(template.fit(plain), messages=plain.messages)
-    return None if QUESTION in str(template.render(as_sent)) else "it takes only lists of parts"
+def _needs_parts(trial: Trial, plain: Chat, _: str) -> Problem | None:
+    with_a_string = replace(trial.fit(plain), messages=plain.messages)
+    is_taken = QUESTION in str(trial.render(with_a_string))
+    return None if is_taken else Problem("it takes only lists of parts")
 
 
 RULE = Rule(

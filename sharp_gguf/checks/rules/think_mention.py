@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import FIRST_PART, HISTORY, SECOND_PART, changed, survives
+from sharp_gguf.checks.marks import FIRST_PART, HISTORY, SECOND_PART, changed
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule, need_history
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja import mends
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
+def _judge(trial: Trial) -> Iterator[Probe]:
     answered = changed(HISTORY, 1, reasoning_content="Hm.")
-    if "thinking" in template.runtime.reasoning_fields:
+    if "thinking" in trial.runtime.reasoning_fields:
         answered = changed(answered, 1, thinking="Hm.")
-    need_history(template)
-    if not survives(template, answered):
+    need_history(trial)
+    if not survives(trial, answered):
         raise DoesNotApply("the template takes no reasoning field")
     mention = changed(answered, 1, content=f"{FIRST_PART} </think> {SECOND_PART}")
     yield Probe("a past answer", mention, [mends.SHIELD])

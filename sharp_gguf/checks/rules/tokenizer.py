@@ -2,31 +2,35 @@
 
 from collections.abc import Iterator
 
+from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.frames import closings
-from sharp_gguf.checks.marks import ASKED, HISTORY, QUESTION, survives
+from sharp_gguf.checks.marks import ASKED, HISTORY, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.runtimes.known import stops_by_name
 
 
-def lacks_add_bos(template: TemplateUnderTest) -> bool:
-    bos, prompt = template.supplied["bos_token"], template.prompt(ASKED)
+def lacks_add_bos(trial: Trial) -> bool:
+    bos, prompt = trial.template.supplied["bos_token"], trial.prompt(ASKED)
     # A BOS token that also opens every turn, as `<|im_start|>` can, is not printed as a BOS.
     prints_bos = bos and prompt.startswith(bos) and bos not in prompt.partition(QUESTION)[2]
-    return bool(prints_bos) and template.vocabulary.adds_bos is None
+    return bool(prints_bos) and trial.template.vocabulary.adds_bos is None
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
-    vocabulary = template.vocabulary
+def _judge(trial: Trial) -> Iterator[Fault]:
+    vocabulary = trial.template.vocabulary
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
-    if lacks_add_bos(template):
-        bos, prompt = template.supplied["bos_token"], template.prompt(ASKED)
+    if lacks_add_bos(trial):
+        bos, prompt = trial.template.supplied["bos_token"], trial.prompt(ASKED)
         problem = f"the template prints {bos}, and `add_bos_token` is missing"
-        yield Fault("BOS", template.fit(ASKED), "`add_bos_token`, true or false", prompt, problem)
-    if not survives(template, HISTORY):
+        yield Fault(
+            "BOS", trial.fit(ASKED), "`add_bos_token`, true or false", prompt, Problem(problem)
+        )
+    if not survives(trial, HISTORY):
         return
-    closing = "".join(closings(template))
+    closing = "".join(closings(trial))
     by_name = [token for token in stops_by_name(vocabulary.tokens) if token in closing]
     for file, stops in (vocabulary.stops_in or {"": vocabulary.stops}).items():
         if by_name and not any(stop in closing for stop in stops):
@@ -34,12 +38,14 @@ def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
             problem = f"the turn ends in {token}, which no stop id names" + (
                 f" in {file}" if file else ""
             )
-            expected, prompt = f"a stop id naming {token}", template.prompt(HISTORY)
+            expected, prompt = f"a stop id naming {token}", trial.prompt(HISTORY)
             is_endless = bool(vocabulary.stops) and not any(
                 stop in closing for stop in vocabulary.stops
             )
             name = f"stop {file}".strip()
-            yield Fault(name, template.fit(HISTORY), expected, prompt, problem, None, is_endless)
+            yield Fault(
+                name, trial.fit(HISTORY), expected, prompt, Problem(problem), None, is_endless
+            )
 
 
 RULE = Rule(

@@ -2,35 +2,54 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.frames import MARKER
-from sharp_gguf.checks.marks import LOOP, TWO_CALLS, changed, lost_in, marked_chat
+from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.marks import (
+    LOOP,
+    MARKER,
+    TWO_CALLS,
+    TWO_ROUNDS,
+    changed,
+    marked_chat,
+    spread,
+)
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, need_tools
 from sharp_gguf.checks.rules.text_parts import in_parts
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.runtimes.llama_parsers import CALLING_IN_PYTHON, llama_cpp_parser
 
 _NULL = mends.NULL("calling", "null")
-_AS_TEXT: Alternatives = [mends.CALLS, mends.RESULTS("any"), (mends.CALLS, mends.RESULTS("any"))]
 ALTERNATING: Alternatives = [
     mends.ALTERNATE(filler, counted)
     for counted in ("plain", "system")
     for filler in ("empty", "space")
 ]
 MENDS = [mends.ARGUMENTS, mends.NULL, mends.CALLS, mends.RESULTS, mends.NO_CALLS, mends.NAMES]
-MENDS += [mends.NO_IDS, mends.SPLIT, mends.FILL, mends.ALTERNATE]
+MENDS += [mends.NO_IDS, mends.SPLIT, mends.INTERLEAVE, mends.FILL, mends.ALTERNATE, mends.JOIN]
 
 
-def probes() -> Iterator[Probe]:
+def _form_of_calls(trial: Trial) -> str:
+    """The one that the template asks the model for, though it may not print past calls."""
+    if llama_cpp_parser(trial.template.tool_program.text) in CALLING_IN_PYTHON:
+        return "python"
+    asked = trial.bare.prompt(marked_chat("user", True))
+    return "json" if "<tool_call>" in asked and '"arguments"' in asked else "words"
+
+
+def probes(trial: Trial) -> Iterator[Probe]:
     answered = marked_chat("user, answer, user", True)
 
-    def as_no_calls(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
-        adds = set(MARKER.findall(prompt)) - set(MARKER.findall(template.prompt(answered)))
-        return lost_in(template, plain, prompt) or ("it is printed as a call" if adds else None)
+    def as_no_calls(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
+        adds = set(MARKER.findall(prompt)) - set(MARKER.findall(trial.prompt(answered)))
+        return lost_in(trial, plain, prompt) or (
+            Problem("it is printed as a call") if adds else None
+        )
 
-    for name, calls in (("an empty list of calls", []), ("null for the calls", None)):
+    for name, none in (("an empty list of calls", list[object]()), ("null for the calls", None)):
         yield Probe(
-            name, changed(answered, 1, tool_calls=calls), [mends.NO_CALLS], [answered], as_no_calls
+            name, changed(answered, 1, tool_calls=none), [mends.NO_CALLS], [answered], as_no_calls
         )
     in_its_own_form: Alternatives = [
         mends.ARGUMENTS,
@@ -39,9 +58,11 @@ def probes() -> Iterator[Probe]:
         mends.NULL("calling", "space"),
         mends.NO_IDS,
     ]
-    yield Probe("one call", LOOP, in_its_own_form + _AS_TEXT, [marked_chat("user", True)])
+    calls, results = mends.CALLS(_form_of_calls(trial)), mends.RESULTS("any")
+    as_text: Alternatives = [calls, results, (calls, results)]
+    yield Probe("one call", LOOP, in_its_own_form + as_text, [marked_chat("user", True)])
 
-    in_turn = marked_chat("user, call, result, call, result")
+    spreading: Alternatives = [mends.INTERLEAVE("any"), mends.JOIN("assistant", "assistant")]
     bridges: Alternatives = [
         mends.FILL("tool", "user"),
         (mends.FILL("tool", "user"), mends.FILL("space")),
@@ -54,17 +75,26 @@ def probes() -> Iterator[Probe]:
             marked_chat("user, call, result, user"),
             [*bridges, *ALTERNATING],
         ),
-        ("two rounds", in_turn, []),
+        ("calls in two turns", spread("weather"), spreading),
+        ("calls of two tools in two turns", spread("clock"), [mends.INTERLEAVE("named")]),
+        ("two rounds", TWO_ROUNDS, []),
         ("a finished loop", marked_chat("user, call, result, answer, user"), []),
         ("a second loop", marked_chat("user, call, result, answer, user, call, result"), []),
     ):
         yield Probe(name, plain, ways, [LOOP])
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
-    need_tools(template)
-    need_history(template)
-    yield from probes()
+def _in_words(_trial: Trial, _plain: Chat, prompt: str) -> Problem | None:
+    """A model that has tools takes its past calls as examples."""
+    problem = Problem("the template has no form for a past call", Effect.UNPARSED)
+    return problem if "Called weather with" in prompt else None
+
+
+def _judge(trial: Trial) -> Iterator[Probe]:
+    need_tools(trial)
+    need_history(trial)
+    yield from probes(trial)
+    yield Probe("a past call", LOOP, [], [LOOP], _in_words)
     yield Probe("a result as a list", in_parts(LOOP, 2), [mends.FLATTEN("tool")], [LOOP])
 
 

@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import ASKED, lost_in, numeral, tool
+from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.marks import ASKED, numeral, tool
 from sharp_gguf.checks.rule import Probe, Rule, need_tools
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat, Message
 
@@ -41,21 +43,19 @@ def _with(schema: Message, name: str = "Field-one") -> Message:
     return made
 
 
-def _lost_or_untyped(template: TemplateUnderTest, plain: Chat, prompt: str) -> str | None:
+def _lost_or_untyped(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
     """A type is lost if another would give the same prompt, in a template that prints types."""
 
-    def retyped(offering: Chat) -> str:
-        return template.prompt(
-            replace(
-                offering, tools=json.loads(json.dumps(offering.tools).replace("integer", "boolean"))
-            )
+    def retyped(typed: Chat) -> str:
+        return trial.prompt(
+            replace(typed, tools=json.loads(json.dumps(typed.tools).replace("integer", "boolean")))
         )
 
     usual = _offering(_with(_NUMBER))
     is_typed = "integer" in str(plain.tools) and "enum" not in str(plain.tools)
-    if is_typed and retyped(plain) == prompt and retyped(usual) != template.prompt(usual):
-        return "the parameter's type is lost"
-    return lost_in(template, plain, prompt)
+    if is_typed and retyped(plain) == prompt and retyped(usual) != trial.prompt(usual):
+        return Problem("the parameter's type is lost", Effect.LOSES)
+    return lost_in(trial, plain, prompt)
 
 
 _SHAPES: list[tuple[str, str, Message]] = [
@@ -126,8 +126,8 @@ PROBES = [
 ]
 
 
-def _judge(template: TemplateUnderTest) -> list[Probe]:
-    need_tools(template)
+def _judge(trial: Trial) -> list[Probe]:
+    need_tools(trial)
     return PROBES
 
 

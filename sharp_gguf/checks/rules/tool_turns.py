@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.rules import tool_loop
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Probe]:
-    if reads_tools(template):
+def _judge(trial: Trial) -> Iterator[Probe]:
+    if reads_tools(trial):
         raise DoesNotApply("the template reads `tools`, so `tool-loop` judges its calls")
-    need_history(template)
-    return tool_loop.probes()
+    need_history(trial)
+    return tool_loop.probes(trial)
 
 
 RULE = Rule(

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sharp_gguf.checks.findings import RAISES, Effect, Problem
 from sharp_gguf.checks.marks import ASKED
 from sharp_gguf.checks.rule import Fault, Rule, need_tools
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Message
 
 _NO_PARAMETERS: Message = {
@@ -18,26 +19,21 @@ _NO_PARAMETERS: Message = {
 }
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
-    need_tools(template)
+def _judge(trial: Trial) -> Iterator[Fault]:
+    need_tools(trial)
     forecast: Message = {
         **WEATHER_TOOL,
         "function": {**WEATHER_TOOL["function"], "name": "sky_report"},
     }
     for probe, tools in (("one tool", [forecast]), ("two tools", [forecast, _NO_PARAMETERS])):
-        outcome = template.render(fitted := template.fit(replace(ASKED, tools=tools)))
+        outcome = trial.render(fitted := trial.fit(replace(ASKED, tools=tools)))
         names = [tool["function"]["name"] for tool in tools]
-        fault = Fault(
-            probe,
-            fitted,
-            f"a prompt with {', '.join(names)}",
-            str(outcome),
-            "the template raises an error",
-        )
+        fault = Fault(probe, fitted, f"a prompt with {', '.join(names)}", str(outcome), RAISES)
         if outcome.text is None:
             yield fault
         elif lost := [name for name in names if name not in outcome.text]:
-            yield fault._replace(problem=f"the prompt lacks {', '.join(lost)}", severity="warning")
+            problem = Problem(f"the prompt lacks {', '.join(lost)}", Effect.LOSES)
+            yield fault._replace(problem=problem, severity="warning")
 
 
 RULE = Rule(

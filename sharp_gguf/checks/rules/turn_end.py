@@ -2,31 +2,31 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Severity
+from sharp_gguf.checks.findings import Problem, Severity
 from sharp_gguf.checks.frames import after_a_call, closings
 from sharp_gguf.checks.marks import HISTORY, LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import Trial
 from sharp_gguf.runtimes.known import stops_by_name
 
 AFTER_A_CALL = "a tool loop"
 
 
-def _judge(template: TemplateUnderTest) -> Iterator[Fault]:
-    vocabulary = template.vocabulary
+def _judge(trial: Trial) -> Iterator[Fault]:
+    vocabulary = trial.template.vocabulary
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
     stops = vocabulary.stops | stops_by_name(vocabulary.tokens)
     for name, what, plain, closing in (
-        ("three turns", "an answer", HISTORY, closings(template)),
-        (AFTER_A_CALL, "a call", LOOP, after_a_call(template)),
+        ("three turns", "an answer", HISTORY, closings(trial)),
+        (AFTER_A_CALL, "a call", LOOP, after_a_call(trial)),
     ):
         if closing and not any(stop in text for stop in stops for text in closing):
             expected = f"a turn that ends in one of: {' '.join(sorted(stops)) or '(none is named)'}"
             problem = f"{what} is followed by {closing[0].strip()!r}, which holds no stop token"
             severity: Severity | None = "warning" if plain is LOOP else None
             yield Fault(
-                name, template.fit(plain), expected, template.prompt(plain), problem, severity
+                name, trial.fit(plain), expected, trial.prompt(plain), Problem(problem), severity
             )
 
 

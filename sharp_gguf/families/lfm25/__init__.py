@@ -9,13 +9,13 @@ from sharp_gguf.families.lfm25.profiles import PROFILES
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.findings import FamilyFindings
-    from sharp_gguf.checks.template import TemplateUnderTest
+    from sharp_gguf.checks.template import Trial
 
 
-def _findings(template: "TemplateUnderTest", identity: Identity) -> "FamilyFindings | None":
+def _findings(trial: "Trial", identity: Identity) -> "FamilyFindings | None":
     from sharp_gguf.families.lfm25.findings import judge  # only `check` pays for the sandbox
 
-    return judge(template, identity)
+    return judge(trial, identity)
 
 
 FAMILY = Family(
@@ -29,6 +29,7 @@ FAMILY = Family(
     guard=guard.problems,
     findings=_findings,
     choices=building.choices_in,
+    marks=guard.marks,
     finding_ids=(
         *("developer", "think-mention", "opening-tag", "attachments"),
         *("terseness", "terse-switch", "stand-down", "wire-format"),

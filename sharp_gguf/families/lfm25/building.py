@@ -11,17 +11,18 @@ from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja import banner, bundled
 from sharp_gguf.jinja.literals import literal, text_after
 
-EDITION = 3
+EDITION = 4
 TITLE = "LFM2.5 Sharp chat template v1.0.0"
 _AFTER_THINKING = "Once you have finished thinking, put"
 _SWITCH = re.compile(r"(?s)(\{%-? ?set (\w+) ?= ?).*?((?: -)?%\})")
 _OWN_NAMES = (
     "reply_start opens_think keep_from escapes sees_images terse_default part kind quoted said "
     "mark py val item call_of fn args key turn quiet listed tool keep start ids got gap msg field "
-    "pieces head tagged inline answer tag moves made speaker"
+    "pieces head tagged inline answer tag moves made speaker keeps preserves text_of leads "
+    "terse_prompt"
 )
 _SHORT = dict(zip(_OWN_NAMES.split(), ascii_letters, strict=False))
-"""The compact form must fit the stock template's bytes. What `choices_in` looks for stays."""
+"""The compact form must fit the stock template's bytes."""
 COMPACT_PATH = Path(__file__).with_name("compact.jinja")
 """What `compact_source` gives, kept in a file because loading Jinja2 takes as long as a patch."""
 
@@ -47,13 +48,14 @@ def build(switches: Switches) -> str:
         "terse_prompt": switches.terse_prompt,
     }
     expressions = {name: literal(value) for name, value in values.items() if value is not None}
+    names = _SHORT if switches.compact else {name: name for name in _SHORT}
+    if switches.keep_cache:
+        expressions["keeps"] = "keep_cache is not false"
     if switches.system is not None:
-        expressions["system"] = (
-            f"text_of(messages[0].content) if leads else {literal(switches.system)}"
-        )
-    if switches.compact:
-        expressions = {_SHORT.get(name, name): value for name, value in expressions.items()}
-    first_line = banner.Banner(TITLE, EDITION, profile.name, switches.terse)
+        given = f"{names['text_of']}(messages[0].content) if {names['leads']}"
+        expressions["system"] = f"{given} else {literal(switches.system)}"
+    expressions = {names.get(name, name): value for name, value in expressions.items()}
+    first_line = banner.Banner(TITLE, EDITION, profile.name, switches.terse, switches.keep_cache)
     return f"{first_line}{_with_switches(text, expressions)}"
 
 
@@ -67,14 +69,15 @@ def _with_switches(text: str, expressions: Mapping[str, str]) -> str:
 
 def choices_in(text: str) -> Choices:
     first_line, prompt = banner.read(text), text_after(r"set terse_prompt ?= ?", text)
+    prompt = prompt or text_after(f"set {_SHORT['terse_prompt']}=", text)
     # Edition 1 has a condition after its first words, so only those are read.
     is_bundled = (prompt or "").replace(_AFTER_THINKING, "Put") in ("Put", bundled.TERSE_PROMPT)
     return Choices(
         first_line.terse if first_line else None,
         None if is_bundled else prompt,
-        text_after(r"set system ?= ?text_of\(messages\[0\]\.content\) if leads else ", text)
-        or None,
-        "endgeneration" not in text,
+        text_after(r"set system ?= ?\w+\(messages\[0\]\.content\) ?if \w+ else ", text) or None,
+        not re.search(r"\{%-? endgeneration", text),
+        bool(first_line and first_line.keeps_cache),
     )
 
 

@@ -22,3 +22,13 @@ def problems(text: str) -> list[Problem]:
     if first := next((parser for parser in earlier if parser.matches(text)), None):
         found.append(Problem(f"llama.cpp would pick its {first.name} parser first"))
     return found
+
+
+def marks(text: str) -> tuple[str, ...]:
+    """Some of Liquid's own templates list their tools in the usual way, and lack a sign of that."""
+    is_lfm2 = all(token in text for token in LFM2_TOKENS)
+    if not (is_lfm2 or TOOL_LIST.removesuffix("[") in text):
+        return ()
+    return tuple(
+        mark for mark in (*([] if is_lfm2 else [TOOL_LIST]), "<think>") if mark not in text
+    )

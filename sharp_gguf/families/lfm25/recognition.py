@@ -21,8 +21,9 @@ _ANY_SHARP = re.compile(r"LFM2\.5 Sharp chat template v\d")
 
 def identify(text: str) -> Identity | None:
     if (ours := banner.read(text)) and _ANY_SHARP.match(ours.title):
+        _, edition, profile, terse, keeps = ours
         return Identity(
-            "sharp", profile=ours.profile, terse_default=ours.terse, edition=ours.edition
+            "sharp", profile=profile, terse_default=terse, edition=edition, keeps_cache=keeps
         )
     if (digest := hashlib.sha256(text.encode()).hexdigest()) in STOCK_BY_SHA256:
         stock = STOCK_BY_SHA256[digest]

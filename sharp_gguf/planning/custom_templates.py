@@ -2,25 +2,27 @@
 
 from functools import lru_cache
 
-from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError, concerning
+from sharp_gguf.checks.template import ChatTemplate, TemplateCache
+from sharp_gguf.checks.thinking import thinking_switches
+from sharp_gguf.errors import FormatError, RefusedError, TemplateError, UnsupportedError, concerning
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja import overlay, sandbox
 from sharp_gguf.jinja.baking import Baked, bake, unbake
 from sharp_gguf.jinja.bundled import TERSE_PROMPT
 from sharp_gguf.jinja.passes import Terseness
 from sharp_gguf.jinja.portable import without_generation_tags
-from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
-from sharp_gguf.planning.overlaying import Overlaid, overlaid
+from sharp_gguf.planning.analysis import Scope, analyse
+from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions, Work, no_switch
+from sharp_gguf.planning.overlaying import CANNOT, Overlaid, Wishes, overlaid
 from sharp_gguf.planning.suitability import review
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
 
-class GivenTemplates:
-    def __init__(
-        self, options: TemplateOptions, is_asked_for: bool, ignored: frozenset[str]
-    ) -> None:
-        self._options, self._is_asked_for, self._ignored = options, is_asked_for, ignored
+class CustomTemplates:
+    def __init__(self, options: TemplateOptions, work: Work) -> None:
+        self._options, self._work = options, work
+        self._cache = work.cache or TemplateCache()
         self._overlaid = lru_cache(maxsize=256)(self._overlay)  # once for each distinct template
 
     def build(self, source: Target, model: Target | None) -> BuiltTemplate:
@@ -44,9 +46,7 @@ class GivenTemplates:
                     )
                     problems += [_about(name, problem) for problem in found.problems]
                     warnings += found.warnings
-                made[name] = (
-                    self._overlaid(text) if options.overlay else Overlaid(self._baked(text))
-                )
+                made[name] = self._made(self._switched(text, name), model)
             warnings += [_about(name, warning) for warning in made[name].warnings]
         if problems and not options.skip_checks:
             advice = "Mend the template, or embed it as it is with --skip-checks."
@@ -67,7 +67,7 @@ class GivenTemplates:
             made[TOOL_USE].text if TOOL_USE in made else None,
             family.first_problem if family and passes else None,
             (*warnings, *problems),
-            tuple(mended) if options.overlay else None,
+            tuple(mended) if options.overlay or options.keep_cache else None,
             unmended,
         )
 
@@ -78,26 +78,52 @@ class GivenTemplates:
         defaults = {"terse": options.terse} if as_kwarg else {}
         return bake(text, Baked(defaults | dict(options.defaults), options.pins))
 
-    def _overlay(self, text: str) -> Overlaid:
-        sandbox.start()
-        options = self._options
+    def _switched(self, text: str, name: str) -> str:
+        """With the kwargs for --thinking pinned, in place of any earlier ones."""
+        if (level := self._options.thinking) is None:
+            return text
         earlier, plain = unbake(text)
-        base = overlay.take_off(plain)[1]
-        kwargs = {**earlier.values, **options.defaults, **options.pins}
-        on = bool(kwargs.pop("terse", options.terse is not False))
-        terseness = Terseness(options.terse_prompt or TERSE_PROMPT, options.terse is not False)
-        needed = on or options.terse_prompt is not None
-        made = overlaid(
-            base, kwargs, terseness, options.system, needed=needed, ignored=self._ignored
-        )
+        switches = thinking_switches(self._cache.load(overlay.vendors_text(text)))
+        if level not in switches and name == DEFAULT:
+            raise no_switch(level, switches)
+        kept = earlier.without(*(key for kwargs in switches.values() for key in kwargs))
+        return bake(plain, Baked(kept.defaults, {**kept.pins, **switches.get(level, {})}))
+
+    def _made(self, text: str, model: Target | None) -> Overlaid:
+        options = self._options
+        if not (options.overlay or options.keep_cache):
+            return Overlaid(self._baked(text))
+        sandbox.start()
+        kwargs = {**unbake(text)[0].values, **options.defaults, **options.pins}
+        kwargs.pop("terse", None)
+        scope = Scope.of(model, self._work.ignored, self._work.runtimes)
+        try:
+            vocabulary = model.vocabulary() if model else None
+            bare = self._cache.load(overlay.vendors_text(text), None, vocabulary, kwargs)
+            return self._overlaid(text, bare, scope)
+        except TemplateError as error:
+            advice = "Embed a working template with --template."
+            raise RefusedError(f"{CANNOT}: {error.cause}", advice=advice) from None
+
+    def _overlay(self, text: str, bare: ChatTemplate, scope: Scope) -> Overlaid:
+        options, base = self._options, bare.program.text
+        earlier = unbake(text)[0]
+        is_on = options.overlay if options.terse is None else options.terse
+        terseness = Terseness(options.terse_prompt or TERSE_PROMPT, is_on)
+        is_on = {**earlier.values, **options.defaults, **options.pins}.get("terse", is_on)
+        is_wanted = bool(is_on) or options.terse_prompt is not None
+        keep_cache = bool(options.keep_cache)
+        wishes = Wishes(terseness, is_wanted, options.system, keep_cache, options.readable)
+        made = overlaid(bare, scope, wishes)
         warnings = made.warnings
-        if made.text == base and self._is_asked_for:
+        if made.text == base and self._work.is_asked_for and not options.keep_cache:
             why = "needs no mend" if not made.unmended else "has no fault that an overlay can mend"
             warnings += (f"the template {why}, so it gets no overlay",)
         if options.terse is not None and "terse" not in (*options.defaults, *options.pins):
             earlier = earlier.without("terse")  # the flag is the later word
-        final = self._baked(bake(made.text, earlier), has_switch=not made.reads_terse)
-        if (old := llama_cpp_parser(text)) != (new := llama_cpp_parser(final)):
+        final = self._baked(bake(made.text, earlier), has_switch="terse" not in bare.program.reads)
+        marks = " ".join(analyse(bare, scope).marks)
+        if (old := llama_cpp_parser(base + marks)) != (new := llama_cpp_parser(final)):
             cause = f"with this overlay, llama.cpp's parser would change from {old} to {new}"
             raise RefusedError(cause, advice="Take its markers out of the baked values.")
         return made._replace(text=final, warnings=warnings)

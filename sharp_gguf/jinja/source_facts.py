@@ -25,6 +25,7 @@ def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[st
         "kwargs": kwargs,
         "constructs": first_lines,
         "loops_over_parts": _loops_over_parts(tree),
+        "fields": sorted(set(_fields_read(tree))),
     }
 
 
@@ -137,6 +138,25 @@ def _bare_arguments(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, i
         is_a_value = kind in ("name", "string", "integer", "float") or token in "[{"
         if first[1:] == ("name", "is") and is_a_value and token not in ("and", "or", "else"):
             yield "a test's argument without brackets", line
+
+
+def _fields_read(tree: nodes.Template) -> Iterator[str]:
+    """A message is whatever has its `role` read."""
+    read: list[tuple[nodes.Node, object]] = []
+    for node in tree.find_all((nodes.Getattr, nodes.Getitem, nodes.Call)):
+        match node:
+            case (
+                nodes.Call(
+                    node=nodes.Getattr(node=holder, attr="get"), args=[nodes.Const(value=key), *_]
+                )
+                | nodes.Getattr(node=holder, attr=key)
+                | nodes.Getitem(node=holder, arg=nodes.Const(value=key))
+            ):
+                read.append((holder, key))
+    names = [(holder.name, key) for holder, key in read if isinstance(holder, nodes.Name)]
+    stored = {node.name for node in tree.find_all(nodes.NSRef)}
+    messages = {name for name, key in names if key == "role"} - stored
+    return (key for name, key in names if name in messages and isinstance(key, str))
 
 
 def _loops_over_parts(tree: nodes.Template) -> bool:

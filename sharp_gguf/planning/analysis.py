@@ -1,0 +1,144 @@
+"""One analysis of a template: `check` shows it, and `fix` writes it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sharp_gguf.checks import rules
+from sharp_gguf.checks.choosing import Choice, choose
+from sharp_gguf.checks.findings import Finding
+from sharp_gguf.checks.judging import Judgement, judge
+from sharp_gguf.checks.template import ChatTemplate, Trial
+from sharp_gguf.families.family import Family
+from sharp_gguf.families.findings import family_findings
+from sharp_gguf.families.known import match_family
+from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, Engine
+from sharp_gguf.jinja.mends import Mend
+from sharp_gguf.jinja.portable import for_llama_cpp
+from sharp_gguf.planning.result import Example
+from sharp_gguf.runtimes.known import LLAMA_CPP, REFERENCE, for_form
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+from sharp_gguf.targets.base import Target
+
+
+class Scope(NamedTuple):
+    """What a template is judged and mended for."""
+
+    runtimes: tuple[Runtime, ...]
+    ignored: frozenset[str] = frozenset()
+    family: Family | None = None
+
+    @classmethod
+    def of(
+        cls, target: Target | None, ignored: frozenset[str], also: Sequence[str] = ()
+    ) -> "Scope":
+        """The runtimes that load it, and those that `also` names."""
+        loaders = for_form(target.form if target else "file")
+        runtimes = (known for known in for_form("file") if known in loaders or known.name in also)
+        return cls(tuple(runtimes), ignored, match_family(target).family if target else None)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(runtime.name for runtime in self.runtimes))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    before: Judgement
+    after: Judgement
+    """Of what `fix` writes."""
+    trials: tuple[Trial, ...]
+    """What `fix` writes, in each runtime."""
+    choices: Mapping[str, Choice] = field(default_factory=dict)
+    """For an overlay: its mends, by the name of the engine."""
+    beneath: ChatTemplate | None = None
+    """For an overlay: the template that goes beneath it, respelt if llama.cpp needs that."""
+    marks: tuple[str, ...] = ()
+
+    def mends(self, engine: Engine) -> list[Mend]:
+        return list(self.choices.get(engine.name, Choice()).mends)
+
+    @property
+    def mended(self) -> tuple[str, ...]:
+        """The one proof of a mend: the rules that failed before, and now pass in every runtime."""
+        passed = {finding.id for finding in self.after.findings if finding.passed}
+        return tuple(finding.id for finding in _faults(self.before) if finding.id in passed)
+
+    @property
+    def left(self) -> dict[str, str]:
+        """The rules that still fail, each with the reason."""
+        reasons = {rule: why for own in self.choices.values() for rule, why in own.left.items()}
+        return {found.id: reasons.get(found.id, found.summary) for found in _faults(self.after)}
+
+    def examples(self) -> Iterator[Example]:
+        for finding in map(self.before.failed.__getitem__, self.mended):
+            if (first := finding.mismatches[0]).request:
+                met = [trial for trial in self.trials if trial.runtime.name in finding.runtimes]
+                met.sort(key=lambda trial: trial.runtime is not REFERENCE)
+                prompt = (met or self.trials)[0].render(Chat.of(first.request))
+                yield Example(finding.id, first.request, first.actual, str(prompt))
+
+
+def _faults(judgement: Judgement) -> list[Finding]:
+    """Those that a template can have. Token settings are mended apart."""
+    others = {rule.id for rule in rules.TOKEN_RULES}
+    failed = judgement.failed.values()
+    return [finding for finding in failed if not (finding.is_addition or finding.id in others)]
+
+
+def analyse(bare: ChatTemplate, scope: Scope) -> Analysis:
+    """For an overlay on one template. The quants of a model share the result."""
+    if (analyse, scope) not in bare.known:
+        bare.known[analyse, scope] = _with_mends(bare, scope)
+    analysis: Analysis = bare.known[analyse, scope]
+    return analysis
+
+
+def _with_mends(bare: ChatTemplate, scope: Scope) -> Analysis:
+    text = bare.program.text
+    marks: tuple[str, ...] = ()
+    if LLAMA_CPP in scope.runtimes:
+        text, marks = for_llama_cpp(text), scope.family.marks(text) if scope.family else ()
+    beneath = bare.with_texts(text)
+    marked = bare.with_texts(f"{{# {' '.join(marks)} #}}\n{text}") if marks else beneath
+    choices = {
+        engine.name: choose(marked, sharing, scope.ignored)
+        for engine in (LLAMA_ENGINE, JINJA2)
+        if (
+            sharing := [runtime for runtime in scope.runtimes if runtime.engine.name == engine.name]
+        )
+    }
+
+    def mended(runtime: Runtime) -> Trial:
+        return marked.trial(runtime, choices.get(runtime.engine.name, Choice()).mends)
+
+    trials = tuple(map(mended, scope.runtimes))
+    return Analysis(
+        before=judged(list(map(bare.trial, scope.runtimes)), scope.family),
+        after=judged(trials, scope.family, mended(OTHER_HOSTS)),
+        trials=trials,
+        choices=choices,
+        beneath=beneath,
+        marks=marks,
+    )
+
+
+def compare(held: Sequence[Trial], written: Sequence[Trial], family: Family | None) -> Analysis:
+    """For a template that takes the place of another as a whole."""
+    before, after = judged(held, family), judged(written, family)
+    return Analysis(before=before, after=after, trials=tuple(written))
+
+
+def judged(
+    trials: Sequence[Trial], family: Family | None, as_sent: Trial | None = None
+) -> Judgement:
+    """By the general rules, and by the family's, which take the place of those with their ids."""
+    template = trials[0].template
+    if (key := (family, *trials)) not in template.known:
+        own = family_findings(family, as_sent or template.trial(), trials)
+        findings, skipped, _ = judge(trials, [found.id for found in own.findings] if own else ())
+        findings[1:1] = own.findings if own else ()
+        template.known[key] = Judgement(findings, skipped, own)
+    judgement: Judgement = template.known[key]
+    return judgement
