@@ -1,7 +1,7 @@
 """Give every template in a folder an overlay, and put generated requests to it in real runtimes.
 
 Without a folder, it takes the templates in the `trl` wheel that are not for training. The requests
-and their judge are in `tests/support/traffic.py`, and share no code with the rules.
+and their judge are in `tests/support`, and share no code with the rules.
 """
 
 import argparse
@@ -15,10 +15,11 @@ from typing import Any
 
 from scripts.sample_model import stock_path
 from sharp_gguf import RefusedError, TemplateOptions, check, export
-from tests.support import engines, traffic
-from tests.support.programs import llama_tool
+from tests.support import caching, engines, traffic, well_formed
+from tests.support.programs import BUILDS, llama_tool
 
 _MARK = re.compile(r"[A-Z][a-z]+-(?:one|two|three)")
+_A_LOOPS_TOKENS = 4000
 Render = Callable[[Any], str | None]
 Counts = Counter[tuple[str, str]]
 """By runtime and by what was counted."""
@@ -47,6 +48,10 @@ def survey(
         with engines.real(name, bare) as before, engines.real(name, mended) as after:
             judge = traffic.Judge(before, engines.as_transformers(bare))
             found = _judged(judge, requests, {bare: before, mended: after}, name)
+            varied = well_formed.requests(f"{seed} {path.stem}", count // 3, name != "transformers")
+            for request in varied if found else ():
+                is_changed = well_formed.is_changed(judge, request, before(request), after(request))
+                found[f"well formed: {'changed' if is_changed else 'kept'}"] += 1
             if verdicts and found and name == "llama.cpp 9222":
                 found += _verdicts(judge, path, requests, before)
         if found and (old := engines.choices_of(name, bare)):
@@ -54,6 +59,17 @@ def survey(
                 f"choices: {'kept' if old == engines.choices_of(name, mended) else 'changed'}"
             ] = 1
         counts.update({(name, what): number for what, number in found.items()})
+    return counts
+
+
+def survey_cache(path: Path) -> Counts:
+    """What a question after eight tool steps costs, with `--keep-cache` and without."""
+    counts, bare = Counts(), path.read_text("utf-8")
+    for build in BUILDS:
+        if (before := caching.tokens_read(bare, build) or 0) > _A_LOOPS_TOKENS:
+            kept = export(template=TemplateOptions(source=path, keep_cache=True)).text
+            is_cured = 20 * (caching.tokens_read(kept, build) or before) <= before
+            counts[f"llama.cpp {build}", f"cache: {'kept' if is_cured else 'still read again'}"] = 1
     return counts
 
 
@@ -111,9 +127,12 @@ if __name__ == "__main__":
     parser.add_argument("--requests", type=int, default=50, help="for each template and runtime")
     parser.add_argument("--seed", default="survey")
     parser.add_argument("--verdicts", action="store_true", help="judge `check` as well")
+    parser.add_argument("--cache", action="store_true", help="survey `--keep-cache` instead")
+    parser.add_argument("--every", type=int, default=1, help="take every Nth template")
     parser.add_argument("--runtime", action="append", choices=engines.REAL)
     given = parser.parse_args()
     paths = sorted(given.folder.glob("*.jinja")) if given.folder else vendors()
+    paths = paths[:: given.every]
     work = partial(
         survey,
         count=given.requests,
@@ -122,7 +141,9 @@ if __name__ == "__main__":
         runtimes=given.runtime or engines.REAL,
     )
     with ProcessPoolExecutor() as pool:
-        results = dict(zip(paths, pool.map(work, paths), strict=True))
+        results = dict(
+            zip(paths, pool.map(survey_cache if given.cache else work, paths), strict=True)
+        )
     for key, total in sorted(sum(results.values(), Counts()).items()):
         names = [f"{path.stem} {own[key]}" for path, own in results.items() if own[key]]
         is_good = re.search(

@@ -84,8 +84,8 @@ def find_switch(
     """
     bare = template.trial(runtime, mends)
     conversations = growing(bare, thorough)
-    spans = sorted(conditions(text := template.program.text), reverse=True)
     best, found = departures(bare, conversations), CacheSwitch()
+    spans = sorted(conditions(text := template.program.text), reverse=True)
     # The first loop stays as it is, unless its own steps are what is read again.
     kept = 1 if best.in_a_loop else 3 if len(conversations[0]) > 3 else 1
 

@@ -10,11 +10,12 @@ from typing import Any
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.mends import WRAP, Mend
+from sharp_gguf.jinja.mends import USUAL, WRAP, Mend
 from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.jinja.passes import steps_for
 from sharp_gguf.jinja.requirements import InputRequirements, requirements_of
-from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
+from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, compile_ahead
 from sharp_gguf.lazy import lazy
 from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.runtimes.rendering import Imitation, Renderer
@@ -37,7 +38,12 @@ class TemplateCache:
         self._loaded: list[ChatTemplate] = []
 
     def of(self, target: Target) -> "ChatTemplate":
-        return self.load(target.text(DEFAULT) or "", target.text(TOOL_USE), target.vocabulary())
+        text = target.text(DEFAULT) or ""
+        if target.form == "gguf" and not self._loaded:  # reading a vocabulary takes about as long
+            for is_main in (True, False):
+                compile_ahead(text, (), is_main)
+            compile_ahead(text, steps_for(USUAL), for_main=False)
+        return self.load(text, target.text(TOOL_USE), target.vocabulary())
 
     def load(
         self,

@@ -66,6 +66,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     # numpy comes with gguf's writer. Nothing here multiplies matrices, so it needs no threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if sys.argv[1:2] in (["check"], ["fix"]):  # their children start while the rest is loaded
+        for is_main in (True, False):
+            import_module("sharp_gguf.jinja.sandbox").start(is_main)
     # Loading is most of a run, so only the command that was named is loaded.
     app = _app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
     gc.freeze()

@@ -253,6 +253,8 @@ class _Checker:
 
     def _judge(self, target: Target, trials: Sequence[Trial], prospects: Prospects) -> CheckReport:
         template, tried = trials[0].template, [trial.runtime for trial in trials]
+        if not (self._program or match_family(target).family or self._requests):
+            prospects.analysis  # noqa: B018 - it judges the template too, with both cores at work
         judgement = judged(trials, match_family(target).family)
         findings, skipped, own = list(judgement.findings), dict(judgement.skipped), judgement.family
         notes, remarks, rereads = list(target.warnings()), list[str](), list[Reread | None]()

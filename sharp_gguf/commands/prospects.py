@@ -20,7 +20,6 @@ from sharp_gguf.places.known import place_of
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse, compare
 from sharp_gguf.planning.fixing import Fixing
-from sharp_gguf.planning.overlaying import cache_switch
 from sharp_gguf.planning.setting import Setting
 from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.status import Advice
@@ -51,10 +50,10 @@ class Prospects:
         return None
 
     @lazy
-    def _analysis(self) -> Analysis | None:
+    def analysis(self) -> Analysis | None:
         with suppress(SharpError):
             if not self._serve:
-                return self._fixing.analysis(self._target) if self._held.runs_anywhere else None
+                return self._fixing.analysis(self._target)
             if self._written:
                 trials = [self._serve(self._held)], [self._serve(self._written)]
                 return compare(*trials, self._scope.family)
@@ -65,7 +64,7 @@ class Prospects:
         failed = {finding.id for finding in findings if not (finding.passed or finding.is_addition)}
         about_tokens = failed & {"base", *(rule.id for rule in rules.TOKEN_RULES)}
         by_set = {rule: way for rule, *way in self._set_commands(base)} if about_tokens else {}
-        after = self._analysis.after if failed - about_tokens and self._analysis else None
+        after = self.analysis.after if failed - about_tokens and self.analysis else None
         place = place_of(self._target.location)
 
         def advise(finding: Finding) -> Finding:
@@ -162,9 +161,7 @@ class Prospects:
         is_cured = match.bundled and not match.has_foreign_template
         with suppress(SharpError):
             bare = self._held.vendors(with_baked=True)
-            is_cured = (
-                is_cured or cache_switch(analyse(bare, self._scope), thorough=False) is not None
-            )
+            is_cured = is_cured or analyse(bare, self._scope).can_keep_cache
         is_cured = is_cured and not match.identity.keeps_cache
         return Reread(
             blame="template", cause=cause, command=self._keep_command if is_cured else None

@@ -13,6 +13,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -48,6 +49,11 @@ class _Engine:
             self._texts, self._compiled, self._surveys = {}, {}, {}
             self._contexts, self._memory = {}, {}
         self._texts |= order["texts"]
+        if not order["asked"]:
+            with suppress(MemoryError):  # the next order meets it too, and has an answer for it
+                self._answer(order, "")
+            for key in (key for step in order["steps"] for key in step[:2]):
+                self._pass(key)
         return (self._answer(order, asked) for asked in order["asked"])
 
     def _answer(self, order: dict[str, Any], spelt: str) -> dict[str, Any]:

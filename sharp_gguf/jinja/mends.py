@@ -288,3 +288,7 @@ def named(spelling: str) -> Mend:
     name, *words = spelling.split(" ")
     (kind,) = (kind for kind in ORDER if kind.name == name)
     return kind(*words)
+
+
+USUAL = frozenset([DEVELOPER, LATE, FLATTEN, OMIT, PAIR, OBJECT])
+"""Those that are tried on most templates."""

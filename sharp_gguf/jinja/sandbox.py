@@ -135,12 +135,18 @@ class Program:
         return answers
 
 
-def start() -> Worker:
+def start(for_main: bool | None = None) -> Worker:
     """This thread's worker. Asked for early, it starts up while the caller reads its models."""
-    with _guards[is_main := _is_main()]:
+    with _guards[is_main := _is_main() if for_main is None else for_main]:
         if not ((worker := _workers.get(is_main)) and worker.usable):
             worker = _workers[is_main] = Worker()
         return worker
+
+
+def compile_ahead(text: str, steps: Sequence[Step], for_main: bool) -> None:
+    """While the caller has other work."""
+    with _guards[for_main]:
+        start(for_main).compile_ahead(text, steps)
 
 
 def _is_main() -> bool:

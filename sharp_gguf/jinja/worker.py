@@ -22,7 +22,7 @@ _LOOK_SECONDS = 0.01
 _CLOCK_FACTOR = 20
 """A template is limited by the processor's time, so that a busy machine does not fail it. This
 many times that limit may pass on the clock."""
-_MAX_TEXTS = 96
+_MAX_TEXTS, _AHEAD_SECONDS = 96, 120
 _START = (
     "import gc, sys; gc.disable(); sys.path.insert(0, sys.argv[1]); import sharp_gguf; "
     "del sys.path[0]; from sharp_gguf.jinja.child import main; gc.freeze(); "
@@ -92,6 +92,14 @@ class Worker:
         raise TemplateError(
             f"the template renderer ended with code {child.returncode}: {last_line}"
         )
+
+    def compile_ahead(self, text: str, steps: Sequence[tuple[str, str, Any]]) -> None:
+        """It gives no answer. The next question waits for it, and is charged its time."""
+        assert self._child.stdin is not None
+        order = self._order(text, steps) | {"asked": [], "seconds": _AHEAD_SECONDS}
+        with suppress(OSError):
+            self._child.stdin.write(json.dumps(order).encode() + b"\n")
+            self._child.stdin.flush()
 
     def _order(self, text: str, steps: Sequence[tuple[str, str, Any]]) -> dict[str, Any]:
         """A text is sent once. When the child holds too many, it starts afresh."""

@@ -1,13 +1,16 @@
 """One analysis of a template: `check` shows it, and `fix` writes it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.choosing import Choice, choose
 from sharp_gguf.checks.findings import Finding
 from sharp_gguf.checks.judging import Judgement, judge
+from sharp_gguf.checks.prompt_cache import find_switch
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.families.family import Family
 from sharp_gguf.families.findings import family_findings
@@ -55,6 +58,8 @@ class Analysis:
     beneath: ChatTemplate | None = None
     """For an overlay: the template that goes beneath it, respelt if llama.cpp needs that."""
     marks: tuple[str, ...] = ()
+    can_keep_cache: bool = False
+    """Whether a quick search has found what makes its prompts only grow."""
 
     def mends(self, engine: Engine) -> list[Mend]:
         return list(self.choices.get(engine.name, Choice()).mends)
@@ -102,25 +107,38 @@ def _with_mends(bare: ChatTemplate, scope: Scope) -> Analysis:
         text, marks = for_llama_cpp(text), scope.family.marks(text) if scope.family else ()
     beneath = bare.with_texts(text)
     marked = bare.with_texts(f"{{# {' '.join(marks)} #}}\n{text}") if marks else beneath
-    choices = {
-        engine.name: choose(marked, sharing, scope.ignored)
-        for engine in (LLAMA_ENGINE, JINJA2)
-        if (
-            sharing := [runtime for runtime in scope.runtimes if runtime.engine.name == engine.name]
+
+    def chosen(engine: Engine) -> Choice:
+        sharing = [runtime for runtime in scope.runtimes if runtime.engine.name == engine.name]
+        choice = choose(marked, sharing, scope.ignored) if sharing else Choice()
+        if engine is JINJA2 and is_beside:  # so that it renders them while it has the passes
+            judge([marked.trial(runtime, choice.mends) for runtime in sharing])
+        return choice
+
+    with ThreadPoolExecutor(1) as pool:  # which has a child process of its own
+        is_beside = LLAMA_CPP in scope.runtimes
+        usual = pool.submit(chosen, JINJA2).result if is_beside else partial(chosen, JINJA2)
+        before = judged(list(map(bare.trial, scope.runtimes)), scope.family)
+        choices = {LLAMA_ENGINE.name: chosen(LLAMA_ENGINE)}
+        first = scope.runtimes[0]
+        mends = list(
+            (choices.get(first.engine.name) or choices.setdefault(JINJA2.name, usual())).mends
         )
-    }
+        can_keep_cache = find_switch(beneath, first, mends, thorough=False) is not None
+        choices[JINJA2.name] = choices.get(JINJA2.name) or usual()
 
     def mended(runtime: Runtime) -> Trial:
-        return marked.trial(runtime, choices.get(runtime.engine.name, Choice()).mends)
+        return marked.trial(runtime, choices[runtime.engine.name].mends)
 
     trials = tuple(map(mended, scope.runtimes))
     return Analysis(
-        before=judged(list(map(bare.trial, scope.runtimes)), scope.family),
+        before=before,
         after=judged(trials, scope.family, mended(OTHER_HOSTS)),
         trials=trials,
         choices=choices,
         beneath=beneath,
         marks=marks,
+        can_keep_cache=can_keep_cache,
     )
 
 

@@ -99,12 +99,12 @@ def overlaid(bare: ChatTemplate, scope: Scope, wishes: Wishes) -> Overlaid:
     return Overlaid(text, analysis.mended, left, tuple(warnings))
 
 
-def cache_switch(analysis: Analysis, thorough: bool = True) -> CacheSwitch | None:
+def cache_switch(analysis: Analysis) -> CacheSwitch | None:
     """It is searched for in the runtime that reads most again."""
     assert analysis.beneath is not None
-    worst = max(analysis.trials, key=lambda trial: departures(trial, growing(trial, thorough)))
+    worst = max(analysis.trials, key=lambda trial: departures(trial, growing(trial)))
     chosen = analysis.mends(worst.runtime.engine)
-    return find_switch(analysis.beneath, worst.runtime, chosen, thorough)
+    return find_switch(analysis.beneath, worst.runtime, chosen)
 
 
 def _with_terseness_proven(

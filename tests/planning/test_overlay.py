@@ -25,12 +25,11 @@ from sharp_gguf import (
 )
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.rules import RULES
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.families.known import identify
 from sharp_gguf.jinja import bundled, mends
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, text_part, user
 from sharp_gguf.jinja.passes import Overlay
-from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.planning import given
 from sharp_gguf.planning.edits import decision_for
 from sharp_gguf.planning.options import BuiltTemplate
@@ -342,10 +341,10 @@ def test_an_unknown_mend_or_argument_is_an_error():
 
 def test_a_rule_names_the_mends_that_its_probes_try():
     names = ("qwen3_8", "smolvlm", "deepseekv3")
-    subjects = [TemplateUnderTest(TemplateCache(), stock(name)) for name in names]
+    subjects = [TemplateCache().load(stock(name)) for name in names]
     for rule in RULES:
         tried = set()
-        for subject in (one.in_runtime(runtime) for one in subjects for runtime in RUNTIMES):
+        for subject in (one.trial(runtime) for one in subjects for runtime in RUNTIMES):
             with suppress(DoesNotApply):
                 cures = [cure for one in rule.items(subject) for cure in getattr(one, "mends", ())]
                 tried |= {

@@ -8,12 +8,11 @@ import pytest
 from scripts.sample_model import CONTROL, VISIBLE, make_model
 from sharp_gguf import StorageError, TemplateOptions, batch, check, export, inspect, patch, restore
 from sharp_gguf.checks.servers import server_chats
-from sharp_gguf.checks.template import TemplateUnderTest
+from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.families.known import identify
 from sharp_gguf.families.lfm25 import FAMILY
 from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja.chats import BOS, say, user
-from sharp_gguf.jinja.sandbox import TemplateCache
 from sharp_gguf.runtimes.llama_requests import as_llama_cpp_sees
 from sharp_gguf.targets.opening import open_template
 from tests.support.engines import in_transformers
@@ -65,7 +64,7 @@ def test_every_profile_in_both_forms_renders_as_in_transformers(tmp_path, profil
     model = make_model(tmp_path / "stock.gguf", stock(profile))
     source = export(tmp_path / "sharp.jinja", template=TemplateOptions(profile=profile)).text
     chats = server_chats(
-        FAMILY.findings(TemplateUnderTest.of(open_template(model), TemplateCache()), identify(None))
+        FAMILY.findings(TemplateCache().of(open_template(model)).trial(), identify(None))
     )
     assert len(chats) > 30
     with llama_server(model) as server:

@@ -196,6 +196,7 @@ def choices_of(name, text):
             "datetime",
             "documents",
             "eos_token",
+            "eot_token",
             "tools",
             "terse",
             "sharp_unset",
@@ -222,3 +223,14 @@ def imitated(name, text):
         )
 
     return render
+
+
+def in_node_llama_cpp(models):
+    """For each GGUF: the wrapper that the package chooses, and all that it learns for that."""
+    package = TOOLS / "node_modules" / "node-llama-cpp"
+    if not (shutil.which("node") and package.exists()):
+        missing("node or node-llama-cpp is not installed")
+    script = Path(__file__).with_name("wrapper.mjs")
+    done = subprocess.run(["node", script, package.resolve(), *models], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return json.loads(done.stdout.splitlines()[-1])
