@@ -1,4 +1,7 @@
-from collections import Counter
+import subprocess
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -12,14 +15,25 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every case of the sampled tests")
 
 
+def _turn():
+    """Another one for each commit, so that no case is left out for ever."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        command = ["git", "-C", Path(__file__).parent, "rev-parse", "HEAD"]
+        return int(subprocess.run(command, check=True, capture_output=True).stdout[:8], 16)
+    return 0
+
+
 def pytest_collection_modifyitems(config, items):
-    """The longest test goes first, so that the others run beside it."""
-    counts, kept = Counter(), []
-    for item in items:
-        mark = None if config.getoption("--all") else item.get_closest_marker("sampled")
-        if not mark or counts[item.function] % mark.kwargs["every"] == 0:
-            kept.append(item)
-        counts[item.function] += 1
+    """Of a test that is `sampled`, some cases run: with `each`, one at least for each value of that
+    parameter. The longest test goes first, so that the others run beside it."""
+    groups, turn, left_out = defaultdict(list), _turn(), set()
+    for item in () if config.getoption("--all") else items:
+        if mark := item.get_closest_marker("sampled"):
+            value = item.callspec.params[each] if (each := mark.kwargs.get("each")) else None
+            groups[item.function, value, mark.kwargs["every"]].append(item)
+    for (_, _, every), cases in groups.items():
+        left_out |= set(cases) - set(cases[turn % min(every, len(cases)) :: every])
+    kept = [item for item in items if item not in left_out]
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = kept
     items.sort(key=lambda item: item.path.name != "test_wine.py")

@@ -30,8 +30,8 @@ class Judgement(NamedTuple):
 def judge(trials: Sequence[Trial], leaving_out: Collection[str] = ()) -> Judgement:
     """`trials` are of one template, in one or more runtimes.
 
-    What is met only where the model is not first meant to run is a warning: in other hosts, or
-    beside the reference runtime.
+    What is met only where the model is not first meant to run is a warning: beside the reference
+    runtime, or in other hosts that cannot run the template as it is.
     """
     found: dict[str, Finding] = {}
     skipped: dict[str, str] = {}
@@ -40,7 +40,8 @@ def judge(trials: Sequence[Trial], leaving_out: Collection[str] = ()) -> Judgeme
     order = [runtime.name for runtime in tried]
     for trial in sorted(trials, key=lambda trial: trial.runtime is not REFERENCE):
         is_decisive = trial.runtime is REFERENCE or REFERENCE not in tried
-        is_decisive = is_decisive and (trial.runtime is not OTHER_HOSTS or len(tried) == 1)
+        if trial.runtime is OTHER_HOSTS and len(tried) > 1:
+            is_decisive = is_decisive and survives(trial, ASKED)
         for rule in rules.RULES if trial.requirements else rules.RULES[:1]:
             try:
                 if rule.id not in leaving_out:

@@ -192,8 +192,9 @@ def _steps(
         yield NextStep("test it", our_command("check", address))
     elif status and status.next_step and status.name != "not mended":
         yield NextStep(_AIMS.get(status.name, "get the mends"), status.next_step)
-    elif status and status.next_step and takes_sharp(target):
-        yield NextStep("embed Sharp", status.next_step)
+    elif status and status.next_step and match.bundled:
+        by_hand = patch_command(target, TemplateOptions())
+        yield NextStep("embed Sharp", status.next_step if takes_sharp(target) else by_hand)
         yield NextStep("mend it, and add no prompt", fix_advice(target, address).command)
     elif match.bundled and not status:
         yield NextStep("embed Sharp", patch_command(target, TemplateOptions()))

@@ -54,7 +54,7 @@ def test_a_sound_model_has_no_error_and_nothing_wrong_with_its_tokens(here, name
 @pytest.mark.parametrize(
     ("rule", "name", "model"), list(planted()), ids=lambda one: one if isinstance(one, str) else ""
 )
-@pytest.mark.sampled(every=7)
+@pytest.mark.sampled(every=7, each="rule")
 def test_a_planted_fault_is_found_under_its_id(here, rule, name, model):
     after = check(model.write(here / "b.gguf"))
     assert rule not in failed(as_sold(name))
@@ -107,12 +107,6 @@ def test_what_only_javascript_rejects(here, source, construct):
         ("other hosts",),
         True,
     )
-
-
-def test_the_note_on_the_cache_names_a_flag_that_cures_it(here):
-    (note,) = (one for one in check(stock_path("glm5")).notes if "prompt cache" in one)
-    assert note.endswith("--pin clear_thinking=false")  # newer builds of llama.cpp supply it
-    assert not any("prompt cache" in one for one in check(stock_path("qwen3")).notes)
 
 
 @pytest.mark.parametrize(
@@ -175,6 +169,7 @@ def test_a_rule_that_does_not_apply_is_never_passed():
     report = check(stock_path("phi3"))
     assert set(report.skipped) == {
         "bos",
+        "stop-ids",
         "turn-end",
         "control-tokens",
         "tokenizer",

@@ -1,6 +1,7 @@
 """Each mend by itself, in all four engines."""
 
 import json
+import random
 
 import pytest
 from jinja2 import Environment, meta
@@ -11,12 +12,16 @@ from sharp_gguf.jinja.passes import Overlay, Terseness
 from sharp_gguf.jinja.portable import for_llama_cpp
 from sharp_gguf.runtimes.known import SEARCHED
 from tests.support.engines import as_llama_server, in_javascript, in_minijinja, in_transformers
+from tests.support.files import overlaid
+from tests.support.generated import conversation
 
 ONE, TWO = call("f", {"a": 1}), call("f", {"a": 2}, 2)
 A, B, KIND = user("a"), user("b"), say("system", "Be kind.")
 CALLING, GOT, SAID = assistant("", ONE), result("4"), assistant("c")
 BOTH, SECOND = assistant("", ONE, TWO), result("5", number=2)
-MISSING = result("[no result]", "f")
+OTHERS, FOURTH = assistant("", call("f", {}, 3), call("f", {}, 4)), result("6", number=4)
+MISSING = result("[no result]", "f", number=3)
+APART = "[The tool's output ends here. A system message follows.]"
 IMAGE = {"type": "image", "image": "data"}
 THINKING = assistant("t", ONE, reasoning_content="Hm.")
 NULLABLE = {"anyOf": [{"$ref": "#/$defs/P"}, {"type": "null"}], "description": "d"}
@@ -48,12 +53,17 @@ CASES = {
     "late": (
         [m.LATE("user", "other"), m.LATE("tool", "end")],
         given(A, KIND, CALLING, GOT, KIND),
-        given(A, user("Be kind."), CALLING, result("4\n\nBe kind.")),
+        given(A, user("Be kind."), CALLING, result(f"4\n\n{APART}\nBe kind.")),
     ),
     "defer": (
         [m.DEFER],
         given(A, CALLING, B, GOT, GOT, SAID),
         given(A, CALLING, GOT, GOT, B, SAID),
+    ),
+    "interleave": (
+        [m.INTERLEAVE("any")],
+        given(A, CALLING, assistant("", TWO), GOT, SECOND),
+        given(A, CALLING, GOT, assistant("", TWO), SECOND),
     ),
     "results": (
         [m.RESULTS("start")],
@@ -166,8 +176,8 @@ CASES = {
     ),
     "pair": (
         [m.PAIR("order"), m.PAIR("gaps"), m.PAIR("strays")],
-        given(A, BOTH, SECOND, GOT, BOTH, SECOND, CALLING, GOT, SECOND),
-        given(A, BOTH, GOT, SECOND, BOTH, MISSING, SECOND, CALLING, GOT, user("Result: 5")),
+        given(A, BOTH, SECOND, GOT, OTHERS, FOURTH, CALLING, GOT, result("5", number=9)),
+        given(A, BOTH, GOT, SECOND, OTHERS, MISSING, FOURTH, CALLING, GOT, user("Result: 5")),
     ),
     "object": (
         [m.OBJECT("data")],
@@ -250,5 +260,52 @@ def test_no_name_of_the_overlays_own_looks_like_a_kwarg():
     """vLLM passes a template the kwargs that Jinja2 finds undeclared in it."""
     every = [kind for kind in m.ORDER if kind not in (m.TERSE, m.DEFAULT)]
     tree = Environment().parse(Overlay(every, every, Terseness("a"), "b").statements([]))
-    hosts = {"messages", "tools", "eos_token", "documents", "datetime", "raise_exception"}
+    hosts = {"messages", "tools", "eos_token", "documents", "datetime", "eot_token"}
     assert meta.find_undeclared_variables(tree) == hosts | {"terse", "reasoning_effort"}
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        given(A, BOTH, GOT, CALLING, SECOND),
+        given(A, BOTH, GOT, GOT),
+        given(A, BOTH, GOT, SECOND, SAID, B),
+        given(A, CALLING, assistant("", TWO), GOT, SECOND),
+    ],
+    ids=["a result comes late", "one comes twice", "all is in order", "the calls are spread"],
+)
+def test_a_round_that_pairing_could_spoil_stays_as_it_came(sent):
+    chosen = [m.PAIR(way) for way in ("order", "gaps", "strays")]
+    text = TAKE + Overlay(chosen, chosen).statements([]) + SHOW
+    assert json.loads(in_transformers(text, {"sent": sent})) == sent
+
+
+def test_results_without_ids_are_paired_by_name():
+    first, second = say("tool", "4") | {"name": "f"}, say("tool", "5") | {"name": "g"}
+    both = assistant("", ONE, call("g", {}, 2))
+    text = TAKE + Overlay([m.PAIR("order")], [m.PAIR("order")]).statements([]) + SHOW
+    shown = in_transformers(text, {"sent": given(A, both, second, first)})
+    assert json.loads(shown) == given(A, both, first, second)
+
+
+def test_references_are_put_in_place_within_a_budget():
+    def doubling(level):
+        both = {name: {"$ref": f"#/$defs/L{level + 1}"} for name in "abcdef"}
+        return {"type": "object", "properties": both}
+
+    defined = {f"L{level}": doubling(level) for level in range(5)} | {"L5": PLACE}
+    sent = given(A, tools=offering({"a": {"$ref": "#/$defs/L0"}}, **{"$defs": defined}))
+    text = TAKE + Overlay([m.SCHEMAS("ref")], [m.SCHEMAS("ref")]).statements([]) + SHOW
+    assert len(in_transformers(text, {"sent": sent})) < 12 * len(json.dumps(sent))
+
+
+def test_no_pass_raises_whatever_it_is_sent():
+    rng, vendors = random.Random(5), ("gemma3", "mistral_v3", "gptoss", "qwen3_5_think", "llama3_2")
+    wide = {f"field{number}": number for number in range(120)}
+    for name in vendors:
+        statements = overlaid(name).partition("\n")[0]
+        for number in range(60):
+            context = conversation(rng, odd=True).context(eos_token="</s>", documents=None)
+            if number % 3 == 0:
+                context["messages"] = [message | wide for message in context["messages"]]
+            assert in_transformers(statements, context) == ""

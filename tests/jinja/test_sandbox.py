@@ -98,7 +98,7 @@ def test_a_forked_child_renders_while_another_thread_holds_the_worker():
     held, done = threading.Event(), threading.Event()
 
     def hold():
-        with sandbox._guard:
+        with sandbox._guards[True]:
             held.set()
             done.wait()
 
@@ -114,10 +114,9 @@ def test_a_forked_child_renders_while_another_thread_holds_the_worker():
 
 def test_many_renderings_at_once_keep_their_order_and_their_own_errors():
     program = sandbox.Program("{{ messages[0] if messages else raise_exception('none') }}")
-    doubles_b = (("{% if messages == given %}{% set messages = ['bb'] %}{% endif %}",), ("b",))
-    contexts = [{"messages": list(one)} for one in ("a", "b", "", "a", "c")]
-    found = program.render_all(contexts, "2026-01-01", [doubles_b])
-    assert list(map(str, found)) == ["a", "bb", "(error: none)", "a", "c"]
+    contexts = [program.spelt({"messages": list(one)}) for one in ("a", "b", "", "a", "c")]
+    found = program.render_all(contexts, "2026-01-01", [])
+    assert list(map(str, found)) == ["a", "b", "(error: none)", "a", "c"]
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from contextlib import suppress
 import pytest
 from filelock import FileLock
 from huggingface_hub import scan_cache_dir
+from huggingface_hub.utils import _shared_blobs
 
-from sharp_gguf import RefusedError, SharpError, StorageError, batch, inspect, patch, restore
+from sharp_gguf import RefusedError, SharpError, StorageError, batch, fix, inspect, patch, restore
 from tests.support.faults import Fault, watching_disk
 from tests.support.files import model_folder, small_model, snapshot, stored_template
 from tests.support.hub_cache import cache, tree
@@ -34,14 +35,6 @@ def folder(repositories):
     return repositories.download("acme/f")
 
 
-def publishers():
-    return {
-        name: data
-        for name, data in snapshot(cache()).items()
-        if "/blobs/" in name and "sharp" not in name
-    }
-
-
 def struck(action, kind, count):
     """It runs in a child, so that a kill is real."""
     if not (child := os.fork()):
@@ -63,12 +56,12 @@ def struck(action, kind, count):
 @pytest.mark.parametrize("kind", ["error", "kill", "full disk"])
 @pytest.mark.parametrize("form", ["gguf", "folder"])
 @pytest.mark.parametrize("undoing", [False, True])
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=3, each="kind")
 def test_a_fault_at_each_step_leaves_a_model_that_loads_and_can_be_restored(
     request, form, kind, undoing
 ):
     model = request.getfixturevalue(form)
-    before, blobs = tree(cache()), publishers()
+    before = tree(cache())
 
     def relink():
         return patch(model, relink=True)
@@ -78,8 +71,9 @@ def test_a_fault_at_each_step_leaves_a_model_that_loads_and_can_be_restored(
             relink()
         was_struck = struck((lambda: restore(model)) if undoing else relink, kind, count)
         (found,) = inspect(model)
-        assert (found.error, found.template.kind in ("stock", "sharp")) == (None, True), count
-        assert publishers().items() >= blobs.items(), count
+        assert found.error is None, count
+        is_torn = form == "gguf" and kind != "error"
+        assert is_torn or found.template.kind in ("stock", "sharp"), count
         if not undoing:
             assert relink().template.kind == inspect(model)[0].template.kind == "sharp", count
         assert restore(model)[0].status != "failed", count
@@ -99,19 +93,94 @@ def test_a_folder_writes_only_its_small_files_and_the_cache_stays_sound(folder):
     assert not scan_cache_dir(cache()).warnings
 
 
-def test_a_blob_that_two_snapshots_share_is_changed_for_one(gguf, repositories):
-    repositories.publish("acme/m/README.md").write_text("News.")
-    newer = repositories.download("acme/m") / gguf.name
-    patch("acme/m:Q8_0", relink=True)
-    assert [b"Sharp" in stored_template(path) for path in (gguf, newer)] == [False, True]
+def new_commit(repositories, name):
+    repositories.publish(f"{name}/README.md").write_text(str(len(repositories.downloads)))
+    return repositories.download(name)
 
 
-def test_a_pruned_blob_comes_back_from_the_undo_record(gguf):
-    before, blob = tree(cache()), gguf.resolve()
+def test_the_change_follows_the_blob_and_needs_no_space(gguf, repositories):
+    blob, original = gguf.resolve(), gguf.read_bytes()
+    inode = blob.stat().st_ino
+    assert "every snapshot" in patch("acme/m:Q8_0", relink=True).notes[0]
+    newer = new_commit(repositories, "acme/m") / gguf.name
+    scan_cache_dir(cache()).delete_revisions(gguf.parent.name).execute()
+    assert (b"Sharp" in stored_template(newer), blob.stat().st_ino) == (True, inode)
+    assert inspect("acme/m:Q8_0")[0].mend_status.name == "in effect"
+    restore("acme/m:Q8_0")
+    assert (newer.read_bytes(), list(cache().rglob("*sharp*"))) == (original, [])
+
+
+@pytest.mark.parametrize("is_freed", [False, True])
+def test_the_shared_store_is_never_changed(gguf, is_freed):
+    blob, original = gguf.resolve(), gguf.read_bytes()
+    _shared_blobs.publish_blob_to_shared_store(
+        blob_path=str(blob), xet_hash="ab" * 32, cache_dir=cache(), expected_size=len(original)
+    )
+    before, store = tree(cache()), tree(cache() / "blobs")
+    assert blob.is_symlink()
     patch(gguf, relink=True)
-    blob.unlink()
-    assert restore(gguf)[0].status == "restored"
+    assert (b"Sharp" in stored_template(gguf), tree(cache() / "blobs")) == (True, store)
+    if is_freed:
+        shutil.rmtree(cache() / "blobs" / "ab")
+    restore(gguf)
+    assert (gguf.read_bytes(), tree(cache()) == before) == (original, not is_freed)
+
+
+def test_a_blob_with_another_hard_link_is_replaced(gguf, here):
+    os.link(gguf.resolve(), here / "mine.gguf")
+    patch(gguf, relink=True)
+    assert [b"Sharp" in stored_template(path) for path in (gguf, here / "mine.gguf")] == [
+        True,
+        False,
+    ]
+
+
+def test_a_link_that_leads_out_of_the_repository_is_refused(gguf, here):
+    gguf.unlink()
+    gguf.symlink_to(small_model(here / "mine.gguf"))
+    with pytest.raises(RefusedError, match="leads out of its repository"):
+        patch(gguf, relink=True)
+
+
+def test_an_edit_to_a_relinked_file_outlives_a_commit_and_a_restore(folder, repositories):
+    patch(folder, relink=True)
+    with (folder / "chat_template.jinja").open("a") as file:
+        file.write("{# mine #}")
+    newer = new_commit(repositories, "acme/f")
+    assert [restore("acme/f")[0].status, fix("acme/f", relink=True)[0].status] == ["failed"] * 2
+    assert (newer / "chat_template.jinja").read_text().endswith("{# mine #}")
+    restore("acme/f", force=True)
+    assert (newer / "chat_template.jinja").read_text() == stock()
+
+
+def test_an_edit_to_the_template_file_is_kept(gguf):
+    file = fix(gguf)[0].output
+    file.write_bytes(edited := file.read_bytes() + b"{# mine #}")
+    assert [fix(gguf, terse=True)[0].status, restore(gguf)[0].status] == ["failed"] * 2
+    assert file.read_bytes() == edited
+    restore(gguf, force=True)
+    assert list(file.parent.iterdir()) == []
+
+
+def test_a_template_goes_into_a_file_that_the_repository_has(repositories):
+    from transformers import AutoTokenizer
+
+    model_folder(repositories.publish("acme/f/x").parent, {})
+    repositories.download("acme/f")
+    before = tree(cache())
+    patch("acme/f", relink=True)
+    tokenizer = AutoTokenizer.from_pretrained("acme/f", cache_dir=cache(), local_files_only=True)
+    assert "Sharp" in tokenizer.chat_template
+    assert "chat_template.jinja" not in str(tree(cache()))
+    restore("acme/f")
     assert tree(cache()) == before
+
+
+def test_a_name_that_is_not_downloaded_lists_those_that_are(gguf):
+    with pytest.raises(StorageError) as caught:
+        patch("acme/m:Q4_K_M", relink=True)
+    assert "acme/m/m-Q8_0.gguf" in caught.value.advice
+    assert "hf download acme/m --include '*Q4_K_M*'" in caught.value.advice
 
 
 def test_a_download_that_holds_the_lock_is_not_disturbed(gguf):

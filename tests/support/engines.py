@@ -27,8 +27,8 @@ from tests.support.programs import BUILDS, TOOLS, llama_server, missing, runtime
 from tests.support.traffic import PLAIN_TOOLS
 
 
-def sharp(profile="think", terse=True, prompt=None):
-    return build(Switches(profile, terse, prompt, compact=True))
+def sharp(profile="think", terse=True, prompt=None, keep_cache=False):
+    return build(Switches(profile, terse, prompt, compact=True, keep_cache=keep_cache))
 
 
 def in_transformers(text, context):

@@ -27,6 +27,7 @@ class Model:
     changed: dict = field(default_factory=dict)
     """By token: its type, or None to leave it out."""
     eos: str | None = None
+    stops_too_at: str | None = None
     adds_bos: bool | None = True
     pre: bytes | None = b"lfm2"
 
@@ -46,6 +47,8 @@ class Model:
             "tokenizer.ggml.token_type": (ARRAY, (INT32, list(tokens.values()))),
             "tokenizer.ggml.bos_token_id": (UINT32, 0),
             "tokenizer.ggml.eos_token_id": (UINT32, names.index(self.eos or self.closer)),
+            "tokenizer.ggml.eot_token_id": self.stops_too_at
+            and (UINT32, names.index(self.stops_too_at)),
             "tokenizer.ggml.add_bos_token": self.adds_bos and (BOOL, 1),
             KEY: self.text.encode(),
         }
@@ -119,6 +122,7 @@ FAULTS = {
     "generation-prompt": lambda model: model.after("{% set add_generation_prompt = false %}"),
     "system": _dropping("m.role == 'system' and loop.first"),
     "bos": lambda model: model.after("{{ bos_token }}" * (2 - ("bos_token" in model.text))),
+    "stop-ids": lambda model: replace(model, changed={"e": NORMAL}, stops_too_at="e"),
     "turn-end": _renaming_the_closer,
     "control-tokens": lambda model: replace(model, changed={model.opener: NORMAL}),
     "tokenizer": lambda model: replace(model, eos="<|endoftext|>"),

@@ -19,7 +19,7 @@ _OWN_NAMES = (
     "reply_start opens_think keep_from escapes sees_images terse_default part kind quoted said "
     "mark py val item call_of fn args key turn quiet listed tool keep start ids got gap msg field "
     "pieces head tagged inline answer tag moves made speaker keeps preserves text_of leads "
-    "terse_prompt"
+    "terse_prompt system"
 )
 _SHORT = dict(zip(_OWN_NAMES.split(), ascii_letters, strict=False))
 """The compact form must fit the stock template's bytes."""
@@ -75,7 +75,7 @@ def choices_in(text: str) -> Choices:
     return Choices(
         first_line.terse if first_line else None,
         None if is_bundled else prompt,
-        text_after(r"set system ?= ?\w+\(messages\[0\]\.content\) ?if \w+ else ", text) or None,
+        text_after(r"set \w+ ?= ?\w+\(messages\[0\]\.content\) ?if \w+ else ", text) or None,
         not re.search(r"\{%-? endgeneration", text),
         bool(first_line and first_line.keeps_cache),
     )

@@ -40,7 +40,7 @@ def test_the_file_in_templates_is_the_think_profile():
 @pytest.mark.parametrize("terse", [True, False])
 def test_the_first_line_names_it(profile, terse):
     text = sharp(profile, terse=terse)
-    assert "LFM2.5 Sharp chat template v1.0.0 (sharp-gguf edition 3" in text.partition("\n")[0]
+    assert "LFM2.5 Sharp chat template v1.0.0 (sharp-gguf edition 4" in text.partition("\n")[0]
     found = identify(text.encode())
     assert (found.kind, found.profile, found.terse_default) == ("sharp", profile, terse)
 
@@ -51,7 +51,9 @@ def test_the_first_line_names_it(profile, terse):
 )
 @pytest.mark.parametrize("terse", [True, False])
 def test_it_fits_in_the_stock_templates_bytes(profile, slot_bytes, terse):
-    assert len(pad(sharp(profile, terse=terse).encode(), slot_bytes)) == slot_bytes
+    for keep_cache in (False, True):
+        text = sharp(profile, terse=terse, keep_cache=keep_cache)
+        assert len(pad(text.encode(), slot_bytes)) == slot_bytes
 
 
 def test_think_fits_with_a_700_byte_prompt():
