@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 _LINE = re.compile(
     r"\{#- (?P<title>[^\n(]{1,200}) \(sharp-gguf edition (?P<edition>\d{1,9}), "
-    r"profile (?P<profile>\w+), terse (?P<terse>on|off)\b(?P<keeps>, cache kept)?[^\n]*-#\}\r?\n"
+    r"profile (?P<profile>\w+), terse (?P<terse>on|off)\b(?P<keeps>, cache kept)?[^\n]*?-#\}\r?\n?"
 )
 
 

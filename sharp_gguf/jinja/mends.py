@@ -118,9 +118,17 @@ CALLS = Mend(
     "calls",
     "A call that the template cannot print becomes the assistant's text, in the form that the "
     "template asks the model for, if it asks for one that we know.",
-    [[("python", "json", "words")]],
+    [[("json", "words")]],
     _CALLING,
     _JOINING,
+)
+PYTHON_CALLS = Mend(
+    "python-calls",
+    "For an LFM model, such a call is written as the model writes it, in Python's form.",
+    when=f"not sharp.works or {_CALLING}",
+    needs=_JOINING,
+    in_trials=True,
+    at_start_up=True,
 )
 FLATTEN = Mend(
     "flatten",
@@ -276,7 +284,20 @@ EFFORT = Mend(
 )
 
 ORDER = [
-    *(DEFAULT, DEVELOPER, LATE, DEFER, PAIR, INTERLEAVE, RESULTS, CALLS, FLATTEN, RETYPE, OMIT),
+    *(
+        DEFAULT,
+        DEVELOPER,
+        LATE,
+        DEFER,
+        PAIR,
+        INTERLEAVE,
+        RESULTS,
+        CALLS,
+        PYTHON_CALLS,
+        FLATTEN,
+        RETYPE,
+        OMIT,
+    ),
     *(REASONING, SHIELD, TERSE, SECOND, SYSTEM, NO_CALLS, NAMES, IDS, NO_IDS, CALL_TEXT, SPLIT),
     *(JOIN, ASK, FILL, ALTERNATE, SYSTEM_IN_LOOP, NULL, OBJECT, ARGUMENTS, WRAP, SCHEMAS, SPELL),
     *(NO_LIST, EFFORT),

@@ -71,9 +71,14 @@ CASES = {
         given(user("Result: 4\n\nResult: 4"), CALLING, GOT),
     ),
     "calls": (
-        [m.CALLS],
+        [m.CALLS("words")],
         given(assistant("t", ONE, TWO)),
         given(assistant('t\n\nCalled f with {"a": 1}\nCalled f with {"a": 2}')),
+    ),
+    "python-calls": (
+        [m.PYTHON_CALLS],
+        given(assistant("t", ONE, call("g", {"b": "x", "c": None}))),
+        given(assistant('t<|tool_call_start|>[f(a=1), g(b="x", c=None)]<|tool_call_end|>')),
     ),
     "flatten": (
         [m.FLATTEN("user")],

@@ -22,7 +22,7 @@ from tests.support import caching, engines
 from tests.support.files import case, small_model, stored_template
 from tests.support.program import run
 from tests.support.programs import BUILDS
-from tests.support.stock import REFERENCES, stock, stock_path
+from tests.support.stock import REFERENCES, chatlint_path, stock, stock_path
 
 REREADING = ["qwen3_5_think", "glm4moe", "gptoss", *REFERENCES]
 
@@ -86,9 +86,10 @@ def test_the_advised_command_keeps_the_cache_through_a_second_fix(here, name, ar
 
 
 def test_where_no_test_does_it_nothing_is_forced():
-    exported = export(template=TemplateOptions(source=stock_path("mistral_v3"), keep_cache=True))
+    path = chatlint_path("mistralai-Mistral-Nemo-Instruct-2407")
+    exported = export(template=TemplateOptions(source=path, keep_cache=True))
     assert any("--keep-cache changes nothing" in warning for warning in exported.warnings)
-    assert exported.text.endswith(stock("mistral_v3"))
+    assert exported.text.endswith(path.read_text("utf-8"))
 
 
 def test_a_follow_up_is_laid_at_the_templates_door(here):

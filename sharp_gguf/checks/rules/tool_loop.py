@@ -18,6 +18,7 @@ from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.runtimes.llama_parsers import CALLING_IN_PYTHON, llama_cpp_parser
 
 _NULL = mends.NULL("calling", "null")
@@ -26,16 +27,24 @@ ALTERNATING: Alternatives = [
     for counted in ("plain", "system")
     for filler in ("empty", "space")
 ]
-MENDS = [mends.ARGUMENTS, mends.NULL, mends.CALLS, mends.RESULTS, mends.NO_CALLS, mends.NAMES]
+MENDS = [
+    mends.ARGUMENTS,
+    mends.NULL,
+    mends.CALLS,
+    mends.PYTHON_CALLS,
+    mends.RESULTS,
+    mends.NO_CALLS,
+    mends.NAMES,
+]
 MENDS += [mends.NO_IDS, mends.SPLIT, mends.INTERLEAVE, mends.FILL, mends.ALTERNATE, mends.JOIN]
 
 
-def _form_of_calls(trial: Trial) -> str:
+def _form_of_calls(trial: Trial) -> Mend:
     """The one that the template asks the model for, though it may not print past calls."""
     if llama_cpp_parser(trial.template.tool_program.text) in CALLING_IN_PYTHON:
-        return "python"
+        return mends.PYTHON_CALLS
     asked = trial.bare.prompt(marked_chat("user", True))
-    return "json" if "<tool_call>" in asked and '"arguments"' in asked else "words"
+    return mends.CALLS("json" if "<tool_call>" in asked and '"arguments"' in asked else "words")
 
 
 def probes(trial: Trial) -> Iterator[Probe]:
@@ -58,7 +67,7 @@ def probes(trial: Trial) -> Iterator[Probe]:
         mends.NULL("calling", "space"),
         mends.NO_IDS,
     ]
-    calls, results = mends.CALLS(_form_of_calls(trial)), mends.RESULTS("any")
+    calls, results = _form_of_calls(trial), mends.RESULTS("any")
     as_text: Alternatives = [calls, results, (calls, results)]
     yield Probe("one call", LOOP, in_its_own_form + as_text, [marked_chat("user", True)])
 
