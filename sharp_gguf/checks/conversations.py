@@ -94,11 +94,13 @@ def _well_formed() -> dict[str, Chat]:
     later = assistant("", call("weather", {"city": "Argument-three"}, 3))
     third, waiting = result("Result-three", number=3), assistant("Answer-one")
     listing = [{"type": "file", "name": "Result-one"}, {"type": "dir", "name": "Result-two"}]
+    parts = [text_part("Instruction-one"), text_part("Instruction-two")]
     shapes = {
         "a result that comes a round late": [question, both, first, later, second, third],
         "a result that follows an answer": [question, both, first, waiting, second],
         "a result that follows a question": [question, both, first, user("Question-two"), second],
         "a listing as a result": [*LOOP.messages[:2], result(listing)],
+        "a last system message in parts": [question, say("system", parts)],
         "text beside two calls": [question, both | {"content": "Remark-one"}, first, second],
     }
     return {name: replace(LOOP, messages=messages) for name, messages in shapes.items()}

@@ -133,7 +133,7 @@ PYTHON_CALLS = Mend(
 FLATTEN = Mend(
     "flatten",
     "A list of parts becomes one string, joined by newlines as llama.cpp joins them.",
-    [[(*_ROLES, "reminder")], [["keep"], ATTACHMENTS]],
+    [[(*_ROLES, "second", "reminder")], [["keep"], ATTACHMENTS]],
     _ODD,
     _PARTS,
 )

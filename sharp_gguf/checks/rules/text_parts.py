@@ -43,9 +43,10 @@ def _judge(trial: Trial) -> Iterator[Probe]:
             yield Probe(f"text parts from the {role}", usual, [flatten], [plain])
         name, ways = f"{other} parts from the {role}", (mends.RETYPE, flatten)
         yield Probe(name, in_parts(plain, index, other), ways, [usual])
-    for turns, index in (("system, system, user", 1), ("user, answer, system, user", 2)):
-        plain, reminder = marked_chat(turns), mends.FLATTEN("reminder")
-        yield Probe(f"text parts in {turns}", in_parts(plain, index), [reminder], [plain])
+    later = {"second": ("system, system, user", 1), "reminder": ("user, answer, system, user", 2)}
+    for place, (turns, index) in later.items():
+        plain, flatten = marked_chat(turns), mends.FLATTEN(place)
+        yield Probe(f"text parts in {turns}", in_parts(plain, index), [flatten], [plain])
     beside = marked_chat("user, call with text, result")
     way, given = flattening(trial, "assistant"), [beside, in_parts(HISTORY, 1)]
     yield Probe("text parts beside a call", in_parts(beside, 1), [way], given)
