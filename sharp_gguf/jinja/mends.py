@@ -48,6 +48,7 @@ class Mend:
 
 
 _ROLES = ("system", "user", "assistant", "tool")
+_PLACES = ("first", "second", "late")
 _OPENINGS = ("start", "system")
 _JOINING, _PARTS = ("join",), ("parts",)
 _ODD, _CALLING = "sharp.odd", "sharp.calls"
@@ -77,7 +78,7 @@ DEFAULT = Mend("default", "A request without a system message gets the one from 
 DEVELOPER = Mend(
     "developer",
     "A `developer` message becomes a `system` message.",
-    [[("first", "second", "late")]],
+    [[_PLACES], [_PLACES, ["unarmed"]]],
     _shows("developer"),
 )
 LATE = Mend(

@@ -67,6 +67,8 @@ class Overlay(NamedTuple):
         for name in {*usual, *llama}:
             left, right = (literal(arguments.get(name, [])) for arguments in (llama, usual))
             given[name] = left if left == right else f"({left} if {_IN_LLAMA_CPP} else {right})"
+        if mends.DEVELOPER.name in given:
+            values["sharp_armed"] = "false" if "tools" in hidden else "tools"
         if self.cache:
             values[KEEPS] = "keep_cache is undefined or keep_cache"
             for key, value in self.cache.kwargs.items():
@@ -159,7 +161,9 @@ def names_tools(mend: Mend) -> bool:
 
 @cache
 def _alone(kind: Mend) -> tuple[str, str]:
-    start = _frame().state(()) + _helpers([mends.LATE, kind])  # the same one for most passes
+    start = (
+        "{% set sharp_armed = tools %}" + _frame().state(()) + _helpers([mends.LATE, kind])
+    )  # the same one for most passes
     return start, _frame().one_pass(kind, "given", "")
 
 

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sharp_gguf.checks.findings import Problem
-from sharp_gguf.checks.marks import INSTRUCTED, marked_chat
-from sharp_gguf.checks.rule import Alternatives, Probe, Rule
+from sharp_gguf.checks.marks import ASKED, INSTRUCTED, LOOP, marked_chat
+from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja import mends
@@ -39,7 +40,13 @@ def _judge(trial: Trial) -> Iterator[Probe]:
             mends.DEVELOPER(place),
             (mends.DEVELOPER("first"), mends.DEVELOPER(place)),
         ]
-        yield Probe(turns, marked_chat(turns), ways, given, problem_in)
+        if reads_tools(trial) and turns.count("developer") == 1 and "call" not in turns:
+            armed = [
+                replace(plain, tools=LOOP.tools) for plain in (marked_chat(turns), *given, ASKED)
+            ]
+            yield Probe(f"{turns}, with tools", armed[0], ways, armed[1:], problem_in)
+        narrower = [mends.DEVELOPER(place, "unarmed")] if reads_tools(trial) else []
+        yield Probe(turns, marked_chat(turns), [*ways, *narrower], given, problem_in)
 
 
 RULE = Rule(

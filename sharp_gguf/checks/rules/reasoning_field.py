@@ -1,9 +1,10 @@
 """`reasoning-field`: clients give past reasoning under three names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from sharp_gguf.checks.findings import Effect, Problem
-from sharp_gguf.checks.marks import HISTORY, changed, marked_chat, thinking_in
+from sharp_gguf.checks.marks import ASKED, HISTORY, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.rules import call_text
 from sharp_gguf.checks.template import Trial
@@ -11,12 +12,14 @@ from sharp_gguf.checks.wholeness import replayed_fields
 from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     rounds = marked_chat("user, call, result, call, result")
     read = replayed_fields(trial.bare)
     ways = [mends.REASONING(name, reach) for name in read[:1] for reach in ("any", "running")]
+    ways = [] if _would_start_thinking(trial, read) else ways
     ways.append(mends.FLATTEN("assistant"))  # llama.cpp makes a part of it, which may raise
 
     def past(field: str) -> Chat:
@@ -38,6 +41,17 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         ]
         given = [marked_chat(turns), thinking_in(field)]
         yield Probe(f"reasoning and text in {name}", thinking_in(field, turns), ways, given)
+
+
+def _would_start_thinking(trial: Trial, read: Sequence[str]) -> bool:
+    """llama.cpp passes `enable_thinking=true` only if it finds that its own field is printed."""
+    runtime, text = trial.runtime, trial.template.program.text
+    if "enable_thinking" not in runtime.supplied_kwargs or llama_cpp_parser(text) != OTHER:
+        return False
+    on, off = (replace(ASKED, kwargs={"enable_thinking": value}) for value in (True, False))
+    return runtime.reasoning_fields[0] not in read and trial.bare.prompt(on) != trial.bare.prompt(
+        off
+    )
 
 
 RULE = Rule(
