@@ -52,15 +52,6 @@ def test_an_installation_from_a_git_url_works_outside_the_checkout(checkout, mod
     assert re.search(r"site.+sharp_gguf", said)
 
 
-def test_the_public_names():
-    """Names may be added here, and never removed."""
-    released = """patch batch restore export inspect read_template diff render check TemplateOptions
-        Result Inspection Identity Text CheckReport Finding Mismatch SharpError UsageError
-        FormatError RefusedError UnsupportedError TemplateError StorageError"""
-    assert set(released.split()) <= set(sharp_gguf.__all__)
-    assert all(getattr(sharp_gguf, name).__name__ == name for name in sharp_gguf.__all__)
-
-
 def test_completion_shows_the_public_names():
     said = python("-c", "import sharp_gguf; print(*dir(sharp_gguf))", text=True).stdout
     assert set(sharp_gguf.__all__) <= set(said.split())

@@ -5,6 +5,7 @@ import shutil
 import statistics
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ TEMPLATES = (
     *("qwen3_5_think", "qwen3", "qwen2_5", "llama3_2", "gemma3"),
     *("gemma4_v10", "gptoss", "mistral_v3", "phi4", "glm5"),
 )
+_LIMIT = {"anyOf": [{"type": "integer"}, {"type": "null"}], "description": "How many lines."}
+_WITH_A_UNION = {"type": "object", "properties": {"limit": _LIMIT}}
 
 
 def _model(path: Path, name: str = TEMPLATES[0]) -> Path:
@@ -24,8 +27,8 @@ def _model(path: Path, name: str = TEMPLATES[0]) -> Path:
 def agents_request(count: int, tools: int = 3) -> dict[str, Any]:
     """As an agent sends it, with rounds of a call, its result, an answer and a question."""
     fields = {
-        "path": {"type": "string"},
-        "limit": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+        "path": {"type": "string", "description": "Where it is."},
+        "limit": {"type": "integer", "description": "How many lines."},
     }
     messages: list[Any] = [
         {"role": "system", "content": "Be kind."},
@@ -62,25 +65,19 @@ def run_all(folder: Path, runs: int) -> None:
     failing = agents_request(1000)
     failing["messages"].insert(702, {"role": "system", "content": "Hurry."})
     (request := folder / "request.json").write_text(json.dumps(failing))
-    # A dry run, so that the copy of the model is not what is timed.
-    dry_run = ["--in-place", "--dry-run"]
     commands: list[Command] = [
         [DOCTOR, model],
         [SHARP, "check", model],
         [SHARP, "check", quants],
         [SHARP, "check", model, "--request", request],
         [SHARP, "check", model, "--llama-server", llama_tool("llama-server")],
-        [SHARP, "patch", model, *dry_run, "--profile", "think"],
-        [SHARP, "patch", model, *dry_run, "--overlay"],
     ]
-    peer, single, twenty, long, real, plain, overlay = race(2 * runs, commands)
+    peer, single, twenty, long, real = race(2 * runs, commands)
     row("`ggufdoctor`", peer)
     row("`check`", single, f"{times(single, peer)} `ggufdoctor`'s time")
     row("`check`, 20 quants", twenty, f"{times(twenty, single)} the time of one")
     row("`check --request`, 1,000 messages", long, f"{times(long, single)} the time of `check`")
     row("`check --llama-server`", real, f"{times(real, peer)} `ggufdoctor`'s time")
-    added = overlay.seconds - plain.seconds
-    row("`patch --overlay --dry-run`", overlay, f"choosing the mends adds {added:.2f} s")
     _long_log(model)
     shutil.rmtree(quants)
 
@@ -102,7 +99,6 @@ def _long_log(model: Path) -> None:
 
 
 def fixing(folder: Path) -> None:
-    """One run each."""
     (models := folder / "home" / ".lmstudio" / "models").mkdir(parents=True)
     for name in TEMPLATES:
         first = _model(models / f"{name}-0.gguf", name)
@@ -110,11 +106,12 @@ def fixing(folder: Path) -> None:
             run(["cp", "--sparse=always", first, models / f"{name}-{index}.gguf"])
     alone = ["env", "-i", f"HOME={folder}/home", f"OLLAMA_MODELS={folder}/none", SHARP]
     pair = sorted(models.glob(f"{TEMPLATES[0]}-*"))[:1]
-    single, fifty = race(
-        1, [[*alone, "fix", *pair, "--dry-run"], [*alone, "fix", "--installed", "--dry-run"]]
+    fixes = [[*alone, "fix", *pair, "--dry-run"], [*alone, "fix", "--installed", "--dry-run"]]
+    peer, single, fifty = race(3, [[DOCTOR, *pair], *fixes])
+    row("`fix --dry-run`", single, f"{times(single, peer)} `ggufdoctor`'s time")
+    row(
+        "`fix --installed --dry-run`, 50 models", fifty, f"{times(fifty, peer)} `ggufdoctor`'s time"
     )
-    row("`fix --dry-run`", single)
-    row("`fix --installed --dry-run`, 50 models", fifty, f"{times(fifty, single)} the time of one")
     run([*alone, "fix", "--installed", "--yes", "--split"])
     checked, again = race(1, [[*alone, "check", "--installed"], [*alone, "fix", "--installed"]])
     row("`check --installed`, once they are mended", checked)
@@ -133,20 +130,24 @@ def rendering(runs: int) -> None:
             raise SystemExit("the server refused the benchmark's request")
         return 1000 * (time.perf_counter() - began)
 
-    print("\n| template | 10 messages | 100 | 1,000 | 100 tools, to 10 |\n|---|---|---|---|---|")
+    hurry = {"role": "system", "content": "Hurry."}
+    print("\n| template | 200 messages | 128 tools | 200, with a mend | 128, with a mend |")
+    print("|---|---|---|---|---|")
     for name in ("qwen3_5_think", "qwen3", "gemma4_v10", "gptoss", "llama3_2"):
         bare, cells = stock_path(name).read_text("utf-8"), []
         with as_llama_server(bare) as before, as_llama_server(overlaid(name, terse=False)) as after:
-            pairs = [
-                ((before, request), (after, request))
-                for request in map(agents_request, (10, 100, 1000))
-            ]
-            pairs.append(((after, agents_request(10, 10)), (after, agents_request(10, 100))))
-            for pair in pairs:
+            for needs_a_mend, shape in product((False, True), ((200, 3), (10, 128))):
+                sent, plain = agents_request(*shape), agents_request(*shape)
+                if needs_a_mend:  # which the bare template gets as it can take it
+                    sent["messages"].append(hurry)
+                    sent["tools"][0]["function"]["parameters"] = _WITH_A_UNION
+                    plain["messages"].append(hurry | {"role": "user"})
+                elif before(plain) != after(sent):
+                    raise SystemExit(f"{name} mends the request that should need no mend")
                 rounds = [
-                    [milliseconds(*side) for side in pair]
-                    for _ in range(1 if len(pair[0][1]["messages"]) > 500 else 3 * runs)
+                    [milliseconds(before, plain), milliseconds(after, sent)]
+                    for _ in range(3 * runs)
                 ]
                 less, more = (statistics.median(own) for own in zip(*rounds, strict=True))
-                cells.append(f"{more:.0f} ms, {more / less:.1f}x")
+                cells.append(f"{more:.0f} ms, {more / less:.2f}x")
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from scripts.benchmark.timing import BIN, SHARP, Command, make, race, row, run, times
+from scripts.benchmark.timing import BIN, MIB, SHARP, Command, make, race, row, run, times
 from tests.support.programs import ollama_server
 from tests.support.servers import Hub, serving
 
@@ -36,6 +36,7 @@ def relinking(model: Path, runs: int) -> None:
     folder = model.with_name("relinking")
     hub = Repositories(folder / "published")
     os.link(model, hub.publish("acme/gguf/model-Q8_0.gguf"))
+    mine = shutil.copy(model, folder)
     own = model_folder(
         hub.publish("acme/folder/x").parent,
         {"chat_template.jinja": stock("qwen3")},
@@ -60,29 +61,26 @@ def relinking(model: Path, runs: int) -> None:
                 )
 
     def undo() -> None:
-        run([*alone, SHARP, "restore", "--installed", own, "--yes"])
-        copy.unlink(missing_ok=True)
+        run([*alone, SHARP, "restore", "--installed", own, mine, "--yes"])
 
     download("acme/gguf", "acme/folder")
-    copy, relink = folder / "copy", [*alone, SHARP, "patch", "acme/gguf:Q8_0", "--relink"]
+    relink = [*alone, SHARP, "patch", "acme/gguf:Q8_0", "--relink"]
     commands: list[Command] = [
         [*alone, SHARP, "fix", own],
         [*alone, SHARP, "fix", "acme/folder", "--relink"],
-        ["sh", "-c", 'cp "$0" "$1" && sync', model, copy],
+        [*alone, SHARP, "patch", mine, "--in-place"],
         relink,
     ]
-    in_place, relinked, copied, gguf = race(runs, commands, undo)
+    in_place, relinked, patched, gguf = race(3 * runs, commands, undo)
     row("`fix FOLDER`", in_place)
     row(
         "`fix owner/repo --relink`, that folder", relinked, f"{times(relinked, in_place)} that time"
     )
-    row("`cp`, then `sync`", copied)
-    row("`patch owner/repo:QUANT --relink`", gguf, f"{times(gguf, copied)} that time")
+    row("`patch --in-place`", patched)
+    free_bytes = shutil.disk_usage(folder).free
     run(relink)
-    hub.publish("acme/gguf/README.md").write_text("News.")
-    download("acme/gguf")
-    again = run(relink)
-    row("the same, after a new commit", again, f"{times(again, copied)} that time")
+    space = f"{(free_bytes - shutil.disk_usage(folder).free) / MIB:.2f} MiB of new space"
+    row("`patch owner/repo:QUANT --relink`", gguf, f"{times(gguf, patched)} that time; {space}")
     shutil.rmtree(folder)
 
 

@@ -1,6 +1,7 @@
 """A model's chat template, and a trial of it in one runtime."""
 
 import re
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -36,6 +37,7 @@ class TemplateCache:
     def __init__(self) -> None:
         self._compiled = lru_cache(maxsize=2 * _KEPT)(self._compile)
         self._loaded: list[ChatTemplate] = []
+        self._guard = threading.Lock()
 
     def of(self, target: Target) -> "ChatTemplate":
         text = target.text(DEFAULT) or ""
@@ -53,12 +55,13 @@ class TemplateCache:
         kwargs: Mapping[str, Any] | None = None,
     ) -> "ChatTemplate":
         """Raises `TemplateError` if a text does not compile."""
-        programs = self._program(text), self._program(for_tools or text)
-        wanted = *programs, vocabulary or Vocabulary(), dict(kwargs or {})
-        for known in self._loaded:
-            if (known.program, known.tool_program, known.vocabulary, known.kwargs) == wanted:
-                return known
-        self._loaded = [template := ChatTemplate(*wanted, self), *self._loaded[:_KEPT]]
+        with self._guard:
+            programs = self._program(text), self._program(for_tools or text)
+            wanted = *programs, vocabulary or Vocabulary(), dict(kwargs or {})
+            for known in self._loaded:
+                if (known.program, known.tool_program, known.vocabulary, known.kwargs) == wanted:
+                    return known
+            self._loaded = [template := ChatTemplate(*wanted, self), *self._loaded[:_KEPT]]
         return template
 
     def _program(self, text: str) -> Program:

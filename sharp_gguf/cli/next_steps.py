@@ -55,7 +55,7 @@ def _commands(models: Sequence[Waiting], given: Sequence[str]) -> Iterator[str]:
             is_safe = not any(Path(other.path).is_relative_to(word) for other in spared)
             if is_safe and Path(word).is_dir() and Path(model.path).is_relative_to(word):
                 return Path(word)
-        return model.path if "://" in model.path else Path(model.path)
+        return model.listed_as or (model.path if "://" in model.path else Path(model.path))
 
     for words, group in sorted(
         groups.items(), key=lambda item: (item[0][:1] != ("patch",), not item[0])

@@ -15,7 +15,6 @@ from sharp_gguf.jinja.constructs import RAISING_IN_LLAMA_CPP
 from sharp_gguf.jinja.portable import with_hooks
 from sharp_gguf.jinja.source_facts import constructs_at
 
-_COMPARED = ("in", "notin", "lt", "lteq", "gt", "gteq")
 _MISTRALS_CHECK = re.compile(r"\{%- if (\(message\['content'\] is none or .*?== 0\)) %\}")
 
 
@@ -61,6 +60,13 @@ class _Hooks(NodeTransformer):
         node.iter = _hook("loop", cast(nodes.Expr, node.iter))
         return node
 
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        self.generic_visit(node)
+        if not isinstance(cut := node.arg, nodes.Slice):
+            return node
+        bounds = (bound or nodes.Const(None) for bound in (cut.start, cut.stop, cut.step))
+        return _hook("slice", node.node, *bounds)
+
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
         return _hook("concat", *node.nodes)
@@ -68,7 +74,8 @@ class _Hooks(NodeTransformer):
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
         self.generic_visit(node)
         first, *others = node.ops
-        if others or first.op not in _COMPARED:
+        has_a_constant = any(isinstance(side, nodes.Const) for side in (node.expr, first.expr))
+        if others or (first.op in ("eq", "ne") and has_a_constant):
             return node
         return _hook("compare", node.expr, nodes.Const(first.op), first.expr)
 

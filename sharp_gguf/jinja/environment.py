@@ -82,6 +82,7 @@ class Engines(ImmutableSandboxedEnvironment):
             "hook.rejected": self._rejected,
             "hook.loop": self._looped,
             "hook.concat": self._joined,
+            "hook.slice": self._sliced,
             "hook.compare": self._compared,
         }
         self.tests["string"] = self._is_string
@@ -203,6 +204,9 @@ class Engines(ImmutableSandboxedEnvironment):
             lambda context, value, *given: select(context, self._looped(value), *given)
         )
 
+    def _sliced(self, value: Any, *bounds: Any) -> Any:
+        return llama.sliced(value, slice(*bounds)) if self.as_llama_cpp else value[slice(*bounds)]
+
     def _joined(self, *values: Any) -> Any:
         if not self.as_llama_cpp:
             return "".join(map(str, values))
@@ -210,6 +214,6 @@ class Engines(ImmutableSandboxedEnvironment):
 
     def _compared(self, left: Any, name: str, right: Any) -> bool:
         if self.as_llama_cpp:
-            self.builds_differ |= left is None
+            self.builds_differ |= left is None and name.endswith("in")
             return llama.compared(left, name, right, self.engine)
         return llama.COMPARISONS[name](left, right)

@@ -7,7 +7,7 @@ import json
 import operator
 import re
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import partial, wraps
 from types import GeneratorType
 from typing import Any, NoReturn
 
@@ -16,12 +16,18 @@ from jinja2.filters import do_dictsort
 
 from sharp_gguf.jinja.constructs import LLAMA_ENGINE, Engine
 
+
+class _Pair(tuple[Any, ...]):
+    """One of those that `dictsort` gives. They have fewer filters than a list."""
+
+
 _NONE = type(None)
 _NO_STRING = (int, float, _NONE, list, dict)
 _NOT_FOR: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["items", "dictsort"], (str, list)),
-    **dict.fromkeys(["list", "join", "selectattr", "rejectattr", "map", "first"], (str, dict)),
-    **dict.fromkeys(["last", "reverse", "sort", "select", "reject"], (str, dict)),
+    **dict.fromkeys(["list", "join", "selectattr", "rejectattr", "map"], (str, dict)),
+    **dict.fromkeys(["first", "last"], (str, dict, _Pair)),
+    **dict.fromkeys(["reverse", "sort", "select", "reject"], (str, dict)),
     **dict.fromkeys(["int", "float"], (_NONE, list, dict)),
     **{"safe": (list, dict), "indent": (list,), "replace": _NO_STRING},
     **{"abs": (bool,), "default": (dict,), "trim": ()},
@@ -32,9 +38,11 @@ _ON_NOTHING = {
     **dict.fromkeys(("strip", "title", "upper", "lower", "capitalize", "replace"), ""),
 }
 """The only methods of an undefined value, with their results."""
+_CASES = ("upper", "lower", "capitalize")
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "in": lambda item, holder: item in holder,
     "notin": lambda item, holder: item not in holder,
+    **{"eq": operator.eq, "ne": operator.ne},
     **{"lt": operator.lt, "lteq": operator.le, "gt": operator.gt, "gteq": operator.ge},
 }
 
@@ -53,7 +61,7 @@ def kind_of(value: object) -> str:
 
 def filters(usual: dict[str, Any], tests: dict[str, Any]) -> dict[str, Any]:
     def dictsort(value: Any, case_sensitive: bool = True, *args: Any, **kwargs: Any) -> Any:
-        return do_dictsort(value, True, *args, **kwargs)
+        return list(map(_Pair, do_dictsort(value, True, *args, **kwargs)))
 
     def default(value: Any, other: Any = "", boolean: bool = False) -> Any:
         return other if is_nothing(value) or (boolean and not value) else value
@@ -88,7 +96,19 @@ def filters(usual: dict[str, Any], tests: dict[str, Any]) -> dict[str, Any]:
 
     as_jinja2_has_it = usual["tojson"]
     own: dict[str, Any] = usual | {"dictsort": dictsort, "default": default, "tojson": tojson}
+    own |= {name: partial(_cased, name) for name in _CASES}
     return own | {name: guarded(name) for name in _NOT_FOR} | {"length": length, "count": length}
+
+
+def _cased(name: str, value: Any) -> str:
+    """It works on bytes, so only ASCII letters change."""
+    return bytes.decode(getattr(str(value).encode(errors="replace"), name)())
+
+
+def sliced(holder: Any, key: slice) -> Any:
+    if isinstance(holder, str):
+        return holder.encode(errors="replace")[key].decode(errors="replace")
+    return holder[key]
 
 
 def _objection(
@@ -163,6 +183,8 @@ def method(holder: Any, name: str) -> Callable[..., Any] | None:
         return getattr(holder, name)  # type: ignore[no-any-return]
     if isinstance(holder, str) and name == "split":
         return lambda sign=" ", most=-1: holder.split(sign, most)
+    if isinstance(holder, str) and name in _CASES:
+        return partial(_cased, name, holder)
     if isinstance(holder, str) and name == "title":
         return lambda: re.sub(r"\S+", lambda word: word[0].capitalize(), holder)
     return None
@@ -186,6 +208,12 @@ def calculated(sign: str, left: Any, right: Any, usual: Callable[[Any, Any], Any
 
 
 def compared(left: Any, name: str, right: Any, engine: Engine) -> bool:
+    if name in ("eq", "ne"):  # the order of two mappings' keys counts
+        sides = (
+            list(side.items()) if type(left) is type(right) is dict else side
+            for side in (left, right)
+        )
+        return COMPARISONS[name](*sides)
     searches = name.endswith("in")
     is_taken = isinstance(right, Undefined) or (
         engine != LLAMA_ENGINE and left is None and isinstance(right, list | dict)

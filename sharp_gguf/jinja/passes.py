@@ -12,9 +12,8 @@ from sharp_gguf.jinja.literals import literal
 from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.overlay import KEEPS, CacheSwitch
 
-_SHARED = ("look", "edit", "join", "parts", "schema")
-_IN_LLAMA_CPP = "(documents is undefined and (datetime is defined or not sharp.works))"
-"""By the variables that it gives a template. transformers always defines `documents`."""
+_SHARED = ("edit", "join", "parts", "schema")
+_IN_LLAMA_CPP = "sharp.llama"
 _SLOTS, _SLOTS_FOR_SCHEMAS = (6, 24), (3, 6, 24, 96)
 """The sizes of the mappings that can be built: a small one is much quicker than a large one."""
 
@@ -90,6 +89,8 @@ class Overlay(NamedTuple):
         for kind in kinds:  # an engine that has no use for a pass is spared its test too
             is_shared = (kind.name in usual) == (kind.name in llama)
             only = "" if is_shared else f"{'' if kind.name in llama else 'not '}{_IN_LLAMA_CPP}"
+            if kind is mends.TERSE and terse and not terse.on:
+                only = "terse"
             passes.append((kind, frame.one_pass(kind, given[kind.name], only)))
         source = "".join(f"\n{{%- set {name} = {value} -%}}" for name, value in values.items())
         source += frame.state(self.own_fields)
@@ -181,7 +182,7 @@ def _in_order(given: Mapping[str, object]) -> list[Mend]:
 
 
 def _helpers(kinds: Sequence[Mend]) -> str:
-    needs = {*_SHARED[:2], *(name for kind in kinds for name in kind.needs)}
+    needs = {_SHARED[0], *(name for kind in kinds for name in kind.needs)}
     is_large = any(kind in (mends.SCHEMAS, mends.SPELL) for kind in kinds)
     slots = _SLOTS_FOR_SCHEMAS if is_large else _SLOTS
     return str(_frame().helpers(sorted(needs, key=_SHARED.index), slots))

@@ -102,4 +102,5 @@ class Place(ABC, Generic[At]):
         return None
 
     def _advised(self, verb: str, flags: Sequence[str], address: str | None) -> Advice:
-        return Advice(our_command(verb, address or self.location, *flags), (verb, *flags))
+        name = self.location if address in (None, str(self.location)) else address
+        return Advice(our_command(verb, name, *flags), (verb, *flags))

@@ -1,5 +1,6 @@
 """One analysis of a template: `check` shows it, and `fix` writes it."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -94,8 +95,9 @@ def _faults(judgement: Judgement) -> list[Finding]:
 
 def analyse(bare: ChatTemplate, scope: Scope) -> Analysis:
     """For an overlay on one template. The quants of a model share the result."""
-    if (analyse, scope) not in bare.known:
-        bare.known[analyse, scope] = _with_mends(bare, scope)
+    with bare.known.setdefault(analyse, threading.Lock()):
+        if (analyse, scope) not in bare.known:
+            bare.known[analyse, scope] = _with_mends(bare, scope)
     analysis: Analysis = bare.known[analyse, scope]
     return analysis
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from sharp_gguf.container.shards import quant_in
 from sharp_gguf.targets.base import DEFAULT, Target
 from sharp_gguf.targets.gguf_model import GgufModel
 
@@ -23,7 +24,10 @@ def sibling_of(target: Target) -> Sibling | None:
     """Its trait is its template."""
     if not isinstance(target, GgufModel) or target.accessory:
         return None
-    shape = target.architecture, str(target.location.parent), target.parameters
+    folder = target.location.parent
+    if (quant_in(f"m-{folder.name}.gguf") or "").lower() == folder.name.lower():
+        folder = folder.parent  # publishers give a large quant a folder of its own
+    shape = target.architecture, str(folder), target.parameters
     return Sibling(shape, (*shape[:2], target.name), target.templates.get(DEFAULT))
 
 

@@ -1,5 +1,6 @@
 """Reports are short, and start with what a user would notice."""
 
+import re
 import sys
 
 import pytest
@@ -14,7 +15,9 @@ from tests.support.stock import stock
 def lines_of(*words, code=0):
     ran = run(*words, code=code)
     lines = (ran.out + ran.err).splitlines()
-    assert all(len(line) <= 160 for line in lines if "llama-server -hf" not in line)
+    assert all(
+        len(line) <= 160 for line in lines if not re.search("llama-server -hf|sharp-gguf ", line)
+    )
     return lines
 
 
@@ -22,14 +25,14 @@ def test_one_model(here):
     path = Model(stock("qwen3_5_think"), "", "<|im_end|>").write(here / "m.gguf")
     lines = lines_of("check", path.name)
     assert len(lines) <= 20
-    assert lines[1].startswith("In llama.cpp it is fit for chat, but")
+    assert lines[1].startswith("In llama.cpp and other hosts it is fit for chat, but")
     assert "warn  a system message in mid-chat gets an HTTP error (late-system)" in lines
-    assert sum("transformers" in line for line in lines) == 1
+    assert sum("transformers" in line for line in lines) == 0
     assert [
         '"messages"' in "".join(said) for said in (lines, lines_of("check", path.name, "--verbose"))
     ] == [False, True]
     fix(path, small_model(here / "lfm.gguf"))
-    assert [len(lines_of("check", name)) for name in ("m.gguf", "lfm.gguf")] == [4, 4]
+    assert [len(lines_of("check", name)) for name in ("m.gguf", "lfm.gguf")] == [5, 5]
 
 
 def test_many_models_get_one_command(here):
@@ -37,7 +40,8 @@ def test_many_models_get_one_command(here):
         small_model(here / f"models/{name}.gguf", name, "qwen3" if name == "qwen3" else "lfm2")
     lines = lines_of("check", "models", code=1)
     assert [line for line in lines if "sharp-gguf" in line] == [
-        "To mend them: sharp-gguf fix models"
+        "  sharp-gguf patch models/early.gguf models/think.gguf --in-place",
+        "  sharp-gguf fix models/qwen3.gguf",
     ]
     assert not any(word in line for line in lines for word in ("survives", "terse"))
 

@@ -101,10 +101,10 @@ def test_the_json_fields_that_programs_rely_on(model):
     arguments = ["--in-place", "--no-terse", "--default", "keep_past_thinking=true", "--json"]
     (patched,) = run("patch", "model.gguf", *arguments).files
     raw = run("inspect", "model.gguf", "--raw").raw
-    template = {"kind": "sharp", "profile": "think", "terse_default": False, "edition": 3}
+    template = {"kind": "sharp", "profile": "think", "terse_default": False, "edition": 4}
     template |= {"sha256": hashlib.sha256(raw).hexdigest(), "bytes": len(raw)}
     template |= {"defaults": {"keep_past_thinking": True}, "pins": {}}
-    template |= {"mends": None, "base_sha256": None}
+    template |= {"mends": None, "base_sha256": None, "keeps_cache": False, "outdated": False}
     common = {"path": "model.gguf", "template": template, "llama_cpp_parser": "LFM2.5"}
     common |= {"warnings": [], "error": None}
 
@@ -236,7 +236,7 @@ def test_a_suggested_command_can_be_pasted_whatever_the_name_holds(here, name):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("re", "restore render"), ("patch --ov", "--overlay"), ("check --ignore la", "late-system")],
+    [("re", "restore render"), ("patch --ov", "--overlay"), ("check --ignore lat", "late-system")],
 )
 def test_shell_completion(typed, offered):
     words = {"COMP_WORDS": f"sharp-gguf {typed}", "COMP_CWORD": str(len(typed.split()))}

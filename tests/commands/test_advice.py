@@ -88,7 +88,7 @@ def test_a_hard_link_is_advised_a_copy(here):
 )
 def test_a_gguf_that_llama_cpp_cannot_chat_with_is_an_error(here, model, reason):
     (report,) = run("check", model.write(here / "m.gguf"), "--json", code=1).files
-    (verdict,) = (verdict for verdict in report["verdicts"] if verdict["loads"])
+    verdict = report["verdicts"][0]
     assert (verdict["runtime"], verdict["chat"], verdict["agents"]) == ("llama.cpp", False, False)
     assert reason in verdict["reasons"]
 
@@ -139,5 +139,5 @@ def test_mends_that_the_real_server_denies_are_not_written(here):
     program.chmod(0o755)
     before = path.read_bytes()
     (done,) = fix(path, llama_server=program)
-    assert (type(done.error), "fails `history`" in done.error.cause) == (RefusedError, True)
+    assert (type(done.error), "with the mends" in done.error.cause) == (RefusedError, True)
     assert path.read_bytes() == before

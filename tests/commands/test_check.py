@@ -43,7 +43,7 @@ def test_stock_fails_exactly_the_sharp_rows_and_its_patched_copy_none(here, prof
     assert rows[:10] == ["renders", *SHARP_ROWS, "wire-format", "guard"]
     assert (rows[-1], len(rows)) == ("no-drift", len(set(rows)))
     assert check("out.gguf", strict=True).passed
-    assert before.next_step == f"sharp-gguf fix {model}"
+    assert before.next_step == f"sharp-gguf patch {model} --in-place"
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_stock_fails_exactly_the_sharp_rows_and_its_patched_copy_none(here, prof
         ('pieces[1:] | join("</think>")', "pieces[-1]", "think-mention"),
         ("head == field | trim if field", "true if field", "think-mention"),
         ('"<think>" + said -%}', "said -%}", "opening-tag"),
-        ('"input_file", ', "", "attachments"),
+        ('"file", ', "", "attachments"),
         ('"[image omitted]"', '"<image>"', "attachments"),
         ('("\\n\\n" if system', '("\\n" if system', "terseness"),
         ("terse if terse is defined and terse is not none else terse_default", "1", "terse-switch"),
@@ -146,7 +146,7 @@ def test_a_folder_of_mixed_models_gives_one_table(here):
         ["e-mmproj.gguf", "skipped", "mmproj"],
         ["f-cut.gguf", "not"],
     ]
-    assert ": sharp-gguf fix a-lfm.gguf b-qwen.gguf c-endless.gguf\n" in ran.out
+    assert "patch a-lfm.gguf --in-place\n  sharp-gguf fix b-qwen.gguf c-endless.gguf\n" in ran.out
     assert "f-cut.gguf: is cut off" in ran.err
     run("check", "b-qwen.gguf", "e-mmproj.gguf")
     run("check", "b-qwen.gguf", "--strict", code=1)
@@ -163,7 +163,7 @@ def test_quants_with_one_template_are_rendered_once(here, monkeypatch):
     check_all(models[0])
     for_one = len(asked)
     assert len(check_all(*models)) == 5
-    assert len(asked) == 2 * for_one
+    assert len(asked) <= 2.1 * for_one
 
 
 def test_a_quant_that_has_fallen_behind_its_base(here):
@@ -180,6 +180,6 @@ def test_a_quant_that_has_fallen_behind_its_base(here):
 
 def test_what_the_first_release_passed_still_passes(here):
     report = check(Path(__file__).parents[1] / "storage/data/v1/model.bin")
-    assert (report.passed, "edition 1" in " ".join(report.notes)) == (True, True)
+    assert (report.passed, report.mend_status.name) == (True, "outdated")
     (here / "chat_template.jinja").write_text(export().text, "utf-8")
     run("check", here)

@@ -1,5 +1,7 @@
 """Models that real clients have cached are served mended by yesterday's commands."""
 
+import hashlib
+import json
 import os
 import pty
 import shlex
@@ -11,7 +13,7 @@ import pytest
 from scripts.sample_model import make_model
 from sharp_gguf import check, check_all, fix, inspect, restore
 from sharp_gguf.jinja.chats import user
-from tests.support.engines import runnable
+from tests.support.engines import runnable, sharp
 from tests.support.files import case, lfm, ollama_model, small_model
 from tests.support.hub_cache import by_name, cache, tree
 from tests.support.mlx import mlx_folder, mlx_server
@@ -103,10 +105,12 @@ def test_each_status_and_a_commit_that_leaves_the_weights_alone(repositories):
     qwen.publish("acme/qwen-GGUF/README.md").write_text("News.")
     qwen.download("acme/qwen-GGUF")
     assert qwen.downloads == ["qwen-Q4_K_M.gguf", "README.md"]
+    assert statuses(QWEN) == ("in effect", True)
+
+    qwen.download("acme/qwen-GGUF", force_download=True)
     assert statuses(QWEN) == ("lost", False)
     (again,) = run(*shlex.split(check(QWEN).next_step)[1:], "--json").files
-    assert (again["plan"]["write_bytes"], again["in_effect"]) == (0, True)
-    assert again["template"]["terse_default"]
+    assert (again["in_effect"], again["template"]["terse_default"]) == (True, True)
     restore(QWEN)
     assert not [name for name in tree(cache()) if "sharp" in name]
 
@@ -139,7 +143,7 @@ def test_a_server_names_its_model_and_a_stale_one_is_the_first_thing_said(qwen):
 
 @pytest.mark.parametrize(("answer", "status"), [("y", "in effect"), ("n", "needs a flag")])
 def test_at_a_terminal_fix_offers_to_relink(repositories, answer, status):
-    size_bytes = small_model(repositories.publish("acme/m/m.gguf")).stat().st_size
+    small_model(repositories.publish("acme/m/m.gguf"))
     repositories.download("acme/m")
     ours, theirs = pty.openpty()
     os.write(ours, f"{answer}\n".encode())
@@ -147,7 +151,7 @@ def test_at_a_terminal_fix_offers_to_relink(repositories, answer, status):
         [*COMMAND, "fix", "hf://acme/m"], stdin=theirs, capture_output=True, text=True
     )
     os.close(ours), os.close(theirs)
-    assert f"Relinking writes {size_bytes / 1024:.1f} KiB" in done.stderr
+    assert "Relinking writes 5.3 KiB" in done.stderr
     assert inspect("acme/m")[0].mend_status.name == status
 
 
@@ -177,3 +181,47 @@ def test_ollama_runs_the_embedded_template_unless_its_own_supports_as_much(
     report = check("ollama://m")
     assert (report.mend_status.name, bool(report.next_step)) == (status, status == "not mended")
     assert fix(installed=True)[0].status == ("patched" if report.next_step else "skipped")
+
+
+def test_a_quant_that_the_name_has_left_behind_is_mended_in_the_next_commit_too(qwen):
+    with by_name("-hf", QWEN) as server:
+        assert server.send(CHAT, LATE)[0] == 400
+    small_model(qwen.publish("acme/qwen-GGUF/qwen-Q8_0.gguf"))
+    qwen.download("acme/qwen-GGUF", allow_patterns="*Q8_0*")
+    assert fix(QWEN, relink=True)[0].mend_status.in_effect
+    with by_name("-hf", QWEN) as server:
+        assert server.send(CHAT, LATE)[0] == 200
+    assert qwen.downloads == ["qwen-Q4_K_M.gguf", "qwen-Q8_0.gguf"]
+
+
+def test_a_stopped_ollama_says_nothing_about_a_model(home):
+    ollama_model(home / ".ollama/models", "library/m/latest", lfm(sharp().encode()))
+    assert inspect("ollama://m")[0].mend_status.name == "in effect"
+
+
+@pytest.mark.parametrize("is_a_list", [False, True])
+def test_todays_ollama_keeps_its_names_elsewhere(home, is_a_list):
+    store = home / ".ollama/models"
+    data = (old := ollama_model(store, "library/m/latest", lfm("early"))).read_bytes()
+    ollama_model(store, "library/m/latest", lfm())
+    (
+        blob := store / "blobs" / f"sha256-{(digest := hashlib.sha256(data).hexdigest())}"
+    ).write_bytes(data)
+    (new := store / "manifests-v2/ollama.com/library/m/latest").parent.mkdir(parents=True)
+    kinds = [
+        {"runner": "mlx", "digest": f"sha256:{'0' * 64}"},
+        {"runner": "llamacpp", "digest": f"sha256:{digest}"},
+    ]
+    new.write_text(json.dumps({"manifests": kinds})) if is_a_list else new.symlink_to(blob)
+    for _ in ("with the old name too", "without it"):
+        (found,) = inspect(installed=True)
+        assert (found.listed_as, found.template.profile) == ("m:latest", "early")
+        old.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("layer", [{"adapter": "a"}, {"params": '{"typical_p": 0.9}'}])
+def test_what_todays_ollama_refuses_is_never_uploaded(home, new, here, layer):
+    new.version = "0.40.0"
+    ollama_model(home / ".ollama/models", "library/m/latest", lfm(), **layer)
+    assert "creates no model" in fix("ollama://m")[0].error.cause
+    assert list((here / "uploads").iterdir()) == []

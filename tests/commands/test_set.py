@@ -171,14 +171,6 @@ def test_any_mix_of_patch_and_set_is_restored(here, seed):
     assert snapshot(here) == original
 
 
-def test_version_1_is_written_where_it_is_enough(model):
-    record = Path(f"{model}.sharp-undo")
-    patch(model, in_place=True)
-    assert json.loads(record.read_bytes())["version"] == 1
-    set_metadata(model, {EOS: 1}, in_place=True)
-    assert json.loads(record.read_bytes())["version"] == 3
-
-
 def test_a_record_of_version_1_is_carried_on(here):
     for folder in "ab":
         shutil.copytree(Path(__file__).parents[1] / "storage/data/v1", folder)

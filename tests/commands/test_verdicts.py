@@ -47,8 +47,8 @@ def failed(report):
 def test_each_finding_says_who_meets_it_and_a_runtime_skips_the_rest():
     both = failed(check(QWEN))
     assert (both["developer"], both["late-system"]) == (
-        ("transformers", "mlx-lm"),
-        ("llama.cpp", "transformers", "mlx-lm", "vllm"),
+        ("transformers", "mlx-lm", "other hosts"),
+        ("llama.cpp", "transformers", "mlx-lm", "vllm", "other hosts"),
     )
     llama = check(QWEN, runtime="llama.cpp")
     assert failed(llama) == {rule: ("llama.cpp",) for rule in both if "llama.cpp" in both[rule]}

@@ -393,7 +393,7 @@ def test_the_first_editions_own_wording_is_not_taken_for_the_users(here):
     before = render(model, [user()]).text
     assert "--terse-prompt" not in run("patch", model, "--in-place", "--dry-run").err
     run("fix", model)
-    assert (inspect(model)[0].template.edition, render(model, [user()]).text) == (3, before)
+    assert (inspect(model)[0].template.edition, render(model, [user()]).text) == (4, before)
 
 
 def test_an_overlay_of_a_later_version_is_refused(here):

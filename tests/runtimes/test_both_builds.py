@@ -1,7 +1,7 @@
 """The imitation of llama.cpp beside both real builds, on generated Jinja and odd bodies."""
 
 import json
-import re
+from functools import cache
 
 import pytest
 
@@ -27,13 +27,27 @@ CALLS = (
     "{% for c in m.tool_calls or [] %}"
     '<call>{"name": "{{ c.function.name }}", "arguments": {{ PRINTED }} }</call>{% endfor %}'
 )
-NOT_IMITATED = re.compile(r"b=a\)|varargs|g\(\) %\}\{\{ x|ms \| select\(|b \| format|e \| max")
-"""The pieces on which the imitation is known to be wrong."""
+_IN_BOTH = [
+    "{% macro g(a, b=a) %}{{ a }}{{ b }}{% endmacro %}{{ g(0) }}",
+    "{% macro g(a) %}{{ a }}{{ varargs | length }}{% endmacro %}{{ g(0, 1) }}",
+    "{% for x, y in m %}.{% endfor %}",
+    "{% set a, b = m %}.",
+    *map(jinja_cases.shown, ["u | rejectattr('k', 'defined') | list", "u | unique | list", "w[0]"]),
+]
+_IN_THE_NEWER = [
+    "{% macro g() %}{{ x }}{% endmacro %}{% for x in l %}{{ g() }}{% endfor %}",
+    *map(jinja_cases.shown, ["u | format", "m | min", "w[z]"]),
+    jinja_cases.shown("l | selectattr('n', 'equalto', 1) | list"),
+    *(jinja_cases.shown(f"{name} | rejectattr('n', 'ne', 1) | list") for name in ("l", "ns")),
+]
+KNOWN = {9222: _IN_BOTH, 11549: _IN_BOTH + _IN_THE_NEWER}
+"""The pieces on which the imitation is wrong."""
 GAINING = ("mistral_medium_3_5", "glm5_3", "deepseekv3")
 """llama.cpp finds their tool format only once they are mended."""
 
 
-def test_generated_jinja_runs_alike(build):
+@cache
+def differing_in(build):
     def starts(piece):
         return (
             imitated(name, jinja_cases.as_one_template([piece]))({"messages": [user()]}) is not None
@@ -43,7 +57,7 @@ def test_generated_jinja_runs_alike(build):
         f"llama.cpp {build}",
         [*jinja_cases.STATEMENTS, *jinja_cases.sample("quick", 250)],
     )
-    pieces = [piece for piece in pieces if not NOT_IMITATED.search(piece)]
+    pieces = list(dict.fromkeys([*pieces, *KNOWN[build]]))
     taken, differing = list(filter(starts, pieces)), []
     for start in range(0, len(taken), 80):
         text = jinja_cases.as_one_template(some := taken[start : start + 80])
@@ -54,13 +68,23 @@ def test_generated_jinja_runs_alike(build):
                     "messages": [user()],
                     "chat_template_kwargs": jinja_cases.VALUES | {"pick": pick},
                 }
-                differing += [(piece, ours(request), real(request))] * (
-                    ours(request) != real(request)
-                )
+                differing += [piece] * (ours(request) != real(request))
     for piece in set(pieces) - set(taken):
         with as_llama_server(jinja_cases.as_one_template([piece]), build) as real:
             differing += [piece] * (real({"messages": [user()]}) is not None)
-    assert differing == []
+    return differing
+
+
+def test_generated_jinja_runs_alike(build):
+    assert set(differing_in(build)) - set(KNOWN[build]) == set()
+
+
+@pytest.mark.parametrize("piece", KNOWN[11549])
+def test_a_piece_that_is_known_to_differ(request, build, piece):
+    request.applymarker(
+        pytest.mark.xfail(piece in KNOWN[build], strict=True, reason="not imitated")
+    )
+    assert piece not in differing_in(build)
 
 
 @pytest.mark.parametrize(
@@ -186,9 +210,7 @@ def test_generated_requests_are_whole_and_unharmed(build, name):
         "imitation: same": 50,
         "mended: whole": 25,
         "harmed": 0,
+        "well formed: changed": 0,
         "choices: kept": name not in GAINING,
     }
-    # Both are among the limits in docs/overlay.md.
-    wanted["harmed"] = (name, build) == ("gemma3", 11549)
-    wanted["mended: whole"] -= name == "gemma4_v10"
     assert {what: counts[runtime, what] for what in wanted} == wanted

@@ -98,7 +98,7 @@ def test_a_damaged_record_is_neither_used_nor_overwritten(model, here, damage):
 
 def test_a_record_from_a_later_release_asks_for_an_upgrade(model):
     patch(model, in_place=True)
-    RECORD.write_text(json.dumps(json.loads(RECORD.read_text()) | {"version": 4}))
+    RECORD.write_text(json.dumps(json.loads(RECORD.read_text()) | {"version": 5}))
     assert "Upgrade" in str(restore(model)[0].error)
 
 
@@ -179,10 +179,10 @@ def test_edition_1_is_patched_over_and_still_restored(here):
         dirs_exist_ok=True,
         copy_function=shutil.copyfile,
     )
-    assert "to embed Sharp" in inspect("model.bin")[0].next_step
+    assert "to renew it: sharp-gguf fix" in inspect("model.bin")[0].next_step
     for target in ("model.bin", "folder"):
         result = patch(target, in_place=True)
-        assert (result.previous.edition, result.template.edition) == (1, 3)
+        assert (result.previous.edition, result.template.edition) == (1, 4)
     restore(here)
     assert snapshot(here) == {
         "model.bin": V1_ORIGINAL,
@@ -268,7 +268,7 @@ def test_any_name_that_the_disk_takes(here, stem):
     assert snapshot(here) == original
 
 
-@pytest.mark.parametrize("edition", [2, 3])
+@pytest.mark.parametrize("edition", [2, 3, 4])
 def test_each_edition_still_opens(here, edition):
     """The files in `data/edition-N` stand for users' files. Never write them again."""
     for path in (Path(__file__).parent / "data" / f"edition-{edition}").iterdir():

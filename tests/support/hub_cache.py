@@ -67,13 +67,17 @@ class Repositories:
         (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def download(self, name):
+    def download(self, name, **options):
         """As `hf download` does. It gives the snapshot."""
         from huggingface_hub import snapshot_download
 
         return Path(
             snapshot_download(
-                name, cache_dir=cache(), endpoint=os.environ["HF_ENDPOINT"], max_workers=1
+                name,
+                cache_dir=cache(),
+                endpoint=os.environ["HF_ENDPOINT"],
+                max_workers=1,
+                **options,
             )
         )
 

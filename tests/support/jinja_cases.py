@@ -10,6 +10,7 @@ from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
 VALUES = {
     "s": " ab C,d ",
     "e": "",
+    "w": "Éaé語",
     "n": 3,
     "f": 2.5,
     "b": True,
@@ -109,6 +110,23 @@ STATEMENTS = [
     "{{ True }}{{ None }}{{ 1.0 }}",
     "  {% if n %}\n a\n  {% endif %}\n{# c #}\nb {{- n -}} c",
 ]
+STATEMENTS += [
+    "{{ m | dictsort | first | first }}",
+    "{{ m | items | first | last }}",
+    "{{ m == {'a': 'w', 'k': 'v'} }}{{ m != {'a': 'w', 'k': 'v'} }}{{ m == {'k': 'v', 'a': 'w'} }}",
+    "{{ w | upper }}{{ w | lower }}{{ w.upper() }}{{ w.lower() }}{{ w | capitalize }}",
+    "{{ w[2:] }}{{ w[:3] }}{{ w[-3:] }}",
+]
+_ON_EACH_VALUE = (
+    "{% for x in X %}[{{ x is string }}]{% else %}none{% endfor %}",
+    "{% for x, y in X %}.{% endfor %}",
+    "{% if X %}yes{% else %}no{% endif %}",
+    "{% set a, b = X %}.",
+    "{% set a %}{{ X }}{% endset %}{{ a }}",
+    "{% set q = namespace(a=X) %}{{ q.a is defined }}",
+    "{% macro g(a=1) %}{{ a is defined }}{% endmacro %}{{ g(X) }}",
+)
+STATEMENTS += [form.replace("X", operand) for form in _ON_EACH_VALUE for operand in OPERANDS]
 
 
 def expressions():

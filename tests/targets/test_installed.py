@@ -44,7 +44,7 @@ def test_every_suggested_command_runs(machine, new):
     commands.append(refusal.partition("Change a copy: ")[2].strip() + " --force")
     assert "--no-terse --pin" in commands[-1]
     commands = list(dict.fromkeys(commands))
-    assert len(commands) == 14
+    assert len(commands) == 15
     for line in commands:
         if line.startswith("sharp-gguf patch ollama"):
             line += " --force"
