@@ -1,9 +1,11 @@
 """Write the files that are made from others. A test checks that each is current."""
 
+import re
 import subprocess
 import sys
 import tempfile
 import textwrap
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,14 +17,15 @@ from sharp_gguf.checks.rules import RULES
 from sharp_gguf.cli import reports
 from sharp_gguf.cli.app import COMMANDS
 from sharp_gguf.families.lfm25 import building
-from sharp_gguf.jinja.constructs import REJECTED_BY
+from sharp_gguf.jinja.constructs import NEWER_LLAMA_ENGINE, REJECTED_BY
 from sharp_gguf.jinja.mends import ORDER
+from sharp_gguf.phrases import listed
 
 _COMMANDS = """\
 # Command reference
 
 Generated from `--help` by `python -m scripts.generate`. [Usage](usage.md) explains the options at
-more length.
+more length. An option is described under the first command that takes it.
 """
 _RULES = """\
 # The rules
@@ -41,11 +44,19 @@ _A = {"error": "an error", "warning": "a warning"}
 
 
 def command_reference() -> str:
-    sections = [_COMMANDS]
+    """An option that several commands have is described once."""
+    sections, described = [_COMMANDS], set[str]()
     for words in ([], *([name] for name in COMMANDS)):
         command = [sys.executable, "-m", "sharp_gguf", *words, "--help"]
         text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        sections.append(f"## {' '.join(['sharp-gguf', *words])}\n\n```text\n{text}```\n")
+        again = []
+        for option in re.findall(r"(?m)^  -.*\n(?: {4,}.*\n)*", text.partition("Options:")[2]):
+            if (gist := " ".join(option.split())) in described:
+                text = text.replace(option, "")
+                again += [f"`{flag}`" for flag in re.findall(r"--[\w-]+", gist)[:1]]
+            described.add(gist)
+        more = f"\nIt also takes {listed(again)}.\n" if again else ""
+        sections.append(f"## {' '.join(['sharp-gguf', *words])}\n\n```text\n{text}```\n{more}")
     return "\n".join(sections)
 
 
@@ -54,21 +65,24 @@ def rules_page() -> str:
     for rule in RULES:
         title = rule.title.replace("</think>", "`</think>`")
         mended = ", ".join(f"`{mend.name}`" for mend in rule.mends)
-        paragraphs = [
-            f"The template {title}. A failure is {_A[rule.severity]}. {rule.fails_when}",
-            f"**By hand:** {rule.advice}"
-            + (f" **[Its mends](#the-mends):** {mended}." if mended else ""),
-        ]
-        filled = (textwrap.fill(text, 100, break_on_hyphens=False) for text in paragraphs)
-        sections.append("\n\n".join([f"## `{rule.id}`", *filled]) + "\n")
-    rejected = "".join(f"| {name} | {', '.join(by)} |\n" for name, by in REJECTED_BY.items())
+        text = f"The template passes if it {title}. It gets {_A[rule.severity]} if {rule.fails_if}"
+        text += f" **By hand:** {rule.advice}" + (f" **Mends:** {mended}." if mended else "")
+        sections.append(f"## `{rule.id}`\n\n{textwrap.fill(text, 100, break_on_hyphens=False)}\n")
+    groups = defaultdict[str, list[str]](list)
+    for name, engines in REJECTED_BY.items():
+        is_old = name in NEWER_LLAMA_ENGINE.takes
+        by = (
+            f"{own} before build 11549" if is_old and own == "llama.cpp" else own for own in engines
+        )
+        groups[", ".join(by)].append(name.replace("|", "\\|"))
+    rejected = "".join(f"| {by} | {'; '.join(names)} |\n" for by, names in groups.items())
     mends = "".join(f"| `{mend.name}` | {mend.docs} |\n" for mend in ORDER)
     sections += [
-        "## The mends\n\nIn the order in which they run.\n",
+        "## The mends\n\nThey are listed in the order in which they run.\n",
         f"| mend | what it does |\n|---|---|\n{mends}",
         "## What other engines reject\n",
     ]
-    return "\n".join([*sections, f"| construct | rejected by |\n|---|---|\n{rejected}"])
+    return "\n".join([*sections, f"| rejected by | constructs |\n|---|---|\n{rejected}"])
 
 
 def fields_page() -> str:

@@ -73,7 +73,7 @@ class Rule(NamedTuple):
     symptom: str
     """What a user notices. `{probe}` names the request, and `{fails}` what becomes of it."""
     severity: Severity
-    fails_when: str
+    fails_if: str
     """For the manual."""
     advice: str
     """What to do by hand."""

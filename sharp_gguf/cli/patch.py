@@ -71,7 +71,7 @@ def _are_many(paths: list[str]) -> bool:
         set(path) & set("*?[") and glob.glob(path, recursive=True) not in ([], [path])
         for path in paths
     )
-    folder = Path(paths[0]).expanduser()
+    folder = Path(os.path.expanduser(paths[0]))
     if len(paths) == 1 and folder.is_dir():
         from sharp_gguf.targets.folder import JINJA, is_model_folder
 

@@ -1,6 +1,7 @@
 """A model family as one value."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from sharp_gguf.families.identity import Choices, Identity
@@ -49,7 +50,8 @@ class Problem(NamedTuple):
         return f"{self.text}, so {self.cost}" if self.cost else self.text
 
 
-class Family(NamedTuple):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Family:
     name: str
     edition: int
     """Of the bundled template. It rises whenever that renders differently."""

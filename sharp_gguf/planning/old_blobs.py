@@ -66,5 +66,7 @@ def _is_original(blob: Path, record_path: Path) -> bool:
                 return any(old and old in read_small(blob) for old in record.original.values())
             with blob.open("rb") as file:
                 header = scan(file, blob.stat().st_size)
-                return binding_of(file, header, record.original)[0] == record.binding
+                templates = undo.without_settings(record.original)
+                is_alike = all(header.string(key) == held for key, held in templates.items())
+                return is_alike and binding_of(file, header, record.original)[0] == record.binding
     return False

@@ -56,7 +56,8 @@ def test_a_sound_model_has_no_error_and_nothing_wrong_with_its_tokens(here, name
 )
 @pytest.mark.sampled(every=7, each="rule")
 def test_a_planted_fault_is_found_under_its_id(here, rule, name, model):
-    after = check(model.write(here / "b.gguf"))
+    runtime = "transformers" if rule == "string-arguments" else None  # no server meets that
+    after = check(model.write(here / "b.gguf"), runtime=runtime)
     assert rule not in failed(as_sold(name))
     assert rule in failed(after)
     assert set(failed(after, "error")) <= {rule}

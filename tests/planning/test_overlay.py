@@ -1,5 +1,6 @@
 """`--overlay`: each mend's exact text in transformers, and what must hold around it."""
 
+from tests.support.engines import outcomes
 import hashlib
 import shlex
 import shutil
@@ -30,7 +31,7 @@ from sharp_gguf.families.known import identify
 from sharp_gguf.jinja import bundled, mends
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, text_part, user
 from sharp_gguf.jinja.passes import Overlay
-from sharp_gguf.planning import given
+from sharp_gguf.planning import custom_templates
 from sharp_gguf.planning.edits import decision_for
 from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.runtimes.known import RUNTIMES
@@ -231,7 +232,7 @@ def test_fields_that_no_mend_touches_arrive_as_they_came(here):
 
 def test_patch_inspect_overlay_again_and_restore(qwen, here):
     original, base = snapshot(here), stock("qwen3_5_think").encode()
-    with pytest.raises(UnsupportedError, match="--overlay"):
+    with pytest.raises(UnsupportedError, match="sharp-gguf fix"):
         patch(qwen, in_place=True)
     assert (
         "a copy of the whole model"
@@ -450,10 +451,10 @@ def test_a_batch_of_every_kind_chooses_once_for_each_template(here, monkeypatch)
         {"model_type": "qwen3"},
     )
     split_set(here / "f")
-    original, chosen, real = snapshot(here), [], given.overlaid
+    original, chosen, real = snapshot(here), [], custom_templates.overlaid
     assert [one.status for one in batch(here, in_place=True, dry_run=True)].count("skipped") == 5
     monkeypatch.setattr(
-        given, "overlaid", lambda base, *a, **k: chosen.append(base) or real(base, *a, **k)
+        custom_templates, "overlaid", lambda base, *a, **k: chosen.append(base.program.text) or real(base, *a, **k)
     )
     assert [one.template.kind for one in batch(here, in_place=True, template=OVERLAY)] == [
         "overlay"
@@ -471,18 +472,19 @@ def test_a_batch_of_every_kind_chooses_once_for_each_template(here, monkeypatch)
 
 def test_it_goes_on_a_given_template_and_needs_one_in_export(qwen):
     patch(qwen, "o.gguf", template=TemplateOptions(source=stock_path("qwen3"), overlay=True))
-    assert read_template("o.gguf").decode() == overlaid("qwen3")
+    assert outcomes(read_template("o.gguf").decode()) == outcomes(overlaid("qwen3"))
     with pytest.raises(UsageError, match="--template"):
         export(template=OVERLAY)
 
 
-@pytest.mark.parametrize("sample", ["overlay-v1", "overlay-v1-revision-2", "overlay-v1-revision-3"])
+@pytest.mark.parametrize("sample", ["overlay-v1", *(f"overlay-v1-revision-{n}" for n in "234")])
 def test_an_overlay_of_version_1_is_still_known_and_taken_off(here, sample):
     """The files in `data` stand for users' models. Never write them again."""
     shutil.copy(Path(__file__).parent / "data" / sample / "model.bin", here)
     base = b"{% for m in messages %}{{ '<' + m.role + '>' + m.content }}{% endfor %}<assistant>"
     found = inspect("model.bin")[0].template
     assert (found.kind, found.edition, found.terse_default) == ("overlay", 1, False)
+    assert found.is_outdated == (not sample.endswith("4"))
     assert (found.mends[0], found.base_sha256) == ("developer", hashlib.sha256(base).hexdigest())
     assert (
         render("model.bin", [user([text_part("a")])]).text == "<system>Be kind.<user>a<assistant>"

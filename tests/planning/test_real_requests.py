@@ -93,7 +93,8 @@ def test_a_system_message_after_a_result_keeps_the_loops_reasoning():
         for one in (loop, [*loop, say("system", "Hurry.")])
     )
     assert "Hm." in before
-    assert after == before.replace("\n4\n", "\n4\n\nHurry.\n")
+    apart = "[The tool's output ends here. A system message follows.]"
+    assert after == before.replace("\n4\n", f"\n4\n\n{apart}\nHurry.\n")
 
 
 @pytest.mark.parametrize("name", ["gemma3", "mistral_v3", "gptoss", "gemma4_v10", "qwen3_8_v2"])

@@ -25,10 +25,8 @@ def test_the_same_prompts_and_choices_and_no_harm(here):
     for name in TEMPLATES:
         counts = survey(stock_path(name), 25, seed="quick", runtimes=NAMES)
         for runtime in NAMES:
-            wanted = {"imitation: same": 50, "mended: whole": 25, "harmed": 0}
-            # Both are among the limits in docs/overlay.md.
-            wanted["harmed"] = (name, runtime) == ("gemma3", "vllm")
-            wanted["mended: whole"] -= name == "gemma4_v10" and runtime != "transformers"
+            wanted = {"imitation: same": 50, "harmed": 0, "well formed: changed": 0}
+            assert counts[runtime, "mended: whole"] >= 25 - (name == "gemma4_v10"), (name, runtime)
             wanted |= {} if runtime == "transformers" else {"choices: kept": 1}
             assert {what: counts[runtime, what] for what in wanted} == wanted, (name, runtime)
 

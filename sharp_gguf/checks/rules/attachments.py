@@ -101,8 +101,8 @@ RULE = Rule(
     title="keeps attachments' data out of the prompt",
     symptom="a picture or a file in a message {fails}",
     severity="warning",
-    fails_when="An attachment raises, or its data reaches the prompt. In a tool's result, "
-    "it also fails if it is dropped silently.",
+    fails_if="an attachment raises, or its data reaches the prompt, or if one in a tool's "
+    "result is dropped silently.",
     advice="Leave attachments out of requests to this model.",
     judge=_judge,
     mends=[mends.OMIT, mends.FLATTEN],

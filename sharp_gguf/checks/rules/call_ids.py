@@ -27,8 +27,8 @@ RULE = Rule(
     title="takes the ids that clients give their calls",
     symptom="a tool call with a client's own id {fails}",
     severity="warning",
-    fails_when="A tool loop fails with an id such as `call_` and 24 characters, or llama-"
-    "server's 32.",
+    fails_if="a tool loop goes wrong with an id such as `call_` and 24 characters, or "
+    "llama-server's 32.",
     advice="Give each call an id of nine letters and digits.",
     judge=_judge,
     mends=[mends.IDS],

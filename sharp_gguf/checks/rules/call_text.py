@@ -35,7 +35,8 @@ RULE = Rule(
     title="keeps the text beside a call",
     symptom="text beside a tool call {fails}",
     severity="warning",
-    fails_when="The text beside a call raises, is lost, or comes after the call.",
+    fails_if="the text beside a call raises, is lost, comes after the call, or leaves the call "
+    "outside the assistant's turn.",
     advice="Send the text as an assistant's turn of its own.",
     judge=_judge,
     mends=[mends.CALL_TEXT],

@@ -75,7 +75,7 @@ RULE = Rule(
     title="frames its turns with the model's own tokens",
     symptom="the model reads the markers between turns as ordinary text",
     severity="error",
-    fails_when="A marker that frames a turn is not in the vocabulary, or is typed so that it "
+    fails_if="a marker that frames a turn is not in the vocabulary, or is typed so that it "
     "would be split like ordinary text. A tag in the template's prose is no marker.",
     advice="The template and the vocabulary do not belong together. Embed the model's own "
     "template with `patch --template`, or convert the model again.",

@@ -54,8 +54,8 @@ RULE = Rule(
     title="takes a developer message",
     symptom="a developer message {fails}",
     severity="warning",
-    fails_when="A `developer` message raises, is lost, or is printed under a role name that "
-    "the template never mentions.",
+    fails_if="a `developer` message raises, is lost, or is printed under a role name that the "
+    "template never mentions.",
     advice="Send it as `system`.",
     judge=_judge,
     mends=[mends.DEVELOPER],

@@ -66,10 +66,9 @@ RULE = Rule(
     title="uses only what other engines take",
     symptom="it breaks in some programs' template engines",
     severity="warning",
-    fails_when="The source uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or "
-    "minijinja rejects. Some are rejected only when a request reaches that line. "
-    "`generation` tags are only a note. The template also fails if it "
-    "needs `tools` to be defined in a request without any.",
+    fails_if="the source uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or "
+    "minijinja rejects, or if it needs `tools` in a request without any. `generation` tags are "
+    "only a note.",
     advice="Rewrite that line, and embed the result with `patch --template`.",
     judge=_judge,
     spoils="nothing",

@@ -49,7 +49,7 @@ RULE = Rule(
     title="opens the assistant's turn",
     symptom="the model is not told that it is its turn to answer",
     severity="error",
-    fails_when="The prompt does not go on to open the assistant's turn, although the template "
+    fails_if="the prompt does not go on to open the assistant's turn, although the template "
     "opens a past one with a header.",
     advice="The model has to guess whose turn it is. Embed the base model's template with "
     "`patch --template`.",

@@ -24,7 +24,8 @@ RULE = Rule(
     title="keeps a conversation's turns, once and in order",
     symptom="a chat of several turns {fails}",
     severity="error",
-    fails_when="In user, assistant, user: it raises, or a text is lost, doubled or out of order.",
+    fails_if="a question, an answer and a question raise, or if one of them is lost, doubled or "
+    "out of order.",
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
     spoils="chat",

@@ -35,8 +35,7 @@ RULE = Rule(
     title="takes an assistant turn with null content",
     symptom="an assistant's message without text {fails}",
     severity="warning",
-    fails_when="An assistant turn with null content raises, or prints `None`, alone or "
-    "beside a call.",
+    fails_if="an assistant turn with null content raises or prints `None`, alone or beside a call.",
     advice="Send an empty string.",
     judge=_judge,
     mends=[mends.NULL],

@@ -27,7 +27,7 @@ RULE = Rule(
     title="names a pre-tokenizer that llama.cpp knows",
     symptom="llama.cpp does not load the model, or splits its text wrongly",
     severity="warning",
-    fails_when="A BPE vocabulary has no `tokenizer.ggml.pre`, or one that is not in our list of "
+    fails_if="a BPE vocabulary has no `tokenizer.ggml.pre`, or one that is not in our list of "
     "llama.cpp's. A build that is newer than the list may know more.",
     advice="Only a sound GGUF of the same model knows the right name: give one to --base.",
     judge=_judge,

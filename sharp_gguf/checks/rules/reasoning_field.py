@@ -59,8 +59,8 @@ RULE = Rule(
     title="replays a running loop's reasoning from any field",
     symptom="reasoning that an agent sends back {fails}",
     severity="warning",
-    fails_when="In a running tool loop, reasoning is replayed from one of `reasoning_content`, "
-    "`reasoning` and `thinking`, but not from another. Or reasoning together with "
+    fails_if="a running loop's reasoning is replayed from one of `reasoning_content`, "
+    "`reasoning` and `thinking`, but not from another. It also fails if reasoning together with "
     "text raises, or loses one of them.",
     advice="Send reasoning in the field that the template reads.",
     judge=_judge,

@@ -54,10 +54,9 @@ RULE = Rule(
     title="renders a user's message",
     symptom="even a single question gets no prompt",
     severity="error",
-    fails_when="A lone user message raises, or is not in the prompt, or `llama-server` would "
-    "not start. A template that does not "
-    "compile, runs away or is not for chat fails this rule, and no other rule is "
-    "run.",
+    fails_if="a lone user message raises or is not in the prompt, or if `llama-server` would "
+    "not start. A template that does not compile, runs away or is not for chat fails too, and "
+    "no other rule is then run.",
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
     spoils="chat",

@@ -58,7 +58,7 @@ RULE = Rule(
     title="gives each result to its own call",
     symptom="a tool loop with {probe} {fails}",
     severity="warning",
-    fails_when="A result raises, is lost or reads as another call's, when results come in another "
+    fails_if="a result raises, is lost or reads as another call's, when results come in another "
     "order than their calls, without ids, or without their call.",
     advice="Send one result for each call, with its id, in the order of the calls.",
     judge=_judge,

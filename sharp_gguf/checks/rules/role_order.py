@@ -61,9 +61,8 @@ RULE = Rule(
     title="takes turns in any order",
     symptom="a chat with turns in an unusual order, such as a trimmed one, {fails}",
     severity="warning",
-    fails_when="One of these raises, or loses or moves a text: an assistant's turn first, two in"
-    " a row, a text and then a call, no user's message, or the tail of a conversation"
-    " with its system message.",
+    fails_if="a text raises, is lost or moves when an assistant's turn comes first, when two "
+    "come in a row, when there is no user's message, or when the chat has been trimmed.",
     advice="Let the user and the assistant take turns, and start with the user.",
     judge=_judge,
     mends=[mends.JOIN, mends.FILL, mends.ASK, mends.DEFER, mends.ALTERNATE, mends.RESULTS],

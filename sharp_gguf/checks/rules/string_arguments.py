@@ -31,9 +31,8 @@ RULE = Rule(
     title="does not garble arguments that are JSON text",
     symptom="a call whose arguments are JSON text reaches the model garbled",
     severity="warning",
-    fails_when="A call whose arguments are JSON text renders, but not as it does with decoded "
-    "arguments. Servers decode them first. A template that raises instead gets a "
-    "note.",
+    fails_if="a call whose arguments are JSON text renders, but not as it does with decoded "
+    "arguments. Servers decode them first. A template that raises instead gets a note.",
     advice="Decode a call's arguments with `json.loads` before you call `apply_chat_template`.",
     judge=_judge,
     spoils="nothing",

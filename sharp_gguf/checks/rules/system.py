@@ -28,9 +28,8 @@ RULE = Rule(
     title="keeps the system prompt",
     symptom="a system prompt {fails}",
     severity="error",
-    fails_when="A leading system message is not in the prompt. If it raises instead, that is a"
-    " warning, because the caller is at "
-    "least told. So is losing it only in a tool loop.",
+    fails_if="a leading system message is not in the prompt. Raising instead, or losing it only "
+    "in a tool loop, is a warning.",
     advice="Put the instructions in the first user message.",
     judge=_judge,
     spoils="chat",

@@ -63,9 +63,8 @@ RULE = Rule(
     title="takes content as a list of text parts",
     symptom="a message that is a list of text parts {fails}",
     severity="warning",
-    fails_when="Content as a list of `text`, `input_text` or `output_text` parts raises, is "
-    "lost, or is printed as a data structure. Or the template takes nothing but "
-    "lists, and loses a string.",
+    fails_if="a list of `text`, `input_text` or `output_text` parts raises, is lost, or is "
+    "printed as data. It also fails if it takes nothing but lists, and loses a string.",
     advice="Send the form that the template takes.",
     judge=_judge,
     mends=[mends.FLATTEN, mends.RETYPE, mends.WRAP],

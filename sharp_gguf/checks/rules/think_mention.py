@@ -25,8 +25,8 @@ RULE = Rule(
     title="keeps an answer that mentions </think>",
     symptom="an earlier answer that mentions </think> {fails}",
     severity="warning",
-    fails_when="A past answer that mentions `</think>` is cut, although its reasoning came in "
-    "a field.",
+    fails_if="a past answer that mentions `</think>` is cut, although its reasoning came in a "
+    "field.",
     advice="The template has to test for the reasoning field before it splits the answer.",
     judge=_judge,
     mends=[mends.SHIELD],

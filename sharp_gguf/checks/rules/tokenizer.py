@@ -53,10 +53,9 @@ RULE = Rule(
     title="starts and stops rightly in other hosts",
     symptom="outside llama.cpp, the model starts or stops at the wrong token",
     severity="warning",
-    fails_when="The turn ends in a token that llama.cpp knows by name but no stop id names, so"
-    " other hosts do not stop. A folder's tokenizer_config.json and generation_config.json are "
-    "judged one by one. Or the template prints BOS and `add_bos_token` is "
-    "missing, so each host guesses whether to add another.",
+    fails_if="the turn ends in a token that llama.cpp knows by name but no stop id names. A "
+    "folder's files are judged one by one. It also fails if the template prints BOS and "
+    "`add_bos_token` is missing, so that each host guesses whether to add another.",
     advice="Correct the tokenizer's settings: `eos_token_id` and `add_bos_token`. The "
     "template is not at fault.",
     judge=_judge,

@@ -112,9 +112,9 @@ RULE = Rule(
     title="replays tool calls and their results",
     symptom="a tool loop with {probe} {fails}",
     severity="warning",
-    fails_when="In a template that reads `tools`, a call's name, arguments or result is lost "
-    "or raises. It also tries `tool_calls: []`, two calls, a result as a list of "
-    "parts or without a name, and a user turn after the result.",
+    fails_if="it reads `tools`, and a call or a result raises, is lost or lies outside its "
+    "turn. It is also tried with `tool_calls: []`, two calls, calls in two turns, a result in "
+    "parts or without a name, and a question after the result.",
     advice="Avoid that shape of request, or embed a newer template with `patch --template`.",
     judge=_judge,
     mends=[*MENDS, mends.FLATTEN],

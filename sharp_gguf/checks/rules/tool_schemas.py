@@ -136,10 +136,10 @@ RULE = Rule(
     title="takes the schemas that clients give their tools",
     symptom="a tool's schema with {probe} {fails}",
     severity="warning",
-    fails_when="A tool raises, or loses a name, a text or a type, if its schema lacks a "
-    "description, `properties` or `type`; has a list of types, `anyOf`, `oneOf`, "
-    "`$ref`, an enum of numbers or with null, or nested arrays and objects; or has a "
-    "parameter named `description`, `items`, `type`, `properties` or `required`.",
+    fails_if="a tool raises, or loses a name, a text or a type. It is tried with schemas that "
+    "lack a description, `properties` or `type`; that have a list of types, `anyOf`, `oneOf`, "
+    "`$ref`, an odd enum or nesting; and that have a parameter named after a keyword, such as "
+    "`items`.",
     advice="Give every parameter one plain type and a description.",
     judge=_judge,
     mends=[mends.SCHEMAS],

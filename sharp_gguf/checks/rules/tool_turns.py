@@ -19,8 +19,8 @@ RULE = Rule(
     title="takes calls and results, though it has no tools",
     symptom="a chat that holds {probe} {fails}",
     severity="warning",
-    fails_when="In a template that does not read `tools`, a call or a result raises or is lost. "
-    "Mended or not, the model is not told of its tools.",
+    fails_if="it does not read `tools`, and a call or a result raises or is lost. Mended or "
+    "not, the model is not told of its tools.",
     advice="Send calls and results as plain text, or use a model that has tools.",
     judge=_judge,
     mends=tool_loop.MENDS,

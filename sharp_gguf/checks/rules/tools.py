@@ -41,8 +41,8 @@ RULE = Rule(
     title="lists the tools",
     symptom="a request with tools {fails}",
     severity="error",
-    fails_when="In a template that reads `tools`, a well-formed list raises. If a tool's name "
-    "is only missing from the prompt, that is a warning.",
+    fails_if="it reads `tools`, and a well-formed list raises. If a tool's name is only missing "
+    "from the prompt, that is a warning.",
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
 )

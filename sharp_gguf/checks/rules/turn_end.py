@@ -35,8 +35,8 @@ RULE = Rule(
     title="ends a turn in a token that llama.cpp stops at",
     symptom="the model writes on past the end of its turn",
     severity="error",
-    fails_when="llama.cpp would stop at no token in what closes an assistant's turn, so the "
-    "model writes on until its limit. If that is so only after a tool call, it is a warning.",
+    fails_if="llama.cpp would stop at no token in what closes an assistant's turn, so that the "
+    "model writes on. If that is so only after a tool call, it is a warning.",
     advice="If the template is the right one, make that token a stop with `sharp-gguf set`. If it "
     "is not, embed the right one with `patch --template`.",
     judge=_judge,
