@@ -20,7 +20,9 @@ def identify(text):
 
 
 def rows(subject, identity):
-    faults = () if "chirp" in subject.template.program.text else (Mismatch("song", "chirp", "silence"),)
+    faults = (
+        () if "chirp" in subject.template.program.text else (Mismatch("song", "chirp", "silence"),)
+    )
     return FamilyFindings("small", (Finding("song", "it sings", faults),), (), {}, {})
 
 

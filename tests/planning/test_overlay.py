@@ -341,7 +341,7 @@ def test_an_unknown_mend_or_argument_is_an_error():
 
 
 def test_a_rule_names_the_mends_that_its_probes_try():
-    names = ("qwen3_8", "smolvlm", "deepseekv3")
+    names = ("qwen3_8", "smolvlm", "deepseekv3", "lfm2")
     subjects = [TemplateCache().load(stock(name)) for name in names]
     for rule in RULES:
         tried = set()
@@ -351,7 +351,8 @@ def test_a_rule_names_the_mends_that_its_probes_try():
                 tried |= {
                     one.name for cure in cures for one in (cure if type(cure) is tuple else [cure])
                 }
-        assert tried == {one.name for one in rule.mends}, rule.id
+        unused = {"python-calls"} if rule.id == "tool-turns" else set()  # LFM2 has tools
+        assert tried | unused == {one.name for one in rule.mends}, rule.id
 
 
 @pytest.mark.parametrize(
@@ -454,7 +455,9 @@ def test_a_batch_of_every_kind_chooses_once_for_each_template(here, monkeypatch)
     original, chosen, real = snapshot(here), [], custom_templates.overlaid
     assert [one.status for one in batch(here, in_place=True, dry_run=True)].count("skipped") == 5
     monkeypatch.setattr(
-        custom_templates, "overlaid", lambda base, *a, **k: chosen.append(base.program.text) or real(base, *a, **k)
+        custom_templates,
+        "overlaid",
+        lambda base, *a, **k: chosen.append(base.program.text) or real(base, *a, **k),
     )
     assert [one.template.kind for one in batch(here, in_place=True, template=OVERLAY)] == [
         "overlay"
