@@ -108,7 +108,7 @@ def _in_order(messages: Sequence[Message], own_fields: Sequence[str]) -> Iterato
     """System text may be anywhere, and so may a user's text that interrupts a round. A round's
     calls may take turns with their results."""
     latest: list[str] = []
-    was_result = False
+    was_result = was_a_call = False
     for message, following in pairwise([*messages, {"role": ""}]):
         if message["role"] == "user" and following["role"] == "tool":
             continue
@@ -118,8 +118,8 @@ def _in_order(messages: Sequence[Message], own_fields: Sequence[str]) -> Iterato
             # With a field of the vendor's own, a message may hold a call and the later answer.
             own = said if any(message.get(field) for field in own_fields) else said + called
             yield from pairwise(latest + own)
-            latest = own[-1:] or latest
-        was_result = is_result
+            latest = latest if was_a_call and called else own[-1:] or latest
+        was_result, was_a_call = is_result, bool(message.get("tool_calls"))
 
 
 def _paired_by_order(messages: Sequence[Message]) -> Iterator[Message]:

@@ -67,7 +67,7 @@ class Overlay(NamedTuple):
             left, right = (literal(arguments.get(name, [])) for arguments in (llama, usual))
             given[name] = left if left == right else f"({left} if {_IN_LLAMA_CPP} else {right})"
         if mends.DEVELOPER.name in given:
-            values["sharp_armed"] = "false" if "tools" in hidden else "tools"
+            values["sharp_offered"] = "false" if "tools" in hidden else "tools"
         if self.cache:
             values[KEEPS] = "keep_cache is undefined or keep_cache"
             for key, value in self.cache.kwargs.items():
@@ -163,7 +163,7 @@ def names_tools(mend: Mend) -> bool:
 @cache
 def _alone(kind: Mend) -> tuple[str, str]:
     start = (
-        "{% set sharp_armed = tools %}" + _frame().state(()) + _helpers([mends.LATE, kind])
+        "{% set sharp_offered = tools %}" + _frame().state(()) + _helpers([mends.LATE, kind])
     )  # the same one for most passes
     return start, _frame().one_pass(kind, "given", "")
 

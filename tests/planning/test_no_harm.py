@@ -248,3 +248,22 @@ def test_a_developer_message_that_comes_through_with_tools_is_left_alone():
     before, after = map(engines.as_transformers, (stock("llama3_1"), mended("llama3_1")))
     assert after(armed := request | {"tools": [caching.TOOL]}) == before(armed)
     assert "developer" not in after(request)
+
+
+def test_no_name_of_the_overlays_hides_one_of_the_imitations(here):
+    (path := here / "t.jinja").write_text(mended("mistral_medium_3_5"), "utf-8")
+    request = decoded("one-round")
+    assert render(path, request).text.endswith("[TOOL_RESULTS]90 crates[/TOOL_RESULTS]")
+
+
+def test_spread_calls_of_two_tools_each_get_their_own_result():
+    request = decoded("calls-in-two-turns")
+    next(one for one in request["messages"] if one.get("tool_calls"))["tool_calls"][0]["function"][
+        "name"
+    ] = "sales"
+    before, after = (
+        engines.as_transformers(text)(request) for text in (stock("gptoss"), mended("gptoss"))
+    )
+    named = r"functions\.(\w+) to=assistant\D+(\d+)"
+    assert re.findall(named, before) == [("stock", "90"), ("stock", "7")]
+    assert re.findall(named, after) == [("sales", "90"), ("stock", "7")]

@@ -43,8 +43,11 @@ def _judge(trial: Trial) -> Iterator[Probe]:
             yield Probe(f"text parts from the {role}", usual, [flatten], [plain])
         name, ways = f"{other} parts from the {role}", (mends.RETYPE, flatten)
         yield Probe(name, in_parts(plain, index, other), ways, [usual])
-    later = {"second": ("system, system, user", 1), "reminder": ("user, answer, system, user", 2)}
-    for place, (turns, index) in later.items():
+    for place, turns, index in (
+        ("second", "system, system, user", 1),
+        ("reminder", "user, answer, system, user", 2),
+        ("reminder", "user, system", 1),
+    ):
         plain, flatten = marked_chat(turns), mends.FLATTEN(place)
         yield Probe(f"text parts in {turns}", in_parts(plain, index), [flatten], [plain])
     beside = marked_chat("user, call with text, result")
