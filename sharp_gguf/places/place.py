@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -43,12 +43,12 @@ def carry_out_here(planned: Result, run: Run) -> Result:
     return carry_out(planned, "patched", run)
 
 
-@dataclass(frozen=True)
 class Place(ABC, Generic[At]):
-    location: At
-
     needs_relink: ClassVar[bool] = False
     """Whether a model is changed here only with `--relink`."""
+
+    def __init__(self, location: At) -> None:
+        self.location = location
 
     @abstractmethod
     def change(self, edit: Edit, run: Run) -> Job:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sharp_gguf.container.json_spans import template_literals
 from sharp_gguf.container.splices import Splice, applied
 from sharp_gguf.errors import RefusedError, SharpError
 from sharp_gguf.storage import undo
@@ -124,6 +123,8 @@ def plan_files_back(folder: Cached, force: bool) -> Plan:
 
 
 def template_in_files(written: Iterable[Slots]) -> bytes | None:
+    from sharp_gguf.container.json_spans import template_literals
+
     for name, data in (pair for slots in written for pair in slots.items()):
         if name == "chat_template.jinja":
             return data

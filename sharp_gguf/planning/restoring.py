@@ -12,7 +12,6 @@ from sharp_gguf.planning.in_place import (
     refuse_shared,
     relocated,
 )
-from sharp_gguf.planning.old_blobs import back_to_the_publishers
 from sharp_gguf.planning.relinking import (
     back_in_its_blob,
     file_records,
@@ -117,6 +116,8 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
     removal = RecordChange(path, undo.fingerprint(data), None, aside)
     if cached := model.cached:
         if cached.has_old_record:
+            from sharp_gguf.planning.old_blobs import back_to_the_publishers
+
             back = tuple(back_to_the_publishers(changes))
         else:  # a link would discard an edit to another key
             link = record.link if record.binding == model.binding(record.original)[0] else None

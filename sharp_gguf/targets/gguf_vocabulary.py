@@ -2,6 +2,7 @@
 
 import struct
 from functools import lru_cache
+from itertools import compress
 
 from sharp_gguf.container.arrays import integers_in, raw_items, strings_in
 from sharp_gguf.container.constants import Keys, TokenType, ValueType
@@ -70,6 +71,6 @@ def _decode(
     texts: bytes, types: bytes, order: str
 ) -> tuple[list[str], frozenset[str], frozenset[str] | None]:
     by_id = strings_in(texts, order)
-    typed = zip(by_id, integers_in(types, order), strict=False)
-    whole = frozenset(text for text, kind in typed if kind in _WHOLE) if types else None
+    is_whole = map(_WHOLE.__contains__, integers_in(types, order))
+    whole = frozenset(compress(by_id, is_whole)) if types else None
     return by_id, frozenset(by_id), whole
