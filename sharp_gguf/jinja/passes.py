@@ -163,9 +163,7 @@ def names_tools(mend: Mend) -> bool:
 @cache
 def _alone(kind: Mend) -> tuple[str, str]:
     start = (
-        "{% set sharp_offered = tools %}"
-        + _frame().state(())
-        + _helpers([mends.LATE, mends.SPELL, kind])
+        "{% set sharp_offered = tools %}" + _frame().state(()) + _helpers([mends.LATE, kind])
     )  # the same one for most passes
     return start, _frame().one_pass(kind, "given", "")
 

@@ -232,7 +232,7 @@ class Judge:
         if before == after or self.verdict(request, before) != "whole":
             return False
         text = json.dumps(request)
-        if self._has_a_call_in_no_turn(request["messages"], before):
+        if self.has_a_call_in_no_turn(request["messages"], before):
             return False
         if set(marks(after)) - set(marks(before)) or (
             PICTURE in text and "omitted]" in (after or "")
@@ -248,22 +248,16 @@ class Judge:
                 return False
         return True
 
-    def _has_a_call_in_no_turn(self, messages, prompt):
+    def has_a_call_in_no_turn(self, messages, prompt):
         """After an answer's end, the name of the assistant's role must come before a call."""
         said = [("user", "w0001x"), ("assistant", "w0002x"), ("user", "w0003x")]
         plain = self._render({"messages": [{"role": r, "content": text} for r, text in said]})
         _, header, closer, *_ = [*MARK.split(plain or ""), "", ""]
         role = re.search(r"(?i)assistant|model", header)
-        for answer, calling in itertools.pairwise(messages):
-            if (
-                role
-                and answer["role"] == "assistant"
-                and calling.get("tool_calls")
-                and marks(answer.get("content"))
-            ):
-                between = prompt.partition(marks(answer["content"])[-1])[2].partition(
-                    marks(_arguments(calling))[0]
-                )[0]
+        for first, calling in itertools.pairwise(messages):
+            said = marks([first.get("content"), _arguments(first)])
+            if role and said and first["role"] == "assistant" and calling.get("tool_calls"):
+                between = prompt.partition(said[-1])[2].partition(marks(_arguments(calling))[0])[0]
                 if closer.strip()[:6] in between and role[0] not in between:
                     return True
         return False

@@ -92,7 +92,19 @@ def requests(seed, count, served):
 
 
 def is_changed(judge, request, before, after):
-    """Whether a prompt that was right is now another. One that lacked a text was not right."""
+    """Whether a prompt that was right is now another. It was not right if it lacked a text, had a
+    call in no turn, or printed one tool's name with another's result."""
     if before == after or judge.verdict(request, before) != "whole":
         return False
-    return not set(marks(after)) - set(marks(before))
+    messages = request["messages"]
+    is_wrong = judge.has_a_call_in_no_turn(messages, before) or _misnames(messages, before)
+    return not (is_wrong or set(marks(after)) - set(marks(before)))
+
+
+def _misnames(messages, prompt):
+    """It looks only where a tool's name is the last mark before a result."""
+    for result in (message for message in messages if message["role"] == "tool"):
+        *_, last = marks(prompt.partition(marks(result["content"])[0])[0])
+        if f"do_{last}" in prompt and f"do_{last}" != result["name"]:
+            return True
+    return False
