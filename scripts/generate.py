@@ -24,8 +24,8 @@ from sharp_gguf.phrases import listed
 _COMMANDS = """\
 # Command reference
 
-Generated from `--help` by `python -m scripts.generate`. [Usage](usage.md) explains the options at
-more length. An option is described under the first command that takes it.
+Generated from `--help`, which also has examples, by `python -m scripts.generate`. An option is
+described under the first command that takes it.
 """
 _RULES = """\
 # The rules
@@ -49,7 +49,7 @@ def command_reference() -> str:
     for words in ([], *([name] for name in COMMANDS)):
         command = [sys.executable, "-m", "sharp_gguf", *words, "--help"]
         text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        again = []
+        text, again = re.sub(r"  Examples?:\n(?:    .*\n)+\n", "", text), []
         for option in re.findall(r"(?m)^  -.*\n(?: {4,}.*\n)*", text.partition("Options:")[2]):
             if (gist := " ".join(option.split())) in described:
                 text = text.replace(option, "")

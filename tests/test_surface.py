@@ -69,7 +69,8 @@ FIELDS = {
         "files.verdicts": "runtime chat agents reasons loads builds imitated summary",
         "files.checks": "id title passed severity advice runtimes builds symptom mendable "
         "mismatches",
-        "files.checks.mismatches": "probe expected actual problem request rule cured runtimes builds blame "
+        "files.checks.mismatches": "probe expected actual problem request rule cured "
+        "runtimes builds blame "
         "advice",
     },
     "fix lfm.gguf --dry-run": {
@@ -77,7 +78,8 @@ FIELDS = {
         "verified tensor_sha256 mended unmended proven_in settings command "
         "examples notes in_effect mend_status mend_reason next_step listed_as "
         "warnings reason error",
-        "files.previous_template": "kind profile terse_default edition sha256 bytes defaults pins mends "
+        "files.previous_template": "kind profile terse_default edition sha256 bytes "
+        "defaults pins mends "
         "base_sha256",
         "files.template": "kind profile terse_default edition sha256 bytes defaults pins mends "
         "base_sha256",

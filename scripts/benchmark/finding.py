@@ -21,10 +21,10 @@ class Said(NamedTuple):
 
 
 def _ours(model: Path, _template: Path) -> Said:
-    report = check(model)
-    return Said(
-        Counter(finding.id for finding in report.findings if not finding.passed), not report.passed
-    )
+    """One of the faults is met by transformers alone."""
+    reports = check(model), check(model, runtime="transformers")
+    failed = {finding.id for report in reports for finding in report.findings if not finding.passed}
+    return Said(Counter(failed), not reports[0].passed)
 
 
 def _ggufdoctor(model: Path, _template: Path) -> Said:

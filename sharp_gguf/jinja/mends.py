@@ -125,7 +125,7 @@ CALLS = Mend(
 )
 PYTHON_CALLS = Mend(
     "python-calls",
-    "For an LFM model, such a call is written as the model writes it, in Python's form.",
+    "For a model that calls in Python's form, such a call is written as the model writes it.",
     when=f"not sharp.works or {_CALLING}",
     needs=_JOINING,
     in_trials=True,

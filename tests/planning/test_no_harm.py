@@ -181,7 +181,8 @@ def test_every_lfm_models_call_is_parsed_after_fix(here, build, path):
         (
             "qwen3",
             "<|im_end|>",
-            '<think>|\nHm.\n|</think>|\n\n|<tool_call>|\n{"name": "read", "arguments": {"path": "a"}}\n|</tool_call>',
+            "<think>|\nHm.\n|</think>|\n\n|<tool_call>|"
+            '\n{"name": "read", "arguments": {"path": "a"}}\n|</tool_call>',
         ),
         (
             "glm5",

@@ -1,6 +1,5 @@
 """`--overlay`: each mend's exact text in transformers, and what must hold around it."""
 
-from tests.support.engines import outcomes
 import hashlib
 import shlex
 import shutil
@@ -36,7 +35,7 @@ from sharp_gguf.planning.edits import decision_for
 from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.targets.opening import open_model
-from tests.support.engines import in_transformers
+from tests.support.engines import in_transformers, outcomes
 from tests.support.files import KEY, lfm, model_folder, overlaid, small_model, snapshot, split_set
 from tests.support.program import run
 from tests.support.stock import stock, stock_path

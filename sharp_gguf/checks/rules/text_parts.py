@@ -48,8 +48,8 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         ("reminder", "user, answer, system, user", 2),
         ("reminder", "user, system", 1),
     ):
-        plain, flatten = marked_chat(turns), mends.FLATTEN(place)
-        yield Probe(f"text parts in {turns}", in_parts(plain, index), [flatten], [plain])
+        plain, later = marked_chat(turns), mends.FLATTEN(place)
+        yield Probe(f"text parts in {turns}", in_parts(plain, index), [later], [plain])
     beside = marked_chat("user, call with text, result")
     way, given = flattening(trial, "assistant"), [beside, in_parts(HISTORY, 1)]
     yield Probe("text parts beside a call", in_parts(beside, 1), [way], given)
