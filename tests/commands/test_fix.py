@@ -11,7 +11,7 @@ import pytest
 
 from sharp_gguf import StorageError, TemplateOptions, check, fix, inspect, patch, render, restore
 from sharp_gguf.jinja.chats import user
-from sharp_gguf.planning import given
+from sharp_gguf.planning import analysis
 from tests.support.engines import runnable
 from tests.support.files import case, lfm, ollama_model, small_model, snapshot
 from tests.support.planted import FAULTS, vendors
@@ -83,7 +83,7 @@ def test_every_model_on_a_machine_and_back(machine, new):
         *["patched"] * 3,
     ]
     assert "Go template" in found[0]["reason"]
-    assert (found[1]["output"], "ollama rm lfm2.5-sharp:latest" in found[1]["notes"][1]) == (
+    assert (found[1]["output"], "ollama rm lfm2.5-sharp:latest" in found[1]["notes"][-1]) == (
         "ollama://lfm2.5-sharp:latest",
         True,
     )
@@ -179,9 +179,11 @@ def test_too_little_space_is_said_before_anything_is_written(here, monkeypatch):
 def test_after_ctrl_c_the_same_command_goes_on_and_chooses_once(here, monkeypatch):
     for name in "abc":
         small_model(here / f"{name}.gguf", "qwen3", "qwen3")
-    chosen, real = [], given.overlaid
+    chosen, real = [], analysis._with_mends
     monkeypatch.setattr(
-        given, "overlaid", lambda base, *a, **k: chosen.append(base) or real(base, *a, **k)
+        analysis,
+        "_with_mends",
+        lambda base, *a, **k: chosen.append(base.program.text) or real(base, *a, **k),
     )
 
     def stop(path, *_):

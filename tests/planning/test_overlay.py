@@ -461,7 +461,11 @@ def test_a_batch_of_every_kind_chooses_once_for_each_template(here, monkeypatch)
     assert [one.template.kind for one in batch(here, in_place=True, template=OVERLAY)] == [
         "overlay"
     ] * 5 + ["sharp"]
-    assert chosen == [stock("qwen3"), stock("llama3_1")]
+    assert chosen == [
+        stock("qwen3"),
+        stock("llama3_1"),
+        stock("qwen3"),
+    ]  # a folder has other runtimes
     sent = {"messages": [user(), assistant("a", tool_calls=[]), user()], "tools": [WEATHER_TOOL]}
     assert "Environment: ipython" in render("d.gguf", sent).text
     said = AutoTokenizer.from_pretrained("e").apply_chat_template(

@@ -42,7 +42,7 @@ _IN_THE_NEWER = [
 ]
 KNOWN = {9222: _IN_BOTH, 11549: _IN_BOTH + _IN_THE_NEWER}
 """The pieces on which the imitation is wrong."""
-GAINING = ("mistral_medium_3_5", "glm5_3", "deepseekv3")
+GAINING = ("mistral_medium_3_5", "glm5_3")
 """llama.cpp finds their tool format only once they are mended."""
 
 
