@@ -272,7 +272,7 @@ def test_no_name_of_the_overlays_own_looks_like_a_kwarg():
 @pytest.mark.parametrize(
     "sent",
     [
-        given(A, BOTH, GOT, CALLING, SECOND),
+        given(A, BOTH, SECOND, OTHERS, GOT, result("7", number=3), FOURTH),
         given(A, BOTH, GOT, GOT),
         given(A, BOTH, GOT, SECOND, SAID, B),
         given(A, CALLING, assistant("", TWO), GOT, SECOND),
