@@ -18,7 +18,7 @@ from sharp_gguf.cli import reports
 from sharp_gguf.cli.app import COMMANDS
 from sharp_gguf.families.lfm25 import building
 from sharp_gguf.jinja.constructs import NEWER_LLAMA_ENGINE, REJECTED_BY
-from sharp_gguf.jinja.mends import ORDER
+from sharp_gguf.overlay.mends import ORDER
 from sharp_gguf.phrases import listed
 
 _COMMANDS = """\

@@ -11,8 +11,8 @@ from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
-from sharp_gguf.jinja.mends import FLATTEN, WRAP, Mend
-from sharp_gguf.jinja.passes import names_tools
+from sharp_gguf.overlay.mends import FLATTEN, WRAP, Mend
+from sharp_gguf.overlay.passes import names_tools
 from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
 
 Chosen = Mapping[Mend, str]

@@ -13,9 +13,9 @@ from sharp_gguf.checks.rule import reads_tools
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.mends import Mend
-from sharp_gguf.jinja.overlay import KEEPS, CacheSwitch, ForcedTest
 from sharp_gguf.jinja.portable import conditions
+from sharp_gguf.overlay.mends import Mend
+from sharp_gguf.overlay.stored import KEEPS, CacheSwitch, ForcedTest
 from sharp_gguf.runtimes.runtime import Runtime
 
 _LOOPS = "user, call, result, call with text, result, answer, user, call, result, answer, user"

@@ -15,7 +15,7 @@ from sharp_gguf.checks.marks import HISTORY
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in, survives
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.mends import Mend
+from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.runtimes.runtime import Runtime
 
 Alternatives = list[Mend | tuple[Mend, ...]]

@@ -16,12 +16,12 @@ from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes import llama_requests
-from sharp_gguf.runtimes.endpoint import RejectedError
 from sharp_gguf.runtimes.known import LLAMA_CPP
-from sharp_gguf.runtimes.llama_server import LlamaServer, is_served_as
 from sharp_gguf.runtimes.ollama import why_too_old, why_unused
-from sharp_gguf.runtimes.ollama_server import OllamaServer
-from sharp_gguf.targets.ollama import OllamaModel
+from sharp_gguf.servers.endpoint import RejectedError
+from sharp_gguf.servers.llama_server import LlamaServer, is_served_as
+from sharp_gguf.stores.ollama.client import OllamaServer
+from sharp_gguf.stores.ollama.layout import OllamaModel
 
 _FOR_ANY_FAMILY = (
     *("one question", "system text", "past reasoning", "other scripts", "later system text"),

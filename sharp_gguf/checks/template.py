@@ -11,18 +11,18 @@ from typing import Any
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.mends import USUAL, WRAP, Mend
-from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.jinja.parts import REASONING_FIELDS
-from sharp_gguf.jinja.passes import steps_for
 from sharp_gguf.jinja.requirements import InputRequirements, requirements_of
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, compile_ahead
 from sharp_gguf.lazy import lazy
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
+from sharp_gguf.models.vocabulary import Vocabulary
+from sharp_gguf.overlay.mends import USUAL, WRAP, Mend
+from sharp_gguf.overlay.passes import steps_for
+from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.runtimes.rendering import Imitation, Renderer
 from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
-from sharp_gguf.targets.vocabulary import Vocabulary
 
 _SPECIAL_TOKEN = re.compile(r"\b(?:unk|sep|pad|cls|mask)_token\b")
 _USUAL_FIELDS = {"role", "content", "name", "id", "type", "tool_calls", "tool_call_id", "refusal"}
@@ -149,7 +149,7 @@ class ChatTemplate:
     @contextmanager
     def served_by(self, program: str) -> Iterator["Trial"]:
         """In a real `llama-server`, for as long as the context lasts."""
-        from sharp_gguf.runtimes.llama_stub import serving
+        from sharp_gguf.servers.llama_stub import serving
 
         with serving(program, *self.texts, self.supplied) as real:
             yield Trial(self, real)

@@ -73,7 +73,7 @@ def _are_many(paths: list[str]) -> bool:
     )
     folder = Path(os.path.expanduser(paths[0]))
     if len(paths) == 1 and folder.is_dir():
-        from sharp_gguf.targets.folder import JINJA, is_model_folder
+        from sharp_gguf.models.folder import JINJA, is_model_folder
 
         with concerning(folder):
             return not (is_model_folder(names := set(os.listdir(folder))) or JINJA in names)

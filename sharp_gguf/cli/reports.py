@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from sharp_gguf.checks.findings import CheckReport
     from sharp_gguf.commands.inspect import Inspection
     from sharp_gguf.families.identity import Identity
+    from sharp_gguf.models.settings import Field
     from sharp_gguf.planning.result import Result
     from sharp_gguf.status import MendStatus
     from sharp_gguf.storage.plan import Plan
-    from sharp_gguf.targets.settings import Field
 
 Fields = dict[str, Any]
 

@@ -14,9 +14,9 @@ from sharp_gguf.cli import next_steps, reports, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
 from sharp_gguf.phrases import command, our_command, size
-from sharp_gguf.planning.relinking import RELINK_NOTE
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.plan import Plan
+from sharp_gguf.stores.hub_cache.relinking import RELINK_NOTE
 
 _COLOURS = {"patched": "green", "restored": "green", "skipped": "yellow", "failed": "red"}
 _ACTIONS = {

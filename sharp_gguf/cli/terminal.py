@@ -88,7 +88,7 @@ def print_json(fields: Mapping[str, Any]) -> None:
 
 
 def nothing_installed(as_json: bool) -> None:
-    from sharp_gguf.targets.installed import stores
+    from sharp_gguf.stores.installed import stores
 
     if as_json:
         print_json({"files": [], "searched": [str(folder) for _, folder in stores()]})

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from sharp_gguf.errors import StorageError, UsageError, concerning
-from sharp_gguf.places.known import place_of
-from sharp_gguf.places.place import Job, carry_out_here
+from sharp_gguf.models.locations import Address, Location, Remote, locate
+from sharp_gguf.models.opening import open_model
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
@@ -14,9 +14,9 @@ from sharp_gguf.planning.outputs import settle_existing
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.plan import Progress
-from sharp_gguf.targets.locations import Address, Location, Remote, locate
-from sharp_gguf.targets.opening import open_model
-from sharp_gguf.targets.selecting import find_one
+from sharp_gguf.stores.known import place_of
+from sharp_gguf.stores.selecting import find_one
+from sharp_gguf.stores.store import Job, carry_out_here
 
 
 def change_one(

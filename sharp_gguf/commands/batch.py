@@ -16,16 +16,16 @@ from sharp_gguf.commands.many import (
     require_room,
 )
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concerning
-from sharp_gguf.places.place import Job
+from sharp_gguf.models.locations import Address, locate, on_disk, plain_path
+from sharp_gguf.models.opening import looks_like_gguf
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.options import Run, Template
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.targets.discovery import Found
-from sharp_gguf.targets.locations import Address, locate, on_disk, plain_path
-from sharp_gguf.targets.opening import looks_like_gguf
-from sharp_gguf.targets.selecting import find_models
+from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.selecting import find_models
+from sharp_gguf.stores.store import Job
 
 
 def batch(

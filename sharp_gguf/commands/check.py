@@ -37,6 +37,10 @@ from sharp_gguf.errors import (
 from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.families.known import identify, match_family, nearest_built
 from sharp_gguf.jinja import sandbox
+from sharp_gguf.models.base import DEFAULT, Model, Target
+from sharp_gguf.models.locations import Address
+from sharp_gguf.models.opening import open_target, open_template
+from sharp_gguf.models.template_file import Reported
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.analysis import judged
@@ -45,16 +49,12 @@ from sharp_gguf.planning.fixing import Fixing, FixOptions
 from sharp_gguf.runtimes import known as runtimes
 from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
 from sharp_gguf.status import Advice, MendStatus
-from sharp_gguf.targets.base import DEFAULT, Model, Target
-from sharp_gguf.targets.discovery import Found, for_each
-from sharp_gguf.targets.locations import Address
-from sharp_gguf.targets.ollama import OllamaModel
-from sharp_gguf.targets.opening import open_target, open_template
-from sharp_gguf.targets.selecting import find, select
-from sharp_gguf.targets.template_file import Reported
+from sharp_gguf.stores.discovery import Found, for_each
+from sharp_gguf.stores.ollama.layout import OllamaModel
+from sharp_gguf.stores.selecting import find, select
 
 if TYPE_CHECKING:
-    from sharp_gguf.runtimes.llama_server import LlamaServer
+    from sharp_gguf.servers.llama_server import LlamaServer
 
 
 def check(
@@ -152,7 +152,7 @@ class _Asked:
 
     def server(self) -> "LlamaServer":
         """One for each target, which may be another of a router's models."""
-        from sharp_gguf.runtimes.llama_server import LlamaServer
+        from sharp_gguf.servers.llama_server import LlamaServer
 
         if self.url is None:
             raise UsageError("no model was given", advice="Name one, or a running server.")
@@ -186,7 +186,7 @@ class _Checker:
         self._fixing = Fixing(FixOptions(runtime=self._only, force=True))
         self._cache, self._program = self._fixing.cache, None
         if program:
-            from sharp_gguf.runtimes.llama_stub import find_program
+            from sharp_gguf.servers.llama_stub import find_program
 
             self._program = find_program(program)
         self._requests, self._successions = read_requests(requests)

@@ -20,19 +20,19 @@ from sharp_gguf.commands.status import status_of
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.jinja import sandbox
-from sharp_gguf.places.known import place_of
-from sharp_gguf.places.place import Job
+from sharp_gguf.models.base import DEFAULT
+from sharp_gguf.models.locations import Address, locate
+from sharp_gguf.models.opening import open_model
 from sharp_gguf.planning.fixing import Fixing, FixOptions
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes.known import named
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.targets.base import DEFAULT
-from sharp_gguf.targets.discovery import Found
-from sharp_gguf.targets.locations import Address, locate
-from sharp_gguf.targets.opening import open_model
-from sharp_gguf.targets.selecting import select
+from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.known import place_of
+from sharp_gguf.stores.selecting import select
+from sharp_gguf.stores.store import Job
 
 
 def fix(

@@ -12,21 +12,21 @@ from sharp_gguf.container.constants import TEMPLATE_KEY
 from sharp_gguf.errors import SharpError
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import FamilyMatch, guard_findings, identify, match_family, owner_of
-from sharp_gguf.jinja.overlay import folded
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
+from sharp_gguf.models.gguf_model import GgufModel
+from sharp_gguf.models.locations import Address
+from sharp_gguf.models.opening import open_target, open_template
+from sharp_gguf.models.settings import Field
+from sharp_gguf.models.siblings import Sibling, sibling_of, standing_out
+from sharp_gguf.models.vocabulary import Specials
+from sharp_gguf.overlay.stored import folded
 from sharp_gguf.phrases import our_command
 from sharp_gguf.planning.options import TemplateOptions
-from sharp_gguf.planning.relinking import file_records
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.status import MendStatus
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Target
-from sharp_gguf.targets.discovery import Found, for_each
-from sharp_gguf.targets.gguf_model import GgufModel
-from sharp_gguf.targets.locations import Address
-from sharp_gguf.targets.opening import open_target, open_template
-from sharp_gguf.targets.selecting import find, select
-from sharp_gguf.targets.settings import Field
-from sharp_gguf.targets.siblings import Sibling, sibling_of, standing_out
-from sharp_gguf.targets.vocabulary import Specials
+from sharp_gguf.stores.discovery import Found, for_each
+from sharp_gguf.stores.hub_cache.relinking import file_records
+from sharp_gguf.stores.selecting import find, select
 
 _AIMS = {"lost": "bring it back", "outdated": "renew it", "edited": "discard the edit"}
 

@@ -11,12 +11,12 @@ from functools import partial
 from typing import TypeVar
 
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concerning
-from sharp_gguf.places.place import Job
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result, Status
 from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.targets.discovery import Found, for_each
+from sharp_gguf.stores.discovery import Found, for_each
+from sharp_gguf.stores.store import Job
 
 ModelProgress = Callable[[str, int, int], None]
 """Told a model's path, its bytes done and its bytes in all. It may be called from any thread."""

@@ -1,11 +1,11 @@
 """`patch`: give one model the wanted template, in a new file or in place."""
 
 from sharp_gguf.commands.apply import change_one
+from sharp_gguf.models.locations import Address
 from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.options import Run, Template
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.plan import Progress
-from sharp_gguf.targets.locations import Address
 
 
 def patch(

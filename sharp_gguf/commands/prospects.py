@@ -16,15 +16,15 @@ from sharp_gguf.errors import RefusedError, SharpError
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.lazy import lazy
-from sharp_gguf.places.known import place_of
+from sharp_gguf.models.base import Model, Target
+from sharp_gguf.models.settings import Settings
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse, compare
 from sharp_gguf.planning.fixing import Fixing
 from sharp_gguf.planning.setting import Setting
 from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.status import Advice
-from sharp_gguf.targets.base import Model, Target
-from sharp_gguf.targets.settings import Settings
+from sharp_gguf.stores.known import place_of
 
 _A_BETTER_TEMPLATE = "Embed a better template with `patch --template`."
 

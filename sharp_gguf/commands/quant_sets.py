@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
 from sharp_gguf.commands.status import patch_command
+from sharp_gguf.models.base import DEFAULT, Target
+from sharp_gguf.models.siblings import Sibling, sibling_of, standing_out
 from sharp_gguf.planning.options import TemplateOptions
-from sharp_gguf.targets.base import DEFAULT, Target
-from sharp_gguf.targets.siblings import Sibling, sibling_of, standing_out
 
 SIBLINGS = "siblings"
 

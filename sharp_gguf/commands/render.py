@@ -13,13 +13,13 @@ from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.text import Text
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
+from sharp_gguf.models.locations import Address
+from sharp_gguf.models.opening import open_template
 from sharp_gguf.runtimes import known
 from sharp_gguf.runtimes import openai_requests as requests
 from sharp_gguf.runtimes.rendering import Imitation, Renderer, served
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
-from sharp_gguf.targets.locations import Address
-from sharp_gguf.targets.opening import open_template
-from sharp_gguf.targets.selecting import find
+from sharp_gguf.stores.selecting import find
 
 
 def render(
@@ -54,7 +54,7 @@ def render(
         program = sandbox.Program(holder.text(name) or "")
         renderer: Renderer = Imitation(chosen, program, program, tokens, tokens=vocabulary.tokens)
         if llama_server:
-            from sharp_gguf.runtimes.llama_stub import find_program, serving
+            from sharp_gguf.servers.llama_stub import find_program, serving
 
             real = serving(find_program(llama_server), program.text, program.text, tokens)
             renderer = stack.enter_context(real)

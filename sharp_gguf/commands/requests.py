@@ -18,10 +18,10 @@ from sharp_gguf.checks.successive import Conversations, Succession
 from sharp_gguf.decoding import json_records
 from sharp_gguf.errors import FormatError, StorageError, concerning
 from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.models.locations import Address
 from sharp_gguf.phrases import size
 from sharp_gguf.runtimes import llama_log
 from sharp_gguf.runtimes.openai_requests import MAX_REQUEST_BYTES, Request, request_in
-from sharp_gguf.targets.locations import Address
 
 Requests: TypeAlias = Address | Mapping[str, Any] | Iterable[Address | Mapping[str, Any]]
 _CHUNK_BYTES, _MOST_FROM_A_LOG = 1 << 20, 500

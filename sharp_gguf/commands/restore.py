@@ -6,15 +6,15 @@ from itertools import zip_longest
 
 from sharp_gguf.commands.many import Confirm, alone, as_asked, plan_each, planned, require_consent
 from sharp_gguf.errors import concerning
-from sharp_gguf.places.cache import left_behind
-from sharp_gguf.places.known import place_of
-from sharp_gguf.places.place import Job
+from sharp_gguf.models.locations import Address
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.plan import Progress
-from sharp_gguf.targets.locations import Address
-from sharp_gguf.targets.selecting import select
+from sharp_gguf.stores.hub_cache.store import left_behind
+from sharp_gguf.stores.known import place_of
+from sharp_gguf.stores.selecting import select
+from sharp_gguf.stores.store import Job
 
 
 def restore(

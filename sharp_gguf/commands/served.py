@@ -3,11 +3,11 @@
 import os
 
 from sharp_gguf.errors import StorageError
-from sharp_gguf.runtimes.llama_server import LlamaServer
-from sharp_gguf.storage.hub_cache import cached_at
-from sharp_gguf.targets.discovery import Found
-from sharp_gguf.targets.locations import locate
-from sharp_gguf.targets.selecting import installed_as
+from sharp_gguf.models.locations import locate
+from sharp_gguf.servers.llama_server import LlamaServer
+from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.hub_cache.layout import cached_at
+from sharp_gguf.stores.selecting import installed_as
 
 _SECONDS = 30
 

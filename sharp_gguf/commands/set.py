@@ -5,12 +5,12 @@ from typing import Any
 
 from sharp_gguf.commands.apply import change_one
 from sharp_gguf.errors import UsageError
+from sharp_gguf.models.locations import Address
+from sharp_gguf.models.settings import Settings
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.planning.setting import Setting
 from sharp_gguf.storage.plan import Progress
-from sharp_gguf.targets.locations import Address
-from sharp_gguf.targets.settings import Settings
 
 
 def set_metadata(

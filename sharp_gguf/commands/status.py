@@ -6,16 +6,16 @@ from pathlib import Path
 
 from sharp_gguf.errors import SharpError
 from sharp_gguf.families.known import identify, is_up_to_date, match_family
+from sharp_gguf.models.base import DEFAULT, Model, Target
+from sharp_gguf.models.locations import Remote
 from sharp_gguf.phrases import our_command
-from sharp_gguf.places.known import place_of
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.earlier import lost_by
 from sharp_gguf.planning.options import Run, TemplateOptions
 from sharp_gguf.status import Advice, MendStatus
 from sharp_gguf.storage.shared_files import store_holding
-from sharp_gguf.targets.base import DEFAULT, Model, Target
-from sharp_gguf.targets.locations import Remote
+from sharp_gguf.stores.known import place_of
 
 _UNMENDED = "it holds no mend for its faults"
 _UNTRIED = "it holds none of today's mends, and `check` says whether it needs any"

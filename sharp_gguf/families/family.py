@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sharp_gguf.families.identity import Choices, Identity
 from sharp_gguf.jinja.text import Text
-from sharp_gguf.targets.base import Target
+from sharp_gguf.models.base import Target
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.findings import FamilyFindings

@@ -10,7 +10,7 @@ from sharp_gguf.errors import UsageError
 from sharp_gguf.families import known
 from sharp_gguf.families.family import Family
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.runtimes.known import LLAMA_CPP
 from sharp_gguf.runtimes.runtime import OTHER_HOSTS
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from sharp_gguf.families import lfm25
 from sharp_gguf.families.family import Family, ModelTraits, Switches
 from sharp_gguf.families.identity import Choices, Identity
-from sharp_gguf.jinja import overlay
 from sharp_gguf.jinja.baking import bake, unbake
-from sharp_gguf.jinja.overlay import take_off, vendors_text
-from sharp_gguf.targets.base import DEFAULT, Target
+from sharp_gguf.models.base import DEFAULT, Target
+from sharp_gguf.overlay import stored as overlay
+from sharp_gguf.overlay.stored import take_off, vendors_text
 
 FAMILIES = [lfm25.FAMILY]
 
@@ -80,7 +80,7 @@ def _as_built(text: str, identity: Identity) -> Iterator[str]:
     if identity.claim is None:
         yield text
     elif identity.claim == "overlay":
-        from sharp_gguf.jinja.passes import described_by
+        from sharp_gguf.overlay.passes import described_by
         from sharp_gguf.runtimes.known import SEARCHED
 
         if described := described_by(text):

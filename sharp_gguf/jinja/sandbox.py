@@ -11,12 +11,15 @@ from typing import Any
 
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.constructs import JINJA2, Engine
-from sharp_gguf.jinja.passes import Step
 from sharp_gguf.jinja.worker import Worker
 
 TIME_LIMIT_SECONDS = 6.0
 _SECONDS_A_MESSAGE = 0.005
 """Each rendering adds this to the allowance, so that much honest work does not use it up."""
+
+Step = tuple[str, str, tuple[str, ...]]
+"""For a trial: the source that a pass needs, the pass, and the list that it sees as `given`."""
+
 SOME_DAY = "2026-03-14T15:09:26"
 _FOR_PASSES = {"messages", "tools", "reasoning_effort", "eos_token", "documents", "datetime"}
 _FOR_PASSES |= {"sharp_keeps"}

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from sharp_gguf.errors import RefusedError, SharpError
 from sharp_gguf.measuring.log import Ask
 from sharp_gguf.measuring.tasks import Task
-from sharp_gguf.runtimes.endpoint import RejectedError
-from sharp_gguf.runtimes.openai_server import Completion, OpenAiServer
+from sharp_gguf.servers.endpoint import RejectedError
+from sharp_gguf.servers.openai_server import Completion, OpenAiServer
 
 _PROOF_TASKS = 8
 # Not 1: llama.cpp 9222 aborts on a hybrid model if a later prompt is all that it has cached.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sharp_gguf.decoding import parse_json
 from sharp_gguf.errors import FormatError, RefusedError, concerning
-from sharp_gguf.runtimes.endpoint import without_key
+from sharp_gguf.servers.endpoint import without_key
 
 _FORMAT, _VERSION = "sharp-gguf measure log", 1
 _ANOTHER = "Give --log another file."

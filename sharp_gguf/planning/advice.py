@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from sharp_gguf.models.locations import Location
 from sharp_gguf.phrases import command, our_command
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
-from sharp_gguf.targets.locations import Location
 
 
 class EditCommand(NamedTuple):

@@ -18,12 +18,12 @@ from sharp_gguf.families.findings import family_findings
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, Engine
-from sharp_gguf.jinja.mends import Mend
 from sharp_gguf.jinja.portable import for_llama_cpp
+from sharp_gguf.models.base import Target
+from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.planning.result import Example
 from sharp_gguf.runtimes.known import LLAMA_CPP, REFERENCE, for_form
 from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
-from sharp_gguf.targets.base import Target
 
 
 class Scope(NamedTuple):

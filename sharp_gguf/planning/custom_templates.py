@@ -6,17 +6,18 @@ from sharp_gguf.checks.template import ChatTemplate, TemplateCache
 from sharp_gguf.checks.thinking import thinking_switches
 from sharp_gguf.errors import FormatError, RefusedError, TemplateError, UnsupportedError, concerning
 from sharp_gguf.families.known import match_family
-from sharp_gguf.jinja import overlay, sandbox
+from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.baking import Baked, bake, unbake
 from sharp_gguf.jinja.bundled import TERSE_PROMPT
-from sharp_gguf.jinja.passes import Terseness
 from sharp_gguf.jinja.portable import without_generation_tags
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
+from sharp_gguf.overlay import stored as overlay
+from sharp_gguf.overlay.passes import Terseness
 from sharp_gguf.planning.analysis import Scope, analyse
 from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions, Work, no_switch
 from sharp_gguf.planning.overlaying import CANNOT, Overlaid, Wishes, overlaid
 from sharp_gguf.planning.suitability import review
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
 
 class CustomTemplates:

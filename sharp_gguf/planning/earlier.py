@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from sharp_gguf.errors import SharpError
 from sharp_gguf.families.known import identify, match_family
-from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.models.base import DEFAULT, Model
+from sharp_gguf.models.locations import read_small
+from sharp_gguf.models.opening import open_model
+from sharp_gguf.models.settings import Settings
+from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning.in_place import relocated
-from sharp_gguf.planning.relinking import file_records, template_in_files
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.undo import Record
-from sharp_gguf.targets.base import DEFAULT, Model
-from sharp_gguf.targets.caches import template_file_for
-from sharp_gguf.targets.locations import read_small
-from sharp_gguf.targets.opening import open_model
-from sharp_gguf.targets.settings import Settings
+from sharp_gguf.stores.hub_cache.data_folder import template_file_for
+from sharp_gguf.stores.hub_cache.relinking import file_records, template_in_files
 
 
 class Lost(NamedTuple):

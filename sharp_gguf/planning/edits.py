@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sharp_gguf.families.known import identify
 from sharp_gguf.jinja import padding
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model
+from sharp_gguf.models.locations import Location, Remote
 from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.runtimes.ollama import DISTANCE_BYTES
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Guard, Model
-from sharp_gguf.targets.locations import Location, Remote
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.result import Result

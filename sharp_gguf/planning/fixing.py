@@ -10,8 +10,12 @@ from sharp_gguf.checks.template import ChatTemplate, TemplateCache
 from sharp_gguf.container.constants import Keys
 from sharp_gguf.errors import RefusedError, TemplateError, UnsupportedError, concerning
 from sharp_gguf.families.known import choices_in, identify, is_up_to_date, match_family, owner_of
-from sharp_gguf.jinja import overlay
 from sharp_gguf.jinja.baking import Baked, unbake
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
+from sharp_gguf.models.locations import Address, Location, locate
+from sharp_gguf.models.opening import open_template
+from sharp_gguf.models.settings import Settings
+from sharp_gguf.overlay import stored as overlay
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse, compare
@@ -22,11 +26,7 @@ from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions, Work
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.setting import Setting, with_settings
 from sharp_gguf.runtimes.known import LLAMA_CPP
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model, Target
-from sharp_gguf.targets.locations import Address, Location, locate
-from sharp_gguf.targets.opening import open_template
-from sharp_gguf.targets.selecting import find
-from sharp_gguf.targets.settings import Settings
+from sharp_gguf.stores.selecting import find
 
 
 class FixOptions(NamedTuple):

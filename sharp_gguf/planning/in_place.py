@@ -7,14 +7,19 @@ from typing import NamedTuple
 
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import RefusedError
-from sharp_gguf.planning.relinking import in_its_blob, link_of, plan_in_cache, records_for_files
+from sharp_gguf.models.base import Guard, Model
+from sharp_gguf.models.locations import on_disk
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.hub_cache import OLD_BLOB, blob_of
 from sharp_gguf.storage.plan import Change, Plan, RecordChange
 from sharp_gguf.storage.shared_files import why_shared
 from sharp_gguf.storage.undo import Record, Slots, Split
-from sharp_gguf.targets.base import Guard, Model
-from sharp_gguf.targets.locations import on_disk
+from sharp_gguf.stores.hub_cache.layout import OLD_BLOB, blob_of
+from sharp_gguf.stores.hub_cache.relinking import (
+    in_its_blob,
+    link_of,
+    plan_in_cache,
+    records_for_files,
+)
 
 
 def plan_in_place(

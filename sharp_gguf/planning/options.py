@@ -11,10 +11,10 @@ from sharp_gguf.decoding import MAX_TEXT_BYTES, is_deeper
 from sharp_gguf.errors import UnsupportedError, UsageError
 from sharp_gguf.families.known import FAMILIES, owner_of
 from sharp_gguf.jinja.baking import Baked
+from sharp_gguf.models.base import Guard
+from sharp_gguf.models.locations import Address, locate
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import Progress
-from sharp_gguf.targets.base import Guard
-from sharp_gguf.targets.locations import Address, locate
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.template import TemplateCache

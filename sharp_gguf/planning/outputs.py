@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sharp_gguf.container.shards import shard_names
 from sharp_gguf.errors import RefusedError, UnsupportedError
+from sharp_gguf.models.base import Guard, Model
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import counting
 from sharp_gguf.storage.locking import lock_for
@@ -15,7 +16,6 @@ from sharp_gguf.storage.plan import Plan, Progress
 from sharp_gguf.storage.read_back import is_result_of
 from sharp_gguf.storage.shared_files import store_holding
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.targets.base import Guard, Model
 
 
 def plan_copy(model: Model, slots: Slots, guard: Guard | None, output: Path) -> Plan:

@@ -9,11 +9,11 @@ from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED
 from sharp_gguf.checks.prompt_cache import departures, find_switch, growing
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.errors import RefusedError, UnsupportedError
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import WEATHER_TOOL
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE
-from sharp_gguf.jinja.overlay import KEEPS, CacheSwitch
-from sharp_gguf.jinja.passes import Overlay, Terseness
+from sharp_gguf.overlay import mends
+from sharp_gguf.overlay.passes import Overlay, Terseness
+from sharp_gguf.overlay.stored import KEEPS, CacheSwitch
 from sharp_gguf.planning import terse_place
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse
 from sharp_gguf.runtimes.known import SEARCHED

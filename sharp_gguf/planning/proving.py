@@ -20,7 +20,7 @@ class Prover:
         self._program = shutil.which(LLAMA_CPP.program) if program is True else None
         self._judged: dict[str, Judgement] = {}
         if not isinstance(program, bool):
-            from sharp_gguf.runtimes.llama_stub import find_program
+            from sharp_gguf.servers.llama_stub import find_program
 
             self._program = find_program(program)
 

@@ -3,7 +3,9 @@
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import identify
-from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model
+from sharp_gguf.models.locations import on_disk
+from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.phrases import our_command
 from sharp_gguf.planning.in_place import (
     drops_an_original,
@@ -12,7 +14,11 @@ from sharp_gguf.planning.in_place import (
     refuse_shared,
     relocated,
 )
-from sharp_gguf.planning.relinking import (
+from sharp_gguf.planning.result import Result
+from sharp_gguf.storage import undo
+from sharp_gguf.storage.plan import Plan, RecordChange
+from sharp_gguf.storage.undo import Record, Slots
+from sharp_gguf.stores.hub_cache.relinking import (
     back_in_its_blob,
     file_records,
     in_its_blob,
@@ -20,12 +26,6 @@ from sharp_gguf.planning.relinking import (
     plan_in_cache,
     template_in_files,
 )
-from sharp_gguf.planning.result import Result
-from sharp_gguf.storage import undo
-from sharp_gguf.storage.plan import Plan, RecordChange
-from sharp_gguf.storage.undo import Record, Slots
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Model
-from sharp_gguf.targets.locations import on_disk
 
 
 def plan_restore(model: Model, force: bool) -> Result:
@@ -116,7 +116,7 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
     removal = RecordChange(path, undo.fingerprint(data), None, aside)
     if cached := model.cached:
         if cached.has_old_record:
-            from sharp_gguf.planning.old_blobs import back_to_the_publishers
+            from sharp_gguf.stores.hub_cache.old_blobs import back_to_the_publishers
 
             back = tuple(back_to_the_publishers(changes))
         else:  # a link would discard an edit to another key

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sharp_gguf.families.known import identify
+from sharp_gguf.models.base import DEFAULT, Model
+from sharp_gguf.models.locations import Location
+from sharp_gguf.models.settings import Settings
 from sharp_gguf.planning.edits import Decision
 from sharp_gguf.planning.result import Result
-from sharp_gguf.targets.base import DEFAULT, Model
-from sharp_gguf.targets.locations import Location
-from sharp_gguf.targets.settings import Settings
 
 
 class Setting(NamedTuple):

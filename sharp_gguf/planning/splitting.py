@@ -16,15 +16,15 @@ from sharp_gguf.container.shards import shard_names, stem_of
 from sharp_gguf.container.splices import Splice, read_span
 from sharp_gguf.container.splitting import first_shard, second_head
 from sharp_gguf.errors import RefusedError
+from sharp_gguf.models.base import Guard, Model
+from sharp_gguf.models.gguf_model import GgufModel, binding_of, check_written
+from sharp_gguf.models.locations import Location, plain_path
 from sharp_gguf.planning.in_place import digest_behind, history_of, is_body_of, refuse_shared
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.names import fits
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
 from sharp_gguf.storage.undo import Record, Slots, Split
-from sharp_gguf.targets.base import Guard, Model
-from sharp_gguf.targets.gguf_model import GgufModel, binding_of, check_written
-from sharp_gguf.targets.locations import Location, plain_path
 
 
 class Names(NamedTuple):

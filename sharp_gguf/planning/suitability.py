@@ -13,8 +13,8 @@ from sharp_gguf.errors import TemplateError
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import chat, text_part, user
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
-from sharp_gguf.targets.base import DEFAULT, TOOL_USE, Target
 
 _IMAGE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTION, units
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, say
-from sharp_gguf.jinja.passes import Terseness
 from sharp_gguf.jinja.sandbox import SOME_DAY
+from sharp_gguf.overlay.passes import Terseness
 
 _ANOTHER_DAY = "2027-11-02T04:41:53"
 _KWARG_VALUES = (True, False, "Kwarg-one", [{"title": "Kwarg-one", "text": "Kwarg-two"}])

@@ -13,13 +13,13 @@ from sharp_gguf.checks.rules.turn_end import AFTER_A_CALL
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.container.constants import Keys
 from sharp_gguf.errors import RefusedError, SharpError
+from sharp_gguf.models.base import Model, Target
+from sharp_gguf.models.settings import Settings
+from sharp_gguf.models.vocabulary import Specials
 from sharp_gguf.planning.in_place import history_of
 from sharp_gguf.runtimes.known import RUNTIMES, stops_by_name
 from sharp_gguf.runtimes.runtime import OTHER_HOSTS
 from sharp_gguf.storage.undo import settings_in
-from sharp_gguf.targets.base import Model, Target
-from sharp_gguf.targets.settings import Settings
-from sharp_gguf.targets.vocabulary import Specials
 
 
 class TokenTrial:

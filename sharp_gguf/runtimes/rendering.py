@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.constructs import Engine
-from sharp_gguf.jinja.mends import Mend
-from sharp_gguf.jinja.passes import steps_for
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
 from sharp_gguf.lazy import lazy
+from sharp_gguf.overlay.mends import Mend
+from sharp_gguf.overlay.passes import steps_for
 from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.runtime import Runtime, Source, Study, Traits

@@ -8,13 +8,14 @@ from pathlib import Path
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.phrases import our_command
-from sharp_gguf.storage import disk, hub_cache, undo
+from sharp_gguf.storage import disk, undo
 from sharp_gguf.storage.copying import Advance, inherit, require_space, write_new
-from sharp_gguf.storage.hub_cache import unused_blobs
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
 from sharp_gguf.storage.plan import Change, Plan, Progress, RecordChange, stamp_of
 from sharp_gguf.storage.read_back import data_digests, is_result_of
+from sharp_gguf.stores.hub_cache import layout as hub_cache
+from sharp_gguf.stores.hub_cache.layout import unused_blobs
 
 UNCHANGED = "Nothing was changed."
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from sharp_gguf import RefusedError, StorageError, TemplateOptions, batch, inspect, restore
-from sharp_gguf.targets.siblings import Sibling, standing_out
+from sharp_gguf.models.siblings import Sibling, standing_out
 from tests.support.files import GROWN, lfm, model_folder, small_model, snapshot, split_set
 from tests.support.program import run
 from tests.support.stock import stock

@@ -9,9 +9,9 @@ from sharp_gguf.checks.marks import ASKED, LOOP, MARKER, QUESTION, changed
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat, Message, chat, text_part, user
 from sharp_gguf.jinja.parts import ATTACHMENTS
+from sharp_gguf.overlay import mends
 
 _DATA = "QXR0YWNobWVudA"
 _URL = f"data:;base64,{_DATA}"

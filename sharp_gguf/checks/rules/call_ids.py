@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sharp_gguf.checks.marks import LOOP, changed
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
+from sharp_gguf.overlay import mends
 
 _IDS = {
     "as OpenAI makes it": ("call_Zx81mQpL0aTe5RbnW2cYk7Hd", "length"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sharp_gguf.checks.marks import marked_chat
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
+from sharp_gguf.overlay import mends
 
 
 def loops() -> Iterator[tuple[str, str, str]]:

@@ -9,9 +9,9 @@ from sharp_gguf.checks.marks import ASKED, INSTRUCTED, LOOP, marked_chat
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.overlay import vendors_text
+from sharp_gguf.overlay import mends
+from sharp_gguf.overlay.stored import vendors_text
 
 _AS_A_ROLE = re.compile(r"""(?i)['"<|>_]developer|developer['"|<>_:\\]""")
 _PLACES = [

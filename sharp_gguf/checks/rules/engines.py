@@ -7,8 +7,9 @@ from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.marks import ASKED, LOOP, changed, tool
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import constructs, mends
+from sharp_gguf.jinja import constructs
 from sharp_gguf.jinja.chats import Chat, call
+from sharp_gguf.overlay import mends
 from sharp_gguf.runtimes.rendering import Imitation
 
 _SHOWING = replace(

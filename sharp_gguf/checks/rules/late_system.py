@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sharp_gguf.checks.marks import INSTRUCTED, marked_chat
 from sharp_gguf.checks.rule import Probe, Rule, need_history
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
+from sharp_gguf.overlay import mends
 
 _PLACES = {
     "between turns": ("user, answer, system, user", "assistant user"),

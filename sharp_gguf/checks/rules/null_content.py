@@ -8,8 +8,8 @@ from sharp_gguf.checks.marks import HISTORY, LOOP, changed
 from sharp_gguf.checks.rule import Probe, Rule, need_history
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.overlay import mends
 
 _NULL = re.compile(r"\bNone|\bnull")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from sharp_gguf.checks.marks import LOOP, changed
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import call
+from sharp_gguf.overlay import mends
 
 _SHAPES = (("a list", ["Argument-one"], "data"), ("a string", "Argument-one", "text"))
 

@@ -9,9 +9,9 @@ from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.rules import call_text
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import replayed_fields
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.overlay import mends
 from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
 
 

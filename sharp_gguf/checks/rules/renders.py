@@ -7,7 +7,7 @@ from sharp_gguf.checks.findings import RAISES, Problem
 from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
+from sharp_gguf.overlay import mends
 
 _OTHER_JOBS = {
     "translation": re.compile(r"(?i)(source|target)_lang"),

@@ -6,8 +6,8 @@ from dataclasses import replace
 from sharp_gguf.checks.marks import LOOP, TWO_CALLS, changed, marked_chat
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat, Message
+from sharp_gguf.overlay import mends
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:

@@ -6,7 +6,7 @@ from sharp_gguf.checks.marks import marked_chat
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.rules.tool_loop import ALTERNATING
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
+from sharp_gguf.overlay import mends
 
 
 def _filling(*place: str) -> Alternatives:

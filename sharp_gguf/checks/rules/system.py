@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, LOOP, marked_chat
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
+from sharp_gguf.overlay import mends
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:

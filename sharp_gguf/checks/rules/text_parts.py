@@ -18,8 +18,8 @@ from sharp_gguf.checks.marks import (
 from sharp_gguf.checks.rule import Probe, Rule, reads_tools
 from sharp_gguf.checks.rules.attachments import flattening
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.overlay import mends
 
 _ROLES = {
     "user": (ASKED, 0, "input_text"),

@@ -6,7 +6,7 @@ from sharp_gguf.checks.marks import FIRST_PART, HISTORY, SECOND_PART, changed
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule, need_history
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import survives
-from sharp_gguf.jinja import mends
+from sharp_gguf.overlay import mends
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:

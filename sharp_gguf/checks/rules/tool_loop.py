@@ -16,9 +16,9 @@ from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, need
 from sharp_gguf.checks.rules.text_parts import in_parts
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.mends import Mend
+from sharp_gguf.overlay import mends
+from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.runtimes.llama_parsers import CALLING_IN_PYTHON, llama_cpp_parser
 
 _NULL = mends.NULL("calling", "null")

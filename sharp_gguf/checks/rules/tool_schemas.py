@@ -8,8 +8,8 @@ from sharp_gguf.checks.marks import ASKED, numeral, tool
 from sharp_gguf.checks.rule import Probe, Rule, need_tools
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
-from sharp_gguf.jinja import mends
 from sharp_gguf.jinja.chats import Chat, Message
+from sharp_gguf.overlay import mends
 
 _NULL, _NUMBER = {"type": "null"}, {"type": "integer"}
 _CHOICE = {"type": "string", "enum": ["Choice-one", "Choice-two"]}

@@ -9,9 +9,9 @@ from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.lfm25.guard import LFM2_TOKENS, TOOL_LIST
 from sharp_gguf.families.lfm25.profiles import PROFILES, STOCK_BY_SHA256, THINK, VISION
 from sharp_gguf.jinja import banner
-from sharp_gguf.jinja.overlay import vendors_text
 from sharp_gguf.jinja.text import Text
-from sharp_gguf.targets.base import Target
+from sharp_gguf.models.base import Target
+from sharp_gguf.overlay.stored import vendors_text
 
 _ARCHITECTURES = {"lfm2": "lfm2", "lfm2moe": "lfm2moe"}
 _ARCHITECTURES |= {"lfm2_moe": "lfm2moe", "lfm2_vl": "lfm2", "lfm2-vl": "lfm2"}  # a folder's

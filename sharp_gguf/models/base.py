@@ -1,0 +1,177 @@
+"""What every holder of a template can tell, and what a model that we can change adds to that."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+from sharp_gguf.container.splices import read_span
+from sharp_gguf.models.locations import Location, Readable, on_disk
+from sharp_gguf.models.settings import Field, Settings
+from sharp_gguf.models.vocabulary import Specials, Vocabulary, specials_in
+from sharp_gguf.storage.plan import Change
+from sharp_gguf.storage.undo import Record, Slots, record_for
+from sharp_gguf.stores.hub_cache.layout import Cached, cached_at
+
+DEFAULT, TOOL_USE = "default", "tool_use"
+_SAMPLES, _SAMPLE_BYTES = 64, 256
+Guard = Callable[[str], str | None]
+"""Given a template as it was read back from the disk, says what is wrong with it, if anything."""
+
+
+class Target:
+    form: ClassVar[Literal["gguf", "folder", "file"]]
+    location: Location
+    templates: dict[str, bytes]
+    """By name, without our padding."""
+    size_bytes: int | None = None
+    architecture: str | None = None
+    name: str | None = None
+    quant: str | None = None
+    accessory: str | None = None
+    """What the file is, if it is not a language model."""
+    is_for_mlx: bool = False
+    """Its weights are quantized in MLX's own way."""
+    is_an_embedder: bool = False
+    """It gives vectors or scores, and so needs no chat template."""
+    has_vision_config: bool = False
+    base_model: str | None = None
+    """The address of the model that it was made from, if it names one."""
+
+    def text(self, name: str = DEFAULT) -> str | None:
+        return self.templates[name].decode(errors="replace") if name in self.templates else None
+
+    def copies(self) -> list[bytes]:
+        """Every copy of a template that it holds. Loaders differ in which they take."""
+        return [self.templates[DEFAULT]] if DEFAULT in self.templates else []
+
+    def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
+        """As it would be with the settings in `slots`."""
+        return Vocabulary()
+
+    def specials(self) -> Specials:
+        return specials_in(self.vocabulary())
+
+    def metadata(self) -> dict[str, Field]:
+        return {}
+
+    def warnings(self) -> tuple[str, ...]:
+        """What may keep the default template from reaching the prompt."""
+        found = self.obstacles(self.templates.get(DEFAULT), self.location)
+        if self.text(TOOL_USE) not in (None, self.text()):
+            return ("requests with tools use the template `tool_use`, which is another one", *found)
+        return found
+
+    def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
+        """Those of the warnings that a patch does not remove, were `template` written to `at`."""
+        return ()
+
+    def files(self) -> list[Location]:
+        """Every file that it was read from."""
+        return [self.location]
+
+
+class Model(Target, ABC):
+    """A target that can be changed in place. A slot stores one template, or one setting."""
+
+    slots: Slots
+    """Those of the templates."""
+
+    @property
+    def subject(self) -> Path:
+        """The real file or folder, for the lock."""
+        return on_disk(self.location).resolve()
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it has a path of its own, beside which an undo record can lie."""
+        return isinstance(self.location, Path)
+
+    @property
+    def cached(self) -> Cached | None:
+        """Where it is in the Hugging Face cache, if it is."""
+        return cached_at(self.location) if isinstance(self.location, Path) else None
+
+    @property
+    def record_path(self) -> Path:
+        return self.cached.record_path if self.cached else record_for(self.subject)
+
+    @abstractmethod
+    def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
+        """For an undo record: a hash of all but the templates and these slots, and a GGUF's
+        alignment gap."""
+
+    @abstractmethod
+    def held(self, names: Iterable[str]) -> Slots:
+        """The templates' slots, and those among `names` that hold a setting."""
+
+    @abstractmethod
+    def slots_with(self, settings: Settings) -> Slots:
+        """The slots that `settings` change. A bad key, value or token is refused."""
+
+    @abstractmethod
+    def settings_for(self, slots: Slots) -> Settings:
+        """The reverse of `slots_with`, for those that `set` can spell."""
+
+    @abstractmethod
+    def stopping_at(self, token: str) -> Iterator[Settings]:
+        """The ways to make `token` a stop and keep every other, the best first."""
+
+    @abstractmethod
+    def stopping_also_at(self, token: str, beside: Settings) -> Settings:
+        """One more stop, which leaves EOS as it is and goes together with `beside`."""
+
+    @abstractmethod
+    def taking(self, specials: Specials) -> Settings:
+        """What gives it those of `specials` that are not None."""
+
+    @abstractmethod
+    def weights_digest(self) -> str:
+        """A hash that tells its weights from a fine-tune's or another quant's."""
+
+    def holding(self, templates: Mapping[str, bytes]) -> Self:
+        """The model as it would be read with these templates."""
+        other = copy(self)
+        other.templates = {**self.templates, **templates}
+        return other
+
+    def key_order(self) -> tuple[str, ...]:
+        return ()
+
+    @abstractmethod
+    def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
+        """The slots when they hold these templates. Without `tool_use`, `default` serves.
+
+        `spare_bytes` is the least padding for a slot that has to grow. None means no padding.
+        """
+
+    @abstractmethod
+    def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
+        """The name and text of each template in `slots`, those that loaders prefer first."""
+
+    def carried_over(self, slots: Slots) -> Slots:
+        """Slots from an undo record, placed where the model keeps its templates today."""
+        return slots
+
+    @abstractmethod
+    def changes(
+        self,
+        slots: Slots,
+        *,
+        guard: Guard | None = None,
+        copying: bool = False,
+        back_to: Record | None = None,
+    ) -> list[Change]:
+        """How to give the model these slots in place. Each source is spelt as it was reached.
+
+        `back_to` is the record whose layout a restore brings back.
+        """
+
+
+def samples_of(file: Readable, start: int, end: int) -> bytes:
+    """Enough of the weights between two offsets to tell them from others."""
+    offsets = range(start, end, max((end - start) // _SAMPLES, 1))
+    return b"%d\n" % (end - start) + b"".join(
+        read_span(file, at, at + _SAMPLE_BYTES) for at in offsets
+    )

@@ -1,0 +1,1 @@
+"""The clients for servers that are running."""

@@ -1,0 +1,1 @@
+"""Finding models, and reading, changing and restoring them in the store that keeps them."""

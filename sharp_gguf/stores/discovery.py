@@ -1,0 +1,141 @@
+"""Finding each model below a folder, once, and going through many."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import NamedTuple, TypeVar
+
+from sharp_gguf.container.shards import first_shard_name
+from sharp_gguf.errors import SharpError, concerning
+from sharp_gguf.models.locations import Location
+from sharp_gguf.models.opening import looks_like_gguf
+from sharp_gguf.storage.names import folded, same_file
+
+Value = TypeVar("Value")
+
+
+class Found(NamedTuple):
+    location: Location
+    relative: PurePath
+    """Its path below the folder that was given, or its name if it was given itself."""
+    searched: bool = False
+    """Whether it was found in a folder, and not named."""
+    error: SharpError | None = None
+    """Why the folder at `location` could not be searched."""
+    program: str | None = None
+    """The program that keeps it, for an installed model."""
+    listed_as: str | None = None
+    """The name that this program shows."""
+    is_unique: bool = False
+    """Whether that name means this model alone."""
+
+    @property
+    def address(self) -> str:
+        """The shortest thing to type for it."""
+        return self.listed_as if self.listed_as and self.is_unique else str(self.location)
+
+
+def for_each(
+    models: Sequence[Found],
+    step: Callable[[Found], Value],
+    failed: Callable[[Found, SharpError], Value],
+    progress: Callable[[int, int], None] | None = None,
+    helped: bool = False,
+) -> list[Value]:
+    """The one loop over many models. An error ends that model alone, and `failed` reports it.
+
+    If it is `helped`, a second thread works from the far end, since neighbours share templates.
+    """
+    values: dict[int, Value] = {}
+    waiting = deque(enumerate(models))
+
+    def work(take: Callable[[], tuple[int, Found]], tell: bool) -> None:
+        while True:
+            try:
+                index, found = take()
+            except IndexError:
+                return
+            try:
+                with concerning(found.location):
+                    if found.error:
+                        raise found.error
+                    values[index] = step(found)
+            except SharpError as error:
+                values[index] = failed(found, error)
+            if progress and tell:
+                progress(len(values), len(models))
+
+    if helped and len(models) > 1:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as pool:
+            helper = pool.submit(work, waiting.pop, False)
+            try:
+                work(waiting.popleft, True)
+            finally:
+                waiting.clear()
+            helper.result()
+        if progress:
+            progress(len(models), len(models))
+    work(waiting.popleft, True)
+    return [values[index] for index in range(len(models))]
+
+
+def once_each(found: Iterable[Found]) -> list[Found]:
+    kept: dict[Hashable, Found] = {}
+    spellings: dict[Hashable, Path] = {}
+    for model in found:
+        if isinstance(path := model.location, Path):
+            first = spellings.setdefault(folded(path.absolute()), path)
+            if first is not path and same_file(first, path):
+                continue
+        kept.setdefault(_key(model.location), model)
+    return list(kept.values())
+
+
+def models_below(folder: Location, avoid: Path | None = None) -> list[Found]:
+    return list(_below(folder, PurePath(), {_key(avoid)} if avoid else set()))
+
+
+def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iterator[Found]:
+    from sharp_gguf.models.folder import is_model_folder
+
+    visited.add(_key(folder))
+    children = [folder / name for name in sorted(child.name for child in folder.iterdir())]
+    if is_model_folder({child.name for child in children}):
+        yield Found(folder, relative, searched=bool(relative.parts))
+    # The hub's cache names its blobs by hash; its snapshots link to them by their real names.
+    in_hub_cache = any(place.name.startswith("models--") for place in (folder, *children))
+    for child in children:
+        if child.name.startswith(".") or (child.name == "blobs" and in_hub_cache):
+            continue
+        path = relative / child.name
+        try:
+            with concerning(child):
+                if child.is_dir():
+                    if _key(child) not in visited:
+                        yield from _below(child, path, visited)
+                elif child.name.lower().endswith(".gguf") or _has_magic(child):
+                    yield Found(child, path, searched=True)
+        except SharpError as error:
+            yield Found(child, path, searched=True, error=error)
+
+
+def _has_magic(file: Location) -> bool:
+    """On the hub only names count, since a look at each file would cost a request."""
+    with suppress(OSError):
+        return isinstance(file, Path) and file.is_file() and looks_like_gguf(file)
+    return False
+
+
+def _key(location: Location) -> Hashable:
+    """Equal for all the shards of a set, and for all the ways to reach one file."""
+    if location.parent != location and (first := first_shard_name(location.name)) != location.name:
+        location = location.parent / first
+    if isinstance(location, Path):
+        with suppress(OSError):
+            status = location.stat()
+            return (status.st_dev, status.st_ino or os.path.realpath(location))
+    return str(location)

@@ -1,0 +1,143 @@
+"""`hf://owner/repo`: a read-only path whose files are read by range."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from sharp_gguf.container.shards import copy_name, with_quant
+from sharp_gguf.errors import StorageError, UsageError
+from sharp_gguf.models.locations import Offer, Remote
+from sharp_gguf.phrases import command, shell_word
+from sharp_gguf.stores.hub.client import Repo
+
+_REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
+_REVISION = r"(?P<revision>refs/pr/\d+|refs/convert/[\w.-]+|[^/:]+)"
+_ENDING = r"(?::(?P<quant>[\w.-]+)|/(?P<path>.*?))?/*"
+_ADDRESS = re.compile(rf"hf://(?:models/(?=[^/]+/[^/]))?{_REPO}(?:@{_REVISION})?{_ENDING}")
+_PAGE = re.compile(rf"/{_REPO}(?:/(?:blob|resolve|tree|raw)/{_REVISION})?{_ENDING}")
+_PROJECTOR = re.compile(r"(?i)mmproj[^/]*\.gguf$")
+
+
+def parse(address: str) -> "HubPath":
+    if address.startswith("hf://"):
+        found, shown = _ADDRESS.fullmatch(address), ""
+    else:
+        parts = urlsplit(address if "://" in address else f"https://{address}")
+        found = _PAGE.fullmatch(unquote(parts.path))
+        shown = parse_qs(parts.query).get("show_file_info", [""])[0]
+    if not found:
+        raise UsageError("is not of the form hf://owner/repo[:QUANT or /file]", path=address)
+    revision = found["revision"] and unquote(found["revision"])
+    return HubPath(Repo(found["repo"], revision), found["path"] or shown, found["quant"])
+
+
+class HubFile:
+    """The part of a binary file's interface that our readers use. Each read is one request."""
+
+    def __init__(self, repo: Repo, path: str, size_bytes: int) -> None:
+        self._repo, self._path, self._size_bytes, self._offset = repo, path, size_bytes, 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        self._offset = offset + (self._size_bytes if whence == os.SEEK_END else 0)
+        return self._offset
+
+    def read(self, count_bytes: int, /) -> bytes:
+        count_bytes = min(count_bytes, self._size_bytes - self._offset)
+        if count_bytes <= 0:
+            return b""
+        data = self._repo.fetch(self._path, self._offset, count_bytes)[0]
+        self._offset += len(data)
+        return data
+
+
+@dataclass(frozen=True)
+class HubPath(Remote):
+    repo: Repo
+    path: str
+    quant: str | None = None
+    """Stands for a file, until it is resolved."""
+
+    def __str__(self) -> str:
+        revision = f"@{self.repo.revision}" if self.repo.revision else ""
+        ending = f":{self.quant}" if self.quant else f"/{self.path}"
+        return f"hf://{self.repo.name}{revision}{ending}".rstrip("/")
+
+    def resolve(self) -> Self:
+        return self.only_model() if self.quant else self
+
+    def as_model(self) -> Self:
+        return self.only_model() if self.quant or self.is_dir() else self
+
+    def offer(self) -> Offer:
+        return self.repo.offer(self.path)
+
+    def copy_at(self) -> Path:
+        return Path(copy_name(self.repo.name, self.path))
+
+    def copy_warnings(self, output: Path) -> tuple[str, ...]:
+        projectors = sorted(filter(_PROJECTOR.search, self.repo.files), key=len)
+        revision = ["--revision", self.repo.revision] if self.repo.revision else []
+        return tuple(
+            "the repository has a projector, which the model needs to see images and which is not "
+            "downloaded. To get it: "
+            + command(
+                "hf",
+                "download",
+                self.repo.name,
+                Path(projector),
+                *revision,
+                "--local-dir",
+                output.parent,
+            )
+            for projector in projectors[:1]
+        )
+
+    def only_model(self) -> Self:
+        """The GGUF below this folder that has the quant's name, as `llama-server -hf` picks it."""
+        below = [path for path in self.repo.files if path.startswith(f"{self.path}/".lstrip("/"))]
+        models, matches = with_quant(below, None), with_quant(below, self.quant)
+        if len(matches) == 1:
+            return replace(self, path=matches[0], quant=None)
+        choices = [shell_word(HubPath(self.repo, path)) for path in matches or models]
+        if not choices:
+            advice = "For a model folder: `hf download OWNER/REPO --local-dir DIR`, then patch DIR."
+            raise StorageError("holds no GGUF model", path=self, advice=advice)
+        cause = f"{len(matches)} files match" if matches else "no file has that quant in its name"
+        raise StorageError(cause, path=self, advice="\n".join(["Name one of these:", *choices]))
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, path=f"{self.path}/{name}".lstrip("/"))
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return replace(self, path=self.path.rpartition("/")[0])
+
+    def is_file(self) -> bool:
+        return bool(self.path) and self.repo.size_of(self.path) is not None
+
+    def is_dir(self) -> bool:
+        return not self.is_file() and bool(self.iterdir())
+
+    def iterdir(self) -> list[Self]:
+        prefix = f"{self.path}/".lstrip("/")
+        below = (path.removeprefix(prefix) for path in self.repo.files if path.startswith(prefix))
+        return [self / name for name in {path.partition("/")[0] for path in below}]
+
+    def open(self, _mode: Literal["rb"]) -> HubFile:
+        size_bytes = self.repo.size_of(self.path)
+        if size_bytes is None:
+            raise FileNotFoundError("no such file in that repository")
+        return HubFile(self.repo, self.path, size_bytes)

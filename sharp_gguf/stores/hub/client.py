@@ -1,0 +1,178 @@
+"""One repository on the hub, through `huggingface_hub`'s own session, token and retries."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sharp_gguf.errors import DroppedError, SharpError, StorageError, UsageError
+from sharp_gguf.lazy import lazy
+from sharp_gguf.models.locations import Offer
+
+_TIMEOUT_SECONDS = 30
+_PAUSES_SECONDS = (0.2, 1)
+Answer = TypeVar("Answer")
+_BUSY = (429, 500, 502, 503, 504)
+
+
+@dataclass(eq=False)
+class Repo:
+    name: str
+    revision: str | None
+    sizes: dict[str, int | None] = field(default_factory=dict)
+    """What is known so far of each path: a file's size, or None for no such file."""
+
+    @lazy
+    def files(self) -> dict[str, int]:
+        return _persistently(self._list)
+
+    def _list(self) -> dict[str, int]:
+        with _hub_errors():
+            from huggingface_hub import HfApi
+            from huggingface_hub.hf_api import RepoFile
+
+            tree = HfApi().list_repo_tree(self.name, recursive=True, revision=self.revision)
+            return {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
+
+    def size_of(self, path: str) -> int | None:
+        if "files" in vars(self):
+            return self.files.get(path)
+        if path not in self.sizes:
+            try:
+                self.sizes[path] = self.fetch(path, 0, 1)[1]
+            except FileNotFoundError:
+                self.sizes[path] = None
+        return self.sizes[path]
+
+    def fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
+        """Some bytes of a file, and its size. No more is read, whatever the server sends."""
+        return _persistently(partial(self._fetch, path, offset, count_bytes))
+
+    def _fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
+        with self._get(path, f"{offset}-{offset + count_bytes - 1}") as reply:
+            if reply.status_code == 416:
+                return b"", 0
+            given = reply.headers.get("Content-Range", "")
+            if sent := re.fullmatch(rf"bytes {offset}-\d+/(\d+)", given):
+                size_bytes = int(sent[1])
+            elif offset == 0 and not given and "Content-Length" in reply.headers:
+                size_bytes = int(reply.headers["Content-Length"])
+            else:
+                raise StorageError(
+                    "the server ignores range requests, so the header cannot be read alone",
+                    advice="Download the file, and give its local path.",
+                )
+            data = bytearray()
+            for chunk in reply.iter_bytes():
+                data += chunk
+                if len(data) > count_bytes:
+                    break
+            if len(data) < min(count_bytes, size_bytes - offset):
+                raise DroppedError("the hub ended its answer early", advice="Try again.")
+            return bytes(data[:count_bytes]), size_bytes
+
+    def offer(self, path: str) -> Offer:
+        with _hub_errors():
+            from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+            from huggingface_hub import try_to_load_from_cache as in_cache
+
+            url = hf_hub_url(self.name, path, revision=self.revision)
+            found = get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS, retry_on_errors=True)
+        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", digest := found.etag or ""):
+            raise StorageError(
+                "the hub gives no hash for this file, so a download cannot be checked"
+            )
+        size_bytes = found.size or self.size_of(path) or 0
+        folder = f"models--{self.name.replace('/', '--')}"
+        cached: object = os.path.join(constants.HF_HUB_CACHE, folder, "blobs", digest)
+        if not os.path.isfile(str(cached)):
+            cached = None
+            with suppress(ValueError):  # a name that the cache cannot hold
+                cached = in_cache(self.name, path, revision=found.commit_hash or self.revision)
+        stream = partial(self._stream, path, size_bytes)
+        return Offer(size_bytes, digest, stream, Path(cached) if isinstance(cached, str) else None)
+
+    def _stream(self, path: str, size_bytes: int, offset: int) -> Iterator[bytes]:
+        """`hf_hub_download` itself starts again after a stopped run."""
+        with self._get(path, f"{offset}-{size_bytes - 1}") as reply:
+            unwanted = 0 if reply.status_code == 206 else offset
+            for chunk in reply.iter_bytes():
+                yield chunk[unwanted:]
+                unwanted = max(unwanted - len(chunk), 0)
+
+    @contextmanager
+    def _get(self, path: str, span: str) -> Iterator[Any]:
+        with _hub_errors():
+            from huggingface_hub import hf_hub_url
+            from huggingface_hub.utils import (
+                build_hf_headers,
+                hf_raise_for_status,
+                http_stream_backoff,
+            )
+
+            with http_stream_backoff(
+                "GET",
+                hf_hub_url(self.name, path, revision=self.revision),
+                headers=build_hf_headers()
+                | {"Range": f"bytes={span}", "Accept-Encoding": "identity"},
+                timeout=_TIMEOUT_SECONDS,
+                retry_on_exceptions=(),
+                retry_on_status_codes=_BUSY,
+            ) as reply:
+                if not (reply.status_code == 416 and span.startswith("0-")):  # an empty file
+                    hf_raise_for_status(reply)
+                yield reply
+
+
+def _persistently(ask: Callable[[], Answer]) -> Answer:
+    for pause_seconds in _PAUSES_SECONDS:
+        with suppress(DroppedError):
+            return ask()
+        time.sleep(pause_seconds)
+    return ask()
+
+
+@contextmanager
+def _hub_errors() -> Iterator[None]:
+    try:
+        from huggingface_hub import errors, get_token
+    except ImportError:
+        raise StorageError(
+            "hf:// needs the huggingface_hub package",
+            advice="Install sharp-gguf with its `hub` extra, or `pip install huggingface_hub` "
+            "beside it.",
+        ) from None
+    try:
+        # The HTTP client would put such a token in its error.
+        if not re.fullmatch(r"[!-~]*", get_token() or ""):
+            advice = "Correct HF_TOKEN, or run `hf auth login` again."
+            raise StorageError("the token holds characters that HTTP cannot carry", advice=advice)
+        yield
+    except SharpError:
+        raise
+    except errors.GatedRepoError as error:
+        advice = "Accept its terms on its page, then run `hf auth login` or set HF_TOKEN."
+        raise StorageError("the repository is gated", advice=advice) from error
+    except errors.RepositoryNotFoundError as error:
+        advice = "Check the name. For a private one, run `hf auth login` or set HF_TOKEN."
+        raise StorageError("repository not found", advice=advice) from error
+    except errors.RevisionNotFoundError as error:
+        raise StorageError("revision not found in that repository") from error
+    except errors.OfflineModeIsEnabled as error:
+        raise StorageError("offline mode is on", advice="Unset HF_HUB_OFFLINE.") from error
+    except errors.HfHubHTTPError as error:
+        if error.response.status_code == 404:
+            raise FileNotFoundError("not found on the hub") from error
+        reply = f"{error.response.status_code} {error.response.reason_phrase}"
+        advice = "Check the name and your token, or try again later."
+        raise StorageError(f"the hub answered {reply}", advice=advice) from error
+    except errors.HFValidationError as error:
+        raise UsageError(str(error)) from error
+    except Exception as error:  # the HTTP client, and so its errors, differ between versions
+        advice = "Check that this machine is not offline, or give a local file."
+        raise DroppedError(f"cannot reach the hub: {error}", advice=advice) from error

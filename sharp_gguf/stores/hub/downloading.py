@@ -1,0 +1,156 @@
+"""`patch hf://... OUT`: judge the header, download, check the hash, and patch in place.
+
+The files wait in a hidden folder beside OUT until all is done, so OUT is absent or whole.
+"""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from sharp_gguf.errors import RefusedError, StorageError, UsageError, concerning
+from sharp_gguf.models.base import Model
+from sharp_gguf.models.gguf_model import GgufModel
+from sharp_gguf.models.locations import Remote
+from sharp_gguf.models.opening import open_model
+from sharp_gguf.planning.edits import Edit
+from sharp_gguf.planning.in_place import plan_in_place
+from sharp_gguf.planning.options import Run
+from sharp_gguf.planning.outputs import output_paths, refuse_to_replace, settle_existing
+from sharp_gguf.planning.restoring import plan_restore
+from sharp_gguf.planning.result import Result, carry_out
+from sharp_gguf.storage import undo
+from sharp_gguf.storage.copying import require_free
+from sharp_gguf.storage.executor import counting, execute
+from sharp_gguf.storage.locking import locked
+from sharp_gguf.storage.names import beside
+from sharp_gguf.storage.plan import Change, Plan, RecordChange, Stamp, in_place_action, stamp_of
+from sharp_gguf.storage.shared_files import store_holding
+from sharp_gguf.storage.undo import Record
+from sharp_gguf.stores.hub.fetching import Fetch
+
+_KEPT = "The output was not written. What was downloaded is kept, and the next run goes on from it."
+
+
+class Download:
+    def __init__(self, remote: Model, output: Path, edit: Edit, run: Run) -> None:
+        """Every refusal comes here, before anything but the header is fetched."""
+        if not isinstance(remote, GgufModel):
+            raise UsageError("is not a GGUF, and only those are downloaded")
+        self._remote = remote
+        self._decision = edit.decide(remote, output, run.pad is not False)
+        self._targets = output_paths(output, len(remote.shards))
+        self._folder = beside(self._targets[0], ".", ".sharp-download")
+        offers = [file.offer() for file in remote.files() if isinstance(file, Remote)]
+        self._fetches = [Fetch(offer, self._folder / f"{offer.digest}.part") for offer in offers]
+        self._refuse_to_replace(run.force)
+        plan = self._outline()
+        self._require_space(plan.changes[0])
+        self.planned = replace(self._decision.result, output=plan.subject, plan=plan)
+
+    def finish(self, planned: Result, run: Run) -> Result:
+        if run.dry_run:
+            return planned
+        folder, targets, fetches = self._folder, self._targets, self._fetches
+        staged = [folder / target.name for target in targets]
+        # The executor locks the output itself, so this lock has another name.
+        with locked(beside(folder, "", "ing")), concerning(self._remote.location, _KEPT):
+            self._take_stock(staged)
+            advance = counting(2 * sum(fetch.offer.size_bytes for fetch in fetches), run.progress)
+            for fetch, target in zip(fetches, targets, strict=True):
+                fetch.complete(
+                    ([target] if target != targets[0] and target.is_file() else []), advance
+                )
+            for fetch, path in zip(fetches, staged, strict=True):
+                os.replace(fetch.part, path)
+            model = open_model(staged[0])
+            if model.binding() != self._remote.binding() or model.slots != self._remote.slots:
+                cause = "the file changed on the hub during this run"
+                raise StorageError(cause, advice="Try again.")
+            in_place = plan_in_place(model, self._decision.slots, self._decision.guard)[0]
+            try:
+                digest = execute(in_place, verify=run.verify, progress=run.progress)
+                record = self._move_out(
+                    staged, in_place.record.new if in_place.record else None, run
+                )
+            except StorageError as error:
+                error.state = _KEPT
+                raise
+            shutil.rmtree(folder)
+        plan = planned.plan and replace(planned.plan, record=record)
+        return replace(
+            planned, status="patched", plan=plan, verified=digest is not None, tensor_sha256=digest
+        )
+
+    def _refuse_to_replace(self, force: bool) -> None:
+        """The later shards that a killed run left, without their first, may stay."""
+        is_whole = os.path.lexists(self._targets[0])
+        for target, fetch in zip(self._targets, self._fetches, strict=True):
+            if store := store_holding(target):
+                raise RefusedError(f"is in {store}", path=target, advice="Choose another output.")
+            if os.path.lexists(target) and (is_whole or force or not fetch.is_in(target)):
+                refuse_to_replace(target, force)
+
+    def _outline(self) -> Plan:
+        """The files that there will be, for `--dry-run` and the report."""
+        remote, slots = self._remote, self._decision.slots
+        splices = remote.splices(slots, copying=False)
+        changes = (
+            Change(
+                target,
+                Stamp(0, shard.header.size_bytes, 0),
+                target,
+                "write",
+                () if index else splices,
+                shard.header.data_offset,
+            )
+            for index, (shard, target) in enumerate(zip(remote.shards, self._targets, strict=True))
+        )
+        held = Record("0" * 64, b"", remote.held(slots), remote.held(slots), slots)
+        record = self._record_change(held if splices else None)
+        return Plan(self._targets[0], tuple(changes), in_place=False, record=record)
+
+    def _record_change(self, new: Record | None) -> RecordChange | None:
+        """A record that is there already is for an earlier file, and is kept aside."""
+        path = undo.record_for(self._targets[0])
+        old = undo.read_record(path)
+        if old is None:
+            return RecordChange(path, None, new) if new else None
+        aside = None if new and old == undo.encode(new) else undo.aside_for(path, old)
+        return RecordChange(path, undo.fingerprint(old), new, aside)
+
+    def _require_space(self, first: Change) -> None:
+        """What an earlier run left is either used again, or removed before anything is fetched."""
+        needed_bytes = sum(fetch.offer.size_bytes for fetch in self._fetches)
+        if self._folder.is_dir():
+            needed_bytes -= sum(path.stat().st_size for path in self._folder.iterdir())
+        if in_place_action(first.splices) == "write":  # a header that grows needs a second copy
+            needed_bytes += first.size_bytes
+        require_free(self._folder.parent, needed_bytes)
+
+    def _take_stock(self, staged: list[Path]) -> None:
+        """Make what a stopped run left into downloads again, and remove what is of no more use."""
+        self._folder.mkdir(exist_ok=True)
+        record = undo.record_for(staged[0])
+        for path in set(self._folder.iterdir()) - {record, *staged, *self._parts()}:
+            path.unlink()
+        for path, target, fetch in list(zip(staged, self._targets, self._fetches, strict=True))[1:]:
+            if record.exists() and not path.exists() and fetch.is_in(target):
+                fetch.complete([target], lambda _: None)  # a kill came between the renames
+                os.replace(fetch.part, path)
+        if record.exists() and all(path.exists() for path in staged):
+            carry_out(plan_restore(open_model(staged[0]), force=False), "restored", Run())
+        record.unlink(missing_ok=True)
+        for path, part in zip(staged, self._parts(), strict=True):
+            if path.exists():
+                os.replace(path, part)
+
+    def _parts(self) -> list[Path]:
+        return [fetch.part for fetch in self._fetches]
+
+    def _move_out(self, staged: list[Path], new: Record | None, run: Run) -> RecordChange | None:
+        pairs = zip(staged, self._targets, strict=True)
+        moves = tuple(Change(path, stamp_of(path), target, "rename") for path, target in pairs)
+        plan = Plan(self._targets[0], moves, in_place=False, record=self._record_change(new))
+        execute(settle_existing(plan, force=run.force, resume=False, progress=run.progress))
+        return plan.record

@@ -1,0 +1,63 @@
+"""Bringing one file from the hub, or from its cache, whole and with the right hash."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from sharp_gguf.errors import DroppedError, StorageError
+from sharp_gguf.models.locations import Offer
+from sharp_gguf.storage import disk
+from sharp_gguf.storage.copying import Advance, write_new
+from sharp_gguf.storage.plan import Change, stamp_of
+from sharp_gguf.storage.read_back import hub_digest
+
+_FRUITLESS_TRIES, _PAUSE_SECONDS = 3, 1
+
+
+class Fetch(NamedTuple):
+    offer: Offer
+    part: Path
+    """Named by the hash, so that a newer file is never joined to the start of an older one."""
+
+    def complete(self, nearby: Sequence[Path], advance: Advance) -> None:
+        """`nearby` may be copies. `advance` is told of each byte as it comes and is hashed."""
+        held_bytes = self.part.stat().st_size if self.part.exists() else 0
+        copies = [*nearby, *filter(None, [self.offer.cached])]
+        for path in copies if held_bytes < self.offer.size_bytes else ():
+            if self.is_in(path, advance):
+                disk.discard(self.part)
+                write_new(Change(path, stamp_of(path), self.part, "write"), self.part, advance)
+                return
+        advance(held_bytes)
+        self._stream(advance)
+        if not self.is_in(self.part, advance):
+            self.part.unlink()
+            error = StorageError(
+                "the download does not have the hash that the hub gives", advice="Try again."
+            )
+            error.state = "The output was not written, and the download was discarded."
+            raise error
+
+    def _stream(self, advance: Advance) -> None:
+        size_bytes, tries = self.offer.size_bytes, 0
+        with self.part.open("ab") as file:
+            while (offset := file.tell()) < size_bytes:
+                try:
+                    for chunk in self.offer.stream(offset):
+                        file.write(chunk)
+                        advance(len(chunk))
+                    if file.tell() < size_bytes:
+                        raise DroppedError("the hub ended the download early", advice="Try again.")
+                except DroppedError:
+                    tries = 1 if file.tell() > offset else tries + 1
+                    if tries > _FRUITLESS_TRIES:
+                        raise
+                    time.sleep(_PAUSE_SECONDS)
+            file.flush()
+            disk.sync(file.fileno())
+
+    def is_in(self, path: Path, advance: Advance = lambda _: None) -> bool:
+        if not path.is_file() or path.stat().st_size != self.offer.size_bytes:
+            return False
+        return hub_digest(path, self.offer.digest, advance) == self.offer.digest

@@ -1,0 +1,1 @@
+"""Models in the Hugging Face cache or in llama.cpp's."""

@@ -1,0 +1,72 @@
+"""Undoing what release 0.4.0 did to a cache: it pointed a snapshot's link at a blob of its own."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from sharp_gguf.container.header import scan
+from sharp_gguf.errors import SharpError, StorageError
+from sharp_gguf.models.gguf_model import binding_of
+from sharp_gguf.models.locations import read_small
+from sharp_gguf.models.opening import looks_like_gguf
+from sharp_gguf.storage import undo
+from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
+from sharp_gguf.storage.read_back import hub_digest
+from sharp_gguf.stores.hub_cache.layout import (
+    OLD_BLOB,
+    blob_of,
+    publishers_blob,
+    stale_records,
+    unused_blobs,
+)
+from sharp_gguf.stores.hub_cache.relinking import in_its_blob
+
+_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+def back_to_the_publishers(changes: Iterable[Change]) -> Iterator[Change]:
+    """`changes` give the publisher's bytes, and were planned as for a file of one's own."""
+    for change in changes:
+        link = change.source
+        if change.action == "remove" or not (link.is_symlink() and OLD_BLOB in blob_of(link).name):
+            yield in_its_blob(change)
+            continue
+        change = replace(change, spares_source=True)
+        if not (blob := publishers_blob(blob_of(link))).is_file():
+            check = partial(_require_hash, name=blob.name)
+            yield replace(change, target=blob, action="write", check=check)
+        spelling = os.path.join(os.path.dirname(os.readlink(link)), blob.name)
+        yield replace(change, target=link, action="link", points_to=spelling)
+
+
+def _require_hash(path: Path, name: str) -> None:
+    if _HASH.fullmatch(name) and hub_digest(path, name) != name:
+        cause = "the publisher's file is gone, and what the undo record gives has another hash"
+        raise StorageError(cause, advice="Download it again with `hf download --force-download`.")
+
+
+def plan_leftovers(repository: Path) -> Plan:
+    """Remove the records whose file is gone, and each publisher's blob that such a file hid."""
+    stale = list(stale_records(repository))
+    unused = unused_blobs(repository, "*") if stale else []
+    hidden = (blob for blob in unused if any(_is_original(blob, record) for record in stale))
+    changes = tuple(Change(blob, stamp_of(blob), blob, "remove") for blob in hidden)
+    records = tuple(RecordChange.of(path, None) for path in stale)
+    return Plan(repository, changes, in_place=True, more_records=records, in_cache=True)
+
+
+def _is_original(blob: Path, record_path: Path) -> bool:
+    with suppress(SharpError, OSError):
+        if _HASH.fullmatch(blob.name) and (record := undo.load(record_path)):
+            if not looks_like_gguf(blob):
+                return any(old and old in read_small(blob) for old in record.original.values())
+            with blob.open("rb") as file:
+                header = scan(file, blob.stat().st_size)
+                templates = undo.without_settings(record.original)
+                is_alike = all(header.string(key) == held for key, held in templates.items())
+                return is_alike and binding_of(file, header, record.original)[0] == record.binding
+    return False

@@ -1,0 +1,1 @@
+"""Models in Ollama, whose store is read directly and changed only through its API."""

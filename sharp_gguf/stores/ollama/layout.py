@@ -1,0 +1,219 @@
+"""`ollama://NAME[:TAG]`: a model in Ollama's store, read from its manifest with no server."""
+
+import os
+import re
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from sharp_gguf.decoding import parse_json
+from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, UsageError, concerning
+from sharp_gguf.lazy import lazy
+from sharp_gguf.models.locations import Readable, Remote, read_small
+from sharp_gguf.phrases import shell_word
+from sharp_gguf.runtimes import ollama
+
+_DEFAULTS = ("registry.ollama.ai", "library")
+_HOST_IN_V2 = "ollama.com"
+COPY_ENDING = "-sharp"
+_PART = r"\w[\w.-]*"
+_ADDRESS = re.compile(
+    rf"ollama://(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII
+)
+_DIGEST = re.compile(r"sha256[:-]([0-9a-f]{64})")
+
+
+def stores() -> list[Path]:
+    own = Path.home() / ".ollama" / "models"
+    if given := os.environ.get("OLLAMA_MODELS"):
+        return [Path(given).expanduser(), own]
+    service = [Path("/usr/share/ollama/.ollama/models")] if sys.platform == "linux" else []
+    return [own, *service]
+
+
+def parse(address: str) -> "OllamaModel":
+    if not (found := _ADDRESS.fullmatch(address)):
+        raise UsageError("is not of the form ollama://NAME[:TAG]", path=address)
+    host, namespace, model, tag = found.groups()
+    host = None if host == _HOST_IN_V2 else host
+    return OllamaModel((host or _DEFAULTS[0], namespace or _DEFAULTS[1], model, tag or "latest"))
+
+
+def manifests_in(store: Path) -> tuple[dict["OllamaModel", Path], list[OSError]]:
+    """Those that can be listed, and why each other folder cannot be. The newer layout wins."""
+    level, unreadable = [store / "manifests", store / "manifests-v2"], []
+    for _ in ("host", "namespace", "model", "tag"):
+        folders, level = level, []
+        for folder in folders:
+            try:
+                level += [folder / name for name in sorted(os.listdir(folder)) if name[0] != "."]
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except OSError as error:
+                unreadable.append(error)
+    found = {}
+    for path in filter(os.path.exists, level):
+        host = path.parts[-4].replace("%3A", ":")
+        found[OllamaModel((_DEFAULTS[0] if host == _HOST_IN_V2 else host, *path.parts[-3:]))] = path
+    return found, unreadable
+
+
+@dataclass(frozen=True)
+class OllamaModel(Remote):
+    parts: tuple[str, ...]
+    """Its host, namespace, name and tag."""
+
+    @property
+    def listed_as(self) -> str:
+        """As `ollama list` shows it."""
+        *place, model, tag = self.parts
+        shown = place if place[0] != _DEFAULTS[0] else [] if place[1] == _DEFAULTS[1] else place[1:]
+        return f"{'/'.join([*shown, model])}:{tag}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.parts[2]}-{self.parts[3]}.gguf"
+
+    def __str__(self) -> str:
+        return f"ollama://{self.listed_as}"
+
+    def is_file(self) -> bool:
+        return bool(self.on_disk())
+
+    def open(self, mode: Literal["rb"], /) -> Readable:
+        return self.on_disk().open(mode)
+
+    def on_disk(self) -> Path:
+        models = self.layers("model")
+        if len(models) != 1:
+            cause = (
+                "is split into several files"
+                if models
+                else "has no GGUF: it runs in the cloud, or on MLX"
+            )
+            raise UnsupportedError(cause, path=self)
+        return models[0]
+
+    def copy_at(self) -> "OllamaModel":
+        *place, model, tag = self.parts
+        place = place if place[0] == _DEFAULTS[0] else [_DEFAULTS[0], place[1]]
+        return OllamaModel((*place, f"{model}{COPY_ENDING}", tag))
+
+    def copied_from(self) -> "OllamaModel | None":
+        *place, model, tag = self.parts
+        is_a_copy = model.endswith(COPY_ENDING)
+        return OllamaModel((*place, model.removesuffix(COPY_ENDING), tag)) if is_a_copy else None
+
+    def exists(self) -> bool:
+        return any(self in manifests_in(store)[0] for store in stores())
+
+    def copy_warnings(self, output: Path) -> tuple[str, ...]:
+        return (
+            "Ollama repairs some formats of its own as it loads them, so a file that is copied "
+            "out of it may not load in llama.cpp",
+        )
+
+    def obstacles(self, architecture: str | None, template: str) -> tuple[str, ...]:
+        reason = ollama.why_unused(architecture, self.own_parts(template))
+        return (f"Ollama would not use the embedded template: {reason}",) if reason else ()
+
+    def own_parts(self, embedded: str | None = None) -> list[ollama.OwnPart]:
+        """What it has that takes the place of the embedded template, or of any.
+
+        A Go template that Ollama would pass over for `embedded` does not count.
+        """
+        config = self._blob(self._manifest[1].get("config"), optional=True)
+        settings = parse_json(read_small(config)) if config else {}
+        named = settings if isinstance(settings, dict) else {}
+        kinds: tuple[ollama.OwnPart, ...] = ("renderer", "parser", "Go template")
+        in_go = [
+            text
+            for text in self.texts("template")
+            if embedded is None or not ollama.prefers_embedded(text, embedded)
+        ]
+        held = (named.get("renderer"), named.get("parser"), in_go)
+        return [kind for kind, found in zip(kinds, held, strict=True) if found]
+
+    def layers(self, kind: str) -> list[Path]:
+        """The files of one kind: `model`, `projector`, `system`, `params` and so on."""
+        listed = self._manifest[1]["layers"]
+        found = (
+            layer
+            for layer in listed
+            if layer.get("mediaType") == f"application/vnd.ollama.image.{kind}"
+        )
+        return list(filter(None, map(self._blob, found)))
+
+    def texts(self, kind: str) -> list[str]:
+        return [read_small(path).decode(errors="replace") for path in self.layers(kind)]
+
+    def stored(self, kind: str) -> Any:
+        """The JSON in its `params` or its `messages`, or None."""
+        return next((parse_json(read_small(path)) for path in self.layers(kind)), None)
+
+    def _blob(self, layer: Any, optional: bool = False) -> Path | None:
+        digest = _DIGEST.fullmatch(str(layer.get("digest"))) if isinstance(layer, dict) else None
+        blob = digest and self._manifest[0] / "blobs" / f"sha256-{digest[1]}"
+        if blob and blob.is_file():
+            return blob
+        if optional:
+            return None
+        raise FormatError(
+            "a file that its manifest names is missing", path=self, advice=self._pull_again
+        )
+
+    @property
+    def _pull_again(self) -> str:
+        return f"Get it again: ollama pull {shell_word(self.listed_as)}"
+
+    @lazy
+    def _manifest(self) -> tuple[Path, dict[str, Any]]:
+        """Its store, and its manifest."""
+        store, path = self._find()
+        with concerning(self), suppress(FormatError):
+            manifest = parse_json(read_small(path))
+            match manifest:
+                case {"manifests": list(kinds)}:  # one for each runner
+                    manifest = self._for_llama_cpp(store, kinds)
+            layers = (
+                manifest.get("layers") or []
+                if isinstance(manifest, dict) and "layers" in manifest
+                else None
+            )
+            if isinstance(layers, list) and all(isinstance(layer, dict) for layer in layers):
+                return store, {**manifest, "layers": layers}
+        raise FormatError(f"its manifest is damaged ({path})", path=self, advice=self._pull_again)
+
+    def _for_llama_cpp(self, store: Path, kinds: list[Any]) -> Any:
+        for kind in kinds:
+            match kind:
+                case {"runner": "llamacpp" | "ggml", "digest": str(name)} if (
+                    found := _DIGEST.fullmatch(name)
+                ):
+                    if (blob := store / "blobs" / f"sha256-{found[1]}").is_file():
+                        return parse_json(read_small(blob))
+        return {"layers": []}
+
+    def _find(self) -> tuple[Path, Path]:
+        """Ollama ignores the case of a name."""
+        listed = {store: manifests_in(store) for store in stores()}
+        held = [(name, store, own[name]) for store, (own, _) in listed.items() for name in own]
+        for name, store, path in sorted(held, key=lambda found: found[0] != self):
+            if self.is_named(name.parts):
+                return store, path
+        for _, unreadable in listed.values():
+            for error in unreadable:
+                cause = f"Ollama's store cannot be read: {error.strerror} ({error.filename})"
+                advice = "Check its permissions. The Linux service's belongs to the group `ollama`."
+                raise StorageError(cause, path=self, advice=advice)
+        names = [name for name, _, _ in held]
+        alike = [name for name in names if self.parts[2].lower() in name.parts[2].lower()]
+        advice = f"Looked in: {', '.join(map(str, stores()))}. OLLAMA_MODELS names another store."
+        if alike or names:
+            advice = f"It has: {', '.join(str(model) for model in (alike or names)[:20])}"
+        raise StorageError("Ollama has no model of that name", path=self, advice=advice)
+
+    def is_named(self, parts: tuple[str, ...]) -> bool:
+        return [part.lower() for part in parts] == [part.lower() for part in self.parts]

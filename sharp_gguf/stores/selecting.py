@@ -1,0 +1,103 @@
+"""The models that a user means by paths, wildcards and names."""
+
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePath
+
+from sharp_gguf.errors import SharpError, StorageError, UsageError, concerning
+from sharp_gguf.models.locations import Address, Location, Remote, locate
+from sharp_gguf.phrases import shell_word
+from sharp_gguf.storage import undo
+from sharp_gguf.stores.discovery import Found, models_below, once_each
+
+
+def find_models(
+    addresses: Address | Iterable[Address], *, avoid: Path | None = None, or_cached: bool = False
+) -> list[Found]:
+    """What is named is returned even if it is missing or no model: opening it will say so."""
+    if isinstance(addresses, str | os.PathLike):
+        addresses = [addresses]
+    found, has_places = [], False
+    for address in addresses:
+        if named := installed_as(address, or_cached):
+            found += named
+            continue
+        for place in _expand(address):
+            found += _given(place, avoid)
+            has_places = True
+    if not found:
+        advice = (
+            "Name the model, not its undo record."
+            if has_places
+            else "`inspect --installed` lists those on this machine."
+        )
+        raise UsageError("no model was given", advice=advice)
+    return once_each(found)
+
+
+def select(addresses: Sequence[Address], installed: bool, or_cached: bool = False) -> list[Found]:
+    """The models that a command is asked about."""
+    if not installed:
+        return find_models(addresses, or_cached=or_cached)
+    from sharp_gguf.stores.installed import find_installed
+
+    named = find_models(addresses, or_cached=or_cached) if addresses else ()
+    return once_each([*named, *find_installed()])
+
+
+def installed_as(address: Address, or_cached: bool) -> list[Found]:
+    """What a name means where no such path exists. With `or_cached`, `hf://` is such a name."""
+    location = locate(address)
+    if isinstance(location, Remote):
+        if not (or_cached and str(location).startswith("hf://")):
+            return []
+    elif location.is_absolute() or os.path.lexists(location):
+        return []
+    from sharp_gguf.stores.installed import named, not_downloaded
+
+    if isinstance(location, Remote):
+        return named(str(location).removeprefix("hf://"))
+    return named(location.as_posix()) or not_downloaded(location)
+
+
+def find_one(address: Address, or_cached: bool = False) -> Found:
+    """The one model at an address. If there is no such path, it may be an installed one's name."""
+    first, *others = installed_as(address, or_cached) or [Found(locate(address), PurePath())]
+    if others:
+        choices = (shell_word(model.address) for model in (first, *others))
+        advice = "\n".join(["Name one of these:", *choices])
+        raise StorageError(f"{len(others) + 1} installed models match", path=address, advice=advice)
+    if first.error:
+        raise first.error
+    return first
+
+
+def find(address: Address) -> Location:
+    return find_one(address).location
+
+
+def _expand(address: Address) -> list[Location]:
+    """Wildcards work as in a shell, for the shells that leave them alone."""
+    location = locate(address)
+    if not isinstance(location, Path) or os.path.lexists(location):
+        return [location]
+    return [*map(Path, sorted(glob.glob(str(location), recursive=True)))] or [location]
+
+
+def _given(location: Location, avoid: Path | None) -> list[Found]:
+    name = PurePath(location.name)
+    try:
+        with concerning(location):
+            if not isinstance(location, Path):
+                location = location.resolve()
+            if not location.is_dir():
+                named = Found(location, PurePath(location.name))
+                return [] if undo.SUFFIX in location.name else [named]
+            if below := models_below(location, avoid):
+                return below
+            if (location / "chat_template.jinja").is_file():
+                return [Found(location, name)]
+            raise StorageError("holds no GGUF file and no model folder")
+    except SharpError as error:
+        return [Found(location, name, error=error)]
