@@ -47,6 +47,7 @@ class Fixing:
         self.options, self._prover, self.cache = options, prover, TemplateCache()
         self._base = None if options.base is None else open_template(find(options.base))
         self._builders: dict[str, TemplateBuilder] = {}
+        self.force = options.force
 
     def words(self, target: Location, destination: Location | None) -> list[object]:
         terse, base, ignored, runtime, keep_cache, thinking, _ = self.options
