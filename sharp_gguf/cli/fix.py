@@ -36,7 +36,7 @@ def fix(
         Option(metavar="NAME", help="Also mend for this runtime, which does not load it."),
     ] = None,
     force: Annotated[
-        bool, Option("--force", help="Replace a template of ours that has been edited.")
+        bool, Option("--force", help="Discard an edit to a template of ours.")
     ] = False,
     split: options.Split = False,
     relink: options.Relink = False,

@@ -55,7 +55,7 @@ LlamaServer = Annotated[
     str | None,
     Option(metavar="PROGRAM", help="Render in this llama-server, on a model without weights."),
 ]
-Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
+Force = Annotated[bool, Option("--force", help="Overwrite the output, unless it is another model.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan, and write nothing.")]
 Verify = Annotated[bool, Option("--verify", help="Also read all tensor data back and compare it.")]
 Pad = Annotated[

@@ -387,7 +387,7 @@ def _about_our_label(target: Target, tried: Sequence[Runtime]) -> Iterator[Findi
             "is what our label says",
             (_edit_in(edited.decode(errors="replace")),),
             severity="warning",
-            advice="`inspect --diff` shows all of it. `fix --force` replaces it.",
+            advice="`inspect --diff` shows all of it. `fix --force` discards the edit.",
             runtimes=tuple(dict.fromkeys(runtime.name for runtime in tried)),
             spoils_requests=False,
             symptom="its template has our label, and has been edited",

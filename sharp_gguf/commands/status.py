@@ -32,7 +32,7 @@ def status_of(
     """
     identity = identify(target.templates.get(DEFAULT))
     if identity.kind == "edited":
-        reason = "its template has our label, and is not what we wrote"
+        reason = "its template was edited after we wrote it, and --force discards that edit"
         status = MendStatus(
             "edited", reason, Advice(fix_advice(target, address, "--force").command)
         )

@@ -139,7 +139,7 @@ class Fixing:
         if "edited" in kinds and not wanted.force:
             raise RefusedError(
                 "its template has our label, and has been edited since we wrote it",
-                advice="`inspect --diff` shows the edit. --force replaces it all the same.",
+                advice="`inspect --diff` shows the edit. --force discards that edit.",
             )
         terse = wanted.terse or bool(identity.terse_default)
         keep_cache = identity.keeps_cache if wanted.keep_cache is None else wanted.keep_cache

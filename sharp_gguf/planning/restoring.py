@@ -55,7 +55,7 @@ def _without_a_record(model: Model, identity: Identity, force: bool) -> Slots:
     if force and identity.claim != "sharp":
         default, for_tools = (vendors_text(model.text(name) or "") for name in (DEFAULT, TOOL_USE))
         return model.slots_for(default.encode(), for_tools.encode() or None, None)
-    way = "--force takes off what we put before the template, without a record."
+    way = "--force takes off what we put before the template, and any edit in that part is lost."
     if identity.claim == "sharp":
         source = model.base_model or "hf://OWNER/REPO"
         stock = our_command("patch", model.location, "--in-place", "--template", source)

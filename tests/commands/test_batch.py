@@ -71,7 +71,7 @@ def test_a_rerun_leaves_what_is_right_and_needs_force_for_the_rest(models):
 
     spoilt = Path("models/out/sub/b.gguf")
     right = spoilt.read_bytes()
-    spoilt.write_bytes(right[:-1] + b"?")
+    spoilt.write_bytes(right.replace(b"Sample", b"Simple"))
     (failed,) = (one for one in batch(["models"], "models/out") if one.status == "failed")
     assert "differs" in failed.error.cause
     assert statuses(batch(["models"], "models/out", force=True))["b.gguf"] == "patched"

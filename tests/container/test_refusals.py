@@ -97,8 +97,9 @@ def test_every_mutation_is_refused_or_patched_correctly(tmp_path):
             data = bytearray(bytes(TINY))
             data[offset] = other
             model.write_bytes(data)
+            out.unlink(missing_ok=True)
             with suppress(SharpError):
-                change = patch(model, out, template=options, force=True).plan.changes[0]
+                change = patch(model, out, template=options).plan.changes[0]
                 result = out.read_bytes()
                 assert sharp().encode() in result
                 # With the template entry taken back, it is the input again.

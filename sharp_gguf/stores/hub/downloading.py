@@ -16,7 +16,12 @@ from sharp_gguf.models.opening import open_model
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.in_place import plan_in_place
 from sharp_gguf.planning.options import Run
-from sharp_gguf.planning.outputs import output_paths, refuse_to_replace, settle_existing
+from sharp_gguf.planning.outputs import (
+    output_paths,
+    refuse_another_model,
+    refuse_to_replace,
+    settle_existing,
+)
 from sharp_gguf.planning.restoring import plan_restore
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
@@ -85,6 +90,9 @@ class Download:
     def _refuse_to_replace(self, force: bool) -> None:
         """The later shards that a killed run left, without their first, may stay."""
         is_whole = os.path.lexists(self._targets[0])
+        # Samples spare a useless download. Every byte is compared once it is here.
+        for target, shard in zip(self._targets, self._remote.shards, strict=True):
+            refuse_another_model(target, shard.location, exactly=False)
         for target, fetch in zip(self._targets, self._fetches, strict=True):
             if store := store_holding(target):
                 raise RefusedError(f"is in {store}", path=target, advice="Choose another output.")

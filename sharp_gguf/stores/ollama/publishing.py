@@ -21,6 +21,7 @@ from sharp_gguf.models.locations import on_disk
 from sharp_gguf.phrases import command, size
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
+from sharp_gguf.planning.outputs import holds_other_weights
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.storage.copying import Advance
@@ -95,9 +96,29 @@ class Upload:
         ):
             cause = f"has {part}, with which this Ollama creates no model"
             raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
-        if not run.force and server.has_model(output.listed_as):
-            raise RefusedError("already exists", path=output, advice="Use --force to replace it.")
+        if server.has_model(output.listed_as):
+            self._refuse_to_replace(force=run.force)
         return [reason] if reason else []
+
+    def _refuse_to_replace(self, *, force: bool) -> None:
+        """Refuse a name that is another model's, and without `force` any name that is taken."""
+        output = self._output
+        removal = command("ollama", "rm", output.listed_as)
+        advice = f"Choose another name. If you no longer need that model, remove it: {removal}"
+        try:
+            is_another = holds_other_weights(output.on_disk(), self._change.source, exactly=force)
+        except (SharpError, OSError):  # the server has a store of its own, or this is no GGUF
+            cause = "already exists, and may be another model: its weights cannot be read from here"
+            raise RefusedError(cause, path=output, advice=advice) from None
+        if is_another:
+            cause = "is another model: it holds other tensors than the input"
+            raise RefusedError(cause, path=output, advice=advice)
+        if not force:
+            advice = (
+                "Choose another name. --force replaces it, and the template, system prompt and "
+                "parameters that it has now are lost."
+            )
+            raise RefusedError("already exists", path=output, advice=advice)
 
     @staticmethod
     def _parts_of(old: OllamaModel) -> list[str]:
