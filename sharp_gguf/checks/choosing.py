@@ -13,7 +13,7 @@ from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.overlay.mends import FLATTEN, WRAP, Mend
 from sharp_gguf.overlay.passes import names_tools
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+from sharp_gguf.runtimes.runtime import Runtime
 
 Chosen = Mapping[Mend, str]
 """Each mend, with the id of the rule for which it was chosen."""
@@ -55,7 +55,7 @@ class _Case(NamedTuple):
 
 def choose(bare: ChatTemplate, runtimes: Sequence[Runtime], ignored: Collection[str]) -> Choice:
     """`runtimes` share an engine."""
-    runtimes = sorted(runtimes, key=lambda runtime: runtime is not OTHER_HOSTS)
+    runtimes = sorted(runtimes, key=lambda runtime: not runtime.is_stand_in)
     runtimes = [runtime for runtime in runtimes if bare.trial(runtime).requirements]
     # No other rule can judge before the simplest request renders.
     first = _until_passing(_cases(bare, runtimes, rules.RULES[:1], {}), {}, ())

@@ -196,20 +196,6 @@ class CheckReport:
         return isinstance(self.error, UnsupportedError)
 
 
-@dataclass(frozen=True)
-class FamilyFindings:
-    """What a family adds to `check` for one of its models."""
-
-    profile: str
-    findings: tuple[Finding, ...]
-    """Each takes the place of the general rule with its id."""
-    notes: tuple[str, ...]
-    unchanged: Mapping[str, Chat]
-    """The conversations that its bundled template renders as the vendor's does."""
-    probes: Mapping[str, Chat]
-    """Those that it renders otherwise."""
-
-
 def compare(probes: Iterable[tuple[str, Chat, Outcome, Outcome]]) -> tuple[Mismatch, ...]:
     """From each probe's name, conversation, expected outcome and actual outcome."""
     return smallest_first(

@@ -1,4 +1,4 @@
-"""Running the general rules on one template."""
+"""Running the rules on one template, in each runtime, and merging what they find."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -6,79 +6,101 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.findings import FamilyFindings, Finding
+from sharp_gguf.checks.findings import Finding, Mismatch
 from sharp_gguf.checks.marks import ASKED, LOOP
-from sharp_gguf.checks.rule import DoesNotApply, Rule, reads_tools
+from sharp_gguf.checks.rule import DoesNotApply, FamilyRules, Rule, reads_tools
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.baking import unbake
-from sharp_gguf.runtimes.known import REFERENCE, builds_among
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+from sharp_gguf.runtimes.known import builds_among, names_among
+from sharp_gguf.runtimes.runtime import Runtime
 
 
 class Judgement(NamedTuple):
+    """What the rules say of one template."""
+
     findings: list[Finding]
     skipped: dict[str, str]
     """The rules that do not apply, each with the reason."""
-    family: FamilyFindings | None = None
+    family: FamilyRules | None = None
 
     @property
     def failed(self) -> dict[str, Finding]:
+        """The findings that have not passed, by their rule's id."""
         return {finding.id: finding for finding in self.findings if not finding.passed}
 
 
-def judge(trials: Sequence[Trial], leaving_out: Collection[str] = ()) -> Judgement:
-    """`trials` are of one template, in one or more runtimes.
+def judge(
+    trials: Sequence[Trial], leaving_out: Collection[str] = (), family: FamilyRules | None = None
+) -> Judgement:
+    """Run the general rules and the family's on one template, which `trials` have in each runtime.
 
     What is met only where the model is not first meant to run is a warning: beside the reference
     runtime, or in other hosts that cannot run the template as it is.
     """
-    found: dict[str, Finding] = {}
-    skipped: dict[str, str] = {}
-    met: dict[str, list[Runtime]] = {}
+    in_force = [rule for rule in _rules_with(family) if rule.id not in leaving_out]
     tried = [trial.runtime for trial in trials]
-    order = [runtime.name for runtime in tried]
-    for trial in sorted(trials, key=lambda trial: trial.runtime is not REFERENCE):
-        is_decisive = trial.runtime is REFERENCE or REFERENCE not in tried
-        if trial.runtime is OTHER_HOSTS and len(tried) > 1:
-            is_decisive = is_decisive and survives(trial, ASKED)
-        for rule in rules.RULES if trial.requirements else rules.RULES[:1]:
+    results: dict[str, list[tuple[Runtime, Finding]]] = {rule.id: [] for rule in in_force}
+    reasons: dict[str, str] = {}
+    for trial in sorted(trials, key=lambda trial: not trial.runtime.is_reference):
+        is_decisive = _is_decisive(trial, tried)
+        for rule in in_force:
+            if not trial.requirements and rule is not rules.renders.RULE:
+                continue
             try:
-                if rule.id not in leaving_out:
-                    finding = _run(rule, trial)
-                    found[rule.id] = _merged(found.get(rule.id), finding, is_decisive, order)
-                    met.setdefault(rule.id, []).extend([] if finding.passed else [trial.runtime])
+                finding = _run(rule, trial)
             except DoesNotApply as reason:
-                skipped.setdefault(rule.id, str(reason))
-    return Judgement(
-        [
-            replace(found[rule.id], builds=builds_among(met[rule.id], tried))
-            for rule in rules.RULES
-            if rule.id in found
-        ],
-        {rule: why for rule, why in skipped.items() if rule not in found},
-    )
+                reasons.setdefault(rule.id, str(reason))
+                continue
+            if not (finding.passed or is_decisive or rule.keeps_severity):
+                finding = replace(finding, severity="warning")
+            results[rule.id].append((trial.runtime, finding))
+    findings = [_merged(by_runtime, tried) for by_runtime in results.values() if by_runtime]
+    skipped = {rule: reason for rule, reason in reasons.items() if not results[rule]}
+    return Judgement(findings, skipped, family)
+
+
+def _rules_with(family: FamilyRules | None) -> list[Rule]:
+    """Put the family's rules behind `renders`, and leave out the general ones that they replace."""
+    added = family.rules if family else ()
+    replaced = {rule.id for rule in added}
+    first, *others = rules.RULES
+    return [first, *added, *(rule for rule in others if rule.id not in replaced)]
+
+
+def _is_decisive(trial: Trial, tried: Sequence[Runtime]) -> bool:
+    if any(runtime.is_reference for runtime in tried):
+        return trial.runtime.is_reference
+    if trial.runtime.is_stand_in and len(tried) > 1:
+        return survives(trial, ASKED)
+    return True
 
 
 def _run(rule: Rule, trial: Trial) -> Finding:
-    if rule not in (rules.renders.RULE, rules.engines.RULE) and not survives(trial, ASKED):
+    if rule.needs_a_prompt and not survives(trial, ASKED):
         raise DoesNotApply("`renders` fails")
     return rule.run(trial)
 
 
-def _merged(known: Finding | None, new: Finding, is_decisive: bool, order: list[str]) -> Finding:
-    if not (new.passed or is_decisive):
-        new = replace(new, severity="warning")
-    if known is None or known.passed or new.passed:
-        return known if known and new.passed else new
-    probes = {mismatch.probe for mismatch in known.mismatches}
-    more = tuple(mismatch for mismatch in new.mismatches if mismatch.probe not in probes)
+def _merged(results: Sequence[tuple[Runtime, Finding]], tried: Sequence[Runtime]) -> Finding:
+    """Make one finding of a rule's results in several runtimes. Each probe is given once."""
+    failed = [finding for _, finding in results if not finding.passed]
+    if not failed:
+        return results[0][1]
+    mismatches: list[Mismatch] = []
+    for finding in failed:
+        known = {mismatch.probe for mismatch in mismatches}
+        mismatches += [mismatch for mismatch in finding.mismatches if mismatch.probe not in known]
+    meeting = [runtime for runtime, finding in results if not finding.passed]
+    breaks_chat_in = (name for finding in failed for name in finding.breaks_chat_in)
+    has_error = any(finding.severity == "error" for finding in failed)
     return replace(
-        known,
-        mismatches=known.mismatches + more,
-        severity="error" if "error" in (known.severity, new.severity) else "warning",
-        runtimes=tuple(sorted({*known.runtimes, *new.runtimes}, key=order.index)),
-        breaks_chat_in=tuple(dict.fromkeys(known.breaks_chat_in + new.breaks_chat_in)),
+        failed[0],
+        mismatches=tuple(mismatches),
+        severity="error" if has_error else "warning",
+        runtimes=names_among(meeting, tried),
+        builds=builds_among(meeting, tried),
+        breaks_chat_in=tuple(dict.fromkeys(breaks_chat_in)),
     )
 
 

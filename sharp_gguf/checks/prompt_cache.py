@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sharp_gguf.checks.marks import LOOP, marked_chat, marks_in
 from sharp_gguf.checks.rule import reads_tools
-from sharp_gguf.checks.template import ChatTemplate, Trial
+from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.portable import conditions
@@ -21,6 +21,7 @@ from sharp_gguf.runtimes.runtime import Runtime
 _LOOPS = "user, call, result, call with text, result, answer, user, call, result, answer, user"
 _POSITION = re.compile(r"(?i)loop\.|index|idx|last")
 _MOST_TESTS = 3
+_FORCIBLE = PerTemplate[None, ChatTemplate]()
 
 
 class Departures(NamedTuple):
@@ -131,14 +132,13 @@ def find_switch(
 
 
 def _forcible(template: ChatTemplate, spans: Sequence[tuple[int, int]]) -> ChatTemplate:
-    """With each of these conditions, the last first, at the mercy of one kwarg."""
-    if _forcible not in template.known:
+    """Return a copy in which one kwarg can force each condition. `spans` has the last first."""
+
+    def rewritten() -> ChatTemplate:
         text = template.program.text
         for start, end in spans:
             forced = f' (sharp_forced["{start}"] if "{start}" in sharp_forced else ('
             text = f"{text[:start]}{forced}{text[start:end]})){text[end:]}"
-        template.known[_forcible] = template.with_texts(
-            "{% set sharp_forced = sharp_forced or {} %}\n" + text
-        )
-    forcible: ChatTemplate = template.known[_forcible]
-    return forcible
+        return template.with_texts("{% set sharp_forced = sharp_forced or {} %}\n" + text)
+
+    return _FORCIBLE.get(template, None, rewritten)

@@ -1,6 +1,6 @@
 """What a rule is, and running one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from sharp_gguf.checks.findings import (
@@ -30,7 +30,8 @@ class Fault(NamedTuple):
     chat: Chat | None
     expected: str
     actual: str
-    problem: Problem
+    problem: Problem | None
+    """None if `expected` is the exact prompt that should have come out."""
     severity: Severity | None = None
     """If not the rule's."""
     breaks_chat: bool = False
@@ -84,6 +85,12 @@ class Rule(NamedTuple):
     spoils: Literal["chat", "requests", "nothing"] = "requests"
     """An error in a rule about `chat` makes a model unfit for any use."""
     is_met_by: Callable[[Runtime], bool] = lambda _: True
+    needs_a_prompt: bool = True
+    """It can judge only where a lone question renders."""
+    keeps_severity: bool = False
+    """An error stays one even if the reference runtime does not meet it."""
+    is_addition: bool = False
+    """It is about something that a bundled template adds, whose absence is no fault."""
 
     def items(self, trial: Trial) -> list[Probe | Fault]:
         """Raises `DoesNotApply`."""
@@ -113,7 +120,11 @@ class Rule(NamedTuple):
         faults.sort(key=lambda fault: len(str(fault.chat and fault.chat.request())))
         mismatches = tuple(
             Mismatch(
-                probe, expected, actual, problem.text, request=chat.request() if chat else None
+                probe,
+                expected,
+                actual,
+                problem.text if problem else None,
+                request=chat.request() if chat else None,
             )
             for probe, chat, expected, actual, problem, *_ in faults
         )
@@ -126,18 +137,34 @@ class Rule(NamedTuple):
             self.title,
             mismatches,
             severity="error" if "error" in severities else "warning",
-            advice=self.advice if faults else None,
+            advice=self.advice if faults and self.advice else None,
+            is_addition=self.is_addition,
             runtimes=met,
             breaks_chat_in=met if breaks_chat else (),
             spoils_requests=self.spoils != "nothing",
             symptom=self._symptom(faults[0]) if faults else None,
-            effect=faults[0].problem.effect if faults else None,
+            effect=faults[0].problem.effect if faults and faults[0].problem else None,
         )
 
-    def _symptom(self, fault: Fault) -> str:
+    def _symptom(self, fault: Fault) -> str | None:
+        if not (self.symptom and fault.problem):
+            return self.symptom or None
         if fault.problem.effect is Effect.NO_START:
             return fault.problem.text
         return self.symptom.format(probe=fault.probe, fails=fault.problem.effect.value)
+
+
+class FamilyRules(NamedTuple):
+    """What a family adds to `check` for one of its models."""
+
+    profile: str
+    rules: Sequence[Rule]
+    """Each takes the place of the general rule with its id."""
+    notes: Sequence[str]
+    unchanged: Mapping[str, Chat]
+    """The conversations that its bundled template renders as the vendor's does."""
+    probes: Mapping[str, Chat]
+    """Those that it renders otherwise."""
 
 
 def need_history(trial: Trial) -> None:

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from sharp_gguf.checks.conversations import COMMON, ODD
-from sharp_gguf.checks.findings import FamilyFindings, Finding, Mismatch, compare
+from sharp_gguf.checks.findings import Finding, Mismatch, compare
 from sharp_gguf.checks.marks import INSTRUCTED
+from sharp_gguf.checks.rule import FamilyRules
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.jinja.padding import unpad
@@ -37,7 +38,7 @@ def ask_server(
     server: LlamaServer,
     templates: Sequence[ChatTemplate],
     file_name: str,
-    own: FamilyFindings | None,
+    own: FamilyRules | None,
 ) -> list[Finding]:
     """`templates` are the model's own, and the one from our template file if there is that."""
     held = _as_lexed(templates[0].program.text)
@@ -89,7 +90,7 @@ def stale_server(model: str) -> Finding:
     )
 
 
-def server_chats(own: FamilyFindings | None) -> dict[str, Chat]:
+def server_chats(own: FamilyRules | None) -> dict[str, Chat]:
     """The conversations that llama.cpp takes, each ending as a real request does."""
     if own is None:
         named = {name: COMMON[name] for name in _FOR_ANY_FAMILY}

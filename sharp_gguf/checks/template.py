@@ -2,11 +2,11 @@
 
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.baking import unbake
@@ -21,7 +21,7 @@ from sharp_gguf.overlay.mends import USUAL, WRAP, Mend
 from sharp_gguf.overlay.passes import steps_for
 from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.runtimes.known import RUNTIMES
-from sharp_gguf.runtimes.rendering import Imitation, Renderer
+from sharp_gguf.runtimes.rendering import Imitation, Renderer, SharedWork
 from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
 
 _SPECIAL_TOKEN = re.compile(r"\b(?:unk|sep|pad|cls|mask)_token\b")
@@ -29,6 +29,9 @@ _USUAL_FIELDS = {"role", "content", "name", "id", "type", "tool_calls", "tool_ca
 _USUAL_FIELDS |= {*REASONING_FIELDS, "reasoning_details"}
 _NO_SWITCHES = {"raise_exception", "datetime", "strftime_now", *Chat([]).context()}
 _KEPT = 16
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
 
 
 class TemplateCache:
@@ -86,8 +89,12 @@ class ChatTemplate:
     kwargs: Mapping[str, Any]
     """They go into every request."""
     cache: TemplateCache
-    known: dict[object, Any] = field(default_factory=dict, repr=False)
-    """What has been worked out about it."""
+    analysis_lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
+    """It keeps two threads from choosing the same template's mends at once."""
+    _shared_work: SharedWork = field(default_factory=SharedWork, repr=False)
+    _trials: "dict[tuple[Runtime, frozenset[Mend]], Trial]" = field(
+        default_factory=dict, repr=False
+    )
 
     @property
     def texts(self) -> tuple[str, str]:
@@ -138,13 +145,23 @@ class ChatTemplate:
         return self.cache.load(text, for_tools, self.vocabulary, kwargs)
 
     def trial(self, runtime: Runtime = OTHER_HOSTS, mends: Collection[Mend] = ()) -> "Trial":
-        """With `mends`, as it would be under an overlay. Nothing is compiled twice for that."""
-        if (key := (runtime, frozenset(mends))) not in self.known:
-            programs, tokens = (self.program, self.tool_program), self.vocabulary.tokens
-            imitation = Imitation(runtime, *programs, self.supplied, key[1], tokens, self.known)
-            self.known[key] = Trial(self, imitation, wraps=WRAP in mends)
-        trial: Trial = self.known[key]
-        return trial
+        """Return the template as an imitation of `runtime` renders it.
+
+        With `mends` it renders as it would under an overlay. Nothing is compiled twice for that.
+        """
+        chosen = frozenset(mends)
+        if (runtime, chosen) not in self._trials:
+            imitation = Imitation(
+                runtime,
+                self.program,
+                self.tool_program,
+                self.supplied,
+                mends=chosen,
+                tokens=self.vocabulary.tokens,
+                shared=self._shared_work,
+            )
+            self._trials[runtime, chosen] = Trial(self, imitation, wraps=WRAP in chosen)
+        return self._trials[runtime, chosen]
 
     @contextmanager
     def served_by(self, program: str) -> Iterator["Trial"]:
@@ -153,6 +170,23 @@ class ChatTemplate:
 
         with serving(program, *self.texts, self.supplied) as real:
             yield Trial(self, real)
+
+
+class PerTemplate(Generic[Key, Value]):
+    """A cache of one kind of result, which is kept for as long as its template is.
+
+    The results are stored on the template: they often refer to it, so a weak mapping would leak.
+    """
+
+    def __init__(self) -> None:
+        self._attribute = f"_cache_{id(self)}"
+
+    def get(self, template: ChatTemplate, key: Key, work_out: Callable[[], Value]) -> Value:
+        """Return the template's result for `key`, and call `work_out` only the first time."""
+        results: dict[Key, Value] = vars(template).setdefault(self._attribute, {})
+        if key not in results:
+            results[key] = work_out()
+        return results[key]
 
 
 class Trial:

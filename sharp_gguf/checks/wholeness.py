@@ -9,22 +9,23 @@ from itertools import pairwise, takewhile
 
 from sharp_gguf.checks.findings import RAISES, Effect, Problem
 from sharp_gguf.checks.marks import ASKED, INSTRUCTING, MARK, calls_of, marks_in, thinking_in, tool
-from sharp_gguf.checks.structure import layout_of, misplaced
-from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.structure import Layout, layout_of, misplaced
+from sharp_gguf.checks.template import PerTemplate, Trial
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 
 _AS_DATA = re.compile(rf"""text\\?["']: ?\\?["']{MARK.pattern}""")
 _NUMERAL = re.compile(r"(?<=[\[ ])703\d{5}(?=[,\]])")
+_PROBLEMS = PerTemplate[tuple[str, str], Problem | None]()
+"""By the conversation's key and the prompt. All runtimes and mends share them."""
+_LEARNT = PerTemplate[None, tuple[frozenset[str], int | None, Layout]]()
 
 
 def lost_in(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
     """What keeps `prompt` from being the whole of `plain`, if anything does."""
-    known = trial.template.known
-    if (key := (plain.key, prompt)) not in known:  # all runtimes and mends share it
-        known[key] = next(_problems(trial, plain, prompt), None)
-    problem: Problem | None = known[key]
-    return problem
+    return _PROBLEMS.get(
+        trial.template, (plain.key, prompt), lambda: next(_problems(trial, plain, prompt), None)
+    )
 
 
 def problem_with(trial: Trial, plain: Chat) -> Problem | None:
@@ -38,9 +39,9 @@ def survives(trial: Trial, plain: Chat) -> bool:
 
 def _problems(trial: Trial, plain: Chat, prompt: str) -> Iterator[Problem]:
     """Each is looked for only if there is none before it."""
-    if _optional not in (known := trial.template.known):
-        known[_optional] = *_optional(trial.bare), layout_of(trial.bare)
-    tool_marks, thoughts, layout = known[_optional]
+    tool_marks, thoughts, layout = _LEARNT.get(
+        trial.template, None, lambda: (*_optional(trial.bare), layout_of(trial.bare))
+    )
     calls = [made["function"] for message in plain.messages for made in calls_of(message)]
     offered = [offer for offer in plain.tools or () if "defer_loading" not in str(offer)]
     wanted = marks_in([[message.get("content") for message in plain.messages], calls])

@@ -12,13 +12,12 @@ from sharp_gguf.checks import requests as own_requests
 from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.checks.findings import (
     CheckReport,
-    FamilyFindings,
     Finding,
     Mismatch,
     Reread,
     verdicts,
 )
-from sharp_gguf.checks.rule import reads_tools
+from sharp_gguf.checks.rule import FamilyRules, reads_tools
 from sharp_gguf.checks.successive import reread_in
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.checks.thinking import how_it_thinks
@@ -270,7 +269,7 @@ class _Checker:
             notes.append(f"it names a base model. To compare with that: --base {target.base_model}")
         findings += _about_our_label(target, tried)
         if self._requests:
-            judges = [trial for trial in trials if trial.runtime is not OTHER_HOSTS]
+            judges = [trial for trial in trials if not trial.runtime.is_stand_in]
             finding, remarks = own_requests.judge_requests(self._requests, judges, prospects)
             findings.insert(0, finding)
             remarks += [how_it_thinks(template)] if template.requirements else []
@@ -323,7 +322,7 @@ class _Checker:
         self,
         target: Target,
         template: ChatTemplate,
-        own: FamilyFindings | None,
+        own: FamilyRules | None,
         skipped: dict[str, str],
     ) -> Iterator[Finding]:
         def met(

@@ -9,7 +9,7 @@ from sharp_gguf.jinja.text import Text
 from sharp_gguf.models.base import Target
 
 if TYPE_CHECKING:
-    from sharp_gguf.checks.findings import FamilyFindings
+    from sharp_gguf.checks.rule import FamilyRules
     from sharp_gguf.checks.template import Trial
 
 
@@ -65,8 +65,8 @@ class Family:
     template: Callable[[Switches], str]
     guard: Callable[[str], Sequence[Problem]]
     """Why a runtime would misread the family's replies with this template."""
-    findings: "Callable[[Trial, Identity], FamilyFindings | None]"
-    """Its own findings in `check`."""
+    rules: "Callable[[Trial, Identity], FamilyRules | None]"
+    """Its own rules in `check`, for the template that the trial renders."""
     finding_ids: Sequence[str] = ()
     choices: Callable[[str], Choices] = lambda _: Choices()
     """Read back from the text of its bundled template."""

@@ -1,6 +1,5 @@
 """One analysis of a template: `check` shows it, and `fix` writes it."""
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,18 +11,17 @@ from sharp_gguf.checks.choosing import Choice, choose
 from sharp_gguf.checks.findings import Finding
 from sharp_gguf.checks.judging import Judgement, judge
 from sharp_gguf.checks.prompt_cache import find_switch
-from sharp_gguf.checks.template import ChatTemplate, Trial
+from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
 from sharp_gguf.families.family import Family
-from sharp_gguf.families.findings import family_findings
+from sharp_gguf.families.findings import family_rules
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, Engine
-from sharp_gguf.jinja.portable import for_llama_cpp
 from sharp_gguf.models.base import Target
 from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.planning.result import Example
-from sharp_gguf.runtimes.known import LLAMA_CPP, REFERENCE, for_form
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+from sharp_gguf.runtimes.known import for_form
+from sharp_gguf.runtimes.runtime import Runtime
 
 
 class Scope(NamedTuple):
@@ -81,7 +79,7 @@ class Analysis:
         for finding in map(self.before.failed.__getitem__, self.mended):
             if (first := finding.mismatches[0]).request:
                 met = [trial for trial in self.trials if trial.runtime.name in finding.runtimes]
-                met.sort(key=lambda trial: trial.runtime is not REFERENCE)
+                met.sort(key=lambda trial: not trial.runtime.is_reference)
                 prompt = (met or self.trials)[0].render(Chat.of(first.request))
                 yield Example(finding.id, first.request, first.actual, str(prompt))
 
@@ -93,20 +91,23 @@ def _faults(judgement: Judgement) -> list[Finding]:
     return [finding for finding in failed if not (finding.is_addition or finding.id in others)]
 
 
+_ANALYSES = PerTemplate[Scope, Analysis]()
+_JUDGEMENTS = PerTemplate[tuple[Family | None, tuple[Trial, ...]], Judgement]()
+
+
 def analyse(bare: ChatTemplate, scope: Scope) -> Analysis:
     """For an overlay on one template. The quants of a model share the result."""
-    with bare.known.setdefault(analyse, threading.Lock()):
-        if (analyse, scope) not in bare.known:
-            bare.known[analyse, scope] = _with_mends(bare, scope)
-    analysis: Analysis = bare.known[analyse, scope]
-    return analysis
+    with bare.analysis_lock:
+        return _ANALYSES.get(bare, scope, lambda: _with_mends(bare, scope))
 
 
 def _with_mends(bare: ChatTemplate, scope: Scope) -> Analysis:
     text = bare.program.text
     marks: tuple[str, ...] = ()
-    if LLAMA_CPP in scope.runtimes:
-        text, marks = for_llama_cpp(text), scope.family.marks(text) if scope.family else ()
+    if scope.family and any(runtime.parser_for for runtime in scope.runtimes):
+        marks = scope.family.marks(text)
+    for respell in dict.fromkeys(runtime.respell for runtime in scope.runtimes):
+        text = respell(text)
     beneath = bare.with_texts(text)
     marked = bare.with_texts(f"{{# {' '.join(marks)} #}}\n{text}") if marks else beneath
 
@@ -118,7 +119,7 @@ def _with_mends(bare: ChatTemplate, scope: Scope) -> Analysis:
         return choice
 
     with ThreadPoolExecutor(1) as pool:  # which has a child process of its own
-        is_beside = LLAMA_CPP in scope.runtimes
+        is_beside = any(runtime.engine != JINJA2 for runtime in scope.runtimes)
         usual = pool.submit(chosen, JINJA2).result if is_beside else partial(chosen, JINJA2)
         before = judged(list(map(bare.trial, scope.runtimes)), scope.family)
         choices = {LLAMA_ENGINE.name: chosen(LLAMA_ENGINE)}
@@ -135,7 +136,7 @@ def _with_mends(bare: ChatTemplate, scope: Scope) -> Analysis:
     trials = tuple(map(mended, scope.runtimes))
     return Analysis(
         before=before,
-        after=judged(trials, scope.family, mended(OTHER_HOSTS)),
+        after=judged(trials, scope.family, marked.trial(mends=choices[JINJA2.name].mends)),
         trials=trials,
         choices=choices,
         beneath=beneath,
@@ -155,10 +156,8 @@ def judged(
 ) -> Judgement:
     """By the general rules, and by the family's, which take the place of those with their ids."""
     template = trials[0].template
-    if (key := (family, *trials)) not in template.known:
-        own = family_findings(family, as_sent or template.trial(), trials)
-        findings, skipped, _ = judge(trials, [found.id for found in own.findings] if own else ())
-        findings[1:1] = own.findings if own else ()
-        template.known[key] = Judgement(findings, skipped, own)
-    judgement: Judgement = template.known[key]
-    return judgement
+    return _JUDGEMENTS.get(
+        template,
+        (family, tuple(trials)),
+        lambda: judge(trials, family=family_rules(family, as_sent or template.trial())),
+    )

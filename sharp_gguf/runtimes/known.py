@@ -4,7 +4,7 @@ from collections.abc import Collection, Set
 from importlib import import_module
 
 from sharp_gguf.errors import UsageError
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Parser, Runtime
 
 _MODULES = ("llama_cpp", "transformers", "mlx_lm", "vllm")
 
@@ -22,7 +22,7 @@ SEARCHED = (
 
 LLAMA_CPP = RUNTIMES[0]
 """Its older build. Its own program can render in place of its imitation."""
-REFERENCE = next(runtime for runtime in RUNTIMES if runtime.name == "transformers")
+REFERENCE = next(runtime for runtime in RUNTIMES if runtime.is_reference)
 """Vendors write their templates for it."""
 
 
@@ -35,6 +35,21 @@ def named(name: str | None, has_program: bool = False) -> tuple[Runtime, ...]:
     if has_program:
         return (LLAMA_CPP,)
     return tuple(runtime for runtime in RUNTIMES if name in (None, runtime.name))
+
+
+def runnable() -> Runtime:
+    """Return the runtime whose own program can render in place of its imitation."""
+    return next(runtime for runtime in RUNTIMES if runtime.can_render)
+
+
+def parsers_for(template: str) -> list[Parser]:
+    """Return the parser for the model's replies in each runtime that picks one by the source."""
+    return [runtime.parser_for(template) for runtime in RUNTIMES if runtime.parser_for]
+
+
+def parser_name(template: str) -> str:
+    """Return the name of the parser that reports show for a template."""
+    return parsers_for(template)[0].name
 
 
 def stops_by_name(tokens: Set[str]) -> frozenset[str]:
@@ -61,6 +76,11 @@ def supplier_of(kwarg: str) -> str | None:
     builds = builds_among(suppliers, RUNTIMES)
     which = f" build {builds[0]} and later" if builds else ""
     return f"{suppliers[0].name}{which}" if suppliers else None
+
+
+def names_among(met: Collection[Runtime], tried: Collection[Runtime]) -> tuple[str, ...]:
+    """Return the names of the runtimes that meet a fault, each once, in the order of `tried`."""
+    return tuple(dict.fromkeys(runtime.name for runtime in tried if runtime in met))
 
 
 def builds_among(met: Collection[Runtime], tried: Collection[Runtime]) -> tuple[int, ...]:

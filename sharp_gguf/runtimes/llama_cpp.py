@@ -9,9 +9,16 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, text_part
 from sharp_gguf.jinja.constructs import LLAMA_ENGINE, NEWER_LLAMA_ENGINE
+from sharp_gguf.jinja.portable import for_llama_cpp
 from sharp_gguf.jinja.sandbox import Outcome
-from sharp_gguf.runtimes import llama_refusals, llama_requests, llama_tokens, llama_trials
-from sharp_gguf.runtimes.llama_parsers import SEARCHED
+from sharp_gguf.runtimes import (
+    llama_log,
+    llama_refusals,
+    llama_requests,
+    llama_tokens,
+    llama_trials,
+)
+from sharp_gguf.runtimes.llama_parsers import SEARCHED, parser_for
 from sharp_gguf.runtimes.objections import ROUTES
 from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.runtime import Render, Runtime, Served
@@ -108,6 +115,8 @@ LLAMA_CPP = Runtime(
     program="llama-server",
     formats=("gguf",),
     command=_command,
+    can_render=True,
+    read_error=llama_log.read_error,
     receive=_receive,
     routes=ROUTES,
     objections=llama_refusals.objections,
@@ -125,6 +134,8 @@ LLAMA_CPP = Runtime(
     special_tokens=llama_requests.SPECIAL_TOKENS,
     rewrites=_rewrites,
     study=llama_trials.study,
+    parser_for=parser_for,
+    respell=for_llama_cpp,
     searched=SEARCHED,
     stops_by_name=llama_tokens.stops_by_name,
     whole_by_name=llama_tokens.whole_by_name,

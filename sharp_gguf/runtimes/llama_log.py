@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sharp_gguf.runtimes.objections import CHAT, MESSAGES, RESPONSES
+from sharp_gguf.runtimes.runtime import ServerError
 
 _START = r"(?:\[ *\d+\] )?(?:\x1b\[[\d;]*m|[\d.]+ |[A-Z] )*"
 """A router's port, colours, the time and the level."""
@@ -78,6 +79,12 @@ def _error_in(text: str) -> str | None:
 
 def is_the_templates(error: str) -> bool:
     return "While executing" in error or "Jinja Exception" in error
+
+
+def read_error(error: str) -> ServerError:
+    """Take apart an error that llama-server has answered or logged."""
+    place = re.search(r"While executing \w+ at line (\d+)", error)
+    return ServerError(gist_of(error), is_the_templates(error), int(place[1]) if place else None)
 
 
 def gist_of(error: str) -> str:

@@ -6,11 +6,15 @@ It searches the template's source, comments included, and takes the first row th
 from functools import lru_cache
 from typing import NamedTuple
 
+from sharp_gguf.runtimes.runtime import Parser
+
 OTHER = "other"
 """No row matches, so llama.cpp derives a parser by rendering probes."""
 
 
-class Parser(NamedTuple):
+class Signature(NamedTuple):
+    """The texts by which llama.cpp knows that a template needs one of its parsers."""
+
     name: str
     present: tuple[str, ...]
     absent: str | None = None
@@ -21,37 +25,37 @@ class Parser(NamedTuple):
 
 
 PARSERS = (
-    Parser("Ministral", ("[SYSTEM_PROMPT]", "[TOOL_CALLS]", "[ARGS]"), "[CALL_ID]"),
-    Parser("LLM-jp Harmony", ("chat_format=llm-jp-harmony-v1",)),
-    Parser("Harmony XML", ("<|channel|>", "<|constrain|>xml", "rfl:parameter")),
-    Parser("GPT-OSS", ("<|channel|>",)),
-    Parser("Muse Spark", ("to=commentary", "<|eom|>")),
-    Parser("Muse Glimmer", ("<atem:function_calls>", "<|eom|>")),
-    Parser("Functionary v3.2", (">>>all", ">>>${recipient}")),
-    Parser("Kimi K2", ("<|tool_calls_section_begin|>", "<|tool_call_begin|>")),
-    Parser("Kimi K3", ("<|open|>", "<|close|>", "<|end_of_msg|>")),
-    Parser("K2 Horizon", ("<|ifm|im_start|>", "<ifm|tool_calls>")),
-    Parser("Ling 3.0", ("<role>ASSISTANT</role>", "<arg_key>")),
-    Parser("Cohere2 MoE", ("<|START_TEXT|>", "<|START_ACTION|>")),
-    Parser("LFM2", ("<|tool_list_start|>", "<|tool_list_end|>")),
-    Parser("LFM2.5", ("List of tools: [",), "<|tool_list_start|>"),
-    Parser("GigaChat V3", ("<|role_sep|>", "<|message_sep|>"), "<|function_call|>"),
-    Parser("MiniMax-M3", ("]<]minimax[>[", "<tool_call>", "<invoke name=")),
-    Parser("DeepSeek V3.2 and V4", ("dsml_token", "DSML", "function_calls")),
-    Parser("DeepSeek V3.2 and V4", ("dsml_token", "DSML", "tool_calls")),
-    Parser("DeepSeek V3.2 and V4", ("\uff5cDSML\uff5c calls>",)),
-    Parser("Gemma 4", ("'<|tool_call>call:'",)),
-    Parser("MiniCPM5", ("Tool usage guidelines:", '<function name="', '<param name="')),
-    Parser("TranslateGemma", ("[source_lang_code]", "[target_lang_code]")),
-    Parser(
+    Signature("Ministral", ("[SYSTEM_PROMPT]", "[TOOL_CALLS]", "[ARGS]"), "[CALL_ID]"),
+    Signature("LLM-jp Harmony", ("chat_format=llm-jp-harmony-v1",)),
+    Signature("Harmony XML", ("<|channel|>", "<|constrain|>xml", "rfl:parameter")),
+    Signature("GPT-OSS", ("<|channel|>",)),
+    Signature("Muse Spark", ("to=commentary", "<|eom|>")),
+    Signature("Muse Glimmer", ("<atem:function_calls>", "<|eom|>")),
+    Signature("Functionary v3.2", (">>>all", ">>>${recipient}")),
+    Signature("Kimi K2", ("<|tool_calls_section_begin|>", "<|tool_call_begin|>")),
+    Signature("Kimi K3", ("<|open|>", "<|close|>", "<|end_of_msg|>")),
+    Signature("K2 Horizon", ("<|ifm|im_start|>", "<ifm|tool_calls>")),
+    Signature("Ling 3.0", ("<role>ASSISTANT</role>", "<arg_key>")),
+    Signature("Cohere2 MoE", ("<|START_TEXT|>", "<|START_ACTION|>")),
+    Signature("LFM2", ("<|tool_list_start|>", "<|tool_list_end|>")),
+    Signature("LFM2.5", ("List of tools: [",), "<|tool_list_start|>"),
+    Signature("GigaChat V3", ("<|role_sep|>", "<|message_sep|>"), "<|function_call|>"),
+    Signature("MiniMax-M3", ("]<]minimax[>[", "<tool_call>", "<invoke name=")),
+    Signature("DeepSeek V3.2 and V4", ("dsml_token", "DSML", "function_calls")),
+    Signature("DeepSeek V3.2 and V4", ("dsml_token", "DSML", "tool_calls")),
+    Signature("DeepSeek V3.2 and V4", ("\uff5cDSML\uff5c calls>",)),
+    Signature("Gemma 4", ("'<|tool_call>call:'",)),
+    Signature("MiniCPM5", ("Tool usage guidelines:", '<function name="', '<param name="')),
+    Signature("TranslateGemma", ("[source_lang_code]", "[target_lang_code]")),
+    Signature(
         "Qwen3-Coder",
         ("<tool_call>", "<function=", "<parameter="),
         "'<tool_call><function=' ~ tool_call.name ~ '>'",
     ),
-    Parser("Inkling", ("<|message_user|>", "<|content_image|>")),
+    Signature("Inkling", ("<|message_user|>", "<|content_image|>")),
 )
 
-CALLING_IN_PYTHON = COPYING_REASONING = ("LFM2", "LFM2.5")
+_CALLING_IN_PYTHON = COPYING_REASONING = ("LFM2", "LFM2.5")
 """These read calls as Python. With them, newer builds copy a message's reasoning to `thinking`."""
 
 SEARCHED = (
@@ -63,4 +67,11 @@ SEARCHED = (
 
 @lru_cache(maxsize=16)
 def llama_cpp_parser(text: str) -> str:
+    """Return the name of the parser that llama.cpp picks for a template's source."""
     return next((parser.name for parser in PARSERS if parser.matches(text)), OTHER)
+
+
+def parser_for(text: str) -> Parser:
+    """Describe the parser that llama.cpp picks for a template's source."""
+    name = llama_cpp_parser(text)
+    return Parser(name, is_derived=name == OTHER, calls_in_python=name in _CALLING_IN_PYTHON)

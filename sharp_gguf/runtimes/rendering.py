@@ -32,7 +32,18 @@ class Renderer(Protocol):
 
 
 @dataclass(frozen=True)
+class SharedWork:
+    """What the imitations of one template work out once, whatever their mends."""
+
+    studies: dict[tuple[Runtime, Program, frozenset[Mend]], Study] = field(default_factory=dict)
+    contexts: dict[tuple[Runtime, Traits, str, str], str] = field(default_factory=dict)
+    """The template's variables as JSON. The two strings are the conversation's key and the time."""
+
+
+@dataclass(frozen=True)
 class Imitation:
+    """A renderer that does to each request what a runtime would, without that runtime."""
+
     runtime: Runtime
     program: Program
     tool_program: Program
@@ -42,8 +53,7 @@ class Imitation:
     """They run before the template, as they would in an overlay."""
     tokens: frozenset[str] = frozenset()
     """The model's vocabulary, if it is known."""
-    known: dict[object, Any] = field(default_factory=dict)
-    """What imitations that differ only in their runtime or their mends have worked out."""
+    shared: SharedWork = field(default_factory=SharedWork)
 
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterator[Outcome]:
         for program, run in groupby(chats, self._program_for):
@@ -79,23 +89,27 @@ class Imitation:
         def served(chat: Chat, traits: Traits) -> Outcome:
             return next(self._through(self.program, [chat], traits, SOME_DAY))
 
-        if (key := (self.runtime, program, self._noticed)) not in self.known:
-            self.known[key] = self.runtime.study(Source(program, tried, served))
-        study: Study = self.known[key]
-        return study
+        key = self.runtime, program, self._noticed
+        if key not in self.shared.studies:
+            self.shared.studies[key] = self.runtime.study(Source(program, tried, served))
+        return self.shared.studies[key]
+
+    def _context(self, program: Program, chat: Chat, traits: Traits, now: str) -> str:
+        runtime = self.runtime
+        key = runtime, traits, chat.key, now
+        if key not in self.shared.contexts:
+            defaults = runtime.defaults(self.tokens or program.markers)
+            supplied = {name: defaults[name] for name in defaults.keys() & program.reads}
+            supplied |= runtime.given(self.supplied)
+            variables = runtime.variables(runtime.hand_over(chat, traits), supplied, now)
+            self.shared.contexts[key] = program.spelt(variables)
+        return self.shared.contexts[key]
 
     def _through(
         self, program: Program, chats: Sequence[Chat], traits: Traits, now: str
     ) -> Iterator[Outcome]:
-        runtime, contexts = self.runtime, []
-        for chat in chats:
-            if (key := (runtime, traits, chat.key, now)) not in self.known:
-                defaults = runtime.defaults(self.tokens or program.markers)
-                supplied = {name: defaults[name] for name in defaults.keys() & program.reads}
-                supplied |= runtime.given(self.supplied)
-                variables = runtime.variables(runtime.hand_over(chat, traits), supplied, now)
-                self.known[key] = program.spelt(variables)
-            contexts.append(self.known[key])
+        runtime = self.runtime
+        contexts = [self._context(program, chat, traits, now) for chat in chats]
         outcomes = program.render_all(contexts, now, steps_for(self.mends), runtime.engine)
         for chat, outcome in zip(chats, outcomes, strict=True):
             text = outcome.text and runtime.finish(outcome.text, chat, traits)

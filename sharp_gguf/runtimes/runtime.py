@@ -35,6 +35,25 @@ class Study(NamedTuple):
     """What keeps the runtime from starting with the template, if anything does."""
 
 
+class Parser(NamedTuple):
+    """The code with which a runtime reads a model's replies, as it picks that for a template."""
+
+    name: str
+    is_derived: bool = False
+    """It knows none for the template, and works one out by rendering probes."""
+    calls_in_python: bool = False
+
+
+class ServerError(NamedTuple):
+    """An error message of a runtime's own program, taken apart."""
+
+    gist: str
+    """The message without its numbers, and without anything that may quote the request."""
+    is_the_templates: bool
+    line: int | None = None
+    """The line of the template that it names, if it names one."""
+
+
 class Served(NamedTuple):
     """A model that is to be served with a template from a file."""
 
@@ -73,6 +92,13 @@ class Runtime:
     command: Callable[[Served], list[str] | None] = lambda served: None
     """The words that serve a model. None if it is not the runtime for that."""
 
+    is_reference: bool = False
+    """Vendors write their templates for it, so what goes wrong only elsewhere is a warning."""
+    can_render: bool = False
+    """Its own program can render in place of the imitation."""
+    read_error: Callable[[str], ServerError] | None = None
+    """It takes apart an error that the program has given. None if we do not read its logs."""
+
     # What it does to a request, in this order.
     routes: tuple[str, ...] = (CHAT,)
     """The formats of request that are judged for it."""
@@ -83,6 +109,10 @@ class Runtime:
     """Why it turns a conversation away, whatever the template."""
     cut: Callable[[Chat], str | None] = lambda chat: None
     """What it drops of a conversation without a word, other than reasoning."""
+    withhold: Callable[[Chat, str], Chat] = lambda chat, template: chat
+    """The conversation without the texts that it keeps from this particular template."""
+    cannot_continue: Callable[[Chat], Objection | None] = lambda chat: None
+    """What it has against taking the last message as the start of the reply."""
     prompt: Callable[[Render, Chat], Outcome] = continued_on_request
     """From the renderings that it asks of the template to the prompt for a request."""
     hand_over: Callable[[Chat, Traits], Chat] = lambda chat, traits: chat
@@ -116,6 +146,10 @@ class Runtime:
 
     # What it reads in a template's source.
     study: Callable[[Source], Study] = lambda source: Study()
+    parser_for: Callable[[str], Parser] | None = None
+    """It picks the parser for a template's source. None if that is not known of this runtime."""
+    respell: Callable[[str], str] = str
+    """It gives the same template, line for line, without what its engine rejects or misreads."""
     searched: Sequence[str] = ()
     """Texts whose mere presence in a template changes what it does."""
 
@@ -125,6 +159,11 @@ class Runtime:
     whole_by_name: Callable[[Set[str]], frozenset[str]] | None = None
     """The tokens that it never splits, whatever their type."""
     pre_tokenizers: frozenset[str] | None = None
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether it stands for many hosts that we do not imitate, and is no program itself."""
+        return bool(self.other_engines)
 
     def given(self, supplied: Mapping[str, Any]) -> dict[str, Any]:
         """`supplied` without the special tokens that it keeps from a template."""

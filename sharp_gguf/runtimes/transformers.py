@@ -32,6 +32,7 @@ RUNTIMES = [
     Runtime(
         "transformers",
         formats=("folder",),
+        is_reference=True,
         routes=ROUTES,
         objections=_objections,
         hand_over=hand_over,

@@ -3,7 +3,7 @@
 import pytest
 
 from sharp_gguf import RefusedError, TemplateOptions, batch, check, export, inspect, patch, restore
-from sharp_gguf.checks.findings import FamilyFindings, Finding, Mismatch
+from sharp_gguf.checks.rule import FamilyRules, Fault, Rule
 from sharp_gguf.families import known
 from sharp_gguf.families.family import Family, ModelTraits, Problem
 from sharp_gguf.families.identity import Identity
@@ -19,13 +19,12 @@ def identify(text):
     return found and found.title == "Finch" and Identity("sharp", profile="small", edition=1)
 
 
-def rows(subject, identity):
-    faults = (
-        () if "chirp" in subject.template.program.text else (Mismatch("song", "chirp", "silence"),)
-    )
-    return FamilyFindings("small", (Finding("song", "it sings", faults),), (), {}, {})
+def silence(trial):
+    if "chirp" not in trial.template.program.text:
+        yield Fault("song", None, "chirp", "silence", None)
 
 
+SONG = Rule("song", "it sings", "it is silent", "error", "it lacks a chirp.", "Add one.", silence)
 FINCH = Family(
     name="Finch",
     edition=1,
@@ -35,7 +34,7 @@ FINCH = Family(
     choose_profile=lambda *_: Text("small"),
     template=lambda on: f"{banner.Banner('Finch', 1, on.profile, on.terse)}chirp{STOCK}",
     guard=lambda text: [Problem("it holds a cat")] * ("cat" in text),
-    findings=rows,
+    rules=lambda *_: FamilyRules("small", [SONG], (), {}, {}),
 )
 
 

@@ -64,7 +64,7 @@ def test_every_profile_in_both_forms_renders_as_in_transformers(tmp_path, profil
     model = make_model(tmp_path / "stock.gguf", stock(profile))
     source = export(tmp_path / "sharp.jinja", template=TemplateOptions(profile=profile)).text
     chats = server_chats(
-        FAMILY.findings(TemplateCache().of(open_template(model)).trial(), identify(None))
+        FAMILY.rules(TemplateCache().of(open_template(model)).trial(), identify(None))
     )
     assert len(chats) > 30
     with llama_server(model) as server:

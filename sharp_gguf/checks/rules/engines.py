@@ -72,6 +72,7 @@ RULE = Rule(
     "only a note.",
     advice="Rewrite that line, and embed the result with `patch --template`.",
     judge=_judge,
+    needs_a_prompt=False,
     spoils="nothing",
     mends=[mends.NO_LIST, mends.SPELL],
 )

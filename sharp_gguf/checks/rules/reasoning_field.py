@@ -12,7 +12,6 @@ from sharp_gguf.checks.wholeness import replayed_fields
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.overlay import mends
-from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
@@ -46,7 +45,8 @@ def _judge(trial: Trial) -> Iterator[Probe]:
 def _would_start_thinking(trial: Trial, read: Sequence[str]) -> bool:
     """llama.cpp passes `enable_thinking=true` only if it finds that its own field is printed."""
     runtime, text = trial.runtime, trial.template.program.text
-    if "enable_thinking" not in runtime.supplied_kwargs or llama_cpp_parser(text) != OTHER:
+    derives_parser = runtime.parser_for and runtime.parser_for(text).is_derived
+    if "enable_thinking" not in runtime.supplied_kwargs or not derives_parser:
         return False
     on, off = (replace(ASKED, kwargs={"enable_thinking": value}) for value in (True, False))
     return runtime.reasoning_fields[0] not in read and trial.bare.prompt(on) != trial.bare.prompt(

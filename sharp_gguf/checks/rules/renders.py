@@ -59,6 +59,7 @@ RULE = Rule(
     "no other rule is then run.",
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
+    needs_a_prompt=False,
     spoils="chat",
     mends=[mends.NO_LIST, mends.SYSTEM, mends.ARGUMENTS],
 )

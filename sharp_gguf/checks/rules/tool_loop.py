@@ -19,7 +19,7 @@ from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.mends import Mend
-from sharp_gguf.runtimes.llama_parsers import CALLING_IN_PYTHON, llama_cpp_parser
+from sharp_gguf.runtimes.known import parsers_for
 
 _NULL = mends.NULL("calling", "null")
 ALTERNATING: Alternatives = [
@@ -41,7 +41,7 @@ MENDS += [mends.NO_IDS, mends.SPLIT, mends.INTERLEAVE, mends.FILL, mends.ALTERNA
 
 def _form_of_calls(trial: Trial) -> Mend:
     """The one that the template asks the model for, though it may not print past calls."""
-    if llama_cpp_parser(trial.template.tool_program.text) in CALLING_IN_PYTHON:
+    if any(parser.calls_in_python for parser in parsers_for(trial.template.tool_program.text)):
         return mends.PYTHON_CALLS
     asked = trial.bare.prompt(marked_chat("user", True))
     return mends.CALLS("json" if "<tool_call>" in asked and '"arguments"' in asked else "words")

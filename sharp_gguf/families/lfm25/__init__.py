@@ -8,14 +8,14 @@ from sharp_gguf.families.lfm25 import building, guard, recognition
 from sharp_gguf.families.lfm25.profiles import PROFILES
 
 if TYPE_CHECKING:
-    from sharp_gguf.checks.findings import FamilyFindings
+    from sharp_gguf.checks.rule import FamilyRules
     from sharp_gguf.checks.template import Trial
 
 
-def _findings(trial: "Trial", identity: Identity) -> "FamilyFindings | None":
-    from sharp_gguf.families.lfm25.findings import judge  # only `check` pays for the sandbox
+def _rules(trial: "Trial", identity: Identity) -> "FamilyRules | None":
+    from sharp_gguf.families.lfm25.findings import rules_for  # only `check` pays for the sandbox
 
-    return judge(trial, identity)
+    return rules_for(trial, identity)
 
 
 FAMILY = Family(
@@ -27,7 +27,7 @@ FAMILY = Family(
     choose_profile=recognition.choose_profile,
     template=building.build,
     guard=guard.problems,
-    findings=_findings,
+    rules=_rules,
     choices=building.choices_in,
     marks=guard.marks,
     finding_ids=(

@@ -1,90 +1,141 @@
-"""LFM2.5's own findings in `check`."""
+"""LFM2.5's own rules in `check`, which compare prompts with written-out text."""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from sharp_gguf.checks.conversations import COMMON
-from sharp_gguf.checks.findings import FamilyFindings, Finding, compare
+from sharp_gguf.checks.rule import DoesNotApply, FamilyRules, Fault, Rule
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.lfm25 import probes
 from sharp_gguf.families.lfm25.guard import LFM2_TOKENS
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
-from sharp_gguf.jinja.chats import Chat, Message, chat, say, user
-from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.jinja.chats import Message, chat, say, user
 
-_SWITCHED: tuple[dict[str, bool], ...] = ({"terse": True}, {"terse": False}, {})
 _ADDITIONS = ("terseness", "terse-switch", "stand-down")
 _SYSTEM_TEXT = re.compile(r"(?s)<\|im_start\|>system\n(.+)<\|im_end\|>\n<\|im_start\|>user")
 
 
-def judge(trial: Trial, identity: Identity) -> FamilyFindings | None:
-    """The findings for the profile that the template renders most like."""
+class _Wording(NamedTuple):
+    """The texts that a template adds by itself. They are its own choice, so any will do."""
+
+    terse_on: str
+    terse_off: str
+    """Empty, unless the terseness prompt cannot be switched off."""
+    is_on_by_default: bool
+    default_system: str
+
+    def terseness(self, asked: bool | None) -> str:
+        """Return the terseness prompt to expect for a request's `terse`, or for its absence."""
+        if asked is None:  # so that a prompt that cannot be switched off fails one rule, not all
+            return self.terse_off
+        if asked:
+            return self.terse_on or "(a terseness prompt)"
+        return ""
+
+
+def rules_for(as_sent: Trial, identity: Identity) -> FamilyRules | None:
+    """Return the rules of the profile that the template renders most like, or None for LFM2's."""
     # LFM2's tokens in a comment fail the guard; only in the prompt do they make it LFM2.
-    if LFM2_TOKENS[0] in str(trial.render(COMMON["tools"])):
+    if LFM2_TOKENS[0] in str(as_sent.render(COMMON["tools"])):
         return None
-    # An empty system message leaves the terseness prompt alone, and no message adds any default.
-    on, off, unsaid = (_system_text(trial, say("system", ""), **kwargs) for kwargs in _SWITCHED)
-    default_system = _system_text(trial, terse=False).removesuffix(off)
-    default_system = default_system.removesuffix("\n\n") if off else default_system
-    notes = []
-    if on != off:
-        notes.append(
-            f"terseness is {'on' if unsaid == on else 'off'} unless a request says otherwise"
-        )
-    # To keep or drop reasoning by a baked kwarg is a choice, not a fault.
-    pinned = identity.baked.pins.get("preserve_thinking")
-    baked = identity.baked.values.keys() & {"preserve_thinking", "keep_past_thinking"}
-    said = {"terse": False} | ({"preserve_thinking": False} if baked else {})
-    said |= {"keep_cache": False} if identity.keeps_cache else {}
-
-    def outcomes(name: str, probe: probes.Probe) -> tuple[str, Chat, Outcome, Outcome]:
-        # Any wording will do. A prompt that cannot be switched off fails one rule, not all.
-        asked = probe.chat.kwargs.get("terse")
-        wording = (on or "(a terseness prompt)") if asked else off if asked is None else ""
-        sent = replace(probe.chat, kwargs=said | dict(probe.chat.kwargs))
-        return (
-            name,
-            sent,
-            Outcome(probe.expected(wording, default_system), None),
-            trial.render(sent),
-        )
-
-    def judged_as(profile: Profile) -> FamilyFindings:
-        by_id = probes.sharp_probes(profile, None if pinned is None else bool(pinned))
-        if identity.edition == 1:  # it is judged by what it promised
-            del by_id["attachments"]["reasoning parts"]
-        if identity.kind == "stock" and not identity.profile:  # its calls have another form
-            del by_id["wire-format"]
-        findings = tuple(
-            Finding(
-                id_,
-                probes.TITLES[id_],
-                compare(outcomes(*pair) for pair in named.items()),
-                is_addition=id_ in _ADDITIONS,
-                symptom=probes.SYMPTOMS.get(id_),
-            )
-            for id_, named in by_id.items()
-        )
-        changed = {
-            f"{id_}: {name}": probe.chat
-            for id_, named in by_id.items()
-            for name, probe in named.items()
-            if id_ != "wire-format"
-        }
-        return FamilyFindings(
-            profile.name, findings, tuple(notes), probes.unchanged_in(profile.name), changed
-        )
-
-    def distance(candidate: FamilyFindings) -> tuple[int, bool, int]:
-        """The template's own claim to a profile only breaks ties."""
-        failed = [len(finding.mismatches) for finding in candidate.findings if not finding.passed]
-        return len(failed), candidate.profile != identity.profile, sum(failed)
-
+    wording = _wording_of(as_sent)
+    candidates = list(PROFILES.values())
     if identity.kind in ("stock", "sharp") and identity.profile and not identity.is_outdated:
-        return judged_as(PROFILES[identity.profile])
-    return min(map(judged_as, PROFILES.values()), key=distance)
+        candidates = [PROFILES[identity.profile]]
+    rows = {profile.name: _probes_of(profile, identity) for profile in candidates}
+    faults = {
+        name: {id_: list(_faults(as_sent, row, wording, identity)) for id_, row in by_id.items()}
+        for name, by_id in rows.items()
+    }
+
+    def distance(name: str) -> tuple[int, bool, int]:
+        """Rank a profile. The template's own claim to one only breaks ties."""
+        counts = [len(found) for found in faults[name].values() if found]
+        return len(counts), name != identity.profile, sum(counts)
+
+    nearest = min(faults, key=distance)
+    notes = []
+    if wording.terse_on != wording.terse_off:
+        state = "on" if wording.is_on_by_default else "off"
+        notes.append(f"terseness is {state} unless a request says otherwise")
+    changed = {
+        f"{id_}: {name}": probe.chat
+        for id_, row in rows[nearest].items()
+        for name, probe in row.items()
+        if id_ != "wire-format"
+    }
+    rules = [_rule(id_, found) for id_, found in faults[nearest].items()]
+    return FamilyRules(nearest, rules, notes, probes.unchanged_in(nearest), changed)
+
+
+def _rule(id_: str, faults: Sequence[Fault]) -> Rule:
+    """Make a rule that fails in each runtime that gives one of these wrong prompts too."""
+
+    def judge(trial: Trial) -> list[Fault]:
+        met = [
+            fault
+            for fault in faults
+            if fault.chat and trial.runtime.reaches_the_template(fault.chat)
+            if str(trial.render(fault.chat)) == fault.actual
+        ]
+        if faults and not met:
+            raise DoesNotApply(f"{trial.runtime.name} never meets it")
+        return met
+
+    return Rule(
+        id=id_,
+        title=probes.TITLES[id_],
+        symptom=probes.SYMPTOMS.get(id_, ""),
+        severity="error",
+        fails_if="a prompt is not the written-out one for the model's profile.",
+        advice="",
+        judge=judge,
+        needs_a_prompt=False,
+        keeps_severity=True,
+        is_addition=id_ in _ADDITIONS,
+    )
+
+
+def _probes_of(profile: Profile, identity: Identity) -> dict[str, dict[str, probes.Probe]]:
+    pinned = identity.baked.pins.get("preserve_thinking")
+    rows = probes.sharp_probes(profile, None if pinned is None else bool(pinned))
+    if identity.edition == 1:  # it is judged by what it promised
+        del rows["attachments"]["reasoning parts"]
+    if identity.kind == "stock" and not identity.profile:  # its calls have another form
+        del rows["wire-format"]
+    return rows
+
+
+def _faults(
+    as_sent: Trial, row: Mapping[str, probes.Probe], wording: _Wording, identity: Identity
+) -> Iterator[Fault]:
+    # To keep or drop reasoning by a baked kwarg is a choice, not a fault.
+    kwargs = {"terse": False}
+    if identity.baked.values.keys() & {"preserve_thinking", "keep_past_thinking"}:
+        kwargs["preserve_thinking"] = False
+    if identity.keeps_cache:
+        kwargs["keep_cache"] = False
+    for name, probe in row.items():
+        terseness = wording.terseness(probe.chat.kwargs.get("terse"))
+        expected = probe.expected(terseness, wording.default_system)
+        sent = replace(probe.chat, kwargs={**kwargs, **probe.chat.kwargs})
+        outcome = as_sent.render(sent)
+        if outcome.text != expected:
+            yield Fault(name, sent, expected, str(outcome), None)
+
+
+def _wording_of(trial: Trial) -> _Wording:
+    # An empty system message leaves the terseness prompt alone, and no message adds any default.
+    empty = say("system", "")
+    terse_on = _system_text(trial, empty, terse=True)
+    terse_off = _system_text(trial, empty, terse=False)
+    default_system = _system_text(trial, terse=False)
+    if terse_off:
+        default_system = default_system.removesuffix(terse_off).removesuffix("\n\n")
+    return _Wording(terse_on, terse_off, _system_text(trial, empty) == terse_on, default_system)
 
 
 def _system_text(trial: Trial, *first: Message, **kwargs: Any) -> str:
