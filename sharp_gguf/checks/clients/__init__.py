@@ -1,0 +1,1 @@
+"""How the requests of real clients, such as Codex, fare with a template."""

@@ -1,0 +1,196 @@
+"""Putting the clients' requests to a template, and grading what comes of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+from sharp_gguf.checks import rules
+from sharp_gguf.checks.clients.captured import Client, captured_clients
+from sharp_gguf.checks.clients.habits import rules_behind
+from sharp_gguf.checks.clients.results import WORST_FIRST, ClientResult, Grade
+from sharp_gguf.checks.findings import NO_TOOLS, Finding, Verdict
+from sharp_gguf.checks.marks import ASKED, marked_chat
+from sharp_gguf.checks.requests import ID as NO_RULE
+from sharp_gguf.checks.shrinking import marked
+from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.phrases import listed
+from sharp_gguf.runtimes.known import builds_among
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+
+
+class ClientsReport(NamedTuple):
+    """The results of the clients that could be judged, and what to know beside them."""
+
+    results: tuple[ClientResult, ...]
+    notes: tuple[str, ...]
+    """They name the clients that were not judged, and what a server does with every model."""
+
+
+def judge_clients(trials: Sequence[Trial], form: str, findings: Sequence[Finding]) -> ClientsReport:
+    """Grade each client in those of one template's `trials` that load a model of this form.
+
+    `findings` are the rules' own for that template. A result names those that explain it.
+    """
+    benches = [_Bench(trial) for trial in _loading(trials, form)]
+    runtimes = [bench.runtime for bench in benches]
+    results = []
+    for client in captured_clients():
+        grades = _grades(client, benches)
+        if not grades:
+            continue
+        worst = _worst(grades.values())
+        meeting = [bench for bench in grades if grades[bench] == worst]
+        result = _result(client, worst, [bench.runtime for bench in meeting], runtimes)
+        if worst != "ok":
+            result = replace(result, rules=meeting[0].rules_behind(client, findings))
+        results.append(result)
+    return ClientsReport(tuple(results), tuple(dict.fromkeys(_notes(runtimes))))
+
+
+def failing_clients(runtimes: Sequence[Runtime], form: str) -> tuple[ClientResult, ...]:
+    """Return the results for a template that does not run at all."""
+    loaders = _loaders(runtimes, form)
+    results = []
+    for client in captured_clients():
+        takers = [runtime for runtime in loaders if _takes(runtime, client)]
+        if takers:
+            result = _result(client, "error", takers, loaders)
+            results.append(replace(result, rules=(rules.renders.RULE.id,)))
+    return tuple(results)
+
+
+def cured_clients(before: Sequence[Trial], after: Sequence[Trial], form: str) -> tuple[str, ...]:
+    """Name the clients that are not `ok` with one template, and are `ok` with the other."""
+    old, new = ([_Bench(trial) for trial in _loading(trials, form)] for trials in (before, after))
+    cured = []
+    for client in captured_clients():
+        failed = any(bench.grade(client) != "ok" for bench in old if _takes(bench.runtime, client))
+        if failed and set(_grades(client, new).values()) == {"ok"}:
+            cured.append(client.name)
+    return tuple(cured)
+
+
+def with_clients(verdict: Verdict, results: Sequence[ClientResult]) -> Verdict:
+    """Return the verdict, made unfit for agents if a client gets an error in its runtime."""
+    reasons = [
+        rule
+        for result in results
+        if result.result == "error" and verdict.runtime in result.runtimes
+        if not (verdict.builds and result.builds) or set(verdict.builds) & set(result.builds)
+        for rule in result.rules
+    ]
+    if not (reasons and verdict.agents):
+        return verdict
+    return replace(verdict, agents=False, reasons=tuple(dict.fromkeys(reasons)))
+
+
+class _Bench:
+    """One template in one runtime, which grades each conversation once."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.runtime, self._trial = trial.runtime, trial
+        self._grades: dict[str, Grade] = {}
+
+    def grade(self, client: Client) -> Grade:
+        """Return the worst that becomes of the client's requests."""
+        if self._is_refused(client):
+            return "error"
+        grades = self._graded(_received(self.runtime, client.name))
+        return _worst(grades if self._lists_tools() else [*grades, "degraded"])
+
+    def rules_behind(self, client: Client, findings: Sequence[Finding]) -> tuple[str, ...]:
+        """Return the ids of the rules that explain why the client is not `ok`."""
+        failed = [finding.id for finding in findings if self.runtime.name in finding.runtimes]
+        found = [NO_RULE] if self._is_refused(client) else []
+        for chat in filter(self._fails, _received(self.runtime, client.name)):
+            found += rules_behind(chat, self._fails, failed) or [NO_RULE]
+        if not self._lists_tools():
+            found.append(NO_TOOLS)
+        return tuple(dict.fromkeys(found))
+
+    def _is_refused(self, client: Client) -> bool:
+        """Tell whether the server turns a request away for this model, as it may for a schema."""
+        return any(
+            objection.refuses and objection not in request.objections
+            for request in client.requests
+            for objection in self._trial.renderer.objections(request)
+        )
+
+    def _lists_tools(self) -> bool:
+        """Tell whether tools leave a trace in a prompt. A template that raises is not asked."""
+        with_tools = self._trial.prompt(marked_chat("user", with_tools=True))
+        return not with_tools or with_tools != self._trial.prompt(ASKED)
+
+    def _fails(self, chat: Chat) -> bool:
+        return self._graded([chat]) != ["ok"]
+
+    def _graded(self, chats: Sequence[Chat]) -> list[Grade]:
+        new = [chat for chat in chats if chat.key not in self._grades]
+        for chat, outcome in zip(new, self._trial.renderer.render_all(new), strict=True):
+            if outcome.text is None:
+                self._grades[chat.key] = "error"
+            elif lost_in(self._trial, chat, outcome.text):
+                self._grades[chat.key] = "degraded"
+            else:
+                self._grades[chat.key] = "ok"
+        return [self._grades[chat.key] for chat in chats]
+
+
+@cache
+def _received(runtime: Runtime, client_name: str) -> tuple[Chat, ...]:
+    """Return a client's conversations as the runtime takes them in, with a mark for each text."""
+    (client,) = (client for client in captured_clients() if client.name == client_name)
+    return tuple(marked(runtime.receive(request)) for request in client.requests)
+
+
+def _loaders(runtimes: Sequence[Runtime], form: str) -> list[Runtime]:
+    """Return those that load a model of this form. A lone template is judged in the first."""
+    known = [runtime for runtime in runtimes if runtime is not OTHER_HOSTS]
+    loaders = [runtime for runtime in known if form in runtime.formats]
+    return loaders or [runtime for runtime in known if runtime.name == known[0].name]
+
+
+def _loading(trials: Sequence[Trial], form: str) -> list[Trial]:
+    loaders = _loaders([trial.runtime for trial in trials], form)
+    return [trial for trial in trials if trial.runtime in loaders]
+
+
+def _takes(runtime: Runtime, client: Client) -> bool:
+    """Tell whether we know what the runtime makes of the format that the client speaks."""
+    return all(request.route in runtime.routes for request in client.requests)
+
+
+def _grades(client: Client, benches: Sequence[_Bench]) -> dict[_Bench, Grade]:
+    return {bench: bench.grade(client) for bench in benches if _takes(bench.runtime, client)}
+
+
+def _worst(grades: Iterable[Grade]) -> Grade:
+    return min(grades, key=WORST_FIRST.index)
+
+
+def _result(
+    client: Client, grade: Grade, meeting: Sequence[Runtime], tried: Sequence[Runtime]
+) -> ClientResult:
+    return ClientResult(
+        name=client.name,
+        version=client.version,
+        result=grade,
+        runtimes=tuple(dict.fromkeys(runtime.name for runtime in meeting)),
+        builds=builds_among(meeting, tried),
+    )
+
+
+def _notes(runtimes: Sequence[Runtime]) -> Iterator[str]:
+    for client in captured_clients():
+        unknown = [runtime.name for runtime in runtimes if not _takes(runtime, client)]
+        if unknown:
+            route = client.requests[0].route
+            yield f"{client.name} speaks {route}, which is not judged for {listed(unknown)}"
+        for request in client.requests:
+            for runtime in runtimes:
+                # What it objects to before it knows any trait of a template, it does for all.
+                for objection in runtime.objections(request, frozenset()):
+                    yield f"for {client.name}, with every model, {objection.problem}"
