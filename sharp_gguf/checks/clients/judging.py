@@ -18,7 +18,7 @@ from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.phrases import listed
 from sharp_gguf.runtimes.known import builds_among
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+from sharp_gguf.runtimes.runtime import Runtime
 
 
 class ClientsReport(NamedTuple):
@@ -148,7 +148,7 @@ def _received(runtime: Runtime, client_name: str) -> tuple[Chat, ...]:
 
 def _loaders(runtimes: Sequence[Runtime], form: str) -> list[Runtime]:
     """Return those that load a model of this form. A lone template is judged in the first."""
-    known = [runtime for runtime in runtimes if runtime is not OTHER_HOSTS]
+    known = [runtime for runtime in runtimes if not runtime.is_stand_in]
     loaders = [runtime for runtime in known if form in runtime.formats]
     return loaders or [runtime for runtime in known if runtime.name == known[0].name]
 
