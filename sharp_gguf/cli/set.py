@@ -10,18 +10,20 @@ from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.commands.set import set_metadata
 from sharp_gguf.errors import UsageError
+from sharp_gguf.models.settings import MAX_ARRAY_ITEMS
 
 
-def _pairs(words: list[str] | None, form: str, at_last: bool = False) -> dict[str, str]:
-    """`at_last` is for a token, which may hold an equals sign itself."""
-    found: dict[str, str] = {}
+def _pairs(words: list[str] | None, form: str, *, at_last: bool = False) -> dict[str, str]:
+    """Split each word at an equals sign. `at_last` is for a token, which may hold one itself."""
+    pairs: dict[str, str] = {}
     for word in words or ():
         name, equals, value = word.rpartition("=") if at_last else word.partition("=")
         if not (name and equals):
-            raise UsageError(f"`{word}` is not of the form {form}")
-        if found.setdefault(name, value) != value:
+            advice = "Put quotes around a value that has spaces in it, such as an array."
+            raise UsageError(f"`{word}` is not of the form {form}", advice=advice)
+        if pairs.setdefault(name, value) != value:
             raise UsageError(f"`{name}` is given twice")
-    return found
+    return pairs
 
 
 def set(
@@ -37,7 +39,8 @@ def set(
         Argument(
             metavar="[KEY=VALUE]...",
             show_default=False,
-            help="A token id can be given as the token. A key of your own needs KEY:TYPE=VALUE.",
+            help="A token id can be given as the token, and an array is written as JSON, with "
+            f"up to {MAX_ARRAY_ITEMS} items. A key of your own needs KEY:TYPE=VALUE.",
         ),
     ] = None,
     remove: Annotated[list[str] | None, Option(metavar="KEY", help="Take this key out.")] = None,
@@ -53,11 +56,12 @@ def set(
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
 ) -> None:
-    """Change any key of a model's header.
+    """Change the settings in a model's header.
 
     \b
     Examples:
       sharp-gguf set model.gguf "tokenizer.ggml.eos_token_id=<|im_end|>" --in-place
+      sharp-gguf set model.gguf "qwen35.rope.dimension_sections=[11,11,10,0]" --in-place
       sharp-gguf set model.gguf --token-type "<think>=control" -o new.gguf
     """
     with terminal.ending_on_errors(as_json), Bars() as bars:

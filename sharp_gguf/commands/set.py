@@ -1,4 +1,4 @@
-"""`set`: change any key of a model's header, in a new file or in place."""
+"""`set`: change the settings in a model's header, in a new file or in place."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -26,18 +26,18 @@ def set_metadata(
     split: bool = False,
     progress: Progress | None = None,
 ) -> Result:
-    """Raises `SharpError`, and writes nothing, if any one edit is bad.
+    """Change a model's settings. If any one edit is bad, raise `SharpError` and write nothing.
 
     `values` are by `KEY`, or by `KEY:TYPE` for a key that `gguf` does not know. A key that holds a
     token id also takes the token's text. `token_types` gives tokens a type, such as `control`.
+    An array is given as a list.
     """
     removed = (remove,) if isinstance(remove, str) else tuple(remove)
-    if not (settings := Settings(dict(values or {}), removed, dict(token_types or {}))):
+    settings = Settings(dict(values or {}), removed, dict(token_types or {}))
+    if not settings:
         raise UsageError("nothing to set: give KEY=VALUE, --remove or --token-type")
-    if (
-        not all(isinstance(key, str) for key in (*settings.values, *removed))
-        or None in settings.values.values()
-    ):
+    has_text_keys = all(isinstance(key, str) for key in (*settings.values, *removed))
+    if not has_text_keys or any(value is None for value in settings.values.values()):
         raise UsageError("a key must be a string, and a value cannot be None")
     run = Run(force, dry_run, progress=progress, split=split)
     return change_one(model, output, in_place, Setting(settings), run)

@@ -66,20 +66,24 @@ def token_at(stream: Stream, header: Header, index: int | None) -> str | None:
 
 
 def value_of(stream: Stream, header: Header, key: str, most_items: int) -> Any:
-    """Of an array, only its start."""
+    """Return a key's value. Of an array, only the first `most_items` are read."""
     entry = header.entries[key]
     cursor = Cursor(stream, header.size_bytes, header.order, entry.value_offset)
+    return read_value(cursor, entry.value_type, key, most_items)
 
-    def read(kind: int) -> Any:
-        if kind == ValueType.STRING:
-            return cursor.take(cursor.number("Q", key), key).decode(errors="backslashreplace")
-        if kind != ValueType.ARRAY:
-            return cursor.number(SCALARS[kind], key)
-        kind, count = cursor.number("I", key), cursor.number("Q", key)
-        # An inner array is not read to its end, so nothing can be read behind it.
-        return [read(kind) for _ in range(min(count, 1 if kind == ValueType.ARRAY else most_items))]
 
-    return read(entry.value_type)
+def read_value(cursor: Cursor, value_type: int, key: str, most_items: int) -> Any:
+    """Read the value at the cursor, with strings as text and an array as its first items."""
+    if value_type == ValueType.STRING:
+        length = cursor.number("Q", key)
+        return cursor.take(length, key).decode(errors="backslashreplace")
+    if value_type != ValueType.ARRAY:
+        return cursor.number(SCALARS[value_type], key)
+    item_type = cursor.number("I", key)
+    count = cursor.number("Q", key)
+    # An inner array is not read to its end, so nothing can be read behind it.
+    readable = 1 if item_type == ValueType.ARRAY else most_items
+    return [read_value(cursor, item_type, key, most_items) for _ in range(min(count, readable))]
 
 
 def token_type_offset(stream: Stream, header: Header, index: int) -> int | None:

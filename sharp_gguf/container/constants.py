@@ -4,6 +4,7 @@ Importing `gguf.constants` the usual way runs `gguf/__init__.py` first. That loa
 takes longer than all of `inspect`, so the one module is loaded by itself.
 """
 
+from enum import Enum
 from importlib import machinery, util
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -38,3 +39,11 @@ QUANT_NAMES = {int(kind): kind.name.partition("_")[2] for kind in _gguf.LlamaFil
 
 TEMPLATE_KEY = Keys.Tokenizer.CHAT_TEMPLATE
 TOOL_USE_KEY = Keys.Tokenizer.CHAT_TEMPLATE_N.format(name="tool_use")
+
+ENUMERATIONS: dict[str, type[Enum]] = {
+    Keys.General.FILE_TYPE: _gguf.LlamaFileType,
+    Keys.LLM.EXPERT_GATING_FUNC: _gguf.ExpertGatingFuncType,
+    Keys.LLM.POOLING_TYPE: _gguf.PoolingType,
+    Keys.Rope.SCALING_TYPE: _gguf.RopeScalingType,
+}
+"""The keys that hold one of a fixed set of values. `{arch}` stands for the architecture."""

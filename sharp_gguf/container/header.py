@@ -50,6 +50,11 @@ class Entry(NamedTuple):
     value: Value
     """None for arrays, and for long strings other than templates."""
 
+    @property
+    def type_offset(self) -> int:
+        """Where the key ends, and the four bytes of the value's type begin."""
+        return self.value_offset - 4
+
 
 class Header(NamedTuple):
     """A file is: entries, tensor descriptions, a gap up to the alignment, and the data."""
