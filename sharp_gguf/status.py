@@ -19,6 +19,7 @@ class MendStatus(NamedTuple):
         "needs nothing",
         "needs a flag",
         "needs its copy",
+        "overridden",
         "lost",
         "outdated",
         "edited",

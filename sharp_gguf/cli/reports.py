@@ -58,7 +58,7 @@ def result(outcome: "Result") -> Fields:
         "previous_template": outcome.previous and _template(outcome.previous),
         "template": outcome.template and _template(outcome.template),
         "llama_cpp_parser": outcome.llama_cpp_parser,
-        "plan": outcome.plan and _plan(outcome.plan),
+        "plan": outcome.plan and _plan(outcome.plan, outcome.plans),
         "verified": outcome.verified,
         "tensor_sha256": outcome.tensor_sha256,
         "mended": outcome.mended,
@@ -148,11 +148,13 @@ def _template(identity: "Identity") -> Fields:
     }
 
 
-def _plan(plan: "Plan") -> Fields:
+def _plan(plan: "Plan", steps: "tuple[Plan, ...]") -> Fields:
+    """List the files of all the steps, of which `plan` is the main one."""
+    work = [change for step in steps for change in step.work]
     return {
         "in_place": plan.in_place,
         "undo_record": plan.record and str(plan.record.path),
-        "write_bytes": sum(change.written_bytes for change in plan.work),
+        "write_bytes": sum(change.written_bytes for change in work),
         "files": [
             {
                 "path": str(change.target),
@@ -169,6 +171,6 @@ def _plan(plan: "Plan") -> Fields:
                     for splice in change.splices
                 ],
             }
-            for change in plan.work
+            for change in work
         ],
     }

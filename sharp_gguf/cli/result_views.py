@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Literal
 
 import typer
@@ -15,8 +14,8 @@ from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
 from sharp_gguf.phrases import command, our_command, size
 from sharp_gguf.planning.result import Result
+from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.plan import Plan
-from sharp_gguf.stores.hub_cache.relinking import RELINK_NOTE
 
 _COLOURS = {"patched": "green", "restored": "green", "skipped": "yellow", "failed": "red"}
 _ACTIONS = {
@@ -58,7 +57,7 @@ def conclude(
     if as_json:
         terminal.print_json({"files": [reports.result(result) for result in results]})
     elif not results:
-        say("Nothing to do: no installed model has been changed. Nothing was written.")
+        say("Nothing to do: no installed model has an undo record or a template of ours.")
     elif as_table and verb == "fix":
         _fix_table(results, given)
     elif as_table:
@@ -93,7 +92,7 @@ def offering_to_relink(bars: Bars) -> Callable[[Sequence[Result]], bool]:
         for line in (
             f"{subject} in a cache. Without a relink, a server needs a flag to get the mends.",
             f"Relinking writes {_bytes_to_write(*plans)}, and `restore` undoes it.",
-            f"Note: {RELINK_NOTE}.",
+            *dict.fromkeys(f"Note: {plan.relink_note}." for plan in plans),
         ):
             say(line, to_stderr=True)
         return terminal.ask("Relink?")
@@ -102,7 +101,7 @@ def offering_to_relink(bars: Bars) -> Callable[[Sequence[Result]], bool]:
 
 
 def _bytes_to_write(*results: Result) -> str:
-    work = [change for result in results if result.plan for change in result.plan.work]
+    work = [change for result in results for plan in result.plans for change in plan.work]
     has_work = any(result.has_work for result in results)
     return size(sum(change.written_bytes for change in work)) if has_work else "nothing"
 
@@ -125,7 +124,7 @@ def _one(result: Result, verb: Verb) -> None:
     if result.status == "unchanged" or plan is None:
         return
     where = " in place" if plan.in_place else f" into {result.published or result.output}"
-    where = " in the cache" if plan.in_cache else where
+    where = f" {result.where}" if result.where else where
     done = result.status.capitalize()
     if verb == "fix":
         done = "Wrote the mends for" if is_waiting else "Mended"
@@ -158,13 +157,15 @@ def _one(result: Result, verb: Verb) -> None:
         shown = {"before": before[-_PROMPT_CHARS:], "after": after[-_PROMPT_CHARS:]}
         show_fields(f"{rule}:", {"request": json.dumps(request, ensure_ascii=False), **shown})
     if result.status == "planned":
-        _plan(plan)
+        for step in result.plans:
+            _plan(step)
+        say("  Dry run: nothing was written.")
 
 
 def _address(result: Result) -> object:
     """What to type for the model, now that it has been changed."""
-    is_cached = result.command or (result.plan and result.plan.in_cache)
-    return (result.listed_as or Path(result.path)) if is_cached else result.output
+    is_the_model_itself = result.command or (result.plan and result.plan.in_place)
+    return (result.address or result.output) if is_the_model_itself else result.output
 
 
 def _detail(result: Result) -> str:
@@ -212,7 +213,9 @@ def _fix_table(results: Sequence[Result], given: Sequence[str]) -> None:
         for line in (advice or "").splitlines():
             say(line)
     waiting = [
-        next_steps.Waiting(result.path, result.listed_as, result.mend_status.advice)
+        next_steps.Waiting(
+            result.path, result.listed_as and result.address, result.mend_status.advice
+        )
         for result in results
         if result.command and result.mend_status
     ]
@@ -221,7 +224,12 @@ def _fix_table(results: Sequence[Result], given: Sequence[str]) -> None:
     for line in ["Or serve them with:", *commands] if commands and not is_a_plan else ():
         say(line)
     _say_counts(_standing(result)[0] for result in results)
-    if not any(result.status == "patched" for result in results):
+    stopped = [
+        result.error for result in results if result.error and result.error.state != UNCHANGED
+    ]
+    for error in stopped:
+        say(f"{error.path}: {error.state}")
+    if not (stopped or any(result.status == "patched" for result in results)):
         say("Nothing was written.")
 
 
@@ -249,20 +257,20 @@ def _transition(result: Result) -> str:
 
 
 def _plan(plan: Plan) -> None:
-    record = plan.record
-    if record and record.new:
-        say(f"  write {record.path}: {record.size_bytes} bytes")
+    for record in plan.records:
+        if record.new:
+            say(f"  write {record.path}: {record.size_bytes} bytes")
     for change in plan.work:
         say(f"  {_ACTIONS[change.action]} {change.target}: {change.written_bytes} bytes")
         for splice in change.splices:
             sizes = f"{len(splice.old)} -> {len(splice.new)} bytes"
             say(f"    at offset {splice.offset}, {splice.what}: {sizes}")
-    if record and not record.new:
-        say(f"  remove {record.path}")
+    for record in plan.records:
+        if not record.new:
+            say(f"  remove {record.path}")
     if plan.in_place and any(
         change.action == "write" and change.data_offset for change in plan.work
     ):
         say("  The header changes size, so on most disks this is a copy of the whole model.")
         if plan.if_full:
             say("  --split would avoid that, and rename the model.")
-    say("  Dry run: nothing was written.")

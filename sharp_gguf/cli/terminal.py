@@ -88,13 +88,13 @@ def print_json(fields: Mapping[str, Any]) -> None:
 
 
 def nothing_installed(as_json: bool) -> None:
-    from sharp_gguf.stores.installed import stores
+    from sharp_gguf.stores.installed import searched_folders
 
     if as_json:
-        print_json({"files": [], "searched": [str(folder) for _, folder in stores()]})
+        print_json({"files": [], "searched": [str(folder) for _, folder in searched_folders()]})
         return
     say("No model was found. These folders were searched:")
-    for program, folder in stores():
+    for program, folder in searched_folders():
         say(f"  {program:<14}{folder}")
     say("A model elsewhere can be named by its path: sharp-gguf inspect FILE")
 
@@ -192,9 +192,8 @@ def ending_on_errors(as_json: bool = False) -> Iterator[None]:
         if as_json:
             print_json({"files": [], "error": str(error)})
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
-    except KeyboardInterrupt:
-        message = (
-            "interrupted\nNo output is half written. A download goes on from where it stopped."
-        )
-        _labelled("error", message, "red")
+    except KeyboardInterrupt as interruption:
+        usual = "No output is half written. A download goes on from where it stopped."
+        states = getattr(interruption, "__notes__", [usual])
+        _labelled("error", "\n".join(["interrupted", *states]), "red")
         raise typer.Exit(130) from None

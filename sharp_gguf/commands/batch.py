@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from sharp_gguf.commands.apply import prepare, settled
+from sharp_gguf.commands.apply import as_found, prepare, settled
 from sharp_gguf.commands.many import (
     ModelProgress,
     Overall,
@@ -16,7 +16,7 @@ from sharp_gguf.commands.many import (
     require_room,
 )
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concerning
-from sharp_gguf.models.locations import Address, locate, on_disk, plain_path
+from sharp_gguf.models.locations import Address, on_disk, plain_path
 from sharp_gguf.models.opening import looks_like_gguf
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.builder import TemplateBuilder
@@ -24,6 +24,7 @@ from sharp_gguf.planning.options import Run, Template
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.known import locate
 from sharp_gguf.stores.selecting import find_models
 from sharp_gguf.stores.store import Job
 
@@ -84,7 +85,7 @@ def batch(
                 for job in every
             ]
         require_room(every, jobs, run)
-        return finish_all(every, run, jobs, progress, overall)
+        return list(map(as_found, models, finish_all(every, run, jobs, progress, overall)))
 
 
 def _refuse_clashes(results: list[Result], folder: Path) -> None:

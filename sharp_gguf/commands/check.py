@@ -27,7 +27,6 @@ from sharp_gguf.commands.requests import Requests, read_requests
 from sharp_gguf.commands.status import status_of
 from sharp_gguf.errors import (
     SharpError,
-    StorageError,
     TemplateError,
     UnsupportedError,
     UsageError,
@@ -38,7 +37,6 @@ from sharp_gguf.families.known import identify, match_family, nearest_built
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.models.base import DEFAULT, Model, Target
 from sharp_gguf.models.locations import Address
-from sharp_gguf.models.opening import open_target, open_template
 from sharp_gguf.models.template_file import Reported
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
@@ -49,7 +47,8 @@ from sharp_gguf.runtimes import known as runtimes
 from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
 from sharp_gguf.status import Advice, MendStatus
 from sharp_gguf.stores.discovery import Found, for_each
-from sharp_gguf.stores.ollama.layout import OllamaModel
+from sharp_gguf.stores.known import store_of
+from sharp_gguf.stores.opening import open_target, open_template
 from sharp_gguf.stores.selecting import find, select
 
 if TYPE_CHECKING:
@@ -354,13 +353,9 @@ class _Checker:
                 self._asked.server(), [template, *others], target.location.name, own
             ):
                 yield met(finding, [runtimes.LLAMA_CPP.name])
-        if isinstance(model := target.location, OllamaModel):
-            from sharp_gguf.checks.servers import OLLAMA_ID, judge_ollama
-
-            try:
-                yield met(judge_ollama(model, target.architecture, template, self._asked.seconds))
-            except StorageError as error:  # reading needs no server
-                skipped[OLLAMA_ID] = error.cause
+        answer = store_of(target.location).ask_server(target, template, self._asked.seconds)
+        skipped |= answer.skipped
+        yield from map(met, answer.findings)
 
 
 def _unrunnable(error: TemplateError, tried: Sequence[Runtime]) -> Finding:

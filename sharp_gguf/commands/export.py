@@ -6,13 +6,14 @@ from pathlib import Path
 from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.jinja.text import Text
-from sharp_gguf.models.locations import Address, first_bytes, locate, plain_path
+from sharp_gguf.models.locations import Address, first_bytes, plain_path
 from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.options import Template
-from sharp_gguf.planning.outputs import refuse_to_replace, replaces
 from sharp_gguf.storage import disk
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.locking import locked
+from sharp_gguf.stores.known import locate
+from sharp_gguf.stores.outputs import refuse_to_replace, replaces
 
 
 def export(

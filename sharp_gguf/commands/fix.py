@@ -1,10 +1,11 @@
-"""`fix`: every mend that can be proven, for each model in the way that its place allows."""
+"""`fix`: every mend that can be proven, for each model in the way that its store allows."""
 
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from sharp_gguf.commands.apply import as_found
 from sharp_gguf.commands.many import (
     Confirm,
     ModelProgress,
@@ -16,21 +17,19 @@ from sharp_gguf.commands.many import (
     require_consent,
     require_room,
 )
-from sharp_gguf.commands.status import status_of
+from sharp_gguf.commands.status import status_after
 from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.jinja import sandbox
-from sharp_gguf.models.base import DEFAULT
-from sharp_gguf.models.locations import Address, locate
-from sharp_gguf.models.opening import open_model
+from sharp_gguf.models.locations import Address
 from sharp_gguf.planning.fixing import Fixing, FixOptions
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes.known import named
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.stores.discovery import Found
-from sharp_gguf.stores.known import place_of
+from sharp_gguf.stores.known import locate, store_of
+from sharp_gguf.stores.opening import open_model
 from sharp_gguf.stores.selecting import select
 from sharp_gguf.stores.store import Job
 
@@ -80,29 +79,25 @@ def fix(
 
     def plan(how: Run) -> list[Job | Result]:
         jobs = plan_each(
-            models, lambda found: place_of(found.location).fix(edit, how), overall, helped=True
+            models, lambda found: store_of(found.location).fix(edit, how), overall, helped=True
         )
         return as_asked(models, jobs) if len(models) == 1 else jobs
 
     def shown(results: Iterable[Result]) -> list[Result]:
-        pairs = zip(models, results, strict=True)
-        return [replace(result, listed_as=found.listed_as) for found, result in pairs]
+        return list(map(as_found, models, results))
 
     with concerning("fix", UNCHANGED):
         models = select(targets, installed, or_cached=True)
         jobs = plan(run)
-        in_caches = [
-            result
-            for found, result in zip(models, shown(map(planned, jobs)), strict=True)
-            if result.has_work and place_of(found.location).needs_relink
-        ]
-        is_cached = any(place_of(found.location).needs_relink for found in models)
-        if callable(relink) and is_cached and not (in_caches and relink(in_caches)):
-            jobs = plan(run := run._replace(relink=False))
+        relinks = [result for result in shown(map(planned, jobs)) if result.relink_note]
+        if callable(relink) and relinks and not relink(relinks):
+            run = run._replace(relink=False)
+            jobs = plan(run)
         require_room(jobs, 1, run)
         require_consent(shown(map(planned, jobs)), None if dry_run else confirm, installed)
         results = shown(finish_all(jobs, run, 1, progress, overall))
-        results = list(map(_with_status, models, results))
+        statuses = map(status_after, models, results)
+        results = [replace(result, mend_status=next(statuses)) for result in results]
         if dry_run and [result.status for result in results] == ["planned"]:
             only = open_model(locate(results[0].path))
             with suppress(SharpError):  # one that --base replaces need not compile
@@ -113,19 +108,3 @@ def fix(
                 )
                 return [replace(results[0], examples=tuple(shows))]
         return results
-
-
-def _with_status(found: Found, result: Result) -> Result:
-    """It is read afresh from what the disk now holds."""
-    is_renamed = result.status == "patched" and result.plan and result.plan.other_name
-    has_faults = None
-    if result.status == "planned":
-        has_faults = True
-    elif result.status == "unchanged" and not (result.command or result.published):
-        has_faults = False
-    with suppress(SharpError):
-        model = open_model(result.output if is_renamed and result.output else found.location)
-        if DEFAULT in model.templates:
-            status = status_of(model, None if is_renamed else found.address, has_faults)
-            return replace(result, mend_status=status)
-    return result

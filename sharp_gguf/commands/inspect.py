@@ -15,7 +15,6 @@ from sharp_gguf.families.known import FamilyMatch, guard_findings, identify, mat
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.models.gguf_model import GgufModel
 from sharp_gguf.models.locations import Address
-from sharp_gguf.models.opening import open_target, open_template
 from sharp_gguf.models.settings import Field
 from sharp_gguf.models.siblings import Sibling, sibling_of, standing_out
 from sharp_gguf.models.vocabulary import Specials
@@ -25,7 +24,8 @@ from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from sharp_gguf.status import MendStatus
 from sharp_gguf.stores.discovery import Found, for_each
-from sharp_gguf.stores.hub_cache.relinking import file_records
+from sharp_gguf.stores.known import store_of
+from sharp_gguf.stores.opening import open_target, open_template
 from sharp_gguf.stores.selecting import find, select
 
 _AIMS = {"lost": "bring it back", "outdated": "renew it", "edited": "discard the edit"}
@@ -140,7 +140,7 @@ def _unread(found: Found, error: SharpError) -> tuple[Inspection, None]:
 
 def _describe(target: Target, address: str) -> Inspection:
     text = target.text()
-    has_record = isinstance(target, Model) and target.is_local and _has_record(target)
+    has_record = isinstance(target, Model) and store_of(target.location).has_undo_record
     match = match_family(target)
     guard = match.guard or (
         owner_of(match.identity.profile) if match.identity.claim == "sharp" else None
@@ -171,12 +171,6 @@ def _describe(target: Target, address: str) -> Inspection:
         steps=tuple(steps),
         mend_status=status,
     )
-
-
-def _has_record(model: Model) -> bool:
-    with suppress(SharpError):  # a damaged one is one too
-        return model.record_path.exists() or bool(model.cached and file_records(model.cached))
-    return True
 
 
 def _specials(target: Target) -> Specials:

@@ -4,7 +4,7 @@ import itertools
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -33,6 +33,7 @@ def plan_each(
     overall: Overall | None = None,
     helped: bool = False,
 ) -> list[Job | Result]:
+    """Plan each model. One that cannot be planned gets a result with the error."""
     return for_each(
         models, plan, lambda found, error: _failure(found.location, error), overall, helped
     )
@@ -49,12 +50,13 @@ def alone(path: object, step: Callable[[], Value]) -> Value | Result:
 
 def _failure(path: object, error: SharpError) -> Result:
     error.state = error.state or UNCHANGED
-    status: Status = "skipped" if isinstance(error, UnsupportedError) else "failed"
+    was_left_alone = isinstance(error, UnsupportedError) and error.state == UNCHANGED
+    status: Status = "skipped" if was_left_alone else "failed"
     return Result(str(path), status, warnings=error.warnings, error=error)
 
 
 def as_asked(models: Sequence[Found], jobs: Sequence[Job | Result]) -> list[Job | Result]:
-    """A model that was named, and not found in a folder, cannot just be skipped."""
+    """Make it a failure to skip a model that was named, and not just found in a folder."""
     return [
         replace(job, status="failed")
         if isinstance(job, Result) and job.error and not found.searched
@@ -64,11 +66,13 @@ def as_asked(models: Sequence[Found], jobs: Sequence[Job | Result]) -> list[Job 
 
 
 def planned(job: Job | Result) -> Result:
+    """Return what a job plans, or the result of a model that has no job."""
     return job.planned if isinstance(job, Job) else job
 
 
 def require_room(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
-    plans = [result.plan for result in map(planned, jobs) if result.plan and not result.published]
+    """Refuse jobs that the disks have no room for, before any is begun."""
+    plans = [plan for result in map(planned, jobs) if not result.published for plan in result.plans]
     could_split = not run.split and any(plan.in_place and plan.if_full for plan in plans)
     advice = (
         "With --split next to none is needed, but the models are renamed." if could_split else ""
@@ -77,7 +81,7 @@ def require_room(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
 
 
 def require_consent(plans: Sequence[Result], confirm: Confirm | None, installed: bool) -> None:
-    """One model that the user has named is changed without a question."""
+    """Ask before changing several models, or installed ones. One that was named needs no asking."""
     asks = (installed or len(plans) > 1) and any(plan.has_work for plan in plans)
     if confirm and asks and not confirm(plans):
         raise RefusedError("the plan was not accepted")
@@ -90,7 +94,10 @@ def finish_all(
     progress: ModelProgress | None,
     overall: Overall | None,
 ) -> list[Result]:
+    """Carry out the jobs, `at_once` at a time. An error ends its model alone."""
     workers, finished = Workers(at_once), itertools.count(1)
+    # The models of one repository share a lock, which turns a second holder away.
+    turns = {_subject_of(job): threading.Lock() for job in jobs}
 
     def report(path: str, done_bytes: int, total_bytes: int) -> None:
         workers.stop_if_asked()
@@ -101,8 +108,9 @@ def finish_all(
         result = planned(job)
         if isinstance(job, Job):
             told = partial(report, result.path)
-            own = run._replace(progress=told, before_commit=workers.wait_for_go_ahead)
-            result = alone(result.path, partial(job.finish, result, own))
+            in_a_worker = run._replace(progress=told, before_commit=workers.wait_for_go_ahead)
+            with turns[_subject_of(job)]:
+                result = alone(result.path, partial(job.finish, result, in_a_worker))
         if overall:
             overall(next(finished), len(jobs))
         return result
@@ -112,8 +120,21 @@ def finish_all(
     return workers.map(finish, jobs)
 
 
+def _subject_of(job: Job | Result) -> object:
+    result = planned(job)
+    return result.plan.subject if result.plan else result.path
+
+
 Item = TypeVar("Item")
 _LOOK_SECONDS = 0.1  # Windows does not interrupt a wait
+
+
+def _notes_of_others(futures: Sequence[Future[Value]], stop: BaseException) -> list[str]:
+    """Return what the workers that were stopped say about the state of their models."""
+    errors = [future.exception() for future in futures if not future.cancelled()]
+    return [
+        note for error in errors if error is not stop for note in getattr(error, "__notes__", ())
+    ]
 
 
 class Workers:
@@ -130,9 +151,11 @@ class Workers:
         self._asking: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
 
     def map(self, work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+        """Return what `work` makes of each item, in the items' order."""
         pool = ThreadPoolExecutor(self._jobs)
+        futures: list[Future[Value]] = []
         try:
-            futures = [pool.submit(work, item) for item in items]
+            futures += (pool.submit(work, item) for item in items)
             for future in futures:
                 future.add_done_callback(lambda _: self._asking.put(None))
             for future in futures:
@@ -142,18 +165,22 @@ class Workers:
                             leave.set()
                 future.result()
             return [future.result() for future in futures]
-        except BaseException:
+        except BaseException as stop:
             self._stopping.set()
+            pool.shutdown(cancel_futures=True)
+            for note in _notes_of_others(futures, stop):
+                stop.add_note(note)
             raise
         finally:
             pool.shutdown(cancel_futures=True)
 
     def stop_if_asked(self) -> None:
+        """Interrupt the calling worker if the main thread has been interrupted."""
         if self._stopping.is_set():
             raise KeyboardInterrupt
 
     def wait_for_go_ahead(self) -> None:
-        """For a worker: returns once the main thread is known not to have been interrupted."""
+        """Hold a worker until the main thread is known not to have been interrupted."""
         leave = threading.Event()
         self._asking.put(leave)
         while not leave.wait(_LOOK_SECONDS):

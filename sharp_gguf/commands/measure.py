@@ -11,9 +11,10 @@ from sharp_gguf.measuring.asking import Asker, schedule
 from sharp_gguf.measuring.log import Answer, Ask, Log
 from sharp_gguf.measuring.report import Measurement, summed_up
 from sharp_gguf.measuring.tasks import BUNDLED, read_tasks
-from sharp_gguf.models.locations import Address, locate, plain_path
+from sharp_gguf.models.locations import Address, plain_path
 from sharp_gguf.servers.openai_server import OpenAiServer
 from sharp_gguf.storage.locking import locked
+from sharp_gguf.stores.known import locate
 
 _FAILURES_IN_A_ROW = 10
 

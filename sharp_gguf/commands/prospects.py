@@ -24,7 +24,7 @@ from sharp_gguf.planning.fixing import Fixing
 from sharp_gguf.planning.setting import Setting
 from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.status import Advice
-from sharp_gguf.stores.known import place_of
+from sharp_gguf.stores.known import store_of
 
 _A_BETTER_TEMPLATE = "Embed a better template with `patch --template`."
 
@@ -65,16 +65,16 @@ class Prospects:
         about_tokens = failed & {"base", *(rule.id for rule in rules.TOKEN_RULES)}
         by_set = {rule: way for rule, *way in self._set_commands(base)} if about_tokens else {}
         after = self.analysis.after if failed - about_tokens and self.analysis else None
-        place = place_of(self._target.location)
+        store = store_of(self._target.location)
 
         def advise(finding: Finding) -> Finding:
             advice = finding.advice or _A_BETTER_TEMPLATE
             if finding.id in by_set:
                 words, by_fix = by_set[finding.id]
-                mendable = bool(by_fix) and (place.is_changeable or place.needs_relink)
+                mendable = bool(by_fix) and store.takes_settings
                 if finding.id == "base":
                     advice = f"{advice}. For the tokens: {words}"
-                elif place.is_changeable or not mendable:
+                elif store.is_changeable or not mendable:
                     advice = str(words)
                 return replace(finding, advice=advice, mendable=mendable)
             later = (own for own in (after.findings if after else ()) if own.id == finding.id)
@@ -174,7 +174,7 @@ class Prospects:
             return
 
         def spelt(settings: Settings) -> str:
-            return str(place_of(model.location).command(Setting(settings)))
+            return str(store_of(model.location).command(Setting(settings)))
 
         template = self._held.vendors()
         trial = token_mends.TokenTrial(model, template)

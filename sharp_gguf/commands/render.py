@@ -15,10 +15,10 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.models.locations import Address
-from sharp_gguf.models.opening import open_template
 from sharp_gguf.runtimes import known
 from sharp_gguf.runtimes import openai_requests as requests
 from sharp_gguf.runtimes.rendering import Imitation, Renderer, served
+from sharp_gguf.stores.opening import open_template
 from sharp_gguf.stores.selecting import find
 
 

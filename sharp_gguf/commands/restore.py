@@ -1,18 +1,17 @@
 """`restore`: undo every change that was made to a model in place."""
 
-from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
 
+from sharp_gguf.commands.apply import as_found
 from sharp_gguf.commands.many import Confirm, alone, as_asked, plan_each, planned, require_consent
 from sharp_gguf.errors import concerning
 from sharp_gguf.models.locations import Address
 from sharp_gguf.planning.options import Run
-from sharp_gguf.planning.result import Result, carry_out
+from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.plan import Progress
-from sharp_gguf.stores.hub_cache.store import left_behind
-from sharp_gguf.stores.known import place_of
+from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.known import left_behind, store_of
 from sharp_gguf.stores.selecting import select
 from sharp_gguf.stores.store import Job
 
@@ -35,21 +34,24 @@ def restore(
     run = Run(dry_run=dry_run, progress=progress)
 
     with concerning("restore", UNCHANGED):
-        found = select(targets, installed, or_cached=True)
-        # An installed model that we never changed is nothing to report, even if it is damaged.
-        models = [own for own in found if not own.program or place_of(own.location).was_changed]
-        jobs = as_asked(
-            models, plan_each(models, lambda own: place_of(own.location).restore(force))
-        )
-        names = [own.listed_as for own in models]
-        for path, plan in left_behind([own.location for own in models], force) if installed else ():
-            left = alone(path, plan)
-            jobs.append(
-                Job(left, lambda done, run: carry_out(done, "restored", run)) if left.plan else left
-            )
-        plans = [replace(planned(job), listed_as=name) for job, name in zip_longest(jobs, names)]
+        models = list(filter(_is_of_interest, select(targets, installed, or_cached=True)))
+        jobs = plan_each(models, lambda found: store_of(found.location).restore(force))
+        jobs = as_asked(models, jobs)
+        if installed:
+            for path, plan_undoing in left_behind([found.location for found in models], force):
+                if job := alone(path, plan_undoing):
+                    models.append(Found(path, path))
+                    jobs.append(job)
+        plans = list(map(as_found, models, map(planned, jobs)))
         require_consent(plans, None if dry_run else confirm, installed)
-    return [
+    results = [
         alone(plan.path, partial(job.finish, plan, run)) if isinstance(job, Job) else plan
         for job, plan in zip(jobs, plans, strict=True)
     ]
+    return list(map(as_found, models, results))
+
+
+def _is_of_interest(found: Found) -> bool:
+    """A model that `--installed` met and that we never changed is not, even if it is damaged."""
+    was_not_named = found.program and found.searched
+    return not was_not_named or store_of(found.location).was_changed

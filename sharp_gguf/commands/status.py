@@ -1,22 +1,26 @@
 """Whether a model's mends are in effect, and what to run. `inspect`, `check` and `fix` ask here."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-from sharp_gguf.errors import SharpError
+from sharp_gguf.errors import SharpError, concerning
 from sharp_gguf.families.known import identify, is_up_to_date, match_family
 from sharp_gguf.models.base import DEFAULT, Model, Target
-from sharp_gguf.models.locations import Remote
+from sharp_gguf.models.settings import Settings
 from sharp_gguf.phrases import our_command
-from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.builder import TemplateBuilder
-from sharp_gguf.planning.earlier import lost_by
-from sharp_gguf.planning.options import Run, TemplateOptions
+from sharp_gguf.planning.earlier import lost_by, lost_settings
+from sharp_gguf.planning.options import TemplateOptions
+from sharp_gguf.planning.result import Result
 from sharp_gguf.status import Advice, MendStatus
-from sharp_gguf.storage.shared_files import store_holding
-from sharp_gguf.stores.known import place_of
+from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.known import store_of
+from sharp_gguf.stores.opening import open_model
 
+_TOKEN_KEY = re.compile(r"(bos|eo[stm])_token")
+_LOST_TEMPLATE = "a new download, or a run that was stopped, has taken our change away"
+_LOST_TOKENS = "a new download has replaced the token settings that were changed"
 _UNMENDED = "it holds no mend for its faults"
 _UNTRIED = "it holds none of today's mends, and `check` says whether it needs any"
 
@@ -27,41 +31,70 @@ def status_of(
     has_faults: bool | None = None,
     advice: Advice | None = None,
 ) -> MendStatus:
-    """`has_faults` says whether `fix` can mend anything. Without rendering, that is not known,
+    """Read a model's status from its files, and let its store correct that by what is loaded.
+
+    `has_faults` says whether `fix` can mend anything. Without rendering, that is not known,
     and a template that is not ours is taken to have some. `address` is what to type for it.
     """
+    by_its_files = _by_its_files(target, address, has_faults, advice)
+    if not isinstance(target, Model):
+        return by_its_files
+    return store_of(target.location).status(target, by_its_files, address)
+
+
+def status_after(found: Found, result: Result) -> MendStatus | None:
+    """Open a model afresh once `fix` is done with it, and read its status. None if it cannot be."""
+    is_renamed = result.address not in (None, found.address)
+    location = result.output if is_renamed and result.output else found.location
+    with suppress(SharpError), concerning(location):
+        model = open_model(location)
+        if DEFAULT in model.templates:
+            return status_of(model, result.address, _has_faults_after(result))
+    return None
+
+
+def _has_faults_after(result: Result) -> bool | None:
+    """Tell whether the model itself is left with faults that can be mended, if that is known."""
+    if result.status == "planned" or (result.command and result.settings):
+        return True
+    went_elsewhere = result.command or result.published
+    return None if result.error or went_elsewhere else False
+
+
+def _by_its_files(
+    target: Target, address: str | None, has_faults: bool | None, advice: Advice | None
+) -> MendStatus:
     identity = identify(target.templates.get(DEFAULT))
     if identity.kind == "edited":
-        reason = "its template was edited after we wrote it, and --force discards that edit"
-        status = MendStatus(
-            "edited", reason, Advice(fix_advice(target, address, "--force").command)
-        )
-    elif identity.is_outdated:
-        status = MendStatus(
-            "outdated", "an earlier release wrote its template", fix_advice(target, address)
-        )
-    elif isinstance(target, Model) and (step := _after_a_download(target, address)):
-        status = MendStatus("lost", "a new download has replaced what was changed", step)
-    elif is_up_to_date(target.text() or "", ()) and not has_faults:
-        status = MendStatus("in effect", "the usual start command gets the mends")
-    elif has_faults is False:
-        status = MendStatus("needs nothing", "it has no fault that can be mended")
-    else:
-        step = advice or first_advice(target, address)
-        status = MendStatus("not mended", _UNMENDED if has_faults else _UNTRIED, step)
-    return (
-        place_of(target.location).status(target, status, address)
-        if isinstance(target, Model)
-        else status
-    )
+        reason = "its template has our label, and is not what we wrote"
+        return MendStatus("edited", reason, Advice(fix_advice(target, address, "--force").command))
+    if identity.is_outdated:
+        reason = "an earlier release wrote its template"
+        return MendStatus("outdated", reason, fix_advice(target, address))
+    if isinstance(target, Model) and (lost := _as_lost(target, address, has_faults)):
+        return lost
+    if is_up_to_date(target.text() or "", ()) and not has_faults:
+        return MendStatus("in effect", "the usual start command gets the mends")
+    if has_faults is False:
+        return MendStatus("needs nothing", "it has no fault that can be mended")
+    step = advice or first_advice(target, address)
+    return MendStatus("not mended", _UNMENDED if has_faults else _UNTRIED, step)
 
 
-def _after_a_download(model: Model, address: str | None) -> Advice | None:
+def _as_lost(model: Model, address: str | None, has_faults: bool | None) -> MendStatus | None:
     with suppress(SharpError):  # a damaged record hides no other status
         if lost := lost_by(model):
             is_terse = identify(lost.templates.get(DEFAULT)).terse_default
-            return fix_advice(model, address, *(["--terse"] if is_terse else []))
+            advice = fix_advice(model, address, *(["--terse"] if is_terse else []))
+            return MendStatus("lost", _LOST_TEMPLATE, advice)
+        if has_faults is not False and _are_about_tokens(lost_settings(model)):
+            return MendStatus("lost", _LOST_TOKENS, fix_advice(model, address))
     return None
+
+
+def _are_about_tokens(settings: Settings) -> bool:
+    """Tell whether `fix` may have made them. It only names any other change that was lost."""
+    return bool(settings.token_types) or any(map(_TOKEN_KEY.search, settings.values))
 
 
 def takes_sharp(target: Target) -> bool:
@@ -74,7 +107,7 @@ def first_advice(target: Target, address: str | None, *flags: str) -> Advice:
     if not takes_sharp(target):
         return fix_advice(target, address, *flags)
     own = (
-        place_of(target.location).advice("patch", flags, address)
+        store_of(target.location).advice("patch", flags, address)
         if isinstance(target, Model)
         else None
     )
@@ -85,7 +118,7 @@ def first_advice(target: Target, address: str | None, *flags: str) -> Advice:
 def fix_advice(target: Target, address: str | None, *flags: str) -> Advice:
     """Where `fix` cannot reach, the `patch` or the `export` that does the same."""
     if isinstance(target, Model) and (
-        own := place_of(target.location).advice("fix", flags, address)
+        own := store_of(target.location).advice("fix", flags, address)
     ):
         return own
     match, terse = match_family(target), "--terse" in flags
@@ -98,15 +131,9 @@ def fix_advice(target: Target, address: str | None, *flags: str) -> Advice:
 def patch_command(target: Target, options: TemplateOptions, *flags: str) -> str:
     """In place, if the target allows that. A template without a model is exported."""
     source, options = target.location, replace(options, keep_cache="--keep-cache" in flags or None)
-    if isinstance(target, Model) and target.cached:
-        return str(EditCommand(source, None, TemplateBuilder(options), Run(relink=True)))
     if not _is_only_a_template(target):
-        return str(place_of(source).command(TemplateBuilder(options)))
-    output = Path(f"{source.name.rpartition('.')[0] or source.name}-mended.jinja")
-    if isinstance(source, Remote):
-        output = Path(f"{source.copy_at().name}.jinja")
-    elif not store_holding(source):
-        output = source.with_name(output.name)
+        return str(store_of(source).command(TemplateBuilder(options)))
+    output = store_of(source).template_copy_at()
     given = [] if options.profile else ["--template", source]
     return our_command("export", *given, *options.words(), "-o", output)
 

@@ -12,7 +12,6 @@ from sharp_gguf.models.settings import Field, Settings
 from sharp_gguf.models.vocabulary import Specials, Vocabulary, specials_in
 from sharp_gguf.storage.plan import Change
 from sharp_gguf.storage.undo import Record, Slots, record_for
-from sharp_gguf.stores.hub_cache.layout import Cached, cached_at
 
 DEFAULT, TOOL_USE = "default", "tool_use"
 _SAMPLES, _SAMPLE_BYTES = 64, 256
@@ -20,9 +19,48 @@ Guard = Callable[[str], str | None]
 """Given a template as it was read back from the disk, says what is wrong with it, if anything."""
 
 
+class Surroundings:
+    """What a model's own files cannot tell. Whoever opens the model supplies it.
+
+    This class answers for a model that stands alone, with its undo record beside it.
+    """
+
+    name: str | None = None
+    """What the model is called, if the name of its folder does not say."""
+    takes_new_files = True
+    """Whether a loader would see a file that is added to the model's folder."""
+
+    def record_path(self, model: "Model") -> Path:
+        """Return where the model's undo record lies, or would lie."""
+        return record_for(model.subject)
+
+    def restore_discards_edits(self, model: "Model") -> bool:
+        """Tell whether a restore removes the very file that the model is read from."""
+        return False
+
+    def template_file(self, model: "Model") -> bytes | None:
+        """Return the template that was last written for the model, if it went into another file."""
+        return None
+
+    def replaced_templates(self, model: "Model") -> Iterable[dict[str, bytes]]:
+        """Yield the templates that earlier downloads of the same model were left with."""
+        return ()
+
+    def replaced_settings(self, model: "Model") -> Slots:
+        """Return the settings that we gave to earlier downloads, and that this one lacks."""
+        return {}
+
+    def obstacles(self, target: "Target") -> tuple[str, ...]:
+        """Return why the program that keeps the model would not use its template."""
+        return ()
+
+
 class Target:
+    """Anything that holds a chat template: a model, a lone template, or a server's report."""
+
     form: ClassVar[Literal["gguf", "folder", "file"]]
     location: Location
+    surroundings = Surroundings()
     templates: dict[str, bytes]
     """By name, without our padding."""
     size_bytes: int | None = None
@@ -59,6 +97,7 @@ class Target:
     def warnings(self) -> tuple[str, ...]:
         """What may keep the default template from reaching the prompt."""
         found = self.obstacles(self.templates.get(DEFAULT), self.location)
+        found += self.surroundings.obstacles(self)
         if self.text(TOOL_USE) not in (None, self.text()):
             return ("requests with tools use the template `tool_use`, which is another one", *found)
         return found
@@ -89,13 +128,9 @@ class Model(Target, ABC):
         return isinstance(self.location, Path)
 
     @property
-    def cached(self) -> Cached | None:
-        """Where it is in the Hugging Face cache, if it is."""
-        return cached_at(self.location) if isinstance(self.location, Path) else None
-
-    @property
     def record_path(self) -> Path:
-        return self.cached.record_path if self.cached else record_for(self.subject)
+        """Where its undo record lies, or would lie."""
+        return self.surroundings.record_path(self)
 
     @abstractmethod
     def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:

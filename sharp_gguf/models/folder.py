@@ -17,7 +17,7 @@ from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import RefusedError, concerning
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.lazy import lazy
-from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model, samples_of
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model, Surroundings, samples_of
 from sharp_gguf.models.folder_settings import MODEL, STEMS, FolderEditor, place_of
 from sharp_gguf.models.locations import Location, on_disk, read_small
 from sharp_gguf.models.settings import Field, Settings
@@ -32,7 +32,6 @@ from sharp_gguf.models.tokenizer_files import (
 from sharp_gguf.models.vocabulary import Specials, Vocabulary, specials_in
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
 from sharp_gguf.storage.undo import KEY, Record, Slots, settings_in, without_settings
-from sharp_gguf.stores.hub_cache.layout import cached_at
 
 JINJA, NAMED_FOLDER, TOKENIZER = (
     "chat_template.jinja",
@@ -48,7 +47,7 @@ _VLLM_RENDERS_ITSELF = re.compile(
 )
 """The start of a `model_type`, or of a class in `architectures`, by which vLLM goes."""
 _IN_THE_CONFIG = f"{KEY}tokenizer_config.chat_template"
-"""For a cached model, of which only the files that its repository has are loaded by name."""
+"""The slot of a template that is added to a folder which takes no new files."""
 _VISION_KEYS = {"vision_config", "image_token_id", "image_token_index"}
 
 
@@ -62,7 +61,7 @@ def is_model_folder(names: set[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Place:
+class TemplateCopy:
     """One copy of one template: a whole `.jinja` file, or a string in a JSON file."""
 
     file: str
@@ -77,36 +76,37 @@ class Place:
 class FolderModel(Model):
     form = "folder"
 
-    def __init__(self, location: Location) -> None:
-        cached = cached_at(location) if isinstance(location, Path) else None
-        self.location, self.name = location, cached.name if cached else location.name or None
+    def __init__(self, location: Location, surroundings: Surroundings) -> None:
+        self.location = location
+        self.surroundings = surroundings
+        self.name = surroundings.name or location.name or None
         self._present = {child.name for child in location.iterdir()}
         self._stamps: dict[str, Stamp | None] = {}
         config = self._document("config.json")
         if isinstance(model_type := config.get("model_type"), str):
             self.architecture = model_type
 
-        name = self.cached.name if self.cached else location.name
+        name = self.name or ""
         self.is_for_mlx = isinstance(config.get("quantization"), dict) or "mlx" in name.lower()
         named = self._named_files()
-        for_tokenizer = self._places(JINJA, *named, TOKENIZER)
-        for_processor = self._places(*_FOR_PROCESSOR)
+        for_tokenizer = self._copies_in(JINJA, *named, TOKENIZER)
+        for_processor = self._copies_in(*_FOR_PROCESSOR)
         self.has_vision_config = not _VISION_KEYS.isdisjoint(config)
         first, second = (
             (for_processor, for_tokenizer)
             if self.has_vision_config
             else (for_tokenizer, for_processor)
         )
-        self.places = first + second
+        self._copies = first + second
         # Any `.jinja` file hides all the templates in the tokenizer's JSON from transformers.
         self._hides_json = JINJA in self._present or bool(named)
         self.templates = {
-            place.name: unpad(place.literal.value)
-            for place in reversed(self.places)
-            if place.name == DEFAULT or not (self._hides_json and place.file == TOKENIZER)
+            copy.name: unpad(copy.literal.value)
+            for copy in reversed(self._copies)
+            if copy.name == DEFAULT or not (self._hides_json and copy.file == TOKENIZER)
         }
-        editable = (place for place in self.places if place.name in (DEFAULT, TOOL_USE))
-        self.slots = {JINJA: None} | {place.slot: place.literal.raw for place in editable}
+        editable = (copy for copy in self._copies if copy.name in (DEFAULT, TOOL_USE))
+        self.slots = {JINJA: None} | {copy.slot: copy.literal.raw for copy in editable}
 
     def _named_files(self) -> list[str]:
         if NAMED_FOLDER not in self._present:
@@ -114,8 +114,8 @@ class FolderModel(Model):
         names = sorted(child.name for child in (self.location / NAMED_FOLDER).iterdir())
         return [f"{NAMED_FOLDER}/{name}" for name in names if name.endswith(".jinja")]
 
-    def _places(self, *files: str) -> list[Place]:
-        places = []
+    def _copies_in(self, *files: str) -> list[TemplateCopy]:
+        copies = []
         for file in files:
             if file.partition("/")[0] not in self._present:
                 continue
@@ -127,8 +127,8 @@ class FolderModel(Model):
                     literals = {name: Literal(0, data, template_in(data))}
                 else:
                     literals = json_spans.template_literals(data)
-            places += [Place(file, name, literal) for name, literal in literals.items()]
-        return places
+            copies += [TemplateCopy(file, name, literal) for name, literal in literals.items()]
+        return copies
 
     def _document(self, file: str) -> dict[str, Any]:
         if file not in self._present:
@@ -138,7 +138,7 @@ class FolderModel(Model):
         return document if isinstance(document, dict) else {}
 
     def copies(self) -> list[bytes]:
-        return [unpad(place.literal.value) for place in self.places]
+        return [unpad(copy.literal.value) for copy in self._copies]
 
     def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
         def document(file: str) -> dict[str, Any]:
@@ -226,9 +226,9 @@ class FolderModel(Model):
 
     def warnings(self) -> tuple[str, ...]:
         found = [
-            f"{place.file} holds another template, which some loaders prefer"
-            for place in self.places
-            if place.name == DEFAULT and unpad(place.literal.value) != self.templates[DEFAULT]
+            f"{copy.file} holds another template, which some loaders prefer"
+            for copy in self._copies
+            if copy.name == DEFAULT and unpad(copy.literal.value) != self.templates[DEFAULT]
         ]
         if self._hides_json and JINJA not in self._present and DEFAULT in self.templates:
             found.append(
@@ -256,14 +256,15 @@ class FolderModel(Model):
     def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
         wanted = {DEFAULT: default, TOOL_USE: tool_use or default}
         slots = dict(self.slots)
-        for place in self.places:
-            if place.name in wanted and place.literal.value != (template := wanted[place.name]):
-                slots[place.slot] = _spelt(place.slot, template)
-        held = {place.name for place in self.places if place.file in _FOR_TOKENIZER}
+        for copy in self._copies:
+            if copy.name in wanted and copy.literal.value != (template := wanted[copy.name]):
+                slots[copy.slot] = _spelt(copy.slot, template)
+        held = {copy.name for copy in self._copies if copy.file in _FOR_TOKENIZER}
         if held and DEFAULT not in held and not self._hides_json:
             raise RefusedError(f"{TOKENIZER} names its templates, and none is called `default`")
         if JINJA not in self._present and (self._hides_json or not held):
-            if self.cached and TOKENIZER in self._present and not self._hides_json:
+            config_can_hold_it = TOKENIZER in self._present and not self._hides_json
+            if config_can_hold_it and not self.surroundings.takes_new_files:
                 slots[_IN_THE_CONFIG] = json_spans.encode(default)
             else:
                 slots[JINJA] = default
@@ -302,18 +303,16 @@ class FolderModel(Model):
         back_to: Record | None = None,
     ) -> list[Change]:
         """Each file is replaced whole: half of a JSON string would not parse."""
-        places = [place for place in self.places if place.slot in self.slots]
+        copies = [copy for copy in self._copies if copy.slot in self.slots]
         if self.slots[JINJA] is None:
-            places.append(Place(JINJA, DEFAULT, Literal(0, b"", b"")))
-        places.sort(key=lambda place: (place.file, place.literal.offset))
+            copies.append(TemplateCopy(JINJA, DEFAULT, Literal(0, b"", b"")))
+        copies.sort(key=lambda copy: (copy.file, copy.literal.offset))
         changes = []
-        for file, in_file in groupby(places, lambda place: place.file):
+        for file, in_file in groupby(copies, lambda copy: copy.file):
             splices = tuple(
-                Splice(
-                    place.slot, place.literal.offset, place.literal.raw, slots[place.slot] or b""
-                )
-                for place in in_file
-                if slots[place.slot] != self.slots[place.slot]
+                Splice(copy.slot, copy.literal.offset, copy.literal.raw, slots[copy.slot] or b"")
+                for copy in in_file
+                if slots[copy.slot] != self.slots[copy.slot]
             )
             action: Action = "write" if splices else "keep"
             if splices and slots.get(file, b"") is None:

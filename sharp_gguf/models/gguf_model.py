@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -26,7 +27,7 @@ from sharp_gguf.container.splices import (
 from sharp_gguf.container.writer import encode_entries
 from sharp_gguf.errors import FormatError, RefusedError, StorageError, concerning
 from sharp_gguf.jinja import padding
-from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model, samples_of
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model, Surroundings, samples_of
 from sharp_gguf.models.locations import Location, Readable, on_disk
 from sharp_gguf.models.settings import Field, Settings
 from sharp_gguf.models.vocabulary import Specials, Vocabulary
@@ -51,7 +52,8 @@ class Shard(NamedTuple):
 class GgufModel(Model):
     form = "gguf"
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
         self.shards = _whole_set(_read_shard(location))
         self.location, self.header = self.shards[0].location, self.shards[0].header
         header = self.header
@@ -136,6 +138,13 @@ class GgufModel(Model):
             | ({} if specials.adds_bos is None else {Keys.Tokenizer.ADD_BOS: specials.adds_bos})
         )
 
+    def has_tensor(self, name: str) -> bool:
+        """Tell whether its first shard describes a tensor of this name."""
+        header = self.header
+        with self._opened() as file:
+            descriptions = read_span(file, header.entries_end_offset, header.end_offset)
+        return struct.pack(f"{header.order}Q", len(name)) + name.encode() in descriptions
+
     def key_order(self) -> tuple[str, ...]:
         return tuple(self.header.entries)
 
@@ -145,7 +154,7 @@ class GgufModel(Model):
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         if not isinstance(at, Path):
-            return at.obstacles(self.architecture, (template or b"").decode(errors="replace"))
+            return ()
         names = ("chat_template.jinja", "tokenizer_config.json")
         if not any(os.path.lexists(at.parent / name) for name in names):
             return ()

@@ -1,24 +1,18 @@
 """Local and remote paths, read through one small interface."""
 
 import os
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from importlib import import_module
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
+from typing import Literal, Protocol, Self, TypeAlias
 
 from sharp_gguf.errors import FormatError, UnsupportedError, UsageError, concerning
 from sharp_gguf.phrases import size
 
-SCHEMES = {
-    r"hf://|(https?://)?(www\.)?(huggingface\.co|hf\.co)/": "sharp_gguf.stores.hub.address",
-    r"ollama://": "sharp_gguf.stores.ollama.layout",
-}
-"""By how an address starts: the module whose `parse` makes a `Remote` of it."""
-
 
 class Readable(Protocol):
+    """The part of a binary file's interface that our readers use."""
+
     def __enter__(self) -> Self: ...
     def __exit__(self, kind: None, error: None, trace: None, /) -> object: ...
     def read(self, count_bytes: int, /) -> bytes: ...
@@ -62,59 +56,10 @@ class Remote(ABC):
         """Where its bytes are on this machine, if they are."""
         return None
 
-    def obstacles(self, architecture: str | None, template: str) -> tuple[str, ...]:
-        """Why the program that keeps it would not use its template."""
-        return ()
-
-    def copy_at(self) -> "Location":
-        """Where a patched copy would go, apart from that of any other model."""
-        return Path(f"{self.name.removesuffix('.gguf')}-sharp.gguf")
-
-    def copy_warnings(self, output: Path) -> tuple[str, ...]:
-        """What to know of a copy in a file."""
-        return ()
-
-    def as_model(self) -> Self:
-        """The one model that the address stands for, where only one will do."""
-        return self.resolve()
-
-    def offer(self) -> "Offer":
-        """How to download it, if it is not on this machine."""
-        advice = "Save it to a file, and give that."
-        raise UnsupportedError("can be read, but not downloaded", path=self, advice=advice)
-
-
-class Offer(NamedTuple):
-    """A file that can be downloaded."""
-
-    size_bytes: int
-    digest: str
-    """SHA-256. For a small file that git keeps itself, git's SHA-1."""
-    stream: Callable[[int], Iterable[bytes]]
-    """Its bytes from an offset on."""
-    cached: Path | None = None
-    """What may be a copy of it on this machine."""
-
 
 Location: TypeAlias = Path | Remote
 Address: TypeAlias = str | os.PathLike[str]
-"""A path, `ollama://NAME[:TAG]`, or `hf://owner/repo` with `:QUANT` or a file's path."""
-
-
-def locate(address: Address) -> Location:
-    if not isinstance(address, str | os.PathLike):
-        raise UsageError(f"a path was expected, not a value of type {type(address).__name__}")
-    text = os.fspath(address)
-    if not text:
-        raise UsageError("an empty path was given")
-    if "://" in text or not os.path.lexists(text):
-        for start, module in SCHEMES.items():
-            if "/" in text and re.match(start, text):
-                remote: Remote = import_module(module).parse(text)
-                return remote
-        if text.startswith(("http://", "https://")):
-            raise UsageError("is a web address, but not one on huggingface.co", path=text)
-    return Path(os.path.expanduser(text))
+"""What a user types for a model: a path, an installed model's name, or an address in a store."""
 
 
 def on_disk(location: Location) -> Path:

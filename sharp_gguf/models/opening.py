@@ -5,18 +5,19 @@ from pathlib import Path
 from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
 from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, concerning
-from sharp_gguf.models.base import DEFAULT, Model, Target
+from sharp_gguf.models.base import Model, Surroundings, Target
 from sharp_gguf.models.gguf_model import GgufModel
 from sharp_gguf.models.locations import Location, first_bytes
 
 
-def open_target(location: Location) -> Target:
+def read_target(location: Location, surroundings: Surroundings) -> Target:
+    """Open a GGUF, a model folder or a lone template, whichever is there."""
     with concerning(location):
         if not isinstance(location, Path):
             location = location.resolve()
         if location.is_file():
             if looks_like_gguf(location):
-                return GgufModel(location)
+                return GgufModel(location, surroundings)
             from sharp_gguf.models.template_file import TemplateFile
 
             refuse_impostor(first_bytes(location, SNIFF_BYTES))
@@ -26,7 +27,7 @@ def open_target(location: Location) -> Target:
 
             names = {child.name for child in location.iterdir()}
             if is_model_folder(names) or JINJA in names:
-                return FolderModel(location)
+                return FolderModel(location, surroundings)
             raise FormatError(
                 "is a folder, but not a model folder: it has no tokenizer_config.json",
                 advice="Name one file in it. `inspect` and `batch` take a folder of models.",
@@ -36,19 +37,9 @@ def open_target(location: Location) -> Target:
         raise StorageError("no such file or folder")
 
 
-def open_template(location: Location) -> Target:
-    """A target that holds a default template."""
-    target = open_target(location)
-    if DEFAULT not in target.templates:
-        names = ", ".join(sorted(target.templates))
-        cause = f"has no default chat template, only: {names}" if names else "has no chat template"
-        raise FormatError(cause, path=location)
-    return target
-
-
-def open_model(location: Location) -> Model:
-    """A language model, which is what can be patched."""
-    target = open_target(location)
+def read_model(location: Location, surroundings: Surroundings) -> Model:
+    """Open a language model, which is what can be patched, and refuse anything else."""
+    target = read_target(location, surroundings)
     if not isinstance(target, Model):
         advice = "Give a GGUF or a model folder. A template goes after --template."
         raise UnsupportedError("is not a model", path=location, advice=advice)
@@ -59,5 +50,5 @@ def open_model(location: Location) -> Model:
 
 
 def looks_like_gguf(file: Location) -> bool:
-    """By its magic; or by its name, so that a broken download is reported as one."""
+    """Go by the file's magic, or by its name, so that a broken download is reported as one."""
     return file.name.lower().endswith(".gguf") or first_bytes(file, len(MAGIC)) == MAGIC

@@ -19,10 +19,10 @@ from sharp_gguf.jinja.text import Text
 from sharp_gguf.lazy import lazy
 from sharp_gguf.models.base import Model, Target
 from sharp_gguf.models.locations import Location
-from sharp_gguf.models.opening import open_template
 from sharp_gguf.phrases import our_command
 from sharp_gguf.planning.edits import Decision, decision_for
 from sharp_gguf.planning.options import BuiltTemplate, Template, TemplateOptions, Work, no_switch
+from sharp_gguf.stores.opening import open_template
 from sharp_gguf.stores.selecting import find
 
 if TYPE_CHECKING:

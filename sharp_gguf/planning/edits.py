@@ -1,15 +1,12 @@
 """What a model is to hold: everything is decided, and nothing is written."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sharp_gguf.families.known import identify
-from sharp_gguf.jinja import padding
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model
-from sharp_gguf.models.locations import Location, Remote
+from sharp_gguf.models.locations import Location
 from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
-from sharp_gguf.runtimes.ollama import DISTANCE_BYTES
 from sharp_gguf.storage.undo import Slots
 
 if TYPE_CHECKING:
@@ -46,16 +43,10 @@ def decision_for(
     if kept := sorted(model.templates.keys() - {DEFAULT, TOOL_USE}):
         warnings.append(f"other named templates are kept as they are: {', '.join(kept)}")
     spare_bytes = (0 if built.mended is None else _OVERLAY_SPARE_BYTES) if pad else None
-    default = stored = built.default.encode()
+    default = built.default.encode()
     tool_use = None if built.tool_use is None else built.tool_use.encode()
     identity = identify(default)
-    if not isinstance(output, Remote):
-        at = output or model.location
-        warnings += model.obstacles(default, at)
-    elif pad and not identity.claim:
-        stored, spare_bytes = padding.pad(default, len(default) + DISTANCE_BYTES) or default, None
-    if isinstance(model.location, Remote) and isinstance(output, Path):
-        warnings += model.location.copy_warnings(output)
+    warnings += model.obstacles(default, output or model.location)
     result = Result(
         str(model.location),
         "planned",
@@ -67,4 +58,4 @@ def decision_for(
         unmended=dict(built.unmended),
         proven_in=built.proven_in,
     )
-    return Decision(model.slots_for(stored, tool_use, spare_bytes), built.guard, result)
+    return Decision(model.slots_for(default, tool_use, spare_bytes), built.guard, result)

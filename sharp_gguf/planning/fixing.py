@@ -12,8 +12,7 @@ from sharp_gguf.errors import RefusedError, TemplateError, UnsupportedError, con
 from sharp_gguf.families.known import choices_in, identify, is_up_to_date, match_family, owner_of
 from sharp_gguf.jinja.baking import Baked, unbake
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
-from sharp_gguf.models.locations import Address, Location, locate
-from sharp_gguf.models.opening import open_template
+from sharp_gguf.models.locations import Address, Location
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.overlay import stored as overlay
 from sharp_gguf.planning import token_mends
@@ -26,6 +25,7 @@ from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions, Work
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.setting import Setting, with_settings
 from sharp_gguf.runtimes.known import LLAMA_CPP
+from sharp_gguf.stores.opening import open_template
 from sharp_gguf.stores.selecting import find
 
 
@@ -56,7 +56,7 @@ class Fixing:
             options = replace(shared, overlay=True, terse=terse, source=base)
             return TemplateBuilder(options).words(target, destination)
         words: list[object] = ["fix", target, *(["--terse"] if terse else []), *shared.words()]
-        words += [] if base is None else ["--base", locate(base)]
+        words += [] if base is None else ["--base", base]
         words += [] if runtime is None else ["--runtime", runtime]
         return words + [word for rule in sorted(ignored) for word in ("--ignore", rule)]
 

@@ -6,45 +6,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sharp_gguf.container.splices import read_span
-from sharp_gguf.errors import RefusedError
 from sharp_gguf.models.base import Guard, Model
 from sharp_gguf.models.locations import on_disk
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.plan import Change, Plan, RecordChange
-from sharp_gguf.storage.shared_files import why_shared
+from sharp_gguf.storage.plan import Plan, RecordChange
 from sharp_gguf.storage.undo import Record, Slots, Split
-from sharp_gguf.stores.hub_cache.layout import OLD_BLOB, blob_of
-from sharp_gguf.stores.hub_cache.relinking import (
-    in_its_blob,
-    link_of,
-    plan_in_cache,
-    records_for_files,
-)
 
 
-def plan_in_place(
-    model: Model, slots: Slots, guard: Guard | None, if_shared: str = "", relink: bool = False
-) -> tuple[Plan, list[str]]:
-    """The plan, and its warnings. `if_shared` is the advice for a model that must not change."""
+def plan_in_place(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, list[str]]:
+    """Return the plan that gives the model's own files these slots, and its warnings."""
     changes = tuple(model.changes(slots, guard=guard))
-    has_work = slots != model.held(slots)
-    cached = model.cached if relink else None
-    if cached and model.form == "folder":
-        changes = tuple(map(in_its_blob, changes))
-        records = list(records_for_files(changes, model.weights_digest()))
-        return plan_in_cache(cached, changes, records), []
-    record, warnings = _next_record(model, slots) if has_work else (None, [])
-    if cached:
-        changes = tuple(map(in_its_blob, changes))
-        if record and record.new and (link := link_of(changes[0])):
-            record = replace(record, new=replace(record.new, link=link))
-        return plan_in_cache(cached, changes, [record] if record else []), warnings
-    refuse_shared(changes, if_shared)
+    record, warnings = next_record(model, slots, model.record_path)
     return Plan(model.subject, changes, in_place=True, record=record), warnings
 
 
-def _next_record(model: Model, slots: Slots) -> tuple[RecordChange, list[str]]:
-    history = history_of(model)
+def next_record(model: Model, slots: Slots, path: Path) -> tuple[RecordChange | None, list[str]]:
+    """Return what becomes of the undo record at `path` if the model gets `slots`, and warnings."""
+    if slots == model.held(slots):
+        return None, []
+    history = history_of(model, path)
     earlier = history.record
     held = model.held([*(earlier.original if earlier else ()), *slots])
     new = new_record(model, held, {**held, **slots})
@@ -62,6 +42,7 @@ def _next_record(model: Model, slots: Slots) -> tuple[RecordChange, list[str]]:
 
 
 def new_record(model: Model, held: Slots, after: Slots) -> Record:
+    """Return the record of a model's first change, from `held` to `after`."""
     order = model.key_order() if undo.settings_in(held) else ()
     return Record(*model.binding(held), held, held, after, order, weights=model.weights_digest())
 
@@ -89,8 +70,9 @@ class History(NamedTuple):
         return [f"the undo record beside the model {self.why_kept}: it is kept as {aside.name}"]
 
 
-def history_of(model: Model) -> History:
-    path = model.record_path
+def history_of(model: Model, path: Path | None = None) -> History:
+    """Read the model's undo record, or the one at `path`, and compare it with the model."""
+    path = path or model.record_path
     if (data := undo.read_record(path)) is None:
         return History(path)
     recorded = undo.decode(data, path)
@@ -115,11 +97,10 @@ def history_of(model: Model) -> History:
 
 
 def is_in_our_file(record: Record, model: Model) -> bool:
-    """A restore removes our first shard or our blob, and with it any edit that was made there."""
+    """Tell whether a restore removes a file of ours, and with it any edit that was made there."""
     if record.split:
         return is_body_of(record.split, on_disk(model.files()[-1]))
-    links = (path for path in model.files() if isinstance(path, Path) and path.is_symlink())
-    return model.cached is not None and any(OLD_BLOB in blob_of(link).name for link in links)
+    return model.surroundings.restore_discards_edits(model)
 
 
 def holds_our_write(record: Record, model: Model) -> bool:
@@ -149,14 +130,6 @@ def drops_an_original(record: Record, model: Model) -> bool:
     """Whether the record holds a template that restoring would put nowhere."""
     placed = model.templates_in(model.carried_over(record.original))
     return not set(model.templates_in(record.original)) <= set(placed)
-
-
-def refuse_shared(changes: tuple[Change, ...], advice: str) -> None:
-    for change in changes:
-        if change.action != "keep" and (reason := why_shared(change.source)):
-            raise RefusedError(
-                f"cannot be changed in place: {reason}", path=change.source, advice=advice
-            )
 
 
 def digest_behind(path: Path, offset: int, end_offset: int) -> str:

@@ -12,7 +12,7 @@ from sharp_gguf.errors import UnsupportedError, UsageError
 from sharp_gguf.families.known import FAMILIES, owner_of
 from sharp_gguf.jinja.baking import Baked
 from sharp_gguf.models.base import Guard
-from sharp_gguf.models.locations import Address, locate
+from sharp_gguf.models.locations import Address
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import Progress
 
@@ -75,7 +75,7 @@ class TemplateOptions:
         for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
             words += [] if text is None else [flag, Path(self.files.get(flag, "FILE"))]
         words += [] if self.profile is None else ["--profile", self.profile]
-        words += [] if self.source is None else ["--template", locate(self.source)]
+        words += [] if self.source is None else ["--template", self.source]
         for flag, values in (("--default", self.defaults), ("--pin", self.pins)):
             for key, value in values.items():
                 words += [flag, f"{key}={json.dumps(value, ensure_ascii=False)}"]

@@ -11,42 +11,24 @@ from sharp_gguf.planning.in_place import (
     drops_an_original,
     holds_our_write,
     is_in_our_file,
-    refuse_shared,
     relocated,
 )
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Plan, RecordChange
 from sharp_gguf.storage.undo import Record, Slots
-from sharp_gguf.stores.hub_cache.relinking import (
-    back_in_its_blob,
-    file_records,
-    in_its_blob,
-    plan_files_back,
-    plan_in_cache,
-    template_in_files,
-)
 
 
 def plan_restore(model: Model, force: bool) -> Result:
+    """Plan what gives the model's own files their original bytes, and removes the undo record."""
     data = undo.read_record(model.record_path)
     if data is not None:
         return _from_record(model, data, force)
-    if (
-        model.cached
-        and model.form == "folder"
-        and (plan := plan_files_back(model.cached, force)).records
-    ):
-        originals = (record.original for record in file_records(model.cached).values())
-        template = template_in_files(originals)
-        return restored(
-            model, plan, {"chat_template.jinja": template} if template else model.slots, []
-        )
     identity, slots, warnings = identify(model.templates.get(DEFAULT)), model.slots, []
     if identity.is_our_work:
         slots = _without_a_record(model, identity, force)
         warnings.append("without an undo record, the bytes may differ from the publisher's")
-    refuse_shared(changes := tuple(model.changes(slots)), "Copy the model, and restore the copy.")
+    changes = tuple(model.changes(slots))
     return restored(model, Plan(model.subject, changes, in_place=True), slots, warnings)
 
 
@@ -114,21 +96,12 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
             f"the undo record is kept as {aside.name}"
         )
     removal = RecordChange(path, undo.fingerprint(data), None, aside)
-    if cached := model.cached:
-        if cached.has_old_record:
-            from sharp_gguf.stores.hub_cache.old_blobs import back_to_the_publishers
-
-            back = tuple(back_to_the_publishers(changes))
-        else:  # a link would discard an edit to another key
-            link = record.link if record.binding == model.binding(record.original)[0] else None
-            back = (back_in_its_blob(changes[0], link), *map(in_its_blob, changes[1:]))
-        return restored(model, plan_in_cache(cached, back, [removal]), slots, warnings)
-    refuse_shared(changes, "Copy the model with its undo record, and restore the copy.")
-    return restored(model, Plan(model.subject, changes, True, record=removal), slots, warnings)
+    plan = Plan(model.subject, changes, in_place=True, record=removal)
+    return restored(model, plan, slots, warnings)
 
 
 def restored(model: Model, plan: Plan | None, slots: Slots, warnings: list[str]) -> Result:
-    """The result of a plan that leaves the model with `slots`."""
+    """Describe a plan that leaves the model with `slots`."""
     path = on_disk(model.location)
     template = identify(dict(reversed(model.templates_in(slots))).get(DEFAULT))
     if template.is_our_work:

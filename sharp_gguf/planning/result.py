@@ -27,6 +27,8 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
+    """What a command that writes will do, or has done, to one model."""
+
     path: str
     status: Status
     """`planned` is what a dry run gives in place of `patched` or `restored`."""
@@ -37,6 +39,10 @@ class Result:
     template: Identity | None = None
     llama_cpp_parser: str | None = None
     plan: Plan | None = None
+    first_plans: tuple[Plan, ...] = ()
+    """What has to be done before `plan`."""
+    last_plans: tuple[Plan, ...] = ()
+    """What is done after `plan`."""
     verified: bool = False
     warnings: tuple[str, ...] = ()
     error: SharpError | None = None
@@ -59,21 +65,34 @@ class Result:
     """From `fix`: how it stands now."""
     listed_as: str | None = None
     """For an installed model, the name that its program shows."""
+    address: str | None = None
+    """What to type for the model now. It names this model and nothing else."""
+    where: str | None = None
+    """Where the change is made, if "in place" or the output's name would not say it."""
+    relink_note: str | None = None
+    """For a change that needs `--relink`: what a user should know before agreeing to it."""
     proven_in: str | None = None
     """The `llama-server` program in which `fix` tried the mends."""
 
     @property
+    def plans(self) -> tuple[Plan, ...]:
+        """All of its plans, in the order in which they are carried out."""
+        return (*self.first_plans, *filter(None, [self.plan]), *self.last_plans)
+
+    @property
     def has_work(self) -> bool:
-        return self.plan is not None and bool(self.plan.work or self.plan.records)
+        """Whether any of its plans writes or removes anything."""
+        return any(plan.work or plan.records for plan in self.plans)
 
 
 def carry_out(planned: Result, done: Status, run: Run) -> Result:
+    """Run the result's `plan`, and give it the status `done`. A dry run only checks for room."""
     plan = planned.plan
     assert plan is not None
     digest = None
     if run.dry_run:
         with concerning(plan.subject, UNCHANGED):
-            require_space(plan.changes, plan.if_full)
+            require_room(planned)
     else:
         digest = execute(
             plan, verify=run.verify, progress=run.progress, before_commit=run.before_commit
@@ -83,3 +102,9 @@ def carry_out(planned: Result, done: Status, run: Run) -> Result:
     if run.dry_run:
         return planned
     return replace(planned, status=done, verified=run.verify, tensor_sha256=digest)
+
+
+def require_room(planned: Result) -> None:
+    """Refuse a result whose plans, all together, need more space than the disk has."""
+    changes = [change for plan in planned.plans for change in plan.changes]
+    require_space(changes, planned.plan.if_full if planned.plan else "")

@@ -19,7 +19,7 @@ from sharp_gguf.errors import RefusedError
 from sharp_gguf.models.base import Guard, Model
 from sharp_gguf.models.gguf_model import GgufModel, binding_of, check_written
 from sharp_gguf.models.locations import Location, plain_path
-from sharp_gguf.planning.in_place import digest_behind, history_of, is_body_of, refuse_shared
+from sharp_gguf.planning.in_place import digest_behind, history_of, is_body_of
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.names import fits
@@ -34,7 +34,7 @@ class Names(NamedTuple):
 
 
 def names_for(path: Path) -> Names:
-    """From any one of them."""
+    """Return a split model's three file names, given any one of them."""
     first, second = (path.with_name(name) for name in shard_names(path.name, 2))
     return Names(path.with_name(f"{stem_of(path.name)}.gguf"), first, second)
 
@@ -143,7 +143,6 @@ def plan_unsplit(location: Location) -> Unsplit | None:
         Change(body, stamp, body, "keep" if head.old == head.new else "overwrite", (head,)),
         Change(body, stamp, whole, "keep" if body == whole else "rename"),
     )
-    refuse_shared(changes, "Copy both shards with the undo record, and restore the copy.")
     removal = RecordChange(path, undo.fingerprint(data), None)
     earlier = _handed_back(record.earlier, undo.record_for(whole)) if record.earlier else None
     plan = Plan(first, changes, True, record=removal, other_name=whole, other_record=earlier)

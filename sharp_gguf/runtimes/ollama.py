@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 OwnPart = Literal["renderer", "parser", "Go template"]
 
 _FOR_CHAT, _FOR_GENERATE = (0, 30, 0), (0, 30, 11)
 """The first versions in which `/api/chat` and `/api/generate` run an embedded template."""
-_STRICT_CREATE = (0, 40, 0)
+_STRICT_CREATE = _CONVERTING = (0, 40, 0)
 _OWN_RENDERER = re.compile(r"gemma4|laguna|nemotron_h.*")
 
 _GO_RESULTS = re.compile(r'eq \.Role "tool"|tool_response|TOOL_RESULTS')
@@ -31,7 +31,7 @@ def prefers_embedded(go_template: str, embedded: str) -> bool:
         name for name in ("Tools", "Suffix", "Thinking") if re.search(rf"\.{name}\b", go_template)
     }
     in_jinja = {"Tools"} if "tools" in embedded or "tool_call" in embedded else set()
-    in_jinja |= {"Thinking"} if "<think>" in embedded and "</think>" in embedded else set()
+    in_jinja |= {"Thinking"} if _supports_thinking(embedded) else set()
     go_replays = (
         "Tools" in in_go and ".ToolCalls" in go_template and _GO_RESULTS.search(go_template)
     )
@@ -44,6 +44,28 @@ def prefers_embedded(go_template: str, embedded: str) -> bool:
         return False
     has_ids = "[CALL_ID]" in embedded and "tool_call.id" in embedded
     return has_ids or bool(jinja_replays and not go_replays)
+
+
+def _supports_thinking(embedded: str) -> bool:
+    if "<think>" in embedded and "</think>" in embedded:
+        return True
+    splits = "content.split('</think>')" in embedded or 'content.split("</think>")' in embedded
+    return splits and "reasoning_content" not in embedded and "<SPECIAL_12>" not in embedded
+
+
+def gets_a_renderer(architecture: str | None, has_tensor: Callable[[str], bool]) -> bool:
+    """Tell whether converting this file gives its model a renderer, which hides any template.
+
+    That is so for the file in Ollama's own library that is called `lfm2.5-thinking`.
+    """
+    if architecture != "lfm2":
+        return False
+    return has_tensor("output_norm.weight") and not has_tensor("token_embd_norm.weight")
+
+
+def converts_old_files(version: str) -> bool:
+    """Tell whether this version converts a GGUF in an old format of Ollama's as it first loads it."""
+    return not _is_before(version, _CONVERTING)
 
 
 def why_unused(architecture: str | None, parts: Sequence[OwnPart] = ()) -> str | None:

@@ -2,22 +2,40 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
-from sharp_gguf.errors import RefusedError, StorageError, concerning
+from sharp_gguf.errors import RefusedError, SharpError, StorageError, concerning
 from sharp_gguf.phrases import our_command
 from sharp_gguf.storage import disk, undo
 from sharp_gguf.storage.copying import Advance, inherit, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
-from sharp_gguf.storage.plan import Change, Plan, Progress, RecordChange, stamp_of
+from sharp_gguf.storage.plan import Change, Link, Plan, Progress, RecordChange, stamp_of
 from sharp_gguf.storage.read_back import data_digests, is_result_of
-from sharp_gguf.stores.hub_cache import layout as hub_cache
-from sharp_gguf.stores.hub_cache.layout import unused_blobs
 
 UNCHANGED = "Nothing was changed."
+
+
+@contextmanager
+def already_changed(path: object, state: str) -> Iterator[None]:
+    """Make an error or Ctrl-C tell `state`, from the point at which something has been written.
+
+    A step that fails before its own first write says that nothing was changed. After an earlier
+    step that is false, so `state` takes its place. Ctrl-C carries `state` as a note.
+    """
+    try:
+        with concerning(path, state):
+            yield
+    except SharpError as error:
+        if error.state == UNCHANGED:
+            error.state = state
+        raise
+    except KeyboardInterrupt as interruption:
+        if not hasattr(interruption, "__notes__"):
+            interruption.add_note(f"{path}: {state}")
+        raise
 
 
 def counting(total_bytes: int, progress: Progress | None) -> Advance:
@@ -52,13 +70,11 @@ def execute(
     advance = counting(total_bytes, progress)
 
     with concerning(plan.subject, UNCHANGED):
-        has_leftovers = lock_for(plan.subject).exists() or (
-            plan.in_cache and unused_blobs(plan.subject)
-        )
+        has_leftovers = plan.tidies or lock_for(plan.subject).exists()
         if not (plan.work or plan.records or has_leftovers):
             return None
         other_lock = locked(plan.other_name) if plan.other_name else nullcontext()
-        with locked(plan.subject), other_lock, _in_cache(plan), _without_leftovers(plan):
+        with locked(plan.subject), other_lock, plan.within(plan), _without_leftovers(plan):
             _confirm(plan)
             require_space(plan.changes, plan.if_full)
             digests, whole = data_digests(
@@ -92,13 +108,6 @@ def execute(
             else:
                 _commit_outputs(plan)
     return whole if hashed else None
-
-
-def _in_cache(plan: Plan) -> AbstractContextManager[None]:
-    if not plan.in_cache:
-        return nullcontext()
-    files = [change.target for change in plan.work]
-    return hub_cache.changing(plan.subject, files, [record.path for record in plan.records])
 
 
 @contextmanager
@@ -202,7 +211,7 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
         "The header may be the old one or the new one; no tensor was touched. "
         f"`{our_command('restore', plan.model or plan.subject)}` gives the original back."
     )
-    with concerning(plan.subject, state):
+    with already_changed(plan.subject, state):
         for change in plan.work:
             if change.action == "overwrite":
                 _overwrite(change, read_back)
@@ -213,18 +222,24 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
                 os.replace(change.source, change.target)
             elif change.action == "write":
                 _take_place_of(change, plan)
-            elif change.action == "link":
-                hub_cache.point(change.target, change.points_to, plan.subject)
+            elif change.link:
+                _make_link(change.target, change.link)
             disk.sync_folder(change.target.parent)
         for record in plan.records:
             if record.new is None and record is not other:
                 _remove_record(record, plan)
 
 
+def _make_link(path: Path, link: Link) -> None:
+    disk.discard(link.temporary)
+    os.symlink(link.points_to, link.temporary)
+    os.replace(link.temporary, path)
+
+
 def _remove_record(record: RecordChange, plan: Plan) -> None:
     # An earlier restore may have been stopped after its write and before its sync.
     for change in plan.changes:
-        is_kept = change.action == "keep" and change.stamp and not plan.in_cache
+        is_kept = change.action == "keep" and change.stamp and not change.spares_source
         if is_kept and os.access(change.target, os.W_OK):
             with change.target.open("r+b") as file:
                 disk.sync(file.fileno())

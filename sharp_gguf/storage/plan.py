@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -33,6 +34,14 @@ def stamp_of(path: Path) -> Stamp | None:
     return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
+class Link(NamedTuple):
+    """A symbolic link that takes a file's name in one rename."""
+
+    points_to: str
+    temporary: Path
+    """Where it is made first. No loader may look there."""
+
+
 @dataclass(frozen=True)
 class Change:
     """One file to make: `source` with `splices` applied becomes `target`."""
@@ -51,8 +60,8 @@ class Change:
     """Raises if the written file is not what was wanted."""
     spares_source: bool = False
     """The source's bytes are not ours to change, though the target may take its name."""
-    points_to: str = ""
-    """For a `link`."""
+    link: Link | None = None
+    """What a `link` action makes."""
 
     @property
     def growth_bytes(self) -> int:
@@ -129,9 +138,11 @@ class Plan:
     other_record: RecordChange | None = None
     """What happens to the undo record under `other_name`."""
     more_records: tuple[RecordChange, ...] = ()
-    """In a cache, each file has its own."""
-    in_cache: bool = False
-    """The subject is a repository in the Hugging Face cache."""
+    """The records of other files, where each file has its own."""
+    within: Callable[["Plan"], AbstractContextManager[object]] = nullcontext
+    """What is entered once the subject is locked, and left when all is written."""
+    tidies: bool = False
+    """Whether `within` has something to clear away, so that the plan runs even without work."""
     model: Path | None = None
     """What `restore` takes, if that is not the subject."""
 

@@ -2,21 +2,23 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple, TypeVar
 
 from sharp_gguf.container.shards import first_shard_name
+from sharp_gguf.decoding import decode
 from sharp_gguf.errors import SharpError, concerning
-from sharp_gguf.models.locations import Location
+from sharp_gguf.models.locations import Location, read_small
 from sharp_gguf.models.opening import looks_like_gguf
-from sharp_gguf.storage.names import folded, same_file
 
 Value = TypeVar("Value")
 
 
 class Found(NamedTuple):
+    """A model that was named, or met in a search. It has not been opened yet."""
+
     location: Location
     relative: PurePath
     """Its path below the folder that was given, or its name if it was given itself."""
@@ -33,7 +35,7 @@ class Found(NamedTuple):
 
     @property
     def address(self) -> str:
-        """The shortest thing to type for it."""
+        """The shortest thing to type that names this model and nothing else."""
         return self.listed_as if self.listed_as and self.is_unique else str(self.location)
 
 
@@ -83,31 +85,28 @@ def for_each(
     return [values[index] for index in range(len(models))]
 
 
-def once_each(found: Iterable[Found]) -> list[Found]:
-    kept: dict[Hashable, Found] = {}
-    spellings: dict[Hashable, Path] = {}
-    for model in found:
-        if isinstance(path := model.location, Path):
-            first = spellings.setdefault(folded(path.absolute()), path)
-            if first is not path and same_file(first, path):
-                continue
-        kept.setdefault(_key(model.location), model)
-    return list(kept.values())
+def pointer_in(path: Path) -> str:
+    """Return the text of a small file that only points the way, or "" if it cannot be read."""
+    if os.path.exists(path):
+        with suppress(SharpError):
+            return decode(read_small(path)).strip()
+    return ""
 
 
 def models_below(folder: Location, avoid: Path | None = None) -> list[Found]:
-    return list(_below(folder, PurePath(), {_key(avoid)} if avoid else set()))
+    """Return each GGUF and each model folder at any depth, but none below `avoid`."""
+    return list(_below(folder, PurePath(), {file_key(avoid)} if avoid else set()))
 
 
 def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iterator[Found]:
     from sharp_gguf.models.folder import is_model_folder
 
-    visited.add(_key(folder))
+    visited.add(file_key(folder))
     children = [folder / name for name in sorted(child.name for child in folder.iterdir())]
     if is_model_folder({child.name for child in children}):
         yield Found(folder, relative, searched=bool(relative.parts))
     # The hub's cache names its blobs by hash; its snapshots link to them by their real names.
-    in_hub_cache = any(place.name.startswith("models--") for place in (folder, *children))
+    in_hub_cache = any(path.name.startswith("models--") for path in (folder, *children))
     for child in children:
         if child.name.startswith(".") or (child.name == "blobs" and in_hub_cache):
             continue
@@ -115,7 +114,7 @@ def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iter
         try:
             with concerning(child):
                 if child.is_dir():
-                    if _key(child) not in visited:
+                    if file_key(child) not in visited:
                         yield from _below(child, path, visited)
                 elif child.name.lower().endswith(".gguf") or _has_magic(child):
                     yield Found(child, path, searched=True)
@@ -130,8 +129,8 @@ def _has_magic(file: Location) -> bool:
     return False
 
 
-def _key(location: Location) -> Hashable:
-    """Equal for all the shards of a set, and for all the ways to reach one file."""
+def file_key(location: Location) -> Hashable:
+    """Return what all the shards of a set, and all the ways to reach one file, have in common."""
     if location.parent != location and (first := first_shard_name(location.name)) != location.name:
         location = location.parent / first
     if isinstance(location, Path):

@@ -3,72 +3,77 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from sharp_gguf.container.shards import with_quant
-from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import SharpError, StorageError, UnsupportedError, concerning
-from sharp_gguf.models.locations import read_small
 from sharp_gguf.phrases import command, shell_word
-from sharp_gguf.stores.discovery import Found, models_below, once_each
-from sharp_gguf.stores.hub_cache.data_folder import llama_cpp_caches, variable
+from sharp_gguf.stores import lm_studio
+from sharp_gguf.stores.discovery import Found, models_below, pointer_in
+from sharp_gguf.stores.duplicates import once_each
+from sharp_gguf.stores.hub_cache.data_folder import hugging_face_caches, llama_cpp_caches
 from sharp_gguf.stores.hub_cache.layout import cached_at
+from sharp_gguf.stores.known import is_an_address
 from sharp_gguf.stores.ollama import layout as ollama
 
 _REPOSITORY = re.compile(r"(?!.*\.(?:gguf|jinja|json)$)(\w[\w.-]*/[\w.-]+)(?::([\w.-]+))?")
 _UNFINISHED = re.compile(r"(?s).*(\.incomplete|\.downloadInProgress|\.part|-partial)")
 
 
-def stores() -> list[tuple[str, Path]]:
-    """Each program's folders: under its own variables first, then where it has them by default."""
-    home = Path.home()
-    cache = variable("XDG_CACHE_HOME") or [home / ".cache"]
+def searched_folders() -> list[tuple[str, Path]]:
+    """Return each program's folders: those under its own variables first, then its usual ones."""
     folders = {
         "Ollama": ollama.stores(),
-        "LM Studio": _lm_studio(home),
-        "Hugging Face": [
-            *variable("HF_HUB_CACHE"),
-            *variable("HUGGINGFACE_HUB_CACHE"),
-            *(folder / "hub" for folder in variable("HF_HOME")),
-            *(folder / "huggingface" / "hub" for folder in cache),
-        ],
+        "LM Studio": list(lm_studio.model_folders()),
+        "Hugging Face": hugging_face_caches(),
         "llama.cpp": llama_cpp_caches(),
     }
-    return list(
-        dict.fromkeys((name, folder) for name, listed in folders.items() for folder in listed)
-    )
+    pairs = [(program, folder) for program, listed in folders.items() for folder in listed]
+    return list(dict.fromkeys(pairs))
 
 
 def find_installed() -> list[Found]:
-    """A folder that cannot be read, or a download that is half done, comes with an error."""
-    found: list[Found] = []
-    for program, folder in stores():
-        search: Callable[[Path], Iterator[Found]] = (
-            _in_ollama if program == "Ollama" else _in_folder
-        )
-        own: list[Found] = []
-        try:
-            with concerning(folder):
-                if folder.exists():
-                    own += search(folder)
-                    own += _unfinished(folder)
-        except SharpError as error:
-            own.append(Found(folder, PurePath(folder), error=error))
-        found += [model._replace(searched=True, program=program) for model in own]
-    found = once_each(found)
+    """Return every installed model. An unreadable folder or half a download comes with an error."""
+    found = once_each(
+        model._replace(searched=True, program=program)
+        for program, folder in searched_folders()
+        for model in _search(program, folder)
+    )
     counts = Counter(model.listed_as for model in found)
-    return [
-        model._replace(
-            is_unique=counts[model.listed_as] == 1 and not os.path.lexists(model.listed_as or "")
-        )
-        for model in found
-    ]
+
+    def names_it_alone(name: str | None) -> bool:
+        if name is None or counts[name] + counts[f"{name}:latest"] > 1:
+            return False
+        return not (os.path.lexists(name) or is_an_address(name) or name.startswith("~"))
+
+    return [model._replace(is_unique=names_it_alone(model.listed_as)) for model in found]
+
+
+def _search(program: str, folder: Path) -> list[Found]:
+    search = _in_ollama if program == "Ollama" else _in_folder
+    found: list[Found] = []
+    try:
+        with concerning(folder):
+            if folder.exists():
+                found += search(folder)
+                found += _unfinished(folder)
+    except SharpError as error:
+        found.append(Found(folder, PurePath(folder), error=error))
+    return found
+
+
+def installed_at(path: Path) -> Found:
+    """Return the model in this file, with its installed name if that means this very file."""
+    cached = cached_at(path)
+    for model in named(f"{cached.name}/{cached.inner}") if cached else ():
+        if os.path.abspath(str(model.location)) == os.path.abspath(path):
+            return model
+    return Found(path, path)
 
 
 def named(name: str) -> list[Found]:
-    """By a name in `--installed`'s table, by `owner/repo`, or by `owner/repo:QUANT`."""
+    """Find models by a name in `--installed`'s table, by `owner/repo`, or by `owner/repo:QUANT`."""
     models = [model._replace(searched=False) for model in find_installed() if model.listed_as]
     if exact := [model for model in models if model.listed_as in (name, f"{name}:latest")]:
         return exact
@@ -83,7 +88,7 @@ def named(name: str) -> list[Found]:
 
 
 def not_downloaded(name: Path) -> list[Found]:
-    """For what reads as `owner/repo[:QUANT]`, and is neither installed nor meant as a path."""
+    """Return an error for a name that reads as `owner/repo[:QUANT]`, and is not meant as a path."""
     if not (found := _REPOSITORY.fullmatch(name.as_posix())) or name.parent.exists():
         return []
     repository, quant = found.groups()
@@ -93,23 +98,6 @@ def not_downloaded(name: Path) -> list[Found]:
         advice = "\n".join([advice, "These are cached:", *cached])
     error = StorageError("is no file, and no cached model has that name", path=name, advice=advice)
     return [Found(name, name, error=error)]
-
-
-def _hint(path: Path) -> str:
-    """The text of a small file that only points the way. One that is unreadable hides nothing."""
-    with suppress(SharpError):
-        return decode(read_small(path)).strip()
-    return ""
-
-
-def _lm_studio(home: Path) -> Iterator[Path]:
-    """A pointer can move its home, and its settings can move its models."""
-    pointed = [Path(text)] if (text := _hint(home / ".lmstudio-home-pointer")) else []
-    for own in (*pointed, home / ".lmstudio", home / ".cache" / "lm-studio"):
-        with suppress(SharpError, LookupError, TypeError):
-            if moved := parse_json(read_small(own / "settings.json"))["downloadsFolder"]:
-                yield Path(os.path.expanduser(moved))
-        yield own / "models"
 
 
 def _in_ollama(store: Path) -> Iterator[Found]:
@@ -142,7 +130,7 @@ def _is_current(folder: Path, model: Found) -> bool:
     """Whether it is in the snapshot that the repository's `main` points at."""
     parts = model.relative.parts
     main = folder.joinpath(*parts[:1], "refs", "main")
-    return len(parts) > 2 and _hint(main) == parts[2]
+    return len(parts) > 2 and pointer_in(main) == parts[2]
 
 
 def _unfinished(folder: Path) -> Iterator[Found]:

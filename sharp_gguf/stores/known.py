@@ -1,22 +1,68 @@
-"""The list of places. Each is loaded only if a model lives there."""
+"""The list of stores. The code that changes a model is loaded only if a model lives there."""
 
+import os
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sharp_gguf.models.locations import Location
-from sharp_gguf.stores.hub_cache.data_folder import template_file_for
+from sharp_gguf.errors import UsageError
+from sharp_gguf.models.locations import Address, Location
+from sharp_gguf.stores.hub_cache.data_folder import is_cached
 from sharp_gguf.stores.own_files import OwnFile
-from sharp_gguf.stores.store import Place
+from sharp_gguf.stores.store import LeftBehind, Store
+
+_ON_THE_HUB = re.compile(r"hf://|(https?://)?(www\.)?(huggingface\.co|hf\.co)/")
 
 
-def place_of(location: Location) -> Place[Location]:
+def locate(address: Address) -> Location:
+    """Turn what a user typed into a path, or into an address on the hub or in Ollama."""
+    if not isinstance(address, str | os.PathLike):
+        raise UsageError(f"a path was expected, not a value of type {type(address).__name__}")
+    text = os.fspath(address)
+    if not text:
+        raise UsageError("an empty path was given")
+    if not is_an_address(text):
+        return Path(os.path.expanduser(text))
+    if _ON_THE_HUB.match(text):
+        from sharp_gguf.stores.hub import address as hub
+
+        return hub.parse(text)
+    if text.startswith("ollama://"):
+        from sharp_gguf.stores.ollama import layout as ollama
+
+        return ollama.parse(text)
+    raise UsageError("is a web address, but not one on huggingface.co", path=text)
+
+
+def is_an_address(text: str) -> bool:
+    """Tell whether `text` is read as an address, and not as a path or an installed model's name."""
+    if text.startswith(("hf://", "ollama://", "http://", "https://")):
+        return True
+    return bool(_ON_THE_HUB.match(text)) and not os.path.lexists(text)
+
+
+def store_of(location: Location) -> Store[Location]:
+    """Return the store that a location is in."""
     if isinstance(location, Path):
-        if template_file_for(location) is None:
+        if not is_cached(location):
             return OwnFile(location)
         from sharp_gguf.stores.hub_cache.store import InCache
 
         return InCache(location)
+    from sharp_gguf.stores.hub.address import HubPath
     from sharp_gguf.stores.hub.store import OnTheHub
     from sharp_gguf.stores.ollama.layout import OllamaModel
     from sharp_gguf.stores.ollama.store import InOllama
 
-    return InOllama(location) if isinstance(location, OllamaModel) else OnTheHub(location)
+    if isinstance(location, HubPath):
+        return OnTheHub(location)
+    if isinstance(location, OllamaModel):
+        return InOllama(location)
+    return Store(location)
+
+
+def left_behind(models: Sequence[Location], force: bool) -> Iterator[LeftBehind]:
+    """Yield what we have changed or written, and that restoring these models would not reach."""
+    from sharp_gguf.stores.hub_cache import restoring
+
+    return restoring.left_behind([model for model in models if isinstance(model, Path)], force)

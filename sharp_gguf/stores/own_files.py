@@ -9,36 +9,51 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sharp_gguf.container.shards import stem_of
-from sharp_gguf.errors import RefusedError, SharpError, concerning
+from sharp_gguf.errors import RefusedError, SharpError, StorageError
 from sharp_gguf.families.known import identify
-from sharp_gguf.models.base import DEFAULT
+from sharp_gguf.models.base import DEFAULT, Model
 from sharp_gguf.models.locations import Location, on_disk
-from sharp_gguf.models.opening import open_model
+from sharp_gguf.models.opening import read_model
 from sharp_gguf.planning import splitting
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.in_place import history_of, plan_in_place
 from sharp_gguf.planning.options import Run
-from sharp_gguf.planning.restoring import plan_restore, require_explained, restored
+from sharp_gguf.planning.restoring import require_explained, restored
 from sharp_gguf.planning.result import Result, carry_out
-from sharp_gguf.status import Advice
+from sharp_gguf.status import Advice, MendStatus
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.executor import execute
-from sharp_gguf.storage.shared_files import store_holding, why_shared
-from sharp_gguf.stores.store import Job, Place
+from sharp_gguf.storage.executor import already_changed, execute
+from sharp_gguf.stores import lm_studio
+from sharp_gguf.stores.shared_files import refuse_shared, store_holding, why_shared
+from sharp_gguf.stores.store import Job, Store
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import Fixing
 
+_TAKEN_BACK = "An earlier --split that was stopped has been taken back. Nothing else was changed."
 
-class OwnFile(Place[Path]):
+
+class OwnFile(Store[Path]):
+    """A model that no program keeps by its hash. LM Studio's are such models too."""
+
     def change(self, edit: Edit, run: Run) -> Job:
-        model = open_model(_after_a_split(self.location, run))
+        """Plan a change in place. A split that was stopped is taken back at once."""
+        path, was_taken_back = _after_a_split(self.location, run)
+        if not was_taken_back:
+            return self._change_at(path, edit, run)
+        with already_changed(path, _TAKEN_BACK):
+            job = self._change_at(path, edit, run)
+        return job._replace(finish=already_changed(path, _TAKEN_BACK)(job.finish))
+
+    def _change_at(self, location: Path, edit: Edit, run: Run) -> Job:
+        model = read_model(location, self.surroundings())
         command = EditCommand(model.location, None, edit, run)
         slots, guard, result = edit.decide(model, None, run.pad)
-        plan, warnings = plan_in_place(model, slots, guard, self._if_shared(command), run.relink)
+        plan, warnings = plan_in_place(model, slots, guard)
+        refuse_shared(plan, self._if_shared(command))
         path, notes = on_disk(model.location), result.notes
-        is_a_copy = not plan.in_cache and splitting.is_a_copy(plan, model)
+        is_a_copy = splitting.is_a_copy(plan, model)
         if is_a_copy and run.split:
             plan, warnings = splitting.plan_split(model, slots, guard)
             path = splitting.names_for(path).first
@@ -47,26 +62,44 @@ class OwnFile(Place[Path]):
             )
         elif is_a_copy and splitting.can_split(model):
             with_split = command._replace(run=run._replace(split=True))
-            plan = replace(
-                plan, if_full=f"This needs next to none, but renames the model: {with_split}"
-            )
-        warnings = [*result.warnings, *warnings]
-        return Job(
-            replace(result, output=path, plan=plan, notes=notes, warnings=tuple(warnings)), _finish
-        )
+            advice = f"This needs next to none, but renames the model: {with_split}"
+            plan = replace(plan, if_full=advice)
+        templates = dict(reversed(model.templates_in(slots)))
+        if reason := lm_studio.why_overridden(path, templates.get(DEFAULT, b"")):
+            warnings.append(reason)
+        all_warnings = (*result.warnings, *warnings)
+        planned = replace(result, output=path, plan=plan, notes=notes, warnings=all_warnings)
+        return Job(planned, _finish)
 
     def _if_shared(self, command: EditCommand) -> str:
         return f"Change a copy: {command._replace(destination=self.copy_at())}"
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
+        """Plan the mends in place."""
         return self.change(fixing, run).noting("restart whatever has it loaded")
 
+    def receive(self, source: Store[Location], edit: Edit, run: Run) -> Job:
+        """Plan a changed copy under this name, in the way that the source's store makes one."""
+        return source.copy(self.location, edit, run)
+
+    def as_output(self, source: Store[Location], *, is_a_folder: bool) -> Location:
+        """Return this path, or the source's name in it if it is a folder. Its folder must exist."""
+        path = self.location
+        if is_a_folder or path.is_dir():
+            path /= source.model_location().name
+        if not path.parent.is_dir():
+            cause = "no such folder for the output"
+            raise StorageError(cause, path=path.parent, advice="Create it first.")
+        return path
+
     def restore(self, force: bool) -> Job:
+        """Plan the way back. A model that was split can be named by its old name or a new one."""
         location = self.location
-        if back := splitting.plan_unsplit(location):
+        if back := _plan_unsplit(location):
             previous = None
             if back.record:
-                require_explained(model := open_model(back.names.first), back.record, force)
+                model = OwnFile(back.names.first).open_model()
+                require_explained(model, back.record, force)
                 previous = identify(model.templates.get(DEFAULT))
             whole = back.names.whole
             planned = Result(
@@ -76,11 +109,13 @@ class OwnFile(Place[Path]):
             return job.noting(f"its name is {whole.name} again") if back.plan.work else job
         if not os.path.lexists(location):
             names = splitting.names_for(location)  # a split may have been undone, or never begun
-            location = names.whole if location in names and names.whole.is_file() else location
-        return Place.restore(OwnFile(location), force)
+            if location in names and names.whole.is_file():
+                location = names.whole
+        return Store(location).restore(force)
 
     @property
-    def was_changed(self) -> bool:
+    def has_undo_record(self) -> bool:
+        """Whether a record lies beside it, or beside the first shard that it was split into."""
         with suppress(OSError):
             names = self.location.resolve(), splitting.names_for(self.location).first
             return any(os.path.lexists(undo.record_for(name)) for name in names)
@@ -88,14 +123,32 @@ class OwnFile(Place[Path]):
 
     @property
     def is_changeable(self) -> bool:
-        return not (store_holding if self.location.is_dir() else why_shared)(self.location)
+        """Whether its bytes are its own, and no link leads into a store that goes by hashes."""
+        if self.location.is_dir():
+            return not store_holding(self.location)
+        return not why_shared(self.location)
 
     def copy_at(self) -> Location:
+        """Return a name beside the model, or in the working folder if the model is in a store."""
         location = self.location
         name = f"{stem_of(location.name)}-sharp{'' if location.is_dir() else '.gguf'}"
         return Path(name) if store_holding(location) else location.parent / name
 
+    def template_copy_at(self) -> Path:
+        """Return a name beside the file, or in the working folder if the file is in a store."""
+        location = self.location
+        name = f"{location.name.rpartition('.')[0] or location.name}-mended.jinja"
+        return Path(name) if store_holding(location) else location.parent / name
+
+    def status(self, model: Model, usual: MendStatus, address: str | None) -> MendStatus:
+        """Take back "in effect" if LM Studio has a template of its own for the model."""
+        if not usual.in_effect:
+            return usual
+        reason = lm_studio.why_overridden(self.location, model.templates.get(DEFAULT, b""))
+        return MendStatus("overridden", reason) if reason else usual
+
     def advice(self, verb: str, flags: Sequence[str], address: str | None) -> Advice | None:
+        """Return the command that changes it in place, if that is allowed."""
         flags = ["--in-place", *flags] if verb == "patch" else flags
         return self._advised(verb, flags, address) if self.is_changeable else None
 
@@ -104,39 +157,46 @@ def _finish(planned: Result, run: Run) -> Result:
     try:
         return carry_out(planned, "patched", run)
     except BaseException:
-        if planned.plan and (whole := planned.plan.other_name):
+        if planned.plan and planned.plan.other_name:
             with suppress(SharpError, OSError):  # if this fails too, the undo record is still there
-                _after_a_split(whole, run)
+                _after_a_split(planned.plan.other_name, run)
         raise
 
 
-def _after_a_split(target: Path, run: Run) -> Path:
-    """The model's name now. A split that was stopped is first taken back."""
-    if (back := splitting.plan_unsplit(target)) is None:
-        return target
+def _plan_unsplit(location: Path) -> splitting.Unsplit | None:
+    back = splitting.plan_unsplit(location)
+    if back:
+        refuse_shared(back.plan, "Copy both shards with the undo record, and restore the copy.")
+    return back
+
+
+def _after_a_split(target: Path, run: Run) -> tuple[Path, bool]:
+    """Return the model's name now, and whether a split that was stopped had to be taken back."""
+    back = _plan_unsplit(target)
+    if back is None:
+        return target, False
     if back.record:
-        return target if target.is_file() else back.names.first
+        return target if target.is_file() else back.names.first, False
     if not run.dry_run:
         execute(back.plan)
     elif back.plan.work:
         raise RefusedError("an earlier --split was stopped", advice="Run it again, or `restore`.")
-    return target if target.is_file() else back.names.whole
+    return target if target.is_file() else back.names.whole, bool(back.plan.work)
 
 
 def _unsplit(force: bool, planned: Result, run: Run) -> Result:
-    """And go on to undo what was changed before the model was split."""
+    """Undo the split, and go on to undo what was changed before it."""
     done = carry_out(planned, "restored", run)
-    if run.dry_run or not (whole := planned.plan and planned.plan.other_name):
+    whole = planned.plan.other_name if planned.plan else None
+    if run.dry_run or not whole:
         return done
-    try:
-        with concerning(whole):
-            model = open_model(whole)
-            if history_of(model).record is None:
-                result = restored(model, done.plan, model.slots, [])
-            else:
-                result = carry_out(plan_restore(model, force), "restored", run)
-                done = replace(done, status="restored")
-    except SharpError as error:
-        error.state = f"The split was undone, and {whole.name} is as it was before that."
-        raise
+    state = f"The split was undone, and {whole.name} is as it was before that."
+    with already_changed(whole, state):
+        store = Store(whole)
+        model = store.open_model()
+        if history_of(model).record is None:
+            result = restored(model, done.plan, model.slots, [])
+        else:
+            result = carry_out(store.restore(force).planned, "restored", run)
+            done = replace(done, status="restored")
     return replace(done, template=result.template, warnings=result.warnings)

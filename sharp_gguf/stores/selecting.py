@@ -6,30 +6,32 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from sharp_gguf.errors import SharpError, StorageError, UsageError, concerning
-from sharp_gguf.models.locations import Address, Location, Remote, locate
+from sharp_gguf.models.locations import Address, Location, Remote
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.storage import undo
-from sharp_gguf.stores.discovery import Found, models_below, once_each
+from sharp_gguf.stores.discovery import Found, models_below
+from sharp_gguf.stores.duplicates import once_each
+from sharp_gguf.stores.known import locate
 
 
 def find_models(
     addresses: Address | Iterable[Address], *, avoid: Path | None = None, or_cached: bool = False
 ) -> list[Found]:
-    """What is named is returned even if it is missing or no model: opening it will say so."""
+    """Return the models at paths, wildcards and names, even missing ones: opening will say so."""
     if isinstance(addresses, str | os.PathLike):
         addresses = [addresses]
-    found, has_places = [], False
+    found, has_paths = [], False
     for address in addresses:
         if named := installed_as(address, or_cached):
             found += named
             continue
-        for place in _expand(address):
-            found += _given(place, avoid)
-            has_places = True
+        for location in _expand(address):
+            found += _given(location, avoid)
+            has_paths = True
     if not found:
         advice = (
             "Name the model, not its undo record."
-            if has_places
+            if has_paths
             else "`inspect --installed` lists those on this machine."
         )
         raise UsageError("no model was given", advice=advice)
@@ -37,7 +39,7 @@ def find_models(
 
 
 def select(addresses: Sequence[Address], installed: bool, or_cached: bool = False) -> list[Found]:
-    """The models that a command is asked about."""
+    """Return the models that a command is asked about."""
     if not installed:
         return find_models(addresses, or_cached=or_cached)
     from sharp_gguf.stores.installed import find_installed
@@ -47,7 +49,7 @@ def select(addresses: Sequence[Address], installed: bool, or_cached: bool = Fals
 
 
 def installed_as(address: Address, or_cached: bool) -> list[Found]:
-    """What a name means where no such path exists. With `or_cached`, `hf://` is such a name."""
+    """Return the installed models of a name that is no path. With `or_cached`, `hf://` is one."""
     location = locate(address)
     if isinstance(location, Remote):
         if not (or_cached and str(location).startswith("hf://")):
@@ -62,7 +64,7 @@ def installed_as(address: Address, or_cached: bool) -> list[Found]:
 
 
 def find_one(address: Address, or_cached: bool = False) -> Found:
-    """The one model at an address. If there is no such path, it may be an installed one's name."""
+    """Return the one model at a path or an address, or the one installed model of that name."""
     first, *others = installed_as(address, or_cached) or [Found(locate(address), PurePath())]
     if others:
         choices = (shell_word(model.address) for model in (first, *others))
@@ -73,7 +75,19 @@ def find_one(address: Address, or_cached: bool = False) -> Found:
     return first
 
 
+def find_served(reported: str) -> Found | None:
+    """Return the one model on this machine that a server means by a path or a name."""
+    location = locate(reported)
+    if isinstance(location, Path) and location.is_file():
+        from sharp_gguf.stores.installed import installed_at
+
+        return installed_at(location)
+    named = installed_as(reported, or_cached=False)
+    return named[0] if len(named) == 1 else None
+
+
 def find(address: Address) -> Location:
+    """Return the location of the one model that `address` means."""
     return find_one(address).location
 
 

@@ -1,28 +1,33 @@
-"""What every place can do. By itself, a place is only read, and a model in it is copied."""
+"""What every store can do. By itself, a store is only read, and a model in it is copied."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
-from sharp_gguf.errors import UsageError
-from sharp_gguf.models.base import Model
+from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, UsageError, concerning
+from sharp_gguf.families.known import identify
+from sharp_gguf.models.base import DEFAULT, Model, Surroundings, Target
 from sharp_gguf.models.locations import Location
-from sharp_gguf.models.opening import open_model
+from sharp_gguf.models.opening import read_model, read_target
 from sharp_gguf.phrases import our_command
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
-from sharp_gguf.planning.outputs import plan_copy
 from sharp_gguf.planning.restoring import plan_restore
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.status import Advice, MendStatus
+from sharp_gguf.stores.outputs import plan_copy
+from sharp_gguf.stores.shared_files import refuse_shared
 
 if TYPE_CHECKING:
+    from sharp_gguf.checks.findings import Finding
+    from sharp_gguf.checks.template import ChatTemplate
     from sharp_gguf.planning.fixing import Fixing
 
 At = TypeVar("At", bound=Location, covariant=True)
+_ONLY_READ = "is not on this machine, and is only read"
 
 
 class Job(NamedTuple):
@@ -30,75 +35,151 @@ class Job(NamedTuple):
 
     planned: Result
     finish: Callable[[Result, Run], Result]
+    outputs_may_exist: bool = False
+    """Whether `settle_existing` has yet to say what becomes of files that have its names."""
 
     def noting(self, *notes: str) -> "Job":
-        """If it has work."""
-        notes = (*self.planned.notes, *(notes if self.planned.has_work else ()))
-        return self._replace(planned=replace(self.planned, notes=notes))
+        """Return the job with these notes added, if it has any work."""
+        if not self.planned.has_work:
+            return self
+        return self._replace(planned=replace(self.planned, notes=(*self.planned.notes, *notes)))
 
 
-def carry_out_here(planned: Result, run: Run) -> Result:
+class LeftBehind(NamedTuple):
+    """Something of ours that belongs to no installed model any more."""
+
+    path: Path
+    plan_undoing: Callable[[], Job | None]
+    """It returns None if there turns out to be nothing to undo."""
+
+
+class ServerReport(NamedTuple):
+    """What a store's own server says about a model's template."""
+
+    findings: Sequence["Finding"] = ()
+    skipped: Mapping[str, str] = {}
+    """Why a rule could not be judged, by the rule's id."""
+
+
+def write_outputs(planned: Result, run: Run) -> Result:
+    """Finish a job that writes new files, in a folder that need not exist yet."""
     if planned.output and planned.has_work and not run.dry_run:
         planned.output.parent.mkdir(parents=True, exist_ok=True)
     return carry_out(planned, "patched", run)
 
 
-class Place(ABC, Generic[At]):
-    needs_relink: ClassVar[bool] = False
-    """Whether a model is changed here only with `--relink`."""
+def finish_restoring(planned: Result, run: Run) -> Result:
+    """Finish a job that undoes a change in one step."""
+    return carry_out(planned, "restored", run)
+
+
+class Store(Generic[At]):
+    """Where one model lives, and how it is read, changed, restored and advised on there."""
 
     def __init__(self, location: At) -> None:
         self.location = location
 
-    @abstractmethod
+    def surroundings(self) -> Surroundings:
+        """Return what the model's own files cannot tell."""
+        return Surroundings()
+
+    def open_target(self) -> Target:
+        """Open whatever is at the location, be it a model or a lone template."""
+        return read_target(self.location, self.surroundings())
+
+    def open_model(self) -> Model:
+        """Open the one language model that the location stands for."""
+        return read_model(self.model_location(), self.surroundings())
+
+    def model_location(self) -> Location:
+        """Return the one model that the location stands for, where only one will do."""
+        return self.location
+
     def change(self, edit: Edit, run: Run) -> Job:
         """Plan a change to the model itself."""
+        raise RefusedError(_ONLY_READ)
 
-    @abstractmethod
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
         """Plan what gets its mends to the usual start command, as far as that is allowed."""
-
-    @abstractmethod
-    def copy_at(self) -> Location:
-        """Where a patched copy would go, apart from that of any other model."""
+        raise UnsupportedError(_ONLY_READ)
 
     def copy(self, output: Path, edit: Edit, run: Run) -> Job:
-        model = open_model(self.location)
+        """Plan a changed copy of the model in a file."""
+        model = self.open_model()
         slots, guard, result = edit.decide(model, output, run.pad)
         plan = plan_copy(model, slots, guard, output)
         fits = not any(splice.growth_bytes for change in plan.changes for splice in change.splices)
         if fits and self.is_changeable:
             in_place = EditCommand(model.location, None, edit, run)
             plan = replace(plan, if_full=f"This needs none: {in_place}")
-        return Job(replace(result, output=plan.subject, plan=plan), carry_out_here)
+        planned = replace(result, output=plan.subject, plan=plan)
+        return Job(planned, write_outputs, outputs_may_exist=True)
 
-    def receive(self, model: Model, edit: Edit, run: Run) -> Job:
-        """Plan a changed copy of `model` at this address."""
+    def receive(self, source: "Store[Location]", edit: Edit, run: Run) -> Job:
+        """Plan a changed copy of the model in `source`, at this location."""
         raise UsageError("cannot be written to: give a file, or ollama://NAME", path=self.location)
 
+    def as_output(self, source: "Store[Location]", *, is_a_folder: bool) -> Location:
+        """Return where the copy of `source` goes if a user gives this location as the output."""
+        return self.location
+
+    def copy_at(self) -> Location:
+        """Return where a patched copy would go, apart from that of any other model."""
+        return Path(f"{self.location.name.removesuffix('.gguf')}-sharp.gguf")
+
+    def template_copy_at(self) -> Path:
+        """Return where a mended copy of its template alone would go."""
+        return Path(f"{self.copy_at().name}.jinja")
+
     def restore(self, force: bool) -> Job:
-        planned = plan_restore(open_model(self.location), force)
-        return Job(planned, lambda planned, run: carry_out(planned, "restored", run))
+        """Plan the undoing of every change that was made to the model."""
+        planned = plan_restore(self.open_model(), force)
+        for plan in planned.plans:
+            with_record = " with its undo record" if plan.records else ""
+            refuse_shared(plan, f"Copy the model{with_record}, and restore the copy.")
+        return Job(planned, finish_restoring)
+
+    @property
+    def has_undo_record(self) -> bool:
+        """Whether a change to the model itself is on record. A damaged model can be asked too."""
+        return False
 
     @property
     def was_changed(self) -> bool:
-        """Whether `restore` has anything to do or to say. A damaged model can be asked too."""
+        """Whether `restore` has anything to do or to say, as it has if a record is lost."""
+        return self.has_undo_record or self.holds_our_template
+
+    @property
+    def holds_our_template(self) -> bool:
+        """Whether the model can be read, and has a template that we wrote."""
+        with suppress(SharpError), concerning(self.location):
+            return identify(self.open_model().templates.get(DEFAULT)).is_our_work
         return False
 
     @property
     def is_changeable(self) -> bool:
+        """Whether `--in-place` works on the model."""
         return False
 
+    @property
+    def takes_settings(self) -> bool:
+        """Whether `fix` can change the token settings of the model itself."""
+        return self.is_changeable
+
     def status(self, model: Model, usual: MendStatus, address: str | None) -> MendStatus:
-        """`usual` goes by the model's template alone."""
+        """Correct `usual`, which goes by the model's files, by what is really loaded."""
         return usual
 
+    def ask_server(self, target: Target, template: "ChatTemplate", seconds: float) -> ServerReport:
+        """Ask the store's own server, if it has one, whether it renders the template."""
+        return ServerReport()
+
     def command(self, edit: Edit) -> EditCommand:
-        """For the model itself if that may be changed, and else for a copy."""
+        """Return the command for the model itself if that may be changed, and else for a copy."""
         return EditCommand(self.location, None if self.is_changeable else self.copy_at(), edit)
 
     def advice(self, verb: str, flags: Sequence[str], address: str | None) -> Advice | None:
-        """`patch` or `fix` for the model itself. None if only a copy can be had."""
+        """Return the `patch` or `fix` for the model itself, or None if only a copy can be had."""
         return None
 
     def _advised(self, verb: str, flags: Sequence[str], address: str | None) -> Advice:

@@ -29,13 +29,13 @@ from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.families.known import identify
 from sharp_gguf.jinja import bundled
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, text_part, user
-from sharp_gguf.models.opening import open_model
 from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.passes import Overlay
 from sharp_gguf.planning import custom_templates
 from sharp_gguf.planning.edits import decision_for
 from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.runtimes.known import RUNTIMES
+from sharp_gguf.stores.opening import open_model
 from tests.support.engines import in_transformers, outcomes
 from tests.support.files import KEY, lfm, model_folder, overlaid, small_model, snapshot, split_set
 from tests.support.program import run

@@ -13,8 +13,8 @@ from sharp_gguf.families.known import identify
 from sharp_gguf.families.lfm25 import FAMILY
 from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja.chats import BOS, say, user
-from sharp_gguf.models.opening import open_template
 from sharp_gguf.runtimes.llama_requests import as_llama_cpp_sees
+from sharp_gguf.stores.opening import open_template
 from tests.support.engines import in_transformers
 from tests.support.files import GROWN, snapshot
 from tests.support.generated import AWKWARD_TEXT, EVERY_JSON_TYPE, SHOWS_EVERY_TYPE

@@ -10,10 +10,10 @@ import pytest
 
 from sharp_gguf import FormatError, RefusedError, StorageError, batch, export, patch, restore
 from sharp_gguf.commands.many import Workers
-from sharp_gguf.models.opening import open_model
-from sharp_gguf.planning.outputs import plan_copy
 from sharp_gguf.storage import locking
 from sharp_gguf.storage.executor import execute
+from sharp_gguf.stores.opening import open_model
+from sharp_gguf.stores.outputs import plan_copy
 from tests.support.faults import watching_disk
 from tests.support.files import GROWN, lfm, model_folder, snapshot, split_set
 from tests.support.stock import stock

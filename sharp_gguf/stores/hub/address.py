@@ -3,14 +3,13 @@
 import os
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from sharp_gguf.container.shards import copy_name, with_quant
+from sharp_gguf.container.shards import with_quant
 from sharp_gguf.errors import StorageError, UsageError
-from sharp_gguf.models.locations import Offer, Remote
-from sharp_gguf.phrases import command, shell_word
+from sharp_gguf.models.locations import Remote
+from sharp_gguf.phrases import shell_word
 from sharp_gguf.stores.hub.client import Repo
 
 _REPO = r"(?P<repo>[\w.-]+/[\w.-]+)"
@@ -75,31 +74,12 @@ class HubPath(Remote):
         return self.only_model() if self.quant else self
 
     def as_model(self) -> Self:
+        """Return the one model that the address stands for, where only one will do."""
         return self.only_model() if self.quant or self.is_dir() else self
 
-    def offer(self) -> Offer:
-        return self.repo.offer(self.path)
-
-    def copy_at(self) -> Path:
-        return Path(copy_name(self.repo.name, self.path))
-
-    def copy_warnings(self, output: Path) -> tuple[str, ...]:
-        projectors = sorted(filter(_PROJECTOR.search, self.repo.files), key=len)
-        revision = ["--revision", self.repo.revision] if self.repo.revision else []
-        return tuple(
-            "the repository has a projector, which the model needs to see images and which is not "
-            "downloaded. To get it: "
-            + command(
-                "hf",
-                "download",
-                self.repo.name,
-                Path(projector),
-                *revision,
-                "--local-dir",
-                output.parent,
-            )
-            for projector in projectors[:1]
-        )
+    def projector(self) -> str | None:
+        """Return the path of the repository's projector, which a model needs to see images."""
+        return min(filter(_PROJECTOR.search, self.repo.files), key=len, default=None)
 
     def only_model(self) -> Self:
         """The GGUF below this folder that has the quant's name, as `llama-server -hf` picks it."""

@@ -3,16 +3,15 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sharp_gguf.errors import DroppedError, SharpError, StorageError, UsageError
 from sharp_gguf.lazy import lazy
-from sharp_gguf.models.locations import Offer
 
 _TIMEOUT_SECONDS = 30
 _PAUSES_SECONDS = (0.2, 1)
@@ -20,8 +19,22 @@ Answer = TypeVar("Answer")
 _BUSY = (429, 500, 502, 503, 504)
 
 
+class Offer(NamedTuple):
+    """A file that can be downloaded."""
+
+    size_bytes: int
+    digest: str
+    """SHA-256. For a small file that git keeps itself, git's SHA-1."""
+    stream: Callable[[int], Iterable[bytes]]
+    """Its bytes from an offset on."""
+    cached: Path | None = None
+    """What may be a copy of it on this machine."""
+
+
 @dataclass(eq=False)
 class Repo:
+    """One revision of a repository, and what has been learnt of its files."""
+
     name: str
     revision: str | None
     sizes: dict[str, int | None] = field(default_factory=dict)

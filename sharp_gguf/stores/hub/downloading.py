@@ -11,17 +11,9 @@ from pathlib import Path
 from sharp_gguf.errors import RefusedError, StorageError, UsageError, concerning
 from sharp_gguf.models.base import Model
 from sharp_gguf.models.gguf_model import GgufModel
-from sharp_gguf.models.locations import Remote
-from sharp_gguf.models.opening import open_model
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.in_place import plan_in_place
 from sharp_gguf.planning.options import Run
-from sharp_gguf.planning.outputs import (
-    output_paths,
-    refuse_another_model,
-    refuse_to_replace,
-    settle_existing,
-)
 from sharp_gguf.planning.restoring import plan_restore
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
@@ -30,14 +22,24 @@ from sharp_gguf.storage.executor import counting, execute
 from sharp_gguf.storage.locking import locked
 from sharp_gguf.storage.names import beside
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, Stamp, in_place_action, stamp_of
-from sharp_gguf.storage.shared_files import store_holding
 from sharp_gguf.storage.undo import Record
+from sharp_gguf.stores.hub.address import HubPath
 from sharp_gguf.stores.hub.fetching import Fetch
+from sharp_gguf.stores.outputs import (
+    output_paths,
+    refuse_another_model,
+    refuse_to_replace,
+    settle_existing,
+)
+from sharp_gguf.stores.own_files import OwnFile
+from sharp_gguf.stores.shared_files import store_holding
 
 _KEPT = "The output was not written. What was downloaded is kept, and the next run goes on from it."
 
 
 class Download:
+    """One model on its way from the hub into a patched file."""
+
     def __init__(self, remote: Model, output: Path, edit: Edit, run: Run) -> None:
         """Every refusal comes here, before anything but the header is fetched."""
         if not isinstance(remote, GgufModel):
@@ -46,7 +48,9 @@ class Download:
         self._decision = edit.decide(remote, output, run.pad is not False)
         self._targets = output_paths(output, len(remote.shards))
         self._folder = beside(self._targets[0], ".", ".sharp-download")
-        offers = [file.offer() for file in remote.files() if isinstance(file, Remote)]
+        offers = [
+            file.repo.offer(file.path) for file in remote.files() if isinstance(file, HubPath)
+        ]
         self._fetches = [Fetch(offer, self._folder / f"{offer.digest}.part") for offer in offers]
         self._refuse_to_replace(run.force)
         plan = self._outline()
@@ -68,7 +72,7 @@ class Download:
                 )
             for fetch, path in zip(fetches, staged, strict=True):
                 os.replace(fetch.part, path)
-            model = open_model(staged[0])
+            model = OwnFile(staged[0]).open_model()
             if model.binding() != self._remote.binding() or model.slots != self._remote.slots:
                 cause = "the file changed on the hub during this run"
                 raise StorageError(cause, advice="Try again.")
@@ -81,7 +85,9 @@ class Download:
             except StorageError as error:
                 error.state = _KEPT
                 raise
-            shutil.rmtree(folder)
+            shutil.rmtree(
+                folder, ignore_errors=True
+            )  # the output is written, whatever happens here
         plan = planned.plan and replace(planned.plan, record=record)
         return replace(
             planned, status="patched", plan=plan, verified=digest is not None, tensor_sha256=digest
@@ -147,7 +153,7 @@ class Download:
                 fetch.complete([target], lambda _: None)  # a kill came between the renames
                 os.replace(fetch.part, path)
         if record.exists() and all(path.exists() for path in staged):
-            carry_out(plan_restore(open_model(staged[0]), force=False), "restored", Run())
+            carry_out(plan_restore(OwnFile(staged[0]).open_model(), force=False), "restored", Run())
         record.unlink(missing_ok=True)
         for path, part in zip(staged, self._parts(), strict=True):
             if path.exists():

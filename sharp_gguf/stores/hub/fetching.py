@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sharp_gguf.errors import DroppedError, StorageError
-from sharp_gguf.models.locations import Offer
 from sharp_gguf.storage import disk
 from sharp_gguf.storage.copying import Advance, write_new
 from sharp_gguf.storage.plan import Change, stamp_of
 from sharp_gguf.storage.read_back import hub_digest
+from sharp_gguf.stores.hub.client import Offer
 
 _FRUITLESS_TRIES, _PAUSE_SECONDS = 3, 1
 

@@ -1,39 +1,63 @@
 """A model on the hub, which is read by range, and changed as it is downloaded."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sharp_gguf.container.shards import copy_name
 from sharp_gguf.errors import RefusedError, UnsupportedError
-from sharp_gguf.models.locations import Location, Remote
-from sharp_gguf.models.opening import open_model
+from sharp_gguf.phrases import command
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
-from sharp_gguf.stores.store import Job, Place
+from sharp_gguf.stores.hub.address import HubPath
+from sharp_gguf.stores.store import Job, Store
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import Fixing
 
 
-class OnTheHub(Place[Remote]):
+class OnTheHub(Store[HubPath]):
+    """A file, a quant or a whole repository on the Hugging Face hub."""
+
+    def model_location(self) -> HubPath:
+        """Return the one GGUF that a quant's name or a folder stands for."""
+        return self.location.as_model()
+
     def change(self, edit: Edit, run: Run) -> Job:
-        model = self.location.as_model()
-        advice = f"To download and patch it: {EditCommand(model, model.copy_at(), edit, run)}"
+        """Refuse, and name the command that downloads a changed copy."""
+        model = self.model_location()
+        download = EditCommand(model, OnTheHub(model).copy_at(), edit, run)
+        advice = f"To download and patch it: {download}"
         raise RefusedError("is not on this machine, and is only read", advice=advice)
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
-        open_model(model := self.location.as_model())  # which says if there is no such model
-        step = OnTheHub(model).command(fixing)
-        raise UnsupportedError(
-            "is not on this machine", advice=f"This downloads it, and mends it: {step}"
-        )
+        """Refuse, and name the command that downloads a mended copy."""
+        store = OnTheHub(self.model_location())
+        store.open_model()  # which says if there is no such model
+        advice = f"This downloads it, and mends it: {store.command(fixing)}"
+        raise UnsupportedError("is not on this machine", advice=advice)
 
     def copy(self, output: Path, edit: Edit, run: Run) -> Job:
+        """Plan a download that is changed on arrival."""
         from sharp_gguf.stores.hub.downloading import Download
 
-        download = Download(open_model(self.location.as_model()), output, edit, run)
-        return Job(download.planned, download.finish)
+        download = Download(self.open_model(), output, edit, run)
+        warnings = (*download.planned.warnings, *self._about_the_projector(output.parent))
+        return Job(replace(download.planned, warnings=warnings), download.finish)
 
-    def copy_at(self) -> Location:
-        return self.location.copy_at()
+    def copy_at(self) -> Path:
+        """Return a name in the working folder, made of the repository's and the file's."""
+        return Path(copy_name(self.location.repo.name, self.location.path))
+
+    def _about_the_projector(self, folder: Path) -> list[str]:
+        repo, projector = self.location.repo, self.location.projector()
+        if projector is None:
+            return []
+        revision = ["--revision", repo.revision] if repo.revision else []
+        words = ["hf", "download", repo.name, Path(projector), *revision, "--local-dir", folder]
+        return [
+            "the repository has a projector, which the model needs to see images and which is not "
+            f"downloaded. To get it: {command(*words)}"
+        ]

@@ -1,50 +1,68 @@
-"""Unless a model in a cache is relinked, its mended template goes to the user's data folder."""
+"""Where the caches are, and where a cached model's template goes if it is not relinked."""
 
 import os
 import sys
 from pathlib import Path
 
 from sharp_gguf.container.shards import first_shard_name, nameable
-from sharp_gguf.models.locations import Location
 from sharp_gguf.stores.hub_cache.layout import cached_at
 
 
-def variable(name: str) -> list[Path]:
-    """The folder that an environment variable names, expanded as `huggingface_hub` does it."""
+def _variable(name: str) -> list[Path]:
+    """Return the folder that an environment variable names, expanded as `huggingface_hub` does it."""
     return [Path(os.path.expandvars(value)).expanduser()] if (value := os.environ.get(name)) else []
 
 
+def hugging_face_caches() -> list[Path]:
+    """Return the folders that the variables of `huggingface_hub` name, and then its usual one."""
+    usual = _variable("XDG_CACHE_HOME") or [Path.home() / ".cache"]
+    return [
+        *_variable("HF_HUB_CACHE"),
+        *_variable("HUGGINGFACE_HUB_CACHE"),
+        *(folder / "hub" for folder in _variable("HF_HOME")),
+        *(folder / "huggingface" / "hub" for folder in usual),
+    ]
+
+
 def llama_cpp_caches() -> list[Path]:
-    by_system = {"darwin": [Path.home() / "Library" / "Caches"], "win32": variable("LOCALAPPDATA")}
-    usual = by_system.get(sys.platform, variable("XDG_CACHE_HOME") or [Path.home() / ".cache"])
-    return [*variable("LLAMA_CACHE"), *(folder / "llama.cpp" for folder in usual)]
+    """Return the folder that `LLAMA_CACHE` names, and then llama.cpp's usual one."""
+    by_system = {"darwin": [Path.home() / "Library" / "Caches"], "win32": _variable("LOCALAPPDATA")}
+    usual = by_system.get(sys.platform, _variable("XDG_CACHE_HOME") or [Path.home() / ".cache"])
+    return [*_variable("LLAMA_CACHE"), *(folder / "llama.cpp" for folder in usual)]
 
 
 def templates_folder() -> Path:
+    """Return our folder of template files, below the user's data folder."""
     home = Path.home()
     by_system = {
         "darwin": [home / "Library" / "Application Support"],
-        "win32": variable("LOCALAPPDATA"),
+        "win32": _variable("LOCALAPPDATA"),
     }
     folders = [
-        *variable("XDG_DATA_HOME"),
+        *_variable("XDG_DATA_HOME"),
         *by_system.get(sys.platform, ()),
         home / ".local" / "share",
     ]
     return folders[0] / "sharp-gguf" / "templates"
 
 
-def template_file_for(location: Location) -> Path | None:
-    """By repository and file. None for a model that is in no cache."""
-    if not isinstance(location, Path):
-        return None
-    path = Path(os.path.abspath(location))
-    path = path.with_name(first_shard_name(path.name)) if path.name else path
-    parts = (cached.name, cached.inner) if (cached := cached_at(path)) else None
-    for cache in () if parts else llama_cpp_caches():
-        if path.is_relative_to(cache := Path(os.path.abspath(cache))):
-            parts = "llama.cpp", path.relative_to(cache).as_posix()
-    if parts is None:
-        return None
-    name = nameable(f"{parts[0]}/{parts[1] or 'chat_template'}.jinja")
+def is_cached(path: Path) -> bool:
+    """Tell whether a model is in the Hugging Face cache or in llama.cpp's."""
+    return _name_in_cache(path) is not None
+
+
+def template_file_for(model: Path) -> Path:
+    """Return where a cached model's template file goes, by its repository and its file."""
+    repository, inner = _name_in_cache(model) or ("", model.name)
+    name = nameable(f"{repository}/{first_shard_name(inner) or 'chat_template'}.jinja")
     return templates_folder().joinpath(*(part for part in name.split("/") if part.strip(".")))
+
+
+def _name_in_cache(model: Path) -> tuple[str, str] | None:
+    if cached := cached_at(model):
+        return cached.name, cached.inner
+    path = Path(os.path.abspath(model))
+    for cache in map(os.path.abspath, llama_cpp_caches()):
+        if path.is_relative_to(cache):
+            return "llama.cpp", path.relative_to(cache).as_posix()
+    return None

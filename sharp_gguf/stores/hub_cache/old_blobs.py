@@ -16,6 +16,7 @@ from sharp_gguf.models.opening import looks_like_gguf
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
 from sharp_gguf.storage.read_back import hub_digest
+from sharp_gguf.stores.hub_cache.blobs import in_its_blob, plan_in, pointing
 from sharp_gguf.stores.hub_cache.layout import (
     OLD_BLOB,
     blob_of,
@@ -23,24 +24,24 @@ from sharp_gguf.stores.hub_cache.layout import (
     stale_records,
     unused_blobs,
 )
-from sharp_gguf.stores.hub_cache.relinking import in_its_blob
 
 _HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
-def back_to_the_publishers(changes: Iterable[Change]) -> Iterator[Change]:
-    """`changes` give the publisher's bytes, and were planned as for a file of one's own."""
+def back_to_the_publishers(repository: Path, changes: Iterable[Change]) -> Iterator[Change]:
+    """Aim a restore that was planned as for one's own files. A pruned blob is made again."""
     for change in changes:
         link = change.source
         if change.action == "remove" or not (link.is_symlink() and OLD_BLOB in blob_of(link).name):
-            yield in_its_blob(change)
+            yield in_its_blob(repository, change)
             continue
         change = replace(change, spares_source=True)
         if not (blob := publishers_blob(blob_of(link))).is_file():
             check = partial(_require_hash, name=blob.name)
             yield replace(change, target=blob, action="write", check=check)
         spelling = os.path.join(os.path.dirname(os.readlink(link)), blob.name)
-        yield replace(change, target=link, action="link", points_to=spelling)
+        new_link = pointing(repository, link, spelling).link
+        yield replace(change, target=link, action="link", link=new_link)
 
 
 def _require_hash(path: Path, name: str) -> None:
@@ -50,13 +51,13 @@ def _require_hash(path: Path, name: str) -> None:
 
 
 def plan_leftovers(repository: Path) -> Plan:
-    """Remove the records whose file is gone, and each publisher's blob that such a file hid."""
-    stale = list(stale_records(repository))
+    """Plan to remove the records whose file is gone, and each blob that such a file hid."""
+    stale = stale_records(repository)
     unused = unused_blobs(repository, "*") if stale else []
     hidden = (blob for blob in unused if any(_is_original(blob, record) for record in stale))
     changes = tuple(Change(blob, stamp_of(blob), blob, "remove") for blob in hidden)
     records = tuple(RecordChange.of(path, None) for path in stale)
-    return Plan(repository, changes, in_place=True, more_records=records, in_cache=True)
+    return plan_in(repository, changes, records)
 
 
 def _is_original(blob: Path, record_path: Path) -> bool:

@@ -1,134 +1,212 @@
-"""`--relink`: changing a repository's own blobs in the Hugging Face cache, and changing them back.
+"""`--relink`: changing a repository's own blobs in the Hugging Face cache.
 
-An undo record follows its blob. A GGUF has the same kind as a file of one's own. Each file of a
-folder has one that holds all of it, since a commit may replace any one of them.
+An undo record follows its blob. A GGUF has the same kind as a file of one's own.
 """
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from sharp_gguf.container.splices import Splice, applied
-from sharp_gguf.errors import RefusedError, SharpError
-from sharp_gguf.models.base import DEFAULT
-from sharp_gguf.models.locations import read_small
+from sharp_gguf.container.splices import applied
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model
+from sharp_gguf.models.locations import on_disk, read_small
+from sharp_gguf.models.opening import read_model
+from sharp_gguf.phrases import listed
+from sharp_gguf.planning.edits import Edit
+from sharp_gguf.planning.in_place import history_of, next_record
+from sharp_gguf.planning.options import Run
+from sharp_gguf.planning.restoring import plan_restore
+from sharp_gguf.planning.result import Result, carry_out, require_room
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
-from sharp_gguf.storage.undo import Record, Slots
-from sharp_gguf.stores.hub_cache.layout import Cached, blob_of, cached_at
+from sharp_gguf.storage.executor import already_changed, execute
+from sharp_gguf.storage.plan import Change, Plan, RecordChange, Stamp
+from sharp_gguf.storage.undo import Slots
+from sharp_gguf.stores.hub_cache.as_restored import AsRestored
+from sharp_gguf.stores.hub_cache.blobs import in_its_blob, link_of, plan_detour, plan_in
+from sharp_gguf.stores.hub_cache.file_records import next_file_record
+from sharp_gguf.stores.hub_cache.layout import Cached, cached_at, links_in, record_of_blob
+from sharp_gguf.stores.hub_cache.old_blobs import plan_leftovers
+from sharp_gguf.stores.hub_cache.restoring import plan_model_back
+from sharp_gguf.stores.hub_cache.surroundings import InSnapshot, open_cached
+from sharp_gguf.stores.hub_cache.template_files import plan_in_step
 
-RELINK_NOTE = (
-    "every snapshot that has this file gets the change, and `hf cache verify` reports it until "
-    "it is restored"
+_HALF_MOVED = (
+    "What release 0.4.0 changed may be undone already, and the new change is not made yet. "
+    "Your choices are on record: the same command finishes the work."
 )
+_DETOURED = "The model holds what it held. Its link may lead to the same bytes by another way."
+_ALL_BUT_TIDIED = "The model was changed. The same command clears up after that."
 
 
-def plan_in_cache(
-    cached: Cached, changes: Iterable[Change], records: Sequence[RecordChange]
-) -> Plan:
-    first, more = next(iter(records), None), tuple(records[1:])
-    plan = Plan(cached.repository, tuple(changes), record=first, more_records=more, in_place=True)
-    return replace(plan, in_cache=True, model=cached.path)
+class Relink:
+    """One change to a model in a snapshot. All its steps are planned before any is taken."""
+
+    def __init__(self, cached: Cached, edit: Edit, run: Run) -> None:
+        model = open_cached(cached)
+        self._cached = cached_at(on_disk(model.location)) or cached
+        self._slots, self._guard, result = edit.decide(model, None, run.pad)
+        self._templates = dict(reversed(model.templates_in(self._slots)))
+        versions = self._cached.in_each_snapshot()
+        old_versions = [version for version in versions if version.has_old_record]
+        self._is_a_move = bool(old_versions)
+        if old_versions:
+            first_plans, plan, warnings = self._plan_move(model, old_versions)
+        else:
+            plan, warnings = _plan_blobs(self._cached, model, self._slots, self._guard)
+            first_plans = []
+        first_plans += filter(None, [plan_detour(cached.repository, plan.work)])
+        self._twins = _twins(cached.repository, plan.work)
+        note = _about_the_change(plan.work, self._twins)
+        in_step = plan_in_step(model, self._templates.get(DEFAULT, b""))
+        self.planned = replace(
+            result,
+            output=on_disk(model.location),
+            first_plans=tuple(first_plans),
+            plan=plan,
+            last_plans=tuple(filter(None, [in_step])),
+            warnings=(*result.warnings, *warnings),
+            notes=(*result.notes, *self._notes(note if plan.work else None, in_step)),
+            where="in the cache",
+            relink_note=note if plan.work else None,
+        )
+
+    def _notes(self, about_the_change: str | None, in_step: Plan | None) -> Iterator[str]:
+        if self._is_a_move:
+            yield "what release 0.4.0 relinked is first restored, which frees its copy"
+        if about_the_change:
+            yield about_the_change
+        if in_step:
+            yield f"the template file {in_step.subject} gets the same template"
+
+    def _plan_move(
+        self, model: Model, old_versions: Sequence[Cached]
+    ) -> tuple[list[Plan], Plan, list[str]]:
+        """Plan to undo what release 0.4.0 did, and to change the publisher's blob after that.
+
+        The new undo records are written with the first step. Should the second never come, they
+        still hold the user's choices, and the model's status is "lost".
+        """
+        repository = self._cached.repository
+        undoing: list[Plan] = []
+        for version in old_versions:
+            step = plan_model_back(repository, open_cached(version), force=False, is_old=True)
+            undoing += step.plans
+        record = history_of(model).record
+        settings = undo.settings_in(
+            {**model.held(record.original if record else ()), **self._slots}
+        )
+        back = _changes_back(model) if self._cached in old_versions else {}
+        view = AsRestored(on_disk(model.location), back)
+        published = read_model(view, InSnapshot(self._cached))
+        default, tool_use = self._templates.get(DEFAULT), self._templates.get(TOOL_USE)
+        templates = (
+            published.slots if default is None else published.slots_for(default, tool_use, 0)
+        )
+        self._slots = {**templates, **settings}
+        plan, warnings = _plan_blobs(self._cached, published, self._slots, self._guard)
+        undoing[0] = replace(undoing[0], more_records=plan.records)
+        return undoing, plan, warnings
+
+    def finish(self, planned: Result, run: Run) -> Result:
+        """Take the steps in order. An error says how far they got."""
+        if run.dry_run:
+            return carry_out(planned, "patched", run)
+        path = self._cached.path
+        stopped_between = already_changed(path, _HALF_MOVED if self._is_a_move else _DETOURED)
+        if planned.first_plans:
+            require_room(planned)
+            execute(planned.first_plans[0], progress=run.progress, before_commit=run.before_commit)
+            run = run._replace(before_commit=None)
+        with stopped_between if planned.first_plans else nullcontext():
+            for plan in planned.first_plans[1:]:
+                execute(plan, progress=run.progress)
+            done = carry_out(replace(planned, plan=self._plan_now(planned)), "patched", run)
+        with already_changed(path, _ALL_BUT_TIDIED) if planned.has_work else nullcontext():
+            self._clear_up(planned)
+        status = "patched" if planned.has_work else "unchanged"
+        return replace(done, status=status, plan=planned.plan)
+
+    def _plan_now(self, planned: Result) -> Plan | None:
+        """The first steps, or the change of a twin, may have replaced the files since."""
+        if not (planned.first_plans or self._twins):
+            return planned.plan
+        return _plan_blobs(self._cached, open_cached(self._cached), self._slots, self._guard)[0]
+
+    def _clear_up(self, planned: Result) -> None:
+        for plan in planned.last_plans:
+            execute(plan)
+        leftovers = plan_leftovers(self._cached.repository)
+        if leftovers.records:
+            execute(leftovers)
 
 
-def in_its_blob(change: Change) -> Change:
-    """`change` was planned as for a file of one's own. A blob that is shared is replaced."""
-    link, cached = change.source, cached_at(change.source)
-    if change.action in ("keep", "remove") or not cached:
-        return replace(change, target=link)
-    if not change.stamp:
-        cause = "would be a file that the repository lacks, which is never loaded by name"
-        raise RefusedError(cause, path=link, advice="Change a copy of the model.")
-    blob = blob_of(link) if link.is_symlink() else link
-    if link.is_symlink() and blob.parent.resolve() != (cached.repository / "blobs").resolve():
-        cause = "is a link that leads out of its repository's blobs"
-        raise RefusedError(cause, path=link, advice="Name the file that it points at.")
-    if blob.is_symlink() or blob.stat().st_nlink > 1 or not os.access(blob, os.W_OK):
-        return replace(change, target=blob, action="write", spares_source=True)
-    return replace(change, target=blob)
+def _changes_back(model: Model) -> dict[Path, Change]:
+    plans = plan_restore(model, force=False).plans
+    return {change.source: change for plan in plans for change in plan.work}
 
 
-def link_of(change: Change) -> str | None:
-    """For a record: where the blob points, if it is a link into the shared store."""
+def _plan_blobs(
+    cached: Cached, model: Model, slots: Slots, guard: Guard | None
+) -> tuple[Plan, list[str]]:
+    """Return the plan that gives the model's blobs these slots, and its warnings."""
+    repository = cached.repository
+    changes = [in_its_blob(repository, change) for change in model.changes(slots, guard=guard)]
+    if isinstance(model.location, AsRestored):
+        changes = [_sized_as_restored(change, model.location) for change in changes]
+    work = [change for change in changes if change.action != "keep"]
+    warnings: list[str] = []
+    records: list[RecordChange] = []
+    if model.form == "folder":
+        records = [_file_record(repository, model, change) for change in work]
+    elif work:
+        record, warnings = next_record(model, slots, _record_path(repository, work[0]))
+        if record and record.new:
+            link = link_of(work[0]) or record.new.link
+            records = [replace(record, new=replace(record.new, link=link))]
+    return plan_in(repository, changes, records, cached.path), warnings
+
+
+def _sized_as_restored(change: Change, view: AsRestored) -> Change:
+    """Such a change is only shown and counted. It is planned again before it is made."""
+    back = view.changes.get(change.source)
+    size_bytes = back.size_bytes if back else change.source.stat().st_size
+    return replace(change, stamp=Stamp(inode=0, size_bytes=size_bytes, modified_ns=0))
+
+
+def _record_path(repository: Path, change: Change) -> Path:
+    in_snapshot = cached_at(change.target)
+    if in_snapshot:  # a cache without links
+        return in_snapshot.record_by_commit
+    return record_of_blob(repository, change.target)
+
+
+def _file_record(repository: Path, folder: Model, change: Change) -> RecordChange:
+    inner = change.source.relative_to(on_disk(folder.location))
+    held, path = read_small(folder.location / inner.as_posix()), _record_path(repository, change)
+    record = next_file_record(path, change.source.name, held, applied(held, change.splices))
+    link = link_of(change) or record.link
+    return RecordChange.of(path, replace(record, weights=folder.weights_digest(), link=link))
+
+
+def _twins(repository: Path, changes: Sequence[Change]) -> list[str]:
+    """Return the repository's other paths that have the same bytes, and so the same blob."""
+    files = {change.source.resolve() for change in changes}
+    sources = [change.source for change in changes]
+    changed = {cached.inner for cached in map(cached_at, sources) if cached}
+    links = (link for link in links_in(repository) if link.resolve() in files)
+    sharing = {cached.inner for cached in map(cached_at, links) if cached}
+    return sorted(sharing - changed)
+
+
+def _about_the_change(changes: Sequence[Change], twins: Sequence[str]) -> str:
+    if all(change.source.is_symlink() for change in changes):
+        reach = "every snapshot that has this file gets the change"
+    else:
+        reach = "this cache has no links, so only this snapshot gets the change"
+    if twins:
+        reach += f", and so does the same file under the name {listed(twins)}"
     return (
-        os.readlink(change.target) if change.spares_source and change.target.is_symlink() else None
+        f"{reach}. `hf download --local-dir` copies it too, and `hf cache verify` reports it until "
+        "it is restored"
     )
-
-
-def back_in_its_blob(change: Change, link: str | None) -> Change:
-    """The link comes back if the store still has its target, and would not free that under it."""
-    if not (link and change.source.is_symlink()) or (blob := blob_of(change.source)).is_symlink():
-        return in_its_blob(change)
-    shared = blob.parent / link
-    with suppress(OSError):
-        users = shared.with_name(f"{shared.name}.refs").read_text(errors="replace").splitlines()
-        if shared.stat().st_size == change.size_bytes and "/".join(blob.parts[-3:]) in users:
-            return replace(change, target=blob, action="link", points_to=link, spares_source=True)
-    return in_its_blob(change)
-
-
-def whole_record(path: Path, name: str, held: bytes | None, new: bytes) -> Record:
-    """For a small file. An edit that someone has made since our last write is remembered."""
-    before, after = {name: held}, {name: new}
-    if (old := undo.load(path)) is None:
-        return Record(undo.WHOLE, b"", before, before, after)
-    binding = undo.EDITED if is_edited(old, held) else undo.WHOLE
-    return replace(old, binding=binding, before=before, after=after)
-
-
-def is_edited(record: Record, held: bytes | None) -> bool:
-    """Whether a whole file has anything that neither we nor its publisher wrote."""
-    ours = (
-        () if record.binding == undo.EDITED else (*record.before.values(), *record.after.values())
-    )
-    return held not in (*record.original.values(), *ours)
-
-
-def records_for_files(changes: Iterable[Change], weights: str | None) -> Iterator[RecordChange]:
-    for change in changes:
-        if change.action != "keep" and (cached := cached_at(change.source)):
-            held, path = read_small(change.source), cached.record_path
-            new = whole_record(path, change.source.name, held, applied(held, change.splices))
-            yield RecordChange.of(
-                path, replace(new, weights=weights, link=link_of(change) or new.link)
-            )
-
-
-def file_records(folder: Cached) -> dict[Cached, Record]:
-    paths = (
-        *folder.path.glob("*.json"),
-        *folder.path.glob("*.jinja"),
-        *folder.path.glob("*/*.jinja"),
-    )
-    files = filter(None, map(cached_at, sorted(paths))) if folder.has_records else ()
-    return {file: record for file in files if (record := undo.load(file.record_path))}
-
-
-def plan_files_back(folder: Cached, force: bool) -> Plan:
-    changes, records = [], file_records(folder)
-    for file, record in records.items():
-        stamp, held = stamp_of(file.path), read_small(file.path)
-        if is_edited(record, held) and not force:
-            advice = "To discard the edit and put the publisher's file back, use --force."
-            raise RefusedError("was edited since we changed it", path=file.path, advice=advice)
-        (original,) = record.original.values()
-        splices = (Splice(file.path.name, 0, held, original or b""),) if held != original else ()
-        change = Change(file.path, stamp, file.path, "write" if splices else "keep", splices)
-        changes.append(back_in_its_blob(change, record.link))
-    return plan_in_cache(
-        folder, changes, [RecordChange.of(file.record_path, None) for file in records]
-    )
-
-
-def template_in_files(written: Iterable[Slots]) -> bytes | None:
-    from sharp_gguf.container.json_spans import template_literals
-
-    for name, data in (pair for slots in written for pair in slots.items()):
-        if name == "chat_template.jinja":
-            return data
-        with suppress(SharpError):
-            if data and (literal := template_literals(data).get(DEFAULT)):
-                return literal.value
-    return None

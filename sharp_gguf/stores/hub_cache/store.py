@@ -1,193 +1,138 @@
 """A model in the Hugging Face cache or in llama.cpp's. It is changed only with `--relink`."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sharp_gguf.container.shards import copy_name, first_shard_name
-from sharp_gguf.errors import SharpError, concerning
-from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model
+from sharp_gguf.container.shards import copy_name
+from sharp_gguf.errors import SharpError
+from sharp_gguf.models.base import DEFAULT, Model, Surroundings
 from sharp_gguf.models.locations import Location
-from sharp_gguf.models.opening import open_model
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.earlier import with_template_file
 from sharp_gguf.planning.edits import Edit
-from sharp_gguf.planning.in_place import history_of, plan_in_place
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.restoring import plan_restore
-from sharp_gguf.planning.result import Result, carry_out
+from sharp_gguf.planning.result import Result
 from sharp_gguf.planning.setting import Setting
 from sharp_gguf.status import Advice, MendStatus
-from sharp_gguf.storage import undo
-from sharp_gguf.storage.executor import execute
-from sharp_gguf.storage.locking import lock_for
-from sharp_gguf.storage.plan import Plan
-from sharp_gguf.stores.hub_cache import template_files
-from sharp_gguf.stores.hub_cache.data_folder import template_file_for, templates_folder
-from sharp_gguf.stores.hub_cache.layout import (
-    Cached,
-    cached_at,
-    repositories_changed,
-    stale_records,
-    unused_blobs,
-)
-from sharp_gguf.stores.hub_cache.old_blobs import plan_leftovers
-from sharp_gguf.stores.hub_cache.relinking import RELINK_NOTE, file_records
-from sharp_gguf.stores.installed import stores
+from sharp_gguf.storage.executor import already_changed
+from sharp_gguf.stores.hub_cache import restoring, template_files
+from sharp_gguf.stores.hub_cache.data_folder import template_file_for
+from sharp_gguf.stores.hub_cache.layout import cached_at
+from sharp_gguf.stores.hub_cache.relinking import Relink
+from sharp_gguf.stores.hub_cache.surroundings import InSnapshot, WithTemplateFile
 from sharp_gguf.stores.own_files import OwnFile
-from sharp_gguf.stores.store import Job, carry_out_here
+from sharp_gguf.stores.store import Job, finish_restoring
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import Fixing
 
+_IN_A_PLAIN_FILE = "the cached file itself is changed, until it is restored or downloaded again"
+
 
 class InCache(OwnFile):
-    needs_relink = True
+    """A model in a snapshot, or in a plain file of an older llama.cpp's cache."""
 
-    @property
-    def _file(self) -> Path:
-        """Where its mended template goes without `--relink`."""
-        return template_file_for(self.location) or self.location
+    def __init__(self, location: Path) -> None:
+        super().__init__(location)
+        self._in_snapshot = cached_at(location)
+
+    def surroundings(self) -> Surroundings:
+        """Return where its records and its template file are, and its repository's name."""
+        return InSnapshot(self._in_snapshot) if self._in_snapshot else WithTemplateFile()
 
     def change(self, edit: Edit, run: Run) -> Job:
-        if not (run.relink and (cached := cached_at(self.location))):
-            return super().change(edit, run)
-        if not (old := [own for own in cached.in_each_snapshot() if own.has_old_record]):
-            job = super().change(edit, run).noting(RELINK_NOTE)
-            return job._replace(finish=partial(_then_tidy, job.finish, cached.repository))
-        model = open_model(self.location)
-        slots, guard, result = edit.decide(model, None, run.pad)
-        earlier = record.original if (record := history_of(model).record) else ()
-        settings = undo.settings_in({**model.held(earlier), **slots})
-        templates = dict(reversed(model.templates_in(slots)))
-        undoing = [plan_restore(open_model(own.path), force=False) for own in old]
-
-        def move_over(planned: Result, run: Run) -> Result:
-            if run.dry_run:
-                return planned
-            for own in old:
-                carry_out(plan_restore(open_model(own.path), force=False), "restored", run)
-            fresh = open_model(self.location)
-            wanted = fresh.slots_for(templates[DEFAULT], templates.get(TOOL_USE), 0)
-            plan, _ = plan_in_place(fresh, {**wanted, **settings}, guard, relink=True)
-            return _then_tidy(carry_out_here, cached.repository, replace(planned, plan=plan), run)
-
-        job = Job(replace(result, output=self.location, plan=undoing[0].plan), move_over)
-        return job.noting(
-            "what release 0.4.0 relinked is first restored, which frees its copy", RELINK_NOTE
-        )
+        """Plan a relink. Without `--relink`, only a plain file can be changed."""
+        if run.relink and self._in_snapshot:
+            relink = Relink(self._in_snapshot, edit, run)
+            return Job(relink.planned, relink.finish)
+        job = super().change(edit, run)
+        if not (run.relink and job.planned.has_work):
+            return job
+        return job._replace(planned=replace(job.planned, relink_note=_IN_A_PLAIN_FILE))
 
     def _if_shared(self, command: EditCommand) -> str:
+        for_a_copy = super()._if_shared(command)
+        if isinstance(command.edit, Setting):  # `set` has no --relink
+            return for_a_copy
         relinking = command._replace(run=command.run._replace(relink=True))
-        first = (
-            ""
-            if isinstance(command.edit, Setting)
-            else f"To serve it changed under its own name: {relinking}\n"
-        )
-        return first + super()._if_shared(command)
+        return f"To serve it changed under its own name: {relinking}\n{for_a_copy}"
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
+        """Plan a relink if that is allowed, and else a template file."""
         if run.relink:
             return super().fix(fixing, run)
-        return template_files.plan_writing(open_model(self.location), self._file, fixing)
+        return template_files.plan_writing(self.open_model(), fixing)
 
     def restore(self, force: bool) -> Job:
-        has_its_own = not cached_at(self.location) and super().was_changed
-        first = None if has_its_own else self._next_to_undo(force)
-        job = (
-            Job(first, lambda planned, run: carry_out(planned, "restored", run))
-            if first
-            else super().restore(force)
-        )
+        """Plan the undoing in every snapshot, and the removal of the template file."""
+        steps = partial(restoring.steps_back, self.location, force)
+        rest = restoring.in_steps(str(self.location), steps)
+        if self._in_snapshot:
+            return rest or Job(plan_restore(self.open_model(), force), finish_restoring)
+        if rest and not super().was_changed:
+            return rest
+        in_place = super().restore(force)
+        return _one_after_another(in_place, rest) if rest else in_place
 
-        def finish(planned: Result, run: Run) -> Result:
-            done = job.finish(planned, run)
-            with concerning(self.location, "Some of it was restored already."):
-                while not run.dry_run and (more := self._next_to_undo(force)) and more.has_work:
-                    warnings = (*done.warnings, *carry_out(more, "restored", run).warnings)
-                    done = replace(done, status="restored", warnings=warnings)
-            return done
-
-        return job._replace(finish=finish)
-
-    def _next_to_undo(self, force: bool) -> Result | None:
-        """The model in its own snapshot, then in the others, its template file, and the rest."""
-        name = str(self.location)
-        if changed := self._changed():
-            return replace(plan_restore(open_model(changed.path), force), path=name)
-        if self._file.is_file():
-            return template_files.plan_removal(name, self._file, force)
-        if plan := self._leftovers():
-            return Result(name, "planned", output=self.location, plan=plan)
-        return None
-
-    def _changed(self) -> Cached | None:
-        first = self.location.with_name(first_shard_name(self.location.name))
-        snapshots = (
-            cached.in_each_snapshot() if (cached := cached_at(first)) and cached.has_records else []
-        )
-        recorded = (own for own in snapshots if own.record_path.is_file() or file_records(own))
-        return next((own for own in recorded if own.path.exists()), None)
-
-    def _leftovers(self) -> Plan | None:
-        """An earlier `restore` may have been stopped at its very end, too."""
-        if (cached := cached_at(self.location)) is None:
-            return None
-        plan, folder = plan_leftovers(cached.repository), cached.repository
-        return plan if plan.records or unused_blobs(folder) or lock_for(folder).exists() else None
+    @property
+    def has_undo_record(self) -> bool:
+        """Whether it has a record in any snapshot. A damaged one counts."""
+        if not self._in_snapshot:
+            return super().has_undo_record
+        with suppress(SharpError):
+            return bool(restoring.changed_snapshots(self.location))
+        return True
 
     @property
     def was_changed(self) -> bool:
-        with suppress(SharpError):  # a damaged record is worth a word
-            has_own = not cached_at(self.location) and super().was_changed
-            return bool(
-                has_own or os.path.lexists(self._file) or self._changed() or self._leftovers()
-            )
+        """Whether it was relinked or has a template file."""
+        return os.path.lexists(template_file_for(self.location)) or super().was_changed
+
+    @property
+    def takes_settings(self) -> bool:
+        """Whether `fix` can change its token settings, which it can with `--relink`."""
         return True
 
     def copy_at(self) -> Location:
-        cached = cached_at(self.location)
+        """Return a name in the working folder, made of the repository's and the file's."""
+        cached = self._in_snapshot
         return Path(copy_name(cached.name, cached.inner)) if cached else super().copy_at()
 
     def status(self, model: Model, usual: MendStatus, address: str | None) -> MendStatus:
-        if usual.name == "not mended" and with_template_file(model):
-            advice = self.advice("fix", (), address)
-            return MendStatus("needs a flag", "only a template file was written", advice)
-        return usual
+        """Say "needs a flag" if the latest change went only into a template file."""
+        if usual.in_effect:
+            in_the_file = model.surroundings.template_file(model)
+            is_waiting = in_the_file not in (None, model.templates.get(DEFAULT))
+        else:
+            is_waiting = usual.name == "not mended" and with_template_file(model) is not None
+        if not is_waiting:
+            return usual
+        advice = self.advice("fix", (), address)
+        return MendStatus("needs a flag", "only a template file was written", advice)
+
+    def command(self, edit: Edit) -> EditCommand:
+        """Return the command that relinks it. `set` cannot, and makes a copy."""
+        if self._in_snapshot and not isinstance(edit, Setting):
+            return EditCommand(self.location, None, edit, Run(relink=True))
+        return super().command(edit)
 
     def advice(self, verb: str, flags: Sequence[str], address: str | None) -> Advice | None:
+        """Return the command that relinks it."""
         return self._advised(verb, ["--relink", *flags], address)
 
 
-def _then_tidy(
-    finish: Callable[[Result, Run], Result], repository: Path, planned: Result, run: Run
-) -> Result:
-    done = finish(planned, run)
-    if not run.dry_run and (plan := plan_leftovers(repository)).records:
-        execute(plan)
-    return done
+def _one_after_another(first: Job, second: Job) -> Job:
+    def finish(planned: Result, run: Run) -> Result:
+        done = first.finish(planned, run)
+        with already_changed(planned.path, "The model was restored. Its template file is left."):
+            second.finish(second.planned, run)
+        return done
 
-
-def left_behind(
-    models: Sequence[Location], force: bool
-) -> Iterator[tuple[Path, Callable[[], Result]]]:
-    """What we wrote for cached models that are gone, each with what plans its removal."""
-
-    def tidied(repository: Path) -> Result:
-        return Result(
-            str(repository), "planned", output=repository, plan=plan_leftovers(repository)
-        )
-
-    seen = {cached.repository for path in models if (cached := cached_at(Path(str(path))))}
-    for repository in (found for _, cache in stores() for found in repositories_changed(cache)):
-        if repository not in seen and any(stale_records(repository)):
-            seen.add(repository)
-            yield repository, partial(tidied, repository)
-    for file in sorted(
-        set(templates_folder().rglob("*.jinja")) - set(map(template_file_for, models))
-    ):
-        yield file, partial(template_files.plan_removal, str(file), file, force)
+    warnings = (*first.planned.warnings, *second.planned.warnings)
+    return Job(replace(first.planned, warnings=warnings, last_plans=second.planned.plans), finish)

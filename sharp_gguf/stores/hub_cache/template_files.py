@@ -9,10 +9,9 @@ from sharp_gguf.container.splices import Splice
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model
-from sharp_gguf.models.locations import read_small
+from sharp_gguf.models.locations import on_disk, read_small
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.phrases import FileText, our_command
-from sharp_gguf.planning.earlier import fingerprint_of
 from sharp_gguf.planning.edits import decision_for
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes.known import RUNTIMES
@@ -20,60 +19,92 @@ from sharp_gguf.runtimes.runtime import Served
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
 from sharp_gguf.storage.undo import Record
-from sharp_gguf.stores.hub_cache.relinking import is_edited
-from sharp_gguf.stores.store import Job, carry_out_here
+from sharp_gguf.stores.hub_cache.data_folder import template_file_for
+from sharp_gguf.stores.hub_cache.file_records import is_edited
+from sharp_gguf.stores.hub_cache.layout import cached_at
+from sharp_gguf.stores.hub_cache.surroundings import fingerprint_of
+from sharp_gguf.stores.store import Job, write_outputs
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import Fixing
 
 
-def plan_writing(model: Model, file: Path, fixing: "Fixing") -> Job | Result:
-    _refuse_if_edited(file, fixing.options.force)
+def plan_writing(model: Model, fixing: "Fixing") -> Job | Result:
+    """Plan the model's template file, and the command that serves the model with it."""
+    file = template_file_for(on_disk(model.location))
+    _refuse_if_edited(file, force=fixing.force)
     built, settings = fixing.build(model, can_retype=False, can_set=model.form == "gguf")
-    result, new = decision_for(model, built, None, False).result, built.default.encode()
-    if new == model.templates.get(DEFAULT) and not settings:
-        return replace(result, status="unchanged")
+    result = decision_for(model, built, None, pad=False).result
+    template = built.default.encode()
+    if template == model.templates.get(DEFAULT) and not settings:
+        plan = plan_in_step(model, template)
+        if plan is None:
+            return replace(result, status="unchanged")
+        return Job(replace(result, output=file, plan=plan), write_outputs)
     if model.text(TOOL_USE) not in (None, model.text()):
         cause = "has two templates, and a server takes only one from a file"
         advice = f"To mend both: {our_command('fix', model.location, '--relink')}"
         raise UnsupportedError(cause, advice=advice)
-    stamp, path = stamp_of(file), undo.record_for(file)
-    old = read_small(file) if stamp else b""
-    splices = (Splice("the template", 0, old, new),) if new != old else ()
-    change = Change(file, stamp, file, "write" if splices else "keep", splices)
-    slots = ({file.name: held} for held in (None, old, new))
-    record = Record(
-        undo.WHOLE, b"", next(slots), next(slots), next(slots), weights=fingerprint_of(model)
-    )
-    is_known = not splices and (known := undo.load(path)) and known.weights == record.weights
-    written = None if is_known else RecordChange.of(path, record)
     result = replace(
         result,
         output=file,
-        plan=Plan(file, (change,), in_place=False, replace=True, record=written),
+        plan=_plan_file(file, template, fingerprint_of(model)),
         command=_serving(model, FileText(built.default, file), settings),
         settings=tuple(settings.words()),
     )
-    return Job(result, carry_out_here)
+    return Job(result, write_outputs)
+
+
+def plan_in_step(model: Model, template: bytes) -> Plan | None:
+    """Plan to give an earlier template file the model's `template`, unless someone has edited it.
+
+    Otherwise a command that names the file would go on serving choices that were taken back.
+    """
+    file = template_file_for(on_disk(model.location))
+    if not file.is_file() or read_small(file) == template or _is_edited(file):
+        return None
+    return _plan_file(file, template, fingerprint_of(model))
+
+
+def _plan_file(file: Path, template: bytes, fingerprint: str) -> Plan:
+    stamp, record_path = stamp_of(file), undo.record_for(file)
+    old = read_small(file) if stamp else b""
+    splices = (Splice("the template", 0, old, template),) if template != old else ()
+    change = Change(file, stamp, file, "write" if splices else "keep", splices)
+    record = Record(
+        binding=undo.WHOLE,
+        gap=b"",
+        original={file.name: None},
+        before={file.name: old},
+        after={file.name: template},
+        weights=fingerprint,
+    )
+    known = None if splices else undo.load(record_path)
+    is_on_record = known is not None and known.weights == fingerprint
+    written = None if is_on_record else RecordChange.of(record_path, record)
+    return Plan(file, (change,), in_place=False, replace=True, record=written)
 
 
 def plan_removal(name: str, file: Path, force: bool) -> Result:
-    _refuse_if_edited(file, force)
-    path, change = undo.record_for(file), Change(file, stamp_of(file), file, "remove")
-    plan = Plan(
-        file, (change,), True, record=RecordChange.of(path, None) if path.exists() else None
-    )
+    """Plan to remove a template file and its record, as a result for the model `name`."""
+    _refuse_if_edited(file, force=force)
+    record_path = undo.record_for(file)
+    removal = RecordChange.of(record_path, None) if record_path.exists() else None
+    change = Change(file, stamp_of(file), file, "remove")
+    plan = Plan(file, (change,), in_place=True, record=removal)
     warning = (
         f"a command that names the template file {file} will stop working: leave that flag out"
     )
     return Result(name, "planned", output=file, plan=plan, warnings=(warning,))
 
 
-def _refuse_if_edited(file: Path, force: bool) -> None:
-    if force or not file.is_file():
-        return
+def _is_edited(file: Path) -> bool:
     held, record = read_small(file), undo.load(undo.record_for(file))
-    if is_edited(record, held) if record else identify(held).kind == "edited":
+    return is_edited(record, held) if record else identify(held).kind == "edited"
+
+
+def _refuse_if_edited(file: Path, *, force: bool) -> None:
+    if not force and file.is_file() and _is_edited(file):
         advice = "Move it elsewhere to keep it. --force discards the edit."
         raise RefusedError("was edited since we wrote it", path=file, advice=advice)
 
@@ -81,7 +112,8 @@ def _refuse_if_edited(file: Path, force: bool) -> None:
 def _serving(model: Model, template: FileText, settings: Settings) -> tuple[str, ...] | None:
     """The command keeps the name under which a model is served, and pins no snapshot."""
     served = Served(str(model.location), template, settings.values, model.is_for_mlx)
-    if (cached := model.cached) and (model.form == "gguf" or not cached.inner):
+    cached = cached_at(on_disk(model.location))
+    if cached and (model.form == "gguf" or not cached.inner):
         snapshot = cached._replace(inner="").path
         files = [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")]
         quant = quant_in(cached.inner)

@@ -23,14 +23,19 @@ _ADDRESS = re.compile(
     rf"ollama://(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII
 )
 _DIGEST = re.compile(r"sha256[:-]([0-9a-f]{64})")
+_RUNNERS = ("llamacpp", "ggml")
+"""Those that load a GGUF, in the order in which Ollama prefers them."""
+_HIDDEN_TAG = re.compile(rf"({'|'.join(_RUNNERS)})/[0-9a-f]{{64}}")
+"""Ollama keeps each conversion under such a name, which is no model of the user's."""
 
 
 def stores() -> list[Path]:
-    own = Path.home() / ".ollama" / "models"
+    """Return the folders in which Ollama may keep its models."""
+    usual = Path.home() / ".ollama" / "models"
     if given := os.environ.get("OLLAMA_MODELS"):
-        return [Path(given).expanduser(), own]
+        return [Path(given).expanduser(), usual]
     service = [Path("/usr/share/ollama/.ollama/models")] if sys.platform == "linux" else []
-    return [own, *service]
+    return [usual, *service]
 
 
 def parse(address: str) -> "OllamaModel":
@@ -42,7 +47,7 @@ def parse(address: str) -> "OllamaModel":
 
 
 def manifests_in(store: Path) -> tuple[dict["OllamaModel", Path], list[OSError]]:
-    """Those that can be listed, and why each other folder cannot be. The newer layout wins."""
+    """Return each model's manifest, and why any folder cannot be listed. The newer layout wins."""
     level, unreadable = [store / "manifests", store / "manifests-v2"], []
     for _ in ("host", "namespace", "model", "tag"):
         folders, level = level, []
@@ -55,21 +60,31 @@ def manifests_in(store: Path) -> tuple[dict["OllamaModel", Path], list[OSError]]
                 unreadable.append(error)
     found = {}
     for path in filter(os.path.exists, level):
+        if _HIDDEN_TAG.fullmatch(f"{path.parent.name}/{path.name}"):
+            continue
         host = path.parts[-4].replace("%3A", ":")
         found[OllamaModel((_DEFAULTS[0] if host == _HOST_IN_V2 else host, *path.parts[-3:]))] = path
     return found, unreadable
 
 
+def _is_a_runners(kind: Any) -> bool:
+    return isinstance(kind, dict) and kind.get("runner") in _RUNNERS
+
+
 @dataclass(frozen=True)
 class OllamaModel(Remote):
+    """A name in Ollama, which reads as the GGUF that its manifest leads to."""
+
     parts: tuple[str, ...]
     """Its host, namespace, name and tag."""
 
     @property
     def listed_as(self) -> str:
         """As `ollama list` shows it."""
-        *place, model, tag = self.parts
-        shown = place if place[0] != _DEFAULTS[0] else [] if place[1] == _DEFAULTS[1] else place[1:]
+        *owner, model, tag = self.parts
+        shown = owner
+        if owner[0] == _DEFAULTS[0]:
+            shown = [] if owner[1] == _DEFAULTS[1] else owner[1:]
         return f"{'/'.join([*shown, model])}:{tag}"
 
     @property
@@ -97,23 +112,17 @@ class OllamaModel(Remote):
         return models[0]
 
     def copy_at(self) -> "OllamaModel":
-        *place, model, tag = self.parts
-        place = place if place[0] == _DEFAULTS[0] else [_DEFAULTS[0], place[1]]
-        return OllamaModel((*place, f"{model}{COPY_ENDING}", tag))
+        *owner, model, tag = self.parts
+        owner = [_DEFAULTS[0], owner[1]]
+        return OllamaModel((*owner, f"{model}{COPY_ENDING}", tag))
 
     def copied_from(self) -> "OllamaModel | None":
-        *place, model, tag = self.parts
+        *owner, model, tag = self.parts
         is_a_copy = model.endswith(COPY_ENDING)
-        return OllamaModel((*place, model.removesuffix(COPY_ENDING), tag)) if is_a_copy else None
+        return OllamaModel((*owner, model.removesuffix(COPY_ENDING), tag)) if is_a_copy else None
 
     def exists(self) -> bool:
         return any(self in manifests_in(store)[0] for store in stores())
-
-    def copy_warnings(self, output: Path) -> tuple[str, ...]:
-        return (
-            "Ollama repairs some formats of its own as it loads them, so a file that is copied "
-            "out of it may not load in llama.cpp",
-        )
 
     def obstacles(self, architecture: str | None, template: str) -> tuple[str, ...]:
         reason = ollama.why_unused(architecture, self.own_parts(template))
@@ -187,19 +196,21 @@ class OllamaModel(Remote):
         raise FormatError(f"its manifest is damaged ({path})", path=self, advice=self._pull_again)
 
     def _for_llama_cpp(self, store: Path, kinds: list[Any]) -> Any:
-        for kind in kinds:
-            match kind:
-                case {"runner": "llamacpp" | "ggml", "digest": str(name)} if (
-                    found := _DIGEST.fullmatch(name)
-                ):
-                    if (blob := store / "blobs" / f"sha256-{found[1]}").is_file():
-                        return parse_json(read_small(blob))
+        """Return the manifest that Ollama runs. A converted model still lists its old file first."""
+        digests = {kind.get("runner"): kind.get("digest") for kind in kinds if _is_a_runners(kind)}
+        for runner in _RUNNERS:
+            digest = _DIGEST.fullmatch(str(digests.get(runner)))
+            blob = digest and store / "blobs" / f"sha256-{digest[1]}"
+            if blob and blob.is_file():
+                return parse_json(read_small(blob))
         return {"layers": []}
 
     def _find(self) -> tuple[Path, Path]:
         """Ollama ignores the case of a name."""
         listed = {store: manifests_in(store) for store in stores()}
-        held = [(name, store, own[name]) for store, (own, _) in listed.items() for name in own]
+        held = [
+            (name, store, paths[name]) for store, (paths, _) in listed.items() for name in paths
+        ]
         for name, store, path in sorted(held, key=lambda found: found[0] != self):
             if self.is_named(name.parts):
                 return store, path

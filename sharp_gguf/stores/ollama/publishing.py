@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sharp_gguf.checks.servers import ask_ollama
 from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.errors import (
     RefusedError,
@@ -15,26 +14,34 @@ from sharp_gguf.errors import (
     UnsupportedError,
     concerning,
 )
+from sharp_gguf.families.known import identify
+from sharp_gguf.jinja import padding
 from sharp_gguf.jinja.chats import Message
-from sharp_gguf.models.base import DEFAULT, Model
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model
 from sharp_gguf.models.locations import on_disk
 from sharp_gguf.phrases import command, size
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
-from sharp_gguf.planning.outputs import holds_other_weights
 from sharp_gguf.planning.result import Result
+from sharp_gguf.planning.setting import Setting
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.storage.copying import Advance
-from sharp_gguf.storage.executor import counting
+from sharp_gguf.storage.executor import already_changed, counting
 from sharp_gguf.storage.plan import Change, Plan, stamp_of
 from sharp_gguf.storage.read_back import chunks_of, data_digests
+from sharp_gguf.storage.undo import Slots
+from sharp_gguf.stores.ollama.asking import ask_ollama
 from sharp_gguf.stores.ollama.client import OllamaServer
+from sharp_gguf.stores.ollama.conversion import CONVERTED, is_hidden_once_converted, what_works
 from sharp_gguf.stores.ollama.layout import OllamaModel
+from sharp_gguf.stores.outputs import holds_other_weights
 
 _LOADING_SECONDS = 600
 
 
 class Upload:
+    """One changed model on its way into Ollama, under a new name."""
+
     def __init__(self, model: Model, output: OllamaModel, edit: Edit, run: Run) -> None:
         """Every refusal comes here, before anything is sent."""
         old = model.location if isinstance(model.location, OllamaModel) else None
@@ -43,6 +50,8 @@ class Upload:
             raise RefusedError("the output is the same model as the input", advice=advice)
         on_disk(model.location)
         slots, guard, result = edit.decide(model, output, run.pad)
+        if run.pad is not False and not isinstance(edit, Setting):
+            slots = _away_from_go_templates(model, slots)
         change, *others = model.changes(slots, guard=guard, copying=True)
         if others or model.form != "gguf":
             advice = "Convert a folder to a GGUF, or join shards with `llama-gguf-split --merge`."
@@ -57,6 +66,7 @@ class Upload:
             *(f"Ollama will ignore the template: {reason}" for reason in self._obstacles),
             parts and f"the new model is {ollama.what_is_lost(parts)}",
             ollama.about_generate(self._server.version),
+            is_hidden_once_converted(model) and not self._obstacles and CONVERTED,
         )
         needed = size(ollama.SPACE_FACTOR * change.size_bytes)
         self.planned = replace(
@@ -91,6 +101,11 @@ class Upload:
             )
             cause = f"Ollama would ignore the template: {reason}"
             raise RefusedError(cause, path=output, advice=f"{advice} --skip-checks goes on anyway.")
+        if is_hidden_once_converted(self._model) and ollama.converts_old_files(server.version):
+            if not run.skip_checks:
+                advice = f"{what_works(self._old)} --skip-checks goes on anyway."
+                raise RefusedError(f"Ollama would ignore the template: {CONVERTED}", advice=advice)
+            reason = reason or CONVERTED
         if self._old and (
             part := ollama.refused_in_create(server.version, self._parts_of(self._old))
         ):
@@ -141,8 +156,12 @@ class Upload:
             raise RefusedError(cause, advice="Try again once it is still.")
         if run.before_commit:
             run.before_commit()
-        server.create(name, fields)
-        with concerning(self._output, f"The model {name} was created. The input is unchanged."):
+        # Ollama goes on with a `create` whose client has gone.
+        unknown = f"Ollama may have created {name}, or may yet do so: `ollama list` shows that."
+        with already_changed(self._output, f"{unknown} The input is unchanged."):
+            server.create(name, fields)
+        created = f"The model {name} was created. The input is unchanged."
+        with already_changed(self._output, created):
             self._confirm(fields.get("messages", []))
         return digest
 
@@ -158,6 +177,16 @@ class Upload:
             shown = found.mismatches[0].actual[:200]
             cause = f"Ollama does not render the new template. It renders: {shown!r}"
             raise StorageError(cause, advice=f"{found.advice} {removal}")
+
+
+def _away_from_go_templates(model: Model, slots: Slots) -> Slots:
+    """Pad a template that has no label of ours, or `create` may attach a Go template that is alike."""
+    templates = dict(reversed(model.templates_in(slots)))
+    default = templates.get(DEFAULT)
+    if default is None or identify(default).claim:
+        return slots
+    padded = padding.pad(default, len(default) + ollama.DISTANCE_BYTES) or default
+    return {**slots, **model.slots_for(padded, templates.get(TOOL_USE), None)}
 
 
 def _carried_over(server: OllamaServer, old: OllamaModel) -> dict[str, Any]:

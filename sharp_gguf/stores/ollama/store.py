@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError
-from sharp_gguf.families.known import identify, is_up_to_date
-from sharp_gguf.models.base import DEFAULT, Model
-from sharp_gguf.models.opening import open_model
+from sharp_gguf.errors import RefusedError, SharpError, StorageError, UnsupportedError
+from sharp_gguf.families.known import is_up_to_date
+from sharp_gguf.models.base import DEFAULT, Model, Surroundings, Target
+from sharp_gguf.models.locations import Location
 from sharp_gguf.phrases import command, our_command
 from sharp_gguf.planning.earlier import holding_ours
 from sharp_gguf.planning.edits import Edit
@@ -16,71 +17,99 @@ from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.status import Advice, MendStatus
-from sharp_gguf.storage.shared_files import why_shared
+from sharp_gguf.stores.ollama.conversion import CONVERTED, is_hidden_once_converted, what_works
 from sharp_gguf.stores.ollama.layout import OllamaModel
-from sharp_gguf.stores.store import Job, Place
+from sharp_gguf.stores.shared_files import why_shared
+from sharp_gguf.stores.store import Job, ServerReport, Store
 
 if TYPE_CHECKING:
+    from sharp_gguf.checks.template import ChatTemplate
     from sharp_gguf.planning.fixing import Fixing
 
 
-class InOllama(Place[OllamaModel]):
+_MAY_NOT_LOAD = (
+    "Ollama repairs some formats of its own as it loads them, so a file that is copied out of it "
+    "may not load in llama.cpp"
+)
+
+
+class _InAManifest(Surroundings):
+    def __init__(self, name: OllamaModel) -> None:
+        self._name = name
+
+    def obstacles(self, target: Target) -> tuple[str, ...]:
+        return self._name.obstacles(target.architecture, target.text() or "")
+
+
+class InOllama(Store[OllamaModel]):
+    """A name in Ollama. Its mended copy has the same name with `-sharp` added."""
+
+    def surroundings(self) -> Surroundings:
+        """Return what its manifest says, which may hide the embedded template."""
+        return _InAManifest(self.location)
+
     def change(self, edit: Edit, run: Run) -> Job:
-        open_model(self.location)  # which says if there is no such model
+        """Refuse, and name the command that makes a changed copy."""
+        self.open_model()  # which says if there is no such model
         cause = f"cannot be changed in place: {why_shared(self.location.on_disk())}"
         copy = self.command(edit)._replace(run=run)
         raise RefusedError(cause, advice=f"Change a copy: {copy}")
 
-    def receive(self, model: Model, edit: Edit, run: Run) -> Job:
+    def copy(self, output: Path, edit: Edit, run: Run) -> Job:
+        """Plan a changed copy in a file, with the warning that llama.cpp may not load it."""
+        job = super().copy(output, edit, run)
+        warnings = (*job.planned.warnings, _MAY_NOT_LOAD)
+        return job._replace(planned=replace(job.planned, warnings=warnings))
+
+    def receive(self, source: Store[Location], edit: Edit, run: Run) -> Job:
+        """Plan the upload of a changed copy under this name."""
+        return self._upload(source.open_model(), edit, run)
+
+    def _upload(self, model: Model, edit: Edit, run: Run) -> Job:
         from sharp_gguf.stores.ollama.publishing import Upload
 
         upload = Upload(model, self.location, edit, run)
         return Job(upload.planned, upload.finish)
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
-        model, source, copy = open_model(self.location), self.location.copied_from(), self.copy_at()
-        if source and source.exists() and self.was_changed:
-            raise UnsupportedError(f"is the mended copy of {source.listed_as}")
+        """Plan its mended copy, or the renewal of that, if Ollama would run the copy's template."""
+        model, copy = self.open_model(), self.copy_at()
+        if original := self._original():
+            raise UnsupportedError(f"is the mended copy of {original.listed_as}")
         self._require_it_runs_the_template(model)
-        if reason := _why_not_the_server():
-            raise reason
+        _require_a_fit_server(model)
         earlier = self._mended_copy(model)
-        decision = fixing.decide(earlier or model, copy, True)
+        decision = fixing.decide(earlier or model, copy, pad=True)
         if decision.slots == (earlier or model).slots:
             name, published = str(self.location), str(copy) if earlier else None
             return replace(decision.result, path=name, status="unchanged", published=published)
         held = model.holding(earlier.templates) if earlier else model
-        job = InOllama(copy).receive(held, fixing, run._replace(force=earlier is not None))
+        job = InOllama(copy)._upload(held, fixing, run._replace(force=earlier is not None))
         return job.noting(
             f"use it as {copy.listed_as}", f"to undo: {command('ollama', 'rm', copy.listed_as)}"
         )
 
     def restore(self, force: bool) -> Job:
-        if self.was_changed:
+        """Refuse a copy that we made, and name the command that removes it."""
+        if self.holds_our_template:
             removal = command("ollama", "rm", self.location.listed_as)
             raise UnsupportedError(
                 f"is a copy, and the original was never changed. To remove it: {removal}"
             )
         return super().restore(force)
 
-    @property
-    def was_changed(self) -> bool:
-        with suppress(SharpError):
-            if self.location.copied_from():
-                return identify(open_model(self.location).templates.get(DEFAULT)).is_our_work
-        return False
-
     def copy_at(self) -> OllamaModel:
+        """Return the name of its mended copy."""
         return self.location.copy_at()
 
     def status(self, model: Model, usual: MendStatus, address: str | None) -> MendStatus:
-        """A server that is stopped says nothing about a model."""
+        """Go by whether Ollama runs the embedded template, and by the mended copy."""
         if usual.name == "needs nothing":
             return usual
         try:
             self._require_it_runs_the_template(model)
-            if isinstance(reason := _why_not_the_server(), _TooOldError):
-                raise reason
+            with suppress(_StoppedError):  # a server that is stopped says nothing about a model
+                _require_a_fit_server(model)
             copy = self._mended_copy(model) if usual.name == "not mended" else None
         except SharpError as error:
             return MendStatus("cannot be mended here", error.cause.partition("\n")[0])
@@ -88,15 +117,31 @@ class InOllama(Place[OllamaModel]):
             return MendStatus("in effect", "Ollama runs the mended template under this name")
         if copy and is_up_to_date(copy.text() or "", ()):
             name = self.copy_at().listed_as
-            return MendStatus(
-                "needs its copy", f"the mends are in {name}", Advice(command("ollama", "run", name))
-            )
+            advice = Advice(command("ollama", "run", name))
+            return MendStatus("needs its copy", f"the mends are in {name}", advice)
         return usual
 
+    def ask_server(self, target: Target, template: "ChatTemplate", seconds: float) -> ServerReport:
+        """Compare a prompt that Ollama renders with the template's, if Ollama is running."""
+        from sharp_gguf.stores.ollama.asking import OLLAMA_ID, judge_ollama
+
+        try:
+            return ServerReport(
+                [judge_ollama(self.location, target.architecture, template, seconds)]
+            )
+        except StorageError as error:  # reading needs no server
+            return ServerReport(skipped={OLLAMA_ID: error.cause})
+
     def advice(self, verb: str, flags: Sequence[str], address: str | None) -> Advice | None:
-        if (source := self.location.copied_from()) and source.exists() and self.was_changed:
-            return InOllama(source).advice(verb, flags, None)
+        """Return the `fix` for this name, or for the original if this is its mended copy."""
+        if original := self._original():
+            return InOllama(original).advice(verb, flags, None)
         return self._advised(verb, flags, address) if verb == "fix" else None
+
+    def _original(self) -> OllamaModel | None:
+        """Return the model of which this one is the mended copy, if it is one."""
+        source = self.location.copied_from()
+        return source if source and source.exists() and self.holds_our_template else None
 
     def _require_it_runs_the_template(self, model: Model) -> None:
         if reason := ollama.why_unused(model.architecture):
@@ -110,7 +155,7 @@ class InOllama(Place[OllamaModel]):
         """What `fix` has made of it. Another model of that name is an error."""
         if not (destination := self.copy_at()).exists():
             return None
-        copy = open_model(destination)
+        copy = InOllama(destination).open_model()
         is_alike = copy.weights_digest() == model.weights_digest()
         if not (is_alike and holding_ours(model, copy.templates.get(DEFAULT, b""))):
             raise UnsupportedError(
@@ -120,15 +165,20 @@ class InOllama(Place[OllamaModel]):
         return copy
 
 
-class _TooOldError(UnsupportedError):
-    pass
+class _StoppedError(UnsupportedError):
+    """Ollama is not running, so its version is not known."""
 
 
-def _why_not_the_server() -> UnsupportedError | None:
+def _require_a_fit_server(model: Model) -> None:
+    """Refuse a version of Ollama that would not run this model's embedded template."""
     from sharp_gguf.stores.ollama.client import OllamaServer
 
     try:
-        too_old = ollama.why_too_old(OllamaServer().version)
+        version = OllamaServer().version
     except SharpError as error:
-        return UnsupportedError("Ollama is not running", advice=error.advice)
-    return _TooOldError(too_old, advice="Upgrade Ollama.") if too_old else None
+        raise _StoppedError("Ollama is not running", advice=error.advice) from None
+    if too_old := ollama.why_too_old(version):
+        raise UnsupportedError(too_old, advice="Upgrade Ollama.")
+    if is_hidden_once_converted(model) and ollama.converts_old_files(version):
+        cause = f"Ollama would ignore a mended template: {CONVERTED}"
+        raise UnsupportedError(cause, advice=what_works(None))

@@ -20,8 +20,8 @@ from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.names import same_file, temporary_for
 from sharp_gguf.storage.plan import Change, Plan, Progress
 from sharp_gguf.storage.read_back import is_result_of
-from sharp_gguf.storage.shared_files import store_holding
 from sharp_gguf.storage.undo import Slots
+from sharp_gguf.stores.shared_files import store_holding
 
 _QUICK_SAMPLES, _REMOTE_SAMPLES = 256, 8
 _ANOTHER_OUTPUT = "Choose another output."

@@ -5,13 +5,30 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+from sharp_gguf.errors import RefusedError
+from sharp_gguf.storage.plan import Plan
+
 _MAX_HOPS = 40
 _SHARED_BLOB = re.compile(r"([0-9a-f]{2})/\1[0-9a-f]{62}")
 """In the store that the cache's repositories share."""
 
 
+def refuse_shared(plan: Plan, advice: str) -> None:
+    """Refuse a plan that would change such a file in place."""
+    for change in plan.work:
+        if reason := why_shared(change.source):
+            cause = f"cannot be changed in place: {reason}"
+            raise RefusedError(cause, path=change.source, advice=advice)
+
+
+def is_shared_blob(path: Path) -> bool:
+    """Tell whether `path` is in the folder that all repositories of a Hugging Face cache share."""
+    is_named_by_hash = _SHARED_BLOB.fullmatch(f"{path.parent.name}/{path.name}")
+    return bool(is_named_by_hash) and path.parent.parent.name == "blobs"
+
+
 def why_shared(path: Path) -> str | None:
-    """The reason not to change the file at `path`, which need not exist, if there is one."""
+    """Return the reason not to change the file at `path`, which need not exist, if there is one."""
     if store := store_holding(path):
         return f"it is in {store}, where a file's name promises its hash"
     if path.is_file() and (links := path.stat().st_nlink) > 1:
@@ -20,7 +37,7 @@ def why_shared(path: Path) -> str | None:
 
 
 def store_holding(path: Path) -> str | None:
-    """The content-addressed store that `path`, or any link on the way to its bytes, lies in."""
+    """Name the store that goes by hashes, if `path` or a link on the way to its bytes is in one."""
     hop = path.absolute()
     for _ in range(_MAX_HOPS):
         real_folder = Path(os.path.realpath(hop.parent))

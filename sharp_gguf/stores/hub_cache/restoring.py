@@ -1,0 +1,233 @@
+"""Undoing a relink in every snapshot, and clearing away what belongs to no model any more."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from sharp_gguf.container.shards import first_shard_name
+from sharp_gguf.container.splices import Splice
+from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError
+from sharp_gguf.families.known import identify
+from sharp_gguf.models.base import DEFAULT, Model, Surroundings
+from sharp_gguf.models.locations import read_small
+from sharp_gguf.models.opening import read_model
+from sharp_gguf.phrases import command
+from sharp_gguf.planning.options import Run
+from sharp_gguf.planning.restoring import plan_restore, restored
+from sharp_gguf.planning.result import Result
+from sharp_gguf.storage import undo
+from sharp_gguf.storage.executor import already_changed
+from sharp_gguf.storage.locking import lock_for
+from sharp_gguf.storage.plan import Change, RecordChange, stamp_of
+from sharp_gguf.storage.undo import Record
+from sharp_gguf.stores.hub_cache import template_files
+from sharp_gguf.stores.hub_cache.blobs import back_in_its_blob, in_its_blob, plan_in
+from sharp_gguf.stores.hub_cache.data_folder import (
+    hugging_face_caches,
+    is_cached,
+    llama_cpp_caches,
+    template_file_for,
+    templates_folder,
+)
+from sharp_gguf.stores.hub_cache.file_records import (
+    file_records,
+    is_edited,
+    is_for_a_whole_file,
+    template_in_files,
+)
+from sharp_gguf.stores.hub_cache.layout import (
+    Cached,
+    cached_at,
+    record_of_blob,
+    repositories_changed,
+    stale_records,
+    unused_blobs,
+)
+from sharp_gguf.stores.hub_cache.old_blobs import back_to_the_publishers, plan_leftovers
+from sharp_gguf.stores.hub_cache.surroundings import open_cached
+from sharp_gguf.stores.store import Job, LeftBehind, finish_restoring
+
+Steps = Callable[[], Iterator[Result]]
+"""Plans, from what the disk holds now, each step that is still to be undone."""
+_PARTLY = "Some of it was restored already. The same command does the rest."
+
+
+def in_steps(name: str, steps: Steps) -> Job | None:
+    """Plan all the steps, so that a refusal comes before any write. None if there are none."""
+    planned = list(steps())
+    if not planned:
+        return None
+    first, *later = planned
+    warnings = dict.fromkeys(warning for step in planned for warning in step.warnings)
+    last_plans = tuple(plan for step in later for plan in step.plans)
+    whole = replace(first, path=name, warnings=tuple(warnings), last_plans=last_plans)
+    return Job(whole, partial(_take_steps, steps))
+
+
+def _take_steps(steps: Steps, planned: Result, run: Run) -> Result:
+    """Each step is planned afresh, since an earlier one, or another model, may share its blobs."""
+    if run.dry_run:
+        return finish_restoring(planned, run)
+    step = next(steps(), None)
+    if step and finish_restoring(step, run).status == "restored":
+        with already_changed(planned.path, _PARTLY):
+            for step in iter(lambda: next(steps(), None), None):
+                if finish_restoring(step, run).status == "unchanged":
+                    break
+    return replace(planned, status="restored" if planned.has_work else "unchanged")
+
+
+def changed_snapshots(path: Path) -> list[Cached]:
+    """Return the model in each snapshot in which it has an undo record, its own snapshot first."""
+    cached = cached_at(path.with_name(first_shard_name(path.name)))
+    if not (cached and cached.has_records):
+        return []
+    return [
+        version
+        for version in cached.in_each_snapshot()
+        if version.path.exists() and (version.record_path.is_file() or file_records(version))
+    ]
+
+
+def steps_back(path: Path, force: bool) -> Iterator[Result]:
+    """Yield the undoing of a cached model in each snapshot, of its template file, and the rest."""
+    records_seen: set[Path] = set()
+    for version in changed_snapshots(path):
+        step = _plan_snapshot_back(version, force)
+        records = {record.path for plan in step.plans for record in plan.records}
+        if not records <= records_seen:
+            yield step
+        records_seen |= records
+    cached, file = cached_at(path), template_file_for(path)
+    if cached:
+        _require_records(cached)
+    if file.is_file():
+        yield template_files.plan_removal(str(path), file, force)
+    if cached and path.is_dir():
+        for blob, record in _unlinked(cached.repository).items():
+            if is_for_a_whole_file(record):
+                yield _plan_blob_back(cached.repository, blob, record, force)
+    if cached:
+        yield from _tidying(cached.repository)
+
+
+def _require_records(cached: Cached) -> None:
+    """Refuse a model that holds our template in a file that no record knows of."""
+    if changed_snapshots(cached.path) or not cached.path.exists():
+        return
+    if identify(open_cached(cached).templates.get(DEFAULT)).is_our_work:
+        cause = "holds a template of ours, and its undo record is gone"
+        raise UnsupportedError(cause, advice=_download_again(cached))
+
+
+def _download_again(cached: Cached) -> str:
+    only = [cached.inner] if cached.path.is_file() else []
+    download = command("hf", "download", cached.name, *only, "--force-download")
+    return f"To get the publisher's file back: {download}"
+
+
+def _plan_snapshot_back(cached: Cached, force: bool) -> Result:
+    model = open_cached(cached)
+    if model.record_path.exists():
+        return plan_model_back(cached.repository, model, force, is_old=cached.has_old_record)
+    records = file_records(cached)
+    changes = [
+        _file_back(cached.repository, file.path, record, force) for file, record in records.items()
+    ]
+    removals = [RecordChange.of(file.record_path, None) for file in records]
+    plan = plan_in(cached.repository, changes, removals, cached.path)
+    template = template_in_files(record.original for record in records.values())
+    return restored(model, plan, {"chat_template.jinja": template} if template else model.slots, [])
+
+
+def plan_model_back(repository: Path, model: Model, force: bool, *, is_old: bool) -> Result:
+    """Plan the restore of a model with one record. `is_old` says that release 0.4.0 wrote it."""
+    planned = plan_restore(model, force)
+    plan, record = planned.plan, undo.load(model.record_path)
+    assert plan is not None
+    assert record is not None
+    if is_old:
+        changes = list(back_to_the_publishers(repository, plan.changes))
+    else:
+        # A link to the shared blob would discard an edit to another key.
+        is_unedited = record.binding == model.binding(record.original)[0]
+        first, *others = plan.changes
+        changes = [back_in_its_blob(repository, first, record.link if is_unedited else None)]
+        changes += [in_its_blob(repository, change) for change in others]
+    return replace(planned, plan=plan_in(repository, changes, plan.records, planned.output))
+
+
+def _file_back(repository: Path, file: Path, record: Record, force: bool) -> Change:
+    stamp, held = stamp_of(file), read_small(file)
+    if is_edited(record, held) and not force:
+        advice = "To discard the edit and put the publisher's file back, use --force."
+        raise RefusedError("was edited since we changed it", path=file, advice=advice)
+    (original,) = record.original.values()
+    splices = (Splice(file.name, 0, held, original or b""),) if held != original else ()
+    change = Change(file, stamp, file.resolve(), "write" if splices else "keep", splices)
+    return back_in_its_blob(repository, change, record.link)
+
+
+def has_leftovers(repository: Path) -> bool:
+    """Tell whether a run that was stopped, or a file that is gone, has left anything of ours."""
+    return any((stale_records(repository), unused_blobs(repository), lock_for(repository).exists()))
+
+
+def _tidying(repository: Path) -> Iterator[Result]:
+    if has_leftovers(repository):
+        yield Result(str(repository), "planned", output=repository, plan=plan_leftovers(repository))
+
+
+def _unlinked(repository: Path) -> dict[Path, Record]:
+    """Return the changed blobs that no snapshot links to. A later download would link them."""
+    blobs = sorted(unused_blobs(repository, "*"))
+    records = {blob: undo.load(record_of_blob(repository, blob)) for blob in blobs}
+    return {blob: record for blob, record in records.items() if record and blob.exists()}
+
+
+class _LoneBlob(Surroundings):
+    def record_path(self, model: Model) -> Path:
+        blob = Path(str(model.location))
+        return record_of_blob(blob.parents[1], blob)
+
+
+def _plan_blob_back(repository: Path, blob: Path, record: Record, force: bool) -> Result:
+    if is_for_a_whole_file(record):
+        change = _file_back(repository, blob, record, force)
+        removal = RecordChange.of(record_of_blob(repository, blob), None)
+        plan = plan_in(repository, [change], [removal])
+        return Result(str(blob), "planned", output=blob, plan=plan)
+    try:
+        model = read_model(blob, _LoneBlob())
+    except FormatError as error:  # a first shard, which has no name to find the others by
+        cause = "was changed, and no snapshot links to it any more"
+        advice = "Download the model again, which links it. Then restore that."
+        raise RefusedError(cause, path=blob, advice=advice) from error
+    return plan_model_back(repository, model, force, is_old=False)
+
+
+def left_behind(models: Sequence[Path], force: bool) -> Iterator[LeftBehind]:
+    """Yield each repository with changes that no model leads to, and each lone template file."""
+    snapshots = list(filter(None, map(cached_at, models)))
+    tidied = {cached.repository for cached in snapshots}
+    with_a_folder = {cached.repository for cached in snapshots if cached.path.is_dir()}
+
+    def steps(repository: Path) -> Iterator[Result]:
+        for blob, record in _unlinked(repository).items():
+            if not (is_for_a_whole_file(record) and repository in with_a_folder):
+                yield _plan_blob_back(repository, blob, record, force)
+        if repository not in tidied:
+            yield from _tidying(repository)
+
+    def remove(file: Path) -> Job:
+        return Job(template_files.plan_removal(str(file), file, force), finish_restoring)
+
+    caches = dict.fromkeys([*hugging_face_caches(), *llama_cpp_caches()])
+    for cache in caches:
+        for repository in repositories_changed(cache.absolute()):
+            undoing = partial(in_steps, str(repository), partial(steps, repository))
+            yield LeftBehind(repository, undoing)
+    in_use = {template_file_for(model) for model in models if is_cached(model)}
+    for file in sorted(set(templates_folder().rglob("*.jinja")) - in_use):
+        yield LeftBehind(file, partial(remove, file))
