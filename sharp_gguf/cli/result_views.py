@@ -165,7 +165,7 @@ def _one(result: Result, verb: Verb) -> None:
 def _address(result: Result) -> object:
     """What to type for the model, now that it has been changed."""
     is_the_model_itself = result.command or (result.plan and result.plan.in_place)
-    return (result.address or result.output) if is_the_model_itself else result.output
+    return Path(result.address or result.path) if is_the_model_itself else result.output
 
 
 def _detail(result: Result) -> str:

@@ -64,7 +64,7 @@ def gets_a_renderer(architecture: str | None, has_tensor: Callable[[str], bool])
 
 
 def converts_old_files(version: str) -> bool:
-    """Tell whether this version converts a GGUF in an old format of Ollama's as it first loads it."""
+    """Tell whether this version converts a GGUF of an old format as it first loads it."""
     return not _is_before(version, _CONVERTING)
 
 

@@ -9,7 +9,7 @@ from sharp_gguf.stores.hub_cache.layout import cached_at
 
 
 def _variable(name: str) -> list[Path]:
-    """Return the folder that an environment variable names, expanded as `huggingface_hub` does it."""
+    """Return the folder that a variable names, expanded as `huggingface_hub` does it."""
     return [Path(os.path.expandvars(value)).expanduser()] if (value := os.environ.get(name)) else []
 
 

@@ -17,7 +17,7 @@ from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.in_place import history_of, next_record
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.restoring import plan_restore
-from sharp_gguf.planning.result import Result, carry_out, require_room
+from sharp_gguf.planning.result import Result, Status, carry_out, require_room
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import already_changed, execute
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, Stamp
@@ -124,7 +124,7 @@ class Relink:
             done = carry_out(replace(planned, plan=self._plan_now(planned)), "patched", run)
         with already_changed(path, _ALL_BUT_TIDIED) if planned.has_work else nullcontext():
             self._clear_up(planned)
-        status = "patched" if planned.has_work else "unchanged"
+        status: Status = "patched" if planned.has_work else "unchanged"
         return replace(done, status=status, plan=planned.plan)
 
     def _plan_now(self, planned: Result) -> Plan | None:

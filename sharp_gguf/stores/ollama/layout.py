@@ -196,7 +196,7 @@ class OllamaModel(Remote):
         raise FormatError(f"its manifest is damaged ({path})", path=self, advice=self._pull_again)
 
     def _for_llama_cpp(self, store: Path, kinds: list[Any]) -> Any:
-        """Return the manifest that Ollama runs. A converted model still lists its old file first."""
+        """Return the manifest that Ollama runs. A converted model lists its old file first."""
         digests = {kind.get("runner"): kind.get("digest") for kind in kinds if _is_a_runners(kind)}
         for runner in _RUNNERS:
             digest = _DIGEST.fullmatch(str(digests.get(runner)))

@@ -180,7 +180,7 @@ class Upload:
 
 
 def _away_from_go_templates(model: Model, slots: Slots) -> Slots:
-    """Pad a template that has no label of ours, or `create` may attach a Go template that is alike."""
+    """Pad a template that is not ours, or `create` may attach a Go template that is like it."""
     templates = dict(reversed(model.templates_in(slots)))
     default = templates.get(DEFAULT)
     if default is None or identify(default).claim:
