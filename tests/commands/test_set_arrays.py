@@ -11,8 +11,8 @@ from gguf import GGUFReader, GGUFValueType
 
 from scripts.sample_model import make_model
 from sharp_gguf import RefusedError, patch, restore, set_metadata
-from sharp_gguf.models.opening import open_model
 from sharp_gguf.planning.earlier import lost_settings
+from sharp_gguf.stores.opening import open_model
 from tests.support.files import ARRAY, GROWN, INT32, STRING, lfm, model_folder, nested, snapshot
 from tests.support.program import run
 from tests.support.programs import llama_server
