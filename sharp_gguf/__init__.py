@@ -6,7 +6,8 @@ The names below load on first use, so that the command line pays only for the co
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.5.0"
+from sharp_gguf.version import __version__ as __version__
+
 __all__ = [
     "CheckReport", "Finding", "FormatError", "Identity", "Inspection", "Measurement", "Mismatch",
     "RefusedError", "Result", "SharpError", "StorageError", "TemplateError", "TemplateOptions",

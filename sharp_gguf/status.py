@@ -31,8 +31,10 @@ class MendStatus(NamedTuple):
 
     @property
     def next_step(self) -> str | None:
+        """The command to run, if there is one."""
         return self.advice.command if self.advice else None
 
     @property
     def in_effect(self) -> bool | None:
+        """Whether the mends are served, or None if the model needs none."""
         return None if self.name == "needs nothing" else self.name == "in effect"

@@ -11,9 +11,9 @@ from typing import Annotated
 
 import typer
 
-from sharp_gguf import __version__
 from sharp_gguf.cli import terminal
 from sharp_gguf.errors import StorageError
+from sharp_gguf.version import __version__
 
 COMMANDS = (
     *("patch", "check", "fix", "restore"),

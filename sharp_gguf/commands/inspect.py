@@ -32,6 +32,8 @@ _AIMS = {"lost": "bring it back", "outdated": "renew it", "edited": "discard the
 
 
 class NextStep(NamedTuple):
+    """A command that a user may want to run next, and what it is for."""
+
     aim: str
     command: str
 
@@ -41,6 +43,8 @@ class NextStep(NamedTuple):
 
 @dataclass(frozen=True)
 class Inspection:
+    """What one target holds, as far as that can be told without running its template."""
+
     path: str
     error: SharpError | None = None
     """Why the target could not be read. The other fields are then empty."""
@@ -102,12 +106,12 @@ def inspect(*targets: Address, installed: bool = False, metadata: bool = False) 
 
 
 def read_template(target: Address) -> bytes:
-    """The exact bytes of a target's default template, without our padding."""
+    """Return the exact bytes of a target's default template, without our padding."""
     return open_template(find(target)).templates[DEFAULT]
 
 
 def diff(target: Address, other: Address) -> str:
-    """A unified diff from one default template to another. Empty if they are the same."""
+    """Return a unified diff from one default template to another, or "" if they are the same."""
     import difflib
 
     def lines(address: Address) -> list[str]:

@@ -52,6 +52,6 @@ def restore(
 
 
 def _is_of_interest(found: Found) -> bool:
-    """A model that `--installed` met and that we never changed is not, even if it is damaged."""
+    """Leave out a model that `--installed` met and that we never changed, even a damaged one."""
     was_not_named = found.program and found.searched
     return not was_not_named or store_of(found.location).was_changed

@@ -78,24 +78,27 @@ class Target:
     """The address of the model that it was made from, if it names one."""
 
     def text(self, name: str = DEFAULT) -> str | None:
+        """Return one of its templates as text, or None if it has none of that name."""
         return self.templates[name].decode(errors="replace") if name in self.templates else None
 
     def copies(self) -> list[bytes]:
-        """Every copy of a template that it holds. Loaders differ in which they take."""
+        """Return every copy of a template that it holds. Loaders differ in which they take."""
         return [self.templates[DEFAULT]] if DEFAULT in self.templates else []
 
     def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
-        """As it would be with the settings in `slots`."""
+        """Return its tokens, as they would be with the settings in `slots`."""
         return Vocabulary()
 
     def specials(self) -> Specials:
+        """Return its BOS and EOS tokens, and whether BOS is added."""
         return specials_in(self.vocabulary())
 
     def metadata(self) -> dict[str, Field]:
+        """Return every key that `inspect --metadata` lists."""
         return {}
 
     def warnings(self) -> tuple[str, ...]:
-        """What may keep the default template from reaching the prompt."""
+        """Return what may keep the default template from reaching the prompt."""
         found = self.obstacles(self.templates.get(DEFAULT), self.location)
         found += self.surroundings.obstacles(self)
         if self.text(TOOL_USE) not in (None, self.text()):
@@ -103,11 +106,11 @@ class Target:
         return found
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
-        """Those of the warnings that a patch does not remove, were `template` written to `at`."""
+        """Return the warnings that would remain if `template` were written to `at`."""
         return ()
 
     def files(self) -> list[Location]:
-        """Every file that it was read from."""
+        """Return every file that it was read from."""
         return [self.location]
 
 
@@ -134,59 +137,59 @@ class Model(Target, ABC):
 
     @abstractmethod
     def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
-        """For an undo record: a hash of all but the templates and these slots, and a GGUF's
-        alignment gap."""
+        """Return a hash of all but the templates and these slots, and a GGUF's alignment gap."""
 
     @abstractmethod
     def held(self, names: Iterable[str]) -> Slots:
-        """The templates' slots, and those among `names` that hold a setting."""
+        """Return the templates' slots, and those among `names` that hold a setting."""
 
     @abstractmethod
     def slots_with(self, settings: Settings) -> Slots:
-        """The slots that `settings` change. A bad key, value or token is refused."""
+        """Return the slots that `settings` change. A bad key, value or token is refused."""
 
     @abstractmethod
     def settings_for(self, slots: Slots) -> Settings:
-        """The reverse of `slots_with`, for those that `set` can spell."""
+        """Turn slots back into settings, as far as `set` can spell them."""
 
     @abstractmethod
     def stopping_at(self, token: str) -> Iterator[Settings]:
-        """The ways to make `token` a stop and keep every other, the best first."""
+        """Yield the ways to make `token` a stop and keep every other, the best first."""
 
     @abstractmethod
     def stopping_also_at(self, token: str, beside: Settings) -> Settings:
-        """One more stop, which leaves EOS as it is and goes together with `beside`."""
+        """Return one more stop, which leaves EOS as it is and goes together with `beside`."""
 
     @abstractmethod
     def taking(self, specials: Specials) -> Settings:
-        """What gives it those of `specials` that are not None."""
+        """Return the settings that give it those of `specials` that are not None."""
 
     @abstractmethod
     def weights_digest(self) -> str:
-        """A hash that tells its weights from a fine-tune's or another quant's."""
+        """Return a hash that tells its weights from a fine-tune's or another quant's."""
 
     def holding(self, templates: Mapping[str, bytes]) -> Self:
-        """The model as it would be read with these templates."""
+        """Return the model as it would be read with these templates."""
         other = copy(self)
         other.templates = {**self.templates, **templates}
         return other
 
     def key_order(self) -> tuple[str, ...]:
+        """Return its keys in their order, if a restore has to bring that order back."""
         return ()
 
     @abstractmethod
     def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
-        """The slots when they hold these templates. Without `tool_use`, `default` serves.
+        """Return the slots with these templates in them. Without `tool_use`, `default` serves.
 
         `spare_bytes` is the least padding for a slot that has to grow. None means no padding.
         """
 
     @abstractmethod
     def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
-        """The name and text of each template in `slots`, those that loaders prefer first."""
+        """Return the name and text of each template in `slots`, loaders' first choice first."""
 
     def carried_over(self, slots: Slots) -> Slots:
-        """Slots from an undo record, placed where the model keeps its templates today."""
+        """Move the slots of an undo record to where the model keeps its templates today."""
         return slots
 
     @abstractmethod
@@ -198,14 +201,14 @@ class Model(Target, ABC):
         copying: bool = False,
         back_to: Record | None = None,
     ) -> list[Change]:
-        """How to give the model these slots in place. Each source is spelt as it was reached.
+        """Plan to give the model these slots in place. Each source is spelt as it was reached.
 
         `back_to` is the record whose layout a restore brings back.
         """
 
 
 def samples_of(file: Readable, start: int, end: int) -> bytes:
-    """Enough of the weights between two offsets to tell them from others."""
+    """Read enough of the weights between two offsets to tell them from others."""
     offsets = range(start, end, max((end - start) // _SAMPLES, 1))
     return b"%d\n" % (end - start) + b"".join(
         read_span(file, at, at + _SAMPLE_BYTES) for at in offsets

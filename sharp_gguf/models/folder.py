@@ -52,7 +52,7 @@ _VISION_KEYS = {"vision_config", "image_token_id", "image_token_index"}
 
 
 def is_model_folder(names: set[str]) -> bool:
-    """A lone `config.json` or template file is often left beside GGUFs, and makes no model."""
+    """Tell a model's folder by its files. A lone config or template beside GGUFs makes none."""
     if TOKENIZER in names:
         return True
     return "config.json" in names and any(
@@ -70,10 +70,13 @@ class TemplateCopy:
 
     @property
     def slot(self) -> str:
+        """Its name in an undo record: `FILE`, or `FILE#name` for a string in a JSON file."""
         return self.file if self.file.endswith(".jinja") else f"{self.file}#{self.name}"
 
 
 class FolderModel(Model):
+    """A folder of weights and JSON files, whose copies of a template change together."""
+
     form = "folder"
 
     def __init__(self, location: Location, surroundings: Surroundings) -> None:
@@ -138,9 +141,12 @@ class FolderModel(Model):
         return document if isinstance(document, dict) else {}
 
     def copies(self) -> list[bytes]:
+        """Return the template in each file that has one, in the order in which loaders look."""
         return [unpad(copy.literal.value) for copy in self._copies]
 
     def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
+        """Return its tokens, from the tokenizer's files and with the settings in `slots`."""
+
         def document(file: str) -> dict[str, Any]:
             new = ((place_of(name), raw) for name, raw in settings_in(slots or {}).items() if raw)
             return self._document(file) | {
@@ -175,11 +181,12 @@ class FolderModel(Model):
         )
 
     def specials(self) -> Specials:
-        """Without `tokenizer.json`, which is large."""
+        """Return its BOS and EOS tokens, without reading the large `tokenizer.json`."""
         known = from_config(self._document("special_tokens_map.json") | self._document(TOKENIZER))
         return specials_in(known)
 
     def metadata(self) -> dict[str, Field]:
+        """Return the keys of the JSON files that `set` edits, each as `FILE.KEY`."""
         return {
             f"{stem}.{key}": Field(type(value).__name__, value)
             for stem, document in self._settings.items()
@@ -188,13 +195,16 @@ class FolderModel(Model):
         }
 
     def slots_with(self, settings: Settings) -> Slots:
+        """Return each setting's new value, as its JSON file would spell it."""
         return self._editor.slots(settings)
 
     def settings_for(self, slots: Slots) -> Settings:
+        """Parse the JSON values in `slots`. A key that is to be removed is left out."""
         held = settings_in(slots).items()
         return Settings({name.removeprefix(KEY): json.loads(raw) for name, raw in held if raw})
 
     def weights_digest(self) -> str:
+        """Hash samples of its weights and of its tokenizer."""
         digest = hashlib.sha256(self.binding()[0].encode())
         for name in sorted(self._present):
             if name.endswith((".safetensors", ".bin", ".model")) or name == "tokenizer.json":
@@ -203,15 +213,19 @@ class FolderModel(Model):
         return digest.hexdigest()
 
     def stopping_at(self, token: str) -> Iterator[Settings]:
+        """Yield the edits of its JSON files that make `token` a stop, the best first."""
         return self._editor.stopping_at(token, self.specials().eos)
 
     def stopping_also_at(self, token: str, beside: Settings) -> Settings:
+        """Return the edit that adds `token` to its stops, on top of `beside`."""
         return self._editor.stopping_also_at(token, beside)
 
     def taking(self, specials: Specials) -> Settings:
+        """Return the edits of its JSON files that give it these tokens."""
         return self._editor.taking(specials)
 
     def held(self, names: Iterable[str]) -> Slots:
+        """Return its templates' slots, and the named settings as their files spell them."""
         held = dict(self.slots)
         for name in settings_in(dict.fromkeys(names)):
             file, key = place_of(name)
@@ -219,12 +233,13 @@ class FolderModel(Model):
         return held
 
     def _read(self, file: str) -> bytes:
-        """The stamp is that of the first reading."""
+        """Read one of its files, and keep the stamp of the first reading."""
         path = self.location / file
         self._stamps.setdefault(file, stamp_of(path) if isinstance(path, Path) else None)
         return read_small(path)
 
     def warnings(self) -> tuple[str, ...]:
+        """Add each copy of the template that differs, or that no loader sees."""
         found = [
             f"{copy.file} holds another template, which some loaders prefer"
             for copy in self._copies
@@ -238,6 +253,7 @@ class FolderModel(Model):
         return (*super().warnings(), *found)
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
+        """Name the loaders that use code of their own for this model, and no template."""
         found = bypasses(self._document(TOKENIZER))
         classes = self._document("config.json").get("architectures")
         names = map(str, [self.architecture, *(classes if isinstance(classes, list) else ())])
@@ -246,14 +262,16 @@ class FolderModel(Model):
         return found
 
     def files(self) -> list[Location]:
+        """Return everything in the folder, and the named templates below it."""
         return [self.location / name for name in sorted({*self._present, *self._stamps})]
 
     def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
-        """People edit a folder's other files, so little more than its templates can bind it."""
+        """Hash its `model_type` alone, since people edit a folder's other files."""
         model_type = str(self._document("config.json").get("model_type", ""))
         return hashlib.sha256(f"folder\n{model_type}".encode(errors="replace")).hexdigest(), b""
 
     def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
+        """Put the templates into every copy, and add one where no loader would find any."""
         wanted = {DEFAULT: default, TOOL_USE: tool_use or default}
         slots = dict(self.slots)
         for copy in self._copies:
@@ -271,7 +289,7 @@ class FolderModel(Model):
         return slots
 
     def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
-        """A record keeps its slots in the order in which they were found."""
+        """Return the templates in the order of `slots`, which a record keeps as they were found."""
         added = {f"{TOKENIZER}#{DEFAULT}": slots[_IN_THE_CONFIG]} if _IN_THE_CONFIG in slots else {}
         return [
             (_name_of(slot), unpad(_unspelt(slot, held)))
@@ -280,7 +298,7 @@ class FolderModel(Model):
         ]
 
     def carried_over(self, slots: Slots) -> Slots:
-        """`save_pretrained` moves a template from a JSON file into a `.jinja` file."""
+        """Follow a template that `save_pretrained` has moved from JSON into a `.jinja` file."""
         settings, slots = settings_in(slots), without_settings(slots)
         by_name = dict(reversed(self.templates_in(slots)))
         gone = {_name_of(slot) for slot in slots if slot not in self.slots}
@@ -302,7 +320,7 @@ class FolderModel(Model):
         copying: bool = False,
         back_to: Record | None = None,
     ) -> list[Change]:
-        """Each file is replaced whole: half of a JSON string would not parse."""
+        """Plan to replace each changed file whole, since half of a JSON string would not parse."""
         copies = [copy for copy in self._copies if copy.slot in self.slots]
         if self.slots[JINJA] is None:
             copies.append(TemplateCopy(JINJA, DEFAULT, Literal(0, b"", b"")))
@@ -322,7 +340,7 @@ class FolderModel(Model):
         return self._with_settings({change.source: change for change in changes}, slots)
 
     def _with_settings(self, changes: dict[Path, Change], slots: Slots) -> list[Change]:
-        """A file in which a setting changes gets one splice, of all its bytes."""
+        """Give each file in which a setting changes one splice, of all its bytes."""
         held = self.held(slots)
         for name, raw in settings_in(slots).items():
             file, key = place_of(name)

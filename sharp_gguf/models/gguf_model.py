@@ -44,12 +44,16 @@ _ACCESSORIES = {
 
 
 class Shard(NamedTuple):
+    """One file of a model, with its header and its stamp from before that was read."""
+
     location: Location
     stamp: Stamp | None
     header: Header
 
 
 class GgufModel(Model):
+    """A GGUF, or a whole split set. Its templates and settings are in the first shard's header."""
+
     form = "gguf"
 
     def __init__(self, location: Location, surroundings: Surroundings) -> None:
@@ -86,12 +90,14 @@ class GgufModel(Model):
             yield file
 
     def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
+        """Read all its tokens from the header, with the settings in `slots`."""
         from sharp_gguf.models.gguf_vocabulary import read_vocabulary
 
         with self._opened() as file:
             return read_vocabulary(file, self.header, slots or {})
 
     def specials(self) -> Specials:
+        """Look up its BOS and EOS tokens, without reading the whole vocabulary."""
         header, keys = self.header, (Keys.Tokenizer.BOS_ID, Keys.Tokenizer.EOS_ID)
         with self._opened() as file:
             bos, eos = (token_at(file, header, header.integer(key)) for key in keys)
@@ -99,33 +105,39 @@ class GgufModel(Model):
         return Specials(bos, eos, None if adds_bos is None else bool(adds_bos))
 
     def metadata(self) -> dict[str, Field]:
+        """Read every key of the header, with its type."""
         from sharp_gguf.models.gguf_settings import fields_in
 
         with self._opened() as file:
             return dict(fields_in(file, self.header))
 
     def slots_with(self, settings: Settings) -> Slots:
+        """Encode each setting as the header would store it."""
         from sharp_gguf.models.gguf_settings import Editor
 
         with self._opened() as file:
             return Editor(file, self.header).slots(settings)
 
     def settings_for(self, slots: Slots) -> Settings:
+        """Decode the header's values and token types in `slots`."""
         from sharp_gguf.models.gguf_settings import settings_of
 
         return settings_of(slots, self.header.order, self.vocabulary().by_id)
 
     def stopping_at(self, token: str) -> Iterator[Settings]:
+        """Yield the changes to its stop keys that make `token` a stop, the best first."""
         from sharp_gguf.models.gguf_settings import ways_to_stop
 
         return ways_to_stop(self.header, self.vocabulary().by_id.index(token))
 
     def stopping_also_at(self, token: str, beside: Settings) -> Settings:
+        """Return the setting that gives `token` a stop key which `beside` leaves free."""
         from sharp_gguf.models.gguf_settings import spare_stop
 
         return spare_stop(self.header, self.vocabulary().by_id.index(token), beside)
 
     def taking(self, specials: Specials) -> Settings:
+        """Return the header's keys for these tokens, by id where the vocabulary has them."""
         by_id = self.vocabulary().by_id
         tokens = {Keys.Tokenizer.BOS_ID: specials.bos, Keys.Tokenizer.EOS_ID: specials.eos}
         values = {
@@ -146,13 +158,16 @@ class GgufModel(Model):
         return struct.pack(f"{header.order}Q", len(name)) + name.encode() in descriptions
 
     def key_order(self) -> tuple[str, ...]:
+        """Return the header's keys, so that a removed one can go back to where it stood."""
         return tuple(self.header.entries)
 
     def held(self, names: Iterable[str]) -> Slots:
+        """Return its templates' slots, and the named settings as the header stores them."""
         with self._opened() as file:
             return {**self.slots, **_settings_held(file, self.header, names)}
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
+        """Name the files beside `at` that hold another template, which some loaders prefer."""
         if not isinstance(at, Path):
             return ()
         names = ("chat_template.jinja", "tokenizer_config.json")
@@ -167,23 +182,28 @@ class GgufModel(Model):
         )
 
     def files(self) -> list[Location]:
+        """Return its shards, in order."""
         return [shard.location for shard in self.shards]
 
     def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
+        """Return the default template and the one for tools, without our padding."""
         names = {DEFAULT: slots.get(TEMPLATE_KEY), TOOL_USE: slots.get(TOOL_USE_KEY)}
         return [(name, padding.unpad(held)) for name, held in names.items() if held is not None]
 
     def weights_digest(self) -> str:
+        """Hash samples of the first shard that holds tensors."""
         shard = next((shard for shard in self.shards if shard.header.tensor_count), self.shards[0])
         start, end = shard.header.data_offset, shard.header.size_bytes
         with concerning(shard.location), shard.location.open("rb") as file:
             return hashlib.sha256(samples_of(file, start, end)).hexdigest()
 
     def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
+        """Hash the header without the templates and these slots, and return its gap too."""
         with self._opened() as file:
             return binding_of(file, self.header, names)
 
     def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
+        """Pad the templates to fill their slots. One that is over the limit is refused."""
         if tool_use is None and self.slots[TOOL_USE_KEY] is not None:
             tool_use = default
         slots = {TEMPLATE_KEY: default, TOOL_USE_KEY: tool_use}
@@ -214,6 +234,7 @@ class GgufModel(Model):
     def splices(
         self, slots: Slots, *, copying: bool, back_to: Record | None = None
     ) -> tuple[Splice, ...]:
+        """Return the edits of the first shard's header that give it these slots."""
         header = self.header
         templates = without_settings(slots)
         new = {
@@ -252,6 +273,7 @@ class GgufModel(Model):
         copying: bool = False,
         back_to: Record | None = None,
     ) -> list[Change]:
+        """Plan one change for each shard. Only the first is ever written."""
         splices = self.splices(slots, copying=copying, back_to=back_to)
         check = partial(check_written, slots=slots, guard=guard)
         return [
@@ -269,6 +291,7 @@ class GgufModel(Model):
 
 
 def binding_of(file: Stream, header: Header, names: Iterable[str]) -> tuple[str, bytes]:
+    """Return the hash that ties an undo record to this header, and the header's gap."""
     left_out = _spans(file, header, [KEY + TEMPLATE_KEY, KEY + TOOL_USE_KEY, *names]).values()
     edges = [0, ENTRY_COUNT_OFFSET, ENTRY_COUNT_OFFSET + 8, header.end_offset]
     edges = sorted(edges + [edge for span in left_out for edge in (span.start, span.stop)])
@@ -305,6 +328,7 @@ def _settings_held(file: Stream, header: Header, names: Iterable[str]) -> Slots:
 
 
 def check_written(path: Path, slots: Slots, guard: Guard | None) -> None:
+    """Read a written file's header back, and raise unless it holds `slots` and passes the guard."""
     header = _read_shard(path).header
     with path.open("rb") as file:
         held = _settings_held(file, header, slots)

@@ -15,8 +15,11 @@ class Readable(Protocol):
 
     def __enter__(self) -> Self: ...
     def __exit__(self, kind: None, error: None, trace: None, /) -> object: ...
-    def read(self, count_bytes: int, /) -> bytes: ...
-    def seek(self, offset: int, whence: int = 0, /) -> int: ...
+    def read(self, count_bytes: int, /) -> bytes:
+        """Return up to that many bytes, and fewer only at the end."""
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        """Go to an offset from the start or from the end, and return it as one from the start."""
 
 
 class Remote(ABC):
@@ -24,36 +27,42 @@ class Remote(ABC):
 
     @property
     @abstractmethod
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """A file name for it, as a copy could have."""
 
     @abstractmethod
     def __str__(self) -> str: ...
 
     @abstractmethod
-    def is_file(self) -> bool: ...
+    def is_file(self) -> bool:
+        """Tell whether it can be opened."""
 
     @abstractmethod
-    def open(self, mode: Literal["rb"], /) -> Readable: ...
+    def open(self, mode: Literal["rb"], /) -> Readable:
+        """Open it for reading bytes, at any offset."""
 
     @property
     def parent(self) -> Self:
+        """The folder that it is in, or itself if this kind of address has no folders."""
         return self
 
     def __truediv__(self, name: str) -> Self:
         raise FormatError(f"needs another file, {name}, which this kind of address cannot name")
 
     def is_dir(self) -> bool:
+        """Tell whether other files lie below it."""
         return False
 
     def iterdir(self) -> Iterable[Self]:
+        """Return what lies directly below it."""
         return ()
 
     def resolve(self) -> Self:
-        """The one file or folder that the address stands for."""
+        """Return the one file or folder that the address stands for."""
         return self
 
     def on_disk(self) -> Path | None:
-        """Where its bytes are on this machine, if they are."""
+        """Return where its bytes are on this machine, if they are."""
         return None
 
 
@@ -63,7 +72,7 @@ Address: TypeAlias = str | os.PathLike[str]
 
 
 def on_disk(location: Location) -> Path:
-    """Where to read its bytes from."""
+    """Return the path to read its bytes from, and refuse what is not on this machine."""
     if (path := location if isinstance(location, Path) else location.on_disk()) is None:
         advice = "`sharp-gguf patch ADDRESS FILE` downloads one model, and patches it."
         raise UnsupportedError("is not on this machine", path=location, advice=advice)
@@ -71,12 +80,14 @@ def on_disk(location: Location) -> Path:
 
 
 def plain_path(location: Location) -> Path:
+    """Return a location that is a path, and refuse an address."""
     if not isinstance(location, Path):
         raise UsageError("is an address, where only a path on this machine will do", path=location)
     return location
 
 
 def read_small(location: Location, limit_bytes: int = 64 << 20) -> bytes:
+    """Read a whole file, and refuse one that is too large or is no regular file."""
     with concerning(location):
         # Opening a named pipe would wait for a writer.
         if isinstance(location, Path) and location.exists() and not location.is_file():
@@ -89,5 +100,6 @@ def read_small(location: Location, limit_bytes: int = 64 << 20) -> bytes:
 
 
 def first_bytes(location: Location, count_bytes: int) -> bytes:
+    """Read the start of a file, which may be shorter than that."""
     with location.open("rb") as file:
         return file.read(count_bytes)

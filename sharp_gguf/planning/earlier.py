@@ -62,7 +62,7 @@ def _templates(model: Model, slots: Slots) -> dict[str, bytes]:
 
 
 def _record_of(model: Model) -> Record | None:
-    """A download may replace a folder's weights and leave our template, which vouches for it."""
+    """Return the model's record if it is for these weights, or our template vouches for it."""
     found = undo.load(model.record_path)
     if found is None:
         return None

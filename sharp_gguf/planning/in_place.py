@@ -58,6 +58,7 @@ class History(NamedTuple):
     """Why the old record must be kept aside, if it holds an original that `record` lacks."""
 
     def giving_way_to(self, new: Record | None) -> RecordChange:
+        """Return the change that puts `new` in its place, and keeps it aside if it is needed."""
         if self.data is None:
             return RecordChange(self.path, None, new)
         aside = undo.aside_for(self.path, self.data) if self.why_kept else None
@@ -65,6 +66,7 @@ class History(NamedTuple):
 
     @property
     def warnings(self) -> list[str]:
+        """What to tell the user if the old record is kept aside."""
         if not (aside := self.giving_way_to(None).set_aside):
             return []
         return [f"the undo record beside the model {self.why_kept}: it is kept as {aside.name}"]
@@ -104,7 +106,7 @@ def is_in_our_file(record: Record, model: Model) -> bool:
 
 
 def holds_our_write(record: Record, model: Model) -> bool:
-    """Whether the model still has any change that the record knows of."""
+    """Tell whether the model still has any change that the record knows of."""
     held = model.held(record.original)
     edited = record.unexplained(held)
     written = {
@@ -119,7 +121,7 @@ def holds_our_write(record: Record, model: Model) -> bool:
 
 
 def relocated(record: Record, model: Model) -> Record:
-    """The record, with its templates where the model keeps them now."""
+    """Return the record with its templates where the model keeps them now."""
     original, before, after = map(
         model.carried_over, (record.original, record.before, record.after)
     )
@@ -127,13 +129,13 @@ def relocated(record: Record, model: Model) -> Record:
 
 
 def drops_an_original(record: Record, model: Model) -> bool:
-    """Whether the record holds a template that restoring would put nowhere."""
+    """Tell whether the record holds a template that restoring would put nowhere."""
     placed = model.templates_in(model.carried_over(record.original))
     return not set(model.templates_in(record.original)) <= set(placed)
 
 
 def digest_behind(path: Path, offset: int, end_offset: int) -> str:
-    """For a `Split`: of a file's size, and of its header behind the bytes that change."""
+    """Hash a file's size, and its header behind the bytes that a split changes."""
     with path.open("rb") as file:
         return hashlib.sha256(
             b"%d\n" % file.seek(0, 2) + read_span(file, offset, end_offset)
@@ -141,6 +143,7 @@ def digest_behind(path: Path, offset: int, end_offset: int) -> str:
 
 
 def is_body_of(split: Split, path: Path) -> bool:
+    """Tell whether the file is the one that this split made its second shard."""
     return (
         path.is_file()
         and digest_behind(path, len(split.head), split.rest_end_offset) == split.rest_sha256

@@ -33,7 +33,7 @@ def plan_restore(model: Model, force: bool) -> Result:
 
 
 def _without_a_record(model: Model, identity: Identity, force: bool) -> Slots:
-    """An overlay has the vendor's template beneath it. Sharp has taken its place."""
+    """Take an overlay off by force. Sharp has no vendor's template below it, and is refused."""
     if force and identity.claim != "sharp":
         default, for_tools = (vendors_text(model.text(name) or "") for name in (DEFAULT, TOOL_USE))
         return model.slots_for(default.encode(), for_tools.encode() or None, None)

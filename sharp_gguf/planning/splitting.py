@@ -28,6 +28,8 @@ from sharp_gguf.storage.undo import Record, Slots, Split
 
 
 class Names(NamedTuple):
+    """A model's name as one file, and its two names once it is split."""
+
     whole: Path
     first: Path
     second: Path
@@ -40,12 +42,13 @@ def names_for(path: Path) -> Names:
 
 
 def is_a_copy(plan: Plan, model: Model) -> bool:
-    """Whether the plan writes a model's tensors again."""
+    """Tell whether the plan writes a model's tensors again."""
     has_tensors = isinstance(model, GgufModel) and model.header.tensor_count
     return bool(has_tensors) and plan.changes[0].action == "write"
 
 
 def can_split(model: Model) -> bool:
+    """Tell whether `--split` would be accepted for the model."""
     try:
         return isinstance(model, GgufModel) and bool(_head_for(model))
     except RefusedError:
@@ -53,7 +56,7 @@ def can_split(model: Model) -> bool:
 
 
 def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, list[str]]:
-    """The plan, and its warnings."""
+    """Return the plan that puts the new header into a first shard, and its warnings."""
     assert isinstance(model, GgufModel)
     whole, first, second = names_for(model.subject)
     head, end_offset = _head_for(model), model.header.data_offset
@@ -77,7 +80,7 @@ def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, l
     )
     taken_in = None if history.data is None else history.giving_way_to(None)
     return Plan(
-        first, changes, True, record=record, other_name=whole, other_record=taken_in
+        first, changes, in_place=True, record=record, other_name=whole, other_record=taken_in
     ), warnings
 
 
@@ -112,7 +115,7 @@ class Unsplit(NamedTuple):
 
 
 def plan_unsplit(location: Location) -> Unsplit | None:
-    """`location` is the old name, or a new one."""
+    """Plan the way back from a split, given the old name or a new one. None if there was none."""
     if not (isinstance(location, Path) and location.suffix == ".gguf"):
         return None
     names = whole, first, second = names_for(location.parent.resolve() / location.name)
@@ -124,7 +127,7 @@ def plan_unsplit(location: Location) -> Unsplit | None:
     if (data := undo.read_record(path)) is None:
         is_litter = os.path.lexists(lock_for(first)) and not nothing.stamp and whole.exists()
         return (
-            Unsplit(Plan(first, (nothing,), True, other_name=whole), names, None)
+            Unsplit(Plan(first, (nothing,), in_place=True, other_name=whole), names, None)
             if is_litter
             else None
         )
@@ -145,12 +148,14 @@ def plan_unsplit(location: Location) -> Unsplit | None:
     )
     removal = RecordChange(path, undo.fingerprint(data), None)
     earlier = _handed_back(record.earlier, undo.record_for(whole)) if record.earlier else None
-    plan = Plan(first, changes, True, record=removal, other_name=whole, other_record=earlier)
+    plan = Plan(
+        first, changes, in_place=True, record=removal, other_name=whole, other_record=earlier
+    )
     return Unsplit(plan, names, record if nothing.stamp and body == second else None)
 
 
 def _handed_back(earlier: Record, path: Path) -> RecordChange:
-    """A record that is there is this one, if the split was stopped, or else another file's."""
+    """Put the earlier record back. One that is there and is another file's is kept aside."""
     if (data := undo.read_record(path)) is None:
         return RecordChange(path, None, earlier)
     is_the_same = undo.decode(data, path).original == earlier.original

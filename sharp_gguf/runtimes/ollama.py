@@ -24,7 +24,7 @@ SPACE_FACTOR = 3
 
 
 def prefers_embedded(go_template: str, embedded: str) -> bool:
-    """From 0.30, it runs the template that supports more. It tells that from their sources."""
+    """Tell whether Ollama 0.30 or later finds, by their sources, that `embedded` supports more."""
     if (forced := os.environ.get("OLLAMA_GO_TEMPLATE", "").lower()) in ("0", "false", "1", "true"):
         return forced in ("0", "false")
     in_go = {
@@ -69,7 +69,7 @@ def converts_old_files(version: str) -> bool:
 
 
 def why_unused(architecture: str | None, parts: Sequence[OwnPart] = ()) -> str | None:
-    """For any version."""
+    """Say why no version of Ollama would run the embedded template, if that is so."""
     if code := [part for part in parts if part != "Go template"]:
         return f"the model names a {code[0]} of Ollama's own"
     if _OWN_RENDERER.fullmatch(architecture or ""):
@@ -80,7 +80,7 @@ def why_unused(architecture: str | None, parts: Sequence[OwnPart] = ()) -> str |
 
 
 def what_is_lost(parts: Sequence[OwnPart]) -> str:
-    """By a copy that runs its embedded template in place of these."""
+    """Say what a copy loses that runs its embedded template in place of these parts."""
     return (
         f"without the old one's {' and '.join(parts)}: `/api/generate` no longer separates "
         "reasoning, a past turn's reasoning never reaches the template, and fill-in-the-middle "
@@ -89,12 +89,14 @@ def what_is_lost(parts: Sequence[OwnPart]) -> str:
 
 
 def why_too_old(version: str) -> str | None:
+    """Say so if this version runs no embedded template at all."""
     if _is_before(version, _FOR_CHAT):
         return f"this is Ollama {version}, and none before 0.30 runs an embedded template"
     return None
 
 
 def about_generate(version: str) -> str | None:
+    """Warn of a version that runs the embedded template for a chat, but not for a bare prompt."""
     if _is_before(version, _FOR_GENERATE) and not why_too_old(version):
         return (
             f'in Ollama {version}, `ollama run NAME "question"` and `/api/generate` send the bare '
@@ -109,5 +111,5 @@ def _is_before(version: str, first: tuple[int, ...]) -> bool:
 
 
 def refused_in_create(version: str, parts: Sequence[str]) -> str | None:
-    """`parts` are those of a model that newer versions refuse, and only after the upload."""
+    """Return the first of `parts` if this version refuses such parts, after the upload."""
     return next(iter(parts), None) if not _is_before(version, _STRICT_CREATE) else None

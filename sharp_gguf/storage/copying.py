@@ -64,6 +64,7 @@ def require_space(changes: Iterable[Change], advice: str = "", at_once: int | No
 
 
 def require_free(folder: Path, needed_bytes: int, advice: str = "") -> None:
+    """Refuse to go on unless the folder's disk has that much room."""
     if needed_bytes > (free_bytes := shutil.disk_usage(folder).free):
         cause = f"not enough free space: {size(needed_bytes)} needed, {size(free_bytes)} free"
         advice = f"Free some, or write to another disk. {advice}".strip()
@@ -153,7 +154,7 @@ def _copy_range(source: int, span: range, target: int, shift: int, advance: Adva
 
 
 def inherit(new: Path, old: Path) -> None:
-    """The owner, group, extended attributes and mode, as far as this user may set them."""
+    """Copy the owner, group, extended attributes and mode, as far as this user may set them."""
     status = os.stat(old)
     if sys.platform != "win32" and hasattr(os, "chown"):
         # Apart, because only root may give a file away, but any member may set its group.

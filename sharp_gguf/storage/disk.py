@@ -12,10 +12,12 @@ BINARY: int = getattr(os, "O_BINARY", 0)
 
 
 def create(path: Path, mode: int = 0o666) -> int:
+    """Open a new file for writing, and fail if the name is taken."""
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, mode)
 
 
 def write_at(descriptor: int, offset: int, data: bytes) -> None:
+    """Write all of `data` at an offset, however many calls that takes."""
     os.lseek(descriptor, offset, os.SEEK_SET)
     rest = memoryview(data)
     while rest:
@@ -26,6 +28,7 @@ def write_at(descriptor: int, offset: int, data: bytes) -> None:
 
 
 def sync(descriptor: int) -> None:
+    """Wait until the file's bytes are on the disk itself."""
     os.fsync(descriptor)
     if sys.platform == "darwin":  # there, `fsync` stops at the drive's cache
         import fcntl

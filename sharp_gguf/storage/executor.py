@@ -39,6 +39,7 @@ def already_changed(path: object, state: str) -> Iterator[None]:
 
 
 def counting(total_bytes: int, progress: Progress | None) -> Advance:
+    """Return a function that adds up the bytes it is told of, and reports them to `progress`."""
     done_bytes = 0
 
     def advance(count_bytes: int) -> None:
@@ -125,7 +126,7 @@ def _without_leftovers(plan: Plan) -> Iterator[None]:
 
 
 def _confirm(plan: Plan) -> None:
-    """The plan was made before the lock was taken, so check that its world still stands."""
+    """Check that the files are as they were planned for, before the lock was taken."""
     moved = RefusedError("the input changed during this run", advice="Try again once it is still.")
     for record in plan.records:
         data = undo.read_record(record.path)
@@ -169,7 +170,7 @@ def _check(change: Change, path: Path) -> None:
 
 
 def _commit_outputs(plan: Plan) -> None:
-    """A set's first shard goes first and comes last, so no mixed or partial set ever loads."""
+    """Rename the outputs. A set's first shard goes first and comes last, so no mixed set loads."""
     first = plan.changes[0].target
     fresh = [change for change in plan.work if not os.path.lexists(change.target)]
     replacing = len(fresh) < len(plan.work)

@@ -30,6 +30,7 @@ if hasattr(os, "register_at_fork"):  # a child holds none of its parent's locks
 
 
 def lock_for(subject: Path) -> Path:
+    """Return the lock's path: inside a folder, and beside a file."""
     if subject.is_dir():
         return subject / ".sharp-lock"
     return beside(subject, ".", ".sharp-lock")
@@ -37,6 +38,7 @@ def lock_for(subject: Path) -> Path:
 
 @contextmanager
 def locked(subject: Path) -> Iterator[None]:
+    """Hold the subject's lock, or refuse at once if another run or thread has it."""
     path = lock_for(subject)
     key = os.path.realpath(path)
     with _held_guard:

@@ -11,7 +11,7 @@ _KEPT_BYTES = 64
 
 
 def beside(path: Path, prefix: str, suffix: str) -> Path:
-    """A sibling named after `path`. If the disk would refuse that name, part of it is a hash."""
+    """Return a sibling named after `path`. If the disk would refuse that, part of it is a hash."""
     natural = path.with_name(f"{prefix}{path.name}{suffix}")
     if fits(natural):
         return natural
@@ -21,12 +21,12 @@ def beside(path: Path, prefix: str, suffix: str) -> Path:
 
 
 def temporary_for(path: Path) -> Path:
-    """Always the same name, so that the next run finds what a killed one left."""
+    """Return a name that is always the same, so that the next run finds what a killed one left."""
     return beside(path, ".", ".sharp-tmp")
 
 
 def same_file(path: Path, other: Path) -> bool:
-    """By any link, or by another spelling on a disk that ignores case."""
+    """Tell whether two names are one file: by any link, or on a disk that ignores case."""
     if not (path.exists() and other.exists()):
         return False
     if path.samefile(other):
@@ -43,12 +43,12 @@ def same_file(path: Path, other: Path) -> bool:
 
 
 def folded(path: Path) -> tuple[str, ...]:
-    """Equal for all the spellings that some disk takes as one."""
+    """Return what all the spellings that some disk takes as one have in common."""
     return tuple(unicodedata.normalize("NFC", part).casefold().rstrip(". ") for part in path.parts)
 
 
 def fits(path: Path) -> bool:
-    """Windows and exFAT count UTF-16 units. Other disks count bytes, and say so when asked."""
+    """Tell whether the disk takes so long a name. Windows and exFAT count UTF-16 units."""
     if len(path.name.encode("utf-16-le", errors="surrogatepass")) > 2 * _MAX_NAME_UNITS:
         return False
     try:

@@ -27,6 +27,7 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: Path) -> Stamp | None:
+    """Return the stamp of the file that a path leads to, or None if there is none."""
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -65,10 +66,12 @@ class Change:
 
     @property
     def growth_bytes(self) -> int:
+        """How much longer the new file is than its source. It may be negative."""
         return sum(splice.growth_bytes for splice in self.splices)
 
     @property
     def size_bytes(self) -> int:
+        """The size of the new file."""
         return (self.stamp.size_bytes if self.stamp else 0) + self.growth_bytes
 
     @property
@@ -86,7 +89,7 @@ class Change:
         return self.size_bytes if self.action == "write" else 0
 
     def pieces(self) -> Iterator[bytes | range]:
-        """The new file in order: new bytes, and ranges of the source's."""
+        """Yield the new file in order: new bytes, and ranges of the source's."""
         offset = 0
         for splice in self.splices:
             yield range(offset, splice.offset)
@@ -96,6 +99,7 @@ class Change:
 
 
 def in_place_action(splices: tuple[Splice, ...]) -> Action:
+    """Choose an overwrite if no splice changes a size, and else a new file."""
     if not splices:
         return "keep"
     return "write" if any(splice.growth_bytes for splice in splices) else "overwrite"
@@ -114,16 +118,20 @@ class RecordChange:
 
     @classmethod
     def of(cls, path: Path, new: Record | None) -> "RecordChange":
+        """Return the change from whatever record is at `path` now to `new`."""
         data = read_record(path)
         return cls(path, None if data is None else fingerprint(data), new)
 
     @property
     def size_bytes(self) -> int:
+        """The size of the new record, or 0 for a removal."""
         return len(encode(self.new)) if self.new else 0
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The changes that are made under one lock, with their undo records."""
+
     subject: Path
     """The file or folder that is locked: the output, or the model that is changed in place."""
     changes: tuple[Change, ...]
@@ -148,8 +156,10 @@ class Plan:
 
     @property
     def records(self) -> tuple[RecordChange, ...]:
+        """Every undo record that is written or removed."""
         return tuple(filter(None, (self.record, self.other_record, *self.more_records)))
 
     @property
     def work(self) -> tuple[Change, ...]:
+        """The changes that do anything."""
         return tuple(change for change in self.changes if change.action != "keep")

@@ -22,13 +22,13 @@ def is_result_of(change: Change, path: Path, advance: Advance) -> bool:
 
 
 def chunks_of(change: Change) -> Iterator[bytes]:
-    """The file that `change` makes, without making it."""
+    """Yield the file that `change` makes, without making it."""
     for piece in change.pieces():
         yield from [piece] if isinstance(piece, bytes) else _chunks(change.source, piece)
 
 
 def data_digests(files: Sequence[tuple[Path, int]], advance: Advance) -> tuple[list[str], str]:
-    """The SHA-256 of each file from its offset on, and that of them all together.
+    """Return the SHA-256 of each file from its offset on, and that of them all together.
 
     The bytes are read as the disk has them, where the system lets us pass its cache.
     """

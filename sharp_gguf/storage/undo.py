@@ -31,10 +31,12 @@ Slots = Mapping[str, bytes | None]
 
 
 def settings_in(slots: Slots) -> Slots:
+    """Return those slots that hold a key or a token's type."""
     return {name: held for name, held in slots.items() if name.startswith((KEY, TOKEN_TYPE))}
 
 
 def without_settings(slots: Slots) -> Slots:
+    """Return those slots that hold a template, or a whole file."""
     return {name: held for name, held in slots.items() if not name.startswith((KEY, TOKEN_TYPE))}
 
 
@@ -50,6 +52,8 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
+    """What a model first held, and what our latest write found and left."""
+
     binding: str
     """A hash of what no patch changes, which ties the record to one model."""
     gap: bytes
@@ -69,7 +73,7 @@ class Record:
     """Where the file pointed, if it was a link into the store that a cache's repositories share."""
 
     def unexplained(self, slots: Slots) -> set[str]:
-        """Those of `slots` that cannot have come from our own writes, whole or torn."""
+        """Name those of `slots` that cannot have come from our own writes, whole or torn."""
 
         def is_explained(name: str) -> bool:
             found = slots.get(name)
@@ -80,19 +84,22 @@ class Record:
 
 
 def record_for(subject: Path) -> Path:
+    """Return where the undo record lies: inside a folder, and beside a file."""
     return subject / SUFFIX if subject.is_dir() else beside(subject, "", SUFFIX)
 
 
 def aside_for(path: Path, data: bytes) -> Path:
-    """Where a record is kept that is no longer its model's, but may hold an only original."""
+    """Return where a record is kept that is no longer its model's, but may hold an original."""
     return beside(path, "", f".{fingerprint(data)[:8]}")
 
 
 def fingerprint(data: bytes) -> str:
+    """Hash a record's bytes, to notice that another run has replaced it."""
     return hashlib.sha256(data).hexdigest()
 
 
 def read_record(path: Path) -> bytes | None:
+    """Return a record's bytes, or None if there is no such file."""
     if not path.exists():
         return None
     if not path.is_file():
@@ -102,10 +109,12 @@ def read_record(path: Path) -> bytes | None:
 
 
 def load(path: Path) -> Record | None:
+    """Return the record at `path`, or None if there is none. A damaged one is an error."""
     return None if (data := read_record(path)) is None else decode(data, path)
 
 
 def encode(record: Record) -> bytes:
+    """Spell a record as JSON of the latest version, with its checksum."""
     body = {"format": _FORMAT, "version": _VERSION, **_as_json(record)}
     return json.dumps({**body, "sha256": _checksum(body)}, indent=1).encode() + b"\n"
 
@@ -130,6 +139,7 @@ def _as_json(record: Record) -> dict[str, Any]:
 
 
 def decode(data: bytes, path: Path) -> Record:
+    """Read a record of any version so far. `path` is named if it is damaged or too new."""
     with suppress(AttributeError, KeyError, TypeError, ValueError, RecursionError):
         body = json.loads(data)
         checksum = body.pop("sha256", None)
@@ -168,7 +178,7 @@ _NOISE_BYTES = 8
 
 
 def is_torn(found: bytes, versions: Sequence[bytes]) -> bool:
-    """Whether `found` can be what a crash left while one of `versions` replaced another.
+    """Tell whether `found` can be what a crash left while one of `versions` replaced another.
 
     A disk loses whole stretches, and leaves old bytes, zeros or noise there. An edit leaves text
     that is in no version.
@@ -194,5 +204,5 @@ def _run_bytes(first: bytes, other: bytes, offset: int) -> int:
 
 
 def _noise_bytes(data: bytes) -> int:
-    """The bytes that no editor writes: NUL, and whatever is not UTF-8."""
+    """Count the bytes that no editor writes: NUL, and whatever is not UTF-8."""
     return len(data) - len(data.decode(errors="ignore").encode()) + data.count(0)

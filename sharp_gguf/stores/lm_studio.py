@@ -34,7 +34,7 @@ def why_overridden(model: Path, template: bytes) -> str | None:
 
 
 def _homes() -> list[Path]:
-    """A pointer can move its home."""
+    """Return the folders that may be LM Studio's home, first the one that its pointer names."""
     user = Path.home()
     usual = [user / ".lmstudio", user / ".cache" / "lm-studio"]
     moved = pointer_in(user / ".lmstudio-home-pointer")
@@ -42,7 +42,7 @@ def _homes() -> list[Path]:
 
 
 def _model_folders_of(home: Path) -> Iterator[Path]:
-    """Its settings can move its models."""
+    """Yield the folder that its settings name for models, and then the usual one."""
     with suppress(SharpError, LookupError, TypeError):
         if moved := parse_json(read_small(home / "settings.json"))["downloadsFolder"]:
             yield Path(os.path.expanduser(moved))
@@ -50,7 +50,7 @@ def _model_folders_of(home: Path) -> Iterator[Path]:
 
 
 def _settings_files(model: Path) -> Iterator[Path]:
-    """Each is named after the model's path below the folder of models."""
+    """Yield where the model's settings would be saved, by its path below the folder of models."""
     for home in _homes():
         if not os.path.isdir(home / _SAVED_SETTINGS):
             continue
@@ -62,7 +62,7 @@ def _settings_files(model: Path) -> Iterator[Path]:
 
 
 def _templates_saved_in(file: Path) -> Iterator[bytes | None]:
-    """None stands for a template that is not Jinja. LM Studio cannot use a damaged file either."""
+    """Yield each saved template, or None for one that is not Jinja. A damaged file has none."""
     with suppress(SharpError, AttributeError, TypeError):
         settings = parse_json(read_small(file))
         for section in ("operation", "load"):

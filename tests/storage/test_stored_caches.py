@@ -1,30 +1,16 @@
 """Relinked caches as releases left them. The files in `data` stand for users' own: never write
 them again."""
 
-import base64
-import json
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from sharp_gguf import fix, inspect, patch, restore
 from tests.support.files import small_model
-from tests.support.hub_cache import cache, tree
+from tests.support.hub_cache import cache, tree, unpacked
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it makes links")
-
-
-def unpacked(release, state, folder):
-    sample = json.loads((Path(__file__).parent / "data" / f"cache-{release}.json").read_bytes())
-    for name, held in sample[state].items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if "link" in held:
-            path.symlink_to(held["link"])
-        else:
-            path.write_bytes(base64.b64decode(held["base64"]))
-    return tree(folder)
 
 
 def blobs(name):

@@ -39,6 +39,7 @@ class Gguf:
     padded_header: bool = True
     trailer: bytes = b""
     repeated: dict = field(default_factory=dict)
+    tensor_names: tuple = ()
 
     def having(self, entries=None, **changes):
         merged = {**self.entries, **(entries or {})}
@@ -56,7 +57,8 @@ class Gguf:
         data = b""
         for index, (kind, elements, content) in enumerate(self.tensors):
             data += bytes(-len(data) % alignment)
-            head += self._value(STRING, b"t%d" % index)
+            name = self.tensor_names[index] if self.tensor_names else b"t%d" % index
+            head += self._value(STRING, name)
             head += self._pack("IQIQ", 1, elements, kind, len(data))
             data += content
         return head + bytes(-len(head) % alignment * self.padded_header) + data + self.trailer

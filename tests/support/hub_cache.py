@@ -1,5 +1,6 @@
 """A hub on loopback, from which the real clients fill a cache."""
 
+import base64
 import hashlib
 import json
 import os
@@ -106,6 +107,20 @@ def tree(folder):
         else path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()
         for path in folder.rglob("*")
     }
+
+
+def unpacked(release, state, folder):
+    """Lay out a frozen sample of a cache, as a release left it."""
+    sample = json.loads(
+        (Path(__file__).parents[1] / "storage/data" / f"cache-{release}.json").read_bytes()
+    )
+    for name, held in sample[state].items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if "link" in held:
+            path.symlink_to(held["link"])
+        else:
+            path.write_bytes(base64.b64decode(held["base64"]))
+    return tree(folder)
 
 
 @contextmanager

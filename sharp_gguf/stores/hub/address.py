@@ -21,6 +21,7 @@ _PROJECTOR = re.compile(r"(?i)mmproj[^/]*\.gguf$")
 
 
 def parse(address: str) -> "HubPath":
+    """Read an `hf://` address, or the address of a repository's or a file's web page."""
     if address.startswith("hf://"):
         found, shown = _ADDRESS.fullmatch(address), ""
     else:
@@ -46,10 +47,12 @@ class HubFile:
         pass
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        """Go to an offset from the start or from the end, without a request."""
         self._offset = offset + (self._size_bytes if whence == os.SEEK_END else 0)
         return self._offset
 
     def read(self, count_bytes: int, /) -> bytes:
+        """Fetch up to that many bytes, in one ranged request."""
         count_bytes = min(count_bytes, self._size_bytes - self._offset)
         if count_bytes <= 0:
             return b""
@@ -60,6 +63,8 @@ class HubFile:
 
 @dataclass(frozen=True)
 class HubPath(Remote):
+    """A file or a folder in one revision of a repository."""
+
     repo: Repo
     path: str
     quant: str | None = None
@@ -71,6 +76,7 @@ class HubPath(Remote):
         return f"hf://{self.repo.name}{revision}{ending}".rstrip("/")
 
     def resolve(self) -> Self:
+        """Return the file that a quant's name stands for, or else the path itself."""
         return self.only_model() if self.quant else self
 
     def as_model(self) -> Self:
@@ -82,7 +88,7 @@ class HubPath(Remote):
         return min(filter(_PROJECTOR.search, self.repo.files), key=len, default=None)
 
     def only_model(self) -> Self:
-        """The GGUF below this folder that has the quant's name, as `llama-server -hf` picks it."""
+        """Return the GGUF below it that has the quant's name, as `llama-server -hf` picks it."""
         below = [path for path in self.repo.files if path.startswith(f"{self.path}/".lstrip("/"))]
         models, matches = with_quant(below, None), with_quant(below, self.quant)
         if len(matches) == 1:
@@ -99,24 +105,30 @@ class HubPath(Remote):
 
     @property
     def name(self) -> str:
+        """The last part of its path, which is empty for the repository itself."""
         return self.path.rpartition("/")[2]
 
     @property
     def parent(self) -> Self:
+        """The folder that it is in. The repository is its own parent."""
         return replace(self, path=self.path.rpartition("/")[0])
 
     def is_file(self) -> bool:
+        """Ask the hub whether it has this file, unless that is known already."""
         return bool(self.path) and self.repo.size_of(self.path) is not None
 
     def is_dir(self) -> bool:
+        """Tell whether any of the repository's files lies below it."""
         return not self.is_file() and bool(self.iterdir())
 
     def iterdir(self) -> list[Self]:
+        """Return the files and folders directly below it, in no order."""
         prefix = f"{self.path}/".lstrip("/")
         below = (path.removeprefix(prefix) for path in self.repo.files if path.startswith(prefix))
         return [self / name for name in {path.partition("/")[0] for path in below}]
 
     def open(self, _mode: Literal["rb"]) -> HubFile:
+        """Open it for ranged reads. Nothing of it is downloaded yet."""
         size_bytes = self.repo.size_of(self.path)
         if size_bytes is None:
             raise FileNotFoundError("no such file in that repository")

@@ -42,6 +42,7 @@ class Repo:
 
     @lazy
     def files(self) -> dict[str, int]:
+        """The size of every file, by its path."""
         return _persistently(self._list)
 
     def _list(self) -> dict[str, int]:
@@ -53,6 +54,7 @@ class Repo:
             return {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
 
     def size_of(self, path: str) -> int | None:
+        """Return a file's size, or None if there is no such file. It needs no listing."""
         if "files" in vars(self):
             return self.files.get(path)
         if path not in self.sizes:
@@ -63,7 +65,7 @@ class Repo:
         return self.sizes[path]
 
     def fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
-        """Some bytes of a file, and its size. No more is read, whatever the server sends."""
+        """Return some bytes of a file, and its size. No more is read, whatever the server sends."""
         return _persistently(partial(self._fetch, path, offset, count_bytes))
 
     def _fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
@@ -90,6 +92,7 @@ class Repo:
             return bytes(data[:count_bytes]), size_bytes
 
     def offer(self, path: str) -> Offer:
+        """Ask for a file's size and hash, and look for a copy of it in the cache."""
         with _hub_errors():
             from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
             from huggingface_hub import try_to_load_from_cache as in_cache
@@ -111,7 +114,7 @@ class Repo:
         return Offer(size_bytes, digest, stream, Path(cached) if isinstance(cached, str) else None)
 
     def _stream(self, path: str, size_bytes: int, offset: int) -> Iterator[bytes]:
-        """`hf_hub_download` itself starts again after a stopped run."""
+        """Yield a file from an offset on. `hf_hub_download` would start again after a stop."""
         with self._get(path, f"{offset}-{size_bytes - 1}") as reply:
             unwanted = 0 if reply.status_code == 206 else offset
             for chunk in reply.iter_bytes():

@@ -58,6 +58,7 @@ class Download:
         self.planned = replace(self._decision.result, output=plan.subject, plan=plan)
 
     def finish(self, planned: Result, run: Run) -> Result:
+        """Download, check and patch in the hidden folder, and then move the files out of it."""
         if run.dry_run:
             return planned
         folder, targets, fetches = self._folder, self._targets, self._fetches
@@ -94,7 +95,7 @@ class Download:
         )
 
     def _refuse_to_replace(self, force: bool) -> None:
-        """The later shards that a killed run left, without their first, may stay."""
+        """Refuse outputs that exist, but for the later shards that a killed run left."""
         is_whole = os.path.lexists(self._targets[0])
         # Samples spare a useless download. Every byte is compared once it is here.
         for target, shard in zip(self._targets, self._remote.shards, strict=True):
@@ -106,7 +107,7 @@ class Download:
                 refuse_to_replace(target, force)
 
     def _outline(self) -> Plan:
-        """The files that there will be, for `--dry-run` and the report."""
+        """Describe the files that there will be, for `--dry-run` and the report."""
         remote, slots = self._remote, self._decision.slots
         splices = remote.splices(slots, copying=False)
         changes = (
@@ -125,7 +126,7 @@ class Download:
         return Plan(self._targets[0], tuple(changes), in_place=False, record=record)
 
     def _record_change(self, new: Record | None) -> RecordChange | None:
-        """A record that is there already is for an earlier file, and is kept aside."""
+        """Plan the new record. One that is there is for an earlier file, and is kept aside."""
         path = undo.record_for(self._targets[0])
         old = undo.read_record(path)
         if old is None:
@@ -134,7 +135,7 @@ class Download:
         return RecordChange(path, undo.fingerprint(old), new, aside)
 
     def _require_space(self, first: Change) -> None:
-        """What an earlier run left is either used again, or removed before anything is fetched."""
+        """Count what an earlier run left as free, since it is used again or removed first."""
         needed_bytes = sum(fetch.offer.size_bytes for fetch in self._fetches)
         if self._folder.is_dir():
             needed_bytes -= sum(path.stat().st_size for path in self._folder.iterdir())

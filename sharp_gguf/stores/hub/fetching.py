@@ -16,12 +16,14 @@ _FRUITLESS_TRIES, _PAUSE_SECONDS = 3, 1
 
 
 class Fetch(NamedTuple):
+    """One file to download, and the file that holds what has come of it so far."""
+
     offer: Offer
     part: Path
     """Named by the hash, so that a newer file is never joined to the start of an older one."""
 
     def complete(self, nearby: Sequence[Path], advance: Advance) -> None:
-        """`nearby` may be copies. `advance` is told of each byte as it comes and is hashed."""
+        """Make `part` whole, from a copy in `nearby` or in the cache, or else from the hub."""
         held_bytes = self.part.stat().st_size if self.part.exists() else 0
         copies = [*nearby, *filter(None, [self.offer.cached])]
         for path in copies if held_bytes < self.offer.size_bytes else ():
@@ -58,6 +60,7 @@ class Fetch(NamedTuple):
             disk.sync(file.fileno())
 
     def is_in(self, path: Path, advance: Advance = lambda _: None) -> bool:
+        """Tell by its size and its hash whether `path` holds this very file."""
         if not path.is_file() or path.stat().st_size != self.offer.size_bytes:
             return False
         return hub_digest(path, self.offer.digest, advance) == self.offer.digest

@@ -63,7 +63,7 @@ def own_blob(repository: Path, file: Path) -> Path:
 
 @cache
 def _sha256(path: Path, _stamp: Stamp | None) -> str:
-    """The hub names a large file's blob by this. The shared folder goes by another hash."""
+    """Hash a file as the hub does to name its blob. The shared folder goes by another hash."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

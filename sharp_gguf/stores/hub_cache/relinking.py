@@ -128,7 +128,7 @@ class Relink:
         return replace(done, status=status, plan=planned.plan)
 
     def _plan_now(self, planned: Result) -> Plan | None:
-        """The first steps, or the change of a twin, may have replaced the files since."""
+        """Plan the main step again if the first steps, or a twin's change, replaced its files."""
         if not (planned.first_plans or self._twins):
             return planned.plan
         return _plan_blobs(self._cached, open_cached(self._cached), self._slots, self._guard)[0]

@@ -64,7 +64,7 @@ class InSnapshot(WithTemplateFile):
         self.name = cached.name
 
     def _of(self, model: Model) -> Cached:
-        """A split set is opened by any shard, and known by its first."""
+        """Return where the model is. A split set is opened by any shard, and known by its first."""
         return cached_at(on_disk(model.location)) or self._cached
 
     def _records(self, model: Model) -> list[Path]:
@@ -137,7 +137,7 @@ def _keys_in(data: bytes | None) -> dict[str, Any]:
 
 
 def _is_taken_back(original: Any, written: Any, present: Any) -> bool:
-    """A third value is the publisher's own correction, unless it is a list that lacks our entry."""
+    """Take a third value for the publisher's own correction, unless it lacks an entry of ours."""
     if written in (original, present):
         return False
     if isinstance(written, list):

@@ -110,7 +110,7 @@ def _refuse_if_edited(file: Path, *, force: bool) -> None:
 
 
 def _serving(model: Model, template: FileText, settings: Settings) -> tuple[str, ...] | None:
-    """The command keeps the name under which a model is served, and pins no snapshot."""
+    """Return the command that serves the model under its usual name, and pins no snapshot."""
     served = Served(str(model.location), template, settings.values, model.is_for_mlx)
     cached = cached_at(on_disk(model.location))
     if cached and (model.form == "gguf" or not cached.inner):

@@ -17,7 +17,7 @@ _IF_DOWN = "Start it with `ollama serve`, or set OLLAMA_HOST to its address."
 
 
 def address() -> str:
-    """`OLLAMA_HOST`, read as Ollama reads it: any of its parts may be left out."""
+    """Read `OLLAMA_HOST` as Ollama does: any of its parts may be left out."""
     given = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'").strip()
     scheme, has_scheme, rest = given.partition("://")
     usual_port = {"http": 80, "https": 443}.get(scheme, 11434) if has_scheme else 11434
@@ -35,6 +35,8 @@ def address() -> str:
 
 
 class OllamaServer:
+    """The Ollama at `OLLAMA_HOST`. Nothing is sent before a method is called."""
+
     def __init__(self) -> None:
         locked = "Check OLLAMA_HOST, and whatever stands between this machine and Ollama."
         try:
@@ -45,18 +47,21 @@ class OllamaServer:
 
     @lazy
     def version(self) -> str:
+        """The version that it reports, which also proves that it is Ollama."""
         reply = self._send("GET", "/api/version")
         if not isinstance(version := reply.fields.get("version"), str):
             raise self._endpoint.error("is not Ollama: it gives no version", _IF_DOWN)
         return version
 
     def has_model(self, name: str) -> bool:
+        """Ask whether the name is taken."""
         reply = self._send("POST", "/api/show", {"model": name})
         if reply.status != 404:
             self._require(reply, f"say whether it has {name}")
         return reply.status != 404
 
     def has_go_template(self, name: str) -> bool:
+        """Ask whether the model has a Go template that does more than pass the prompt on."""
         reply = self._send("POST", "/api/show", {"model": name})
         self._require(reply, f"describe {name}")
         shown = str(reply.fields.get("template") or "").strip()
@@ -65,19 +70,21 @@ class OllamaServer:
         )
 
     def has_blob(self, digest: str) -> bool:
+        """Ask whether it holds a file with this SHA-256, which then needs no upload."""
         return self._send("HEAD", f"/api/blobs/sha256:{digest}").status == 200
 
     def upload(self, digest: str, chunks: Iterable[bytes], size_bytes: int) -> None:
-        """The server refuses bytes that do not have this SHA-256."""
+        """Send a file. The server refuses bytes that do not have this SHA-256."""
         reply = self._send("POST", f"/api/blobs/sha256:{digest}", chunks, _SLOW_SECONDS, size_bytes)
         self._require(reply, "store the upload")
 
     def create(self, name: str, fields: Mapping[str, Any]) -> None:
+        """Make a model of uploaded files, and wait until it is there."""
         body = {"model": name, "stream": False, **fields}
         self._require(self._send("POST", "/api/create", body, _SLOW_SECONDS), "create the model")
 
     def prompt(self, name: str, messages: Sequence[Message], seconds: float) -> str:
-        """What it really renders. It loads the model for that."""
+        """Return the prompt that it really renders. It loads the model for that."""
         body = {"model": name, "messages": messages, "stream": False, "_debug_render_only": True}
         reply = self._send("POST", "/api/chat", body | {"options": {"num_predict": 1}}, seconds)
         self._require(reply, "render a prompt")

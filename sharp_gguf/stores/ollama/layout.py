@@ -39,6 +39,7 @@ def stores() -> list[Path]:
 
 
 def parse(address: str) -> "OllamaModel":
+    """Read an `ollama://` address, and fill in Ollama's default host, namespace and tag."""
     if not (found := _ADDRESS.fullmatch(address)):
         raise UsageError("is not of the form ollama://NAME[:TAG]", path=address)
     host, namespace, model, tag = found.groups()
@@ -89,18 +90,22 @@ class OllamaModel(Remote):
 
     @property
     def name(self) -> str:
+        """A file name for a copy, made of its name and its tag."""
         return f"{self.parts[2]}-{self.parts[3]}.gguf"
 
     def __str__(self) -> str:
         return f"ollama://{self.listed_as}"
 
     def is_file(self) -> bool:
+        """Confirm that it has one GGUF. If not, the error says why."""
         return bool(self.on_disk())
 
     def open(self, mode: Literal["rb"], /) -> Readable:
+        """Open the blob that holds its GGUF."""
         return self.on_disk().open(mode)
 
     def on_disk(self) -> Path:
+        """Return the blob that holds its GGUF, and refuse a model with none or several."""
         models = self.layers("model")
         if len(models) != 1:
             cause = (
@@ -112,24 +117,28 @@ class OllamaModel(Remote):
         return models[0]
 
     def copy_at(self) -> "OllamaModel":
+        """Return the name of its mended copy, which is on the default host."""
         *owner, model, tag = self.parts
         owner = [_DEFAULTS[0], owner[1]]
         return OllamaModel((*owner, f"{model}{COPY_ENDING}", tag))
 
     def copied_from(self) -> "OllamaModel | None":
+        """Return the name of which this would be the mended copy, going by its ending alone."""
         *owner, model, tag = self.parts
         is_a_copy = model.endswith(COPY_ENDING)
         return OllamaModel((*owner, model.removesuffix(COPY_ENDING), tag)) if is_a_copy else None
 
     def exists(self) -> bool:
+        """Tell whether any of Ollama's folders has a manifest of exactly this name."""
         return any(self in manifests_in(store)[0] for store in stores())
 
     def obstacles(self, architecture: str | None, template: str) -> tuple[str, ...]:
+        """Say why Ollama would not use this embedded template, if it would not."""
         reason = ollama.why_unused(architecture, self.own_parts(template))
         return (f"Ollama would not use the embedded template: {reason}",) if reason else ()
 
     def own_parts(self, embedded: str | None = None) -> list[ollama.OwnPart]:
-        """What it has that takes the place of the embedded template, or of any.
+        """Return what it has that takes the place of the embedded template, or of any.
 
         A Go template that Ollama would pass over for `embedded` does not count.
         """
@@ -146,7 +155,7 @@ class OllamaModel(Remote):
         return [kind for kind, found in zip(kinds, held, strict=True) if found]
 
     def layers(self, kind: str) -> list[Path]:
-        """The files of one kind: `model`, `projector`, `system`, `params` and so on."""
+        """Return its files of one kind: `model`, `projector`, `system`, `params` and so on."""
         listed = self._manifest[1]["layers"]
         found = (
             layer
@@ -156,10 +165,11 @@ class OllamaModel(Remote):
         return list(filter(None, map(self._blob, found)))
 
     def texts(self, kind: str) -> list[str]:
+        """Return the text in each of its files of one kind."""
         return [read_small(path).decode(errors="replace") for path in self.layers(kind)]
 
     def stored(self, kind: str) -> Any:
-        """The JSON in its `params` or its `messages`, or None."""
+        """Return the JSON in its `params` or its `messages`, or None."""
         return next((parse_json(read_small(path)) for path in self.layers(kind)), None)
 
     def _blob(self, layer: Any, optional: bool = False) -> Path | None:
@@ -227,4 +237,5 @@ class OllamaModel(Remote):
         raise StorageError("Ollama has no model of that name", path=self, advice=advice)
 
     def is_named(self, parts: tuple[str, ...]) -> bool:
+        """Compare names as Ollama does, in any letter case."""
         return [part.lower() for part in parts] == [part.lower() for part in self.parts]

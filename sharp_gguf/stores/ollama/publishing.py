@@ -81,6 +81,7 @@ class Upload:
         )
 
     def finish(self, planned: Result, run: Run) -> Result:
+        """Upload the changed bytes, create the model, and confirm that Ollama renders them."""
         if run.dry_run:
             return planned
         try:

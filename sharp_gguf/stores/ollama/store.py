@@ -152,7 +152,7 @@ class InOllama(Store[OllamaModel]):
             raise UnsupportedError(cause, advice=f"To make the copy all the same: {by_hand}")
 
     def _mended_copy(self, model: Model) -> Model | None:
-        """What `fix` has made of it. Another model of that name is an error."""
+        """Return what `fix` has made of the model. Another model of that name is an error."""
         if not (destination := self.copy_at()).exists():
             return None
         copy = InOllama(destination).open_model()
