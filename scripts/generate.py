@@ -74,7 +74,7 @@ def rules_page() -> str:
         by = (
             f"{own} before build 11549" if is_old and own == "llama.cpp" else own for own in engines
         )
-        groups[", ".join(by)].append(name.replace("|", "\\|"))
+        groups[", ".join(by)].append(str(name).replace("|", "\\|"))
     rejected = "".join(f"| {by} | {'; '.join(names)} |\n" for by, names in groups.items())
     mends = "".join(f"| `{mend.name}` | {mend.docs} |\n" for mend in ORDER)
     sections += [

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from sharp_gguf.errors import FormatError
+from sharp_gguf.errors import FormatError, TooDeepError
 
 MAX_JSON_DEPTH = 100
 MAX_TEXT_BYTES = 256 << 10
@@ -35,9 +35,9 @@ def _loaded(text: str) -> Any:
     except ValueError as error:
         raise FormatError(f"is not valid JSON: {error}") from None
     except RecursionError:
-        raise FormatError(f"is JSON nested more than {MAX_JSON_DEPTH} deep") from None
+        raise TooDeepError(f"is JSON nested more than {MAX_JSON_DEPTH} deep") from None
     if is_deeper(value, MAX_JSON_DEPTH):
-        raise FormatError(f"is JSON nested more than {MAX_JSON_DEPTH} deep")
+        raise TooDeepError(f"is JSON nested more than {MAX_JSON_DEPTH} deep")
     return value
 
 

@@ -32,6 +32,10 @@ class FormatError(SharpError):
     """A file that is damaged, or is not what it was given as."""
 
 
+class TooDeepError(FormatError):
+    """JSON that is well formed as far as it was read, but is nested beyond our limit."""
+
+
 class RefusedError(SharpError):
     """A change that could be made, but would lose data or break the model."""
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.models.base import DEFAULT
 from sharp_gguf.runtimes.known import builds_among
 from sharp_gguf.runtimes.objections import Blame
 from sharp_gguf.runtimes.runtime import Runtime
@@ -27,7 +28,21 @@ class Effect(Enum):
     MISPAIRS = "gives the model one call's result as another's"
     OUT_OF_TURN = "leaves a call or the reply outside the assistant's turn"
     UNPARSED = "shows the model its calls in a form that no parser reads"
+    MISREAD = "is silently taken for another"
     GARBLES = "reaches the model garbled"
+
+
+@dataclass(frozen=True)
+class SourceError:
+    """An engine's error, with its place in the vendor's template."""
+
+    message: str
+    line: int | None = None
+    """It is counted without anything that we put before the template. None if it is not known."""
+    source: str | None = None
+    """The text of that line."""
+    template: str = DEFAULT
+    """The name of the model's template that holds the line."""
 
 
 class Problem(NamedTuple):
@@ -37,6 +52,8 @@ class Problem(NamedTuple):
     effect: Effect = Effect.GARBLES
     lost: tuple[str, ...] = ()
     """The marks that it lacks."""
+    error: SourceError | None = None
+    """What an engine that we do not imitate would say in place of the prompt."""
 
 
 RAISES = Problem("the template raises an error", Effect.RAISES)
@@ -44,6 +61,8 @@ RAISES = Problem("the template raises an error", Effect.RAISES)
 
 @dataclass(frozen=True)
 class Mismatch:
+    """One request, setting or construct with which a rule fails."""
+
     probe: str
     expected: str
     actual: str
@@ -61,10 +80,20 @@ class Mismatch:
     builds: tuple[int, ...] = ()
     """For a user's own request: the builds of llama.cpp in which it does, if not in all."""
     blame: Blame | None = None
-    """For a user's own request: whether the template, the server or the client is at fault."""
+    """Whether the template, the server or the client is at fault, where that is in question."""
     advice: str | None = None
     """For a user's own request: what to change."""
     effect: Effect | None = None
+    error: SourceError | None = None
+    """If the template raises an error, or uses a construct that an engine rejects."""
+    stands_alone: bool = False
+    """`problem` says what it is about, so that `probe` need not be printed before it."""
+
+    @property
+    def summary(self) -> str:
+        """What is wrong, and with what, in one line."""
+        problem = self.problem or "the prompt is not the right one"
+        return problem if self.stands_alone else f"{self.probe}: {problem}"
 
 
 @dataclass(frozen=True)
@@ -101,12 +130,12 @@ class Finding:
     def summary(self) -> str:
         """The first mismatch in one line."""
         first = self.mismatches[0]
-        problem = first.problem or "the prompt is not the right one"
-        return (
-            problem
-            if first.probe in problem or first.probe == self.id
-            else f"{first.probe}: {problem}"
-        )
+        return first.problem if first.problem and first.probe == self.id else first.summary
+
+    @property
+    def error(self) -> SourceError | None:
+        """The engine's error for the smallest request that has one."""
+        return next((mismatch.error for mismatch in self.mismatches if mismatch.error), None)
 
 
 @dataclass(frozen=True)
@@ -124,6 +153,8 @@ class Verdict:
     """The builds of llama.cpp that it is for, if another gets another verdict."""
     imitated: bool = True
     """False if the runtime's own program rendered the requests."""
+    is_stand_in: bool = False
+    """It is for many hosts that we do not imitate, and for no program in particular."""
 
     @property
     def summary(self) -> str:
@@ -150,6 +181,8 @@ class Reread:
     """How much of the earlier prompt lies behind that place."""
     command: str | None = None
     """It was tried, and cures this."""
+    advice: str | None = None
+    """What to change in the client, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +212,8 @@ class CheckReport:
     """Where a server cannot use its prompt cache. That is advice, and fails nothing."""
     remarks: tuple[str, ...] = ()
     """What to know about the requests that were given."""
+    template_sha256: str | None = None
+    """Of the vendor's template, without anything that we put before it."""
 
     @property
     def passed(self) -> bool:
@@ -209,34 +244,44 @@ def smallest_first(mismatches: Iterable[Mismatch]) -> tuple[Mismatch, ...]:
     return tuple(sorted(mismatches, key=lambda mismatch: len(str(mismatch.request))))
 
 
-def verdict_in(runtime: Runtime, findings: Iterable[Finding], has_tools: bool) -> Verdict:
-    name, build = runtime.name, runtime.engine.build
-    met = [
-        finding
-        for finding in findings
-        if name in finding.runtimes and not finding.is_addition
-        if not (build and finding.builds) or build in finding.builds
-    ]
-    if fatal := tuple(finding.id for finding in met if name in finding.breaks_chat_in):
-        return Verdict(name, False, False, fatal)
+def verdict_in(runtime: Runtime, findings: Iterable[Finding], *, has_tools: bool) -> Verdict:
+    """Return what a model is fit for in one build of a runtime.
+
+    A rule that could not be judged needs no place here: the request that it rests on has failed,
+    and some finding reports that, `simple-requests` if no other does.
+    """
+    met = [finding for finding in findings if _counts_against(finding, runtime)]
+    fatal = tuple(finding.id for finding in met if runtime.name in finding.breaks_chat_in)
+    if fatal:
+        return Verdict(runtime.name, chat=False, agents=False, reasons=fatal)
     reasons = [finding.id for finding in met if finding.spoils_requests]
-    reasons += [] if has_tools else [NO_TOOLS]
-    return Verdict(name, True, not reasons, tuple(reasons))
+    if not has_tools:
+        reasons.append(NO_TOOLS)
+    return Verdict(runtime.name, chat=True, agents=not reasons, reasons=tuple(reasons))
+
+
+def _counts_against(finding: Finding, runtime: Runtime) -> bool:
+    if finding.is_addition or runtime.name not in finding.runtimes:
+        return False
+    build = runtime.engine.build
+    return not (build and finding.builds) or build in finding.builds
 
 
 def verdicts(
     runtimes: Sequence[Runtime], findings: Sequence[Finding], form: str, has_tools: bool
 ) -> Iterator[Verdict]:
-    """One for each runtime, or for each build where two differ in what the model is fit for."""
-    alike: dict[tuple[str, str], list[tuple[Runtime, Verdict]]] = {}
+    """Yield a verdict for each runtime, or for each build where two builds get different ones."""
+    alike: dict[tuple[str, bool, bool], dict[Runtime, Verdict]] = {}
     for runtime in runtimes:
-        verdict = verdict_in(runtime, findings, has_tools)
-        alike.setdefault((runtime.name, verdict.summary), []).append((runtime, verdict))
-    for pairs in alike.values():
-        (runtime, verdict), group = pairs[0], [runtime for runtime, _ in pairs]
+        verdict = verdict_in(runtime, findings, has_tools=has_tools)
+        alike.setdefault((runtime.name, verdict.chat, verdict.agents), {})[runtime] = verdict
+    for by_build in alike.values():
+        runtime, first = next(iter(by_build.items()))
+        reasons = (reason for verdict in by_build.values() for reason in verdict.reasons)
         yield replace(
-            verdict,
-            reasons=tuple(dict.fromkeys(reason for _, own in pairs for reason in own.reasons)),
+            first,
+            reasons=tuple(dict.fromkeys(reasons)),
             loads=form in (*runtime.formats, "file"),
-            builds=builds_among(group, runtimes),
+            builds=builds_among(by_build, runtimes),
+            is_stand_in=runtime.is_stand_in,
         )

@@ -12,6 +12,7 @@ from sharp_gguf.checks.rule import DoesNotApply, FamilyRules, Rule, reads_tools
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.baking import unbake
+from sharp_gguf.jinja.constructs import GENERATION_TAG
 from sharp_gguf.runtimes.known import builds_among, names_among
 from sharp_gguf.runtimes.runtime import Runtime
 
@@ -105,17 +106,15 @@ def _merged(results: Sequence[tuple[Runtime, Finding]], tried: Sequence[Runtime]
 
 
 def notes_on(template: ChatTemplate) -> Iterator[str]:
-    """What is worth knowing, and no fault."""
+    """Yield what is worth knowing about a template, and is no fault."""
     bare = template.trial()
     for key, value in unbake(template.program.text)[0].pins.items():
         yield f"`{key}` is pinned to {json.dumps(value)}"
-    if template.requirements and template.requirements.tools is not None:
-        yield "the template never tests for `tools`, so a request must have them"
     if not reads_tools(bare):
         yield "the template does not read `tools`, so the model is never told of its tools"
     if survives(bare, LOOP) and not bare.prompt(rules.string_arguments.AS_TEXT):
         yield "a call's arguments must be decoded, as servers do: JSON text raises"
-    if "tag generation" in template.program.constructs:
+    if GENERATION_TAG in template.program.constructs:
         yield "some engines reject its `generation` tags: --portable removes them"
     if kwargs := template.switches:
         yield f"the template reads these kwargs: {', '.join(kwargs)}"

@@ -1,40 +1,43 @@
 """The finding for a user's own requests."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.findings import RAISES, Effect, Finding, Mismatch, Problem
+from sharp_gguf.checks.findings import RAISES, Effect, Finding, Mismatch, Problem, SourceError
+from sharp_gguf.checks.request_fields import idle_fields, ignored_effort
 from sharp_gguf.checks.rule import DoesNotApply, Probe
 from sharp_gguf.checks.rules.attachments import lost_or_leaked
+from sharp_gguf.checks.rules.effort import far_level
+from sharp_gguf.checks.rules.inline_reasoning import second_block
 from sharp_gguf.checks.shrinking import marked, shrunk
-from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.thinking import thinking_switches
+from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.errors import UsageError
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.runtimes.known import LLAMA_CPP, builds_among
-from sharp_gguf.runtimes.llama_log import gist_of, is_the_templates
-from sharp_gguf.runtimes.llama_refusals import TWO_REPLIES, is_unanswerable
+from sharp_gguf.runtimes.known import builds_among, names_among, read_logged_error, runnable
 from sharp_gguf.runtimes.objections import Objection
-from sharp_gguf.runtimes.openai_requests import Request, fields_astray, request_in
+from sharp_gguf.runtimes.openai_requests import Request, request_in
 from sharp_gguf.runtimes.rendering import Imitation, served
-from sharp_gguf.runtimes.runtime import Runtime
+from sharp_gguf.runtimes.runtime import Runtime, ServerError
 
 ID = "request"
 NO_CURE = "No template can cure this."
-_WHOLE = "a prompt with every text, call and result"
-_PLAIN = ("add_generation_prompt", "continue_final_message")
-_UNTOLD = {
-    "tools": "the model is never told of the tools: the template has no place for them",
-    "documents": "the documents never reach the prompt: the template has no place for them",
-}
+_EXPECTED = "a prompt with every text, call and result"
+_NO_TOOLS = Problem(
+    "the model is never told of the tools: the template has no place for them", Effect.LOSES
+)
+_NO_DOCUMENTS = Problem(
+    "the documents never reach the prompt: the template has no place for them", Effect.LOSES
+)
+_RAISES_AT_A_TEXT = Problem("the template raises an error at one of your own texts", Effect.RAISES)
 
 
 class Sent(NamedTuple):
+    """A request that the user has given, or that a server's log holds."""
+
     name: str
     read: Callable[[], Request] | None
     """None if a log has only the error."""
@@ -44,12 +47,27 @@ class Sent(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """What a template makes of one conversation, if that is not the right prompt."""
+
     problem: Problem
     actual: str
+    error: SourceError | None = None
+    has_no_place: bool = False
+    """The template was not made for the request's tools or documents."""
+
+    @property
+    def kind(self) -> Hashable:
+        """What it has in common with the same fault in another request, where marks differ."""
+        if self.error:  # an engine's message may give the place of the message that it is about
+            return self.problem, re.sub(r"\d+", "", self.error.message)
+        if self.problem.lost or self.problem.effect is Effect.MOVES:
+            return self.problem.effect, tuple(mark.partition("-")[0] for mark in self.problem.lost)
+        return self.problem
 
     def is_like(self, first: "Failure") -> bool:
-        if Effect.RAISES in (self.problem.effect, first.problem.effect):
-            return self.problem == first.problem and _gist(self.actual) == _gist(first.actual)
+        """Tell whether a smaller request, or a mended template, still fails as `first` did."""
+        if self.error or first.error:
+            return self.kind == first.kind
         if first.problem.lost and self.problem.lost:
             return first.problem.lost[0] in self.problem.lost
         return self.problem == first.problem
@@ -58,226 +76,271 @@ class Failure(NamedTuple):
 class Preview(Protocol):
     """What `fix` would make of the template."""
 
-    def mended(self, runtime: Runtime) -> Trial | None: ...
+    def mended(self, runtime: Runtime) -> Trial | None:
+        """Return what `fix` would write, in this runtime, or None if it would change nothing."""
 
-    def rule_for(self, runtime: Runtime, least: Chat) -> str | None: ...
+    def rule_for(self, runtime: Runtime, least: Chat) -> str | None:
+        """Return the id of the rule whose mend cures this request, or None."""
+
+
+class _Found(NamedTuple):
+    """One way in which a request fails in one runtime."""
+
+    mismatch: Mismatch
+    runtime: Runtime
+    cause: Hashable
+    """Equal for two runtimes in which one request fails alike."""
+    kind: Hashable
+    """Equal for two requests that fail alike."""
 
 
 def failure_of(trial: Trial, plain: Chat) -> Failure | None:
+    """Return what is wrong with the template's prompt for a conversation of marks, if anything.
+
+    Text that the runtime keeps from the template is not the template's loss.
+    """
+    plain = trial.arriving(plain)
     outcome = served(trial.renderer, plain)
     if outcome.text is None:
-        return Failure(RAISES, str(outcome))
-    lighter = {"tools": replace(plain, tools=None)} if plain.tools else {}
-    if plain.kwargs.get("documents"):
-        lighter["documents"] = replace(plain, kwargs={**plain.kwargs, "documents": None})
+        return Failure(RAISES, str(outcome), trial.error_in(outcome, plain))
+    framed = plain
     if trial.runtime.prefills and plain.messages[-1]["role"] == "assistant":
-        plain = replace(
-            plain,
-            messages=plain.messages[:-1],
-            kwargs={**plain.kwargs, "add_generation_prompt": False},
-        )
-    untold = (
-        Problem(_UNTOLD[key], Effect.LOSES)
-        for key in lighter
-        if served(trial.renderer, lighter[key]) == outcome
+        kwargs = {**plain.kwargs, "add_generation_prompt": False}
+        framed = replace(plain, messages=plain.messages[:-1], kwargs=kwargs)
+    problem = (
+        lost_or_leaked(trial, framed, outcome.text)
+        or second_block(framed, outcome.text)
+        or far_level(trial, plain)
     )
-    problem = lost_or_leaked(trial, plain, outcome.text) or next(untold, None)
-    return Failure(problem, outcome.text) if problem else None
+    if problem:
+        return Failure(problem, outcome.text)
+    if plain.tools and served(trial.renderer, replace(plain, tools=None)) == outcome:
+        return Failure(_NO_TOOLS, outcome.text, has_no_place=True)
+    without_documents = replace(plain, kwargs={**plain.kwargs, "documents": None})
+    if plain.kwargs.get("documents") and served(trial.renderer, without_documents) == outcome:
+        return Failure(_NO_DOCUMENTS, outcome.text, has_no_place=True)
+    return None
 
 
 def judge_requests(
     requests: Sequence[Sent], variants: Sequence[Trial], preview: Preview
 ) -> tuple[Finding, list[str]]:
-    """`variants` are one template in each runtime. Each cause is given once. Notes come too."""
-    found: dict[object, tuple[Mismatch, list[Runtime]]] = {}
+    """Return the finding for the user's requests, with each cause given once, and some notes.
+
+    `variants` are one template in each runtime.
+    """
+    alike: dict[Hashable, list[_Found]] = {}
     notes: list[str] = []
     for sent in requests:
-        for mismatch, runtime in _mismatches(sent, variants, preview, notes):
-            cause: object = sent.name, mismatch.problem, mismatch.rule, mismatch.cured
-            if sent.is_logged:
-                raised = mismatch.actual if mismatch.effect is Effect.RAISES else ""
-                cause = _gist(f"{mismatch.problem} {raised}"), mismatch.rule, mismatch.cured
-            found.setdefault(cause, (mismatch, []))[1].append(runtime)
+        failures, its_notes = _judge_one(sent, variants, preview)
+        notes += its_notes
+        for found in failures:
+            cause = found.kind if sent.is_logged else (sent.name, found.cause)
+            alike.setdefault((cause, found.mismatch.rule, found.mismatch.cured), []).append(found)
     tried = [variant.runtime for variant in variants]
-
-    def names(met: Sequence[Runtime]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(runtime.name for runtime in tried if runtime in met))
-
-    mismatches = tuple(
-        replace(mismatch, runtimes=names(met), builds=builds_among(met, tried))
-        for mismatch, met in found.values()
-    )
-    met = [runtime for _, runtimes in found.values() for runtime in runtimes]
+    mismatches, met = [], []
+    for group in alike.values():
+        meeting = [found.runtime for found in group]
+        met += meeting
+        names, builds = names_among(meeting, tried), builds_among(meeting, tried)
+        mismatches.append(replace(group[0].mismatch, runtimes=names, builds=builds))
     count = "request" if len(requests) == 1 else f"{len(requests)} requests"
     finding = Finding(
         ID,
         f"renders your {count} whole",
-        mismatches,
+        tuple(mismatches),
         advice=" ".join(dict.fromkeys(str(mismatch.advice) for mismatch in mismatches)) or None,
-        mendable=bool(found) and all(mismatch.cured for mismatch in mismatches),
-        runtimes=names(met),
+        mendable=bool(mismatches) and all(mismatch.cured for mismatch in mismatches),
+        runtimes=names_among(met, tried),
         builds=builds_among(met, tried),
     )
     return finding, list(dict.fromkeys(notes))
 
 
-def _mismatches(
-    sent: Sent, variants: Sequence[Trial], preview: Preview, notes: list[str]
-) -> Iterator[tuple[Mismatch, Runtime]]:
-    request, is_explained = sent.read() if sent.read else None, False
-    if not request:
+def _judge_one(
+    sent: Sent, variants: Sequence[Trial], preview: Preview
+) -> tuple[list[_Found], list[str]]:
+    logged = read_logged_error(sent.error) if sent.error else None
+    failures: list[_Found] = []
+    notes = []
+    request = sent.read() if sent.read else None
+    if request is None:
         notes.append("newer builds of llama-server log an error without its request, even with -v")
-    if request := request or _stand_in(variants[0], str(sent.error)):
-        judges = [variant for variant in variants if request.route in variant.runtime.routes]
-        if left_out := [variant.runtime.name for variant in variants if variant not in judges]:
-            why = f"a request for {request.route} is not judged for {' or '.join(left_out)}"
-            if not judges:
-                raise UsageError(why, path=sent.name, advice="Give it as Chat Completions.")
-            notes.append(why)
-        notes += request.warnings
-        template = judges[0].template
-        for field in fields_astray(request, template.switches):
-            problem = f"a top-level `{field}` never reaches the template"
-            if not _would_count(judges[0], request, field):
-                notes.append(problem)
-                continue
-            advice = (
-                f"Put it in `chat_template_kwargs`: {json.dumps({field: request.body[field]})}."
-            )
-            if any(field in kwargs for kwargs in thinking_switches(template).values()):
-                advice += " If the client cannot, `fix --thinking` pins it."
-            astray = Mismatch(
-                sent.name, _WHOLE, problem, problem, cured=False, blame="client", advice=advice
-            )
-            yield from ((astray, variant.runtime) for variant in judges)
-        unread = (request.body.get("chat_template_kwargs") or {}).keys() - {
-            *template.program.reads,
-            *_PLAIN,
-        }
-        notes += (f"the template never reads `{key}`" for key in sorted(unread))
-        for variant in judges:
-            for mismatch in _judged(sent.name, request, variant, preview):
-                is_explained |= variant.runtime.name == LLAMA_CPP.name
-                yield mismatch, variant.runtime
-    # A template's error that no longer comes has been mended since.
-    if sent.error and not is_explained and not (request and is_the_templates(sent.error)):
-        problem = f"the log shows the error: {gist_of(sent.error)}"
-        advice = "Look that message up in docs/symptoms.md."
-        for variant in variants:
-            if variant.runtime.name == LLAMA_CPP.name:
-                yield Mismatch(sent.name, _WHOLE, problem, problem, advice=advice), variant.runtime
+        request = _request_that_raises(variants[0].template, logged)
+    if request is not None:
+        failures, its_notes = _in_each_runtime(sent.name, request, variants, preview)
+        notes += its_notes
+    if logged is None or any(found.runtime.read_error for found in failures):
+        return failures, notes
+    if request is not None and logged.is_the_templates:  # it has been mended since
+        return failures, notes
+    problem = f"the log shows the error: {logged.gist}"
+    advice = "Look that message up in docs/symptoms.md."
+    unexplained = Mismatch(sent.name, _EXPECTED, problem, problem, advice=advice)
+    for variant in variants:
+        if variant.runtime.read_error:
+            failures.append(_Found(unexplained, variant.runtime, logged.gist, logged.gist))
+    return failures, notes
 
 
-def _would_count(trial: Trial, request: Request, field: str) -> bool:
-    moved = replace(request.chat, kwargs={field: request.body[field], **request.chat.kwargs})
-    return trial.render(moved).text not in (None, trial.render(request.chat).text)
+def _in_each_runtime(
+    name: str, request: Request, variants: Sequence[Trial], preview: Preview
+) -> tuple[list[_Found], list[str]]:
+    judges = [variant for variant in variants if request.route in variant.runtime.routes]
+    left_out = [variant.runtime.name for variant in variants if variant not in judges]
+    notes = []
+    if left_out:
+        notes.append(f"a request for {request.route} is not judged for {' or '.join(left_out)}")
+    if not judges:
+        raise UsageError(notes[0], path=name, advice="Give it as Chat Completions.")
+    idle = idle_fields(request, judges[0])
+    failures = [
+        _objected(name, objection, trial.runtime)
+        for objection in idle.objections
+        for trial in judges
+    ]
+    for trial in judges:
+        failures += _judged(name, request, trial, preview)
+    return failures, [*notes, *request.warnings, *idle.notes]
 
 
-def _stand_in(trial: Trial, error: str) -> Request | None:
-    """One of the rules' own requests at which the vendor's template raises that error."""
-    bare = trial.template.vendors(with_baked=True).trial(LLAMA_CPP)
-    for rule in rules.RULES if is_the_templates(error) and bare.requirements else ():
+def _request_that_raises(template: ChatTemplate, logged: ServerError | None) -> Request | None:
+    """Find one of the rules' own requests at which the vendor's template raises a logged error."""
+    bare = template.vendors(with_baked=True).trial(runnable())
+    if not (logged and logged.is_the_templates and bare.requirements):
+        return None
+    for rule in rules.RULES:
         with suppress(DoesNotApply):
             for probe in (item for item in rule.items(bare) if isinstance(item, Probe)):
-                if (raised := bare.outcome(probe.chat).error) and gist_of(raised) == gist_of(error):
+                raised = bare.outcome(probe.chat).error
+                if raised and read_logged_error(raised).gist == logged.gist:
                     return request_in(bare.fit(probe.chat).request(), {})
     return None
 
 
-def _judged(name: str, request: Request, trial: Trial, preview: Preview) -> Iterator[Mismatch]:
+def _objected(name: str, objection: Objection, runtime: Runtime, *, lead: str = "") -> _Found:
+    mismatch = Mismatch(
+        name,
+        _EXPECTED,
+        objection.problem,
+        objection.problem,
+        cured=False,
+        blame=objection.blame,
+        advice=f"{lead} {objection.advice}".strip(),
+    )
+    return _Found(mismatch, runtime, objection, objection.kind or objection)
+
+
+def _judged(name: str, request: Request, trial: Trial, preview: Preview) -> Iterator[_Found]:
+    runtime, sent = trial.runtime, trial.renderer.receive(request)
+    objections = trial.renderer.objections(request)
+    fatal = _fatal_objection(sent, trial)
+    objections += [fatal] if fatal else []
+    for objection in objections:
+        yield _objected(name, objection, runtime, lead=NO_CURE)
+    is_hopeless = fatal or runtime.is_unanswerable(sent) or not sent.messages
+    if is_hopeless or (request.undecodable and objections):
+        return
+    is_real = not isinstance(trial.renderer, Imitation)
+    if is_real and any(objection.refuses for objection in objections):
+        return  # a server that refuses a request shows no prompt for it either
+    ignored = ignored_effort(request, trial)
+    if ignored:
+        yield _objected(name, ignored, runtime)
+    found = _in_the_template(name, sent, trial, preview)
+    if found:
+        yield found
+
+
+def _fatal_objection(sent: Chat, trial: Trial) -> Objection | None:
+    """Return what the runtime does to a conversation that leaves nothing to judge a template by."""
     runtime = trial.runtime
-    sent, objections = runtime.receive(request), trial.renderer.objections(request)
     refusal, cut = runtime.refusal(sent), runtime.cut(sent)
     if refusal:
-        objections.append(Objection(refusal, "client", "Have the client leave that out."))
-    elif cut:
-        objections.append(Objection(cut, "client", "Have the client avoid that.", refuses=False))
-    elif refusal := TWO_REPLIES if served(trial.renderer, sent).error == TWO_REPLIES else None:
-        advice = "Have the client join the two."
-        if trial.render(sent).text is not None:
-            advice = "Start the server with --no-prefill-assistant, with which it renders."
-        objections.append(Objection(refusal, "server", advice))
-    for problem, blame, advice, _ in objections:
-        advice = f"{NO_CURE} {advice}"
-        yield Mismatch(name, _WHOLE, problem, problem, cured=False, blame=blame, advice=advice)
-    is_hopeless = (
-        refusal
-        or cut
-        or (runtime.prefills and is_unanswerable(sent))
-        or not sent.messages
-        or (request.undecodable and objections)
-    )
-    # A real server that refuses a request shows no prompt for it either.
-    is_hidden = not isinstance(trial.renderer, Imitation) and any(
-        found.refuses for found in objections
-    )
-    if not (is_hopeless or is_hidden) and (
-        mismatch := _in_the_template(name, sent, trial, preview)
-    ):
-        yield mismatch
+        return Objection(refusal, "client", "Have the client leave that out.")
+    if cut:
+        return Objection(cut, "client", "Have the client avoid that.", refuses=False)
+    objection = runtime.cannot_continue(sent)
+    if objection and trial.render(sent).text is None:  # the server's option would not help
+        return objection._replace(advice="Have the client join the two.")
+    return objection
 
 
-def _in_the_template(name: str, sent: Chat, trial: Trial, preview: Preview) -> Mismatch | None:
+def _in_the_template(name: str, sent: Chat, trial: Trial, preview: Preview) -> _Found | None:
     runtime, in_marks = trial.runtime, marked(sent)
-
-    def failure_in(tried: Trial) -> Failure | None:
-        """A template may raise at something in the user's own texts."""
-        if failure := failure_of(tried, in_marks):
-            return failure
-        if (outcome := served(tried.renderer, sent)).text is None:
-            private = set(_words(sent.key)) - set(
-                _words(in_marks.key + tried.template.program.text)
-            )
-            error = re.sub(
-                r"\w+", lambda word: "..." if word[0] in private else word[0], str(outcome)
-            )
-            return Failure(RAISES._replace(text=f"{RAISES.text} at one of your own texts"), error)
+    failure = _failure_as_sent(trial, sent, in_marks)
+    if failure is None:
         return None
-
-    if (first := failure_in(trial)) is None:
-        return None
-    mended, note = preview.mended(runtime), ""
-    left = mended and failure_in(mended)
+    mended = preview.mended(runtime)
+    left = _failure_as_sent(mended, sent, in_marks) if mended else None
     cured = mended is not None and left is None
-    if mended and left and not left.is_like(first):
+    when = ""
+    if mended and left and not left.is_like(failure):
         # The mends get past the first fault, and another lies behind it.
-        note, trial, first = " once it is mended", mended, left
-    advice = "No mend cures this. Change the client, or embed another template with `patch`."
-    if cured:
-        advice = "The template is at fault, and its mends cure this. The client can stay as it is."
-    elif first.problem.text in _UNTOLD.values():
-        advice = (
-            "No mend cures this. Use a model that was made for that, or describe them in a message."
-        )
-    found = Mismatch(
+        when, trial, failure = " once it is mended", mended, left
+    mismatch = Mismatch(
         name,
-        _WHOLE,
-        first.actual,
-        first.problem.text + note,
-        effect=first.problem.effect,
+        _EXPECTED,
+        failure.actual,
+        effect=failure.problem.effect,
         cured=cured,
         blame="template",
-        advice=advice,
+        advice=_advice(failure, cured=cured),
     )
-    if not (alike := failure_of(trial, in_marks)):
-        return found
-    least = shrunk(
-        in_marks, lambda less: bool((now := failure_of(trial, less)) and now.is_like(alike))
-    )
-    problem, actual = failure_of(trial, least) or first
-    if not (cured or runtime.reaches_the_template(least)):
+    least = _smallest_failing(trial, in_marks)
+    if least:
+        failure = failure_of(trial, least) or failure
+        mismatch = replace(mismatch, request=least.request(), rule=preview.rule_for(runtime, least))
+    if least and not (cured or runtime.reaches_the_template(least)):
         advice = f"{NO_CURE} Send reasoning as `{runtime.reasoning_fields[0]}`."
-        found = replace(found, blame="client", advice=advice)
-    rule = preview.rule_for(runtime, least)
-    return replace(
-        found, actual=actual, problem=problem.text + note, request=least.request(), rule=rule
+        mismatch = replace(mismatch, blame="client", advice=advice)
+    problem = failure.problem
+    mismatch = replace(
+        mismatch, actual=failure.actual, problem=problem.text + when, error=failure.error
     )
+    is_behind_another = trial is mended
+    return _Found(
+        mismatch, runtime, (problem, is_behind_another), (failure.kind, is_behind_another)
+    )
+
+
+def _advice(failure: Failure, *, cured: bool) -> str:
+    if cured:
+        return "The template is at fault, and its mends cure this. The client can stay as it is."
+    if failure.has_no_place:
+        return (
+            "No mend cures this. Use a model that was made for that, or describe them in a message."
+        )
+    return "No mend cures this. Change the client, or embed another template with `patch`."
+
+
+def _smallest_failing(trial: Trial, in_marks: Chat) -> Chat | None:
+    first = failure_of(trial, in_marks)
+    if first is None:
+        return None
+
+    def fails_alike(smaller: Chat) -> bool:
+        failure = failure_of(trial, smaller)
+        return failure is not None and failure.is_like(first)
+
+    return shrunk(in_marks, fails_alike)
+
+
+def _failure_as_sent(trial: Trial, sent: Chat, in_marks: Chat) -> Failure | None:
+    """Judge the marks, and then the user's own texts, at which a template may raise.
+
+    The error is given without any word that it has from those texts.
+    """
+    failure = failure_of(trial, in_marks)
+    if failure:
+        return failure
+    error = trial.error_in(served(trial.renderer, sent), sent)
+    if error is None:
+        return None
+    private = set(_words(sent.key)) - set(_words(in_marks.key + trial.template.program.text))
+    message = re.sub(r"\w+", lambda word: "..." if word[0] in private else word[0], error.message)
+    return Failure(_RAISES_AT_A_TEXT, f"(error: {message})", replace(error, message=message))
 
 
 def _words(text: str) -> list[str]:
     return re.findall(r"\w+", text.replace("\\n", " "))
-
-
-def _gist(error: str) -> str:
-    """A message may give the place of the message that it is about."""
-    return re.sub(r"\d+", "", error)

@@ -1,6 +1,7 @@
 """Where the prompt for a request leaves that for the one before it, and whose doing that is."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,9 +16,11 @@ from sharp_gguf.checks.requests import Sent
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.runtimes.conversions import BILLING_HEADER
 from sharp_gguf.runtimes.runtime import Runtime
 
 _OPEN_CONVERSATIONS = 32
+_HEADER_FIELDS = re.compile(r"\A(?: *\w+=[^;\s]*;)*")
 _KINDS = {"user": "a question", "assistant": "an answer", "tool": "a tool's result"}
 
 
@@ -134,7 +137,7 @@ def reread_in(
 ) -> Reread | None:
     """`cure` gives the template as it would be with the cache kept, and the command for that."""
     earlier, later = (
-        trial.runtime.receive(sent.read()) for sent in (pair.earlier, pair.later) if sent.read
+        trial.renderer.receive(sent.read()) for sent in (pair.earlier, pair.later) if sent.read
     )
     faithful = replace(earlier, messages=[*earlier.messages, *later.messages[-pair.new_messages :]])
     if (at := _departure(trial, earlier, later)) is None:
@@ -150,12 +153,30 @@ def reread_in(
     )
     if pair.change and (anyway is None or at < anyway):
         place = "the tools" if pair.change is ClientChange.TOOLS else found.place
-        return replace(found, blame="client", cause=f"the client {pair.change.value}", place=place)
+        cause = f"the client {pair.change.value}"
+        advice = _about_the_header(earlier, later)
+        return replace(found, blame="client", cause=cause, place=place, advice=advice)
     kept = cure(trial.runtime)
     return (
         replace(found, command=kept[1])
         if kept and _departure(kept[0], earlier, faithful) is None
         else found
+    )
+
+
+def _about_the_header(earlier: Chat, later: Chat) -> str | None:
+    """Advise on Claude Code's billing header, if that is what differs between two requests."""
+    headers = set()
+    for chat in (earlier, later):
+        text = "".join(_texts(chat.messages[0]))
+        if not text.startswith(BILLING_HEADER):
+            return None
+        headers.add(_HEADER_FIELDS.findall(text.removeprefix(BILLING_HEADER))[0])
+    if len(headers) == 1:
+        return None
+    return (
+        "Claude Code's billing header differs. Starting it with CLAUDE_CODE_ATTRIBUTION_HEADER=0 "
+        "is reported to cure that."
     )
 
 

@@ -1,5 +1,6 @@
 """A model's chat template, and a trial of it in one runtime."""
 
+import hashlib
 import re
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
@@ -8,12 +9,21 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+from sharp_gguf.checks.findings import SourceError
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.jinja.requirements import InputRequirements, requirements_of
-from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program, compile_ahead
+from sharp_gguf.jinja.sandbox import (
+    SOME_DAY,
+    CompileError,
+    Outcome,
+    Program,
+    compile_ahead,
+    lines_of,
+    source_line,
+)
 from sharp_gguf.lazy import lazy
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.models.vocabulary import Vocabulary
@@ -68,16 +78,42 @@ class TemplateCache:
         return template
 
     def _program(self, text: str) -> Program:
-        if isinstance(found := self._compiled(text), str):
-            raise TemplateError(found)
-        return found
+        found = self._compiled(text)
+        if isinstance(found, Program):
+            return found
+        # A new error each time, since whoever catches one adds its model's path.
+        if isinstance(found, CompileError):
+            raise CompileError(text, found.line, found.message)
+        raise TemplateError(found.cause)
 
     @staticmethod
-    def _compile(text: str) -> Program | str:
+    def _compile(text: str) -> Program | TemplateError:
         try:
             return Program(text)
         except TemplateError as error:
-            return error.cause
+            return error
+
+
+def located(message: str, text: str, line: int | None, name: str = DEFAULT) -> SourceError:
+    """Place an error in the vendor's template, given its line in `text`, which may hold our own.
+
+    What we add stands above the vendor's text, and a respelling keeps every line in its place.
+    """
+    vendors, added_lines = _vendors_part(text)
+    if line is None or line <= added_lines:
+        return SourceError(message, template=name)
+    return SourceError(message, line - added_lines, source_line(vendors, line - added_lines), name)
+
+
+def vendors_sha256(text: str) -> str:
+    """Return the hash of the vendor's template in `text`, by which a bug report can name it."""
+    return hashlib.sha256(vendors_text(text).encode(errors="replace")).hexdigest()
+
+
+@lru_cache(maxsize=_KEPT)
+def _vendors_part(text: str) -> tuple[str, int]:
+    vendors = vendors_text(text)
+    return vendors, len(lines_of(text)) - len(lines_of(vendors))
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +166,16 @@ class ChatTemplate:
     def runs_anywhere(self) -> bool:
         """llama.cpp's engine runs some templates that Jinja2's sandbox forbids."""
         return any(self.trial(runtime).requirements for runtime in RUNTIMES)
+
+    def locate(self, message: str, line: int | None, program: Program) -> SourceError:
+        """Place an error that one of its two programs has at `line`."""
+        return located(
+            message, program.text, line, DEFAULT if program is self.program else TOOL_USE
+        )
+
+    def program_for(self, chat: Chat) -> Program:
+        """Return the program that renders this conversation."""
+        return self.tool_program if chat.tools else self.program
 
     def with_texts(self, text: str, for_tools: str | None = None, **more: Any) -> "ChatTemplate":
         """`more` are further kwargs."""
@@ -208,6 +254,23 @@ class Trial:
     def bare(self) -> "Trial":
         """The same template with each request as it came, and without mends."""
         return self.template.trial()
+
+    def arriving(self, chat: Chat) -> Chat:
+        """Return the conversation without the texts that the runtime keeps from this template."""
+        return self.runtime.withhold(chat, self.template.program_for(chat).text)
+
+    def reaches_the_template(self, chat: Chat) -> bool:
+        """Tell whether the template gets all of `chat`, and so can be blamed for its prompt."""
+        return self.runtime.reaches_the_template(chat) and self.arriving(chat) is chat
+
+    def error_in(self, outcome: Outcome, chat: Chat) -> SourceError | None:
+        """Return the error of a conversation's rendering with its place, or None if it has none."""
+        if outcome.error is None:
+            return None
+        line = outcome.line
+        if line is None and self.runtime.read_error:  # the real program names it in its message
+            line = self.runtime.read_error(outcome.error).line
+        return self.template.locate(outcome.error, line, self.template.program_for(chat))
 
     def fit(self, chat: Chat) -> Chat:
         return self.requirements.fit(chat) if self.requirements else chat

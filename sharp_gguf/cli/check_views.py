@@ -1,18 +1,15 @@
 """How `check`'s reports look to a person."""
 
-import json
 import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from sharp_gguf.checks.findings import CheckReport, Effect, Finding, Mismatch, Reread
 from sharp_gguf.checks.rules import TOKEN_RULES
-from sharp_gguf.cli import next_steps
+from sharp_gguf.cli import evidence_views, next_steps
 from sharp_gguf.cli.terminal import Cell, say, shortened, show_table, text_of, width
 from sharp_gguf.phrases import listed
-from sharp_gguf.runtimes.known import LLAMA_CPP
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS
+from sharp_gguf.runtimes.known import runnable, with_builds
 
 _CONTEXT_CHARS, _SPAN_CHARS, _PROMPT_CHARS = 30, 70, 300
 _MARKS = {"error": ("FAIL", "red"), "warning": ("warn", "yellow")}
@@ -47,7 +44,7 @@ def report(report: CheckReport, verbose: bool) -> None:
 
 
 def _judged_for(report: CheckReport) -> set[str]:
-    return {verdict.runtime for verdict in report.verdicts} - {OTHER_HOSTS.name}
+    return {verdict.runtime for verdict in report.verdicts if not verdict.is_stand_in}
 
 
 def _faults(report: CheckReport) -> list[Finding]:
@@ -72,6 +69,7 @@ def _rereads(rereads: Sequence[Reread], verbose: bool) -> None:
         alike = [found for found in by_cost if found.cause == cause]
         for found in alike if verbose else alike[:1]:
             cure = f" To keep the cache: {found.command}" if found.command else ""
+            cure += f" {found.advice}" if found.advice else ""
             if not found.request:
                 say(f"Prompt cache: {cause}.{cure}")
                 continue
@@ -100,7 +98,7 @@ def _answers(report: CheckReport, asked: Sequence[Finding], verbose: bool) -> bo
     if request and request.passed:
         say(f"The template {request.title}.", "green")
     elif request:
-        _requests(request, verbose)
+        _requests(report, request, verbose)
     _rereads([found for found in report.rereads if found.request], verbose)
     for remark in () if verbose else report.remarks:
         say(f"Note: {remark}.")
@@ -108,8 +106,7 @@ def _answers(report: CheckReport, asked: Sequence[Finding], verbose: bool) -> bo
 
 
 def _where(runtimes: Collection[str], builds: Sequence[int]) -> str:
-    named = f"{LLAMA_CPP.name} build {listed(builds)}" if builds else LLAMA_CPP.name
-    return listed(named if name == LLAMA_CPP.name else name for name in runtimes)
+    return listed(with_builds(name, builds) for name in runtimes)
 
 
 def _headline(report: CheckReport) -> str:
@@ -120,7 +117,7 @@ def _headline(report: CheckReport) -> str:
     sentences = [f"In {listed(names)} it is {summary}." for summary, names in alike.items()]
     is_asked = any(finding.id == "server-rendering" for finding in report.findings)
     if any(verdict.imitated for verdict in report.verdicts) and not is_asked:
-        has_one = LLAMA_CPP.name in _judged_for(report)
+        has_one = runnable().name in _judged_for(report)
         sentences.append(
             f"(By imitation{': --llama-server asks the real one' if has_one else ''}.)"
         )
@@ -223,7 +220,7 @@ def _symptom(finding: Finding) -> str:
 
 
 def _failure(report: CheckReport, finding: Finding, verbose: bool) -> None:
-    """What `fix` mends takes one line."""
+    """Print a failed finding. What `fix` mends takes one line, and another for an error."""
     loaders, met = _judged_for(report), finding.runtimes
     is_everywhere = not met or (loaders <= set(met) and not finding.builds)
     shown = [name for name in met if name in loaders] or met
@@ -231,24 +228,30 @@ def _failure(report: CheckReport, finding: Finding, verbose: bool) -> None:
     label, colour = _MARKS[finding.severity]
     say(f"{label}  {_symptom(finding)} ({finding.id}{only})", colour)
     is_by_hand = finding.id in _ABOUT_TOKENS or not finding.mendable
-    for mismatch in finding.mismatches[
-        : _MISMATCHES_SHOWN if verbose or finding.id == "base" else 1
-    ]:
-        if (verbose or is_by_hand) and (finding.symptom or mismatch is not finding.mismatches[0]):
-            say(f"{_INDENT}{replace(finding, mismatches=(mismatch,)).summary}")
+    count = _MISMATCHES_SHOWN if verbose or finding.id == "base" else 1
+    for number, mismatch in enumerate(finding.mismatches[:count]):
+        is_told_by_error = mismatch.error and mismatch.stands_alone
+        if (verbose or is_by_hand) and (finding.symptom or number) and not is_told_by_error:
+            say(f"{_INDENT}{mismatch.summary if number else finding.summary}")
         if verbose or (is_by_hand and not mismatch.problem):
             _mismatch(mismatch, verbose)
+    if finding.error and not verbose:
+        evidence_views.show_error(finding.error, verbose=False)
+    if verbose:
+        evidence_views.show_origin(report)
     if finding.advice and is_by_hand:
         say(f"{_INDENT}{finding.advice}")
 
 
-def _requests(finding: Finding, verbose: bool) -> None:
+def _requests(report: CheckReport, finding: Finding, verbose: bool) -> None:
     label, colour = _MARKS[finding.severity]
     for mismatch in finding.mismatches:
         where, rule = _where(mismatch.runtimes, mismatch.builds), mismatch.rule or finding.id
         say(f"{label}  {mismatch.probe} fails in {where}: {mismatch.problem} ({rule})", colour)
-        if verbose or mismatch.actual.startswith("(error"):
+        if verbose or mismatch.error:
             _mismatch(mismatch, verbose)
+        if verbose:
+            evidence_views.show_origin(report)
         is_said = mismatch.cured or not mismatch.blame
         blame = "" if is_said else f"The {mismatch.blame} is at fault. "
         say(f"{_INDENT}{blame}{mismatch.advice}")
@@ -256,8 +259,11 @@ def _requests(finding: Finding, verbose: bool) -> None:
 
 def _mismatch(mismatch: Mismatch, verbose: bool) -> None:
     """`--json` has the texts whole."""
-    if mismatch.request and verbose:
-        say(f"{_INDENT}request:  {json.dumps(mismatch.request, ensure_ascii=False)}")
+    if verbose:
+        evidence_views.show_request(mismatch)
+    if mismatch.error:
+        evidence_views.show_error(mismatch.error, verbose=verbose)
+        return
     expected, actual = mismatch.expected, mismatch.actual
     if mismatch.problem:
         if actual != mismatch.problem:

@@ -77,14 +77,20 @@ def result(outcome: "Result") -> Fields:
     }
 
 
+def _fields_of(value: Any, *internal: str) -> Fields:
+    return {key: held for key, held in asdict(value).items() if key not in internal}
+
+
 def check(report: "CheckReport") -> Fields:
     return {
         "path": report.path,
         "passed": report.passed,
         "profile": report.profile,
         "runtime": report.runtime,
+        "template_sha256": report.template_sha256,
         "verdicts": [
-            {**asdict(verdict), "summary": verdict.summary} for verdict in report.verdicts
+            {**_fields_of(verdict, "is_stand_in"), "summary": verdict.summary}
+            for verdict in report.verdicts
         ],
         "checks": [
             {
@@ -98,7 +104,7 @@ def check(report: "CheckReport") -> Fields:
                 "symptom": None if finding.passed else finding.symptom or finding.summary,
                 "mendable": finding.mendable,
                 "mismatches": [
-                    {key: value for key, value in asdict(mismatch).items() if key != "effect"}
+                    _fields_of(mismatch, "effect", "stands_alone")
                     for mismatch in finding.mismatches
                 ],
             }

@@ -19,7 +19,7 @@ from sharp_gguf.checks.findings import (
 )
 from sharp_gguf.checks.rule import FamilyRules, reads_tools
 from sharp_gguf.checks.successive import reread_in
-from sharp_gguf.checks.template import ChatTemplate, Trial
+from sharp_gguf.checks.template import ChatTemplate, Trial, located, vendors_sha256
 from sharp_gguf.checks.thinking import how_it_thinks
 from sharp_gguf.commands.prospects import Prospects
 from sharp_gguf.commands.quant_sets import SIBLINGS, as_a_set
@@ -44,7 +44,7 @@ from sharp_gguf.planning.analysis import judged
 from sharp_gguf.planning.earlier import with_template_file
 from sharp_gguf.planning.fixing import Fixing, FixOptions
 from sharp_gguf.runtimes import known as runtimes
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
+from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.status import Advice, MendStatus
 from sharp_gguf.stores.discovery import Found, for_each
 from sharp_gguf.stores.known import store_of
@@ -211,7 +211,8 @@ class _Checker:
         except TemplateError as error:
             report = CheckReport(path, None, (_unrunnable(error, tried),))
             report = self._concluded(target, report, tried, has_tools=False)
-        report = replace(report, strict=self._strict, runtime=self._only)
+        digest = vendors_sha256(target.text(DEFAULT) or "")
+        report = replace(report, strict=self._strict, runtime=self._only, template_sha256=digest)
         return self._with_status(report, target, address, advice)
 
     def _with_status(
@@ -233,7 +234,7 @@ class _Checker:
         else:
             status = status_of(target, address, has_faults, advice)
         is_unfit = any(
-            verdict.loads and not verdict.chat and verdict.runtime != OTHER_HOSTS.name
+            verdict.loads and not verdict.chat and not verdict.is_stand_in
             for verdict in report.verdicts
         )
         if is_unfit and status.name in ("needs nothing", "in effect"):
@@ -304,7 +305,9 @@ class _Checker:
     ) -> CheckReport:
         """With its verdicts, and without the rules that are ignored."""
         loaders = {
-            own.name for own in tried if target.form in own.formats and own is not OTHER_HOSTS
+            runtime.name
+            for runtime in tried
+            if target.form in runtime.formats and not runtime.is_stand_in
         }
         found = verdicts(tried, report.findings, target.form, has_tools)
         said = tuple(replace(verdict, imitated=not self._program) for verdict in found)
@@ -324,9 +327,7 @@ class _Checker:
         own: FamilyRules | None,
         skipped: dict[str, str],
     ) -> Iterator[Finding]:
-        def met(
-            finding: Finding, names: Sequence[str] = (*runtimes.NAMES, OTHER_HOSTS.name)
-        ) -> Finding:
+        def met(finding: Finding, names: Sequence[str] = runtimes.ALL_NAMES) -> Finding:
             return finding if finding.passed else replace(finding, runtimes=tuple(names))
 
         if self._stock:
@@ -352,7 +353,7 @@ class _Checker:
             for finding in ask_server(
                 self._asked.server(), [template, *others], target.location.name, own
             ):
-                yield met(finding, [runtimes.LLAMA_CPP.name])
+                yield met(finding, [runtimes.runnable().name])
         answer = store_of(target.location).ask_server(target, template, self._asked.seconds)
         skipped |= answer.skipped
         yield from map(met, answer.findings)
@@ -361,7 +362,11 @@ class _Checker:
 def _unrunnable(error: TemplateError, tried: Sequence[Runtime]) -> Finding:
     """The one finding of a template that does not compile, or runs away."""
     rule, names = rules.renders.RULE, tuple(dict.fromkeys(runtime.name for runtime in tried))
-    mismatch = Mismatch(rule.id, "a prompt", error.cause, error.cause.partition("\n")[0])
+    problem, where = error.cause, None
+    if isinstance(error, sandbox.CompileError):
+        problem = "the template has a syntax error"
+        where = located(error.message, error.text, error.line)
+    mismatch = Mismatch(rule.id, "a prompt", error.cause, problem, error=where)
     return Finding(
         rule.id,
         rule.title,

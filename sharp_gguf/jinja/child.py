@@ -12,6 +12,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -21,8 +22,8 @@ from typing import Any, TypeVar
 from jinja2 import Environment, Template, TemplateSyntaxError
 
 from sharp_gguf.jinja.compiling import compiled, for_both_engines, hooked
-from sharp_gguf.jinja.constructs import ENGINES, JINJA2, Engine
-from sharp_gguf.jinja.environment import Engines, tojson
+from sharp_gguf.jinja.constructs import ENGINES, JINJA2, Engine, packed
+from sharp_gguf.jinja.environment import Engines, Use, line_in_template, tojson
 from sharp_gguf.jinja.source_facts import survey
 
 _REMEMBERED, _REMEMBERED_CHARS = 60_000, 8000
@@ -80,7 +81,7 @@ class _Engine:
         except MemoryError:
             raise
         except Exception as error:  # a pass has met a request that is malformed
-            return {"error": str(error)[:500], "read": [], "met": []}
+            return {"error": str(error)[:500]}
         finally:
             if len(spelt) > _REMEMBERED_CHARS or len(self._memory) > _REMEMBERED:
                 self._contexts, self._memory = {}, {}
@@ -123,19 +124,24 @@ class _Engine:
         if environment.as_llama_cpp:  # in which a template can change what it is given
             context = _copied(context)
         watched = environment.watched = set() if watch else None
-        environment.met = set()
-        first = next(iter(context.get("messages") or ()), None)
-        content = first.get("content") if isinstance(first, dict) else None
+        environment.met = {}
         try:
             answer: dict[str, Any] = {"text": _run(template, context)[0]}
         except MemoryError:
             raise
         except Exception as error:  # a template can cause any of Python's errors
             answer = {"error": str(error)[:500] or type(error).__name__}
+            answer["line"] = line_in_template(
+                reversed(list(traceback.walk_tb(error.__traceback__)))
+            )
         environment.watched = None
-        read = [key for holder, key in watched or () if holder == id(first)]
-        read += [f"content {key}" for holder, key in watched or () if holder == id(content)]
-        return answer | {"read": read, "met": sorted(environment.met)}
+        if watched is not None:
+            answer["reading"] = _reading(context, watched)
+        if environment.met:
+            answer["met"] = [
+                (packed(construct), line) for construct, line in environment.met.items()
+            ]
+        return answer
 
     def _template(self, key: str) -> Template:
         if key not in self._compiled:
@@ -146,6 +152,17 @@ class _Engine:
             self._compiled[key], reads = compiled(environment, hooked(tree, environment))
             self._surveys[key] = found | {"reads": sorted(reads)}
         return self._compiled[key]
+
+
+def _reading(context: Context, watched: set[tuple[int, object]]) -> dict[str, bool]:
+    """Return the fields of `sandbox.Reading`, given all that a rendering has looked at."""
+    first = next(iter(context.get("messages") or ()), None)
+    content = first.get("content") if isinstance(first, dict) else None
+    return {
+        "reads_content": (id(first), "content") in watched,
+        "as_a_list": (id(content), Use.AS_A_LIST) in watched,
+        "as_a_string": (id(content), Use.AS_A_STRING) in watched,
+    }
 
 
 def _copied(value: Any) -> Any:

@@ -11,7 +11,7 @@ from jinja2 import Environment, Template, meta, nodes
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.visitor import NodeTransformer
 
-from sharp_gguf.jinja.constructs import RAISING_IN_LLAMA_CPP
+from sharp_gguf.jinja.constructs import REJECTED_BY, Construct, packed
 from sharp_gguf.jinja.portable import with_hooks
 from sharp_gguf.jinja.source_facts import constructs_at
 
@@ -36,12 +36,11 @@ class _Hooks(NodeTransformer):
     """Where the engines differ and Jinja2 has no hook, a filter is put in."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
-        rejected = [
-            construct for construct in constructs_at(node) if construct in RAISING_IN_LLAMA_CPP
-        ]
+        rejected = [construct for construct in constructs_at(node) if construct in REJECTED_BY]
         new = super().visit(node, *args, **kwargs)
-        is_hooked = rejected and isinstance(new, nodes.Expr)
-        return _hook("rejected", new, nodes.Const(rejected[0])) if is_hooked else new
+        for construct in rejected if isinstance(new, nodes.Expr) else ():
+            new = _rejected(new, construct)
+        return new
 
     def visit_CallBlock(self, node: nodes.CallBlock) -> nodes.Node:
         call = node.call
@@ -52,7 +51,7 @@ class _Hooks(NodeTransformer):
     def visit_AssignBlock(self, node: nodes.AssignBlock) -> nodes.Node:
         self.generic_visit(node)
         if node.filter:
-            node.filter = _hook("rejected", node.filter, nodes.Const(next(constructs_at(node))))
+            node.filter = _rejected(node.filter, next(constructs_at(node)))
         return node
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
@@ -78,6 +77,10 @@ class _Hooks(NodeTransformer):
         if others or (first.op in ("eq", "ne") and has_a_constant):
             return node
         return _hook("compare", node.expr, nodes.Const(first.op), first.expr)
+
+
+def _rejected(value: nodes.Expr, construct: Construct) -> nodes.Filter:
+    return _hook("rejected", value, nodes.Const(packed(construct)))
 
 
 def _hook(name: str, value: nodes.Expr, *others: nodes.Expr) -> nodes.Filter:

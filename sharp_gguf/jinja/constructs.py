@@ -1,38 +1,111 @@
 """The template engines, and the Jinja that each rejects. A test tries it in each real engine."""
 
+from collections.abc import Sequence
+from enum import Enum
 from typing import NamedTuple
 
 LLAMA_CPP, JAVASCRIPT, MINIJINJA = "llama.cpp", "@huggingface/jinja", "minijinja"
 KEYWORDS = ("if", "elif", "else", "and", "or", "not", "in")
 
 
-def _each(kind: str, names: str) -> list[str]:
-    return [f"{kind} {name}" for name in names.split()]
+class Syntax(Enum):
+    """A way of writing Jinja that has no name of its own. The values are only for printing."""
+
+    DOTTED_INDEX = "an index after a dot"
+    NUMERIC_ESCAPE = "a numeric escape"
+    UNUSUAL_ESCAPE = "an unusual escape"
+    SORTED_JSON = "sorted keys in JSON"
+    STAR_IN_CALL = "* in a call"
+    TWO_STARS_IN_CALL = "** in a call"
+    SIGNED_VARIABLE = "a sign before a variable"
+    SIGN_AFTER_KEYWORD = "a sign after a keyword"
+    COUNTED_REPLACE = "`replace` with a count"
+    SEVERAL_AFFIXES = "several prefixes or suffixes at once"
+    TEST_WITH_ARGUMENT = "a test with an argument"
+    BARE_TEST_ARGUMENT = "a test's argument without brackets"
+    ODD_KEY = "a key that is no string"
+    STRING_OF_MAPPING = "`| string` on a mapping"
+    STRING_OF_NULL = "`| string` on null"
+    HIDDEN_ITEMS = "`.items()` on a mapping with the key `items`"
+    PLUS_ON_TAG = "a + on a tag"
+    CHAINED_COMPARISON = "a chain of comparisons"
+    RECURSIVE_LOOP = "a recursive loop"
+    ODD_NUMBER = "a number in another notation"
+    SHORT_TUPLE = "a tuple of one or none"
+    BARE_TUPLE = "a tuple without brackets"
+    NON_ASCII_NAME = "a name outside ASCII"
+    CHAINED_BLOCK_FILTERS = "chained filters on a block"
+    FILTERED_SET_BLOCK = "a filter on a `set` block"
+    PERCENT_FORMAT = "formatting with %"
+
+    def __str__(self) -> str:
+        return self.value
 
 
-_REJECTED = {
+class Named(NamedTuple):
+    """A tag, filter, test, method, function or operator, by the name that a template uses."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+Construct = Syntax | Named
+GENERATION_TAG, CALL_TAG = Named("tag", "generation"), Named("tag", "call")
+
+
+def packed(construct: Construct) -> tuple[str, ...]:
+    """Return a construct as plain data, for JSON or for a template's compiled code."""
+    return (construct.name,) if isinstance(construct, Syntax) else tuple(construct)
+
+
+def unpacked(data: Sequence[str]) -> Construct:
+    """Return the construct that `packed` has made `data` of."""
+    return Syntax[data[0]] if len(data) == 1 else Named(*data)
+
+
+def _each(kind: str, names: str) -> list[Construct]:
+    return [Named(kind, name) for name in names.split()]
+
+
+_REJECTED: dict[tuple[str, ...], list[Construct]] = {
     (LLAMA_CPP,): [
-        "an index after a dot",
-        "a numeric escape",
-        "sorted keys in JSON",
-        "filter unique",
-        "tag call",
+        Syntax.DOTTED_INDEX,
+        Syntax.NUMERIC_ESCAPE,
+        Syntax.SORTED_JSON,
+        Named("filter", "unique"),
+        CALL_TAG,
         *_each("operator", "** //"),
-        *("* in a call", "** in a call", "a sign before a variable"),
-        *("`replace` with a count", "several prefixes or suffixes at once"),
-        "a sign after a keyword",
+        Syntax.STAR_IN_CALL,
+        Syntax.TWO_STARS_IN_CALL,
+        Syntax.SIGNED_VARIABLE,
+        Syntax.COUNTED_REPLACE,
+        Syntax.SEVERAL_AFFIXES,
+        Syntax.SIGN_AFTER_KEYWORD,
     ],
     (JAVASCRIPT,): [
-        *("a test with an argument", "test float", *_each("filter", "select reject")),
-        *("a key that is no string", "`| string` on a mapping", "`| string` on null"),
-        "`.items()` on a mapping with the key `items`",
+        Syntax.TEST_WITH_ARGUMENT,
+        Named("test", "float"),
+        *_each("filter", "select reject"),
+        Syntax.ODD_KEY,
+        Syntax.STRING_OF_MAPPING,
+        Syntax.STRING_OF_NULL,
+        Syntax.HIDDEN_ITEMS,
     ],
-    (MINIJINJA,): ["test callable"],
+    (MINIJINJA,): [Named("test", "callable")],
     (LLAMA_CPP, JAVASCRIPT): [
-        *("a + on a tag", "a chain of comparisons", "a recursive loop"),
-        *("an unusual escape", "a number in another notation", "a tuple of one or none"),
-        *("a test's argument without brackets", "a name outside ASCII"),
-        *("chained filters on a block", "a filter on a `set` block"),
+        Syntax.PLUS_ON_TAG,
+        Syntax.CHAINED_COMPARISON,
+        Syntax.RECURSIVE_LOOP,
+        Syntax.UNUSUAL_ESCAPE,
+        Syntax.ODD_NUMBER,
+        Syntax.SHORT_TUPLE,
+        Syntax.BARE_TEST_ARGUMENT,
+        Syntax.NON_ASCII_NAME,
+        Syntax.CHAINED_BLOCK_FILTERS,
+        Syntax.FILTERED_SET_BLOCK,
         *_each("tag", "with raw block autoescape"),
         *_each("test", "sameas le filter escaped"),
         *_each("function", "dict joiner"),
@@ -41,32 +114,50 @@ _REJECTED = {
         *_each("method", "format find rfind count join splitlines isdigit isalpha isalnum isspace"),
         *_each("method", "islower isupper isascii isnumeric copy cycle changed"),
     ],
-    (JAVASCRIPT, MINIJINJA): ["method rsplit"],
+    (JAVASCRIPT, MINIJINJA): [Named("method", "rsplit")],
     (LLAMA_CPP, JAVASCRIPT, MINIJINJA): [
-        "a tuple without brackets",
-        *("formatting with %", "tag print", *_each("function", "cycler lipsum")),
+        Syntax.BARE_TUPLE,
+        Syntax.PERCENT_FORMAT,
+        Named("tag", "print"),
+        *_each("function", "cycler lipsum"),
         *_each("filter", "center random truncate wordcount wordwrap forceescape urlize xmlattr"),
         *_each("method", "casefold center encode expandtabs rindex swapcase translate"),
         *_each("method", "isdecimal isidentifier isprintable istitle"),
         *_each("method", "index partition rpartition removeprefix removesuffix zfill ljust rjust"),
     ],
 }
-REJECTED_BY = {name: engines for engines, names in _REJECTED.items() for name in names}
+REJECTED_BY = {
+    construct: engines for engines, constructs in _REJECTED.items() for construct in constructs
+}
 
-UNREAD_BY_LLAMA_CPP = (
-    *("a numeric escape", "an unusual escape", "a + on a tag", "a recursive loop"),
-    *("** in a call", "a sign before a variable", "a number in another notation"),
-    *("a tuple of one or none", "a test's argument without brackets"),
-    *("a tuple without brackets", "chained filters on a block", "a name outside ASCII"),
-    "a sign after a keyword",
-    *_each("operator", "** //"),
+_UNREAD_BY_BOTH: tuple[Construct, ...] = (
+    Syntax.UNUSUAL_ESCAPE,
+    Syntax.PLUS_ON_TAG,
+    Syntax.RECURSIVE_LOOP,
+    Syntax.ODD_NUMBER,
+    Syntax.SHORT_TUPLE,
+    Syntax.BARE_TEST_ARGUMENT,
+    Syntax.BARE_TUPLE,
+    Syntax.CHAINED_BLOCK_FILTERS,
+    Syntax.NON_ASCII_NAME,
     *_each("tag", "with raw block autoescape print"),
 )
-"""It loads no template that has one of these."""
+UNREAD_BY: dict[str, tuple[Construct, ...]] = {
+    LLAMA_CPP: (
+        Syntax.NUMERIC_ESCAPE,
+        *_UNREAD_BY_BOTH,
+        Syntax.TWO_STARS_IN_CALL,
+        Syntax.SIGNED_VARIABLE,
+        Syntax.SIGN_AFTER_KEYWORD,
+        *_each("operator", "** //"),
+    ),
+    JAVASCRIPT: (*_UNREAD_BY_BOTH, Syntax.TEST_WITH_ARGUMENT),
+    MINIJINJA: (Syntax.BARE_TUPLE, Named("tag", "print")),
+}
+"""By engine: it loads no template that has one of these. The others raise once they are reached."""
 RAISING_IN_LLAMA_CPP = frozenset(
-    name for name, engines in REJECTED_BY.items() if LLAMA_CPP in engines
-).difference(UNREAD_BY_LLAMA_CPP)
-"""These raise only once they are reached."""
+    construct for construct, engines in REJECTED_BY.items() if LLAMA_CPP in engines
+).difference(UNREAD_BY[LLAMA_CPP])
 
 
 class Engine(NamedTuple):
@@ -74,21 +165,27 @@ class Engine(NamedTuple):
 
     name: str
     build: int = 0
-    takes: frozenset[str] = frozenset()
+    takes: frozenset[Construct] = frozenset()
     """What this build takes, of all that the lists above say that it rejects."""
 
     @property
-    def unreadable(self) -> tuple[str, ...]:
-        listed = UNREAD_BY_LLAMA_CPP if self.name == LLAMA_CPP else ()
+    def unreadable(self) -> tuple[Construct, ...]:
+        """The constructs that keep this build from loading a template."""
+        listed = UNREAD_BY.get(self.name, ())
         return tuple(construct for construct in listed if construct not in self.takes)
 
 
 JINJA2 = Engine("Jinja2")
 LLAMA_ENGINE = Engine(LLAMA_CPP, 9222)
-_NEWLY_TAKEN = (
+_NEWLY_TAKEN: list[Construct] = [
     *_each("filter", "count format max min"),
-    *("test sameas", "tag call", "function dict", "method format", "a sign before a variable"),
-    *("an index after a dot", "a test's argument without brackets"),
-)
+    Named("test", "sameas"),
+    CALL_TAG,
+    Named("function", "dict"),
+    Named("method", "format"),
+    Syntax.SIGNED_VARIABLE,
+    Syntax.DOTTED_INDEX,
+    Syntax.BARE_TEST_ARGUMENT,
+]
 NEWER_LLAMA_ENGINE = Engine(LLAMA_CPP, 11549, frozenset(_NEWLY_TAKEN))
 ENGINES = {engine.build: engine for engine in (JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE)}

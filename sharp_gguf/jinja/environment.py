@@ -3,12 +3,15 @@
 It runs in the child.
 """
 
+import inspect
 import json
 import operator
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterable
 from datetime import datetime
+from enum import Enum, auto
 from functools import partial, reduce
-from types import BuiltinMethodType
+from types import BuiltinMethodType, FrameType
 from typing import Any
 
 from jinja2 import Undefined, nodes, pass_context
@@ -19,10 +22,26 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from sharp_gguf.jinja import llama_values as llama
-from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, Engine
+from sharp_gguf.jinja.constructs import (
+    CALL_TAG,
+    JINJA2,
+    LLAMA_ENGINE,
+    RAISING_IN_LLAMA_CPP,
+    Construct,
+    Engine,
+    Syntax,
+    unpacked,
+)
 from sharp_gguf.jinja.llama_values import refuse
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+class Use(Enum):
+    """What a template does with a value, other than reading one of its fields."""
+
+    AS_A_LIST = auto()
+    AS_A_STRING = auto()
 
 
 class _Generation(Extension):
@@ -49,6 +68,15 @@ def tojson(
     )
 
 
+def line_in_template(frames: Iterable[tuple[FrameType, int]]) -> int | None:
+    """Return the template's line for the first of these frames that runs a template's code."""
+    for frame, line_in_code in frames:
+        template = frame.f_globals.get("__jinja_template__")
+        if template is not None:
+            return int(template.get_corresponding_lineno(line_in_code))
+    return None
+
+
 class Engines(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset("+-*/%")
 
@@ -62,9 +90,9 @@ class Engines(ImmutableSandboxedEnvironment):
         )
         self.now = datetime.now()
         self.watched: set[tuple[int, object]] | None = None
-        """While it is a set, it gets the identity of each value that is read, and the key."""
-        self.met: set[str] = set()
-        """What a rendering has done that some engine rejects, and no source shows."""
+        """While it is a set, it gets each read value's identity, and the key or use."""
+        self.met: dict[Construct, int | None] = {}
+        """The constructs that a rendering has reached if some engine rejects them, by line."""
         self.builds_differ = False
         """Whether a rendering has done anything on which llama.cpp's builds disagree."""
         self.globals.update(
@@ -121,7 +149,7 @@ class Engines(ImmutableSandboxedEnvironment):
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         if self.watched is not None and isinstance(argument, str | int):
-            self.watched.add((id(obj), argument if isinstance(argument, str) else "as a list"))
+            self.watched.add((id(obj), argument if isinstance(argument, str) else Use.AS_A_LIST))
         if type(obj) is dict and type(argument) is str:
             if argument in obj:
                 return obj[argument]
@@ -138,7 +166,7 @@ class Engines(ImmutableSandboxedEnvironment):
         kwargs.pop("_block_vars", None)
         if type(callee) is Macro:
             if "caller" in kwargs:
-                self._rejected(context, None, "tag call")
+                self._meet(CALL_TAG)
             elif kwargs and self.as_llama_cpp:
                 kwargs = llama.as_bound(tuple(callee.arguments), len(args), kwargs)
             return callee(*args, **kwargs)
@@ -151,7 +179,7 @@ class Engines(ImmutableSandboxedEnvironment):
             return llama.missing_method(callee)
         holder = getattr(callee, "__self__", None)
         if type(holder) is dict and callee.__name__ == "items" and "items" in holder:
-            self.met.add("`.items()` on a mapping with the key `items`")
+            self._note(Syntax.HIDDEN_ITEMS)
         return super().call(context, callee, *args, **kwargs)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
@@ -163,20 +191,34 @@ class Engines(ImmutableSandboxedEnvironment):
         return refuse(f"llama.cpp {objection}") if self.as_llama_cpp else value
 
     @pass_context
-    def _dotted(self, context: Context, index: int, is_second: bool) -> Any:
+    def _dotted(self, _: Context, index: int, is_second: bool) -> Any:
         if is_second:  # in `list.0.1`, every build reads a fraction
             self._only_in_jinja2(index, "takes no second index after a dot")
-        return self._rejected(context, index, "an index after a dot")
+        self._meet(Syntax.DOTTED_INDEX)
+        return index
 
     @pass_context  # so that Jinja2 does not work it out as it compiles
-    def _rejected(self, _: Context, value: Any, construct: str) -> Any:
-        self.builds_differ = True
-        is_taken = construct in self.engine.takes
-        return value if is_taken else self._only_in_jinja2(value, f"rejects {construct}")
+    def _rejected(self, _: Context, value: Any, construct: tuple[str, ...]) -> Any:
+        self._meet(unpacked(construct))
+        return value
+
+    def _note(self, construct: Construct) -> None:
+        if construct not in self.met:
+            self.met[construct] = line_in_template(traceback.walk_stack(inspect.currentframe()))
+
+    def _meet(self, construct: Construct) -> None:
+        """Note that a rendering has reached a construct, and raise if this engine would."""
+        self._note(construct)
+        if construct in RAISING_IN_LLAMA_CPP:
+            self.builds_differ = True
+            if self.as_llama_cpp and construct not in self.engine.takes:
+                refuse(f"llama.cpp rejects {construct}")
 
     def _as_string(self, value: Any) -> str:
-        if isinstance(value, dict) or value is None:
-            self.met.add(f"`| string` on {'null' if value is None else 'a mapping'}")
+        if value is None:
+            self._note(Syntax.STRING_OF_NULL)
+        elif isinstance(value, dict):
+            self._note(Syntax.STRING_OF_MAPPING)
         return str(value)
 
     def _is_a_series(self, usual: Any, value: Any) -> bool:
@@ -185,7 +227,7 @@ class Engines(ImmutableSandboxedEnvironment):
 
     def _is_string(self, value: Any) -> bool:
         if self.watched is not None:
-            self.watched.add((id(value), "as a string"))
+            self.watched.add((id(value), Use.AS_A_STRING))
         return isinstance(value, str)
 
     @pass_context  # so that Jinja2 does not print a constant as it compiles
@@ -194,7 +236,7 @@ class Engines(ImmutableSandboxedEnvironment):
 
     def _looped(self, value: Any) -> Any:
         if self.watched is not None:
-            self.watched.add((id(value), "as a list"))
+            self.watched.add((id(value), Use.AS_A_LIST))
         if self.as_llama_cpp and isinstance(value, str):
             refuse("llama.cpp does not loop over a string")
         return value

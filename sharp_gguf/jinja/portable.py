@@ -46,14 +46,15 @@ def without_generation_tags(text: str) -> str:
 
 @lru_cache(maxsize=16)
 def for_llama_cpp(text: str) -> str:
-    """The same template to Jinja2, without the spellings that llama.cpp rejects or misreads."""
+    """Respell what llama.cpp rejects or misreads. Jinja2 renders the same, from the same lines."""
     if not re.search(
-        r"[\w\])]\.\d|[a-z] +-\d|\b(macro|continue|break|selectattr|rejectattr)\b", text
+        r"[\w\])]\.\d|[a-z] +-\d|\b(macro|continue|break|selectattr|rejectattr|min|max)\b", text
     ):
         return text
     tokens = _tokens(text)
     edits = [*_dotted(tokens, "[{}]"), *_left_out(tokens, _UNSET, with_defaults=True)]
-    return _edited(text, [*edits, *_attribute_tests(tokens), *_jumps(tokens), *_signs(tokens)])
+    edits += [*_attribute_tests(tokens), *_jumps(tokens), *_signs(tokens), *_extremes(tokens)]
+    return _edited(text, edits)
 
 
 def with_hooks(text: str, index: str, unset: str) -> str:
@@ -78,6 +79,18 @@ def _signs(tokens: list[_Token]) -> Iterator[_Edit]:
             "integer",
         ) and word.text in KEYWORDS:
             yield sign.start, number.end, f"(-{number.text})"
+
+
+def _extremes(tokens: list[_Token]) -> Iterator[_Edit]:
+    """Spell `| min` and `| max` with `sort`, which is stable: the first of equals still wins."""
+    spellings = {"min": "sort | first", "max": "sort(reverse=true) | first"}
+    for at, (bar, name) in enumerate(pairwise(tokens[:-1]), 1):
+        if (bar.kind, bar.text) != ("operator", "|") or name.text not in spellings:
+            continue
+        if tokens[at + 1].text != "(":
+            yield name.start, name.end, spellings[name.text]
+        elif [token.text for token in tokens[at + 2 : at + 3]] == [")"]:
+            yield name.start, tokens[at + 2].end, spellings[name.text]
 
 
 def _left_out(tokens: list[_Token], unset: str, with_defaults: bool) -> Iterator[_Edit]:

@@ -7,10 +7,10 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sharp_gguf.errors import TemplateError
-from sharp_gguf.jinja.constructs import JINJA2, Engine
+from sharp_gguf.jinja.constructs import JINJA2, Construct, Engine, unpacked
 from sharp_gguf.jinja.worker import Worker
 
 TIME_LIMIT_SECONDS = 6.0
@@ -39,16 +39,46 @@ if hasattr(os, "register_at_fork"):  # a thread that holds a guard is not in the
     os.register_at_fork(after_in_child=_forget)
 
 
+class CompileError(TemplateError):
+    """A template whose text is not Jinja. `line` counts from the top of that text."""
+
+    def __init__(self, text: str, line: int, message: str) -> None:
+        cause = f"the template has a syntax error on line {line}: {message}"
+        super().__init__(f"{cause}\n{source_line(text, line)}")
+        self.text, self.line, self.message = text, line, message
+
+
+def lines_of(text: str) -> list[str]:
+    """Split a template into the lines that Jinja counts."""
+    return re.split(r"\r\n|\r|\n", text)
+
+
+def source_line(text: str, number: int) -> str:
+    """Return a template's line by its number, cut short for a message."""
+    return "".join(lines_of(text)[number - 1 : number]).strip()[:200]
+
+
+class Reading(NamedTuple):
+    """What a rendering that was watched has done with the first message's content."""
+
+    reads_content: bool = False
+    as_a_list: bool = False
+    """It has looped over the content, or taken an item of it."""
+    as_a_string: bool = False
+    """It has tested whether the content is a string."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     """One rendering: the prompt, or the error that the template raised."""
 
     text: str | None
     error: str | None
-    read: Sequence[str] = field(default=(), compare=False)
-    """If it was watched: the fields of the first message that the template looked at."""
-    met: Sequence[str] = field(default=(), compare=False)
-    """The constructs that only a rendering shows."""
+    line: int | None = field(default=None, compare=False)
+    """Where the error was raised, counted from the top of the text that ran."""
+    reading: Reading = field(default=Reading(), compare=False)
+    met: Mapping[Construct, int | None] = field(default_factory=dict, compare=False)
+    """The constructs that it has reached, of those that some engine rejects, each with its line."""
 
     def __str__(self) -> str:
         return f"(error: {self.error})" if self.text is None else self.text
@@ -70,17 +100,13 @@ class Program:
         self._needs = self.reads | _FOR_PASSES
         self.kwargs = self.reads.intersection(survey["kwargs"]) - _OUR_NAMES
         """Those of `reads` that are surely meant for the caller to set."""
-        self.constructs: Mapping[str, int] = survey["constructs"]
+        self.constructs = {unpacked(data): int(line) for data, line in survey["constructs"]}
         """The tags, filters, methods and so on that it uses, each with its first line."""
         self.loops_over_parts: bool = survey["loops_over_parts"]
         self.fields = frozenset[str](survey["fields"])
         """Those that it reads of a message, as far as its source shows."""
         self.markers = frozenset[str](re.findall(r"<[^<>\s]{1,60}>", text))
         """They stand in for a vocabulary."""
-
-    def line(self, number: int) -> str:
-        """Cut short, for a message."""
-        return "".join(self.text.split("\n")[number - 1 : number]).strip()[:200]
 
     def render(
         self,
@@ -114,9 +140,7 @@ class Program:
                 self._left_seconds += _SECONDS_A_MESSAGE * turns
             way = {"steps": steps, "now": now, "engine": engine.build, "watch": watch}
             for context, answer in zip(new, self._ask(way, new), strict=True):
-                known[context] = Outcome(
-                    answer.get("text"), answer.get("error"), answer["read"], answer["met"]
-                )
+                known[context] = _outcome(answer)
         return [known[context] for context in contexts]
 
     def _ask(self, way: Mapping[str, Any], asked: Sequence[str]) -> list[dict[str, Any]]:
@@ -131,11 +155,20 @@ class Program:
                 raise TemplateError(cause) from None
             self._left_seconds = min(self._left_seconds - used_seconds, TIME_LIMIT_SECONDS)
         if "syntax" in answers[0]:
-            number, message = answers[0]["syntax"]
-            line = self.line(number)
-            cause = f"the template has a syntax error on line {number}: {message}\n{line}"
-            raise TemplateError(cause)
+            raise CompileError(self.text, *answers[0]["syntax"])
         return answers
+
+
+def _outcome(answer: Mapping[str, Any]) -> Outcome:
+    if answer.keys() == {"text", "cpu_seconds"}:  # as nearly all are
+        return Outcome(answer["text"], None)
+    return Outcome(
+        answer.get("text"),
+        answer.get("error"),
+        line=answer.get("line"),
+        reading=Reading(**answer.get("reading", {})),
+        met={unpacked(data): line for data, line in answer.get("met", ())},
+    )
 
 
 def start(for_main: bool | None = None) -> Worker:

@@ -7,23 +7,26 @@ from typing import Any
 
 from jinja2 import Environment, nodes
 
-from sharp_gguf.jinja.constructs import KEYWORDS
+from sharp_gguf.jinja.constructs import KEYWORDS, Construct, Named, Syntax, packed
 
 
 def survey(environment: Environment, text: str, tree: nodes.Template) -> dict[str, Any]:
+    """Return, as JSON, the facts that `sandbox.Program` gives of a template."""
     found = [
         (construct, node.lineno)
         for node in tree.find_all(nodes.Node)
         for construct in constructs_at(node)
     ]
     found += _in_tokens(list(environment.lex(text)))
-    first_lines = dict(sorted(found, reverse=True))
+    first_lines: dict[Construct, int] = {}
+    for construct, line in sorted(found, key=lambda use: use[1]):
+        first_lines.setdefault(construct, line)
     # A variable that some branch sets before any reads it is the template's own.
     first_use = dict(reversed(list(_uses(tree))))
     kwargs = sorted(name for name, use in first_use.items() if use == "load")
     return {
         "kwargs": kwargs,
-        "constructs": first_lines,
+        "constructs": [(packed(construct), line) for construct, line in first_lines.items()],
         "loops_over_parts": _loops_over_parts(tree),
         "fields": sorted(set(_fields_read(tree))),
     }
@@ -38,85 +41,85 @@ def _uses(node: nodes.Node) -> Iterator[tuple[str, str]]:
         yield from _uses(child)
 
 
-def constructs_at(node: nodes.Node) -> Iterator[str]:
-    """Not those of its children."""
+def constructs_at(node: nodes.Node) -> Iterator[Construct]:
+    """Yield the constructs that a node uses itself, without those of its children."""
     if isinstance(node, nodes.Call | nodes.Filter):
         yield from _in_arguments(node)
     match node:
         case nodes.Dict(items=pairs) if any(_is_no_string(pair.key) for pair in pairs):
-            yield "a key that is no string"
+            yield Syntax.ODD_KEY
         case nodes.FilterBlock(filter=nodes.Filter(node=nodes.Filter())):
-            yield "chained filters on a block"
+            yield Syntax.CHAINED_BLOCK_FILTERS
         case nodes.AssignBlock(filter=nodes.Filter()):
-            yield "a filter on a `set` block"
+            yield Syntax.FILTERED_SET_BLOCK
         case nodes.Filter(name=name):
-            yield f"filter {name}"
+            yield Named("filter", name)
         case nodes.Test(name=name, args=args):
-            yield f"test {name}"
+            yield Named("test", name)
             if args:
-                yield "a test with an argument"
+                yield Syntax.TEST_WITH_ARGUMENT
         case nodes.Call(node=nodes.Getattr(attr=name)):
-            yield f"method {name}"
+            yield Named("method", name)
         case nodes.Call(node=nodes.Name(name=name)):
-            yield f"function {name}"
+            yield Named("function", name)
         case nodes.Mod(left=nodes.Const(value=str())):
-            yield "formatting with %"
+            yield Syntax.PERCENT_FORMAT
         case nodes.Compare(ops=[_, _, *_]):
-            yield "a chain of comparisons"
+            yield Syntax.CHAINED_COMPARISON
         case nodes.For(recursive=True):
-            yield "a recursive loop"
+            yield Syntax.RECURSIVE_LOOP
         case nodes.Pow(operator=name) | nodes.FloorDiv(operator=name):
-            yield f"operator {name}"
+            yield Named("operator", name)
         case nodes.Neg(node=value) | nodes.Pos(node=value) if not isinstance(value, nodes.Const):
-            yield "a sign before a variable"
+            yield Syntax.SIGNED_VARIABLE
         case nodes.Tuple(items=[] | [_]):
-            yield "a tuple of one or none"
+            yield Syntax.SHORT_TUPLE
 
 
-def _in_arguments(node: nodes.Call | nodes.Filter) -> Iterator[str]:
+def _in_arguments(node: nodes.Call | nodes.Filter) -> Iterator[Construct]:
     if node.dyn_args:
-        yield "* in a call"
+        yield Syntax.STAR_IN_CALL
     if node.dyn_kwargs:
-        yield "** in a call"
+        yield Syntax.TWO_STARS_IN_CALL
     if nodes.Keyword("sort_keys", nodes.Const(True)) in node.kwargs:
-        yield "sorted keys in JSON"
+        yield Syntax.SORTED_JSON
     name = node.name if isinstance(node, nodes.Filter) else getattr(node.node, "attr", None)
     match name, node.args:
         case "replace", [_, _, _]:
-            yield "`replace` with a count"
+            yield Syntax.COUNTED_REPLACE
         case "startswith" | "endswith", [nodes.Tuple()]:
-            yield "several prefixes or suffixes at once"
+            yield Syntax.SEVERAL_AFFIXES
 
 
 def _is_no_string(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Const) and not isinstance(node.value, str)
 
 
-def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
+def _in_tokens(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[Construct, int]]:
     visible = [token for token in tokens if token[1] != "whitespace"]
     for (_, before, spelt), (line, kind, token) in pairwise([(0, "", ""), *visible]):
         if before == "block_begin":
-            yield f"tag {token}", line
+            yield Named("tag", token), line
         elif before == "operator" and spelt == "." and kind in ("integer", "float"):
-            yield "an index after a dot", line
+            yield Syntax.DOTTED_INDEX, line
         elif (kind, token) == ("operator", "-") and before == "name" and spelt in KEYWORDS:
-            yield "a sign after a keyword", line
+            yield Syntax.SIGN_AFTER_KEYWORD, line
         if kind == "raw_begin":
-            yield "tag raw", line
+            yield Named("tag", "raw"), line
         elif kind in ("block_begin", "block_end") and "+" in token:
-            yield "a + on a tag", line
+            yield Syntax.PLUS_ON_TAG, line
         elif kind == "string":
             for escaped in set(re.findall(r"(?s)\\(.)", token)) - set("nrtbfv\\'\""):
-                yield "a numeric escape" if escaped in "ux" else "an unusual escape", line
+                yield Syntax.NUMERIC_ESCAPE if escaped in "ux" else Syntax.UNUSUAL_ESCAPE, line
         elif kind in ("integer", "float") and not token.replace(".", "").isdecimal():
-            yield "a number in another notation", line
+            yield Syntax.ODD_NUMBER, line
         elif kind == "name" and not token.isascii():
-            yield "a name outside ASCII", line
+            yield Syntax.NON_ASCII_NAME, line
     yield from _bare_tuples(visible)
     yield from _bare_arguments(visible)
 
 
-def _bare_tuples(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
+def _bare_tuples(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[Construct, int]]:
     """Only `set`, and the names after `for`, may have a comma outside brackets."""
     depth, may, is_a_loop = 0, False, False
     for (_, before, _), (line, kind, token) in pairwise(tokens):
@@ -126,18 +129,18 @@ def _bare_tuples(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]
         if kind == "operator":
             depth += (token in "([{") - (token in ")]}")
             if token == "," and not (depth or may):
-                yield "a tuple without brackets", line
+                yield Syntax.BARE_TUPLE, line
         elif may and is_a_loop and (kind, token) == ("name", "in"):
             may = False
 
 
-def _bare_arguments(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[str, int]]:
+def _bare_arguments(tokens: list[tuple[int, str, str]]) -> Iterator[tuple[Construct, int]]:
     """As in `is divisibleby 2`, which the tree does not tell from `is divisibleby(2)`."""
     tokens = [token for token in tokens if token[1:] != ("name", "not")]
     for first, (line, kind, token) in zip(tokens, tokens[2:], strict=False):
         is_a_value = kind in ("name", "string", "integer", "float") or token in "[{"
         if first[1:] == ("name", "is") and is_a_value and token not in ("and", "or", "else"):
-            yield "a test's argument without brackets", line
+            yield Syntax.BARE_TEST_ARGUMENT, line
 
 
 def _fields_read(tree: nodes.Template) -> Iterator[str]:

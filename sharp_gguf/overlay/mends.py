@@ -239,6 +239,13 @@ SYSTEM_IN_LOOP = Mend(
     "of the last one.",
     needs=_JOINING,
 )
+UNFOLD = Mend(
+    "unfold",
+    "A think block at the start of an assistant's text moves into the field for reasoning, where "
+    "the template prints that field.",
+    [[REASONING_FIELDS, ("any", "running")]],
+    _shows("assistant", "call"),
+)
 NULL = Mend(
     "null",
     "An assistant's empty content becomes what the template takes there: an empty string, one "
@@ -274,7 +281,11 @@ SPELL = Mend(
     sets="tools",
 )
 NO_LIST = Mend(
-    "no-list", "`tools` becomes null if a request has none.", sets="tools", at_start_up=True
+    "no-list",
+    "If a request has no `tools`, they become null or an empty list, as the template needs.",
+    [[], [["empty"]]],
+    sets="tools",
+    at_start_up=True,
 )
 EFFORT = Mend(
     "effort",
@@ -300,8 +311,8 @@ ORDER = [
         OMIT,
     ),
     *(REASONING, SHIELD, TERSE, SECOND, SYSTEM, NO_CALLS, NAMES, IDS, NO_IDS, CALL_TEXT, SPLIT),
-    *(JOIN, ASK, FILL, ALTERNATE, SYSTEM_IN_LOOP, NULL, OBJECT, ARGUMENTS, WRAP, SCHEMAS, SPELL),
-    *(NO_LIST, EFFORT),
+    *(JOIN, ASK, FILL, ALTERNATE, SYSTEM_IN_LOOP, UNFOLD, NULL, OBJECT, ARGUMENTS, WRAP),
+    *(SCHEMAS, SPELL, NO_LIST, EFFORT),
 ]
 
 

@@ -151,7 +151,10 @@ def mismatches(model: Target, base: Target) -> tuple[Mismatch, ...]:
         )
         if theirs is not None and model.form != "file"
     )
-    return tuple(Mismatch(name, theirs, problem, problem) for name, theirs, problem in found)
+    return tuple(
+        Mismatch(name, theirs, problem, problem, stands_alone=True)
+        for name, theirs, problem in found
+    )
 
 
 def shares_vocabulary(model: Target, base: Target) -> bool:

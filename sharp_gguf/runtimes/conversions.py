@@ -1,6 +1,7 @@
 """Requests in the Responses and Anthropic Messages formats, as `llama-server` converts them."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,6 +11,9 @@ from sharp_gguf.jinja.chats import Message, say, text_part
 from sharp_gguf.runtimes.objections import CHAT, MESSAGES, RESPONSES, Objection
 
 _AS_TEXT = "Have the client send what it holds as text."
+BILLING_HEADER = "x-anthropic-billing-header:"
+"""Claude Code starts its system text with this. The stamp in it changes with each request."""
+_STAMP = re.compile(rf"\A({BILLING_HEADER}(?:(?!cch=).)*cch=).{{5}};", re.DOTALL)
 
 
 class Converted(NamedTuple):
@@ -192,7 +196,9 @@ class _Anthropic(_Reader):
 
     def _read(self) -> tuple[list[Message], list[Message]]:
         system = self._body.get("system")
-        messages = [] if system is None else [say("system", self._joined(system))]
+        messages = []
+        if system is not None:  # the server fixes the stamp, so that its prompt cache holds
+            messages.append(say("system", _STAMP.sub(r"\1fffff;", self._joined(system))))
         for message in self._body["messages"]:
             is_plain = isinstance(message["content"], str)
             messages += (

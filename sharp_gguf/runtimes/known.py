@@ -1,10 +1,11 @@
 """The list of runtimes."""
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Sequence, Set
 from importlib import import_module
 
 from sharp_gguf.errors import UsageError
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Parser, Runtime
+from sharp_gguf.phrases import listed
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Parser, Runtime, ServerError
 
 _MODULES = ("llama_cpp", "transformers", "mlx_lm", "vllm")
 
@@ -12,6 +13,8 @@ RUNTIMES: tuple[Runtime, ...] = tuple(
     runtime for name in _MODULES for runtime in import_module(f"{__package__}.{name}").RUNTIMES
 )
 NAMES = tuple(dict.fromkeys(runtime.name for runtime in RUNTIMES))
+ALL_NAMES = (*NAMES, OTHER_HOSTS.name)
+"""With the stand-in for other hosts, which a user cannot ask for."""
 SEARCHED = (
     *dict.fromkeys(word for runtime in RUNTIMES for word in runtime.searched),
     # Ollama takes a template with either of the first two to support tools. SGLang passes lists
@@ -40,6 +43,12 @@ def named(name: str | None, has_program: bool = False) -> tuple[Runtime, ...]:
 def runnable() -> Runtime:
     """Return the runtime whose own program can render in place of its imitation."""
     return next(runtime for runtime in RUNTIMES if runtime.can_render)
+
+
+def read_logged_error(error: str) -> ServerError:
+    """Take apart an error from the one kind of server whose logs we read."""
+    read_error = next(filter(None, (runtime.read_error for runtime in RUNTIMES)))
+    return read_error(error)
 
 
 def parsers_for(template: str) -> list[Parser]:
@@ -76,6 +85,13 @@ def supplier_of(kwarg: str) -> str | None:
     builds = builds_among(suppliers, RUNTIMES)
     which = f" build {builds[0]} and later" if builds else ""
     return f"{suppliers[0].name}{which}" if suppliers else None
+
+
+def with_builds(name: str, builds: Sequence[int]) -> str:
+    """Put into words a runtime and those of `builds` that are its own, if any are."""
+    known = [runtime.engine.build for runtime in RUNTIMES if runtime.name == name]
+    its_builds = [build for build in builds if build in known]
+    return f"{name} build {listed(its_builds)}" if its_builds else name
 
 
 def names_among(met: Collection[Runtime], tried: Collection[Runtime]) -> tuple[str, ...]:

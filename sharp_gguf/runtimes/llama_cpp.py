@@ -30,8 +30,8 @@ _DROPPING_REASONING = ("clear_thinking", "truncate_history_thinking", "drop_thin
 _OVERRIDE_TYPES: dict[type, str] = {bool: "bool", int: "int", str: "str"}
 
 
-def _receive(request: Request, is_newer: bool = False) -> Chat:
-    """It puts a marker where a picture or a sound goes. Newer builds pass a top-level effort on."""
+def _receive(request: Request, *, is_newer: bool = False) -> Chat:
+    """Put a marker where a picture or a sound goes. Only newer builds heed a top-level effort."""
 
     def marked(message: Message) -> Message:
         if not isinstance(parts := message.get("content"), list):
@@ -44,20 +44,23 @@ def _receive(request: Request, is_newer: bool = False) -> Chat:
             ]
         }
 
-    effort = request.body.get("reasoning_effort")
-    sent = request.without(
-        "documents", *([] if is_newer and effort != "none" else ["reasoning_effort"])
-    )
-    thinks = {"enable_thinking": False} if is_newer and effort == "none" else {}
-    return Chat(list(map(marked, sent.messages)), sent.tools, {**thinks, **sent.kwargs})
+    sent = request.without("documents", "reasoning_effort")
+    effort = request.body.get("reasoning_effort") if is_newer else None
+    kwargs = dict(sent.kwargs)
+    if effort == "none":
+        kwargs.setdefault("enable_thinking", False)
+    elif effort:
+        kwargs["reasoning_effort"] = effort
+    return Chat(list(map(marked, sent.messages)), sent.tools, kwargs)
 
 
 def _prefilled(render: Render, sent: Chat) -> Outcome:
     if [message["role"] for message in sent.messages[-1:]] != ["assistant"]:
         return render(sent)
-    *earlier, last = llama_requests.as_llama_cpp_sees(sent).messages
-    if earlier and earlier[-1]["role"] == "assistant":
-        return Outcome(None, llama_refusals.TWO_REPLIES)
+    objection = llama_refusals.two_replies(sent)
+    if objection:
+        return Outcome(None, objection.problem)
+    last = llama_requests.as_llama_cpp_sees(sent).messages[-1]
     opens = {"add_generation_prompt": False} if llama_refusals.is_unanswerable(sent) else {}
     outcome = render(Chat(sent.messages[:-1], sent.tools, {**sent.kwargs, **opens}))
     return outcome if outcome.text is None else Outcome(f"{outcome.text}{last['content']}", None)
@@ -121,6 +124,9 @@ LLAMA_CPP = Runtime(
     routes=ROUTES,
     objections=llama_refusals.objections,
     refusal=llama_refusals.refusal,
+    withhold=llama_requests.withhold,
+    cannot_continue=llama_refusals.two_replies,
+    is_unanswerable=llama_refusals.is_unanswerable,
     prompt=_prefilled,
     hand_over=llama_requests.as_handed_over,
     variables=_variables,

@@ -5,20 +5,27 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import llama_schemas
-from sharp_gguf.runtimes.llama_requests import Trait, function_of
-from sharp_gguf.runtimes.objections import Objection
+from sharp_gguf.runtimes.llama_requests import Trait, function_of, without_dropped_text
+from sharp_gguf.runtimes.objections import Kind, Objection
 from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.runtime import Traits
-
-TWO_REPLIES = "llama-server refuses a request that ends in two messages of the assistant's"
 
 
 def refusal(chat: Chat) -> str | None:
     return next((f"llama-server refuses {what}" for what in _malformed(chat)), None)
 
 
+def two_replies(chat: Chat) -> Objection | None:
+    """Object to a request whose last two messages are both the assistant's."""
+    if [message["role"] for message in chat.messages[-2:]] != ["assistant", "assistant"]:
+        return None
+    problem = "llama-server refuses a request that ends in two messages of the assistant's"
+    advice = "Start the server with --no-prefill-assistant, with which it renders."
+    return Objection(problem, "server", advice)
+
+
 def is_unanswerable(chat: Chat) -> bool:
-    """It takes a last message of the assistant's as the start of the reply, with its header."""
+    """Tell whether the last message is an empty reply, which it continues without a header."""
     last = chat.messages[-1] if chat.messages else {}
     said = (last.get(key) for key in ("content", "reasoning_content", "tool_calls"))
     return last.get("role") == "assistant" and not any(said)
@@ -32,7 +39,8 @@ def objections(request: Request, traits: Traits) -> Iterator[Objection]:
             what = "are not JSON" if text.strip() else "are empty"
             problem = f"llama-server answers 500 to the call in {place}, whose arguments {what}"
             advice = "Send a call's arguments as JSON text, and `{}` if it has none."
-            yield Objection(problem, "client", advice)
+            kind = Kind.BROKEN_ARGUMENTS if text.strip() else Kind.EMPTY_ARGUMENTS
+            yield Objection(problem, "client", advice, kind=kind)
     for what in _bad_fields(body):
         yield Objection(
             f"llama-server refuses {what}", "client", "Correct that field, or leave it out."
@@ -44,6 +52,10 @@ def objections(request: Request, traits: Traits) -> Iterator[Objection]:
         problem = "the last message is an empty one of the assistant's, so llama-server ends the "
         advice = "Have the client leave it out, or start the server with --no-prefill-assistant."
         yield Objection(f"{problem}prompt in no turn", "client", advice, refuses=False)
+    if without_dropped_text(request.chat, traits) is not request.chat:
+        problem = "llama-server drops the text beside a call before this template sees it"
+        advice = "Have the client send that text as an assistant's turn of its own."
+        yield Objection(problem, "server", advice, refuses=False)
     if body.get("documents"):
         advice = "Put their text in a message."
         yield Objection("llama-server drops top-level `documents`", "server", advice, refuses=False)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part, text_part, with_text_arguments
@@ -134,6 +135,32 @@ def as_handed_over(chat: Chat, traits: Traits) -> Chat:
     elif Trait.EARLY_GEMMA_4 in traits:
         messages = _for_early_gemma(messages)
     return Chat(messages, list(map(_known_tool, chat.tools or ())) or None, chat.kwargs)
+
+
+def without_dropped_text(chat: Chat, traits: Traits) -> Chat:
+    """Take out the text beside a call where the server drops that. If none is, return `chat`."""
+    if Trait.HARMONY not in traits and Trait.EARLY_GEMMA_4 not in traits:
+        return chat
+
+    def loses_text(message: Message) -> bool:
+        has_text = bool(str(message.get("content") or "").strip())
+        is_dropped = Trait.EARLY_GEMMA_4 in traits or message.get("reasoning_content")
+        return bool(has_text and is_dropped and message.get("tool_calls"))
+
+    if not any(map(loses_text, chat.messages)):
+        return chat
+    messages = [
+        message | {"content": ""} if loses_text(message) else message for message in chat.messages
+    ]
+    return replace(chat, messages=messages)
+
+
+_traits_in_source = lru_cache(maxsize=16)(traits_of)
+
+
+def withhold(chat: Chat, template: str) -> Chat:
+    """Take out the texts that the server keeps from a template with this source."""
+    return without_dropped_text(chat, _traits_in_source(template))
 
 
 def finished(prompt: str, chat: Chat, traits: Traits) -> str:

@@ -21,7 +21,7 @@ from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
 from sharp_gguf.runtimes.llama_requests import Trait, traits_of
-from sharp_gguf.runtimes.runtime import Source, Study
+from sharp_gguf.runtimes.runtime import Obstacle, Source, Study
 
 
 def _tried(source: Source, engine: Engine, sent: Chat, tools: Sequence[None] = ()) -> Outcome:
@@ -41,12 +41,12 @@ def _content_taken(tried: Callable[..., Outcome]) -> tuple[bool, bool]:
 def _newer_content_taken(tried: Callable[..., Outcome]) -> tuple[bool, bool]:
     """It goes by what the template does with the content, more than by the prompt."""
     plain = tried(chat(user("Question-one")))
-    if "content as a list" in plain.read:
+    if plain.reading.as_a_list:
         return "Question-one" in (plain.text or ""), True
-    if "content as a string" not in plain.read:
+    if not plain.reading.as_a_string:
         return plain.text is not None, False
     empty = tried(chat(user([])))
-    return plain.text is not None, empty.text is not None and "content as a list" in empty.read
+    return plain.text is not None, empty.text is not None and empty.reading.as_a_list
 
 
 def _garbles_calls(tried: Callable[..., Outcome]) -> bool:
@@ -65,36 +65,42 @@ def _garbles_calls(tried: Callable[..., Outcome]) -> bool:
     return False
 
 
-def study(source: Source, is_newer: bool = False) -> Study:
-    """It searches the source, and tries the template without tokens to see what it cannot take."""
+def study(source: Source, *, is_newer: bool = False) -> Study:
+    """Search the source, and try the template without tokens, as the server does when it starts."""
     engine, program = NEWER_LLAMA_ENGINE if is_newer else LLAMA_ENGINE, source.program
-    if unread := next(filter(program.constructs.get, engine.unreadable), None):
-        return Study(obstacle=f"the template uses {unread}")
+    for construct in engine.unreadable:
+        if construct in program.constructs:
+            line = program.constructs[construct]
+            return Study(obstacle=Obstacle(f"the template uses {construct}", line))
     tried = partial(_tried, source, engine)
     made = assistant("", call("weather", {"city": "Argument-one"}))
     loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
     instructed = chat(say("system", "Instruction-one"), user())
     system, called = tried(instructed), str(tried(loop))
     takes_strings, takes_parts = (_newer_content_taken if is_newer else _content_taken)(tried)
-    takes_system = "content" in system.read or "Instruction-one" in str(system)
+    takes_system = system.reading.reads_content or "Instruction-one" in str(system)
     prints_calls = "Argument-one" in called
+    # Jinja2 passes on Python's own error if the template adds a mapping to a string.
+    wants_text = not prints_calls or "concatenate" in (_tried(source, JINJA2, loop).error or "")
     is_json = '"city":"Argument-one"' in called.replace(" ", "").replace("\\", "")
     found = {
         Trait.NEWER_BUILD: is_newer,
         Trait.NO_STRINGS: not takes_strings,
         Trait.NO_PARTS: not takes_parts,
         Trait.NO_SYSTEM_ROLE: not takes_system,
-        Trait.NO_OBJECT_ARGUMENTS: not prints_calls
-        or "concatenate" in (_tried(source, JINJA2, loop).error or ""),
+        Trait.NO_OBJECT_ARGUMENTS: wants_text,
         Trait.CALLS_IN_JSON if is_json else Trait.CALLS_IN_TAGS: prints_calls
         and "<|tool_call>" not in called,
     }
     traits = traits_of(program.text, [trait for trait in found if found[trait]])
     if llama_cpp_parser(program.text) == OTHER and _garbles_calls(tried):
-        return Study(traits, "the template prints a call as broken JSON")
+        return Study(traits, Obstacle("the template prints a call as broken JSON"))
     if not (is_newer or takes_strings or takes_system) and takes_parts:
-        return Study(traits, "it cannot join a system prompt to parts")
-    example = chat(*instructed.messages, assistant("Hello."), user())
-    if not is_newer and source.served(example, traits).text is None:
-        return Study(traits, "the template raises at a short chat with a system prompt")
+        return Study(traits, Obstacle("it cannot join a system prompt to parts"))
+    if is_newer:
+        return Study(traits)
+    example = source.served(chat(*instructed.messages, assistant("Hello."), user()), traits)
+    if example.text is None:
+        cause = "the template raises at a short chat with a system prompt"
+        return Study(traits, Obstacle(cause, example.line))
     return Study(traits)

@@ -5,7 +5,7 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import transformers
-from sharp_gguf.runtimes.objections import Objection
+from sharp_gguf.runtimes.objections import Kind, Objection
 from sharp_gguf.runtimes.openai_requests import PASSED_ON, Request
 from sharp_gguf.runtimes.runtime import Runtime, Served, Traits
 
@@ -26,7 +26,8 @@ def _objections(request: Request, traits: Traits) -> Iterator[Objection]:
         what = "refuses" if text else "hands the template as text"
         problem = f"mlx_lm.server {what} the arguments in {place}, which are not JSON"
         advice = "Send a call's arguments as JSON text, and `{}` if it has none."
-        yield Objection(problem, "client", advice, refuses=bool(text))
+        kind = Kind.BROKEN_ARGUMENTS if text else Kind.EMPTY_ARGUMENTS
+        yield Objection(problem, "client", advice, refuses=bool(text), kind=kind)
 
 
 def _refusal(chat: Chat) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper, parse_json
-from sharp_gguf.errors import FormatError
+from sharp_gguf.errors import FormatError, TooDeepError
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.runtimes.conversions import Converted, converted
 from sharp_gguf.runtimes.objections import Objection
@@ -129,9 +129,9 @@ def _decode_arguments(call: Any, number: int) -> str | None:
     if isinstance(arguments := function.get("arguments"), str):
         try:
             function["arguments"] = parse_json(arguments.encode())
-        except FormatError as error:
-            if "nested" in error.cause:
-                raise
+        except TooDeepError:
+            raise
+        except FormatError:
             function["arguments"] = arguments if arguments.strip() else {}
             return arguments
     return None

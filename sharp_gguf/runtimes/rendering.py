@@ -13,7 +13,7 @@ from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.overlay.passes import steps_for
 from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.runtime import Runtime, Source, Study, Traits
+from sharp_gguf.runtimes.runtime import Obstacle, Runtime, Source, Study, Traits
 
 
 class Renderer(Protocol):
@@ -28,7 +28,11 @@ class Renderer(Protocol):
 
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterable[Outcome]: ...
 
-    def objections(self, request: Request) -> list[Objection]: ...
+    def objections(self, request: Request) -> list[Objection]:
+        """Return what the runtime has against a body, before the template sees it."""
+
+    def receive(self, request: Request) -> Chat:
+        """Return the conversation that the runtime makes of a request's body."""
 
 
 @dataclass(frozen=True)
@@ -58,20 +62,40 @@ class Imitation:
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterator[Outcome]:
         for program, run in groupby(chats, self._program_for):
             sent = list(run)
-            refusals = [self.runtime.refusal(chat) or self.start_up_problem for chat in sent]
+            refusals = [self._refusal(chat) for chat in sent]
             taken = [chat for chat, refusal in zip(sent, refusals, strict=True) if not refusal]
             outcomes = self._through(program, taken, self._study(program).traits, now)
             for refusal in refusals:
-                yield Outcome(None, refusal) if refusal else next(outcomes)
+                yield refusal or next(outcomes)
 
     def objections(self, request: Request) -> list[Objection]:
         traits = self._study(self._program_for(request.chat)).traits
         return list(self.runtime.objections(request, traits))
 
+    def receive(self, request: Request) -> Chat:
+        """Return the conversation that the runtime makes of a request's body."""
+        return self.runtime.receive(request)
+
     @lazy
     def start_up_problem(self) -> str | None:
-        obstacle = self._study(self.program).obstacle or self._study(self.tool_program).obstacle
-        return obstacle and f"{self.runtime.program} does not start, as {obstacle}"
+        """Why the runtime does not start with the template, if it does not."""
+        if self._obstacle is None:
+            return None
+        return f"{self.runtime.program} does not start, as {self._obstacle.cause}"
+
+    @lazy
+    def _obstacle(self) -> Obstacle | None:
+        return self._study(self.program).obstacle or self._study(self.tool_program).obstacle
+
+    def _refusal(self, chat: Chat) -> Outcome | None:
+        refusal = self.runtime.refusal(chat)
+        if refusal:
+            return Outcome(None, refusal)
+        if self._obstacle is None:
+            return None
+        is_in_this_text = self._study(self._program_for(chat)).obstacle == self._obstacle
+        line = self._obstacle.line if is_in_this_text else None
+        return Outcome(None, self.start_up_problem, line)
 
     def _program_for(self, chat: Chat) -> Program:
         return self.tool_program if chat.tools else self.program

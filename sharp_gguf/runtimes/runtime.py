@@ -29,10 +29,18 @@ class Source(NamedTuple):
     """It renders a request as the runtime would, had it found these traits."""
 
 
+class Obstacle(NamedTuple):
+    """What keeps a runtime from starting with a template."""
+
+    cause: str
+    line: int | None = None
+
+
 class Study(NamedTuple):
+    """What a runtime concludes from a template when it loads the model."""
+
     traits: Traits = frozenset()
-    obstacle: str | None = None
-    """What keeps the runtime from starting with the template, if anything does."""
+    obstacle: Obstacle | None = None
 
 
 class Parser(NamedTuple):
@@ -110,9 +118,11 @@ class Runtime:
     cut: Callable[[Chat], str | None] = lambda chat: None
     """What it drops of a conversation without a word, other than reasoning."""
     withhold: Callable[[Chat, str], Chat] = lambda chat, template: chat
-    """The conversation without the texts that it keeps from this particular template."""
+    """The conversation without the texts that it keeps from this template, or else itself."""
     cannot_continue: Callable[[Chat], Objection | None] = lambda chat: None
     """What it has against taking the last message as the start of the reply."""
+    is_unanswerable: Callable[[Chat], bool] = lambda chat: False
+    """Whether it ends the prompt in no turn, whatever the template."""
     prompt: Callable[[Render, Chat], Outcome] = continued_on_request
     """From the renderings that it asks of the template to the prompt for a request."""
     hand_over: Callable[[Chat, Traits], Chat] = lambda chat, traits: chat

@@ -22,9 +22,12 @@ class Trait(Enum):
 
 
 def _receive(request: Request) -> Chat:
+    """A top-level effort overrules one among the kwargs, and switches thinking unless they do."""
     chat, effort = request.chat, request.body.get("reasoning_effort")
-    thinks = {"enable_thinking": effort != "none"} if effort else {}
-    return replace(chat, kwargs={**thinks, **chat.kwargs})
+    if not effort:
+        return chat
+    kwargs = {"enable_thinking": effort != "none", **chat.kwargs, "reasoning_effort": effort}
+    return replace(chat, kwargs=kwargs)
 
 
 def _parts(message: Message) -> list[Any]:
@@ -64,7 +67,7 @@ def _hand_over(chat: Chat, traits: Traits) -> Chat:
         turn["role"] == "developer" for turn in messages
     ):
         messages = _with_one_system(messages)
-    tools = chat.tools and list(map(_known_tool, chat.tools))
+    tools = list(map(_known_tool, chat.tools or ())) or None
     return transformers.hand_over(Chat(messages, tools, chat.kwargs), traits)
 
 

@@ -69,13 +69,15 @@ class LlamaServer:
             return [*paths, *filter(None, [model.get("root"), wanted])]
         return []
 
-    def prompt(self, chat: Chat) -> Outcome:
+    def prompt(self, chat: Chat, **fields: Any) -> Outcome:
+        """Return the server's prompt for a conversation. `fields` go into the body beside it."""
         messages = [with_text_arguments(message, strings_too=True) for message in chat.messages]
         body = {
             "messages": messages,
             "tools": chat.tools or [],
             "chat_template_kwargs": chat.kwargs,
             "add_generation_prompt": chat.kwargs.get("add_generation_prompt", True),
+            **fields,
         }
         reply = self._send(
             "/apply-template", body | ({"model": self._model} if self._model else {})

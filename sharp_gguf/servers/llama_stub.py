@@ -97,6 +97,16 @@ class RealLlamaCpp:
         advice = "Send the request to your own server, to see its whole message."
         return [Objection(f"llama-server refuses it: {gist_of(error)}", "server", advice), *cuts]
 
+    def receive(self, request: Request) -> Chat:
+        """Return the conversation as this build takes it. Builds differ on a top-level effort."""
+        older, *newer = (imitation.receive(request) for imitation in self._imitations)
+        if isinstance(self._server, str) or all(chat == older for chat in newer):
+            return older
+        sent = replace(older, kwargs={**self._kwargs, **older.kwargs})
+        effort = request.body.get("reasoning_effort")
+        is_ignored = self._server.prompt(sent, reasoning_effort=effort) == self._server.prompt(sent)
+        return older if is_ignored else newer[-1]
+
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> list[Outcome]:
         """The server derives a parser for every request, which is most of a check's time."""
         pool = ThreadPoolExecutor(_AT_ONCE)

@@ -128,10 +128,12 @@ def in_llama_cpp(folder, text):
     return taken[1]
 
 
-@pytest.mark.parametrize("construct", [*constructs.REJECTED_BY, "filter upper"])
+@pytest.mark.parametrize(
+    "construct", [*constructs.REJECTED_BY, constructs.Named("filter", "upper")], ids=str
+)
 @pytest.mark.sampled(every=5)
 def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
-    text = example(construct)
+    text = example(str(construct))
     in_transformers(text, VALUES)
     program = Program(text)
     assert construct in (*program.constructs, *program.render(VALUES).met)
@@ -143,6 +145,23 @@ def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
     assert tuple(name for name in taken if not taken[name]) == constructs.REJECTED_BY.get(
         construct, ()
     )
+
+
+def test_which_constructs_keep_an_engine_from_loading_a_template():
+    """A branch that is never taken holds each."""
+    guarded = {
+        construct: f"{{% if unset %}}{example(str(construct))}{{% endif %}}"
+        for construct in constructs.REJECTED_BY
+    }
+    uses = {text: set(Program(text).constructs) for text in guarded.values()}
+    for name, engine in (
+        (constructs.MINIJINJA, in_minijinja),
+        (constructs.JAVASCRIPT, in_javascript),
+    ):
+        unread = constructs.UNREAD_BY[name]
+        loading = [text for text in guarded.values() if uses[text].isdisjoint(unread)]
+        assert engine("".join(loading), [{}]) == [""]
+        assert [str(each) for each in unread if takes_it(engine, guarded[each], [{}])] == []
 
 
 @pytest.mark.parametrize(

@@ -178,6 +178,7 @@ def test_a_rule_that_does_not_apply_is_never_passed():
         "tool-loop",
         *("pre-tokenizer", "tool-schemas", "effort", "call-ids", "call-text"),
         *("reasoning-field", "string-arguments", "result-pairing", "odd-arguments"),
+        *("server-drops", "simple-requests"),
     }
     assert not {one.id for one in report.findings} & set(report.skipped)
 

@@ -194,6 +194,11 @@ CASES = {
         given(assistant("", call("f", {"a": None})), tools=offering({"a": {"default": None}})),
         given(assistant("", call("f", {"a": "None"})), tools=offering({"a": {"default": "None"}})),
     ),
+    "unfold": (
+        [m.UNFOLD("reasoning_content", "running")],
+        given(A, assistant("<think>x</think>c"), B, assistant(" <think>\nHm.\n</think>\n\nt", ONE)),
+        given(A, assistant("<think>x</think>c"), B, THINKING),
+    ),
     "no-list": ([m.NO_LIST], {"messages": [A], "reasoning_effort": None}, given(A)),
     "effort": (
         [m.EFFORT("max", "high")],

@@ -20,6 +20,7 @@ from tests.support.engines import (
 from tests.support.odd_bodies import odd_bodies
 from tests.support.programs import BUILDS, llama_server
 from tests.support.stock import stock, stock_path
+from tests.support.variables import differences
 
 pytestmark = pytest.mark.parametrize("build", BUILDS)
 HISTORY = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"
@@ -214,3 +215,7 @@ def test_generated_requests_are_whole_and_unharmed(build, name):
     }
     assert {what: counts[runtime, what] for what in wanted} == wanted
     assert counts[runtime, "mended: whole"] >= 25 - (name == "gemma4_v10")  # one of its limits
+
+
+def test_a_template_gets_the_same_variables_as_in_the_real_server(build):
+    assert differences(f"llama.cpp {build}") == []

@@ -6,6 +6,7 @@ from sharp_gguf.jinja.chats import assistant, user
 from tests.support import traffic
 from tests.support.engines import as_runtime, choices_of, sharp
 from tests.support.stock import stock, stock_path
+from tests.support.variables import differences
 
 NAMES = ("transformers", "mlx-lm", "vllm")
 TEMPLATES = (
@@ -31,6 +32,7 @@ def test_the_same_prompts_and_choices_and_no_harm(here):
             assert {what: counts[runtime, what] for what in wanted} == wanted, (name, runtime)
 
     _sharp_in_their_own_request_code(here)
+    assert [differences(runtime) for runtime in NAMES] == [[], [], []]
 
 
 def _sharp_in_their_own_request_code(here):

@@ -61,7 +61,7 @@ def in_mlx_lm(text, request):
 
 def in_vllm(text, request):
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
-    from vllm.renderers import hf
+    from vllm.renderers import base, hf
 
     model = SimpleNamespace(
         multimodal_config=None,
@@ -72,6 +72,8 @@ def in_vllm(text, request):
         allowed_media_domains=None,
     )
     read = ChatCompletionRequest(model="m", **request)
+    renderer = SimpleNamespace(chat_template_config=None)
+    params = base.BaseRenderer.resolve_chat_params(renderer, read.build_chat_params())
     content_format = hf._detect_content_format(text, default="string")
     conversation, *_ = hf.parse_chat_messages(read.messages, model, content_format)
     return hf.safe_apply_chat_template(
@@ -80,7 +82,7 @@ def in_vllm(text, request):
         conversation,
         tools=read.tools and [tool.model_dump() for tool in read.tools],
         tokenize=False,
-        **read.build_chat_params().get_apply_chat_template_kwargs() | {"chat_template": text},
+        **params.get_apply_chat_template_kwargs() | {"chat_template": text},
     )
 
 

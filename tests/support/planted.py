@@ -141,6 +141,7 @@ FAULTS = {
     "text-parts": _dropping(f"m.role == 'assistant' and {_LIST}"),
     "attachments": _raising(f"{_LIST} and m.content[0].type == 'input_audio'"),
     "think-mention": _cutting_at_the_tag,
+    "inline-reasoning": _dropping("m.content is string and m.content.startswith('<think>')"),
     "tools": lambda model: model.after("{% if tools %}{{ tools[0].name + '' }}{% endif %}"),
     "tool-loop": lambda model: _dropping("m.role == 'tool' and tools")(model),
     "tool-turns": _dropping("m.role == 'tool'"),
@@ -149,6 +150,7 @@ FAULTS = {
     ),
     "call-ids": _raising("m.role == 'tool' and m.tool_call_id | length != 9"),
     "call-text": _raising("m.tool_calls and m.content"),
+    "server-drops": lambda model: model.after("{# <|channel|> #}"),
     "reasoning-field": _raising("m.tool_calls and m.content and m.reasoning_content"),
     "role-order": _raising("m.role == 'assistant' and loop.first"),
     "result-pairing": _raising("m.role == 'tool' and not m.tool_call_id"),
@@ -161,6 +163,7 @@ FAULTS = {
         "{{ '!' if c.function.arguments is string }}{% endfor %}{% endfor %}"
     ),
     "engines": lambda model: model.after("{% if unused %}{{ unused | wordcount }}{% endif %}"),
+    "simple-requests": _dropping("tools and messages | length == 1"),
 }
 # Where the vendor has the fault already, or the rule does not apply, none can be planted.
 PLANTED_IN = {
@@ -178,6 +181,9 @@ PLANTED_IN = {
     "think-mention": ["qwen3", "qwen3_8", "llama3_2", "gemma3", "phi4"],
     "tools": ["qwen3", "qwen3_8", "llama3_2", "gemma4", "mistral"],
     "tool-loop": ["qwen3_8", "gemma4", "mistral"],
+    "inline-reasoning": ["qwen3", "llama3_2"],
+    "server-drops": ["qwen3"],
+    "simple-requests": ["qwen3"],
     "pre-tokenizer": ["qwen3", "llama3_2"],
     "tool-turns": ["plain"],
     "tool-schemas": ["qwen3", "llama3_2", "mistral"],

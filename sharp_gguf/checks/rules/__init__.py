@@ -11,6 +11,7 @@ from sharp_gguf.checks.rules import (
     engines,
     generation_prompt,
     history,
+    inline_reasoning,
     late_system,
     null_content,
     odd_arguments,
@@ -20,6 +21,8 @@ from sharp_gguf.checks.rules import (
     repeated_role,
     result_pairing,
     role_order,
+    server_drops,
+    simple_requests,
     stop_ids,
     string_arguments,
     system,
@@ -34,7 +37,15 @@ from sharp_gguf.checks.rules import (
     two_systems,
 )
 
-RULES = (
+TOKEN_RULES = (
+    stop_ids.RULE,
+    control_tokens.RULE,
+    turn_end.RULE,
+    tokenizer.RULE,
+    pre_tokenizer.RULE,
+)
+"""A setting mends these, and no overlay."""
+_OTHERS = (
     renders.RULE,
     history.RULE,
     generation_prompt.RULE,
@@ -53,12 +64,14 @@ RULES = (
     text_parts.RULE,
     attachments.RULE,
     think_mention.RULE,
+    inline_reasoning.RULE,
     tools.RULE,
     tool_loop.RULE,
     tool_turns.RULE,
     tool_schemas.RULE,
     call_ids.RULE,
     call_text.RULE,
+    server_drops.RULE,
     reasoning_field.RULE,
     role_order.RULE,
     result_pairing.RULE,
@@ -67,11 +80,4 @@ RULES = (
     string_arguments.RULE,
     engines.RULE,
 )
-TOKEN_RULES = (
-    stop_ids.RULE,
-    control_tokens.RULE,
-    turn_end.RULE,
-    tokenizer.RULE,
-    pre_tokenizer.RULE,
-)
-"""A setting mends these, and no overlay."""
+RULES = (*_OTHERS, simple_requests.rule_over([rule for rule in _OTHERS if rule not in TOKEN_RULES]))

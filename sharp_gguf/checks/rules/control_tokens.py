@@ -41,6 +41,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             f"{marker} as one token",
             trial.prompt(HISTORY),
             Problem(problem),
+            stands_alone=True,
         )
 
 

@@ -4,20 +4,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sharp_gguf.checks.findings import Problem
-from sharp_gguf.checks.marks import ASKED, LOOP, changed, tool
+from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, LOOP, changed, tool
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja import constructs
 from sharp_gguf.jinja.chats import Chat, call
+from sharp_gguf.jinja.constructs import REJECTED_BY, UNREAD_BY, Construct, Syntax
+from sharp_gguf.jinja.sandbox import Program
 from sharp_gguf.overlay import mends
+from sharp_gguf.phrases import listed
 from sharp_gguf.runtimes.rendering import Imitation
+from sharp_gguf.runtimes.runtime import Runtime
 
+_EXPECTED = "Jinja that every engine takes"
 _SHOWING = replace(
     LOOP, tools=[tool(items={"type": "array", "description": "", "items": {"type": "string"}})]
 )
 """It shows what only a rendering can."""
-
-
+_SHOWN_BY_RENDERING = (Syntax.HIDDEN_ITEMS, Syntax.STRING_OF_MAPPING)
 _NULLS = {
     "default": replace(
         ASKED, tools=[tool(unit={"type": "string", "description": "", "default": None})]
@@ -26,40 +29,89 @@ _NULLS = {
         LOOP, 1, tool_calls=[call("weather", {"city": "Argument-one", "unit": None})]
     ),
 }
-_ON_NULL = "`| string` on null"
-
-
-def _null_is_rejected(trial: Trial, plain: Chat, _: str) -> Problem | None:
-    engines = {*trial.runtime.other_engines} & {*constructs.REJECTED_BY[_ON_NULL]}
-    is_met = engines and _ON_NULL in trial.outcome(plain).met
-    problem = Problem(f"it uses {_ON_NULL}, which is rejected by {' and '.join(engines)}")
-    return problem if is_met else None
 
 
 def _judge(trial: Trial) -> Iterator[Probe | Fault]:
-    runtime = trial.runtime
-
-    def fault(construct: str, where: str, line: str, plain: Chat | None = None) -> Iterator[Fault]:
-        engines = constructs.REJECTED_BY.get(construct, ())
-        is_met = {runtime.engine.name, *runtime.other_engines}.intersection(engines)
-        if is_met and construct not in runtime.engine.takes:
-            problem = f"{where} uses {construct}, which is rejected by {' and '.join(engines)}"
-            yield Fault(construct, plain, "Jinja that every engine takes", line, Problem(problem))
-
     if isinstance(trial.renderer, Imitation):  # a real engine speaks for itself
         for program in dict.fromkeys([trial.template.program, trial.template.tool_program]):
-            for construct, number in sorted(program.constructs.items(), key=lambda item: item[1]):
-                yield from fault(construct, f"line {number}", program.line(number))
-    outcome = trial.render(fitted := trial.fit(_SHOWING))
+            yield from _in_the_source(trial, program)
     for place, plain in _NULLS.items():
         if trial.bare.prompt(plain) and trial.prompt(plain):
-            yield Probe(
-                f"a null {place}", plain, [mends.SPELL(place)], problem_in=_null_is_rejected
-            )
-    for construct in sorted({*outcome.met} - {_ON_NULL}):
-        yield from fault(construct, "a tool loop", str(outcome), fitted)
-    if runtime.fits_content and trial.bare.fit(ASKED).tools is None:
+            yield Probe(f"a null {place}", plain, [mends.SPELL(place)], problem_in=_rejected_null)
+    for construct in _SHOWN_BY_RENDERING:
+        if _is_rejected(construct, trial.runtime) and construct in trial.outcome(_SHOWING).met:
+            yield _fault(trial, construct, _SHOWING)
+    if trial.runtime.fits_content and trial.bare.fit(ASKED).tools is None:
         yield Probe("a request that leaves `tools` undefined", ASKED, [mends.NO_LIST])
+
+
+def _in_the_source(trial: Trial, program: Program) -> Iterator[Fault]:
+    for construct, line in program.constructs.items():
+        if _is_rejected(construct, trial.runtime):
+            error = trial.template.locate(_rejection(construct), line, program)
+            subject = f"line {error.line}" if error.line else "it"
+            yield Fault(
+                str(construct),
+                None,
+                _EXPECTED,
+                error.source or "",
+                Problem(f"{subject} {_use_of(construct)}"),
+                breaks_chat=_breaks_chat(trial, construct, program),
+                error=error,
+                stands_alone=True,
+            )
+
+
+def _fault(trial: Trial, construct: Construct, chat: Chat) -> Fault:
+    """Report a construct that only a rendering shows."""
+    outcome = trial.outcome(chat)
+    program = trial.template.program_for(chat)
+    return Fault(
+        str(construct),
+        trial.fit(chat),
+        _EXPECTED,
+        str(outcome),
+        Problem(f"a tool loop {_use_of(construct)}"),
+        error=trial.template.locate(_rejection(construct), outcome.met[construct], program),
+        stands_alone=True,
+    )
+
+
+def _rejected_null(trial: Trial, chat: Chat, _prompt: str) -> Problem | None:
+    construct = Syntax.STRING_OF_NULL
+    met = trial.outcome(chat).met
+    if construct not in met or not _is_rejected(construct, trial.runtime):
+        return None
+    program = trial.template.program_for(chat)
+    error = trial.template.locate(_rejection(construct), met[construct], program)
+    return Problem(f"it {_use_of(construct)}", error=error)
+
+
+def _is_rejected(construct: Construct, runtime: Runtime) -> bool:
+    engines = {runtime.engine.name, *runtime.other_engines}
+    is_listed = not engines.isdisjoint(REJECTED_BY.get(construct, ()))
+    return is_listed and construct not in runtime.engine.takes
+
+
+def _breaks_chat(trial: Trial, construct: Construct, program: Program) -> bool:
+    """Tell whether an engine that we do not imitate fails at it even in an ordinary chat.
+
+    In one that we imitate, the rules about chat see that for themselves.
+    """
+    engines = trial.runtime.other_engines
+    if not engines or program is not trial.template.program:
+        return False
+    if any(construct in UNREAD_BY[engine] for engine in engines):
+        return True
+    return any(construct in trial.outcome(chat).met for chat in (ASKED, INSTRUCTED, HISTORY))
+
+
+def _use_of(construct: Construct) -> str:
+    return f"uses {construct}, which is rejected by {listed(REJECTED_BY[construct])}"
+
+
+def _rejection(construct: Construct) -> str:
+    return f"{construct} is rejected by {listed(REJECTED_BY[construct])}"
 
 
 RULE = Rule(
@@ -68,11 +120,11 @@ RULE = Rule(
     symptom="it breaks in some programs' template engines",
     severity="warning",
     fails_if="the source uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or "
-    "minijinja rejects, or if it needs `tools` in a request without any. `generation` tags are "
-    "only a note.",
+    "minijinja rejects, or if it needs `tools` in a request without any. It is then not fit for "
+    "agents in that host, nor for chat if an ordinary chat meets the construct. `generation` tags "
+    "are only a note.",
     advice="Rewrite that line, and embed the result with `patch --template`.",
     judge=_judge,
     needs_a_prompt=False,
-    spoils="nothing",
     mends=[mends.NO_LIST, mends.SPELL],
 )

@@ -18,7 +18,13 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             )
         expected = "a name that llama.cpp knows"
         yield Fault(
-            "tokenizer.ggml.pre", None, expected, problem, Problem(problem), None, bool(name)
+            "tokenizer.ggml.pre",
+            None,
+            expected,
+            problem,
+            Problem(problem),
+            breaks_chat=bool(name),
+            stands_alone=True,
         )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sharp_gguf.checks.findings import RAISES, Problem
 from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION
@@ -31,8 +32,12 @@ def _judge(trial: Trial) -> Iterator[Probe | Fault]:
         # llama.cpp's trial of a call looks like another host's request, and gets that host's mends.
         as_text = [] if trial.bare.prompt(LOOP) else [mends.ARGUMENTS]
         yield Probe("one question", ASKED, [mends.NO_LIST, mends.SYSTEM, *as_text])
+        if requirements.tools is not None:  # this runtime passes a null where a request has none
+            sent = replace(requirements, tools=None).fit(ASKED)
+            yield Probe("a question without tools", sent, [mends.NO_LIST("empty")], is_fitted=False)
         return
-    yield Fault("one question", ASKED, f"a prompt with {QUESTION}", str(outcome), Problem(problem))
+    expected, error = f"a prompt with {QUESTION}", trial.error_in(outcome, ASKED)
+    yield Fault("one question", ASKED, expected, str(outcome), Problem(problem), error=error)
 
 
 def _why_not(trial: Trial, raises: bool) -> str:

@@ -23,7 +23,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             if not (is_meant or (token and token.strip("\n\u010a") == "" and len(token) > 1)):
                 shown = "" if token is None else f" {token!r}"
                 text = f"`{key}` names the ordinary token {id_}{shown}"
-                yield Fault(key, None, "a control token", text, Problem(text))
+                yield Fault(key, None, "a control token", text, Problem(text), stands_alone=True)
 
 
 RULE = Rule(

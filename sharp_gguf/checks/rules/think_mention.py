@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from sharp_gguf.checks.marks import FIRST_PART, HISTORY, SECOND_PART, changed
-from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule, need_history
+from sharp_gguf.checks.rule import Probe, Rule, need_history
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.overlay import mends
 
 
@@ -14,10 +13,8 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     if "thinking" in trial.runtime.reasoning_fields:
         answered = changed(answered, 1, thinking="Hm.")
     need_history(trial)
-    if not survives(trial, answered):
-        raise DoesNotApply("the template takes no reasoning field")
     mention = changed(answered, 1, content=f"{FIRST_PART} </think> {SECOND_PART}")
-    yield Probe("a past answer", mention, [mends.SHIELD])
+    yield Probe("a past answer", mention, [mends.SHIELD], [answered])
 
 
 RULE = Rule(

@@ -44,7 +44,13 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             )
             name = f"stop {file}".strip()
             yield Fault(
-                name, trial.fit(HISTORY), expected, prompt, Problem(problem), None, is_endless
+                name,
+                trial.fit(HISTORY),
+                expected,
+                prompt,
+                Problem(problem),
+                breaks_chat=is_endless,
+                stands_alone=True,
             )
 
 

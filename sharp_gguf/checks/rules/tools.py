@@ -30,7 +30,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         names = [tool["function"]["name"] for tool in tools]
         fault = Fault(probe, fitted, f"a prompt with {', '.join(names)}", str(outcome), RAISES)
         if outcome.text is None:
-            yield fault
+            yield fault._replace(error=trial.error_in(outcome, fitted))
         elif lost := [name for name in names if name not in outcome.text]:
             problem = Problem(f"the prompt lacks {', '.join(lost)}", Effect.LOSES)
             yield fault._replace(problem=problem, severity="warning")

@@ -1,0 +1,39 @@
+"""`server-drops`: a server that knows a template by its source may keep some text from it."""
+
+from collections.abc import Iterator
+
+from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.marks import marked_chat
+from sharp_gguf.checks.rule import Fault, Rule, need_tools
+from sharp_gguf.checks.template import Trial
+
+_TURNS = {
+    "a call": "user, call with text, result",
+    "a call that has reasoning": "user, call with text and reasoning, result",
+}
+
+
+def _judge(trial: Trial) -> Iterator[Fault]:
+    need_tools(trial)
+    for name, turns in _TURNS.items():
+        chat = marked_chat(turns)
+        if trial.arriving(chat) is not chat:
+            problem = Problem(f"{trial.runtime.program} drops the text", Effect.LOSES)
+            actual = str(trial.outcome(chat))
+            yield Fault(f"text beside {name}", chat, "a prompt with every text", actual, problem)
+            return
+
+
+RULE = Rule(
+    id="server-drops",
+    title="gets all of a request's text from the server",
+    symptom="the server drops {probe} before the template sees it",
+    severity="warning",
+    fails_if="the server takes text out of a request for this kind of template. llama.cpp does so "
+    "with the text beside a call: for GPT-OSS if the call has reasoning, and for early Gemma 4 "
+    "templates always.",
+    advice="The server is at fault, so no mend can cure this. Send that text as an assistant's "
+    "turn of its own.",
+    judge=_judge,
+    blame="server",
+)
