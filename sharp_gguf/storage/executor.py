@@ -58,10 +58,11 @@ def execute(
     progress: Progress | None = None,
     before_commit: Callable[[], None] | None = None,
 ) -> str | None:
-    """`verify` also reads back all that was carried over, and compares it. It then returns the
-    SHA-256 of the tensor data, if there is any.
+    """Carry a plan out under its lock. An error says what state the files are left in.
 
-    `before_commit` may raise to stop the run while it has still changed nothing.
+    `verify` also reads back all that was carried over, and compares it. The SHA-256 of the tensor
+    data is then returned, if there is any. `before_commit` may raise to stop the run while it has
+    still changed nothing.
     """
     hashed = [
         change for change in plan.changes if verify and plan.work and change.data_offset is not None
@@ -87,15 +88,8 @@ def execute(
 
             def read_back(change: Change, path: Path) -> None:
                 _check(change, path)
-                if not verify or change.action == "remove":
-                    return
-                if change.data_offset is None:
-                    if not is_result_of(change, path, advance):
-                        raise StorageError("the file read back differs from what was written")
-                    return
-                data = (path, change.data_offset + change.growth_bytes)
-                if data_digests([data], advance)[1] != expected[change.target]:
-                    raise StorageError("the tensor data read back differs from the input's")
+                if verify and change.action != "remove":
+                    _verify(change, path, expected.get(change.target), advance)
 
             for change in plan.work:
                 if change.action == "write":
@@ -109,6 +103,17 @@ def execute(
             else:
                 _commit_outputs(plan)
     return whole if hashed else None
+
+
+def _verify(change: Change, path: Path, data_digest: str | None, advance: Advance) -> None:
+    """Compare a written file's tensor data with the input's, or all of a file that has none."""
+    if change.data_offset is None:
+        if not is_result_of(change, path, advance):
+            raise StorageError("the file read back differs from what was written")
+        return
+    data = (path, change.data_offset + change.growth_bytes)
+    if data_digests([data], advance)[1] != data_digest:
+        raise StorageError("the tensor data read back differs from the input's")
 
 
 @contextmanager
@@ -216,19 +221,24 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
         for change in plan.work:
             if change.action == "overwrite":
                 _overwrite(change, read_back)
-                continue
-            if change.action == "remove":
-                os.unlink(change.target)
-            elif change.action == "rename":
-                os.replace(change.source, change.target)
-            elif change.action == "write":
-                _take_place_of(change, plan)
-            elif change.link:
-                _make_link(change.target, change.link)
-            disk.sync_folder(change.target.parent)
+            else:
+                _change_the_name(change, plan)
         for record in plan.records:
             if record.new is None and record is not other:
                 _remove_record(record, plan)
+
+
+def _change_the_name(change: Change, plan: Plan) -> None:
+    """Make a change that is one step in its folder, and make that step durable."""
+    if change.action == "remove":
+        os.unlink(change.target)
+    elif change.action == "rename":
+        os.replace(change.source, change.target)
+    elif change.action == "write":
+        _take_place_of(change, plan)
+    elif change.link:
+        _make_link(change.target, change.link)
+    disk.sync_folder(change.target.parent)
 
 
 def _make_link(path: Path, link: Link) -> None:

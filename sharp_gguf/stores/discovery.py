@@ -46,14 +46,14 @@ def for_each(
     progress: Callable[[int, int], None] | None = None,
     helped: bool = False,
 ) -> list[Value]:
-    """The one loop over many models. An error ends that model alone, and `failed` reports it.
+    """Take each model through `step`. An error ends that model alone, and `failed` reports it.
 
     If it is `helped`, a second thread works from the far end, since neighbours share templates.
     """
     values: dict[int, Value] = {}
     waiting = deque(enumerate(models))
 
-    def work(take: Callable[[], tuple[int, Found]], tell: bool) -> None:
+    def work(take: Callable[[], tuple[int, Found]], *, tell: bool) -> None:
         while True:
             try:
                 index, found = take()
@@ -73,15 +73,15 @@ def for_each(
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(1) as pool:
-            helper = pool.submit(work, waiting.pop, False)
+            helper = pool.submit(work, waiting.pop, tell=False)
             try:
-                work(waiting.popleft, True)
+                work(waiting.popleft, tell=True)
             finally:
                 waiting.clear()
             helper.result()
         if progress:
             progress(len(models), len(models))
-    work(waiting.popleft, True)
+    work(waiting.popleft, tell=True)
     return [values[index] for index in range(len(models))]
 
 

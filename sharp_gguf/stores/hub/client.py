@@ -156,7 +156,7 @@ def _persistently(ask: Callable[[], Answer]) -> Answer:
 @contextmanager
 def _hub_errors() -> Iterator[None]:
     try:
-        from huggingface_hub import errors, get_token
+        from huggingface_hub import get_token
     except ImportError:
         raise StorageError(
             "hf:// needs the huggingface_hub package",
@@ -171,24 +171,31 @@ def _hub_errors() -> Iterator[None]:
         yield
     except SharpError:
         raise
-    except errors.GatedRepoError as error:
+    except Exception as error:  # the HTTP client, and so its errors, differ between versions
+        raise _in_our_words(error) from error
+
+
+def _in_our_words(error: Exception) -> Exception:
+    """Return our error for one of `huggingface_hub`'s, or of the HTTP client below it."""
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.GatedRepoError):
         advice = "Accept its terms on its page, then run `hf auth login` or set HF_TOKEN."
-        raise StorageError("the repository is gated", advice=advice) from error
-    except errors.RepositoryNotFoundError as error:
+        return StorageError("the repository is gated", advice=advice)
+    if isinstance(error, errors.RepositoryNotFoundError):
         advice = "Check the name. For a private one, run `hf auth login` or set HF_TOKEN."
-        raise StorageError("repository not found", advice=advice) from error
-    except errors.RevisionNotFoundError as error:
-        raise StorageError("revision not found in that repository") from error
-    except errors.OfflineModeIsEnabled as error:
-        raise StorageError("offline mode is on", advice="Unset HF_HUB_OFFLINE.") from error
-    except errors.HfHubHTTPError as error:
+        return StorageError("repository not found", advice=advice)
+    if isinstance(error, errors.RevisionNotFoundError):
+        return StorageError("revision not found in that repository")
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return StorageError("offline mode is on", advice="Unset HF_HUB_OFFLINE.")
+    if isinstance(error, errors.HfHubHTTPError):
         if error.response.status_code == 404:
-            raise FileNotFoundError("not found on the hub") from error
+            return FileNotFoundError("not found on the hub")
         reply = f"{error.response.status_code} {error.response.reason_phrase}"
         advice = "Check the name and your token, or try again later."
-        raise StorageError(f"the hub answered {reply}", advice=advice) from error
-    except errors.HFValidationError as error:
-        raise UsageError(str(error)) from error
-    except Exception as error:  # the HTTP client, and so its errors, differ between versions
-        advice = "Check that this machine is not offline, or give a local file."
-        raise DroppedError(f"cannot reach the hub: {error}", advice=advice) from error
+        return StorageError(f"the hub answered {reply}", advice=advice)
+    if isinstance(error, errors.HFValidationError):
+        return UsageError(str(error))
+    advice = "Check that this machine is not offline, or give a local file."
+    return DroppedError(f"cannot reach the hub: {error}", advice=advice)
