@@ -28,7 +28,7 @@ class Effect(Enum):
     MISPAIRS = "gives the model one call's result as another's"
     OUT_OF_TURN = "leaves a call or the reply outside the assistant's turn"
     UNPARSED = "shows the model its calls in a form that no parser reads"
-    MISREAD = "is silently taken for another"
+    MISREAD = "silently gets a level that is not the nearest"
     GARBLES = "reaches the model garbled"
 
 

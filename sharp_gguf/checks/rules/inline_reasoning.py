@@ -70,7 +70,9 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         chat = _with_blocks(turns)
         has_two = second_block(chat, trial.prompt(chat))
         ways = list(_harmless_mends(trial)) if has_two else []
-        yield Probe(place, chat, ways, [marked_chat(turns)], _problem_in)
+        # To many templates the block is only text, and text beside a call has a rule of its own.
+        with_text = marked_chat(turns.replace("call", "call with text"))
+        yield Probe(place, chat, ways, [with_text], _problem_in)
 
 
 def _harmless_mends(trial: Trial) -> Iterator[Mend]:
