@@ -2,54 +2,126 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from sharp_gguf.checks.marks import ASKED
 from sharp_gguf.checks.template import ChatTemplate
+from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import Chat
 
 _ABOUT_THINKING = re.compile(r"(?i)think|thought|reason|effort")
 _NEGATIVE = re.compile(r"(?i)(?<![a-z])(no|disable|skip)")
-_WORDS = {
-    "off": ("none", "no_think", "off", "disabled", "chat"),
-    "on": ("enabled", "on", "thinking", "think", "high"),
-}
-_LEVELS = ("low", "medium", "high")
+_OFF_WORDS = ("none", "no_think", "off", "disabled", "chat")
+_ON_WORDS = ("enabled", "on", "thinking", "think", "high")
+_EFFORTS = ("low", "medium", "high")
+_ONE_EFFORT = re.compile(r"(low|medium|high)_effort")
+"""A flag that asks for one effort. The model thinks whether it is true or false."""
+_OPEN_BLOCK = re.compile(r"(?i)[<\[][^/<>\[\]]*think[^<>\[\]]*[>\]]\s*\Z")
+_ANY_WORD = "Kwarg-one"
 
 
-def thinking_switches(template: ChatTemplate) -> dict[str, dict[str, Any]]:
-    """For each of off, on, low, medium and high that the template has: the kwargs that give it."""
-    trial, source = template.trial(), template.program.text
+class ThinkingSwitches(NamedTuple):
+    """All that is known of how one template's thinking is switched."""
+
+    levels: Mapping[str, Mapping[str, Any]]
+    """For each of off, on, low, medium and high that it has, the kwargs that give that level."""
+    ways_off: Mapping[str, Any]
+    """Each kwarg that turns thinking off by itself, with the value that does so."""
+    is_off_unasked: bool
+    opens_a_block: bool
+    """Whether the prompt opens the reasoning when thinking is on, so that the reply does not."""
+
+    @property
+    def keys(self) -> set[str]:
+        """The name of every kwarg that takes part."""
+        return {*self.ways_off, *(key for kwargs in self.levels.values() for key in kwargs)}
+
+
+def find_switches(template: ChatTemplate) -> ThinkingSwitches:
+    """Try each kwarg whose name speaks of thinking, and keep those that change the prompt."""
     names = list(filter(_ABOUT_THINKING.search, template.switches))
-
-    def prompt(**kwargs: Any) -> str:
-        return trial.prompt(Chat(ASKED.messages, None, kwargs))
-
-    def is_known(word: str) -> bool:
-        return f'"{word}"' in source or f"'{word}'" in source
-
-    found: dict[str, dict[str, Any]] = {}
+    toggles: dict[str, tuple[Any, Any]] = {}
     for name in names:
-        pairs: list[tuple[Any, Any]] = [(0, -1)] if "budget" in name else []
-        pairs += [] if "True" in prompt(**{name: True}) else [(False, True)]
-        pairs = [pair[::-1] for pair in pairs] if _NEGATIVE.search(name) else pairs
-        offs, ons = (list(filter(is_known, _WORDS[side])) for side in ("off", "on"))
-        for off, on in [*pairs, *((off, on) for off in offs for on in ons)]:
-            prompts = {prompt(**{name: value}) for value in (off, on)}
-            if not found and len(prompts) == 2 and all(prompts):
-                found = {"off": {name: off}, "on": {name: on}}
+        for off, on in _pairs_to_try(template, name):
+            prompts = {_prompt(template, {name: off}), _prompt(template, {name: on})}
+            if len(prompts) == 2 and all(prompts):
+                toggles.setdefault(name, (off, on))
+    levels: dict[str, Mapping[str, Any]] = {}
+    if toggles:
+        name, (off, on) = next(iter(toggles.items()))
+        levels = {"off": {name: off}, "on": {name: on}}
     for name in names:
-        on = {key: value for key, value in found.get("on", {}).items() if key != name}
-        prompts_by = {word: prompt(**on, **{name: word}) for word in (*_LEVELS, "Kwarg-one")}
-        is_printed = "Kwarg-one" in prompts_by["Kwarg-one"]
-        if len(set(filter(None, prompts_by.values()))) > 1:
-            had = (level for level in _LEVELS if is_printed or is_known(level))
-            found = {level: {**on, name: level} for level in had if prompts_by[level]} | found
-    return {level: found[level] for level in (*_WORDS, *_LEVELS) if level in found}
+        levels = dict(_efforts(template, name, levels.get("on", {}))) | levels
+    prompts_by = {level: _prompt(template, kwargs) for level, kwargs in levels.items()}
+    return ThinkingSwitches(
+        levels={level: levels[level] for level in ("off", "on", *_EFFORTS) if level in levels},
+        ways_off={name: off for name, (off, _) in toggles.items()},
+        is_off_unasked=prompts_by.get("off") == _prompt(template, {}),
+        opens_a_block=bool(_OPEN_BLOCK.search(prompts_by.get("on", ""))),
+    )
+
+
+def thinking_switches(template: ChatTemplate) -> Mapping[str, Mapping[str, Any]]:
+    """Return the kwargs for each level of thinking that a request can choose."""
+    return find_switches(template).levels
 
 
 def how_it_thinks(template: ChatTemplate) -> str:
-    if not (switches := thinking_switches(template)):
+    """Say in one sentence how a request switches thinking, or what has pinned it."""
+    baked, switches = unbake(template.program.text)[0], find_switches(template.vendors())
+    if not switches.levels:
         return "the template has no switch for thinking"
-    ways = "; ".join(f"{level}: {json.dumps(kwargs)}" for level, kwargs in switches.items())
+    pins = {key: value for key, value in baked.pins.items() if key in switches.keys}
+    if pins:
+        level = f" to {baked.thinking.level}" if baked.thinking else ""
+        gives_way = baked.thinking and baked.thinking.unless
+        exception = ", unless a request turns it off" if gives_way else ""
+        return (
+            f"thinking is pinned{level} by {json.dumps(pins)}{exception}; "
+            "--thinking auto takes that back"
+        )
+    ways = "; ".join(f"{level}: {json.dumps(kwargs)}" for level, kwargs in switches.levels.items())
     return f"thinking is switched in `chat_template_kwargs`, or pinned by --thinking ({ways})"
+
+
+def _prompt(template: ChatTemplate, kwargs: Mapping[str, Any]) -> str:
+    return template.trial().prompt(Chat(ASKED.messages, None, dict(kwargs)))
+
+
+def _is_quoted(template: ChatTemplate, word: str) -> bool:
+    return f'"{word}"' in template.program.text or f"'{word}'" in template.program.text
+
+
+def _pairs_to_try(template: ChatTemplate, name: str) -> Iterator[tuple[Any, Any]]:
+    """Yield the values that may mean off and on to this kwarg, the likeliest first."""
+    if _ONE_EFFORT.fullmatch(name):
+        return
+    pairs: list[tuple[Any, Any]] = [(0, -1)] if "budget" in name else []
+    is_printed = "True" in _prompt(template, {name: True})
+    if not is_printed:
+        pairs.append((False, True))
+    for off, on in pairs:
+        yield (on, off) if _NEGATIVE.search(name) else (off, on)
+    for off in _OFF_WORDS:
+        for on in _ON_WORDS:
+            if _is_quoted(template, off) and _is_quoted(template, on):
+                yield off, on
+
+
+def _efforts(
+    template: ChatTemplate, name: str, on: Mapping[str, Any]
+) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yield each effort that this kwarg gives, with all the kwargs that it takes."""
+    flag = _ONE_EFFORT.fullmatch(name)
+    if flag:
+        if _prompt(template, {**on, name: True}) not in ("", _prompt(template, on)):
+            yield flag[1], {**on, name: True}
+        return
+    prompts = {word: _prompt(template, {**on, name: word}) for word in (*_EFFORTS, _ANY_WORD)}
+    if len(set(filter(None, prompts.values()))) < 2:
+        return
+    is_printed = _ANY_WORD in prompts[_ANY_WORD]
+    for effort in _EFFORTS:
+        if prompts[effort] and (is_printed or _is_quoted(template, effort)):
+            yield effort, {**on, name: effort}

@@ -7,10 +7,13 @@ from typer import Argument, Option
 from sharp_gguf.cli import options, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.result_views import asking, conclude, offering_to_relink
+from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import fix as library
 from sharp_gguf.errors import UsageError
+from sharp_gguf.planning.options import TemplateOptions
 
 
+@with_template_flags
 def fix(
     targets: Annotated[
         list[str] | None,
@@ -23,17 +26,11 @@ def fix(
     installed: options.Installed = False,
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
-    terse: Annotated[bool, Option("--terse", help="Also add the terseness prompt.")] = False,
-    keep_cache: options.KeepCache = None,
-    thinking: options.Thinking = None,
+    *,
+    template: TemplateOptions,
     base: Annotated[
         str | None,
         Option(metavar="OTHER", help="First take this model's template and token settings."),
-    ] = None,
-    ignore: options.Ignore = None,
-    runtime: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Also mend for this runtime, which does not load it."),
     ] = None,
     force: Annotated[
         bool, Option("--force", help="Discard an edit to a template of ours.")
@@ -74,12 +71,8 @@ def fix(
         results = library.fix(
             *(targets or ()),
             installed=installed,
-            terse=terse,
+            template=template,
             base=base,
-            ignore=ignore or (),
-            runtime=runtime,
-            keep_cache=keep_cache,
-            thinking=thinking,
             force=force,
             split=split,
             relink=offering_to_relink(bars) if offers else relink,

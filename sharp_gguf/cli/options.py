@@ -75,10 +75,6 @@ KeepCache = Annotated[
         show_default=False,
     ),
 ]
-Thinking = Annotated[
-    str | None,
-    Option(metavar="LEVEL", help="Pin the template's own switch: off, on, low, medium or high."),
-]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

@@ -13,6 +13,7 @@ import typer
 from sharp_gguf.cli import next_steps, reports, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
+from sharp_gguf.families.identity import describe_change
 from sharp_gguf.phrases import command, our_command, size
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
@@ -251,10 +252,8 @@ def _say_counts(words: Iterable[str]) -> None:
 
 
 def _transition(result: Result) -> str:
-    states = (
-        [result.template] if result.status == "unchanged" else [result.previous, result.template]
-    )
-    return " -> ".join(str(identity) for identity in states if identity)
+    before = None if result.status == "unchanged" else result.previous
+    return describe_change(before, result.template)
 
 
 def _plan(plan: Plan) -> None:

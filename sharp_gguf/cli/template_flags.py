@@ -1,4 +1,4 @@
-"""The flags that say which template is wanted, which `patch`, `batch` and `export` share."""
+"""The flags that say which template is wanted, which every command that makes one shares."""
 
 import inspect
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from sharp_gguf.planning.options import TemplateOptions
 
 
 def _from_flags(
+    *,
     overlay: Annotated[
         bool,
         Option(
@@ -27,12 +28,19 @@ def _from_flags(
         bool | None,
         Option(
             "--terse/--no-terse",
-            help="Whether the terseness prompt is on when a request does not say. On by default.",
+            help="Whether the terseness prompt is on when a request does not say. At first it "
+            "is on, but off for fix.",
             show_default=False,
         ),
     ] = None,
     keep_cache: options.KeepCache = None,
-    thinking: options.Thinking = None,
+    thinking: Annotated[
+        str | None,
+        Option(
+            metavar="LEVEL",
+            help="Pin the template's own switch: off, on, low, medium or high. auto unpins it.",
+        ),
+    ] = None,
     terse_prompt: Annotated[
         str | None, Option(metavar="FILE", help="Other wording for the terseness prompt.")
     ] = None,
@@ -67,6 +75,19 @@ def _from_flags(
         list[str] | None,
         Option(metavar=options.KEY_VALUE, help="Bake in a kwarg that nothing overrides."),
     ] = None,
+    drop: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="Take back an earlier choice: system, terse-prompt, portable, runtime, a baked "
+            "kwarg's name, or all. overlay takes that off, and template goes back to Sharp.",
+        ),
+    ] = None,
+    runtime: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Also mend for this runtime, which does not load it."),
+    ] = None,
+    ignore: options.Ignore = None,
     portable: Annotated[
         bool, Option("--portable", help="Leave out the generation tags, which some engines reject.")
     ] = False,
@@ -90,6 +111,9 @@ def _from_flags(
         source=source,
         defaults=options.key_values(default),
         pins=options.key_values(pin),
+        drop=drop or (),
+        runtime=runtime,
+        ignore=ignore or (),
         portable=portable,
         skip_checks=skip_checks,
         files={flag: path for flag, path in files.items() if path},
@@ -97,12 +121,12 @@ def _from_flags(
 
 
 def with_template_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """To Typer, the command has all those flags in the place of its keyword `template`."""
+    """Show Typer all those flags in the place of the command's keyword `template`."""
     flags = inspect.signature(_from_flags).parameters
     parameters = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for name, own in inspect.signature(command).parameters.items()
-        for parameter in (flags.values() if name == "template" else [own])
+        for name, declared in inspect.signature(command).parameters.items()
+        for parameter in (flags.values() if name == "template" else [declared])
     ]
 
     @wraps(command)
@@ -117,7 +141,7 @@ def with_template_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _wording(path: str) -> str:
-    """A prompt from a file or a pipe, without the blank lines at its end."""
+    """Read a prompt from a file or a pipe, without the blank lines at its end."""
     with concerning(path), open(path, "rb") as file:
         if len(data := file.read(MAX_TEXT_BYTES + 1)) > MAX_TEXT_BYTES:
             raise UsageError(f"is over the limit of {size(MAX_TEXT_BYTES)} for a prompt")

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from sharp_gguf.commands.apply import as_found, prepare, settled
+from sharp_gguf.commands.editing import open_source
 from sharp_gguf.commands.many import (
     ModelProgress,
     Overall,
@@ -19,9 +20,10 @@ from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concer
 from sharp_gguf.models.locations import Address, on_disk, plain_path
 from sharp_gguf.models.opening import looks_like_gguf
 from sharp_gguf.planning.advice import EditCommand
-from sharp_gguf.planning.builder import TemplateBuilder
-from sharp_gguf.planning.options import Run, Template
+from sharp_gguf.planning.choosing import BATCH
+from sharp_gguf.planning.options import Run, Template, as_options
 from sharp_gguf.planning.result import Result
+from sharp_gguf.planning.template_edit import TemplateEdit
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.stores.discovery import Found
 from sharp_gguf.stores.known import locate
@@ -58,24 +60,22 @@ def batch(
     if jobs < 1:
         raise UsageError("--jobs must be at least 1")
     folder = None if out_dir is None else plain_path(locate(out_dir))
-    builder, run = (
-        TemplateBuilder(template),
-        Run(force, dry_run, verify, pad, split=split, relink=relink),
-    )
+    options = as_options(template)
+    edit = TemplateEdit(options, open_source(options), defaults=BATCH, force=force)
+    run = Run(force=force, dry_run=dry_run, verify=verify, pad=pad, split=split, relink=relink)
 
     def plan(found: Found) -> Job:
         location = found.location
         if location.is_file() and not looks_like_gguf(location):
             raise UnsupportedError("is not a GGUF file")
         on_disk(location)  # a whole repository is never downloaded
-        return prepare(EditCommand(location, folder and folder / found.relative, builder, run))
+        return prepare(EditCommand(location, folder and folder / found.relative, edit, run))
 
     def settle(job: Job) -> Job:
         told = progress and partial(progress, job.planned.path)
         return job._replace(planned=settled(job.planned, force, resume=True, progress=told))
 
     with concerning(folder or "batch", UNCHANGED):
-        builder.source  # noqa: B018 - a bad source is one error, and not one for each model
         models = find_models(inputs, avoid=folder, or_cached=relink)
         every = plan_each(models, plan)
         if folder:

@@ -42,7 +42,8 @@ from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.analysis import judged
 from sharp_gguf.planning.earlier import with_template_file
-from sharp_gguf.planning.fixing import Fixing, FixOptions
+from sharp_gguf.planning.fixing import Fixing
+from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.runtimes import known as runtimes
 from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.status import Advice, MendStatus
@@ -181,7 +182,7 @@ class _Checker:
         self.ignored, self._strict, self._asked = rule_ids(ignore), strict, asked
         self._named = runtimes.named(runtime, bool(program)) if runtime or program else ()
         self._only = self._named[0].name if self._named else None
-        self._fixing = Fixing(FixOptions(runtime=self._only, force=True))
+        self._fixing = Fixing(TemplateOptions(runtime=self._only), force=True)
         self._cache, self._program = self._fixing.cache, None
         if program:
             from sharp_gguf.servers.llama_stub import find_program

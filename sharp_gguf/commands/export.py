@@ -3,12 +3,13 @@
 import os
 from pathlib import Path
 
+from sharp_gguf.commands.editing import open_source
 from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.models.locations import Address, first_bytes, plain_path
-from sharp_gguf.planning.builder import TemplateBuilder
-from sharp_gguf.planning.options import Template
+from sharp_gguf.planning.options import Template, as_options
+from sharp_gguf.planning.template_edit import TemplateEdit
 from sharp_gguf.storage import disk
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.locking import locked
@@ -20,8 +21,9 @@ def export(
     output: Address | None = None, *, template: Template = None, force: bool = False
 ) -> Text:
     """Return the template, and write it to `output` if that is given."""
-    builder = TemplateBuilder(template)
-    built = builder.build(None)
+    options = as_options(template)
+    edit = TemplateEdit(options, open_source(options))
+    built = edit.built(edit.choices_for(None), None)
     warnings = list(built.warnings)
     if built.tool_use not in (None, built.default):
         warnings.append(
@@ -31,18 +33,14 @@ def export(
     warnings += [f"`{rule}` is not mended: {why}" for rule, why in built.unmended.items()]
     if output is not None:
         path = plain_path(locate(output))
-        read = builder.source.files() if builder.source else []
+        read = edit.source.files() if edit.source else []
+        inputs = [name for name in read if isinstance(name, Path)]
         with concerning(path, UNCHANGED):
-            _write(
-                path,
-                built.default.encode(),
-                [name for name in read if isinstance(name, Path)],
-                force,
-            )
+            _write(path, built.default.encode(), inputs, force=force)
     return Text(built.default, tuple(warnings))
 
 
-def _write(path: Path, data: bytes, inputs: list[Path], force: bool) -> None:
+def _write(path: Path, data: bytes, inputs: list[Path], *, force: bool) -> None:
     another = "Choose another output."
     if replaces(path, inputs):
         raise RefusedError("is the same file as the input", advice=another)

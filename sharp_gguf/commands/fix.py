@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from sharp_gguf.commands.apply import as_found
+from sharp_gguf.commands.editing import open_source
 from sharp_gguf.commands.many import (
     Confirm,
     ModelProgress,
@@ -18,15 +20,14 @@ from sharp_gguf.commands.many import (
     require_room,
 )
 from sharp_gguf.commands.status import status_after
-from sharp_gguf.errors import SharpError, concerning
+from sharp_gguf.errors import SharpError, UsageError, concerning
 from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.models.locations import Address
-from sharp_gguf.planning.fixing import Fixing, FixOptions
-from sharp_gguf.planning.options import Run
+from sharp_gguf.planning.fixing import Fixing
+from sharp_gguf.planning.options import Run, Template, TemplateOptions, as_options
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.result import Result
-from sharp_gguf.runtimes.known import named
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.stores.known import locate, store_of
 from sharp_gguf.stores.opening import open_model
@@ -37,7 +38,8 @@ from sharp_gguf.stores.store import Job
 def fix(
     *targets: Address,
     installed: bool = False,
-    terse: bool = False,
+    template: Template = None,
+    terse: bool | None = None,
     base: Address | None = None,
     ignore: str | Iterable[str] = (),
     runtime: str | None = None,
@@ -57,7 +59,8 @@ def fix(
 ) -> list[Result]:
     """Mend each model's template and token settings. One that fails does so alone.
 
-    No prompt is added unless `terse` is true. `base` first takes another model's template and
+    `template` holds the same options as for `patch`, and earlier choices stay. The first time,
+    no prompt is added unless `terse` is true. `base` first takes another model's template and
     token settings. The rules in `ignore` get no mends. `runtime` is one to mend for, besides
     those that load the model. `force` replaces a template of ours that has been edited.
     `confirm` is shown the plan for several models or installed ones.
@@ -68,9 +71,15 @@ def fix(
     `SharpError` before anything is written.
     """
     sandbox.start()
-    named(runtime)  # which refuses an unknown one
-    options = FixOptions(terse, base, rule_ids(ignore), runtime, keep_cache, thinking, force)
-    edit = Fixing(options, Prover(llama_server))
+    given = {"terse": terse, "keep_cache": keep_cache, "thinking": thinking, "runtime": runtime}
+    options = _with_shortcuts(as_options(template), base, ignore=rule_ids(ignore) or None, **given)
+    edit = Fixing(
+        options,
+        open_source(options),
+        is_base=base is not None,
+        force=force,
+        prover=Prover(llama_server),
+    )
     run = Run(dry_run=dry_run, split=split, relink=bool(relink))
     if server:
         from sharp_gguf.commands.served import served_model
@@ -108,3 +117,13 @@ def fix(
                 )
                 return [replace(results[0], examples=tuple(shows))]
         return results
+
+
+def _with_shortcuts(
+    options: TemplateOptions, base: Address | None, **shortcuts: Any
+) -> TemplateOptions:
+    """Add the options that `fix` also takes as arguments of its own. None leaves one as it is."""
+    if base is not None and options.source is not None:
+        raise UsageError("give either --base or --template")
+    given = {name: value for name, value in shortcuts.items() if value is not None}
+    return replace(options, source=options.source if base is None else base, **given)

@@ -177,13 +177,14 @@ class Prospects:
             return str(store_of(model.location).command(Setting(settings)))
 
         template = self._held.vendors()
-        trial = token_mends.TokenTrial(model, template)
-        failed = {finding.id for finding in trial.failing()}
-        ways = trial.mend(base)
-        for rule in failed - {finding.id for finding in trial.failing()}:
-            yield rule, spelt(ways.get(rule, trial.settings)), rule != rules.pre_tokenizer.RULE.id
+        cures = token_mends.mend_tokens(model, template).cures
+        for rule, settings in cures.items():
+            yield rule, spelt(settings), True
         if base and token_mends.shares_vocabulary(model, base):
             with suppress(RefusedError):
+                with_base = token_mends.mend_tokens(model, template, base=base)
+                for rule in with_base.cures.keys() - cures.keys():
+                    yield rule, spelt(with_base.cures[rule]), False
                 way = model.taking(token_mends.differences(model, base))
                 if way and token_mends.TokenTrial(model, template).changes_no_prompt(way):
                     yield "base", spelt(way), False

@@ -9,10 +9,10 @@ from sharp_gguf.families.known import identify, is_up_to_date, match_family
 from sharp_gguf.models.base import DEFAULT, Model, Target
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.phrases import our_command
-from sharp_gguf.planning.builder import TemplateBuilder
 from sharp_gguf.planning.earlier import lost_by, lost_settings
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.planning.result import Result
+from sharp_gguf.planning.template_edit import TemplateEdit
 from sharp_gguf.status import Advice, MendStatus
 from sharp_gguf.stores.discovery import Found
 from sharp_gguf.stores.known import store_of
@@ -132,7 +132,7 @@ def patch_command(target: Target, options: TemplateOptions, *flags: str) -> str:
     """In place, if the target allows that. A template without a model is exported."""
     source, options = target.location, replace(options, keep_cache="--keep-cache" in flags or None)
     if not _is_only_a_template(target):
-        return str(store_of(source).command(TemplateBuilder(options)))
+        return str(store_of(source).command(TemplateEdit(options)))
     output = store_of(source).template_copy_at()
     given = [] if options.profile else ["--template", source]
     return our_command("export", *given, *options.words(), "-o", output)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from sharp_gguf.families.identity import Choices, Identity
+from sharp_gguf.families.choices import Choices
+from sharp_gguf.families.identity import Identity
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.models.base import Target
 
@@ -28,6 +29,8 @@ class ModelTraits(NamedTuple):
 
 
 class Switches(NamedTuple):
+    """The choices that a family builds into the text of its bundled template."""
+
     profile: str
     terse: bool = True
     terse_prompt: str | None = None
@@ -52,6 +55,8 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Family:
+    """All that the rest of the program knows of the models that share one bundled template."""
+
     name: str
     edition: int
     """Of the bundled template. It rises whenever that renders differently."""
@@ -70,8 +75,13 @@ class Family:
     finding_ids: Sequence[str] = ()
     choices: Callable[[str], Choices] = lambda _: Choices()
     """Read back from the text of its bundled template."""
+    is_as_released: Callable[[str], bool] = lambda _: True
+    """Whether the text of an earlier edition, without its baked kwargs, is unedited."""
+    cache_kwargs: Sequence[str] = ()
+    """The kwargs of its bundled template that must not be false if the cache is to be kept."""
     marks: Callable[[str], tuple[str, ...]] = lambda _: ()
     """What another template of the family must hold for a runtime to read its replies."""
 
     def first_problem(self, text: str) -> str | None:
+        """Return the first reason why `text` fails the guard, or None if it passes."""
         return next((problem.text for problem in self.guard(text)), None)

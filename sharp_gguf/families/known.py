@@ -1,19 +1,20 @@
 """The list of families, and asking each in turn."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
 from sharp_gguf.families import lfm25
+from sharp_gguf.families.choices import Choices
 from sharp_gguf.families.family import Family, ModelTraits, Switches
-from sharp_gguf.families.identity import Choices, Identity
-from sharp_gguf.jinja.baking import bake, unbake
+from sharp_gguf.families.identity import Identity
+from sharp_gguf.jinja.baking import Baked, bake, unbake
 from sharp_gguf.models.base import DEFAULT, Target
 from sharp_gguf.overlay import stored as overlay
-from sharp_gguf.overlay.stored import take_off, vendors_text
+from sharp_gguf.overlay.stored import take_off, vendors_text, without_insertions
 
 FAMILIES = [lfm25.FAMILY]
 
@@ -45,67 +46,139 @@ class FamilyMatch(NamedTuple):
 
 @lru_cache(maxsize=16)
 def identify(template: bytes | None) -> Identity:
+    """Tell what a template is and what was chosen for it, by any release. Nothing is rendered."""
     if template is None:
         return Identity("none")
-    baked, text = unbake(whole := template.decode(errors="replace"))
-    label, base = take_off(text)
-    known = _by_text(text)
-    if label:
-        terse = None if label.terse_default is None else baked.values.get("terse")
-        known = Identity(
-            "overlay",
-            claim="overlay",
-            is_outdated=label.revision < overlay.REVISION,
-            keeps_cache=label.cache is not None,
-            terse_default=label.terse_default if terse is None else bool(terse),
-            edition=label.version,
-            mends=label.mends,
-            base_sha256=hashlib.sha256(base.encode()).hexdigest(),
-        )
-    elif overlay.version_of(text):
-        known = Identity("overlay", claim="overlay")
-    elif known.kind == "sharp":
-        owner = owner_of(known.profile)
-        is_outdated = owner is not None and (known.edition or 0) < owner.edition
-        known = replace(known, claim="sharp", is_outdated=is_outdated)
-    if (known.claim or text != whole) and not known.is_outdated:
-        built = (_levelled(bake(plain, baked)) for plain in _as_built(text, known))
-        known = known if _levelled(whole) in built else replace(known, kind="edited")
+    whole = template.decode(errors="replace")
+    baked, text = unbake(without_insertions(whole))
+    known = _by_its_label(text, baked)
+    is_ours = known.claim or text != whole
+    if is_ours and not _is_as_written(whole, text, baked, known):
+        known = replace(known, kind="edited")
+    choices = replace(
+        known.choices,
+        profile=known.profile if known.claim == "sharp" else None,
+        terse=known.terse_default,
+        thinking=baked.thinking.level if baked.thinking else None,
+        kwargs=baked.without_thinking(),
+    )
     sha256 = hashlib.sha256(template).hexdigest()
-    return replace(known, sha256=sha256, size_bytes=len(template), baked=baked)
+    return replace(known, sha256=sha256, size_bytes=len(template), baked=baked, choices=choices)
+
+
+def _by_its_label(text: str, baked: Baked) -> Identity:
+    """Take a template, without its baked kwargs, for what its first line says."""
+    label = take_off(text)[0]
+    if label:
+        return _overlay_with(label, text, baked)
+    if overlay.version_of(text):
+        return Identity("overlay", claim="overlay")
+    known = _by_text(text)
+    if known.kind != "sharp":
+        return known
+    owner = owner_of(known.profile)
+    if owner is None:
+        return replace(known, claim="sharp")
+    is_outdated = (known.edition or 0) < owner.edition
+    return replace(known, claim="sharp", is_outdated=is_outdated, choices=owner.choices(text))
+
+
+def _overlay_with(label: overlay.Label, text: str, baked: Baked) -> Identity:
+    terse = label.terse_default
+    if terse is not None and baked.values.get("terse") is not None:
+        terse = bool(baked.values["terse"])
+    terse_prompt, system = overlay.texts_in(text)
+    choices = Choices(
+        overlay=True,
+        terse_prompt=terse_prompt,
+        system=system,
+        keep_cache=label.cache is not None,
+        runtimes=frozenset(label.runtimes),
+        ignored=frozenset(label.ignored),
+    )
+    return Identity(
+        "overlay",
+        claim="overlay",
+        is_outdated=label.revision < overlay.REVISION,
+        keeps_cache=choices.keep_cache,
+        terse_default=terse,
+        edition=label.version,
+        mends=label.mends,
+        base_sha256=hashlib.sha256(take_off(text)[1].encode()).hexdigest(),
+        choices=choices,
+        added_runtimes=_added_among(label.runtimes),
+    )
+
+
+def _added_among(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return those of an overlay's runtimes that it would not have had unasked."""
+    from sharp_gguf.runtimes.known import for_form
+
+    for form in ("file", "folder", "gguf"):
+        unasked = {runtime.name for runtime in for_form(form)}
+        if unasked <= set(names):
+            return tuple(name for name in names if name not in unasked)
+    return ()
+
+
+def _is_as_written(whole: str, text: str, baked: Baked, known: Identity) -> bool:
+    """Say whether nobody has edited `whole`. `text` is what it holds besides `baked`."""
+    if without_insertions(whole) != whole or take_off(text)[1] != vendors_text(whole):
+        return False
+    if not known.is_outdated:
+        built = (bake(plain, baked) for plain in _as_built(text, known))
+        return _levelled(whole) in map(_levelled, built)
+    owner = owner_of(known.profile)
+    if owner is None:  # we cannot build an earlier release's overlay
+        return True
+    # A baked `terse` changes what the first line says.
+    flips = [Baked({"terse": terse}) for terse in (True, False)] if "terse" in baked.values else []
+    variants = [text, *(unbake(bake(text, flip))[1] for flip in flips)]
+    return any(map(owner.is_as_released, variants))
 
 
 def _as_built(text: str, identity: Identity) -> Iterator[str]:
-    """Each text that this release builds from the label of `text`. No template is run for it."""
+    """Yield each text that this release builds from the label of `text`."""
+    owner = owner_of(identity.profile)
     if identity.claim is None:
         yield text
     elif identity.claim == "overlay":
         from sharp_gguf.overlay.passes import described_by
         from sharp_gguf.runtimes.known import SEARCHED
 
-        if described := described_by(text):
+        described = described_by(text)
+        if described:
             yield described.put_on(take_off(text)[1], SEARCHED)
-    elif owner := owner_of(identity.profile):
-        terse, prompt, system, portable, keep_cache = owner.choices(text)
+    elif owner:
+        choices = identity.choices
         # A baked `terse` changes what the first line says.
-        for compact, on in product((True, False), (bool(terse), not terse)):
-            switches = str(identity.profile), on, prompt, portable, compact, system, keep_cache
-            yield owner.template(Switches(*switches))
+        for compact, terse in product((True, False), (bool(choices.terse), not choices.terse)):
+            switches = Switches(
+                profile=str(identity.profile),
+                terse=terse,
+                terse_prompt=choices.terse_prompt,
+                portable=choices.portable,
+                compact=compact,
+                system=choices.system,
+                keep_cache=choices.keep_cache,
+            )
+            yield owner.template(switches)
 
 
 def nearest_built(text: str) -> str:
-    """For an edited template: what it would be unedited, as far as its label tells."""
-    baked, plain = unbake(text)
-    built = [bake(own, baked) for own in _as_built(plain, identify(text.encode()))]
+    """Return what an edited template would be without the edit, as far as its label tells."""
+    ours = without_insertions(text)
+    baked, plain = unbake(ours)
+    candidates = [bake(built, baked) for built in _as_built(plain, identify(text.encode()))]
     return min(
-        built,
-        key=lambda own: (own[:100] != text[:100], abs(len(own) - len(text))),
+        candidates,
+        key=lambda built: (built[:100] != ours[:100], abs(len(built) - len(ours))),
         default=vendors_text(text),
     )
 
 
 def _levelled(text: str) -> str:
-    """Without what an editor changes unasked."""
+    """Return `text` without what an editor changes unasked."""
     return text.replace("\r\n", "\n").rstrip()
 
 
@@ -114,6 +187,7 @@ def _by_text(text: str) -> Identity:
 
 
 def match_family(target: Target) -> FamilyMatch:
+    """Find the family that recognises a target, by its architecture and its vendor's template."""
     identity = identify(target.templates.get(DEFAULT))
     is_bare = identity.claim == "sharp" or identity.kind not in ("overlay", "edited")
     beneath = identity if is_bare else identify(vendors_text(target.text() or "").encode())
@@ -127,35 +201,29 @@ def match_family(target: Target) -> FamilyMatch:
     )
 
 
-def choices_in(text: str) -> Choices:
-    plain = unbake(text)[1]
-    if label := take_off(plain)[0]:
-        return Choices(label.terse_default, *overlay.texts_in(plain), False, bool(label.cache))
-    identity = _by_text(plain)
-    owner = owner_of(identity.profile) if identity.kind == "sharp" else None
-    return owner.choices(plain) if owner else Choices()
-
-
-def is_up_to_date(text: str, runtimes: Iterable[str], ignored: Collection[str] = ()) -> bool:
-    """Whether it is ours, with all that this release can mend in these runtimes but `ignored`."""
-    identity, label = identify(text.encode()), overlay.label_of(text)
+def is_up_to_date(text: str, runtimes: Iterable[str]) -> bool:
+    """Say whether `text` is ours, unedited, and made by this release for all these runtimes."""
+    identity = identify(text.encode())
     if identity.kind != identity.claim or identity.is_outdated:
         return False
-    return not label or ({*runtimes} <= {*label.runtimes} and {*label.ignored} <= {*ignored})
+    return identity.claim == "sharp" or identity.choices.runtimes.issuperset(runtimes)
 
 
 def from_a_later_release(text: str) -> str | None:
-    """What `text` is, if it is ours and this release would misread it."""
-    plain = unbake(text)[1]
-    if (version := overlay.version_of(plain)) > overlay.VERSION:
+    """Return what `text` is, in words, if it is ours and this release would misread it."""
+    plain = unbake(without_insertions(text))[1]
+    version = overlay.version_of(plain)
+    if version > overlay.VERSION:
         return f"an overlay of version {version}"
     identity = _by_text(plain)
-    if (owner := owner_of(identity.profile)) and (identity.edition or 0) > owner.edition:
+    owner = owner_of(identity.profile)
+    if owner and (identity.edition or 0) > owner.edition:
         return f"edition {identity.edition} of the {owner.name} template"
     return None
 
 
 def owner_of(profile: str | None) -> Family | None:
+    """Return the family that has a profile of this name, or None."""
     return next((family for family in FAMILIES if profile in family.profiles), None)
 
 

@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper
 from sharp_gguf.jinja import banner
@@ -18,51 +18,127 @@ from sharp_gguf.jinja.literals import literal
 _LINE = re.compile(r"\{# sharp-gguf kwargs: (\{[^#\n]*\}) #\}[^\n]*%\}\r?\n")
 
 
-@dataclass(frozen=True)
+class ThinkingPins(NamedTuple):
+    """The record of which pins `--thinking` has made, and of when they give way."""
+
+    level: str
+    keys: tuple[str, ...]
+    unless: Mapping[str, Any]
+    """A request that has any of these kwargs, with this value, keeps its own say."""
+
+
+@dataclass(frozen=True, eq=False)
 class Baked:
+    """The kwargs that a template sets for itself."""
+
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """Values that a request can override."""
     pins: Mapping[str, Any] = field(default_factory=dict)
-    """Values that nothing overrides."""
+    """Values that overrule a request, those of `thinking` among them."""
+    thinking: ThinkingPins | None = None
+
+    def __eq__(self, other: object) -> bool:
+        # To Python, 1 equals True. To a template it does not.
+        return isinstance(other, Baked) and _record(self) == _record(other)
+
+    def __hash__(self) -> int:
+        return hash(_record(self))
 
     @property
     def values(self) -> dict[str, Any]:
+        """The defaults and the pins together."""
         return {**self.defaults, **self.pins}
 
     def without(self, *keys: str) -> "Baked":
-        held = (self.defaults, self.pins)
-        return Baked(*({key: values[key] for key in values if key not in keys} for values in held))
+        """Return all but these kwargs. The pins of `--thinking` go together or not at all."""
+        dropped, thinking = set(keys), self.thinking
+        if thinking and dropped.intersection(thinking.keys):
+            dropped, thinking = dropped.union(thinking.keys), None
+        return Baked(
+            {key: value for key, value in self.defaults.items() if key not in dropped},
+            {key: value for key, value in self.pins.items() if key not in dropped},
+            thinking,
+        )
+
+    def without_thinking(self) -> "Baked":
+        """Return only what `--default` and `--pin` have put here."""
+        return self.without(*self.thinking.keys) if self.thinking else self
+
+    def updated(self, later: "Baked") -> "Baked":
+        """Return these kwargs with `later` laid over them, whose values and strengths win."""
+        kept = self.without_thinking() if later.thinking else self
+        kept = kept.without(*later.values)
+        return Baked(
+            {**kept.defaults, **later.defaults},
+            {**kept.pins, **later.pins},
+            later.thinking or kept.thinking,
+        )
 
 
-def bake(text: str, new: Baked) -> str:
-    """`text` with `new` baked in. A key that was baked before gets its new value and strength."""
-    if not new.values:
+def bake(text: str, baked: Baked) -> str:
+    """Return `text` with exactly these kwargs baked in, in place of any that it had."""
+    earlier, plain = unbake(text)
+    if baked == earlier:
         return text
-    old, plain = unbake(text)
-    kept = old.without(*new.values)
-    defaults = dict(sorted({**kept.defaults, **new.defaults}.items()))
-    pins = dict(sorted({**kept.pins, **new.pins}.items()))
-    record = json.dumps({"defaults": defaults, "pins": pins}).replace("#", "\\u0023")
-    line = f"{{# sharp-gguf kwargs: {record} #}}"
-    for key, value in defaults.items():
-        line += f"{{% set {key} = {key} if {key} is defined else ({literal(value)}) %}}"
-    for key, value in pins.items():
-        line += f"{{% set {key} = {literal(value)} %}}"
+    if not baked.values:
+        return plain
     first, body = banner.split(plain)
-    if new.values.get("terse") is not None:
-        first = re.sub(r"terse o\w+", "terse on" if new.values["terse"] else "terse off", first)
-    return f"{first}{line}\n{body}"
+    terse = baked.values.get("terse")
+    if terse is not None:
+        first = re.sub(r"terse o\w+", "terse on" if terse else "terse off", first)
+    return f"{first}{{# sharp-gguf kwargs: {_record(baked)} #}}{_statements(baked)}\n{body}"
 
 
 def unbake(text: str) -> tuple[Baked, str]:
-    """What is baked into `text`, and `text` without it."""
+    """Return what is baked into `text`, and `text` without it."""
     first, rest = banner.split(text)
-    if found := _LINE.match(rest):
-        try:
-            record = json.loads(found[1])
-            baked = Baked(dict(record["defaults"]), dict(record["pins"]))
-        except (ValueError, KeyError, TypeError, RecursionError):
-            return Baked(), text  # someone else's comment that only resembles ours
-        if not is_deeper(record, MAX_JSON_DEPTH):
-            return baked, first + rest[found.end() :]
-    return Baked(), text
+    found = _LINE.match(rest)
+    if found is None:
+        return Baked(), text
+    try:
+        record = json.loads(found[1])
+        baked = Baked(dict(record["defaults"]), dict(record["pins"]), _thinking_in(record))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return Baked(), text  # someone else's comment that only resembles ours
+    if is_deeper(record, MAX_JSON_DEPTH):
+        return Baked(), text
+    return baked, first + rest[found.end() :]
+
+
+def _thinking_in(record: Mapping[str, Any]) -> ThinkingPins | None:
+    if "thinking" not in record:
+        return None
+    fields = record["thinking"]
+    keys = tuple(key for key in record["pins"] if key in fields["keys"])
+    return ThinkingPins(str(fields["level"]), keys, dict(fields["unless"]))
+
+
+def _record(baked: Baked) -> str:
+    record: dict[str, Any] = {"defaults": _sorted(baked.defaults), "pins": _sorted(baked.pins)}
+    if baked.thinking:
+        level, keys, unless = baked.thinking
+        record["thinking"] = {"level": level, "keys": sorted(keys), "unless": _sorted(unless)}
+    return json.dumps(record).replace("#", "\\u0023")
+
+
+def _statements(baked: Baked) -> str:
+    def pinned(values: Mapping[str, Any]) -> str:
+        return "".join(f"{{% set {key} = {literal(values[key])} %}}" for key in sorted(values))
+
+    line = ""
+    for key, value in _sorted(baked.defaults).items():
+        line += f"{{% set {key} = {key} if {key} is defined else ({literal(value)}) %}}"
+    if not (baked.thinking and baked.thinking.unless):
+        return line + pinned(baked.pins)
+    says_off = " or ".join(
+        f"({key} is defined and {key} == {literal(value)})"
+        for key, value in _sorted(baked.thinking.unless).items()
+    )
+    yielding = pinned({key: baked.pins[key] for key in baked.thinking.keys})
+    # This comes first, so that it sees the request's kwargs and none of the baked ones.
+    thinking = f"{{% if not ({says_off}) %}}{yielding}{{% endif %}}"
+    return thinking + line + pinned(baked.without_thinking().pins)
+
+
+def _sorted(values: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(sorted(values.items()))

@@ -24,6 +24,9 @@ _LINE = re.compile(
     r"\{# sharp-gguf overlay (\d{1,9}): (\{[^#\n]*\}) #\}"
     rf"(?:[^\n]*%\}}|\r?\n(?s:.*?){re.escape(LAST_STATEMENT)})\r?\n"  # or in its readable form
 )
+_OUR_LINE = re.compile(
+    r"\{# sharp-gguf (?:overlay \d+|kwargs): \{|\{#- [^\n(#]{1,200} \(sharp-gguf edition \d"
+)
 KEEPS = "sharp_keeps"
 """The variable that is true while the prompt cache is to be kept."""
 
@@ -133,6 +136,23 @@ def folded(text: str) -> str:
     return first + _LINE.sub(short, plain, count=1)
 
 
+def without_insertions(text: str) -> str:
+    """Return `text` without what someone has put above our lines, or between them."""
+    text = _from_our_line(text)
+    plain = unbake(text)[1]
+    has_a_baked_line_first = plain != text and text.endswith(plain)
+    return text.removesuffix(plain) + _from_our_line(plain) if has_a_baked_line_first else text
+
+
+def _from_our_line(text: str) -> str:
+    found = _OUR_LINE.search(text)
+    return text[found.start() :] if found else text
+
+
 def vendors_text(text: str) -> str:
-    """`text` without what we put before it: baked kwargs and an overlay."""
-    return take_off(unbake(text)[1])[1]
+    """Return `text` without baked kwargs and overlays, even if an earlier release stacked those."""
+    while True:
+        beneath = take_off(unbake(without_insertions(text))[1])[1]
+        if beneath == text:
+            return text
+        text = beneath

@@ -1,5 +1,6 @@
 """What a model is to hold: everything is decided, and nothing is written."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sharp_gguf.families.known import identify
@@ -45,7 +46,7 @@ def decision_for(
     spare_bytes = (0 if built.mended is None else _OVERLAY_SPARE_BYTES) if pad else None
     default = built.default.encode()
     tool_use = None if built.tool_use is None else built.tool_use.encode()
-    identity = identify(default)
+    identity = replace(identify(default), taken_from=built.taken_from)
     warnings += model.obstacles(default, output or model.location)
     result = Result(
         str(model.location),

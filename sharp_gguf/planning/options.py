@@ -5,21 +5,19 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from sharp_gguf.decoding import MAX_TEXT_BYTES, is_deeper
-from sharp_gguf.errors import UnsupportedError, UsageError
+from sharp_gguf.errors import UsageError
 from sharp_gguf.families.known import FAMILIES, owner_of
-from sharp_gguf.jinja.baking import Baked
 from sharp_gguf.models.base import Guard
 from sharp_gguf.models.locations import Address
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import Progress
 
-if TYPE_CHECKING:
-    from sharp_gguf.checks.template import TemplateCache
-
-THINKING = ("off", "on", "low", "medium", "high")
+THINKING = ("off", "on", "low", "medium", "high", "auto")
+DROPPABLE = ("system", "terse-prompt", "portable", "runtime", "template", "overlay", "all")
+"""What `--drop` takes, besides the name of a baked kwarg."""
 # Jinja's own words and functions, and the conversation itself.
 _RESERVED = re.compile(
     r"(?i:true|false|none)|and|or|not|in|is|if|else|self|loop|messages"
@@ -31,16 +29,19 @@ _MAX_INTEGER, _MIN_FLOAT = (1 << 63) - 1, 1e-300
 _KINDS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(["terse_prompt", "system", "profile"], (str | None, "the text itself")),
     **dict.fromkeys(["defaults", "pins"], (Mapping, "a mapping")),
+    **dict.fromkeys(["drop", "ignore"], (list | tuple | set | frozenset, "a list of names")),
     "terse": (int | None, "True, False or None"),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class TemplateOptions:
+    """What one command is told about the template. Whatever it leaves out stays as it was."""
+
     terse: bool | None = None
-    """The default of the `terse` kwarg. None leaves it alone: on, in the bundled template."""
+    """Whether terseness is on unless a request says otherwise."""
     terse_prompt: str | None = None
-    """Other wording for the bundled template."""
+    """Other wording for the terseness prompt."""
     profile: str | None = None
     """The bundled template's profile. None detects it."""
     source: Address | None = None
@@ -52,7 +53,7 @@ class TemplateOptions:
     portable: bool = False
     """Leave out the `generation` tags."""
     skip_checks: bool = False
-    """Embed a `source` that fails a check."""
+    """Write a template that fails a check."""
     overlay: bool = False
     """Keep the model's own template, or the `source`, and put mends and terseness before it."""
     system: str | None = None
@@ -60,85 +61,100 @@ class TemplateOptions:
     keep_cache: bool | None = None
     """Make each prompt of a growing conversation start with the one before it."""
     thinking: str | None = None
-    """Pin the template's own switch to one of `THINKING`."""
+    """Set the template's own switch to one of `THINKING`. `auto` takes that back."""
+    runtime: str | None = None
+    """A runtime to mend for, besides those that load the model."""
+    ignore: Collection[str] = ()
+    """The rules that are to get no mends."""
+    drop: Collection[str] = ()
+    """Earlier choices to take back: any of `DROPPABLE`, or the name of a baked kwarg."""
     readable: bool = False
     """Write an overlay with its comments, on separate lines."""
     files: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """By flag, the files that `terse_prompt` and `system` were read from. Only messages use it."""
+    """By flag, the files that `terse_prompt` and `system` were read from, for `words` to name."""
 
     def words(self) -> list[object]:
-        """As flags on the command line."""
-        words: list[object] = ["--overlay"] if self.overlay else []
-        words += {True: ["--terse"], False: ["--no-terse"], None: []}[self.terse]
-        words += ["--keep-cache"] if self.keep_cache else []
-        words += ["--thinking", self.thinking] if self.thinking else []
-        for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
-            words += [] if text is None else [flag, Path(self.files.get(flag, "FILE"))]
-        words += [] if self.profile is None else ["--profile", self.profile]
-        words += [] if self.source is None else ["--template", self.source]
-        for flag, values in (("--default", self.defaults), ("--pin", self.pins)):
-            for key, value in values.items():
-                words += [flag, f"{key}={json.dumps(value, ensure_ascii=False)}"]
-        return (
-            words
-            + (["--portable"] if self.portable else [])
-            + (["--skip-checks"] if self.skip_checks else [])
-        )
+        """Spell every option as `patch`, `batch`, `fix` and `export` take it."""
+        switches = {
+            "--overlay": self.overlay,
+            "--terse": self.terse,
+            "--no-terse": self.terse is not None and not self.terse,
+            "--keep-cache": self.keep_cache,
+            "--no-keep-cache": self.keep_cache is False,
+            "--portable": self.portable,
+            "--skip-checks": self.skip_checks,
+            "--readable": self.readable,
+        }
+        valued: list[tuple[str, object]] = [
+            ("--thinking", self.thinking),
+            ("--terse-prompt", self.terse_prompt and self._file_for("--terse-prompt")),
+            ("--system", self.system and self._file_for("--system")),
+            ("--profile", self.profile),
+            ("--template", self.source),
+            *(("--default", _key_value(*pair)) for pair in self.defaults.items()),
+            *(("--pin", _key_value(*pair)) for pair in self.pins.items()),
+            ("--runtime", self.runtime),
+            *(("--ignore", rule) for rule in sorted(self.ignore)),
+            *(("--drop", name) for name in sorted(self.drop)),
+        ]
+        words: list[object] = [flag for flag, is_given in switches.items() if is_given]
+        for flag, value in valued:
+            if value is not None:
+                words += [flag, value]
+        return words
+
+    def _file_for(self, flag: str) -> Path:
+        return Path(self.files.get(flag, "FILE"))
 
     def __post_init__(self) -> None:
         for name, (kind, wanted) in _KINDS.items():
-            if not isinstance(value := getattr(self, name), kind):
+            value = getattr(self, name)
+            if not isinstance(value, kind):
                 raise UsageError(f"`{name}` takes {wanted}, not a {type(value).__name__}")
+        self._refuse_unknown_names()
+        self._refuse_contradictions()
+        for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
+            if text is not None and not text.strip():
+                raise UsageError(f"the text for {flag} is empty")
+        _refuse_unspeakable({**self.defaults, **self.pins}, [self.terse_prompt, self.system])
+
+    def _refuse_unknown_names(self) -> None:
         if self.profile is not None and owner_of(self.profile) is None:
             names = ", ".join(name for family in FAMILIES for name in family.profiles)
             raise UsageError(f"no profile `{self.profile}`; there are: {names}")
         if self.thinking not in (None, *THINKING):
             raise UsageError(f"--thinking takes one of: {', '.join(THINKING)}")
+        for key in (*self.defaults, *self.pins):
+            if not _is_a_kwarg(key):
+                raise UsageError(f"`{key}` cannot be the name of a baked kwarg")
+        for name in self.drop:
+            if name not in DROPPABLE and not _is_a_kwarg(name):
+                raise UsageError(f"--drop takes a baked kwarg's name, or: {', '.join(DROPPABLE)}")
+
+    def _refuse_contradictions(self) -> None:
         if self.source is not None and self.profile is not None:
             raise UsageError("--profile is for the bundled template only")
-        for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
-            if text is not None and self.source is not None and not self.overlay:
-                raise UsageError(f"with --template, {flag} needs --overlay")
-            if text is not None and not text.strip():
-                raise UsageError(f"the text for {flag} is empty")
-        for key in (*self.defaults, *self.pins):
-            is_name = isinstance(key, str) and key.isascii() and key.isidentifier()
-            if not is_name or _RESERVED.fullmatch(key):
-                raise UsageError(f"`{key}` cannot be the name of a baked kwarg")
-            if key in self.defaults and key in self.pins:
-                raise UsageError(f"`{key}` is given to both --default and --pin")
-        values = Baked(self.defaults, self.pins).values
-        if self.terse is not None and values.get("terse", self.terse) != self.terse:
+        for key in self.defaults.keys() & self.pins.keys():
+            raise UsageError(f"`{key}` is given to both --default and --pin")
+        baked_terse = {**self.defaults, **self.pins}.get("terse", self.terse)
+        if self.terse is not None and baked_terse != self.terse:
             raise UsageError("--terse or --no-terse contradicts the baked value of `terse`")
-        _refuse_unspeakable(values, [self.terse_prompt, self.system])
+        needs_an_overlay = self.terse or self.terse_prompt or self.system or self.keep_cache
+        if "overlay" in self.drop and (self.overlay or self.runtime or needs_an_overlay):
+            raise UsageError("--drop overlay contradicts another option, which needs the overlay")
 
 
 Template: TypeAlias = TemplateOptions | Address | None
-"""Options, or just the source of a template. None is the bundled one."""
+"""Options, or just the source of a template. None gives no option."""
 
 
-class Work(NamedTuple):
-    """What `fix` and `check` tell a builder besides the user's options."""
-
-    is_asked_for: bool = True
-    """An overlay that is asked for by name gets a warning if it turns out to be needless."""
-    ignored: frozenset[str] = frozenset()
-    runtimes: tuple[str, ...] = ()
-    """Those to mend for, besides the ones that load the model."""
-    cache: "TemplateCache | None" = None
-
-
-def no_switch(level: str, had: Collection[str]) -> UnsupportedError:
-    if had:
-        return UnsupportedError(f"its template has no --thinking {level}, only: {', '.join(had)}")
-    return UnsupportedError(
-        "its template has no switch for thinking: no kwarg changes the prompt in that way",
-        advice="To close `<think>` for such a model is no cure, as it may reason all the same.",
-    )
+def as_options(template: Template) -> TemplateOptions:
+    """Return the options that a public function's argument `template` stands for."""
+    return template if isinstance(template, TemplateOptions) else TemplateOptions(source=template)
 
 
 class BuiltTemplate(NamedTuple):
-    """The text that the options come to for one model."""
+    """The text that the choices come to for one model."""
 
     default: str
     tool_use: str | None = None
@@ -150,6 +166,22 @@ class BuiltTemplate(NamedTuple):
     """None unless an overlay was tried."""
     unmended: Mapping[str, str] = {}
     proven_in: str | None = None
+    taken_from: str | None = None
+    """The name of its source, if that is not the model itself."""
+
+    def warning(self, *warnings: str) -> "BuiltTemplate":
+        """Return the same template with these warnings too, each of them once."""
+        return self._replace(warnings=tuple(dict.fromkeys([*self.warnings, *warnings])))
+
+
+def _key_value(key: str, value: object) -> str:
+    return f"{key}={json.dumps(value, ensure_ascii=False)}"
+
+
+def _is_a_kwarg(key: object) -> bool:
+    if not (isinstance(key, str) and key.isascii() and key.isidentifier()):
+        return False
+    return not _RESERVED.fullmatch(key)
 
 
 def _refuse_unspeakable(values: Mapping[str, Any], texts: list[str | None]) -> None:

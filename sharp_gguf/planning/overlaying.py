@@ -1,6 +1,6 @@
 """Making a template's overlay from its analysis."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED
 from sharp_gguf.checks.prompt_cache import departures, find_switch, growing
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.errors import RefusedError, UnsupportedError
+from sharp_gguf.families.choices import Choices
+from sharp_gguf.jinja.bundled import TERSE_PROMPT
 from sharp_gguf.jinja.chats import WEATHER_TOOL
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE
 from sharp_gguf.overlay import mends
@@ -22,66 +24,97 @@ CANNOT = "the template cannot take an overlay"
 _TERSE_MARK = "Terse-prompt"
 
 
-class Wishes(NamedTuple):
-    """What the user wants of an overlay, besides its mends."""
-
-    terseness: Terseness | None = None
-    proves_terseness: bool = False
-    """If not, it is off and nobody has asked for it, so it alone is no reason for an overlay."""
-    system: str | None = None
-    keep_cache: bool = False
-    readable: bool = False
-
-
 class Overlaid(NamedTuple):
+    """One template with its overlay, and what that does for it."""
+
     text: str
-    mended: tuple[str, ...] = ()
+    mended: tuple[str, ...] | None = ()
+    """None if no overlay was tried."""
     unmended: Mapping[str, str] = {}
     """The rules that still fail, each with the reason."""
     warnings: tuple[str, ...] = ()
 
 
-def overlaid(bare: ChatTemplate, scope: Scope, wishes: Wishes) -> Overlaid:
-    """A template that has no use for an overlay comes back as it is."""
-    first = analysis = analyse(bare, scope)
+def overlaid(bare: ChatTemplate, scope: Scope, choices: Choices, *, readable: bool) -> Overlaid:
+    """Put an overlay with these choices on a template. One that needs none comes back as it is."""
+    analysis = analyse(bare, scope)
     if not bare.runs_anywhere:
         problem = analysis.before.findings[0].mismatches[0].problem
         cause = f"{CANNOT}, and is beyond mending: {problem}"
         raise UnsupportedError(cause, advice="`check` shows the request.")
-    beneath, switch, warnings = analysis.beneath or bare, None, []
-    if wishes.keep_cache:
-        switch = cache_switch(analysis)
-        if switch is None:
-            warnings.append(
-                "--keep-cache changes nothing: no kwarg of the template, and no one of its "
-                "conditions, makes its prompts only grow"
-            )
-        else:
-            kwargs = {**switch.kwargs, KEEPS: True}
-            kept = analyse(
-                beneath.with_texts(switch.put_in(beneath.program.text), None, **kwargs), scope
-            )
-            analysis = replace(kept, before=first.before)
-            if any(departures(trial, growing(trial)).rereads for trial in kept.trials):
-                warnings.append("with --keep-cache, some chats are still read again")
-    usual, terseness = analysis.mends(JINJA2), wishes.terseness
-    if "terse" in beneath.program.reads or not beneath.requirements:
-        terseness = None
+    beneath, marks = analysis.beneath or bare, analysis.marks
+    switch, warnings = None, list[str]()
+    if choices.keep_cache:
+        switch, analysis, warnings = _keeping_the_cache(analysis, beneath, scope)
     overlay = Overlay(
-        *(usual, analysis.mends(LLAMA_ENGINE), None, wishes.system, beneath.own_fields),
-        *(first.marks, switch, analysis.mended, sorted(scope.ignored), scope.names),
+        mends=analysis.mends(JINJA2),
+        llama_mends=analysis.mends(LLAMA_ENGINE),
+        system=choices.system,
+        own_fields=beneath.own_fields,
+        marks=marks,
+        cache=switch,
+        mended=analysis.mended,
+        ignored=sorted(scope.ignored),
+        runtimes=scope.names,
+        readable=readable,
     )
+    can_be_terse = "terse" not in beneath.program.reads and beneath.requirements is not None
+    wants_terseness = can_be_terse and bool(choices.terse or choices.terse_prompt)
     is_respelt = beneath.program is not bare.program
     has_work = overlay.mends or overlay.llama_mends or overlay.marks or overlay.system or switch
     left = {rule: why for rule, why in analysis.left.items() if rule not in scope.ignored}
-    if not (has_work or is_respelt or (terseness and wishes.proves_terseness)):
+    if choices.terse_prompt and not can_be_terse:
+        warnings.append("the template has a terseness switch of its own, so yours was left out")
+    if not (has_work or is_respelt or wants_terseness):
         return Overlaid(bare.program.text, (), left, tuple(warnings))
-    if terseness:
-        placed = terseness if mends.SYSTEM in usual else terse_place.place(beneath, terseness)
-        overlay = overlay._replace(terseness=placed)
-        if wishes.proves_terseness:
-            overlay, warning = _with_terseness_proven(overlay, beneath, analysis)
-            warnings += filter(None, [warning])
+    if can_be_terse:
+        terseness = Terseness(choices.terse_prompt or TERSE_PROMPT, bool(choices.terse))
+        if mends.SYSTEM not in overlay.mends:
+            terseness = terse_place.place(beneath, terseness)
+        overlay = overlay._replace(terseness=terseness)
+    if wants_terseness:
+        overlay, warning = _with_terseness_proven(overlay, beneath, analysis)
+        warnings += filter(None, [warning])
+    warnings += _side_effects(analysis, is_respelt=is_respelt)
+    return Overlaid(_text_of(overlay, beneath), analysis.mended, left, tuple(warnings))
+
+
+def kwarg_against_the_cache(bare: ChatTemplate, spared: Collection[str]) -> str | None:
+    """Return a baked kwarg whose opposite would save rereading. Those in `spared` are not tried."""
+
+    def rereads(template: ChatTemplate) -> int:
+        return departures(template.trial(), growing(template.trial())).rereads
+
+    if not bare.kwargs.get("keep_cache", True):
+        return "keep_cache"
+    for key, value in bare.kwargs.items():
+        if key not in spared and key in bare.switches:
+            opposite = bare.with_texts(bare.program.text, None, **{key: not value})
+            if rereads(opposite) < rereads(bare):
+                return key
+    return None
+
+
+def _keeping_the_cache(
+    analysis: Analysis, beneath: ChatTemplate, scope: Scope
+) -> tuple[CacheSwitch | None, Analysis, list[str]]:
+    """Find the switch, and analyse the template anew with it. Warnings come last."""
+    switch = cache_switch(analysis)
+    if switch is None:
+        warning = (
+            "--keep-cache changes nothing: no kwarg of the template, and no one of its "
+            "conditions, makes its prompts only grow"
+        )
+        return None, analysis, [warning]
+    kwargs = {**switch.kwargs, KEEPS: True}
+    kept = analyse(beneath.with_texts(switch.put_in(beneath.program.text), None, **kwargs), scope)
+    still_rereads = any(departures(trial, growing(trial)).rereads for trial in kept.trials)
+    warnings = ["with --keep-cache, some chats are still read again"] if still_rereads else []
+    return switch, replace(kept, before=analysis.before), warnings
+
+
+def _side_effects(analysis: Analysis, *, is_respelt: bool) -> list[str]:
+    warnings = []
     if is_respelt:
         warnings.append(
             "llama.cpp rejects or misreads how the template spells something, so that "
@@ -92,15 +125,20 @@ def overlaid(bare: ChatTemplate, scope: Scope, wishes: Wishes) -> Overlaid:
             "calls and results now reach the prompt, but the template has no place for a "
             "list of tools, so the model is not told of them"
         )
-    text = overlay._replace(readable=wishes.readable).put_on(beneath.program.text, SEARCHED)
+    return warnings
+
+
+def _text_of(overlay: Overlay, beneath: ChatTemplate) -> str:
+    text = overlay.put_on(beneath.program.text, SEARCHED)
     allowed = " ".join([beneath.program.text, *overlay.marks])
-    if found := next((word for word in SEARCHED if word in text and word not in allowed), None):
-        raise RefusedError(f"{CANNOT}: it would hold `{found}`, which runtimes search for")
-    return Overlaid(text, analysis.mended, left, tuple(warnings))
+    for word in SEARCHED:
+        if word in text and word not in allowed:
+            raise RefusedError(f"{CANNOT}: it would hold `{word}`, which runtimes search for")
+    return text
 
 
 def cache_switch(analysis: Analysis) -> CacheSwitch | None:
-    """It is searched for in the runtime that reads most again."""
+    """Search for what makes the prompts only grow, in the runtime that reads most again."""
     assert analysis.beneath is not None
     worst = max(analysis.trials, key=lambda trial: departures(trial, growing(trial)))
     chosen = analysis.mends(worst.runtime.engine)

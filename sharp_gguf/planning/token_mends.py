@@ -1,8 +1,9 @@
 """The settings that mend the rules about tokens. Each is kept only if it has been proven."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.findings import Finding, Mismatch
@@ -12,7 +13,7 @@ from sharp_gguf.checks.rule import DoesNotApply, Rule
 from sharp_gguf.checks.rules.turn_end import AFTER_A_CALL
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.container.constants import Keys
-from sharp_gguf.errors import RefusedError, SharpError
+from sharp_gguf.errors import RefusedError, SharpError, concerning
 from sharp_gguf.models.base import Model, Target
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.models.vocabulary import Specials
@@ -22,7 +23,76 @@ from sharp_gguf.runtimes.runtime import OTHER_HOSTS
 from sharp_gguf.storage.undo import settings_in
 
 
+class TokenMends(NamedTuple):
+    """What can be done about a model's token settings. `check` shows it, and `fix` writes it."""
+
+    settings: Settings
+    """All that is to be set."""
+    cures: Mapping[str, Settings]
+    """Each rule that failed and then passes, with the settings that do that."""
+    left: Mapping[str, str]
+    """Each rule that still fails, with the reason."""
+    warnings: tuple[str, ...] = ()
+
+
+def mend_tokens(
+    model: Model,
+    template: ChatTemplate,
+    *,
+    base: Target | None = None,
+    ignored: frozenset[str] = frozenset(),
+    can_retype: bool = True,
+    can_set: bool = True,
+) -> TokenMends:
+    """Work out the settings for a model that is to hold `template`.
+
+    It starts from those of `base`, but for any that would leave one more rule failing.
+    """
+
+    def failing(trial: TokenTrial) -> dict[str, str]:
+        return {finding.id: str(finding.mismatches[0].problem) for finding in trial.failing()}
+
+    def starting_from(start: Settings) -> TokenMends:
+        trial = TokenTrial(model, template, start, ignored)
+        ways = trial.mend(base, can_retype=can_retype) if can_set else {}
+        left = failing(trial)
+        cures = {rule: ways.get(rule, trial.settings) for rule in failed if rule not in left}
+        return TokenMends(trial.settings, cures, left)
+
+    failed = failing(TokenTrial(model, template, None, ignored))
+    mends = starting_from(Settings())
+    if base is None or not can_set:
+        return mends
+    taken, warnings = Settings(), []
+    for name, settings in _settings_of_the_base(model, base):
+        tried = starting_from(taken | settings)
+        spoilt = sorted(tried.left.keys() - mends.left.keys())
+        if spoilt:
+            warnings.append(f"the base's {name} is not taken, since `{spoilt[0]}` would then fail")
+        else:
+            mends, taken = tried, taken | settings
+    return mends._replace(warnings=tuple(warnings))
+
+
+def _settings_of_the_base(model: Model, base: Target) -> list[tuple[str, Settings]]:
+    """Return each token setting in which the base differs, with its name for a message."""
+    with concerning(model.location):
+        if not shares_vocabulary(model, base):
+            raise RefusedError(f"its vocabulary is not that of the base, {base.location}")
+        differing = differences(model, base)
+        found = [
+            ("BOS", model.taking(differing._replace(eos=None))),
+            ("EOS", model.taking(Specials(eos=differing.eos))),
+        ]
+        ours, theirs = model.vocabulary().pre_tokenizer, base.vocabulary().pre_tokenizer
+    if theirs and ours not in (None, theirs):
+        found.append(("pre-tokenizer", Settings({Keys.Tokenizer.PRE: theirs})))
+    return [(name, settings) for name, settings in found if settings]
+
+
 class TokenTrial:
+    """A model with a template, on which settings are tried one after another."""
+
     def __init__(
         self,
         model: Model,
@@ -36,8 +106,8 @@ class TokenTrial:
         self.settings = start or Settings()
         self._now = self._having(self.settings)
 
-    def mend(self, base: Target | None = None, can_retype: bool = True) -> dict[str, Settings]:
-        """By rule, all that must be set for it to pass. `settings` is then the sum of them."""
+    def mend(self, base: Target | None, *, can_retype: bool) -> dict[str, Settings]:
+        """Return, by rule, what must be set for it to pass. `settings` is then the sum of them."""
         ways = {}
         for rule in self._rules:
             found = _run(rule, self._now)
@@ -51,12 +121,13 @@ class TokenTrial:
         return ways
 
     def failing(self) -> list[Finding]:
+        """Return the findings about tokens that fail with the settings so far."""
         return [
             found for rule in self._rules if (found := _run(rule, self._now)) and not found.passed
         ]
 
     def changes_no_prompt(self, way: Settings) -> bool:
-        """A template may print `eos_token`."""
+        """Say whether the prompts stay the same, for a template may print `eos_token`."""
         after = self._having(self.settings | way)
         return all(
             self._now.trial().prompt(plain) == after.trial().prompt(plain)
@@ -136,13 +207,14 @@ class TokenTrial:
 
 
 def differences(model: Target, base: Target) -> Specials:
-    """The base's settings, where it has one and the model has another."""
+    """Return the base's settings, where it has one and the model has another."""
     ours, theirs = model.specials(), base.specials()
     differing = (None if left == right else right for left, right in zip(ours, theirs, strict=True))
     return Specials._make(differing)
 
 
 def mismatches(model: Target, base: Target) -> tuple[Mismatch, ...]:
+    """Return the same differences as findings' rows."""
     names = ("BOS", "EOS", "`add_bos_token`")
     found = (
         (name, str(theirs), f"{name} is {ours}, and the base model's is {theirs}")
@@ -158,7 +230,7 @@ def mismatches(model: Target, base: Target) -> tuple[Mismatch, ...]:
 
 
 def shares_vocabulary(model: Target, base: Target) -> bool:
-    """Of a folder, only the added tokens are known. A lone template has none to differ."""
+    """Say whether the tokens agree, as far as known. A folder shows only its added ones."""
     ours, theirs = model.vocabulary(), base.vocabulary()
     if ours.by_id and theirs.by_id:
         return all(left == right for left, right in zip(ours.by_id, theirs.by_id, strict=False))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from sharp_gguf.families.family import Family
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.lfm25 import building, guard, recognition
+from sharp_gguf.families.lfm25 import building, editions, guard, recognition
 from sharp_gguf.families.lfm25.profiles import PROFILES
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ FAMILY = Family(
     guard=guard.problems,
     rules=_rules,
     choices=building.choices_in,
+    is_as_released=editions.is_as_released,
+    cache_kwargs=("keep_cache", "preserve_thinking", "keep_past_thinking"),
     marks=guard.marks,
     finding_ids=(
         *("developer", "think-mention", "opening-tag", "attachments"),

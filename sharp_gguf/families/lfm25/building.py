@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from string import ascii_letters
 
+from sharp_gguf.families.choices import Choices
 from sharp_gguf.families.family import Switches
-from sharp_gguf.families.identity import Choices
 from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja import banner, bundled
 from sharp_gguf.jinja.literals import literal, text_after
@@ -28,6 +28,7 @@ COMPACT_PATH = Path(__file__).with_name("compact.jinja")
 
 
 def build(switches: Switches) -> str:
+    """Return the Sharp template with these switches, below the banner that names them."""
     profile = PROFILES[switches.profile]
     text = COMPACT_PATH.read_text("utf-8") if switches.compact else _readable_source()
     if not profile.opens_think:
@@ -68,20 +69,23 @@ def _with_switches(text: str, expressions: Mapping[str, str]) -> str:
 
 
 def choices_in(text: str) -> Choices:
+    """Read the switches back from a Sharp template of any edition."""
     first_line, prompt = banner.read(text), text_after(r"set terse_prompt ?= ?", text)
     prompt = prompt or text_after(f"set {_SHORT['terse_prompt']}=", text)
     # Edition 1 has a condition after its first words, so only those are read.
     is_bundled = (prompt or "").replace(_AFTER_THINKING, "Put") in ("Put", bundled.TERSE_PROMPT)
+    system = text_after(r"set \w+ ?= ?\w+\(messages\[0\]\.content\) ?if \w+ else ", text)
     return Choices(
-        first_line.terse if first_line else None,
-        None if is_bundled else prompt,
-        text_after(r"set \w+ ?= ?\w+\(messages\[0\]\.content\) ?if \w+ else ", text) or None,
-        not re.search(r"\{%-? endgeneration", text),
-        bool(first_line and first_line.keeps_cache),
+        terse=first_line.terse if first_line else None,
+        terse_prompt=None if is_bundled else prompt,
+        system=system or None,
+        portable=not re.search(r"\{%-? endgeneration", text),
+        keep_cache=bool(first_line and first_line.keeps_cache),
     )
 
 
 def compact_source() -> str:
+    """Return the source without comments and layout, and with short names."""
     return bundled.compact(_readable_source(), renamed=_SHORT)
 
 

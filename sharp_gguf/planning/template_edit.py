@@ -1,0 +1,154 @@
+"""What `patch`, `batch` and `export` want of a model: its choices, with their options on top."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sharp_gguf.errors import RefusedError, SharpError, concerning
+from sharp_gguf.families.choices import Choices
+from sharp_gguf.families.identity import Identity
+from sharp_gguf.families.known import from_a_later_release, identify, match_family
+from sharp_gguf.jinja.baking import unbake
+from sharp_gguf.lazy import lazy
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
+from sharp_gguf.models.locations import Location
+from sharp_gguf.planning.builder import build
+from sharp_gguf.planning.choosing import PATCH, Defaults, choose, needless_drops
+from sharp_gguf.planning.earlier import lost_by, with_template_file
+from sharp_gguf.planning.edits import Decision, decision_for
+from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
+
+if TYPE_CHECKING:
+    from sharp_gguf.planning.custom_templates import CustomTemplates
+
+
+class TemplateEdit:
+    """One command's options for the template, ready to be applied to any number of models."""
+
+    def __init__(
+        self,
+        options: TemplateOptions,
+        source: Target | None = None,
+        *,
+        defaults: Defaults = PATCH,
+        force: bool = False,
+    ) -> None:
+        """Take `source`, the opened `options.source`. `force` lets an edited template go."""
+        self.options, self.source, self.defaults, self.force = options, source, defaults, force
+
+    def words(self, target: Location, destination: Location | None) -> list[object]:
+        """Spell the command that does this to `target`, without the program's name."""
+        return ["patch", target, destination or "--in-place", *self.options.words()]
+
+    def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
+        """Work out what the model, or its copy at `output`, is to hold."""
+        if output is None and self.source is None:
+            self._refuse_to_lose_an_edit(model)
+        choices = self.choices_for(model)
+        if pad is None and self.source and not choices.overlay and output is not None:
+            pad = not isinstance(output, Path)
+        return decision_for(model, self.built(choices, model), output, pad is not False)
+
+    def choices_for(self, model: Target | None) -> Choices:
+        """Return what `model` should hold: its earlier choices, with the options laid over them."""
+        assert self.source or self.options.source is None
+        replaced = self.source or model
+        earlier = self._earlier(model)
+        wanted = choose(earlier.choices, self.options, self.defaults, model, self.source)
+        is_rebuilt = self.source is None or wanted.source is None or wanted.overlay
+        later = replaced and is_rebuilt and from_a_later_release(replaced.text() or "")
+        if replaced and later:
+            cause = f"holds {later}, from a later release"
+            raise RefusedError(cause, path=replaced.location, advice="Upgrade sharp-gguf.")
+        if wanted.source and (wanted.kwargs.values or wanted.thinking):
+            from sharp_gguf.planning.thinking import with_one_say
+
+            with concerning(wanted.source.location):
+                switches = self._custom.switches_of(wanted.source.texts[DEFAULT])
+            wanted = with_one_say(wanted, switches, self.options, earlier)
+        return wanted
+
+    def built(self, choices: Choices, model: Target | None) -> BuiltTemplate:
+        """Return the template for these choices, with warnings of what an option fails to do."""
+        built = build(choices, model, lambda: self._custom)
+        earlier = self._earlier(model)
+        known = [earlier, *([identify(self.source.templates[DEFAULT])] if self.source else [])]
+        return built.warning(
+            *self._about_the_source(choices, built, model),
+            *self._about_kwargs(built.default),
+            *needless_drops(known, self.options.drop),
+            *_costs(earlier, identify(built.default.encode())),
+        )
+
+    @lazy
+    def _custom(self) -> "CustomTemplates":
+        from sharp_gguf.planning.custom_templates import CustomTemplates  # which loads the rules
+
+        return CustomTemplates(skip_checks=self.options.skip_checks, readable=self.options.readable)
+
+    def _earlier(self, model: Target | None) -> Identity:
+        """Identify our last template for the model, even if a new download has replaced it."""
+        if not isinstance(model, Model):
+            return identify(model.templates.get(DEFAULT) if model else None)
+        templates = model.templates
+        with suppress(SharpError):  # a damaged undo record stands in the way of no copy
+            served = with_template_file(model) or model
+            templates = (lost_by(served) or served).templates
+        return identify(templates.get(DEFAULT))
+
+    def _refuse_to_lose_an_edit(self, model: Target) -> None:
+        templates = (*model.copies(), *model.templates.values())
+        if not self.force and any(identify(text).kind == "edited" for text in templates):
+            raise RefusedError(
+                "its template has been edited since we wrote it",
+                advice="`inspect --diff` shows the edit. "
+                "--force replaces the template, and the edit is lost.",
+            )
+
+    def _about_the_source(
+        self, choices: Choices, built: BuiltTemplate, model: Target | None
+    ) -> Iterator[str]:
+        start, source = self.source or model, choices.source
+        if start is None:
+            return
+        is_as_it_was = source is not None and source.texts[DEFAULT] == start.text()
+        if identify(start.templates.get(DEFAULT)).kind == "edited" and not is_as_it_was:
+            yield "the template had been edited since we wrote it, and the edit is not carried over"
+        if self.source:
+            for name in sorted(self.source.templates.keys() - {DEFAULT, TOOL_USE}):
+                yield f"the source's template `{name}` is not copied"
+        if source is None:
+            return
+        if self.options.overlay and not identify(built.default.encode()).claim:
+            why = "has no fault that an overlay can mend" if built.unmended else "needs no mend"
+            yield f"the template {why}, so it gets no overlay"
+        is_plain_patch = not (self.options.overlay or self.defaults.mends)
+        if source.is_the_models and is_plain_patch and match_family(start).bundled:
+            yield "it keeps its own template, as before. --drop template embeds Sharp in its place"
+
+    def _about_kwargs(self, text: str) -> Iterator[str]:
+        options = self.options
+        for key in options.defaults:
+            from sharp_gguf.runtimes.known import supplier_of
+
+            runtime = supplier_of(key)
+            if runtime:
+                yield f"{runtime} supplies `{key}`, so a default has no effect there: use --pin"
+        given = {*options.defaults, *options.pins}
+        if options.terse is not None:
+            given.add("terse")
+        keys = sorted(given & unbake(text)[0].values.keys())
+        if keys:
+            from sharp_gguf.planning.suitability import never_read
+
+            for key in never_read(text, keys):
+                yield f"the template never reads `{key}`, so baking it changes nothing"
+
+
+def _costs(before: Identity, after: Identity) -> Iterator[str]:
+    if after.keeps_cache and not before.keeps_cache:
+        yield (
+            "with --keep-cache, past reasoning stays in the context. "
+            "That can fill the context sooner, and its effect on answers has not been measured"
+        )

@@ -1,0 +1,34 @@
+"""What the servers of model folders need when the template, not the request, switches thinking.
+
+vLLM and SGLang tell reasoning from the answer by the request's kwargs, and never by the prompt.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from sharp_gguf.phrases import command
+
+_OPTION = "--default-chat-template-kwargs"
+_EXPECTS_REASONING = ("qwen",)
+"""The architectures whose parser in vLLM does so unasked, whatever their template's default."""
+ALIASES = {"thinking": "enable_thinking"}
+"""A parser that reads the first of these kwargs takes the second for it too."""
+
+
+def why_not_on(architecture: str | None, kwargs: Mapping[str, Any]) -> tuple[str, str] | None:
+    """Return the harm and its cure, if a template that is off unasked opens the reasoning."""
+    if (architecture or "").startswith(_EXPECTS_REASONING):
+        return None
+    return (
+        "vLLM goes by the request, not by the template, and would put the reasoning in the answer",
+        f"Start the server with {command(_OPTION, json.dumps(kwargs))} instead.",
+    )
+
+
+def needed_for_off(kwargs: Mapping[str, Any]) -> str:
+    """Return the warning for a folder whose template is made never to think."""
+    return (
+        "SGLang goes by the request, not by the template, and would take the whole answer for "
+        f"reasoning. Start it with {command(_OPTION, json.dumps(kwargs))}"
+    )
