@@ -53,7 +53,7 @@ def _string(text: str, hidden: Sequence[str]) -> str:
 def text_after(opening: str, source: str) -> str | None:
     """The text that `literal` wrote behind the first match of the pattern `opening`."""
     found = re.search(
-        rf'(?s){opening}\(?({_STRING}(?:\s*\+ {_STRING})*)(?:\|replace\("(.)")?', source
+        rf'(?s){opening}\(?({_STRING}(?:\s*\+\s*{_STRING})*)(?:\|replace\("(.)")?', source
     )
     if not found:
         return None

@@ -65,9 +65,10 @@ def choose(
 def needless_drops(identities: Collection[Identity], drop: Collection[str]) -> Iterator[str]:
     """Yield a warning for each name given to `--drop` that none of these templates holds."""
     for name in sorted(set(drop) - {"all", "template"}):
-        if all(_without(known.choices, [name]) == known.choices for known in identities):
-            if not any(name in known.baked.values for known in identities):
-                yield f"--drop {name} changes nothing: the template holds no such choice"
+        is_a_kwarg = any(name in known.baked.values for known in identities)
+        is_a_choice = any(_without(known.choices, [name]) != known.choices for known in identities)
+        if not (is_a_kwarg or is_a_choice):
+            yield f"--drop {name} changes nothing: the template holds no such choice"
 
 
 def _with_those_of(source: Identity, held: Choices) -> Choices:
@@ -165,9 +166,9 @@ def _from_source(
     """Fill in the source. A template of ours is built anew only if the choices need that."""
     identity, wants_mends = identify(source.templates[DEFAULT]), options.overlay or defaults.mends
     beneath = match_family(source).beneath
-    if defaults.mends and beneath.kind == "stock" and beneath.profile:
-        if model and match_family(model).family:
-            return replace(wanted, profile=beneath.profile, overlay=False)
+    is_stock = beneath.kind == "stock" and beneath.profile is not None
+    if defaults.mends and is_stock and model and match_family(model).family:
+        return replace(wanted, profile=beneath.profile, overlay=False)
     if identity.claim and not (wants_mends or _differs(wanted, identity, options)):
         terse = None if wanted.terse == identity.choices.terse else wanted.terse
         return Choices(

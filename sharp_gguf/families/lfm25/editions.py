@@ -13,8 +13,16 @@ _TEXT_SWITCH = re.compile(
     rf"(?s)(setterse_prompt=|setsystem=text_of\(messages\[0\]\.content\)ifleadselse){_USERS_TEXT}"
 )
 _LAYOUT = re.compile(rf"(?s)({_STRING})|\s+")
-_FIXED_TEXTS: dict[int, str] = {}
-"""By edition, the digest of each form: readable or compact, and with or without `--portable`."""
+_FIXED_TEXTS: dict[int, str] = {
+    1: "0437bb0dbf68 0644ba5c389e 26957ce6a677 52963bdb1e2a "
+    "83aeac55f6b3 8f9f91d25381 c8e3fb8b9aa1 f4640700f04d",
+    2: "72b439d20234 7edf383fbf1e 91e75f316ff5 c894d6fab10f",
+    3: "5060021379b2 547b4fbaae86 91a743320dc9 c48b7f927c37",
+}
+"""By edition, the digest of each form: readable or compact, and with or without `--portable`.
+
+Edition 1 has each form twice, because its own terseness prompt is an expression and no plain text.
+"""
 
 
 def is_as_released(text: str) -> bool:
@@ -42,7 +50,8 @@ def fixed_text_digest(text: str) -> str:
         "sees_images": profile.sees_images,
         "terse_default": first_line.terse,
     }
-    for name, value in switches.items():
-        fixed = fixed.replace(f"set{name}={literal(value)}", f"set{name}", 1)
+    for short_name, (name, value) in zip("abcdef", switches.items(), strict=True):
+        for spelt in (name, short_name):  # the compact form of edition 3 has short names
+            fixed = fixed.replace(f"set{spelt}={literal(value)}", f"set{spelt}", 1)
     fixed = _TEXT_SWITCH.sub(r"\1", fixed)
     return hashlib.sha256(fixed.encode(errors="replace")).hexdigest()[:12]
