@@ -15,17 +15,19 @@ _PREFIX_BYTES = 12  # the items' type and count
 
 
 def raw_items(stream: Stream, header: Header, key: str, *types: int) -> bytes:
-    """The items as they are stored. Empty unless `key` is an array of one of `types`."""
+    """Return an array's items as stored, or b"" unless they are of one of `types`."""
     entry = header.entries.get(key)
     if entry is None or entry.value_type != ValueType.ARRAY:
         return b""
     data = read_span(stream, entry.value_offset, entry.end_offset)
     if len(data) != entry.end_offset - entry.value_offset:
         raise FormatError("became shorter while it was being read")
-    return data[_PREFIX_BYTES:] if struct.unpack_from(header.order + "I", data)[0] in types else b""
+    (item_type,) = struct.unpack_from(header.order + "I", data)
+    return data[_PREFIX_BYTES:] if item_type in types else b""
 
 
 def strings_in(raw: bytes, order: str) -> list[str]:
+    """Decode the items of an array of strings, each of which is a length and then its bytes."""
     length_at = struct.Struct(order + "Q").unpack_from
     items, end, last = [], 0, len(raw) - 8
     while end <= last:
@@ -36,6 +38,7 @@ def strings_in(raw: bytes, order: str) -> list[str]:
 
 
 def integers_in(raw: bytes, order: str) -> "array[int]":
+    """Decode the items of an array of 32-bit integers, which are in the file's byte order."""
     items = array("i", raw)
     if (order == "<") != (sys.byteorder == "little"):
         items.byteswap()
@@ -43,26 +46,29 @@ def integers_in(raw: bytes, order: str) -> "array[int]":
 
 
 def shape_of(stream: Stream, header: Header, key: str) -> tuple[int, int]:
-    """The type of an array's items, and their number."""
+    """Return the type of an array's items, and their number."""
     offset = header.entries[key].value_offset
-    kind, count = struct.unpack(
-        header.order + "IQ", read_span(stream, offset, offset + _PREFIX_BYTES)
-    )
-    return kind, count
+    prefix = read_span(stream, offset, offset + _PREFIX_BYTES)
+    item_type, count = struct.unpack(header.order + "IQ", prefix)
+    return item_type, count
 
 
 def token_at(stream: Stream, header: Header, index: int | None) -> str | None:
+    """Return the text of the token with this id, or None. Only a part of the vocabulary is read."""
     if index is None or not header.token_offsets:
         return None
-    if not 0 <= index < shape_of(stream, header, Keys.Tokenizer.LIST)[1]:
+    _, count = shape_of(stream, header, Keys.Tokenizer.LIST)
+    if not 0 <= index < count:
         return None
-    stride, rest = divmod(index, TOKENS_A_STRIDE)
-    ends = [*header.token_offsets[1:], header.entries[Keys.Tokenizer.LIST].end_offset]
-    raw = read_span(stream, header.token_offsets[stride], ends[stride])
-    length_at, offset = struct.Struct(header.order + "Q").unpack_from, 0
-    for _ in range(rest):
+    stride, index_in_stride = divmod(index, TOKENS_A_STRIDE)
+    end_offsets = [*header.token_offsets[1:], header.entries[Keys.Tokenizer.LIST].end_offset]
+    raw = read_span(stream, header.token_offsets[stride], end_offsets[stride])
+    length_at = struct.Struct(header.order + "Q").unpack_from
+    offset = 0
+    for _ in range(index_in_stride):
         offset += 8 + length_at(raw, offset)[0]
-    return raw[offset + 8 : offset + 8 + length_at(raw, offset)[0]].decode("utf-8", "replace")
+    (length,) = length_at(raw, offset)
+    return raw[offset + 8 : offset + 8 + length].decode("utf-8", "replace")
 
 
 def value_of(stream: Stream, header: Header, key: str, most_items: int) -> Any:
@@ -87,9 +93,10 @@ def read_value(cursor: Cursor, value_type: int, key: str, most_items: int) -> An
 
 
 def token_type_offset(stream: Stream, header: Header, index: int) -> int | None:
+    """Return where in the file a token's type is stored, or None if it has none."""
     entry = header.entries.get(Keys.Tokenizer.TOKEN_TYPE)
     if entry is None or entry.value_type != ValueType.ARRAY:
         return None
-    kind, count = shape_of(stream, header, Keys.Tokenizer.TOKEN_TYPE)
-    fits = kind in (ValueType.INT32, ValueType.UINT32) and 0 <= index < count
+    item_type, count = shape_of(stream, header, Keys.Tokenizer.TOKEN_TYPE)
+    fits = item_type in (ValueType.INT32, ValueType.UINT32) and 0 <= index < count
     return entry.value_offset + _PREFIX_BYTES + 4 * index if fits else None

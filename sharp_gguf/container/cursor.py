@@ -25,13 +25,23 @@ DOWNLOAD_AGAIN = "Download it again, or resume the download."
 
 
 class Stream(Protocol):
-    def read(self, count_bytes: int, /) -> bytes: ...
-    def seek(self, offset: int, /) -> int: ...
+    """The part of an open file that reading a header needs. It may be on a server."""
+
+    def read(self, count_bytes: int, /) -> bytes:
+        """Return the next bytes, which are fewer only at the end of the file."""
+
+    def seek(self, offset: int, /) -> int:
+        """Move to an offset from the start of the file."""
 
 
 class Cursor:
+    """A position in a header, from which values are read or skipped.
+
+    Each method's `what` names the value, for the error if the file cannot hold it.
+    """
+
     def __init__(self, stream: Stream, size_bytes: int, order: str, offset: int = 0) -> None:
-        """`order` is the byte order, as `struct` writes it."""
+        """Start at `offset`. `order` is the byte order, as `struct` writes it."""
         self.order, self.offset = order, offset
         self._stream, self._size_bytes = stream, size_bytes
         self._buffer, self._buffer_offset = b"", offset
@@ -60,20 +70,24 @@ class Cursor:
             raise FormatError(f"has a header over the limit of {size(MAX_HEADER_BYTES)}: {where}")
 
     def skip(self, count_bytes: int, what: str) -> None:
+        """Move past bytes that the file must hold, without reading them."""
         self.expect(count_bytes, what)
         self.offset += count_bytes
 
     def take(self, count_bytes: int, what: str) -> bytes:
+        """Return the next bytes, and move past them."""
         self.expect(count_bytes, what)
         start = self._load(count_bytes)
         self.offset += count_bytes
         return self._buffer[start : start + count_bytes]
 
     def number(self, code: str, what: str) -> Any:
+        """Read one number, whose format `code` gives as `struct` writes it."""
         layout = self.order + code
         return struct.unpack(layout, self.take(struct.calcsize(layout), what))[0]
 
     def string(self, what: str, limit_bytes: int) -> bytes:
+        """Read a length and then that many bytes, unless it is over the limit."""
         length = self.number("Q", what)
         self.expect(length, what)
         if length > limit_bytes:
@@ -85,19 +99,27 @@ class Cursor:
         """Pass `count` strings. Most of a header is a vocabulary, so this is the hot loop."""
         self.expect(8 * count, what)
         self.spend(count, "strings in arrays")
-        match_run = _run_of_short_strings(self.order).match if count >= _RUN_STRINGS else None
         while count:
-            if match_run and count >= _RUN_STRINGS:
-                start = end = self._load(min(_RUN_BYTES, self._size_bytes - self.offset))
-                while count >= _RUN_STRINGS and (run := match_run(self._buffer, end)):
-                    end, count = run.end(), count - _RUN_STRINGS
-                if end > start:
-                    self.skip(end - start, what)
-                    continue
-            step = min(count, _RUN_STRINGS)
-            count -= step
-            for _ in range(step):
-                self.skip(self.number("Q", what), what)
+            skipped = self._skip_short_strings(count, what) if count >= _RUN_STRINGS else 0
+            if not skipped:  # a long string is among the next ones, or only a few are left
+                skipped = min(count, _RUN_STRINGS)
+                for _ in range(skipped):
+                    self.skip(self.number("Q", what), what)
+            count -= skipped
+
+    def _skip_short_strings(self, most: int, what: str) -> int:
+        """Pass the whole runs of short strings that the buffer holds, and count the strings."""
+        match_run = _run_of_short_strings(self.order).match
+        start = end = self._load(min(_RUN_BYTES, self._size_bytes - self.offset))
+        runs = 0
+        while runs < most // _RUN_STRINGS:
+            run = match_run(self._buffer, end)
+            if run is None:
+                break
+            end = run.end()
+            runs += 1
+        self.skip(end - start, what)
+        return runs * _RUN_STRINGS
 
     def _load(self, count_bytes: int) -> int:
         """Have the next `count_bytes` in the buffer, and return where they start in it."""
@@ -116,7 +138,7 @@ class Cursor:
 
 @cache
 def _run_of_short_strings(order: str) -> re.Pattern[bytes]:
-    """Matches a fixed number of strings at once, three times as fast as a loop over them."""
+    """Return a pattern for a fixed number of strings, which is three times as fast as a loop."""
     lengths = range(_SHORT_BYTES)
     pattern = b"|".join(re.escape(struct.pack(order + "Q", n)) + b".{%d}+" % n for n in lengths)
     # Possessive repeats save no state for backtracking, which was a quarter of the time.

@@ -38,11 +38,14 @@ SCALARS: dict[int, str] = {
     ValueType.FLOAT64: "d",
     ValueType.BOOL: "?",
 }
+"""The `struct` code of each type that has a fixed size."""
 
 Value = bytes | int | float | None
 
 
 class Entry(NamedTuple):
+    """Where one key and its value lie in the file, with the value itself if it is small."""
+
     offset: int
     value_offset: int
     end_offset: int
@@ -57,7 +60,10 @@ class Entry(NamedTuple):
 
 
 class Header(NamedTuple):
-    """A file is: entries, tensor descriptions, a gap up to the alignment, and the data."""
+    """What a scan found out about a GGUF file.
+
+    A file is: entries, tensor descriptions, a gap up to the alignment, and the data.
+    """
 
     order: str
     entries: Mapping[str, Entry]
@@ -76,19 +82,23 @@ class Header(NamedTuple):
         return min(self.end_offset + -self.end_offset % self.alignment, self.size_bytes)
 
     def string(self, key: str) -> bytes | None:
+        """Return a string's bytes, or None if the key is missing or holds no short string."""
         value = self.entries[key].value if key in self.entries else None
         return value if isinstance(value, bytes) else None
 
     def text(self, key: str) -> str | None:
+        """Return what `string` does as text, with any bytes that are not UTF-8 replaced."""
         value = self.string(key)
         return None if value is None else value.decode(errors="replace")
 
     def integer(self, key: str) -> int | None:
+        """Return a key's integer or boolean, or None if it is missing or of another type."""
         value = self.entries[key].value if key in self.entries else None
         return value if isinstance(value, int) else None
 
 
 def scan(stream: Stream, size_bytes: int) -> Header:
+    """Read a GGUF's header, and refuse a file that is damaged or cut off. No tensor is read."""
     cursor = Cursor(stream, size_bytes, "<")
     _read_preamble(cursor, size_bytes)
     tensor_count = cursor.number("Q", "the tensor count")
@@ -98,9 +108,34 @@ def scan(stream: Stream, size_bytes: int) -> Header:
     cursor.spend(tensor_count, "tensors")
     cursor.spend(entry_count, "entries")
 
+    entries, token_offsets = _read_entries(cursor, entry_count)
+    entries_end_offset = cursor.offset
+    alignment = _alignment(entries)
+    parameter_count, data_bytes = _read_tensors(cursor, tensor_count)
+    gap_bytes = -cursor.offset % alignment
+    needed_bytes = cursor.offset + gap_bytes + data_bytes
+    if tensor_count and needed_bytes > size_bytes:
+        missing = needed_bytes - size_bytes
+        cause = f"is cut off: {size(missing)} missing (it has {size_bytes} of {needed_bytes} bytes)"
+        raise FormatError(cause, advice=DOWNLOAD_AGAIN)
+    return Header(
+        order=cursor.order,
+        entries=entries,
+        entries_end_offset=entries_end_offset,
+        end_offset=cursor.offset,
+        alignment=alignment,
+        tensor_count=tensor_count,
+        parameter_count=parameter_count,
+        size_bytes=size_bytes,
+        token_offsets=token_offsets,
+    )
+
+
+def _read_entries(cursor: Cursor, count: int) -> tuple[dict[str, Entry], list[int]]:
+    """Return the entries by key, and where each stride of the vocabulary begins."""
     entries: dict[str, Entry] = {}
     token_offsets: list[int] = []
-    for _ in range(entry_count):
+    for _ in range(count):
         offset = cursor.offset
         key = cursor.string("a key", _MAX_NAME_BYTES).decode(errors="backslashreplace")
         if key in entries:
@@ -108,31 +143,14 @@ def scan(stream: Stream, size_bytes: int) -> Header:
         value_type = cursor.number("I", f"`{key}`")
         value_offset = cursor.offset
         if key == Keys.Tokenizer.LIST and value_type == ValueType.ARRAY:
-            value, token_offsets = None, _skip_tokens(cursor, f"the value of `{key}`")
+            value = None
+            token_offsets = _skip_tokens(cursor, f"the value of `{key}`")
         else:
             value = _read_value(cursor, key, value_type)
-        held_bytes = len(key) + (len(value) if isinstance(value, bytes) else 0)
-        cursor.spend(held_bytes, "bytes of keys and short values")
+        value_bytes = len(value) if isinstance(value, bytes) else 0
+        cursor.spend(len(key) + value_bytes, "bytes of keys and short values")
         entries[key] = Entry(offset, value_offset, cursor.offset, value_type, value)
-
-    entries_end, alignment = cursor.offset, _alignment(entries)
-    parameters, data_bytes = _read_tensors(cursor, tensor_count)
-    needed_bytes = cursor.offset + -cursor.offset % alignment + data_bytes
-    if tensor_count and needed_bytes > size_bytes:
-        missing = needed_bytes - size_bytes
-        cause = f"is cut off: {size(missing)} missing (it has {size_bytes} of {needed_bytes} bytes)"
-        raise FormatError(cause, advice=DOWNLOAD_AGAIN)
-    return Header(
-        cursor.order,
-        entries,
-        entries_end,
-        cursor.offset,
-        alignment,
-        tensor_count,
-        parameters,
-        size_bytes,
-        token_offsets,
-    )
+    return entries, token_offsets
 
 
 def _read_preamble(cursor: Cursor, size_bytes: int) -> None:
@@ -153,6 +171,7 @@ def _read_preamble(cursor: Cursor, size_bytes: int) -> None:
 
 
 def _read_value(cursor: Cursor, key: str, value_type: int) -> Value:
+    """Return a number, a short string or a template. Pass over all else, and return None."""
     what = f"the value of `{key}`"
     if key == TEMPLATE_KEY or key.startswith(TEMPLATE_KEY + "."):
         if value_type != ValueType.STRING:
@@ -172,11 +191,14 @@ def _read_value(cursor: Cursor, key: str, value_type: int) -> Value:
 
 
 def _skip_tokens(cursor: Cursor, what: str) -> list[int]:
-    kind, count, offsets = cursor.number("I", what), cursor.number("Q", what), []
-    if kind != ValueType.STRING or not 0 < count <= LIMITS["strings in arrays"]:
-        _skip_values(cursor, kind, count, what, depth=1)
+    """Pass over the vocabulary, and return where each stride of it begins."""
+    item_type = cursor.number("I", what)
+    count = cursor.number("Q", what)
+    if item_type != ValueType.STRING or not 0 < count <= LIMITS["strings in arrays"]:
+        _skip_values(cursor, item_type, count, what, depth=1)
         return []
     cursor.expect(8 * count, what)
+    offsets = []
     for first in range(0, count, TOKENS_A_STRIDE):
         offsets.append(cursor.offset)
         cursor.skip_strings(min(TOKENS_A_STRIDE, count - first), what)
@@ -184,6 +206,7 @@ def _skip_tokens(cursor: Cursor, what: str) -> list[int]:
 
 
 def _skip_values(cursor: Cursor, value_type: int, count: int, what: str, depth: int) -> None:
+    """Pass over `count` values of one type, which lie inside `depth` arrays."""
     if value_type in SCALARS:
         cursor.skip(count * struct.calcsize("<" + SCALARS[value_type]), what)
     elif value_type == ValueType.STRING:
@@ -196,9 +219,9 @@ def _skip_values(cursor: Cursor, value_type: int, count: int, what: str, depth: 
         cursor.expect(12 * count, what)
         cursor.spend(count, "nested arrays")
         for _ in range(count):
-            _skip_values(
-                cursor, cursor.number("I", what), cursor.number("Q", what), what, depth + 1
-            )
+            item_type = cursor.number("I", what)
+            item_count = cursor.number("Q", what)
+            _skip_values(cursor, item_type, item_count, what, depth + 1)
 
 
 def _alignment(entries: Mapping[str, Entry]) -> int:
@@ -212,7 +235,7 @@ def _alignment(entries: Mapping[str, Entry]) -> int:
 
 
 def _read_tensors(cursor: Cursor, count: int) -> tuple[int, int]:
-    """The number of parameters, and the least number of data bytes that holds them."""
+    """Return the number of parameters, and the least number of data bytes that holds them."""
     parameters = data_bytes = 0
     what = "a tensor's description"
     for _ in range(count):
@@ -221,12 +244,13 @@ def _read_tensors(cursor: Cursor, count: int) -> tuple[int, int]:
         if rank > _MAX_DIMENSIONS:
             raise FormatError(f"is damaged: a tensor has {rank} dimensions near {cursor.offset}")
         layout = f"{cursor.order}{rank}QIQ"
-        *shape, kind, offset = struct.unpack(layout, cursor.take(struct.calcsize(layout), what))
+        description = cursor.take(struct.calcsize(layout), what)
+        *shape, tensor_type, offset = struct.unpack(layout, description)
         elements = math.prod(shape)
         if elements >> 64:
             raise FormatError(f"is damaged: a tensor has shape {shape} near {cursor.offset}")
         # A fork's type has no known size: all that can be asked is that its data begins.
-        block_elements, block_bytes = QUANT_SIZES.get(kind, (elements or 1, 1))
+        block_elements, block_bytes = QUANT_SIZES.get(tensor_type, (elements or 1, 1))
         data_bytes = max(data_bytes, offset + elements // block_elements * block_bytes)
         parameters += elements
     return parameters, data_bytes

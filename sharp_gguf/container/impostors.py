@@ -6,6 +6,7 @@ SNIFF_BYTES = 64
 
 
 def refuse_impostor(first_bytes: bytes) -> None:
+    """Refuse a Git LFS pointer, a web page or a safetensors file, by how it begins."""
     start = first_bytes.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if start.startswith(b"version https://git-lfs"):
         raise FormatError(

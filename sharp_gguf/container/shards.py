@@ -10,49 +10,56 @@ _QUANT = re.compile(r"(?i)(?<![^\W_])(?:UD-)?(?:[IT]?Q\d\w*|B?F16|F32|MXFP4\w*)(
 
 
 def stem_of(name: str) -> str:
+    """Return a file's name without `.gguf`, and without a shard's numbers."""
     found = _SHARD.fullmatch(name)
     return found["stem"] if found else name.removesuffix(".gguf")
 
 
 def shard_names(name: str, count: int) -> list[str]:
-    """The names of a set of `count` shards, from `NAME.gguf` or from any shard's name."""
+    """Return the names of a set of `count` shards, given `NAME.gguf` or any shard's name."""
     stem = stem_of(name)
     return [f"{stem}-{number:05}-of-{count:05}.gguf" for number in range(1, count + 1)]
 
 
 def first_shard_name(name: str) -> str:
-    """The name that stands for the whole set; a lone file's own."""
+    """Return the name by which a shard's set is loaded. A lone file keeps its own."""
     found = _SHARD.fullmatch(name)
     return f"{found['stem']}-00001-of-{found['count']}.gguf" if found else name
 
 
 def nameable(path: str) -> str:
-    """Without the characters that Windows forbids in a name."""
+    """Replace the characters that Windows forbids in a file's name."""
     return re.sub(r'[\\:*?"<>|]', "_", path)
 
 
 def copy_name(repository: str, path: str) -> str:
-    """For a patched copy of a repository's file or folder. No two get the same name."""
+    """Return a name for a patched copy of a repository's file or folder, which no other gets."""
     stem = nameable(f"{repository}/{stem_of(path)}".strip("/"))
-    return f"{stem.replace('/', '--')}-sharp{'.gguf' if path.lower().endswith('.gguf') else ''}"
+    suffix = ".gguf" if path.lower().endswith(".gguf") else ""
+    return f"{stem.replace('/', '--')}-sharp{suffix}"
 
 
 def with_quant(paths: Iterable[str], quant: str | None) -> list[str]:
-    """The GGUF models among `paths` with this quant, as `llama-server -hf` picks them."""
-    models = sorted(
-        path
-        for path in paths
-        if path.lower().endswith(".gguf")
-        and first_shard_name(path) == path
-        and not _NO_MODEL.search(path)
-    )
+    """Return the GGUF models among `paths` with this quant, as `llama-server -hf` picks them."""
+    models = sorted(filter(_is_a_model, paths))
+    if not quant:
+        return models
     # `F16` is in `BF16` too, so a name that stands alone is tried first.
-    tag = re.escape(quant or "")
-    for pattern in (rf"(?<![^\W_]){tag}[.-]", rf"{tag}[.-]") if quant else ():
-        if matches := [path for path in models if re.search(pattern, path, re.IGNORECASE)]:
+    tag = re.escape(quant)
+    for pattern in (rf"(?<![^\W_]){tag}[.-]", rf"{tag}[.-]"):
+        matches = [path for path in models if re.search(pattern, path, re.IGNORECASE)]
+        if matches:
             return matches
-    return [] if quant else models
+    return []
 
 
 def quant_in(path: str) -> str | None:
-    return next(reversed(_QUANT.findall(path)), None)
+    """Return the last quant that a path names, such as `Q4_K_M`, or None."""
+    quants: list[str] = _QUANT.findall(path)
+    return quants[-1] if quants else None
+
+
+def _is_a_model(path: str) -> bool:
+    """Tell by its name whether a file is a lone GGUF model, or the first shard of one."""
+    is_gguf = path.lower().endswith(".gguf")
+    return is_gguf and first_shard_name(path) == path and not _NO_MODEL.search(path)

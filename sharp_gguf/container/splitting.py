@@ -1,7 +1,6 @@
 """Making a lone GGUF the second shard of a set, by changing its first bytes alone."""
 
 import struct
-from collections.abc import Mapping
 
 from sharp_gguf.container.constants import Keys, ValueType
 from sharp_gguf.container.cursor import Stream
@@ -17,6 +16,7 @@ from sharp_gguf.container.splices import (
     entry_overhead_bytes,
     read_span,
     typed_string,
+    whole_entry,
 )
 from sharp_gguf.container.writer import encode_entries
 from sharp_gguf.errors import RefusedError
@@ -28,48 +28,57 @@ _KEPT = (Keys.General.ARCHITECTURE, Keys.General.ALIGNMENT)
 
 
 def second_head(stream: Stream, header: Header) -> Splice:
-    """The one change to the old file."""
-    if taken := [key for key in header.entries if key.startswith("split.")]:
-        raise RefusedError(f"cannot be split: it has the key `{taken[0]}` from an earlier set")
-    within = {key: value for key, value in header.entries.items() if value.end_offset <= HEAD_BYTES}
-    end = max((entry.end_offset for entry in within.values()), default=0)
-    kept = [
-        read_span(stream, value.offset, value.end_offset)
-        for key, value in within.items()
+    """Return the one change that makes the old file a second shard.
+
+    The entries in its first bytes give way to a shard's keys, and to a filler that takes up the
+    rest of their room, so that nothing behind them moves.
+    """
+    split_keys = [key for key in header.entries if key.startswith("split.")]
+    if split_keys:
+        raise RefusedError(f"cannot be split: it has the key `{split_keys[0]}` from an earlier set")
+    replaced = {
+        key: entry for key, entry in header.entries.items() if entry.end_offset <= HEAD_BYTES
+    }
+    end_offset = max((entry.end_offset for entry in replaced.values()), default=0)
+    new_entries = [
+        read_span(stream, entry.offset, entry.end_offset)
+        for key, entry in replaced.items()
         if key in _KEPT
     ]
-    entries = [*kept, *_place(1, header)]
-    spare_bytes = end - FIRST_ENTRY_OFFSET - sum(map(len, entries)) - entry_overhead_bytes(_FILLER)
+    new_entries += _shard_entries(1, header)
+
+    room_bytes = end_offset - FIRST_ENTRY_OFFSET
+    spare_bytes = room_bytes - sum(map(len, new_entries)) - entry_overhead_bytes(_FILLER)
     if spare_bytes < 0:
         raise RefusedError(
             f"cannot be split: its first {HEAD_BYTES} bytes have no room for a shard's keys"
         )
-    entries += _whole({_FILLER: typed_string(b" " * spare_bytes, header.order)}, header)
-    count = struct.pack(header.order + "Q", len(header.entries) - len(within) + len(entries))
-    old = read_span(stream, ENTRY_COUNT_OFFSET, end)
-    return Splice("a shard's keys", ENTRY_COUNT_OFFSET, old, count + b"".join(entries))
+    filler = typed_string(b" " * spare_bytes, header.order)
+    new_entries.append(whole_entry(_FILLER, filler, header.order))
+
+    entry_count = len(header.entries) - len(replaced) + len(new_entries)
+    new = struct.pack(header.order + "Q", entry_count) + b"".join(new_entries)
+    old = read_span(stream, ENTRY_COUNT_OFFSET, end_offset)
+    return Splice("a shard's keys", ENTRY_COUNT_OFFSET, old, new)
 
 
 def first_shard(stream: Stream, header: Header, edits: tuple[Splice, ...]) -> bytes:
-    """All the keys, with the `edits`, and no tensor."""
-    inside = [splice for splice in edits if splice.what != "alignment"]
-    first = applied(read_span(stream, 0, header.entries_end_offset), inside)
-    (held,) = struct.unpack_from(header.order + "Q", first, ENTRY_COUNT_OFFSET)
-    counts = struct.pack(header.order + "QQ", 0, held + 3)
-    first = b"".join(
-        [first[:TENSOR_COUNT_OFFSET], counts, first[FIRST_ENTRY_OFFSET:], *_place(0, header)]
-    )
-    return first + bytes(-len(first) % header.alignment)
+    """Return a whole first shard: all the old file's keys with the `edits` made, and no tensor."""
+    entry_edits = [splice for splice in edits if splice.what != "alignment"]
+    edited = applied(read_span(stream, 0, header.entries_end_offset), entry_edits)
+    (entry_count,) = struct.unpack_from(header.order + "Q", edited, ENTRY_COUNT_OFFSET)
+    added = _shard_entries(0, header)
+    counts = struct.pack(header.order + "QQ", 0, entry_count + len(added))
+    shard = edited[:TENSOR_COUNT_OFFSET] + counts + edited[FIRST_ENTRY_OFFSET:] + b"".join(added)
+    return shard + bytes(-len(shard) % header.alignment)
 
 
-def _place(index: int, header: Header) -> list[bytes]:
+def _shard_entries(index: int, header: Header) -> list[bytes]:
+    """Return the entries by which a file says which of a set's two shards it is."""
     values = {
         Keys.Split.LLM_KV_SPLIT_NO: (ValueType.UINT16, index),
         Keys.Split.LLM_KV_SPLIT_COUNT: (ValueType.UINT16, 2),
         Keys.Split.LLM_KV_SPLIT_TENSORS_COUNT: (ValueType.INT32, header.tensor_count),
     }
-    return _whole(encode_entries(values, header.order), header)
-
-
-def _whole(typed: Mapping[str, bytes], header: Header) -> list[bytes]:
-    return [typed_string(key.encode(), header.order)[4:] + value for key, value in typed.items()]
+    encoded = encode_entries(values, header.order)
+    return [whole_entry(key, typed, header.order) for key, typed in encoded.items()]
