@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sharp_gguf.errors import SharpError, UsageError, concerning
 from sharp_gguf.measuring.asking import Asker, schedule
-from sharp_gguf.measuring.log import Answer, Ask, Log
+from sharp_gguf.measuring.log import Answer, Ask, MeasurementLog
 from sharp_gguf.measuring.report import Measurement, summed_up
 from sharp_gguf.measuring.tasks import BUNDLED, read_tasks
 from sharp_gguf.models.locations import Address, plain_path
@@ -53,7 +53,7 @@ def measure(
         if log is not None:
             with concerning(path := plain_path(locate(log))):
                 stack.enter_context(locked(path))
-            kept = Log(path, api_key)
+            kept = MeasurementLog(path, api_key)
         asker = Asker(client, model or client.only_model(), every[:limit], max_tokens)
         # More tasks or more repeats only add to a log, so neither is among its settings.
         tasks_sha256 = hashlib.sha256(json.dumps(every, sort_keys=True).encode()).hexdigest()

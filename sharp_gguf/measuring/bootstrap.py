@@ -10,6 +10,8 @@ _RESAMPLES, _SEED, _CELLS = 4000, 0, 1 << 20
 
 @dataclass(frozen=True)
 class Estimate:
+    """A measured figure, with the two ends of its 95% interval."""
+
     estimate: float
     low: float | None
     high: float | None
@@ -17,32 +19,43 @@ class Estimate:
 
     @property
     def is_clear(self) -> bool:
-        return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
+        """Whether there is an interval, and zero lies outside it."""
+        if self.low is None or self.high is None:
+            return False
+        return not self.low <= 0 <= self.high
 
 
 def ratio_of_sums(above: Sequence[float], below: Sequence[float]) -> Estimate | None:
-    """Each holds one number a task. Tasks are drawn whole, since a task's repeats are alike."""
+    """Estimate the sum of `above` divided by that of `below`, or return None if that is zero.
+
+    Each holds one number a task. Tasks are drawn whole, since a task's repeats are alike.
+    """
     import numpy as np
 
     if not sum(below):
         return None
-    count, estimate = len(above), sum(above) / sum(below)
-    if count < 2:
-        return Estimate(estimate, None, None)
-    rng, tops, bottoms = np.random.default_rng(_SEED), np.array(above), np.array(below)
-    ratios, rows = [], max(1, min(_RESAMPLES, _CELLS // count))
-    for _ in range(math.ceil(_RESAMPLES / rows)):
-        drawn = rng.integers(count, size=(rows, count))
-        top, bottom = tops[drawn].sum(axis=1), bottoms[drawn].sum(axis=1)
+    task_count = len(above)
+    estimate = sum(above) / sum(below)
+    if task_count < 2:
+        return Estimate(estimate, low=None, high=None)
+    rng = np.random.default_rng(_SEED)
+    numerators, denominators = np.array(above), np.array(below)
+    resamples_at_once = max(1, min(_RESAMPLES, _CELLS // task_count))  # which bounds the memory
+    ratios = []
+    for _ in range(math.ceil(_RESAMPLES / resamples_at_once)):
+        drawn = rng.integers(task_count, size=(resamples_at_once, task_count))
+        top = numerators[drawn].sum(axis=1)
+        bottom = denominators[drawn].sum(axis=1)
         ratios.append(top[bottom > 0] / bottom[bottom > 0])
-    tail = _tail(count)
+    tail = _tail(task_count)
     low, high = np.quantile(np.concatenate(ratios), [tail, 1 - tail])
     return Estimate(estimate, float(low), float(high))
 
 
 def _tail(count: int) -> float:
-    """Less than 2.5%: with few tasks a plain percentile interval is too narrow.
+    """Return the share of resamples to leave out at each end, which is less than 2.5%.
 
+    With few tasks a plain percentile interval is too narrow.
     It is widened by as much as Student's t exceeds the normal quantile (taken from its series),
     and for the bootstrap's dividing by n in place of n - 1.
     """

@@ -18,12 +18,16 @@ _ANOTHER = "Give --log another file."
 
 
 class Ask(NamedTuple):
+    """One request of a measurement: which task, which repeat of it, and on which side."""
+
     task: int
     repeat: int
     terse: bool
 
 
 class Answer(NamedTuple):
+    """What is counted of one reply. `cut` says that it ran into the limit on tokens."""
+
     prompt_tokens: int
     completion_tokens: int
     reasoning_tokens: int | None
@@ -31,9 +35,11 @@ class Answer(NamedTuple):
     correct: bool | None
 
 
-class Log:
+class MeasurementLog:
+    """The replies of earlier runs, and the file to which this run adds its own."""
+
     def __init__(self, path: Path, api_key: str | None) -> None:
-        """Reads what is there, and as yet writes nothing."""
+        """Read what is there. Nothing is written before `begin`."""
         self._path, self._api_key = path, api_key
         self.settings: dict[str, Any] | None = None
         self.answers: dict[Ask, Answer] = {}
@@ -42,31 +48,34 @@ class Log:
             if path.exists() and not path.is_file():
                 raise RefusedError("is not a regular file", advice=_ANOTHER)
             lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
-            for number, line in enumerate(lines, 1):
-                try:
-                    if line.strip():
-                        self._take(parse_json(line))
-                except (FormatError, KeyError, TypeError, ValueError):
-                    if number == len(lines) and self._was_cut_off(line):
-                        break
-                    cause = (
-                        f"is damaged on line {number}"
-                        if self.settings
-                        else "is not a log of `measure`"
-                    )
-                    raise FormatError(cause, advice=_ANOTHER) from None
-                self._whole_bytes += len(line)
+            self._read(lines)
+
+    def _read(self, lines: list[bytes]) -> None:
+        """Take in every line, but for a last one that a stopped run left unfinished."""
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    self._take(parse_json(line))
+            except (FormatError, KeyError, TypeError, ValueError):
+                if number == len(lines) and self._was_cut_off(line):
+                    return
+                if self.settings:
+                    raise FormatError(f"is damaged on line {number}", advice=_ANOTHER) from None
+                raise FormatError("is not a log of `measure`", advice=_ANOTHER) from None
+            self._whole_bytes += len(line)
 
     def require(self, settings: Mapping[str, Any]) -> None:
         """Refuse to mix in replies that were asked for in another way."""
         earlier = self.settings or settings
-        if differing := [name for name in settings if earlier.get(name) != settings[name]]:
+        differing = [name for name in settings if earlier.get(name) != settings[name]]
+        if differing:
             cause = f"is from a run with other settings: {', '.join(differing).replace('_', ' ')}"
             raise RefusedError(
                 cause, path=self._path, advice=f"Use the same ones. Or {_ANOTHER.lower()}"
             )
 
     def begin(self, settings: Mapping[str, Any]) -> None:
+        """Make the file ready to add to: drop an unfinished line, and give a new log its first."""
         with concerning(self._path), self._path.open("a+b") as file:
             file.truncate(self._whole_bytes)
             file.seek(max(self._whole_bytes - 1, 0))
@@ -76,14 +85,16 @@ class Log:
             self._append({"format": _FORMAT, "version": _VERSION, "settings": settings})
 
     def add(self, ask: Ask, answer: Answer, content: str) -> None:
+        """Write one reply down, with the API key taken out of its text."""
         content = without_key(content, self._api_key)
         self._append({**ask._asdict(), **answer._asdict(), "content": content})
 
     def add_failure(self, ask: Ask, cause: str) -> None:
-        """For the record only: a rerun asks again."""
+        """Write a failed request down, for the record only: a rerun asks again."""
         self._append({**ask._asdict(), "error": cause})
 
     def _take(self, fields: Any) -> None:
+        """Take in one line's JSON. A line of the wrong shape raises KeyError or TypeError."""
         if self.settings is None:
             if fields["format"] != _FORMAT:
                 raise KeyError
@@ -93,15 +104,15 @@ class Log:
                 )
             self.settings = dict(fields["settings"])
         elif "error" not in fields:
-            ask, answer = ([fields[name] for name in kind._fields] for kind in (Ask, Answer))
-            if (
-                not all(isinstance(value, int | None) for value in ask + answer)
-                or None in answer[:2]
-            ):
+            ask = Ask._make(fields[name] for name in Ask._fields)
+            answer = Answer._make(fields[name] for name in Answer._fields)
+            are_numbers = all(isinstance(value, int | None) for value in (*ask, *answer))
+            if not are_numbers or None in (answer.prompt_tokens, answer.completion_tokens):
                 raise TypeError
-            self.answers[Ask(*ask)] = Answer(*answer)
+            self.answers[ask] = answer
 
     def _was_cut_off(self, line: bytes) -> bool:
+        """Tell whether a bad last line can be ours. A first line must begin as ours do."""
         start = json.dumps({"format": _FORMAT}).encode()[:-1]
         return self.settings is not None or start.startswith(line.strip()[: len(start)])
 

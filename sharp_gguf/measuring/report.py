@@ -3,17 +3,27 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sharp_gguf.measuring.bootstrap import Estimate, ratio_of_sums
 from sharp_gguf.measuring.log import Answer, Ask
 
 _ENOUGH_TASKS, _TOO_MANY_CUT = 30, 0.05
-Pair = tuple[Answer, Answer]
+
+
+class Pair(NamedTuple):
+    """The two replies to one task, with terseness on and off."""
+
+    on: Answer
+    off: Answer
 
 
 @dataclass(frozen=True)
 class Side:
-    """Means over the replies that have a partner on the other side. None where there are none."""
+    """The means for terseness on, or for off, over the replies that have a partner.
+
+    A mean is None where there are no such replies.
+    """
 
     completion_tokens: float | None
     reasoning_tokens: float | None
@@ -27,6 +37,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Measurement:
+    """What terseness did to the length and the rightness of a model's replies."""
+
     model: str | None
     tasks: int
     """Those with at least one pair of replies."""
@@ -46,6 +58,7 @@ class Measurement:
 
     @property
     def summary(self) -> str:
+        """The result in one sentence, which claims only the differences that are clear."""
         tokens, right = self.token_change, self.correct_change
         if tokens is None:
             return "Nothing could be measured."
@@ -68,49 +81,64 @@ def summed_up(
     answers: Mapping[Ask, Answer],
     failures: Mapping[Ask, str],
 ) -> Measurement:
+    """Work out the measurement from the replies so far. `failures` gives each one's cause."""
+    tasks = _pairs_by_task(asks, answers)
+    pairs = [pair for task in tasks for pair in task]
+    judged = [task for task in tasks if task[0].on.correct is not None]
+    failed_on = sum(ask.terse for ask in failures)
+    measurement = Measurement(
+        model=model,
+        tasks=len(tasks),
+        pairs=len(pairs),
+        pairs_planned=len(asks) // 2,
+        on=_side([pair.on for pair in pairs], failed_on),
+        off=_side([pair.off for pair in pairs], len(failures) - failed_on),
+        token_change=_token_change(tasks),
+        correct_change=_correct_change(judged),
+        prompt_tokens=_mean(on.prompt_tokens - off.prompt_tokens for on, off in pairs),
+    )
+    warnings = _warnings(measurement, pairs, len(judged), failures)
+    return replace(measurement, warnings=tuple(warnings))
+
+
+def _pairs_by_task(asks: Sequence[Ask], answers: Mapping[Ask, Answer]) -> list[list[Pair]]:
+    """Return each task's pairs, one for each repeat. A reply without its partner is left out."""
     by_task: dict[int, list[Pair]] = defaultdict(list)
     for ask in sorted(asks):
-        if ask.terse and ask in answers and (partner := ask._replace(terse=False)) in answers:
-            by_task[ask.task].append((answers[ask], answers[partner]))
-    tasks = list(by_task.values())
-    pairs = [pair for task in tasks for pair in task]
-    judged = [task for task in tasks if task[0][0].correct is not None]
-    failed = Counter(ask.terse for ask in failures)
-    measurement = Measurement(
-        model,
-        len(tasks),
-        len(pairs),
-        len(asks) // 2,
-        _side([on for on, _ in pairs], failed[True]),
-        _side([off for _, off in pairs], failed[False]),
-        ratio_of_sums(
-            [
-                sum(on.completion_tokens - off.completion_tokens for on, off in task)
-                for task in tasks
-            ],
-            [sum(off.completion_tokens for _, off in task) for task in tasks],
-        ),
-        ratio_of_sums(
-            [sum(bool(on.correct) - bool(off.correct) for on, off in task) for task in judged],
-            list(map(len, judged)),
-        ),
-        _mean(on.prompt_tokens - off.prompt_tokens for on, off in pairs),
-    )
-    return replace(
-        measurement, warnings=tuple(_warnings(measurement, pairs, len(judged), failures))
-    )
+        partner = ask._replace(terse=False)
+        if ask.terse and ask in answers and partner in answers:
+            by_task[ask.task].append(Pair(on=answers[ask], off=answers[partner]))
+    return list(by_task.values())
+
+
+def _token_change(tasks: Sequence[Sequence[Pair]]) -> Estimate | None:
+    added_tokens, usual_tokens = [], []
+    for pairs in tasks:
+        added_tokens.append(sum(on.completion_tokens - off.completion_tokens for on, off in pairs))
+        usual_tokens.append(sum(pair.off.completion_tokens for pair in pairs))
+    return ratio_of_sums(added_tokens, usual_tokens)
+
+
+def _correct_change(tasks: Sequence[Sequence[Pair]]) -> Estimate | None:
+    gained = [sum(bool(on.correct) - bool(off.correct) for on, off in pairs) for pairs in tasks]
+    return ratio_of_sums(gained, [len(pairs) for pairs in tasks])
 
 
 def _side(answers: Sequence[Answer], failed: int) -> Side:
-    tokens = _mean(answer.completion_tokens for answer in answers)
-    told = all(answer.reasoning_tokens is not None for answer in answers)
-    reasoning = _mean(answer.reasoning_tokens for answer in answers) if told else None
-    answer = None if tokens is None or reasoning is None else tokens - reasoning
-    correct, cut = (
-        _mean(answer.correct for answer in answers),
-        _mean(answer.cut for answer in answers),
+    completion_tokens = _mean(answer.completion_tokens for answer in answers)
+    reasoning_tokens = answer_tokens = None
+    if all(answer.reasoning_tokens is not None for answer in answers):
+        reasoning_tokens = _mean(answer.reasoning_tokens for answer in answers)
+    if completion_tokens is not None and reasoning_tokens is not None:
+        answer_tokens = completion_tokens - reasoning_tokens
+    return Side(
+        completion_tokens=completion_tokens,
+        reasoning_tokens=reasoning_tokens,
+        answer_tokens=answer_tokens,
+        correct=_mean(answer.correct for answer in answers),
+        cut=_mean(answer.cut for answer in answers),
+        failed=failed,
     )
-    return Side(tokens, reasoning, answer, correct, cut, failed)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -121,9 +149,11 @@ def _mean(values: Iterable[float | None]) -> float | None:
 def _warnings(
     found: Measurement, pairs: Sequence[Pair], judged: int, failures: Mapping[Ask, str]
 ) -> Iterator[str]:
+    """Yield each reason not to trust the figures. `judged` counts the tasks with an `expect`."""
     for cause, count in Counter(failures.values()).most_common(3):
         yield f"{count} of the requests failed, and their pairs are left out: {cause}"
-    if (cut := max(found.on.cut or 0, found.off.cut or 0)) > _TOO_MANY_CUT:
+    cut = max(found.on.cut or 0, found.off.cut or 0)
+    if cut > _TOO_MANY_CUT:
         yield (
             f"{cut:.0%} of one side's replies were cut at the limit, which hides their true "
             "length, so the figures are unsafe: raise --max-tokens"
@@ -132,5 +162,6 @@ def _warnings(
         yield f"too few tasks ({found.tasks}) for a safe interval: use at least {_ENOUGH_TASKS}"
     elif 0 < judged < _ENOUGH_TASKS:
         yield f"too few tasks have an `expect` ({judged}) for a safe figure on right answers"
-    if same := sum(on.prompt_tokens == off.prompt_tokens for on, off in pairs):
+    same = sum(on.prompt_tokens == off.prompt_tokens for on, off in pairs)
+    if same:
         yield f"in {same} of the pairs the switch did not change the prompt"
