@@ -12,7 +12,7 @@ MAX_TEXT_BYTES = 256 << 10
 
 
 def decode(data: bytes) -> str:
-    """A UTF-8 text file's content, without its BOM and with plain newlines."""
+    """Return a UTF-8 file's text, without its BOM and with plain newlines."""
     advice = "Save it as UTF-8. UTF-16 and Windows code pages are not read."
     try:
         text = data.decode("utf-8-sig")
@@ -25,7 +25,7 @@ def decode(data: bytes) -> str:
 
 
 def parse_json(data: bytes) -> Any:
-    """UTF-8, as the programs that load a model need it."""
+    """Return the value in a JSON file, which must be UTF-8, as a model's loaders need it."""
     return _loaded(decode(data))
 
 
@@ -42,41 +42,48 @@ def _loaded(text: str) -> Any:
 
 
 def is_deeper(value: object, depth: int) -> bool:
-    """Whether lists and objects nest more than `depth` deep. It needs no stack, and so no limit."""
+    """Tell whether lists and objects nest more than `depth` deep, without using recursion."""
     level = [value]
     for _ in range(depth + 1):
-        holders = {
-            id(item): item for item in level if isinstance(item, dict | list | tuple)
-        }.values()
-        if not holders:
+        # By identity, so that a list which holds itself many times does not multiply.
+        containers = {id(item): item for item in level if isinstance(item, dict | list | tuple)}
+        if not containers:
             return False
-        level = [
-            x
-            for holder in holders
-            for x in (holder.values() if isinstance(holder, dict) else holder)
-        ]
+        level = []
+        for container in containers.values():
+            level.extend(container.values() if isinstance(container, dict) else container)
     return True
 
 
 def json_records(data: bytes) -> list[tuple[str, Any]]:
-    """A file that is one JSON value, or one a line. Each comes with its place, for messages.
+    """Return the values in a file that is one JSON value, or one a line.
 
-    It may be UTF-16, as PowerShell saves it.
+    Each comes after its place, for messages. The file may be UTF-16, as PowerShell saves it.
     """
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise FormatError(f"is not UTF-8 or UTF-16 text: {error}") from None
+    if not text.strip():
+        return []
     try:
-        return [("", _loaded(text))] if text.strip() else []
-    except FormatError as whole:
-        records = []
-        for number, line in enumerate(text.split("\n"), 1):
-            try:
-                records += [(f"line {number} ", _loaded(line))] if line.strip() else []
-            except FormatError as error:
-                if not records:
-                    raise whole from None
-                cause = re.sub(r": line 1 (column \d+).*", r" at \1", error.cause)
-                raise FormatError(f"line {number} {cause}") from None
-        return records
+        return [("", _loaded(text))]
+    except FormatError as error:
+        return _json_lines(text, as_one_value=error)
+
+
+def _json_lines(text: str, as_one_value: FormatError) -> list[tuple[str, Any]]:
+    """Read one value a line. If not even the first is JSON, raise the error for the whole file."""
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            records.append((f"line {number} ", _loaded(line)))
+        except FormatError as error:
+            if not records:
+                raise as_one_value from None
+            # `json` was given one line, and so calls it line 1.
+            cause = re.sub(r": line 1 (column \d+).*", r" at \1", error.cause)
+            raise FormatError(f"line {number} {cause}") from None
+    return records

@@ -7,7 +7,10 @@ Value = TypeVar("Value")
 
 
 class lazy(Generic[Value]):
-    """Python 3.11's `cached_property` holds a lock, which a forked child may inherit locked."""
+    """A property that is worked out on its first use, and then kept.
+
+    Python 3.11's `cached_property` holds a lock, which a forked child may inherit locked.
+    """
 
     def __init__(self, work_out: Callable[[Any], Value]) -> None:
         self._work_out = work_out

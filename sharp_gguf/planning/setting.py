@@ -12,19 +12,24 @@ from sharp_gguf.planning.result import Result
 
 
 class Setting(NamedTuple):
+    """The edit that `set` makes: these settings, with the templates left as they are."""
+
     settings: Settings
 
     def words(self, target: Location, destination: Location | None) -> list[object]:
+        """Return the command that makes this edit, without the program's name."""
         where = ["-o", destination] if destination else ["--in-place"]
         return ["set", target, *self.settings.words(), *where]
 
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
+        """Work out what the model is to hold. A bad key, value or token is refused."""
         identity = identify(model.templates.get(DEFAULT))
         result = Result(str(model.location), "planned", previous=identity, template=identity)
         return with_settings(Decision(model.slots, None, result), model, self.settings)
 
 
 def with_settings(decision: Decision, model: Model, settings: Settings) -> Decision:
+    """Add to a decision those of the settings that the model does not have already."""
     wanted = model.slots_with(settings)
     held = model.held(wanted)
     slots = {name: new for name, new in wanted.items() if new != held[name]}
