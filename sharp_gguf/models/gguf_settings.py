@@ -67,8 +67,16 @@ def settings_of(slots: Slots, order: str, tokens: Sequence[str]) -> Settings:
         if stored_type == ValueType.ARRAY:
             (item_type,) = struct.unpack_from(order + "I", stored, cursor.offset)
             key += f":{type_name(EntryType(stored_type, item_type))}"
+        elif not _is_known_to_gguf(key):
+            key += f":{type_name(EntryType(stored_type))}"
         values[key] = read_value(cursor, stored_type, key, MAX_ARRAY_ITEMS)
     return Settings(values, removed, token_types)
+
+
+def _is_known_to_gguf(key: str) -> bool:
+    """Tell whether `set` can add this key without being told its type."""
+    # Asking the writer loads numpy, which `check` is spared for the keys that it mends.
+    return key in STOP_KEYS or key in usual_types(architecture=key.partition(".")[0])
 
 
 def ways_to_stop(header: Header, index: int) -> Iterator[Settings]:

@@ -17,7 +17,7 @@ from sharp_gguf.models.base import DEFAULT, Target
 from sharp_gguf.models.locations import Location, Readable, Remote, read_small
 from sharp_gguf.models.tokenizer_files import from_config
 from sharp_gguf.models.vocabulary import Vocabulary
-from sharp_gguf.models.wrappings import refuse_wrapped
+from sharp_gguf.models.wrappings import ends_in_printed_blanks, refuse_wrapped
 from sharp_gguf.storage.undo import Slots
 
 
@@ -39,6 +39,14 @@ class TemplateFile(Target):
     def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
         """Return the special tokens that a JSON file names beside its template."""
         return from_config(self._config)
+
+    def warnings(self) -> tuple[str, ...]:
+        """Say what keeps the template from a loader, and if an editor has left blank lines."""
+        found = super().warnings()
+        if not _is_json(self.location) and ends_in_printed_blanks(self.text() or ""):
+            blanks = "the file ends in blank lines or spaces, which are added to every prompt"
+            return (*found, f"{blanks}: delete them unless the model expects them")
+        return found
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         """Say why a loader would pass over this file's template."""

@@ -36,6 +36,15 @@ def refuse_wrapped(text: str) -> None:
         )
 
 
+def ends_in_printed_blanks(text: str) -> bool:
+    """Tell whether Jinja prints white space that follows the template's last statement."""
+    content = text.rstrip()
+    if not content.endswith("%}") or content.endswith("-%}"):
+        return False
+    # Jinja drops the line break behind a statement, and the one that ends the file.
+    return bool(text[len(content) :].removesuffix("\n").removeprefix("\n"))
+
+
 def _is_fenced(text: str) -> bool:
     """Tell whether a fence lies around all the tags. A template may well print fences itself."""
     edges = list(_TAG_EDGE.finditer(text))

@@ -145,12 +145,13 @@ def test_every_key_that_the_writer_fills_from_an_enumeration_takes_only_its_valu
 
 def test_an_array_is_listed_in_full_and_is_known_once_it_is_lost(here):
     path = SAMPLE.write(here / "m.gguf")
-    set_metadata(path, {SECTIONS: list(range(40))}, in_place=True)
+    set_metadata(path, {SECTIONS: list(range(40)), "my.key:int8": 7}, in_place=True)
     listed = run("inspect", path, "--metadata", "--json").files[0]["metadata"]
     assert listed[SECTIONS]["value"] == list(range(40))
     SAMPLE.write(path)  # downloaded again
     set_metadata(path, lost_settings(open_model(path)).values, in_place=True)
     assert read(path, SECTIONS) == (["array", "int32"], list(range(40)))
+    assert read(path, "my.key") == (["int8"], 7)
 
 
 def test_a_model_that_lacks_one_number_loads_once_it_is_set(here):

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jinja2
 import pytest
 
 from sharp_gguf import FormatError, TemplateOptions, export, inspect, patch, restore
@@ -51,3 +52,12 @@ def test_a_folder_that_holds_one_can_still_be_patched_and_restored(here):
     patch(folder, in_place=True, template=TemplateOptions(source="sharp.jinja"))
     restore(folder)
     assert before.items() <= snapshot(here).items()
+
+
+@pytest.mark.parametrize("tag_end", ["%}", "-%}"])
+@pytest.mark.parametrize("ending", ["", "\n", "\n\n", "\n\n\n", " \n", "\n  \n"])
+def test_blank_lines_at_the_end_are_named_if_jinja_prints_them(here, tag_end, ending):
+    text = "{% if true %}a{% endif " + tag_end + ending
+    Path("t.jinja").write_bytes(text.encode())
+    is_printed = jinja2.Template(text, trim_blocks=True, lstrip_blocks=True).render() != "a"
+    assert ("blank lines" in " ".join(inspect("t.jinja")[0].warnings)) == is_printed
