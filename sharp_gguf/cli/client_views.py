@@ -11,16 +11,22 @@ from sharp_gguf.phrases import listed
 _COLOURS = {"error": "red", "degraded": "yellow", "ok": "green"}
 
 
-def show_clients(report: CheckReport) -> None:
-    """Print one sentence about all clients, and below it a line of clients for each result."""
+def show_clients(report: CheckReport, *, verbose: bool) -> None:
+    """Print one sentence about all clients, and below it a line of clients for each result.
+
+    With `verbose`, each client has a line of its own, with its version and its rules.
+    """
     if not report.clients:
         return
     runtimes = list(dict.fromkeys(name for client in report.clients for name in client.runtimes))
     say(f"In {listed(runtimes)}, {_summary(report, runtimes)}.")
     for grade in WORST_FIRST:
-        names = [_named(client, runtimes) for client in report.clients if client.result == grade]
-        if names:
-            say(f"  {grade:<8}  {', '.join(names)}", _COLOURS[grade])
+        graded = [client for client in report.clients if client.result == grade]
+        lines = [", ".join(client.name + _place(client, runtimes) for client in graded)]
+        if verbose:
+            lines = [_in_full(client, runtimes) for client in graded]
+        for line in filter(None, lines):
+            say(f"  {grade:<8}  {line}", _COLOURS[grade])
     judged = {client.name for client in report.clients}
     others = [client.name for client in captured_clients() if client.name not in judged]
     if others:
@@ -44,10 +50,15 @@ def _summary(report: CheckReport, runtimes: Sequence[str]) -> str:
     return f"chat works, but {summary}" if chat_works else summary
 
 
-def _named(client: ClientResult, runtimes: Sequence[str]) -> str:
-    """Return the client's name, with the place of its result if that is not everywhere."""
+def _in_full(client: ClientResult, runtimes: Sequence[str]) -> str:
+    named = f"{client.name} {client.version}{_place(client, runtimes)}"
+    return f"{named}: {', '.join(client.rules)}" if client.rules else named
+
+
+def _place(client: ClientResult, runtimes: Sequence[str]) -> str:
+    """Return where the client gets its result, in brackets, or nothing if that is everywhere."""
     if client.builds:
-        return f"{client.name} (in build {listed(client.builds)})"
+        return f" (in build {listed(client.builds)})"
     if len(client.runtimes) < len(runtimes):
-        return f"{client.name} (in {listed(client.runtimes)})"
-    return client.name
+        return f" (in {listed(client.runtimes)})"
+    return ""
