@@ -11,6 +11,7 @@ from sharp_gguf.checks.clients.judging import with_clients
 from sharp_gguf.checks.clients.results import ClientResult
 from sharp_gguf.checks.findings import Verdict
 from tests.support.files import model_folder
+from tests.support.planted import Model
 from tests.support.program import run
 from tests.support.programs import BUILDS, llama_build
 from tests.support.real_clients import BEST_FIRST, NAMES, RECORDS, grades_in
@@ -170,14 +171,13 @@ def test_a_model_that_is_never_told_of_its_tools_is_degraded(tmp_path):
 
 
 def test_the_report_opens_with_the_clients_and_keeps_its_exit_code(here):
-    model = table.sample_model("qwen3_5_think", here)
-    ignored = ["--ignore", "turn-end", "--ignore", "control-tokens"]
-    assert run("check", model, *ignored, code=0).out.splitlines()[1:4] == [
+    model = Model(stock("qwen3_5_think"), "", "<|im_end|>").write(here / "qwen.gguf")
+    assert run("check", model, code=0).out.splitlines()[1:4] == [
         "In llama.cpp, chat works, but 2 of 6 clients get an HTTP error.",
         "  error     Claude Code, Codex",
         "  ok        OpenCode, pydantic-ai, OpenAI Agents SDK, LangChain",
     ]
-    (report,) = json.loads(run("check", model, *ignored, "--json").raw)["files"]
+    (report,) = json.loads(run("check", model, "--json").raw)["files"]
     assert report["clients"][1] == {
         "name": "Codex",
         "version": "0.177.3",
