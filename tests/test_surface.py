@@ -45,7 +45,7 @@ PYTHON = {
     **dict.fromkeys(["check", "check_all"], ""),
     "TemplateOptions": "terse",
     "Result": "status mended unmended",
-    "CheckReport": "findings",
+    "CheckReport": "clients findings",
     "Finding": "severity id advice",
     "SharpError": "path cause advice",
     **dict.fromkeys(["Inspection", "Identity", "Text", "Mismatch", "Measurement"], ""),
@@ -66,6 +66,7 @@ FIELDS = {
     "check lfm.gguf": {
         "files": "path passed profile runtime verdicts checks skipped notes next_step "
         "in_effect mend_status mend_reason listed_as error",
+        "files.clients": "name version result rules",
         "files.verdicts": "runtime chat agents reasons loads builds imitated summary",
         "files.checks": "id title passed severity advice runtimes builds symptom mendable "
         "mismatches",

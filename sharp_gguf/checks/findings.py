@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from typing import Any, Literal, NamedTuple
 
+from sharp_gguf.checks.clients.results import ClientResult
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
@@ -207,6 +208,8 @@ class CheckReport:
     """The one runtime that it was judged for."""
     verdicts: tuple[Verdict, ...] = ()
     """One for each runtime. Leaving a rule out does not change them."""
+    clients: tuple[ClientResult, ...] = ()
+    """How the requests of real clients fare. One that could not be judged is left out."""
     mend_status: MendStatus | None = None
     rereads: tuple[Reread, ...] = ()
     """Where a server cannot use its prompt cache. That is advice, and fails nothing."""

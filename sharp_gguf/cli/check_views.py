@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from sharp_gguf.checks.findings import CheckReport, Effect, Finding, Mismatch, Reread
 from sharp_gguf.checks.rules import TOKEN_RULES
 from sharp_gguf.cli import evidence_views, next_steps
+from sharp_gguf.cli.client_views import show_clients
 from sharp_gguf.cli.terminal import Cell, say, shortened, show_table, text_of, width
 from sharp_gguf.phrases import listed
 from sharp_gguf.runtimes.known import runnable, with_builds
@@ -26,6 +27,7 @@ def report(report: CheckReport, verbose: bool) -> None:
     faults = _faults(report)
     asked = [finding for finding in report.findings if finding.id in _ASKED_FOR]
     is_stale = _answers(report, asked, verbose)
+    show_clients(report, verbose=verbose)
     say(_headline(report), "red" if not report.passed else "yellow" if faults else "green")
     for finding in faults:
         if finding not in asked:

@@ -88,6 +88,15 @@ def check(report: "CheckReport") -> Fields:
         "profile": report.profile,
         "runtime": report.runtime,
         "template_sha256": report.template_sha256,
+        "clients": [
+            {
+                "name": client.name,
+                "version": client.version,
+                "result": client.result,
+                "rules": client.rules,
+            }
+            for client in report.clients
+        ],
         "verdicts": [
             {**_fields_of(verdict, "is_stand_in"), "summary": verdict.summary}
             for verdict in report.verdicts

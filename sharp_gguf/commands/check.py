@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sharp_gguf.checks import comparing, judging, rules
 from sharp_gguf.checks import requests as own_requests
+from sharp_gguf.checks.clients.judging import failing_clients, judge_clients, with_clients
 from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.checks.findings import (
     CheckReport,
@@ -211,6 +212,7 @@ class _Checker:
                 advice = prospects.advice(report.findings)
         except TemplateError as error:
             report = CheckReport(path, None, (_unrunnable(error, tried),))
+            report = replace(report, clients=failing_clients(tried, target.form))
             report = self._concluded(target, report, tried, has_tools=False)
         digest = vendors_sha256(target.text(DEFAULT) or "")
         report = replace(report, strict=self._strict, runtime=self._only, template_sha256=digest)
@@ -266,6 +268,8 @@ class _Checker:
             ]
         if template.runs_anywhere:
             findings += self._comparisons(target, template, own, skipped)
+        clients = judge_clients(trials, target.form, judgement.findings)
+        notes += clients.notes
         if target.base_model and not self._base:
             notes.append(f"it names a base model. To compare with that: --base {target.base_model}")
         findings += _about_our_label(target, tried)
@@ -293,6 +297,7 @@ class _Checker:
             tuple(findings),
             notes=tuple(dict.fromkeys(notes + remarks)),
             skipped=skipped,
+            clients=clients.results,
             rereads=tuple(filter(None, rereads)),
             remarks=tuple(remarks),
         )
@@ -310,7 +315,8 @@ class _Checker:
             for runtime in tried
             if target.form in runtime.formats and not runtime.is_stand_in
         }
-        found = verdicts(tried, report.findings, target.form, has_tools)
+        by_rules = verdicts(tried, report.findings, target.form, has_tools)
+        found = (with_clients(verdict, report.clients) for verdict in by_rules)
         said = tuple(replace(verdict, imitated=not self._program) for verdict in found)
         findings = tuple(
             replace(finding, severity="error") if loaders & {*finding.breaks_chat_in} else finding

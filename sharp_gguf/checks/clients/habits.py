@@ -10,7 +10,7 @@ from sharp_gguf.checks.marks import INSTRUCTING, tool
 from sharp_gguf.checks.rule import Rule
 from sharp_gguf.jinja.chats import Chat, Message
 
-_BASIC_RULES = (rules.renders, rules.engines, rules.history, rules.system, rules.tools)
+_BASIC_RULES = ("renders", "engines", "history", "system", "tools", "simple-requests")
 """Their requests are so plain that every client meets what they find."""
 
 
@@ -148,7 +148,7 @@ def rules_behind(chat: Chat, fails: Callable[[Chat], bool], failed: Collection[s
     """Return those of the `failed` rules that explain why `chat` fails, which may be none."""
     absent = [habit for habit in _HABITS if habit.rule.id in failed and habit.without(chat) != chat]
     if fails(_without(chat, absent)):
-        return [module.RULE.id for module in _BASIC_RULES if module.RULE.id in failed]
+        return [rule for rule in _BASIC_RULES if rule in failed]
     for habit in list(absent):
         others = [other for other in absent if other is not habit]
         if not fails(_without(chat, others)):

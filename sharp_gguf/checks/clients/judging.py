@@ -20,6 +20,9 @@ from sharp_gguf.phrases import listed
 from sharp_gguf.runtimes.known import builds_among
 from sharp_gguf.runtimes.runtime import Runtime
 
+_MARKED: dict[str, Chat] = {}
+"""By a conversation's key. Most runtimes take a request in alike, and so share its marked form."""
+
 
 class ClientsReport(NamedTuple):
     """The results of the clients that could be judged, and what to know beside them."""
@@ -106,7 +109,11 @@ class _Bench:
         failed = [finding.id for finding in findings if self.runtime.name in finding.runtimes]
         found = [NO_RULE] if self._is_refused(client) else []
         for chat in filter(self._fails, _received(self.runtime, client.name)):
-            found += rules_behind(chat, self._fails, failed) or [NO_RULE]
+            arriving = self._trial.arriving(chat)
+            if arriving is not chat:
+                found.append(rules.server_drops.RULE.id)
+            if self._fails(arriving):
+                found += rules_behind(arriving, self._fails, failed) or [NO_RULE]
         if not self._lists_tools():
             found.append(NO_TOOLS)
         return tuple(dict.fromkeys(found))
@@ -143,7 +150,11 @@ class _Bench:
 def _received(runtime: Runtime, client_name: str) -> tuple[Chat, ...]:
     """Return a client's conversations as the runtime takes them in, with a mark for each text."""
     (client,) = (client for client in captured_clients() if client.name == client_name)
-    return tuple(marked(runtime.receive(request)) for request in client.requests)
+    chats = [runtime.receive(request) for request in client.requests]
+    for chat in chats:
+        if chat.key not in _MARKED:
+            _MARKED[chat.key] = marked(chat)
+    return tuple(_MARKED[chat.key] for chat in chats)
 
 
 def _loaders(runtimes: Sequence[Runtime], form: str) -> list[Runtime]:
