@@ -76,7 +76,7 @@ FIELDS = {
     },
     "fix lfm.gguf --dry-run": {
         "files": "path status output previous_template template llama_cpp_parser plan "
-        "verified tensor_sha256 mended unmended proven_in settings command "
+        "verified tensor_sha256 mended unmended cured_clients proven_in settings command "
         "examples notes in_effect mend_status mend_reason next_step listed_as "
         "warnings reason error",
         "files.previous_template": "kind profile terse_default edition sha256 bytes "

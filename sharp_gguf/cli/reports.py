@@ -63,6 +63,7 @@ def result(outcome: "Result") -> Fields:
         "tensor_sha256": outcome.tensor_sha256,
         "mended": outcome.mended,
         "unmended": outcome.unmended,
+        "cured_clients": outcome.cured_clients,
         "proven_in": outcome.proven_in,
         "settings": outcome.settings,
         "command": outcome.command,

@@ -144,6 +144,7 @@ def _one(result: Result, verb: Verb) -> None:
             "template": verb != "set" and _transition(result),
             "set": command(*result.settings),
             "mended": ", ".join(result.mended or ()),
+            "clients cured": ", ".join(result.cured_clients),
             **fields,
             "proven in": result.proven_in,
             "llama.cpp parser": result.llama_cpp_parser,

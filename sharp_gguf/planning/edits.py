@@ -57,6 +57,7 @@ def decision_for(
         warnings=tuple(warnings),
         mended=built.mended,
         unmended=dict(built.unmended),
+        cured_clients=built.cured_clients,
         proven_in=built.proven_in,
     )
     return Decision(model.slots_for(default, tool_use, spare_bytes), built.guard, result)

@@ -4,6 +4,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
+from sharp_gguf.checks.clients.judging import cured_clients
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.errors import TemplateError, UnsupportedError, UsageError
 from sharp_gguf.families.choices import Choices
@@ -73,11 +74,8 @@ class Fixing(TemplateEdit):
 
     def analysis(self, target: Target) -> Analysis:
         """Compare the template that the target holds with the one that `fix` writes."""
-        held, scope, match = self.cache.of(target), self.scope(target), match_family(target)
-        gets_sharp = match.bundled and not match.has_foreign_template
-        is_plain = held.program is held.tool_program and not match.identity.is_our_work
-        others = replace(self.options, terse=None, runtime=None, ignore=(), drop=())
-        if is_plain and not gets_sharp and others == TemplateOptions():
+        held, scope = self.cache.of(target), self.scope(target)
+        if self._gets_a_first_overlay(target):
             return analyse(held, scope)
         written = self.written(target)
         before = [held.trial(runtime) for runtime in scope.runtimes]
@@ -128,11 +126,31 @@ class Fixing(TemplateEdit):
         )
         return built.warning(*tokens.warnings), tokens.settings
 
+    def _gets_a_first_overlay(self, target: Target) -> bool:
+        """Say whether one vendor's template gets an overlay, with no choice but terseness."""
+        held, match = self.cache.of(target), match_family(target)
+        gets_sharp = match.bundled and not match.has_foreign_template
+        is_plain = held.program is held.tool_program and not match.identity.is_our_work
+        others = replace(self.options, terse=None, runtime=None, ignore=(), drop=())
+        return is_plain and not gets_sharp and others == TemplateOptions()
+
+    def _cured_clients(self, built: BuiltTemplate, model: Model) -> tuple[str, ...]:
+        held, scope = self.cache.of(model), self.scope(model)
+        if (built.default, built.tool_use or built.default) == held.texts:
+            return ()
+        has_choices = self.options.terse or self._as_we_left(model) is not model
+        if self._gets_a_first_overlay(model) and not has_choices:
+            # The overlay is then just these trials' passes. Compiling it costs a third more time.
+            return cured_clients(held, analyse(held, scope).trials, model.form)
+        written = self.cache.load(built.default, built.tool_use, model.vocabulary())
+        return cured_clients(held, tuple(map(written.trial, scope.runtimes)), model.form)
+
     def _proven(self, built: BuiltTemplate, model: Model) -> BuiltTemplate:
         if built.mended is None:
             analysis, ignored = self.analysis(model), self.options.ignore
             left = {rule: why for rule, why in analysis.left.items() if rule not in ignored}
             built = built._replace(mended=analysis.mended, unmended=left)
+        built = built._replace(cured_clients=self._cured_clients(built, model))
         if self._prover and model.form in runnable().formats:
             return self._prover.proven(built, self.cache.of(model))
         return built

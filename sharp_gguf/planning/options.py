@@ -168,6 +168,8 @@ class BuiltTemplate(NamedTuple):
     proven_in: str | None = None
     taken_from: str | None = None
     """The name of its source, if that is not the model itself."""
+    cured_clients: tuple[str, ...] = ()
+    """The clients that are `ok` with it, and were not with the model's own template."""
 
     def warning(self, *warnings: str) -> "BuiltTemplate":
         """Return the same template with these warnings too, each of them once."""

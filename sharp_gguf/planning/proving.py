@@ -48,7 +48,10 @@ class Prover:
                 cause = f"with the mends, {self._program} fails `{rule}`: {finding.summary}"
                 raise RefusedError(cause, advice="--no-llama-server writes them all the same.")
         left = {rule: f"in {self._program}, {finding.summary}" for rule, finding in failed.items()}
+        # The clients were judged in an imitation, which counts only while the real engine agrees.
+        agrees = failed.keys() <= built.unmended.keys()
         return built._replace(
+            cured_clients=built.cured_clients if agrees else (),
             mended=built.mended and tuple(rule for rule in built.mended if rule not in failed),
             unmended={**left, **built.unmended},
             proven_in=self._program,

@@ -51,6 +51,8 @@ class Result:
     """The rules that an overlay mends. None if none was tried."""
     unmended: Mapping[str, str] = field(default_factory=dict)
     """The rules that fail with the overlay too, each with the reason."""
+    cured_clients: tuple[str, ...] = ()
+    """From `fix`: the clients that were not `ok` with the old template, and are with the new."""
     tensor_sha256: str | None = None
     """With `verify`: of all that follows the header, in all of a GGUF's shards, in order."""
     published: str | None = None

@@ -13,7 +13,7 @@ from sharp_gguf.checks.findings import NO_TOOLS, Finding, Verdict
 from sharp_gguf.checks.marks import ASKED, marked_chat
 from sharp_gguf.checks.requests import ID as NO_RULE
 from sharp_gguf.checks.shrinking import marked
-from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
 from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.phrases import listed
@@ -22,6 +22,8 @@ from sharp_gguf.runtimes.runtime import Runtime
 
 _MARKED: dict[str, Chat] = {}
 """By a conversation's key. Most runtimes take a request in alike, and so share its marked form."""
+_CURED = PerTemplate[tuple[tuple[Trial, ...], str], tuple[str, ...]]()
+"""By the mended trials and the model's form. The quants of one model share the answer."""
 
 
 class ClientsReport(NamedTuple):
@@ -37,11 +39,11 @@ def judge_clients(trials: Sequence[Trial], form: str, findings: Sequence[Finding
 
     `findings` are the rules' own for that template. A result names those that explain it.
     """
-    benches = [_Bench(trial) for trial in _loading(trials, form)]
-    runtimes = [bench.runtime for bench in benches]
+    runtimes = _loaders([trial.runtime for trial in trials], form)
+    benches = [_Bench(trial) for trial in trials if trial.runtime in runtimes]
     results = []
     for client in captured_clients():
-        grades = _grades(client, benches)
+        grades = {bench: bench.grade(client) for bench in benches if _takes(bench.runtime, client)}
         if not grades:
             continue
         worst = _worst(grades.values())
@@ -65,15 +67,17 @@ def failing_clients(runtimes: Sequence[Runtime], form: str) -> tuple[ClientResul
     return tuple(results)
 
 
-def cured_clients(before: Sequence[Trial], after: Sequence[Trial], form: str) -> tuple[str, ...]:
-    """Name the clients that are not `ok` with one template, and are `ok` with the other."""
-    old, new = ([_Bench(trial) for trial in _loading(trials, form)] for trials in (before, after))
-    cured = []
-    for client in captured_clients():
-        failed = any(bench.grade(client) != "ok" for bench in old if _takes(bench.runtime, client))
-        if failed and set(_grades(client, new).values()) == {"ok"}:
-            cured.append(client.name)
-    return tuple(cured)
+def cured_clients(held: ChatTemplate, mended: tuple[Trial, ...], form: str) -> tuple[str, ...]:
+    """Name the clients that are not `ok` with the `held` template, and are in `mended` trials."""
+
+    def work_out() -> tuple[str, ...]:
+        loaders = _loaders([trial.runtime for trial in mended], form)
+        before = [_Bench(held.trial(runtime)) for runtime in loaders]
+        after = [_Bench(trial) for trial in mended if trial.runtime in loaders]
+        failing = (client for client in captured_clients() if not _is_ok(client, before))
+        return tuple(client.name for client in failing if _is_ok(client, after))
+
+    return _CURED.get(held, (mended, form), work_out)
 
 
 def with_clients(verdict: Verdict, results: Sequence[ClientResult]) -> Verdict:
@@ -164,18 +168,13 @@ def _loaders(runtimes: Sequence[Runtime], form: str) -> list[Runtime]:
     return loaders or [runtime for runtime in known if runtime.name == known[0].name]
 
 
-def _loading(trials: Sequence[Trial], form: str) -> list[Trial]:
-    loaders = _loaders([trial.runtime for trial in trials], form)
-    return [trial for trial in trials if trial.runtime in loaders]
-
-
 def _takes(runtime: Runtime, client: Client) -> bool:
     """Tell whether we know what the runtime makes of the format that the client speaks."""
     return all(request.route in runtime.routes for request in client.requests)
 
 
-def _grades(client: Client, benches: Sequence[_Bench]) -> dict[_Bench, Grade]:
-    return {bench: bench.grade(client) for bench in benches if _takes(bench.runtime, client)}
+def _is_ok(client: Client, benches: Sequence[_Bench]) -> bool:
+    return all(bench.grade(client) == "ok" for bench in benches if _takes(bench.runtime, client))
 
 
 def _worst(grades: Iterable[Grade]) -> Grade:
