@@ -97,7 +97,7 @@ def durable_steps(action):
         if name == "fsync":
             steps.append("sync folder" if stat.S_ISDIR(os.fstat(arguments[0]).st_mode) else "sync")
         elif name in ("replace", "unlink") and not str(arguments[-1]).endswith(
-            ("-tmp", "-lock", "entries.gguf")
+            ("-tmp", "-lock", "entry.gguf")
         ):
             steps.append(f"{name} {Path(arguments[-1]).name}")
         return result
