@@ -151,7 +151,8 @@ def _describe(target: Target, address: str) -> Inspection:
     )
     stored = target.slots[TEMPLATE_KEY] if isinstance(target, GgufModel) else None
     is_a_model = isinstance(target, Model) and not target.accessory
-    status = status_of(target, address) if is_a_model and text is not None else None
+    has_a_status = is_a_model and (text is not None or has_record)
+    status = status_of(target, address) if has_a_status else None
     steps = _steps(target, match, status, has_record, address) if is_a_model else ()
     return Inspection(
         path=str(target.location),

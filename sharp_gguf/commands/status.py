@@ -12,6 +12,7 @@ from sharp_gguf.phrases import our_command
 from sharp_gguf.planning.earlier import lost_by, lost_settings
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.planning.result import Result
+from sharp_gguf.planning.setting import Setting
 from sharp_gguf.planning.template_edit import TemplateEdit
 from sharp_gguf.status import Advice, MendStatus
 from sharp_gguf.stores.discovery import Found
@@ -58,7 +59,9 @@ def _has_faults_after(result: Result) -> bool | None:
     if result.status == "planned" or (result.command and result.settings):
         return True
     went_elsewhere = result.command or result.published
-    return None if result.error or went_elsewhere else False
+    # A cached folder's token settings are left unmended unless it is relinked.
+    is_half_done = result.unmended and result.template and result.template.is_our_work
+    return None if result.error or went_elsewhere or is_half_done else False
 
 
 def _by_its_files(
@@ -87,13 +90,18 @@ def _as_lost(model: Model, address: str | None, has_faults: bool | None) -> Mend
             is_terse = identify(lost.templates.get(DEFAULT)).terse_default
             advice = fix_advice(model, address, *(["--terse"] if is_terse else []))
             return MendStatus("lost", _LOST_TEMPLATE, advice)
-        if has_faults is not False and _are_about_tokens(lost_settings(model)):
+        settings, store = lost_settings(model), store_of(model.location)
+        if not _are_about_tokens(settings):
+            return None
+        if store.is_changeable and not has_faults:  # they may be from `set`, which `fix` leaves out
+            return MendStatus("lost", _LOST_TOKENS, Advice(str(store.command(Setting(settings)))))
+        if has_faults is not False:
             return MendStatus("lost", _LOST_TOKENS, fix_advice(model, address))
     return None
 
 
 def _are_about_tokens(settings: Settings) -> bool:
-    """Tell whether `fix` may have made them. It only names any other change that was lost."""
+    """Tell whether they bear on where a prompt starts or a reply ends, as a token mend does."""
     return bool(settings.token_types) or any(map(_TOKEN_KEY.search, settings.values))
 
 

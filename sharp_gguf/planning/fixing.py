@@ -105,7 +105,7 @@ class Fixing(TemplateEdit):
         self, model: Model, can_retype: bool = True, can_set: bool = True
     ) -> tuple[BuiltTemplate, Settings]:
         """Return the proven template and the token settings, as far as those can be changed."""
-        if DEFAULT not in model.templates and not self.source:
+        if DEFAULT not in model.templates and not (self.source or lost_by(model)):
             raise UnsupportedError("has no chat template", advice="Give it one with --base.")
         built = self._template_for(model)
         if DEFAULT in model.templates:

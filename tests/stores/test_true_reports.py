@@ -93,6 +93,7 @@ def test_a_commit_that_takes_a_token_mend_away_is_noticed(repositories):
     newer = repositories.download("acme/f")
     assert (stops(newer), read_template(newer)) == (0, read_template(folder))
     assert [status("acme/f"), check("acme/f").mend_status.name] == ["lost"] * 2
+    assert fix("acme/f")[0].mend_status.name == "lost"
     follow(inspect("acme/f")[0].mend_status.next_step)
     assert (status("acme/f"), stops(newer)) == ("in effect", stops(folder))
 
@@ -101,7 +102,8 @@ def test_a_download_over_one_file_of_ones_own_folder_is_noticed(here):
     fix(folder := folder_with_a_wrong_stop(here / "f"))
     (folder / "generation_config.json").write_text('{"eos_token_id": 0, "top_k": 3}')
     assert status(folder) == "lost"
-    assert fix(folder)[0].mend_status.name == "in effect"
+    follow(inspect(folder)[0].mend_status.next_step)
+    assert (status(folder), stops(folder) != 0) == ("in effect", True)
 
 
 @pytest.mark.parametrize(
