@@ -69,7 +69,8 @@ def test_what_llama_cpp_alone_meets_fails_only_a_check_for_it():
 
 def test_the_report_starts_with_the_answer_and_folds_the_passes():
     short, long = (run("check", QWEN, *more).out for more in ([], ["--verbose"]))
-    assert "fit for chat, but some of what agents send goes wrong" in short.splitlines()[1]
+    assert "2 of 6 clients get an HTTP error" in short.splitlines()[1]
+    assert "fit for chat, but some of what agents send goes wrong" in short.splitlines()[4]
     assert ("history" in short, "history" in long) == (False, True)
 
 
