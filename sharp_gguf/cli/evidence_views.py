@@ -2,10 +2,10 @@
 
 import json
 
-from sharp_gguf import __version__
 from sharp_gguf.checks.findings import CheckReport, Mismatch, SourceError
 from sharp_gguf.cli.terminal import say, shortened
 from sharp_gguf.models.base import DEFAULT
+from sharp_gguf.version import __version__
 
 _INDENT = " " * 6
 _MESSAGE_CHARS = 300

@@ -17,8 +17,7 @@ from sharp_gguf.commands.many import (
     require_room,
 )
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concerning
-from sharp_gguf.models.locations import Address, on_disk, plain_path
-from sharp_gguf.models.opening import looks_like_gguf
+from sharp_gguf.models.locations import Address, looks_like_gguf, on_disk, plain_path
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.choosing import BATCH
 from sharp_gguf.planning.options import Run, Template, as_options

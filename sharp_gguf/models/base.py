@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.models.locations import Location, Readable, on_disk
@@ -17,6 +17,15 @@ DEFAULT, TOOL_USE = "default", "tool_use"
 _SAMPLES, _SAMPLE_BYTES = 64, 256
 Guard = Callable[[str], str | None]
 """Given a template as it was read back from the disk, says what is wrong with it, if anything."""
+
+
+class Lost(NamedTuple):
+    """A change of ours that a model no longer holds."""
+
+    templates: dict[str, bytes]
+    """Those that we had written."""
+    fits: bool = False
+    """Whether the model has the very templates again that those took the place of."""
 
 
 class Surroundings:
@@ -42,7 +51,7 @@ class Surroundings:
         """Return the template that was last written for the model, if it went into another file."""
         return None
 
-    def replaced_templates(self, model: "Model") -> Iterable[dict[str, bytes]]:
+    def replaced_templates(self, model: "Model") -> Iterable[Lost]:
         """Yield the templates that earlier downloads of the same model were left with."""
         return ()
 

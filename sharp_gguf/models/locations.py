@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, Protocol, Self, TypeAlias
 
+from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.errors import FormatError, UnsupportedError, UsageError, concerning
 from sharp_gguf.phrases import size
 
@@ -103,3 +104,8 @@ def first_bytes(location: Location, count_bytes: int) -> bytes:
     """Read the start of a file, which may be shorter than that."""
     with location.open("rb") as file:
         return file.read(count_bytes)
+
+
+def looks_like_gguf(file: Location) -> bool:
+    """Go by the file's magic, or by its name, so that a broken download is reported as one."""
+    return file.name.lower().endswith(".gguf") or first_bytes(file, len(MAGIC)) == MAGIC

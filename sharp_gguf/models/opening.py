@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
 from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, concerning
 from sharp_gguf.models.base import Model, Surroundings, Target
 from sharp_gguf.models.gguf_model import GgufModel
-from sharp_gguf.models.locations import Location, first_bytes
+from sharp_gguf.models.locations import Location, first_bytes, looks_like_gguf
 
 
 def read_target(location: Location, surroundings: Surroundings) -> Target:
@@ -47,8 +46,3 @@ def read_model(location: Location, surroundings: Surroundings) -> Model:
         cause = f"is {target.accessory}, which holds no chat template"
         raise UnsupportedError(cause, path=location, advice="Patch the model that it goes with.")
     return target
-
-
-def looks_like_gguf(file: Location) -> bool:
-    """Go by the file's magic, or by its name, so that a broken download is reported as one."""
-    return file.name.lower().endswith(".gguf") or first_bytes(file, len(MAGIC)) == MAGIC

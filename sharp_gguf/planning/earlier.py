@@ -3,24 +3,13 @@
 A name proves nothing, so it counts only if the weights and the vocabulary are the same.
 """
 
-from typing import NamedTuple
-
 from sharp_gguf.families.known import identify, match_family
-from sharp_gguf.models.base import DEFAULT, Model
+from sharp_gguf.models.base import DEFAULT, Lost, Model
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning.in_place import relocated
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.undo import Record, Slots
-
-
-class Lost(NamedTuple):
-    """A change of ours that the model no longer holds."""
-
-    templates: dict[str, bytes]
-    """Those that we had written, and that a new download has replaced."""
-    fits: bool = False
-    """Whether the download has the very templates that those took the place of."""
 
 
 def lost_by(model: Model) -> Lost | None:
@@ -34,9 +23,9 @@ def lost_by(model: Model) -> Lost | None:
         is_gone = written not in (original, now)
         if is_gone and (now == original or identify(written.get(DEFAULT)).is_our_work):
             return Lost(written, fits=now == original)
-    for templates in model.surroundings.replaced_templates(model):
-        if identify(templates.get(DEFAULT)).is_our_work:
-            return Lost(templates)
+    for lost in model.surroundings.replaced_templates(model):
+        if identify(lost.templates.get(DEFAULT)).is_our_work:
+            return lost
     return None
 
 

@@ -16,7 +16,7 @@ from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse, compare
 from sharp_gguf.planning.choosing import FIX
-from sharp_gguf.planning.earlier import lost_by, lost_settings, with_template_file
+from sharp_gguf.planning.earlier import lost_by, lost_settings
 from sharp_gguf.planning.edits import Decision, decision_for
 from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
 from sharp_gguf.planning.proving import Prover
@@ -162,12 +162,6 @@ class Fixing(TemplateEdit):
         if self._holds(start, choices):  # which spares choosing its mends again
             return BuiltTemplate(start.text() or "", start.text(TOOL_USE))
         return self.built(choices, start)
-
-    def _as_we_left(self, model: Model) -> Model:
-        """Return the model with our template, if that is in a file or a download replaced it."""
-        served = with_template_file(model) or model
-        lost = None if self.source else lost_by(served)
-        return served.holding(lost.templates) if lost and lost.fits else served
 
     def _holds(self, target: Target, choices: Choices) -> bool:
         """Say whether this release has already given the target exactly these choices."""

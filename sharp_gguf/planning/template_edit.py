@@ -45,10 +45,13 @@ class TemplateEdit:
         """Work out what the model, or its copy at `output`, is to hold."""
         if output is None and self.source is None:
             self._refuse_to_lose_an_edit(model)
-        choices = self.choices_for(model)
+        start = model
+        with suppress(SharpError):  # a damaged undo record stands in the way of no copy
+            start = self._as_we_left(model)
+        choices = self.choices_for(start)
         if pad is None and self.source and not choices.overlay and output is not None:
             pad = not isinstance(output, Path)
-        return decision_for(model, self.built(choices, model), output, pad is not False)
+        return decision_for(model, self.built(choices, start), output, pad is not False)
 
     def choices_for(self, model: Target | None) -> Choices:
         """Return what `model` should hold: its earlier choices, with the options laid over them."""
@@ -86,6 +89,12 @@ class TemplateEdit:
         from sharp_gguf.planning.custom_templates import CustomTemplates  # which loads the rules
 
         return CustomTemplates(skip_checks=self.options.skip_checks, readable=self.options.readable)
+
+    def _as_we_left(self, model: Model) -> Model:
+        """Return the model with our template, if that is in a file or a download replaced it."""
+        served = with_template_file(model) or model
+        lost = None if self.source else lost_by(served)
+        return served.holding(lost.templates) if lost and lost.fits else served
 
     def _earlier(self, model: Target | None) -> Identity:
         """Identify our last template for the model, even if a new download has replaced it."""

@@ -10,8 +10,7 @@ from typing import NamedTuple, TypeVar
 from sharp_gguf.container.shards import first_shard_name
 from sharp_gguf.decoding import decode
 from sharp_gguf.errors import SharpError, concerning
-from sharp_gguf.models.locations import Location, read_small
-from sharp_gguf.models.opening import looks_like_gguf
+from sharp_gguf.models.locations import Location, looks_like_gguf, read_small
 
 Value = TypeVar("Value")
 

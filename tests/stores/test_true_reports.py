@@ -13,7 +13,6 @@ import pytest
 from sharp_gguf import (
     SharpError,
     StorageError,
-    TemplateOptions,
     check,
     fix,
     inspect,
@@ -212,7 +211,7 @@ def test_a_move_from_0_4_0_that_is_stopped_says_so_and_keeps_the_choices(home, h
             for operation in ("replace", "fsync"):
                 patcher.setattr(os, operation, failing_after(calls, getattr(os, operation), stop))
             try:
-                patch(name, relink=True, template=TemplateOptions(terse=False))
+                patch(name, relink=True)
             except SharpError as error:
                 said = error.state
             except KeyboardInterrupt as interruption:
@@ -221,9 +220,10 @@ def test_a_move_from_0_4_0_that_is_stopped_says_so_and_keeps_the_choices(home, h
             break
         assert said != UNCHANGED or read_template(name) == before, count
         states.add(status(name))
-        (again,) = fix(name, relink=True)
-        assert (again.mend_status.name, again.template.terse_default) == ("in effect", False), count
-        assert again.template.kind == "sharp", count
+        again = fix(name, relink=True)[0] if isinstance(stop, OSError) else patch(name, relink=True)
+        held = again.template
+        assert (held.kind, held.profile, held.terse_default) == ("sharp", "standard", False), count
+        assert status(name) == "in effect", count
         restore(installed=True)
         assert tree(cache()) == published, count
     assert {"outdated", "lost"} <= states <= {"outdated", "lost", "in effect"}

@@ -11,8 +11,7 @@ from pathlib import Path
 from sharp_gguf.container.header import scan
 from sharp_gguf.errors import SharpError, StorageError
 from sharp_gguf.models.gguf_model import binding_of
-from sharp_gguf.models.locations import read_small
-from sharp_gguf.models.opening import looks_like_gguf
+from sharp_gguf.models.locations import looks_like_gguf, read_small
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
 from sharp_gguf.storage.read_back import hub_digest

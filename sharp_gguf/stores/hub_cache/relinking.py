@@ -169,6 +169,8 @@ def _plan_blobs(
 
 def _sized_as_restored(change: Change, view: AsRestored) -> Change:
     """Such a change is only shown and counted. It is planned again before it is made."""
+    if change.action == "keep":
+        return change
     back = view.changes.get(change.source)
     size_bytes = back.size_bytes if back else change.source.stat().st_size
     return replace(change, stamp=Stamp(inode=0, size_bytes=size_bytes, modified_ns=0))
