@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from typing import Any, Literal, NamedTuple
 
-from sharp_gguf.checks.clients.results import ClientResult
+from sharp_gguf.checks.client_results import ClientResult
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from sharp_gguf.checks.client_results import WORST_FIRST, ClientResult
 from sharp_gguf.checks.clients.captured import captured_clients
-from sharp_gguf.checks.clients.results import WORST_FIRST, ClientResult
 from sharp_gguf.checks.findings import CheckReport
 from sharp_gguf.cli.terminal import say
 from sharp_gguf.phrases import listed

@@ -128,6 +128,8 @@ class Model(Target, ABC):
 
     slots: Slots
     """Those of the templates."""
+    is_overwritten: ClassVar[bool] = False
+    """Whether a change may be written into its file, which a crash can leave half done."""
 
     @property
     def subject(self) -> Path:

@@ -55,6 +55,7 @@ class GgufModel(Model):
     """A GGUF, or a whole split set. Its templates and settings are in the first shard's header."""
 
     form = "gguf"
+    is_overwritten = True
 
     def __init__(self, location: Location, surroundings: Surroundings) -> None:
         self.surroundings = surroundings

@@ -80,7 +80,7 @@ def history_of(model: Model, path: Path | None = None) -> History:
     recorded = undo.decode(data, path)
     record = relocated(recorded, model)
     held, (binding, _) = model.held(record.original), model.binding(record.original)
-    edited = record.unexplained(held)
+    edited = record.unexplained(held, can_tear=model.is_overwritten)
     if is_in_our_file(record, model):
         is_edited = edited or binding != record.binding
         return History(path, data, replace(record, binding=undo.EDITED) if is_edited else record)
@@ -108,7 +108,7 @@ def is_in_our_file(record: Record, model: Model) -> bool:
 def holds_our_write(record: Record, model: Model) -> bool:
     """Tell whether the model still has any change that the record knows of."""
     held = model.held(record.original)
-    edited = record.unexplained(held)
+    edited = record.unexplained(held, can_tear=model.is_overwritten)
     written = {
         name: value
         for name, value in held.items()

@@ -51,7 +51,7 @@ def _without_a_record(model: Model, identity: Identity, force: bool) -> Slots:
 def require_explained(model: Model, record: Record, force: bool) -> None:
     """Refuse to undo what someone else has written."""
     path, held = model.record_path, model.held(record.original)
-    edited = record.unexplained(held)
+    edited = record.unexplained(held, can_tear=model.is_overwritten)
     if record.binding != model.binding(record.original)[0]:
         discards = record.split or is_in_our_file(record, model)
         is_ours = discards or holds_our_write(record, model)

@@ -72,13 +72,21 @@ class Record:
     link: str | None = None
     """Where the file pointed, if it was a link into the store that a cache's repositories share."""
 
-    def unexplained(self, slots: Slots) -> set[str]:
-        """Name those of `slots` that cannot have come from our own writes, whole or torn."""
+    def unexplained(self, slots: Slots, *, can_tear: bool) -> set[str]:
+        """Name those of `slots` that cannot have come from our own writes.
+
+        `can_tear` says that we overwrite this model's bytes in place, so a write may be half done.
+        """
 
         def is_explained(name: str) -> bool:
             found = slots.get(name)
             versions = [version.get(name) for version in (self.original, self.before, self.after)]
-            return found in versions or bool(found and is_torn(found, [*filter(None, versions)]))
+            if found in versions:
+                return True
+            if not (found and can_tear):
+                return False
+            is_half_written = is_cut_short if name.startswith((KEY, TOKEN_TYPE)) else is_torn
+            return is_half_written(found, [version for version in versions if version])
 
         return {name for name in {*slots, *self.original} if not is_explained(name)}
 
@@ -178,7 +186,7 @@ _NOISE_BYTES = 8
 
 
 def is_torn(found: bytes, versions: Sequence[bytes]) -> bool:
-    """Tell whether `found` can be what a crash left while one of `versions` replaced another.
+    """Tell whether `found` can be what a crash left while one template replaced another.
 
     A disk loses whole stretches, and leaves old bytes, zeros or noise there. An edit leaves text
     that is in no version.
@@ -196,6 +204,16 @@ def is_torn(found: bytes, versions: Sequence[bytes]) -> bool:
             return False
         offset += run
     return True
+
+
+def is_cut_short(found: bytes, versions: Sequence[bytes]) -> bool:
+    """Tell whether `found` is the start of one of `versions`, and the rest of another.
+
+    Nothing else counts for a setting. Zeros and bytes that are no text are ordinary values there.
+    """
+    peers = [version for version in versions if len(version) == len(found)]
+    start_bytes = max((_run_bytes(found, peer, 0) for peer in peers), default=0)
+    return any(found[start_bytes:] == peer[start_bytes:] for peer in peers)
 
 
 def _run_bytes(first: bytes, other: bytes, offset: int) -> int:

@@ -7,8 +7,8 @@ import pytest
 
 from scripts.clients import reducing, table
 from sharp_gguf import check, fix
+from sharp_gguf.checks.client_results import ClientResult
 from sharp_gguf.checks.clients.judging import with_clients
-from sharp_gguf.checks.clients.results import ClientResult
 from sharp_gguf.checks.findings import Verdict
 from tests.support.files import model_folder
 from tests.support.planted import Model

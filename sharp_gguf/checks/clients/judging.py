@@ -6,9 +6,9 @@ from functools import cache
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
+from sharp_gguf.checks.client_results import WORST_FIRST, ClientResult, Grade
 from sharp_gguf.checks.clients.captured import Client, captured_clients
 from sharp_gguf.checks.clients.habits import rules_behind
-from sharp_gguf.checks.clients.results import WORST_FIRST, ClientResult, Grade
 from sharp_gguf.checks.findings import NO_TOOLS, Finding, Verdict
 from sharp_gguf.checks.marks import ASKED, marked_chat
 from sharp_gguf.checks.requests import ID as NO_RULE
