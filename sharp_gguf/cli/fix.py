@@ -61,6 +61,7 @@ def fix(
     \b
     Examples:
       sharp-gguf fix model.gguf
+      sharp-gguf fix model.gguf --thinking off
       sharp-gguf fix owner/repo:Q4_K_M --relink
       sharp-gguf fix --installed --relink
     """

@@ -8,12 +8,14 @@ from pathlib import Path
 from sharp_gguf.commands.apply import as_found, prepare, settled
 from sharp_gguf.commands.editing import open_source
 from sharp_gguf.commands.many import (
+    Confirm,
     ModelProgress,
     Overall,
     alone,
     finish_all,
     plan_each,
     planned,
+    require_consent,
     require_room,
 )
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concerning
@@ -25,16 +27,17 @@ from sharp_gguf.planning.result import Result
 from sharp_gguf.planning.template_edit import TemplateEdit
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.stores.discovery import Found
-from sharp_gguf.stores.known import locate
-from sharp_gguf.stores.selecting import find_models
+from sharp_gguf.stores.known import locate, store_of
+from sharp_gguf.stores.selecting import find_models, select
 from sharp_gguf.stores.store import Job
 
 
 def batch(
-    inputs: Address | Iterable[Address],
+    inputs: Address | Iterable[Address] = (),
     out_dir: Address | None = None,
     *,
     in_place: bool = False,
+    installed: bool = False,
     template: Template = None,
     force: bool = False,
     dry_run: bool = False,
@@ -43,15 +46,21 @@ def batch(
     split: bool = False,
     relink: bool = False,
     jobs: int = 2,
+    confirm: Confirm | None = None,
     progress: ModelProgress | None = None,
     overall: Overall | None = None,
 ) -> list[Result]:
     """Patch the models among files, folders and wildcards. One that fails does so alone.
 
+    `installed` takes the models of Ollama, LM Studio and the caches instead, and changes each as
+    its store allows. `confirm` is shown that plan first.
     Name clashes and too little space raise `SharpError` before anything is written. `progress`
     is told a model's path, its bytes done and its bytes in all; `overall` is told the models
     done and the models in all. Both may be called from worker threads.
     """
+    if installed and (inputs or out_dir is not None):
+        raise UsageError("--installed changes models where they are: give no path with it")
+    relink = relink or installed
     if (in_place or relink) == (out_dir is not None):
         raise UsageError("give either --out-dir, or --in-place or --relink")
     if split and out_dir is not None:
@@ -63,8 +72,10 @@ def batch(
     edit = TemplateEdit(options, open_source(options), defaults=BATCH, force=force)
     run = Run(force=force, dry_run=dry_run, verify=verify, pad=pad, split=split, relink=relink)
 
-    def plan(found: Found) -> Job:
+    def plan(found: Found) -> Job | Result:
         location = found.location
+        if installed:
+            return store_of(location).change_installed(edit, run)
         if location.is_file() and not looks_like_gguf(location):
             raise UnsupportedError("is not a GGUF file")
         on_disk(location)  # a whole repository is never downloaded
@@ -75,7 +86,10 @@ def batch(
         return job._replace(planned=settled(job.planned, force, resume=True, progress=told))
 
     with concerning(folder or "batch", UNCHANGED):
-        models = find_models(inputs, avoid=folder, or_cached=relink)
+        if installed:
+            models = select((), installed=True)
+        else:
+            models = find_models(inputs, avoid=folder, or_cached=relink)
         every = plan_each(models, plan)
         if folder:
             _refuse_clashes(list(map(planned, every)), folder)
@@ -84,6 +98,9 @@ def batch(
                 for job in every
             ]
         require_room(every, jobs, run)
+        if installed and not dry_run:
+            plans = list(map(as_found, models, map(planned, every)))
+            require_consent(plans, confirm, installed=True)
         return list(map(as_found, models, finish_all(every, run, jobs, progress, overall)))
 
 

@@ -192,7 +192,8 @@ def _steps(
     elif status and status.next_step and status.name != "not mended":
         yield NextStep(_AIMS.get(status.name, "get the mends"), status.next_step)
     elif status and status.next_step and match.bundled:
-        by_hand = patch_command(target, TemplateOptions())
+        drop = ["template"] if match.identity.is_our_work else []
+        by_hand = patch_command(target, TemplateOptions(drop=drop))
         yield NextStep("embed Sharp", status.next_step if takes_sharp(target) else by_hand)
         yield NextStep("mend it, and add no prompt", fix_advice(target, address).command)
     elif match.bundled and not status:

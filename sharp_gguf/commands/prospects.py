@@ -1,8 +1,9 @@
 """What `fix` would make of a target. `check` asks, and nothing is worked out before that."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.choosing import Choice
@@ -29,7 +30,17 @@ from sharp_gguf.stores.known import store_of
 _A_BETTER_TEMPLATE = "Embed a better template with `patch --template`."
 
 
+class _TokenCure(NamedTuple):
+    """The settings that mend one rule about tokens."""
+
+    settings: Settings
+    needs_the_base: bool = False
+    """Whether only `--base` tells them, so that a plain `fix` cannot."""
+
+
 class Prospects:
+    """The mends that one target could get, and the commands that would write them."""
+
     def __init__(
         self,
         target: Target,
@@ -37,7 +48,7 @@ class Prospects:
         address: str | None,
         serve: Callable[[ChatTemplate], Trial] | None,
     ) -> None:
-        """`serve` puts a template into a real `llama-server`, if the trials are to be there."""
+        """Take `serve`, which puts a template into a real `llama-server`, if there is one."""
         self._target, self._fixing, self._address, self._serve = target, fixing, address, serve
         self._held, self._scope = fixing.cache.of(target), fixing.scope(target)
 
@@ -51,6 +62,7 @@ class Prospects:
 
     @lazy
     def analysis(self) -> Analysis | None:
+        """How the target fares before and after `fix`, or None if that would refuse."""
         with suppress(SharpError):
             if not self._serve:
                 return self._fixing.analysis(self._target)
@@ -60,39 +72,37 @@ class Prospects:
         return None
 
     def advised(self, findings: Sequence[Finding], base: Target | None) -> tuple[Finding, ...]:
-        """Each failure with what would mend it."""
-        failed = {finding.id for finding in findings if not (finding.passed or finding.is_addition)}
-        about_tokens = failed & {"base", *(rule.id for rule in rules.TOKEN_RULES)}
-        by_set = {rule: way for rule, *way in self._set_commands(base)} if about_tokens else {}
-        after = self.analysis.after if failed - about_tokens and self.analysis else None
-        store = store_of(self._target.location)
+        """Return the findings, each failure with its advice and whether `fix` mends it."""
+        about_tokens = {"base", *(rule.id for rule in rules.TOKEN_RULES)}
+        failed = {finding.id for finding in findings if not finding.passed}
+        cures = self._token_cures(base) if failed & about_tokens else {}
 
         def advise(finding: Finding) -> Finding:
-            advice = finding.advice or _A_BETTER_TEMPLATE
-            if finding.id in by_set:
-                words, by_fix = by_set[finding.id]
-                mendable = bool(by_fix) and store.takes_settings
-                if finding.id == "base":
-                    advice = f"{advice}. For the tokens: {words}"
-                elif store.is_changeable or not mendable:
-                    advice = str(words)
-                return replace(finding, advice=advice, mendable=mendable)
-            later = (own for own in (after.findings if after else ()) if own.id == finding.id)
-            is_mended = any(
-                own.passed or {*own.runtimes}.isdisjoint(finding.runtimes) for own in later
-            )
-            is_mended = is_mended and finding.id in failed - about_tokens
-            return replace(finding, advice=advice, mendable=finding.mendable or is_mended)
+            finding = replace(finding, advice=finding.advice or _A_BETTER_TEMPLATE)
+            if finding.id in cures:
+                return self._with_token_cure(finding, cures[finding.id])
+            if finding.mendable or finding.is_addition or finding.id in about_tokens:
+                return finding
+            is_cured = bool(self.analysis and self.analysis.cures(finding.id, finding.runtimes))
+            return replace(finding, mendable=is_cured)
 
         return tuple(finding if finding.passed else advise(finding) for finding in findings)
 
+    def _with_token_cure(self, finding: Finding, cure: _TokenCure) -> Finding:
+        store = store_of(self._target.location)
+        by_set = str(store.command(Setting(cure.settings)))
+        is_mendable = store.takes_settings and not cure.needs_the_base
+        advice = finding.advice
+        if finding.id == "base":
+            advice = f"{advice}. For the tokens: {by_set}"
+        elif store.is_changeable or not is_mendable:
+            advice = by_set
+        return replace(finding, advice=advice, mendable=is_mendable)
+
     def advice(self, findings: Sequence[Finding]) -> Advice:
-        """The command that mends those that are mendable."""
-        target, runtime, mendable = (
-            self._target,
-            self._fixing.options.runtime,
-            {own.id for own in findings if own.mendable},
-        )
+        """Return the command that mends those of the findings that are mendable."""
+        target, runtime = self._target, self._fixing.options.runtime
+        mendable = {finding.id for finding in findings if finding.mendable}
         if takes_sharp(target):
             needs_fix = not mendable.isdisjoint(rule.id for rule in rules.TOKEN_RULES)
             return (
@@ -106,12 +116,13 @@ class Prospects:
         )
 
     def mended(self, runtime: Runtime) -> Trial | None:
+        """Return what `fix` writes, in this runtime, or None if it would write nothing."""
         if not self._written:
             return None
         return self._serve(self._written) if self._serve else self._written.trial(runtime)
 
     def rule_for(self, runtime: Runtime, least: Chat) -> str | None:
-        """That of the first mend without which the request still fails."""
+        """Return the id of the rule whose mend cures this request, or None."""
         if not (bare := self._held.vendors(with_baked=True)).runs_anywhere:
             return None
         analysis = analyse(bare, self._scope)
@@ -136,6 +147,7 @@ class Prospects:
         return None
 
     def with_cache_kept(self, runtime: Runtime) -> tuple[Trial, str] | None:
+        """Return what `--keep-cache` would write, and the command for it, or None."""
         if not (kept := self._keeping):
             return None
         return self._serve(kept) if self._serve else kept.trial(runtime), self._keep_command
@@ -145,7 +157,7 @@ class Prospects:
         return first_advice(self._target, self._address, "--keep-cache").command
 
     def reread(self, runtimes: Sequence[Runtime]) -> Reread | None:
-        """What the template costs any growing conversation."""
+        """Return what the template makes a server read again in any growing chat, or None."""
         trials = [trial for trial in map(self._held.trial, runtimes) if trial.requirements]
         worst = max(
             (departures(trial, growing(trial, False)) for trial in trials), default=Departures()
@@ -163,28 +175,26 @@ class Prospects:
             bare = self._held.vendors(with_baked=True)
             is_cured = is_cured or analyse(bare, self._scope).can_keep_cache
         is_cured = is_cured and not match.identity.keeps_cache
+        if is_cured and match.identity.baked.values:  # one of which may stand in the way
+            is_cured = self._keeping is not None
         return Reread(
             blame="template", cause=cause, command=self._keep_command if is_cured else None
         )
 
-    def _set_commands(self, base: Target | None) -> Iterator[tuple[str, str, bool]]:
-        """A rule about tokens, the `set` command that mends it, and whether `fix` does so too."""
+    def _token_cures(self, base: Target | None) -> dict[str, _TokenCure]:
+        """Return the cure of each rule about tokens that has one, by the rule's id."""
         model = self._target
         if not isinstance(model, Model) or (model.form == "folder" and not model.is_local):
-            return
-
-        def spelt(settings: Settings) -> str:
-            return str(store_of(model.location).command(Setting(settings)))
-
+            return {}
         template = self._held.vendors()
-        cures = token_mends.mend_tokens(model, template).cures
-        for rule, settings in cures.items():
-            yield rule, spelt(settings), True
+        by_fix = token_mends.mend_tokens(model, template).cures
+        cures = {rule: _TokenCure(settings) for rule, settings in by_fix.items()}
         if base and token_mends.shares_vocabulary(model, base):
             with suppress(RefusedError):
-                with_base = token_mends.mend_tokens(model, template, base=base)
-                for rule in with_base.cures.keys() - cures.keys():
-                    yield rule, spelt(with_base.cures[rule]), False
-                way = model.taking(token_mends.differences(model, base))
-                if way and token_mends.TokenTrial(model, template).changes_no_prompt(way):
-                    yield "base", spelt(way), False
+                trial = token_mends.TokenTrial(model, template)
+                the_bases = model.taking(token_mends.differences(model, base))
+                if the_bases and trial.changes_no_prompt(the_bases):
+                    cures["base"] = _TokenCure(the_bases, needs_the_base=True)
+            for rule, settings in token_mends.TokenTrial(model, template).mend(base).items():
+                cures.setdefault(rule, _TokenCure(settings, needs_the_base=True))
+        return cures

@@ -1,6 +1,6 @@
 """One analysis of a template: `check` shows it, and `fix` writes it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -63,11 +63,21 @@ class Analysis:
     def mends(self, engine: Engine) -> list[Mend]:
         return list(self.choices.get(engine.name, Choice()).mends)
 
+    def cures(self, rule: str, runtimes: Collection[str] | None = None) -> bool:
+        """Say whether a rule holds after the fix, in these runtimes or else in all.
+
+        This is the one proof of a mend, behind both `check`'s "mendable" and `fix`'s "mended".
+        """
+        for finding in self.after.findings:
+            if finding.id == rule:
+                fails_elsewhere = runtimes is not None and {*finding.runtimes}.isdisjoint(runtimes)
+                return finding.passed or fails_elsewhere
+        return False
+
     @property
     def mended(self) -> tuple[str, ...]:
-        """The one proof of a mend: the rules that failed before, and now pass in every runtime."""
-        passed = {finding.id for finding in self.after.findings if finding.passed}
-        return tuple(finding.id for finding in _faults(self.before) if finding.id in passed)
+        """The rules that failed before, and now pass in every runtime."""
+        return tuple(finding.id for finding in _faults(self.before) if self.cures(finding.id))
 
     @property
     def left(self) -> dict[str, str]:

@@ -106,7 +106,7 @@ class TokenTrial:
         self.settings = start or Settings()
         self._now = self._having(self.settings)
 
-    def mend(self, base: Target | None, *, can_retype: bool) -> dict[str, Settings]:
+    def mend(self, base: Target | None, *, can_retype: bool = True) -> dict[str, Settings]:
         """Return, by rule, what must be set for it to pass. `settings` is then the sum of them."""
         ways = {}
         for rule in self._rules:

@@ -99,6 +99,10 @@ class Store(Generic[At]):
         """Plan a change to the model itself."""
         raise RefusedError(_ONLY_READ)
 
+    def change_installed(self, edit: Edit, run: Run) -> Job | Result:
+        """Plan a change to the model, or to the copy that stands in for one that cannot change."""
+        return self.change(edit, run)
+
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
         """Plan what gets its mends to the usual start command, as far as that is allowed."""
         raise UnsupportedError(_ONLY_READ)

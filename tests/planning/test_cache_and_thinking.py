@@ -12,14 +12,12 @@ from sharp_gguf import (
     check,
     export,
     fix,
-    inspect,
     patch,
-    render,
     restore,
 )
 from sharp_gguf.jinja.chats import assistant, say, user
 from tests.support import caching, engines
-from tests.support.files import case, small_model, stored_template
+from tests.support.files import case, small_model
 from tests.support.program import run
 from tests.support.programs import BUILDS
 from tests.support.stock import REFERENCES, chatlint_path, stock, stock_path
@@ -146,27 +144,6 @@ def test_successive_requests_are_found_in_a_real_log(here):
         True,
         False,
     )
-
-
-@pytest.mark.parametrize(
-    ("name", "level", "shown"),
-    [
-        ("qwen3_5_think", "off", "<think>\n\n</think>"),
-        ("qwen3_5_nothink", "on", "assistant\n<think>\n"),
-        ("gptoss", "low", "Reasoning: low"),
-    ],
-)
-def test_thinking_is_pinned_by_the_templates_own_switch(here, name, level, shown):
-    model = small_model(here / "m.gguf", name, "llama")
-    contrary = {"enable_thinking": level == "off", "reasoning_effort": "high"}
-    assert not render(model, [user()], contrary).text.endswith(shown)
-    run("fix", model, "--thinking", level, "--no-llama-server")
-    fix(model)
-    prompt = engines.as_transformers(stored_template(model).decode(), **contrary)(
-        {"messages": [user()]}
-    )
-    assert shown in prompt
-    assert inspect(model)[0].template.kind == "overlay"
 
 
 @pytest.mark.parametrize(

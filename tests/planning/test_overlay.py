@@ -266,7 +266,7 @@ def test_patch_inspect_overlay_again_and_restore(qwen, here):
         first.template.base_sha256,
     )
     assert render(qwen, [user()]).text.endswith("<think>\n\n</think>\n\n")
-    assert "system prompt is dropped" in patch(qwen, in_place=True, template=OVERLAY).warnings[1]
+    assert patch(qwen, in_place=True, template=OVERLAY).status == "unchanged"
     restore(qwen)
     assert snapshot(here) == original
 

@@ -99,7 +99,28 @@ def choices(text, _):
     }
 
 
+def parsed_by_vllm(text, scene):
+    """A scripted model goes on from the prompt, and vLLM's reasoning parser reads its reply."""
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.reasoning import ReasoningParserManager
+
+    read = ChatCompletionRequest(model="m", **scene["request"])
+    prompt = in_vllm(text, scene["request"])
+    opening, closing = scene["tags"]
+    reply = "Answer."
+    if prompt.rstrip().endswith(opening.rstrip()):
+        reply = f"Pondering.{closing}Answer."
+    elif not prompt.rstrip().endswith(closing):
+        reply = f"{opening}Pondering.{closing}Answer."
+    kwargs = read.build_chat_params().get_apply_chat_template_kwargs()
+    kind = ReasoningParserManager.get_reasoning_parser(scene["parser"])
+    parser = kind(tokenizer_for(text), chat_template_kwargs=kwargs)
+    reasoning, answer = parser.extract_reasoning(reply, read)
+    return {"thinks": "Pondering" in reply, "reasoning": reasoning, "answer": answer}
+
+
 WAYS = {"transformers": in_transformers, "mlx-lm": in_mlx_lm, "vllm": in_vllm, "choices": choices}
+WAYS["vllm's parser"] = parsed_by_vllm
 
 for line in sys.stdin:
     way, template, body = json.loads(line)

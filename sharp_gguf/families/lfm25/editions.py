@@ -9,10 +9,10 @@ from sharp_gguf.jinja.literals import literal
 
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _USERS_TEXT = rf'\(?{_STRING}(?:\+{_STRING})*(?:\|replace\(".",""\))?\)?(?=-?%\}})'
-_TEXT_SWITCH = re.compile(
+_TEXT_SWITCH = (
     rf"(?s)(setterse_prompt=|setsystem=text_of\(messages\[0\]\.content\)ifleadselse){_USERS_TEXT}"
 )
-_LAYOUT = re.compile(rf"(?s)({_STRING})|\s+")
+_LAYOUT = rf"(?s)({_STRING})|\s+"
 _FIXED_TEXTS: dict[int, str] = {
     1: "0437bb0dbf68 0644ba5c389e 26957ce6a677 52963bdb1e2a "
     "83aeac55f6b3 8f9f91d25381 c8e3fb8b9aa1 f4640700f04d",
@@ -41,7 +41,7 @@ def fixed_text_digest(text: str) -> str:
     first_line = banner.read(text)
     assert first_line is not None
     profile = PROFILES[first_line.profile]
-    fixed = _LAYOUT.sub(r"\1", banner.split(text)[1].replace("\r\n", "\n"))
+    fixed = re.sub(_LAYOUT, r"\1", banner.split(text)[1].replace("\r\n", "\n"))
     switches = {
         "reply_start": profile.reply_start,
         "opens_think": profile.opens_think,
@@ -53,5 +53,5 @@ def fixed_text_digest(text: str) -> str:
     for short_name, (name, value) in zip("abcdef", switches.items(), strict=True):
         for spelt in (name, short_name):  # the compact form of edition 3 has short names
             fixed = fixed.replace(f"set{spelt}={literal(value)}", f"set{spelt}", 1)
-    fixed = _TEXT_SWITCH.sub(r"\1", fixed)
+    fixed = re.sub(_TEXT_SWITCH, r"\1", fixed)
     return hashlib.sha256(fixed.encode(errors="replace")).hexdigest()[:12]

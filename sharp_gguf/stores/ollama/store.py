@@ -72,19 +72,23 @@ class InOllama(Store[OllamaModel]):
         return Job(upload.planned, upload.finish)
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
-        """Plan its mended copy, or the renewal of that, if Ollama would run the copy's template."""
+        """Plan its mended copy."""
+        return self.change_installed(fixing, run)
+
+    def change_installed(self, edit: Edit, run: Run) -> Job | Result:
+        """Plan its copy, or the renewal of that, if Ollama would run the copy's template."""
         model, copy = self.open_model(), self.copy_at()
         if original := self._original():
             raise UnsupportedError(f"is the mended copy of {original.listed_as}")
         self._require_it_runs_the_template(model)
         _require_a_fit_server(model)
         earlier = self._mended_copy(model)
-        decision = fixing.decide(earlier or model, copy, pad=True)
+        decision = edit.decide(earlier or model, copy, pad=True)
         if decision.slots == (earlier or model).slots:
             name, published = str(self.location), str(copy) if earlier else None
             return replace(decision.result, path=name, status="unchanged", published=published)
         held = model.holding(earlier.templates) if earlier else model
-        job = InOllama(copy)._upload(held, fixing, run._replace(force=earlier is not None))
+        job = InOllama(copy)._upload(held, edit, run._replace(force=earlier is not None))
         return job.noting(
             f"use it as {copy.listed_as}", f"to undo: {command('ollama', 'rm', copy.listed_as)}"
         )
