@@ -16,12 +16,8 @@ def pins_for(level: str, switches: ThinkingSwitches) -> Baked:
 
     A server that is told "off" looks for no reasoning, so the prompt must not ask for any.
     """
-    kwargs, unless = switches.levels[level], {}
-    if level != "off":
-        unless = dict(switches.ways_off)
-        for key, alias in reasoning_parsers.ALIASES.items():
-            if unless.get(key) is False:
-                unless.setdefault(alias, False)
+    kwargs = switches.levels[level]
+    unless = {} if level == "off" else switches.ways_off
     return Baked(pins=kwargs, thinking=ThinkingPins(level, tuple(sorted(kwargs)), unless))
 
 

@@ -12,8 +12,6 @@ from sharp_gguf.phrases import command
 _OPTION = "--default-chat-template-kwargs"
 _EXPECTS_REASONING = ("qwen",)
 """The architectures whose parser in vLLM does so unasked, whatever their template's default."""
-ALIASES = {"thinking": "enable_thinking"}
-"""A parser that reads the first of these kwargs takes the second for it too."""
 
 
 def why_not_on(architecture: str | None, kwargs: Mapping[str, Any]) -> tuple[str, str] | None:

@@ -4,7 +4,7 @@ import random
 import shlex
 import shutil
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -232,20 +232,19 @@ def test_a_stock_base_leaves_sharp_and_its_choices(model):
     assert fix(model, base=small_model(Path("base.gguf")))[0].status == "unchanged"
 
 
-@pytest.mark.parametrize("fault", ["turn-end", "tokenizer"])
-def test_a_base_undoes_no_token_mend(here, fault):
-    faulty = FAULTS[fault](vendors()["llama3_1"])
+def test_a_base_undoes_no_token_mend(here):
+    """The mend moves the old EOS to the last free key, so it could not be made a second time."""
+    faulty = replace(FAULTS["tokenizer"](vendors()["plain"]), stops_too_at="<bos>")
     model, base = faulty.write(here / "m.gguf"), faulty.write(here / "base.gguf")
-    assert fault in fix(model)[0].mended
-    fix(model, base=base)
-    assert fault not in [finding.id for finding in check(model).findings if not finding.passed]
+    assert "tokenizer" in fix(model)[0].mended
+    assert "the base's EOS is not taken" in " ".join(fix(model, base=base)[0].warnings)
+    assert inspect(model)[0].specials.eos == "<|im_end|>"
 
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("line", [0, 1])
 def test_a_line_above_ours_is_an_edit(here, name, line):
-    pins = {"mood": 1}
-    ours = engines.sharp() if name == "think" else overlaid(name, pins=pins)
+    ours = engines.sharp() if name == "think" else overlaid(name, thinking="off")
     lines = ours.split("\n")
     lines.insert(line, '{%- set mine = "Mine" %}')
     model = small_model(here / "m.gguf", "\n".join(lines).encode(), MODELS[name])

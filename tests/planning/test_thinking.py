@@ -90,13 +90,15 @@ def test_a_folder_is_told_what_sglang_needs_for_off(here):
 
 
 @pytest.mark.parametrize("build", BUILDS)
-@pytest.mark.parametrize("name", ["qwen3_5_nothink", "deepseekv3_v5"])
-def test_on_gives_way_in_llama_cpp_only_to_a_request(here, build, name):
+@pytest.mark.parametrize(
+    ("name", "key"), [("qwen3_5_nothink", "enable_thinking"), ("deepseekv3_v5", "thinking")]
+)
+def test_on_gives_way_in_llama_cpp_only_to_a_request(here, build, name, key):
     model = caching.parrot(here / "m.gguf", pinned(name, "on"))
     with llama_server(model, build=build) as server:
         prompts = [
-            server.ask("/apply-template", {"messages": [user()], **SAYING[says]})["prompt"]
-            for says in ("nothing", "off")
+            server.ask("/apply-template", {"messages": [user()], **said})["prompt"]
+            for said in ({}, {"chat_template_kwargs": {key: False}})
         ]
     assert [text.rstrip().rpartition("<")[2] for text in prompts] == ["think>", "/think>"]
 
@@ -118,7 +120,7 @@ def test_check_names_the_pin_and_auto_takes_it_back(here):
     model = small_model(here / "m.gguf", "nemotron_3_super", "llama")
     original = read_template(model)
     patch(model, in_place=True, template=TemplateOptions(thinking="off"))
-    (note,) = (note for note in check(model).notes if "thinking" in note)
+    (note,) = (note for note in check(model).notes if "--thinking" in note)
     assert note.startswith('thinking is pinned to off by {"enable_thinking": false}')
     patch(model, in_place=True, template=TemplateOptions(thinking="auto"))
     assert read_template(model) == original
