@@ -62,10 +62,33 @@ def _record_of(model: Model) -> Record | None:
     return record if is_the_same_model else None
 
 
+def as_if_written_whole(model: Model) -> Model:
+    """Return the model with the template of our last write, if a crash left that half written.
+
+    Such a template has our label and is not ours, but it is nobody's edit either.
+    """
+    if not (model.is_local and _is_edited(model)):
+        return model
+    record = undo.load(model.record_path)
+    if record is None:
+        return model
+    held = model.held(record.original)
+    is_half_written = record.unexplained(held, can_tear=False)
+    if is_half_written and not record.unexplained(held, can_tear=model.is_overwritten):
+        return model.holding(_templates(model, record.after))
+    return model
+
+
+def _is_edited(model: Model) -> bool:
+    return any(identify(template).kind == "edited" for template in model.templates.values())
+
+
 def with_template_file(model: Model) -> Model | None:
     """Return the model as it is served with the template file that `fix` last wrote for it."""
     template = model.surroundings.template_file(model)
-    return None if template is None else holding_ours(model, template)
+    if template is None or _is_edited(model):  # the file must not hide an edit of the model itself
+        return None
+    return holding_ours(model, template)
 
 
 def holding_ours(model: Model, template: bytes) -> Model | None:

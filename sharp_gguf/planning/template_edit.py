@@ -15,7 +15,7 @@ from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.planning.builder import build
 from sharp_gguf.planning.choosing import PATCH, Defaults, choose, needless_drops
-from sharp_gguf.planning.earlier import lost_by, with_template_file
+from sharp_gguf.planning.earlier import as_if_written_whole, lost_by, with_template_file
 from sharp_gguf.planning.edits import Decision, decision_for
 from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
 
@@ -44,7 +44,7 @@ class TemplateEdit:
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
         """Work out what the model, or its copy at `output`, is to hold."""
         if output is None and self.source is None:
-            self._refuse_to_lose_an_edit(model)
+            self._refuse_to_lose_an_edit(as_if_written_whole(model))
         start = model
         with suppress(SharpError):  # a damaged undo record stands in the way of no copy
             start = self._as_we_left(model)
@@ -92,6 +92,7 @@ class TemplateEdit:
 
     def _as_we_left(self, model: Model) -> Model:
         """Return the model with our template, if that is in a file or a download replaced it."""
+        model = as_if_written_whole(model)
         served = with_template_file(model) or model
         lost = None if self.source else lost_by(served)
         return served.holding(lost.templates) if lost and lost.fits else served
