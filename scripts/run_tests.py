@@ -1,4 +1,7 @@
-"""Set up all that the tests need from pip, and run them. Arguments go to pytest."""
+"""Set up all that the tests need from pip, and run them.
+
+Arguments go to pytest. `--quick` is for everyday work, and `--all` for a release.
+"""
 
 import sys
 

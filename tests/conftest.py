@@ -1,42 +1,57 @@
-import subprocess
-from collections import defaultdict
-from contextlib import suppress
-from pathlib import Path
+"""The options that choose tests, and the fixtures that tests share."""
+
+import os
+import time
 
 import pytest
 
 from sharp_gguf.jinja.chats import chat
+from tests.support import selection
 from tests.support.files import lfm, model_folder, ollama_model, small_model, stored_template
 from tests.support.servers import Hub, NewOllama, serving
 from tests.support.stock import stock
 
+QUICK_SECONDS = 90
+DEADLINE = pytest.StashKey[float]()
+
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every case of the sampled tests")
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help=f"run tests from every file for {QUICK_SECONDS} seconds, without the real engines",
+    )
 
 
-def _turn():
-    """Another one for each commit, so that no case is left out for ever."""
-    with suppress(OSError, subprocess.CalledProcessError):
-        command = ["git", "-C", Path(__file__).parent, "rev-parse", "HEAD"]
-        return int(subprocess.run(command, check=True, capture_output=True).stdout[:8], 16)
-    return 0
+def pytest_configure(config):
+    """Start the clock of a quick run, and hide the engines from it, since they are slow to load."""
+    if config.getoption("--quick"):
+        config.stash[DEADLINE] = time.monotonic() + QUICK_SECONDS
+        config.option.maxschedchunk = 1  # or xdist hands the first rounds to a single worker
+        os.environ["SHARP_GGUF_TOOLS"] = os.devnull
+        os.environ.pop("SHARP_GGUF_REQUIRE_ENGINES", None)
 
 
 def pytest_collection_modifyitems(config, items):
-    """Of a test that is `sampled`, some cases run: with `each`, one at least for each value of that
-    parameter. The longest test goes first, so that the others run beside it."""
-    groups, turn, left_out = defaultdict(list), _turn(), set()
-    for item in () if config.getoption("--all") else items:
-        if mark := item.get_closest_marker("sampled"):
-            value = item.callspec.params[each] if (each := mark.kwargs.get("each")) else None
-            groups[item.function, value, mark.kwargs["every"]].append(item)
-    for (_, _, every), cases in groups.items():
-        left_out |= set(cases) - set(cases[turn % min(every, len(cases)) :: every])
-    kept = [item for item in items if item not in left_out]
-    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-    items[:] = kept
-    items.sort(key=lambda item: item.path.name != "test_wine.py")
+    """Keep the tests that the options ask for."""
+    if config.getoption("--quick"):
+        kept = selection.quick_tests(items, selection.commit_number())
+    elif config.getoption("--all"):
+        kept = list(items)
+    else:
+        kept = selection.usual_tests(items, selection.commit_number())
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    # The longest test goes first, so that the others run beside it.
+    items[:] = sorted(kept, key=lambda item: item.path.name != "test_wine.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Skip what a quick run has no time left for."""
+    deadline = item.config.stash.get(DEADLINE, None)
+    if deadline is not None and time.monotonic() > deadline:
+        pytest.skip(f"the {QUICK_SECONDS} seconds of --quick are over")
 
 
 @pytest.fixture
