@@ -16,7 +16,7 @@ from sharp_gguf.jinja.chats import Chat, user
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes import llama_requests
-from sharp_gguf.runtimes.known import LLAMA_CPP
+from sharp_gguf.runtimes.known import runnable
 from sharp_gguf.servers.endpoint import RejectedError
 from sharp_gguf.servers.llama_server import LlamaServer, is_served_as
 
@@ -44,7 +44,7 @@ def ask_server(
         failure = Mismatch(
             "/props", _describe(held), error.cause, "the server cannot load the model"
         )
-        advice, where = "Its log names the cause.", (LLAMA_CPP.name,)
+        advice, where = "Its log names the cause.", (runnable().name,)
         return [Finding("server-template", HOLDS, (failure,), advice=advice, breaks_chat_in=where)]
     served = _as_lexed(props["chat_template"])
     other = Mismatch(
@@ -94,7 +94,7 @@ def server_chats(own: FamilyRules | None) -> dict[str, Chat]:
         named = {**COMMON, "null content": ODD["null content"], **own.probes}
     chats = {}
     for name, chat in named.items():
-        if LLAMA_CPP.reaches_the_template(chat):
+        if runnable().reaches_the_template(chat):
             # A final assistant message would be taken as the start of the reply.
             ending = [user()] if chat.messages[-1]["role"] == "assistant" else []
             kwargs = {**_SAID, **chat.kwargs}
@@ -140,7 +140,7 @@ def nearest(
                 render = partial(program.render, without_none, now.isoformat())
                 yield levelled(render())
                 if theirs := render(
-                    engine=LLAMA_CPP.engine
+                    engine=runnable().engine
                 ).text:  # an error there is still a finding
                     yield levelled(Outcome(llama_requests.finished(theirs, chat, traits), None))
 

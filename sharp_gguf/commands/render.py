@@ -38,7 +38,9 @@ def render(
     """
     read = requests.request_in(request, kwargs or {})
     chosen = (
-        known.named(runtime, bool(llama_server))[0] if runtime or llama_server else known.REFERENCE
+        known.named(runtime, bool(llama_server))[0]
+        if runtime or llama_server
+        else known.reference()
     )
     if read.route not in chosen.routes:
         cause = f"a request for {read.route} is not rendered for {chosen.name}"
@@ -62,7 +64,7 @@ def render(
         if refusal := next((objection for objection in objections if objection.refuses), None):
             raise TemplateError(refusal.problem, advice=refusal.advice)
         outcome = served(renderer, chosen.receive(read), datetime.now().isoformat())
-        remarks = list(_elsewhere(program, tokens, read)) if chosen is known.REFERENCE else []
+        remarks = list(_elsewhere(program, tokens, read)) if chosen.is_reference else []
         if (prompt := outcome.text) is None:
             advice = "`check` with --request names the cause, and tries a mend."
             cause = f"the template rejects this request: {outcome.error}"
@@ -82,7 +84,7 @@ def _elsewhere(
     """Each thing that a server does to a request, if it would change the reference's prompt."""
 
     def outcome(chat: Chat, supplied: Mapping[str, str] = tokens) -> sandbox.Outcome:
-        return next(Imitation(known.REFERENCE, program, program, supplied).render_all([chat]))
+        return next(Imitation(known.reference(), program, program, supplied).render_all([chat]))
 
     usual = outcome(read.chat)
     for runtime in {runtime.name: runtime for runtime in known.RUNTIMES}.values():

@@ -8,7 +8,7 @@ from sharp_gguf.checks.rules import TOKEN_RULES
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.errors import RefusedError, StorageError
 from sharp_gguf.planning.options import BuiltTemplate
-from sharp_gguf.runtimes.known import LLAMA_CPP
+from sharp_gguf.runtimes.known import runnable
 
 _ABOUT_TOKENS = [rule.id for rule in TOKEN_RULES]
 
@@ -17,7 +17,7 @@ class Prover:
     def __init__(self, program: str | os.PathLike[str] | bool) -> None:
         """True stands for the one on the PATH, if there is one, and False for none."""
         self._is_named = not isinstance(program, bool)
-        self._program = shutil.which(LLAMA_CPP.program) if program is True else None
+        self._program = shutil.which(runnable().program) if program is True else None
         self._judged: dict[str, Judgement] = {}
         if not isinstance(program, bool):
             from sharp_gguf.servers.llama_stub import find_program

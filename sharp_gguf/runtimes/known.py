@@ -29,6 +29,10 @@ REFERENCE = next(runtime for runtime in RUNTIMES if runtime.is_reference)
 """Vendors write their templates for it."""
 
 
+STAND_IN_FIRST = (OTHER_HOSTS, *RUNTIMES)
+"""For a search that prefers the one that changes no request."""
+
+
 def named(name: str | None, has_program: bool = False) -> tuple[Runtime, ...]:
     """All of them if there is no name. A `llama-server` program implies its runtime."""
     if name not in (None, *NAMES):
@@ -38,6 +42,11 @@ def named(name: str | None, has_program: bool = False) -> tuple[Runtime, ...]:
     if has_program:
         return (LLAMA_CPP,)
     return tuple(runtime for runtime in RUNTIMES if name in (None, runtime.name))
+
+
+def reference() -> Runtime:
+    """Return the runtime for which vendors write their templates."""
+    return next(runtime for runtime in RUNTIMES if runtime.is_reference)
 
 
 def runnable() -> Runtime:

@@ -1,5 +1,6 @@
 """A made-up runtime is one file and one line, and every command then serves it."""
 
+import ast
 import json
 import re
 import shutil
@@ -43,10 +44,39 @@ def test_it_shows_up_in_check_render_fix_and_help(here, home):
     assert "<|im_sep|>b" in run("render", model, "r.json", "--runtime", "finch").out
 
 
-def test_few_files_outside_the_runtimes_name_one():
-    """By its value, its module or its name as a whole string."""
-    naming = re.compile(
-        r"""runtimes\.(llama_cpp|transformers|mlx_lm|vllm)\b|"(llama\.cpp|transformers|mlx-lm|vllm)["]"""
-    )
-    files = (path for path in (ROOT / "sharp_gguf").rglob("*.py") if path.parent.name != "runtimes")
-    assert len([path for path in files if naming.search(path.read_text("utf-8"))]) <= 4
+_NAMES_A_RUNTIME = re.compile(
+    r"LLAMA_CPP|OTHER_HOSTS|REFERENCE|(NEWER_)?LLAMA_ENGINE|llama\.cpp|mlx-lm|other hosts"
+    r"|(.*\.)?(llama_(cpp|log|parsers|refusals|requests|schemas|tokens|trials)|transformers|mlx_lm|vllm)"
+)
+_MAY_NAME_ONE = {
+    "stores/installed.py": "it names the program whose cache holds a model",
+    "stores/hub_cache/data_folder.py": "likewise",
+    "checks/servers.py": "it compares our prompts with a running llama-server's",
+    "checks/template.py": "a trial passes requests on unchanged, unless it is given a runtime",
+    "commands/requests.py": "it reads llama-server's log",
+    "families/lfm25/guard.py": "the guard is about llama.cpp's choice of a parser",
+    "planning/analysis.py": "an overlay has one set of mends for each of two engines",
+    "planning/overlaying.py": "it writes those two sets",
+}
+
+
+def _imports_and_strings(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (node.module, *(alias.name for alias in node.names))
+        elif isinstance(node, ast.Attribute):
+            yield node.attr
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield node.value
+
+
+def test_other_code_asks_a_runtime_what_it_does():
+    """`jinja` holds the engines, and `servers` the clients for the runtimes' own programs."""
+    package = ROOT / "sharp_gguf"
+    naming = {
+        path.relative_to(package).as_posix()
+        for path in package.rglob("*.py")
+        if path.parent.name not in ("runtimes", "jinja", "servers")
+        if any(map(_NAMES_A_RUNTIME.fullmatch, _imports_and_strings(path)))
+    }
+    assert sorted(naming - _MAY_NAME_ONE.keys()) == []

@@ -163,7 +163,7 @@ FAULTS = {
         "{{ '!' if c.function.arguments is string }}{% endfor %}{% endfor %}"
     ),
     "engines": lambda model: model.after("{% if unused %}{{ unused | wordcount }}{% endif %}"),
-    "simple-requests": _dropping("tools and messages | length == 1"),
+    "simple-requests": _dropping("tools and messages | length == 3 and m.content == 'Answer-one'"),
 }
 # Where the vendor has the fault already, or the rule does not apply, none can be planted.
 PLANTED_IN = {
