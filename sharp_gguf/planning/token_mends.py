@@ -18,8 +18,7 @@ from sharp_gguf.models.base import Model, Target
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.models.vocabulary import Specials
 from sharp_gguf.planning.in_place import history_of
-from sharp_gguf.runtimes.known import RUNTIMES, stops_by_name
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS
+from sharp_gguf.runtimes.known import STAND_IN_FIRST, stops_by_name
 from sharp_gguf.storage.undo import settings_in
 
 
@@ -240,6 +239,6 @@ def shares_vocabulary(model: Target, base: Target) -> bool:
 
 def _run(rule: Rule, template: ChatTemplate) -> Finding | None:
     with suppress(DoesNotApply):
-        runtime = next(filter(rule.is_met_by, (OTHER_HOSTS, *RUNTIMES)))
+        runtime = next(filter(rule.is_met_by, STAND_IN_FIRST))
         return rule.run(template.trial(runtime))
     return None
