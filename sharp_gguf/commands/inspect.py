@@ -21,7 +21,7 @@ from sharp_gguf.models.vocabulary import Specials
 from sharp_gguf.overlay.stored import folded
 from sharp_gguf.phrases import our_command
 from sharp_gguf.planning.options import TemplateOptions
-from sharp_gguf.runtimes.known import parser_name
+from sharp_gguf.runtimes.parsers import parser_for
 from sharp_gguf.status import MendStatus
 from sharp_gguf.stores.discovery import Found, for_each
 from sharp_gguf.stores.known import store_of
@@ -166,7 +166,7 @@ def _describe(target: Target, address: str) -> Inspection:
         template=match.identity,
         slot_bytes=None if stored is None else len(stored),
         named_templates=tuple(sorted(target.templates.keys() - {DEFAULT})),
-        llama_cpp_parser=None if text is None else parser_name(text),
+        llama_cpp_parser=None if text is None else parser_for(text).name,
         guard_problems=guard_findings(guard, text, target.text(TOOL_USE))
         if guard and text is not None
         else None,

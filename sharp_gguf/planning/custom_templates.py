@@ -19,7 +19,7 @@ from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.planning.overlaying import CANNOT, Overlaid, kwarg_against_the_cache, overlaid
 from sharp_gguf.planning.refusals import no_switch, spoils_the_cache
 from sharp_gguf.planning.suitability import Review, never_read, review
-from sharp_gguf.runtimes.known import parser_name
+from sharp_gguf.runtimes.parsers import parser_for
 
 
 class CustomTemplates:
@@ -105,8 +105,8 @@ class CustomTemplates:
         made = overlaid(bare, scope, choices, readable=self._readable)
         has_its_own_switch = "terse" in bare.program.reads
         text = bake(made.text, _with_terse(choices) if has_its_own_switch else choices.kwargs)
-        old = parser_name(bare.program.text + " ".join(analyse(bare, scope).marks))
-        new = parser_name(text)
+        old = parser_for(bare.program.text + " ".join(analyse(bare, scope).marks)).name
+        new = parser_for(text).name
         if old != new:
             cause = f"with this overlay, llama.cpp's parser would change from {old} to {new}"
             raise RefusedError(cause, advice="Take its markers out of the baked values.")

@@ -7,7 +7,7 @@ from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model
 from sharp_gguf.models.locations import Location
 from sharp_gguf.planning.options import BuiltTemplate
-from sharp_gguf.runtimes.known import parser_name
+from sharp_gguf.runtimes.parsers import parser_for
 from sharp_gguf.storage.undo import Slots
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def decision_for(
         "planned",
         previous=identify(model.templates.get(DEFAULT)),
         template=identity,
-        llama_cpp_parser=parser_name(built.default),
+        llama_cpp_parser=parser_for(built.default).name,
         warnings=tuple(warnings),
         mended=built.mended,
         unmended=dict(built.unmended),

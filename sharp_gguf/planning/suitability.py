@@ -14,7 +14,7 @@ from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.jinja.chats import chat, text_part, user
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
-from sharp_gguf.runtimes.known import parser_name
+from sharp_gguf.runtimes.parsers import parser_for
 
 _IMAGE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
 
@@ -103,9 +103,9 @@ def _in_model(text: str, model: Target, name: str) -> Review:
             # llama.cpp puts images in by itself, so for a GGUF this is no reason to refuse.
             cause = "the template would take images away from this vision model"
             (problems if model.form == "folder" else warnings).append(cause)
-    before, after = model.text(name) or model.text(), parser_name(text)
-    if model.form == "gguf" and before and parser_name(before) != after:
-        warnings.append(f"llama.cpp's parser changes from {parser_name(before)} to {after}")
+    before, after = model.text(name) or model.text(), parser_for(text).name
+    if model.form == "gguf" and before and parser_for(before).name != after:
+        warnings.append(f"llama.cpp's parser changes from {parser_for(before).name} to {after}")
     if name == TOOL_USE and model.form == "folder" and TOOL_USE not in model.templates:
         warnings.append("the source's template `tool_use` is not copied: the folder has none")
     return Review(problems, warnings + _token_warnings(model, text))

@@ -5,7 +5,8 @@ from importlib import import_module
 
 from sharp_gguf.errors import UsageError
 from sharp_gguf.phrases import listed
-from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Parser, Runtime, ServerError
+from sharp_gguf.runtimes.parsers import Parser
+from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime, ServerError
 
 _MODULES = ("llama_cpp", "transformers", "mlx_lm", "vllm")
 
@@ -63,11 +64,6 @@ def read_logged_error(error: str) -> ServerError:
 def parsers_for(template: str) -> list[Parser]:
     """Return the parser for the model's replies in each runtime that picks one by the source."""
     return [runtime.parser_for(template) for runtime in RUNTIMES if runtime.parser_for]
-
-
-def parser_name(template: str) -> str:
-    """Return the name of the parser that reports show for a template."""
-    return parsers_for(template)[0].name
 
 
 def stops_by_name(tokens: Set[str]) -> frozenset[str]:

@@ -18,9 +18,10 @@ from sharp_gguf.runtimes import (
     llama_tokens,
     llama_trials,
 )
-from sharp_gguf.runtimes.llama_parsers import SEARCHED, parser_for
+from sharp_gguf.runtimes.llama_parsers import SEARCHED
 from sharp_gguf.runtimes.objections import ROUTES
 from sharp_gguf.runtimes.openai_requests import Request
+from sharp_gguf.runtimes.parsers import parser_for
 from sharp_gguf.runtimes.runtime import Render, Runtime, Served
 
 _MEDIA = ("image_url", "input_audio")

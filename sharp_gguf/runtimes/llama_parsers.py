@@ -6,8 +6,6 @@ It searches the template's source, comments included, and takes the first row th
 from functools import lru_cache
 from typing import NamedTuple
 
-from sharp_gguf.runtimes.runtime import Parser
-
 OTHER = "other"
 """No row matches, so llama.cpp derives a parser by rendering probes."""
 
@@ -55,7 +53,7 @@ PARSERS = (
     Signature("Inkling", ("<|message_user|>", "<|content_image|>")),
 )
 
-_CALLING_IN_PYTHON = COPYING_REASONING = ("LFM2", "LFM2.5")
+CALLING_IN_PYTHON = COPYING_REASONING = ("LFM2", "LFM2.5")
 """These read calls as Python. With them, newer builds copy a message's reasoning to `thinking`."""
 
 SEARCHED = (
@@ -69,9 +67,3 @@ SEARCHED = (
 def llama_cpp_parser(text: str) -> str:
     """Return the name of the parser that llama.cpp picks for a template's source."""
     return next((parser.name for parser in PARSERS if parser.matches(text)), OTHER)
-
-
-def parser_for(text: str) -> Parser:
-    """Describe the parser that llama.cpp picks for a template's source."""
-    name = llama_cpp_parser(text)
-    return Parser(name, is_derived=name == OTHER, calls_in_python=name in _CALLING_IN_PYTHON)

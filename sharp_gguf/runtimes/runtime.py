@@ -13,6 +13,7 @@ from sharp_gguf.jinja.sandbox import Outcome, Program
 from sharp_gguf.phrases import FileText
 from sharp_gguf.runtimes.objections import CHAT, Objection
 from sharp_gguf.runtimes.openai_requests import Request, cut_at_tag, left_open
+from sharp_gguf.runtimes.parsers import Parser
 
 Render = Callable[[Chat], Outcome]
 Traits = frozenset[Enum]
@@ -41,15 +42,6 @@ class Study(NamedTuple):
 
     traits: Traits = frozenset()
     obstacle: Obstacle | None = None
-
-
-class Parser(NamedTuple):
-    """The code with which a runtime reads a model's replies, as it picks that for a template."""
-
-    name: str
-    is_derived: bool = False
-    """It knows none for the template, and works one out by rendering probes."""
-    calls_in_python: bool = False
 
 
 class ServerError(NamedTuple):
