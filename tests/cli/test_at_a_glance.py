@@ -15,9 +15,8 @@ from tests.support.stock import stock
 def lines_of(*words, code=0):
     ran = run(*words, code=code)
     lines = (ran.out + ran.err).splitlines()
-    assert all(
-        len(line) <= 160 for line in lines if not re.search("llama-server -hf|sharp-gguf ", line)
-    )
+    to_paste = "llama-server -hf|sharp-gguf |^ +(request|source): "
+    assert all(len(line) <= 160 for line in lines if not re.search(to_paste, line))
     return lines
 
 

@@ -10,7 +10,7 @@ from sharp_gguf.checks.client_results import WORST_FIRST, ClientResult, Grade
 from sharp_gguf.checks.clients.captured import Client, captured_clients
 from sharp_gguf.checks.clients.habits import rules_behind
 from sharp_gguf.checks.findings import NO_TOOLS, Finding, Verdict
-from sharp_gguf.checks.marks import ASKED, marked_chat
+from sharp_gguf.checks.marks import marked_chat, tool
 from sharp_gguf.checks.requests import ID as NO_RULE
 from sharp_gguf.checks.shrinking import marked
 from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
@@ -131,9 +131,9 @@ class _Bench:
         )
 
     def _lists_tools(self) -> bool:
-        """Tell whether tools leave a trace in a prompt. A template that raises is not asked."""
+        """Tell whether a tool's name reaches the prompt. An error there is a fault of its own."""
         with_tools = self._trial.prompt(marked_chat("user", with_tools=True))
-        return not with_tools or with_tools != self._trial.prompt(ASKED)
+        return not with_tools or tool()["function"]["name"] in with_tools
 
     def _fails(self, chat: Chat) -> bool:
         return self._graded([chat]) != ["ok"]
