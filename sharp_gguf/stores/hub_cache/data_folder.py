@@ -2,10 +2,13 @@
 
 import os
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 from sharp_gguf.container.shards import first_shard_name, nameable
 from sharp_gguf.stores.hub_cache.layout import cached_at
+
+_LLAMA_CPP_VARIABLES = ("LLAMA_CACHE", "XDG_CACHE_HOME", "LOCALAPPDATA", "HOME", "USERPROFILE")
 
 
 def _variable(name: str) -> list[Path]:
@@ -61,8 +64,15 @@ def template_file_for(model: Path) -> Path:
 def _name_in_cache(model: Path) -> tuple[str, str] | None:
     if cached := cached_at(model):
         return cached.name, cached.inner
-    path = Path(os.path.abspath(model))
-    for cache in map(os.path.abspath, llama_cpp_caches()):
-        if path.is_relative_to(cache):
-            return "llama.cpp", path.relative_to(cache).as_posix()
+    path = os.path.abspath(model)
+    for cache in _llama_cpp_caches_given(*map(os.environ.get, _LLAMA_CPP_VARIABLES)):
+        folder = os.path.abspath(cache)
+        if os.path.normcase(path + os.sep).startswith(os.path.normcase(folder + os.sep)):
+            return "llama.cpp", Path(path).relative_to(folder).as_posix()
     return None
+
+
+@lru_cache(maxsize=1)
+def _llama_cpp_caches_given(*_values: str | None) -> list[Path]:
+    """Remember the folders while the variables stay. Every model is asked about several times."""
+    return llama_cpp_caches()

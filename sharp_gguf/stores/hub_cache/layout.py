@@ -67,7 +67,8 @@ class Cached(NamedTuple):
 
 def cached_at(path: Path) -> Cached | None:
     """Return where a path is in a snapshot, going by its spelling alone."""
-    parts = Path(os.path.abspath(path)).parts
+    spelling = os.path.abspath(path)
+    parts = Path(spelling).parts if "models--" in spelling else ()
     for index, (folder, below) in enumerate(pairwise(parts[:-1])):
         if folder.startswith("models--") and below == "snapshots":
             return Cached(Path(*parts[: index + 1]), parts[index + 2], "/".join(parts[index + 3 :]))
