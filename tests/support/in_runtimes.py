@@ -103,16 +103,20 @@ def parsed_by_vllm(text, scene):
     """A scripted model goes on from the prompt, and vLLM's reasoning parser reads its reply."""
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
     from vllm.reasoning import ReasoningParserManager
+    from vllm.renderers.base import BaseRenderer
 
     read = ChatCompletionRequest(model="m", **scene["request"])
-    prompt = in_vllm(text, scene["request"])
+    renderer = SimpleNamespace(chat_template_config=None)
+    kwargs = BaseRenderer.resolve_chat_params(
+        renderer, read.build_chat_params()
+    ).chat_template_kwargs
+    prompt = in_vllm(text, scene["request"] | {"chat_template_kwargs": kwargs})
     opening, closing = scene["tags"]
     reply = "Answer."
     if prompt.rstrip().endswith(opening.rstrip()):
         reply = f"Pondering.{closing}Answer."
     elif not prompt.rstrip().endswith(closing):
         reply = f"{opening}Pondering.{closing}Answer."
-    kwargs = read.build_chat_params().get_apply_chat_template_kwargs()
     kind = ReasoningParserManager.get_reasoning_parser(scene["parser"])
     parser = kind(tokenizer_for(text), chat_template_kwargs=kwargs)
     reasoning, answer = parser.extract_reasoning(reply, read)
