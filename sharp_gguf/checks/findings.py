@@ -202,6 +202,8 @@ class CheckReport:
     """The command that mends some of what failed."""
     error: SharpError | None = None
     """Why the target was not checked. An `UnsupportedError` means there was nothing to check."""
+    address: str | None = None
+    """What to type for it. It names this model and nothing else."""
     listed_as: str | None = None
     """For an installed model, the name that its program shows."""
     runtime: str | None = None

@@ -176,7 +176,7 @@ def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -
     waiting = [
         next_steps.Waiting(
             report.path,
-            report.listed_as,
+            report.listed_as and report.address,
             report.advice,
             _result(report)[0] == "not checked",
         )

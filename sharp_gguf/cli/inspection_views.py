@@ -124,7 +124,9 @@ def inspection_table(inspections: Sequence[Inspection], given: Sequence[str]) ->
         shown = [own for own in shown if own != name or room >= 0 or not sys.stdout.isatty()]
     show_table(shown, zip(*(columns[name] for name in shown), strict=True))
     waiting = [
-        next_steps.Waiting(inspected.path, inspected.listed_as, inspected.mend_status.advice)
+        next_steps.Waiting(
+            inspected.path, inspected.listed_as and inspected.address, inspected.mend_status.advice
+        )
         for inspected in inspections
         if inspected.mend_status
     ]

@@ -15,7 +15,8 @@ class Waiting(NamedTuple):
     """A model, and the command that is advised for it alone."""
 
     path: str
-    listed_as: str | None
+    installed_as: str | None
+    """For an installed model, the address that names it and nothing else."""
     advice: Advice | None
     is_broken: bool = False
 
@@ -46,7 +47,7 @@ def _commands(models: Sequence[Waiting], given: Sequence[str]) -> Iterator[str]:
             for other in group
             if key != words and (words != ("fix",) or key[:1] != ("patch",))
         ]
-        if words == ("fix",) and model.listed_as and "--installed" in given:
+        if words == ("fix",) and model.installed_as and "--installed" in given:
             return "--installed"
         spared += [
             other for other in models if other.is_broken or not (other.advice or words == ("fix",))
@@ -55,7 +56,7 @@ def _commands(models: Sequence[Waiting], given: Sequence[str]) -> Iterator[str]:
             is_safe = not any(Path(other.path).is_relative_to(word) for other in spared)
             if is_safe and Path(word).is_dir() and Path(model.path).is_relative_to(word):
                 return Path(word)
-        return model.listed_as or (model.path if "://" in model.path else Path(model.path))
+        return model.installed_as or (model.path if "://" in model.path else Path(model.path))
 
     for words, group in sorted(
         groups.items(), key=lambda item: (item[0][:1] != ("patch",), not item[0])

@@ -125,7 +125,8 @@ def check_all(
             )[0]
         else:
             report = checker.report(open_template(found.location))  # which says what it lacks
-        return replace(report, listed_as=found.listed_as), None if found.program else target
+        report = replace(report, listed_as=found.listed_as, address=found.address)
+        return report, None if found.program else target
 
     def unchecked(found: Found, error: SharpError) -> tuple[CheckReport, None]:
         path, name = str(found.location), found.listed_as

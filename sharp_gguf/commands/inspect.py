@@ -69,6 +69,8 @@ class Inspection:
     """The program that keeps it, for an installed model."""
     listed_as: str | None = None
     """The name that this program shows."""
+    address: str | None = None
+    """What to type for it. It names this model and nothing else."""
     specials: Specials = field(default_factory=Specials)
     """Its BOS and EOS tokens, and whether BOS is added."""
     tokens_differ_from_siblings: bool = False
@@ -100,6 +102,7 @@ def inspect(*targets: Address, installed: bool = False, metadata: bool = False) 
             differs_from_siblings=sibling in odd,
             program=found.program,
             listed_as=found.listed_as,
+            address=found.address,
         )
         for found, (report, sibling), tokens in zip(models, opened, by_tokens, strict=True)
     ]

@@ -9,8 +9,9 @@ from huggingface_hub.utils import _shared_blobs
 from scripts.sample_model import make_model
 from sharp_gguf import batch, fix, inspect, patch, restore
 from sharp_gguf.jinja.chats import user
-from tests.support.files import lfm, ollama_model, small_model, stored_template
+from tests.support.files import lfm, ollama_model, small_model
 from tests.support.hub_cache import by_name, cache, tree
+from tests.support.program import run
 from tests.support.stock import stock
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it makes links")
@@ -96,9 +97,13 @@ def test_an_address_names_its_model_and_nothing_else(repositories, home, here):
     small_model(home / ".lmstudio/models/acme/n/b.gguf")
     manifest = ollama_model(home / ".ollama/models", "acme/m/q8", lfm())
     manifest.parents[2].rename(manifest.parents[3] / "hf.co")
-    results = fix(installed=True, dry_run=True)
+    results = inspect(installed=True)
     assert len(results) == 5
     for result in results:
         assert [found.path for found in inspect(result.address)] == [result.path]
     assert "acme/o/c.gguf" in [result.address for result in results]
-    assert b"Sharp" not in stored_template(in_the_way)
+    (line,) = [
+        line for line in run("inspect", "--installed").out.splitlines() if "c.gguf --" in line
+    ]
+    assert " acme/m/a.gguf" not in line
+    assert str(in_the_way) not in line

@@ -22,9 +22,9 @@ def address() -> str:
     scheme, has_scheme, rest = given.partition("://")
     usual_port = {"http": 80, "https": 443}.get(scheme, 11434) if has_scheme else 11434
     scheme, rest = (scheme, rest) if has_scheme else ("http", given)
-    place, slash, path = rest.partition("/")
-    found = re.fullmatch(r"(\[[^][]*\]|[^][:]*):([^][:]*)", place)
-    host, port = found.groups() if found else (place, "")
+    server, slash, path = rest.partition("/")
+    found = re.fullmatch(r"(\[[^][]*\]|[^][:]*):([^][:]*)", server)
+    host, port = found.groups() if found else (server, "")
     with suppress(ValueError):
         number = ip_address(host.strip("[]") or "0.0.0.0")
         if number.is_unspecified:  # "listen everywhere" means this machine to a client
