@@ -179,7 +179,8 @@ def test_what_llama_cpp_takes_can_depend_on_the_value_or_the_spelling(tmp_path, 
 
 def test_a_template_that_llama_cpp_cannot_load_is_not_called_fit(here):
     (here / "t.jinja").write_text(stock("qwen2_5") + "{% raw %}{% endraw %}")
-    assert "In llama.cpp it is fit for neither chat nor agents." in run("check", "t.jinja").out
+    said = run("check", "t.jinja").out
+    assert "In llama.cpp and other hosts it is fit for neither chat nor agents." in said
     assert (
         "does not start, as the template uses"
         in run("check", "t.jinja", "--runtime", "llama.cpp", code=1).out
