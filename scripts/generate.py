@@ -19,6 +19,7 @@ from sharp_gguf.cli.app import COMMANDS
 from sharp_gguf.families.lfm25 import building
 from sharp_gguf.jinja.constructs import NEWER_LLAMA_ENGINE, REJECTED_BY
 from sharp_gguf.overlay.mends import ORDER
+from sharp_gguf.overlay.passes import description_of
 from sharp_gguf.phrases import listed
 
 _COMMANDS = """\
@@ -76,7 +77,7 @@ def rules_page() -> str:
         )
         groups[", ".join(by)].append(str(name).replace("|", "\\|"))
     rejected = "".join(f"| {by} | {'; '.join(names)} |\n" for by, names in groups.items())
-    mends = "".join(f"| `{mend.name}` | {mend.docs} |\n" for mend in ORDER)
+    mends = "".join(f"| `{mend.name}` | {description_of(mend)} |\n" for mend in ORDER)
     sections += [
         "## The mends\n\nThey are listed in the order in which they run.\n",
         f"| mend | what it does |\n|---|---|\n{mends}",

@@ -151,3 +151,26 @@ def rendering(runs: int) -> None:
                 less, more = (statistics.median(own) for own in zip(*rounds, strict=True))
                 cells.append(f"{more:.0f} ms, {more / less:.2f}x")
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    _rendering_with_text(milliseconds, runs)
+
+
+def _rendering_with_text(milliseconds: Callable[[Any, Any], float], runs: int) -> None:
+    """Time one long loop with text beside each call, which Gemma 4 prints after the result."""
+    from tests.support.engines import as_llama_server
+    from tests.support.files import overlaid
+
+    request = agents_request(798)
+    request["messages"][2:] = [
+        {"content": "I will read it."} | message
+        for message in request["messages"]
+        if "tool_calls" in message or message["role"] == "tool"
+    ]
+    print("\n| template | 400 messages, with text beside each call |\n|---|---|")
+    for name in ("gemma4", "gemma4_v10"):
+        bare = stock_path(name).read_text("utf-8")
+        with as_llama_server(bare) as before, as_llama_server(overlaid(name, terse=False)) as after:
+            rounds = [
+                [milliseconds(before, request), milliseconds(after, request)] for _ in range(runs)
+            ]
+        less, more = (statistics.median(column) for column in zip(*rounds, strict=True))
+        print(f"| `{name}` | {more:.0f} ms, {more / less:.2f}x |", flush=True)

@@ -1,13 +1,15 @@
-"""Choosing a template's mends: the least that make its probes pass, and change no other prompt."""
+"""Choosing a template's mends: the least that make its probes pass, and do no harm."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.conversations import WELL_FORMED
 from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.harm import DELICATE, Harm, loses_text
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
@@ -20,7 +22,7 @@ Chosen = Mapping[Mend, str]
 
 
 class Choice(NamedTuple):
-    """For one engine. An overlay cannot tell apart the runtimes that share one."""
+    """The mends for one engine. An overlay cannot tell apart the runtimes that share one."""
 
     mends: Mapping[Mend, str] = {}
     left: Mapping[str, str] = {}
@@ -34,126 +36,207 @@ class _Case(NamedTuple):
     runtime: Runtime
     rule: str
     probe: Probe
+    needed: frozenset[Mend] = frozenset()
+    """The mends without which nothing renders. With these, the template still counts as bare."""
+    may_change: bool = False
+    """A mend may change its prompt even if that was whole."""
 
     def under(self, mends: Collection[Mend]) -> Trial:
         return self.bare.trial(self.runtime, mends)
 
-    def prompt(self, mends: Collection[Mend]) -> str:
-        return self.under(mends).prompt(self.probe.chat)
+    def prompt(self, mends: Collection[Mend]) -> str | None:
+        return self.under(mends).outcome(self.probe.chat).text
 
     def problem(self, mends: Collection[Mend]) -> Problem | None:
         return self.probe.problem(self.under(mends))
 
     def alternatives(self) -> list[set[Mend]]:
-        """None adds the word `tools`, by which a runtime takes a template to support them."""
+        """Return the ways to try. None adds the word `tools`, which promises support for them."""
         ways = [{way} if isinstance(way, Mend) else set(way) for way in self.probe.mends]
         if self.bare.requirements and self.bare.requirements.parts_only:
             ways += [way | {WRAP} for way in ways if FLATTEN.name in {mend.name for mend in way}]
         has_tools = "tools" in self.bare.program.text
         return [way for way in ways if has_tools or not any(map(names_tools, way))]
 
+    def harm(self, mends: Collection[Mend]) -> Harm | None:
+        """Return how these mends make the prompt worse than the bare one, if they do."""
+        before, after = self.prompt(self.needed), self.prompt(mends)
+        if before is None or before == after:
+            return None
+        if self._was_right():
+            return Harm.CHANGES
+        if after is None:
+            return Harm.RAISES
+        if loses_text(self.probe.chat, before, after):
+            return Harm.LOSES
+        without_fillers = [mend for mend in mends if not mend.makes_empty_turns]
+        return None if self.prompt(without_fillers) == after else Harm.EMPTY_TURN
+
+    def cost(self, chosen: Collection[Mend], way: Collection[Mend]) -> Harm | None:
+        """Return what speaks against adding `way` to the chosen mends, for this probe."""
+        fillers = {mend for mend in way if mend.makes_empty_turns}
+        if fillers and self.prompt({*chosen, *way} - fillers) is not None:
+            return Harm.EMPTY_TURN
+        return self.harm({*chosen, *way})
+
+    def _was_right(self) -> bool:
+        if self.may_change or self.problem(self.needed):
+            return False
+        return survives(self.under(self.needed), self.probe.chat)
+
+
+@dataclass
+class _Limits:
+    """What the search has learnt from the harm that its earlier choices did."""
+
+    banned: set[Mend] = field(default_factory=set)
+    restraints: dict[Mend, str] = field(default_factory=dict)
+    reasons: dict[Mend, str] = field(default_factory=dict)
+    """For each ban and restraint, words that complete "the mend would ..."."""
+
+    def learn_from(self, case: _Case, harm: Harm, chosen: dict[Mend, str]) -> None:
+        """Restrain the mend that harms a case, or else ban it. `chosen` changes to match."""
+        culprit = _culprit(case, chosen)
+        restraint, reason = culprit.restraint, f"{harm.value} {case.probe.name}"
+        if restraint and restraint not in chosen and not case.harm({*chosen, restraint}):
+            self.restraints[restraint] = chosen[restraint] = chosen[culprit]
+            self.reasons[restraint] = reason
+        else:
+            self.banned.add(culprit)
+            self.restraints.pop(culprit, None)
+            self.reasons[culprit] = reason
+            del chosen[culprit]
+
+    def reason_against(self, way: Collection[Mend]) -> str | None:
+        """Return why a way is not open, or is open only in part."""
+        suspects = [*way, *(mend.restraint for mend in way)]
+        return next((self.reasons[mend] for mend in suspects if mend in self.reasons), None)
+
 
 def choose(bare: ChatTemplate, runtimes: Sequence[Runtime], ignored: Collection[str]) -> Choice:
-    """`runtimes` share an engine."""
+    """Choose one set of mends for `runtimes`, which share an engine."""
     runtimes = sorted(runtimes, key=lambda runtime: not runtime.is_stand_in)
     runtimes = [runtime for runtime in runtimes if bare.trial(runtime).requirements]
     # No other rule can judge before the simplest request renders.
-    first = _until_passing(_cases(bare, runtimes, rules.RULES[:1], {}), {}, ())
+    needed = _until_passing(_cases(bare, runtimes, rules.RULES[:1], {}), {}, ())
     mending = [rule for rule in rules.RULES if rule not in rules.TOKEN_RULES]
-    cases = _cases(bare, runtimes, mending, first)
-    guards = [
-        _Case(bare, runtime, "", Probe(name, chat))
-        for runtime in runtimes
-        for name, chat in WELL_FORMED.items()
-        if runtime.reaches_the_template(chat)
-    ]
-    _render(every := sorted(cases + guards, key=lambda case: runtimes.index(case.runtime)), first)
-    failing = [case for case in cases if case.rule not in ignored and case.problem(first)]
-    whole = [
-        case
-        for case in every
-        if not case.problem(first) and survives(case.under(first), case.probe.chat)
-    ]
-    banned: dict[Mend, str] = {}
+    probes = _cases(bare, runtimes, mending, needed)
+    cases = probes + _guards(bare, runtimes, needed)
+    cases.sort(key=lambda case: runtimes.index(case.runtime))
+    _render(cases, needed)
+    failing = [case for case in probes if case.rule not in ignored and case.problem(needed)]
+    at_risk = [case for case in cases if case.prompt(needed) is not None]
+    limits = _Limits()
     while True:
-        chosen = _until_passing(failing, first, banned)
-        _render(every, chosen)
-        if not (harmed := [case for case in whole if case.prompt(first) != case.prompt(chosen)]):
-            return Choice(chosen, _left(failing, chosen, banned))
+        chosen = _until_passing(failing, needed | limits.restraints, limits.banned)
+        _render(cases, chosen)
+        harmed = [case for case in at_risk if case.harm(chosen)]
+        if not harmed:
+            return Choice(chosen, _left(failing, chosen, limits))
         for case in harmed:
-            if case.prompt(first) != case.prompt(chosen):
-                banned[culprit := _culprit(case, first, chosen)] = case.probe.name
-                del chosen[culprit]
+            if harm := case.harm(chosen):
+                limits.learn_from(case, harm, chosen)
 
 
 def _cases(
-    bare: ChatTemplate, runtimes: Sequence[Runtime], among: Sequence[Rule], mends: Chosen
+    bare: ChatTemplate, runtimes: Sequence[Runtime], among: Sequence[Rule], needed: Chosen
 ) -> list[_Case]:
     found = []
     for runtime in runtimes:
         for rule in among:
             with suppress(DoesNotApply):
-                items = rule.items(bare.trial(runtime, mends))
+                items = rule.items(bare.trial(runtime, needed))
                 probes = (item for item in items if isinstance(item, Probe))
-                found += [_Case(bare, runtime, rule.id, probe) for probe in probes]
+                found += [
+                    _Case(bare, runtime, rule.id, probe, frozenset(needed)) for probe in probes
+                ]
+    return found
+
+
+def _guards(bare: ChatTemplate, runtimes: Sequence[Runtime], needed: Chosen) -> list[_Case]:
+    """Return the cases that no rule asks for, and that only watch for harm."""
+    found = []
+    for runtime in runtimes:
+        for name, chat in WELL_FORMED.items():
+            if runtime.reaches_the_template(chat):
+                found.append(_Case(bare, runtime, "", Probe(name, chat), frozenset(needed)))
+        for name, chat in DELICATE.items():
+            probe = Probe(name, chat)
+            found.append(_Case(bare, runtime, "", probe, frozenset(needed), may_change=True))
     return found
 
 
 def _render(cases: Sequence[_Case], mends: Collection[Mend]) -> None:
-    """All together, which is quicker."""
-    for _, run in groupby(cases, lambda case: case.runtime):
-        own = list(run)
-        chats = (chat for case in own for chat in (case.probe.chat, *case.probe.given))
-        own[0].under(mends).expect(chats)
+    """Render the cases all together, which is quicker than one by one."""
+    for _, group in groupby(cases, lambda case: case.runtime):
+        of_a_runtime = list(group)
+        chats = (chat for case in of_a_runtime for chat in (case.probe.chat, *case.probe.given))
+        of_a_runtime[0].under(mends).expect(chats)
 
 
 def _until_passing(
     cases: Sequence[_Case], start: Chosen, banned: Collection[Mend]
 ) -> dict[Mend, str]:
-    """One probe's mend may need another's first, so it goes round until nothing more helps."""
+    """Add mends until no more help. It goes round, since one may need another's first."""
     chosen, count = dict(start), -1
     cases = [case for case in cases if case.probe.mends]
     while count < len(chosen):
         count, waiting = len(chosen), []
-        for _, run in groupby(cases, lambda case: (case.runtime, case.rule)):
-            _render(own := list(run), chosen)
-            before = frozenset(chosen)  # a probe that passes with these is not tried again
-            for case in own:
-                if not case.problem(before) and case.probe.counts(case.under(before)):
+        for _, group in groupby(cases, lambda case: (case.runtime, case.rule)):
+            of_a_rule = list(group)
+            _render(of_a_rule, chosen)
+            rendered = frozenset(chosen)  # a probe that passes with these is not tried again
+            for case in of_a_rule:
+                if _passes(case, rendered) or _passes(case, chosen):
                     continue
-                counts = case.probe.counts(case.under(chosen))
-                if counts and not case.problem(chosen):
-                    continue
-                for way in case.alternatives() if counts else ():
-                    is_new = way.isdisjoint(banned) and not way <= chosen.keys()
-                    if is_new and not case.problem({*chosen, *way}):
-                        new = sorted(way - chosen.keys(), key=str, reverse=True)
-                        chosen |= dict.fromkeys(new, case.rule)
-                        break
+                if way := _cure(case, chosen, banned):
+                    chosen |= dict.fromkeys(sorted(way, key=str, reverse=True), case.rule)
                 else:
                     waiting.append(case)
         cases = waiting
     return chosen
 
 
-def _culprit(harmed: _Case, first: Chosen, chosen: Chosen) -> Mend:
-    """The last mend without which the prompt is as it was. Failing that, the first to change it."""
-    prompt, order = harmed.prompt(first), [mend for mend in chosen if mend not in first]
-    alone = (mend for mend in reversed(order) if harmed.prompt(chosen.keys() - {mend}) == prompt)
-    growing = (
-        mend for at, mend in enumerate(order, 1) if harmed.prompt([*first, *order[:at]]) != prompt
+def _passes(case: _Case, mends: Collection[Mend]) -> bool:
+    return case.probe.counts(case.under(mends)) and not case.problem(mends)
+
+
+def _cure(case: _Case, chosen: Chosen, banned: Collection[Mend]) -> set[Mend]:
+    """Return the further mends of the first way that cures a case at no cost, if one does."""
+    if not case.probe.counts(case.under(chosen)):
+        return set()
+    for way in case.alternatives():
+        further = way - chosen.keys()
+        is_open = further and way.isdisjoint(banned)
+        if is_open and not case.problem({*chosen, *way}) and not case.cost(chosen, way):
+            return further
+    return set()
+
+
+def _culprit(harmed: _Case, chosen: Chosen) -> Mend:
+    """Return the last mend without which no harm is done, or else the first to do some."""
+    order = [mend for mend in chosen if mend not in harmed.needed]
+    for mend in reversed(order):
+        if not harmed.harm(chosen.keys() - {mend}):
+            return mend
+    return next(
+        mend for count, mend in enumerate(order, 1) if harmed.harm([*harmed.needed, *order[:count]])
     )
-    return next(alone, None) or next(growing)
 
 
-def _left(failing: Sequence[_Case], chosen: Chosen, banned: Mapping[Mend, str]) -> dict[str, str]:
+def _left(failing: Sequence[_Case], chosen: Chosen, limits: _Limits) -> dict[str, str]:
     left: dict[str, str] = {}
     for case in failing:
         if case.rule not in left and case.probe.fault(case.under(chosen)):
-            name = case.probe.name
-            harms = [banned[mend] for way in case.alternatives() for mend in way if mend in banned]
-            if harms:
-                left[case.rule] = f"the mend for {name} would change the prompt for {harms[0]}"
-            else:
-                left[case.rule] = f"no rewrite of the request gets {name} past this template"
+            left[case.rule] = _why_left(case, chosen, limits)
     return left
+
+
+def _why_left(case: _Case, chosen: Chosen, limits: _Limits) -> str:
+    name = case.probe.name
+    for way in case.alternatives():
+        if reason := limits.reason_against(way):
+            return f"the mend for {name} would {reason}"
+        if not case.problem({*chosen, *way}) and (harm := case.cost(chosen, way)):
+            return f"the mend for {name} would {harm.value} it"
+    return f"no rewrite of the request gets {name} past this template"

@@ -17,10 +17,11 @@ MARKER = re.compile(r"<[^<>\s]{1,60}>|\[/?[A-Za-z_]{2,30}\]")
 """Whatever has the shape of a control token."""
 _UNIT = re.compile(rf"{MARKER.pattern}|[^\W_]+|\S")
 _COUNT = ("one", "two", "three", "four", "five")
+_OF_NO_CALL = 9
 
 
 def tool(**fields: Message) -> Message:
-    """Its marks are of the kinds `Purpose` and `Detail`. Others have `Field` and `Choice`."""
+    """Return the tool `weather`, with marks of the kinds `Purpose` and `Detail`, and `fields`."""
     fields = {"city": {"type": "string", "description": "Detail-one"}, **fields}
     schema = {"type": "object", "properties": fields, "required": ["city"]}
     function = {"name": "weather", "description": "Purpose-one", "parameters": schema}
@@ -29,31 +30,36 @@ def tool(**fields: Message) -> Message:
 
 @lru_cache(maxsize=256)
 def marked_chat(turns: str, with_tools: bool = False) -> Chat:
-    """From a list such as `system, user, call with text and reasoning, result, answer`."""
-    counts, messages = Counter[str](), []
+    """Build a conversation from a list such as `user, call with text and reasoning, result`.
 
+    The other turns are `system`, `developer`, `answer`, and `stray`: a result without a call.
+    """
+    counts = Counter[str]()
+    messages = [_marked_message(turn.split(), counts) for turn in turns.split(", ")]
+    return chat(*messages, tools=[tool()] if with_tools or counts["Result"] else None)
+
+
+def _marked_message(words: list[str], counts: Counter[str]) -> Message:
     def mark(kind: str) -> str:
         counts[kind] += 1
         return f"{kind}-{_COUNT[counts[kind] - 1]}"
 
-    for turn in turns.split(", "):
-        role, *details = turn.split()
-        if role == "call":
-            made = call("weather", {"city": mark("Argument")}, counts["Argument"])
-            thought = {"reasoning_content": mark("Thought")} if "reasoning" in details else {}
-            messages.append(assistant(mark("Remark") if "text" in details else "", made, **thought))
-        elif role == "result":
-            messages.append(result(mark("Result"), number=counts["Argument"]))
-        elif role == "answer":
-            messages.append(assistant(mark("Answer")))
-        else:
-            kinds = {"user": "Question", "system": "Instruction", "developer": "Instruction"}
-            messages.append(say(role, mark(kinds[role])))
-    return chat(*messages, tools=[tool()] if with_tools or counts["Result"] else None)
+    role, *details = words
+    thought = {"reasoning_content": mark("Thought")} if "reasoning" in details else {}
+    if role == "call":
+        made = call("weather", {"city": mark("Argument")}, counts["Argument"])
+        return assistant(mark("Remark") if "text" in details else "", made, **thought)
+    if role == "result":
+        return result(mark("Result"), number=counts["Argument"])
+    if role == "stray":
+        return result(mark("Result"), number=_OF_NO_CALL)
+    if role == "answer":
+        return assistant(mark("Answer"), **thought)
+    return say(role, mark("Question" if role == "user" else "Instruction"))
 
 
 def changed(plain: Chat, index: int, *gone: str, **fields: Any) -> Chat:
-    """With one message given other fields, and without those in `gone`."""
+    """Return the conversation with other fields in one message, and without those in `gone`."""
     messages = list(plain.messages)
     messages[index] = {
         key: value for key, value in messages[index].items() if key not in gone
@@ -71,33 +77,41 @@ TWO_ROUNDS = marked_chat("user, call, result, call, result")
 _ASKING, _FIRST, _GOT, _SECOND, _ALSO = TWO_ROUNDS.messages
 _BOTH = _FIRST | {"tool_calls": _FIRST["tool_calls"] + _SECOND["tool_calls"]}
 TWO_CALLS = replace(LOOP, messages=[_ASKING, _BOTH, _GOT, _ALSO])
+_CLOCK = call("clock", {"city": "Argument-two"}, 2)
+TWO_TOOLS = changed(
+    changed(TWO_CALLS, 1, tool_calls=[*_FIRST["tool_calls"], _CLOCK]), 3, name="clock"
+)
+"""Its two calls have different names, so a result that bears the wrong one shows."""
 
 
 def spread(second_name: str) -> Chat:
-    """Two calls, each in a turn of its own, and then their results."""
+    """Return a loop with two calls, each in a turn of its own, and then their results."""
     second = assistant("", call(second_name, {"city": "Argument-two"}, 2))
     return replace(LOOP, messages=[_ASKING, _FIRST, second, _GOT, _ALSO | {"name": second_name}])
 
 
 def marks_in(value: object) -> list[str]:
+    """Return the marks in a text or in any JSON value, in order."""
     return MARK.findall(value if isinstance(value, str) else json.dumps(value))
 
 
 def units(text: str) -> list[str]:
-    """Markers, words and signs."""
+    """Split a text into markers, words and signs."""
     return _UNIT.findall(text)
 
 
 def after(prompt: str, mark: str) -> str:
+    """Return what follows the last `mark` in a prompt, or nothing if it has none."""
     return prompt.rpartition(mark)[2] if mark in prompt else ""
 
 
 def numeral(count: int) -> int:
-    """A mark for an enum of numbers."""
+    """Return a number that can serve as a mark, for an enum of numbers."""
     return 70_300_000 + count
 
 
 def thinking_in(field: str, turns: str = "user, call, result, call, result") -> Chat:
+    """Return a conversation in which each call brings reasoning in `field`."""
     plain = marked_chat(turns)
     calling = (index for index, message in enumerate(plain.messages) if "tool_calls" in message)
     for count, index in zip(_COUNT, calling, strict=False):
@@ -106,6 +120,6 @@ def thinking_in(field: str, turns: str = "user, call, result, call, result") -> 
 
 
 def calls_of(message: Message) -> list[Message]:
-    """Each with a `function`, whether it came wrapped in one or not."""
+    """Return a message's calls, each with a `function`, whether it came wrapped in one or not."""
     calls = message.get("tool_calls") or ()
     return [{"id": made.get("id"), "function": made.get("function", made)} for made in calls]

@@ -1,7 +1,7 @@
 """Whether a prompt's calls, results and end lie where the template's plain chats have them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from sharp_gguf.checks.findings import Effect, Problem
@@ -16,14 +16,25 @@ from sharp_gguf.checks.marks import (
     QUESTION,
     TWO_ROUNDS,
     after,
-    calls_of,
     marks_in,
     units,
 )
+from sharp_gguf.checks.pairing import Call, calls_answered, calls_at
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.chats import Chat, Message
 
 _ROLE = re.compile(r"(?i)assistant|model|bot(?![a-z])")
+
+
+class OpenTurn(NamedTuple):
+    """Where a template's plain chats have something lie in an open turn of the assistant's."""
+
+    after_result: bool = False
+    after_others: bool = False
+
+    def is_due(self, follows_a_result: bool) -> bool:
+        """Tell whether the turn must be open at a place that does or does not follow a result."""
+        return self.after_result if follows_a_result else self.after_others
 
 
 class Layout(NamedTuple):
@@ -31,29 +42,31 @@ class Layout(NamedTuple):
 
     closer: str = ""
     header: re.Pattern[str] | None = None
-    calls_after: frozenset[bool] = frozenset()
-    ends_after: frozenset[bool] = frozenset()
-    """Whether the assistant's turn is open for these after a result (True), and after others."""
+    around_calls: OpenTurn = OpenTurn()
+    at_the_end: OpenTurn = OpenTurn()
     after_a_name: str | None = None
     """What stands between a result and the name that is printed before it."""
 
-    def is_open(self, prompt: str, at: int) -> bool:
-        """Whether `at` lies in a turn of the assistant's."""
-        start = max(prompt.rfind(self.closer, 0, at), 0)
-        return bool(self.header and self.header.search(prompt, start, at))
+    def is_open(self, prompt: str, index: int) -> bool:
+        """Tell whether `index` lies in a turn of the assistant's."""
+        start = max(prompt.rfind(self.closer, 0, index), 0)
+        return bool(self.header and self.header.search(prompt, start, index))
 
 
 def role_header(before_answer: str, after_answer: str) -> tuple[str, str] | None:
-    """The role's name that opens a past answer, and the marker that it must follow, if any."""
+    """Return the marker, if any, and the role's name that together open a past answer."""
     past, for_user = units(before_answer), set(units(after_answer))
     for index, unit in enumerate(past):
-        if (role := _ROLE.search(unit)) and unit not in for_user:
-            marked = index and not MARKER.match(unit) and past[index - 1] in for_user
-            return past[index - 1] if marked and MARKER.match(past[index - 1]) else "", role[0]
+        role = _ROLE.search(unit)
+        if role and unit not in for_user:
+            previous = past[index - 1] if index else ""
+            is_marked = not MARKER.match(unit) and previous in for_user and MARKER.match(previous)
+            return previous if is_marked else "", role[0]
     return None
 
 
 def layout_of(bare: Trial) -> Layout:
+    """Learn from four plain chats how a template opens turns and names results."""
     bare.expect([ASKED, HISTORY, LOOP, TWO_ROUNDS])
     history, loop, rounds = map(bare.prompt, (HISTORY, LOOP, TWO_ROUNDS))
     before_answer = after(history, QUESTION).partition(ANSWER)[0]
@@ -61,46 +74,72 @@ def layout_of(bare: Trial) -> Layout:
     gap, has_result, _ = after(loop, "Argument-one").partition("Result-one")
     layout = Layout(after_a_name=after(gap, "weather") if has_result and "weather" in gap else None)
     markers = sorted(MARKER.findall(after_answer), key=lambda marker: marker not in before_answer)
-    if not (markers and (header := role_header(before_answer, after_answer))):
+    header = role_header(before_answer, after_answer)
+    if not (markers and header):
         return layout
     pattern = re.compile(r"\s*".join(map(re.escape, header)), re.IGNORECASE)
     layout = layout._replace(closer=markers[0], header=pattern)
-    calls = {False: (loop, loop.find("Argument-one")), True: (rounds, rounds.find("Argument-two"))}
-    ends = {False: bare.prompt(ASKED), True: loop if has_result else ""}
+
+    def is_open_at(prompt: str, mark: str) -> bool:
+        return prompt.find(mark) > 0 and layout.is_open(prompt, prompt.find(mark))
+
+    asked = bare.prompt(ASKED)
     return layout._replace(
-        calls_after=frozenset(
-            key for key, (text, at) in calls.items() if at > 0 and layout.is_open(text, at)
+        around_calls=OpenTurn(
+            after_result=is_open_at(rounds, "Argument-two"),
+            after_others=is_open_at(loop, "Argument-one"),
         ),
-        ends_after=frozenset(key for key, text in ends.items() if layout.is_open(text, len(text))),
+        at_the_end=OpenTurn(
+            after_result=bool(has_result) and layout.is_open(loop, len(loop)),
+            after_others=layout.is_open(asked, len(asked)),
+        ),
     )
 
 
 def misplaced(layout: Layout, plain: Chat, prompt: str) -> Iterator[Problem]:
-    """`prompt` holds every mark of `plain`."""
-    names: dict[object, str] = {}
-    asked_at: dict[object, int] = {}
+    """Yield what lies in the wrong place in a prompt that holds every mark of `plain`."""
+    answered = calls_answered(plain.messages)
+    names: set[str] = set()
     follows_a_result = False
-    for message in plain.messages:
-        for made in calls_of(message):
-            names[made["id"]] = str(made["function"].get("name"))
-            for mark in marks_in(made["function"].get("arguments"))[:1]:
-                at = asked_at[made["id"]] = prompt.index(mark)
-                if follows_a_result in layout.calls_after and not layout.is_open(prompt, at):
-                    yield Problem("a call lies in no turn of the assistant's", Effect.OUT_OF_TURN)
-        id_ = message.get("tool_call_id") if message["role"] == "tool" else None
-        for mark in marks_in(message.get("content"))[:1] if id_ and id_ in names else ():
-            if (at := prompt.index(mark)) < asked_at.get(id_, 0):
-                yield Problem(f"{mark} comes before its call", Effect.MOVES)
-            ending = layout.after_a_name
-            named = {
-                name for name in {*names.values()} if prompt.endswith(f"{name}{ending}", 0, at)
-            }
-            if ending is not None and named and names[id_] not in named:
-                yield Problem("a result bears the name of another call", Effect.MISPAIRS)
+    for index, message in enumerate(plain.messages):
+        for call in calls_at(plain.messages, index):
+            names.add(str(call.name))
+            called_at = _place_of(call.arguments, prompt)
+            must_be_open = called_at is not None and layout.around_calls.is_due(follows_a_result)
+            if must_be_open and not layout.is_open(prompt, called_at or 0):
+                yield Problem("a call lies in no turn of the assistant's", Effect.OUT_OF_TURN)
+        if index in answered:
+            yield from _misplaced_result(layout, message, answered[index], names, prompt)
         if message["role"] not in INSTRUCTING and not message.get("tool_calls"):
             follows_a_result = message["role"] == "tool"
-    asks = plain.kwargs.get("add_generation_prompt", True)
-    asks = asks and not plain.kwargs.get("continue_final_message")
-    is_due = asks and [message["role"] for message in plain.messages[-1:]] != ["assistant"]
-    if is_due and follows_a_result in layout.ends_after and not layout.is_open(prompt, len(prompt)):
+    must_be_open = _asks_for_a_reply(plain) and layout.at_the_end.is_due(follows_a_result)
+    if must_be_open and not layout.is_open(prompt, len(prompt)):
         yield Problem("the prompt ends in no turn of the assistant's", Effect.OUT_OF_TURN)
+
+
+def _misplaced_result(
+    layout: Layout, result: Message, call: Call, names: Collection[str], prompt: str
+) -> Iterator[Problem]:
+    for mark in marks_in(result.get("content"))[:1]:
+        place = prompt.index(mark)
+        if place < (_place_of(call.arguments, prompt) or 0):
+            yield Problem(f"{mark} comes before its call", Effect.MOVES)
+        if layout.after_a_name is not None:
+            borne = [
+                name for name in names if prompt.endswith(name + layout.after_a_name, 0, place)
+            ]
+            if borne and str(call.name) not in borne:
+                yield Problem("a result bears the name of another call", Effect.MISPAIRS)
+
+
+def _place_of(value: object, prompt: str) -> int | None:
+    """Return where the first mark of `value` lies in the prompt, or None if it has no mark."""
+    marks = marks_in(value)
+    return prompt.index(marks[0]) if marks else None
+
+
+def _asks_for_a_reply(plain: Chat) -> bool:
+    if plain.kwargs.get("continue_final_message"):
+        return False
+    last_roles = [message["role"] for message in plain.messages[-1:]]
+    return bool(plain.kwargs.get("add_generation_prompt", True)) and last_roles != ["assistant"]

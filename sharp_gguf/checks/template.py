@@ -37,7 +37,7 @@ from sharp_gguf.runtimes.runtime import OTHER_HOSTS, Runtime
 _SPECIAL_TOKEN = re.compile(r"\b(?:unk|sep|pad|cls|mask)_token\b")
 _USUAL_FIELDS = {"role", "content", "name", "id", "type", "tool_calls", "tool_call_id", "refusal"}
 _USUAL_FIELDS |= {*REASONING_FIELDS, "reasoning_details"}
-_NO_SWITCHES = {"raise_exception", "datetime", "strftime_now", *Chat([]).context()}
+_NO_SWITCHES = {"raise_exception", "datetime", "strftime_now", "tojson", *Chat([]).context()}
 _KEPT = 16
 
 Key = TypeVar("Key", bound=Hashable)

@@ -37,6 +37,7 @@ class _Engine:
         self._for_passes = Environment(optimized=False)
         """They are ours, and do the same in every engine, so they need no sandbox and no hooks."""
         self._for_passes.filters["tojson"] = tojson
+        del self._for_passes.globals["lipsum"]  # or they would not know llama.cpp's trial
         self._passes: dict[str, Template] = {}
         self._texts: dict[str, str] = {}
         self._compiled: dict[str, Template] = {}

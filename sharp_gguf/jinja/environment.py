@@ -123,12 +123,16 @@ class Engines(ImmutableSandboxedEnvironment):
             False: (self.filters, self.tests),
             True: (llama_filters, llama.tests(self.tests) | by_build),
         }
+        # An overlay tells the engines apart by these two names.
+        in_llama_cpp = {name: value for name, value in self.globals.items() if name != "lipsum"}
+        self._globals = {False: self.globals, True: in_llama_cpp | {"tojson": tojson}}
         self.behave(JINJA2)
 
     def behave(self, engine: Engine) -> None:
         self.engine, self.as_llama_cpp = engine, engine != JINJA2
         self.assignable = (Namespace, dict) if self.as_llama_cpp else Namespace
         self.filters, self.tests = self._ways[self.as_llama_cpp]
+        self.globals = self._globals[self.as_llama_cpp]
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:

@@ -13,16 +13,19 @@ from sharp_gguf.jinja.sandbox import Step
 from sharp_gguf.overlay import mends
 from sharp_gguf.overlay import stored as overlay
 from sharp_gguf.overlay.mends import Mend
+from sharp_gguf.overlay.negations import with_safe_negations
 from sharp_gguf.overlay.stored import KEEPS, CacheSwitch
 
-_SHARED = ("edit", "join", "parts", "schema")
+_SHARED = ("edit", "join", "parts", "strays", "reasoning", "rounds", "schema")
+"""The files in `templates/overlay/shared`. Each calls only the macros of those before it."""
+_COMMENT = re.compile(r"(?s)\{#.*?#\}")
 _IN_LLAMA_CPP = "sharp.llama"
 _SLOTS, _SLOTS_FOR_SCHEMAS = (6, 24), (3, 6, 24, 96)
 """The sizes of the mappings that can be built: a small one is much quicker than a large one."""
 
 
 class Terseness(NamedTuple):
-    """Its pass says what `leads` and `varies_with` do."""
+    """The terseness prompt and its place. Its pass says what `leads` and `varies_with` do."""
 
     prompt: str
     on: bool = True
@@ -49,7 +52,7 @@ class Overlay(NamedTuple):
     readable: bool = False
 
     def put_on(self, base: str, searched: Sequence[str]) -> str:
-        """It adds none of the `searched` texts that `base` lacks, but for its marks."""
+        """Return `base` under this overlay. Only its marks add one of the `searched` texts."""
         hidden = [word for word in searched if word not in " ".join([base, *self.marks])]
         label = json.dumps(self._label(base)).replace("#", "\\u0023")
         for word in filter(label.__contains__, hidden):  # JSON reads an escape as its letter
@@ -60,13 +63,25 @@ class Overlay(NamedTuple):
         return f"{{# sharp-gguf overlay {overlay.VERSION}: {label} #}}{statements}\n{beneath}"
 
     def statements(self, hidden: Sequence[str]) -> str:
-        """None of the texts in `hidden` appears in them."""
-        usual, llama = _arguments(self.mends), _arguments(self.llama_mends)
-        values, given = {KEEPS: "false"}, {}
-        for name in {*usual, *llama}:
-            left, right = (literal(arguments.get(name, [])) for arguments in (llama, usual))
-            given[name] = left if left == right else f"({left} if {_IN_LLAMA_CPP} else {right})"
-        if mends.DEVELOPER.name in given:
+        """Return the Jinja that rewrites a request. None of the texts in `hidden` appears in it."""
+        given = self._given(hidden)
+        kinds, frame = _in_order(given), _frame()
+        passes = [
+            (kind.name, frame.one_pass(kind.name, self._condition(kind), given[kind.name]))
+            for kind in kinds
+        ]
+        variables = sorted({kind.sets for kind in kinds if kind.sets})
+        source = "".join(
+            f"\n{{%- set {name} = {value} -%}}" for name, value in self._values(hidden).items()
+        )
+        source += frame.state(self.own_fields) + frame.whole(_helpers(kinds), passes, variables)
+        form = bundled.laid_out if self.readable else bundled.compact
+        return form(with_safe_negations(source), hidden) + overlay.LAST_STATEMENT
+
+    def _values(self, hidden: Sequence[str]) -> dict[str, str]:
+        """Return the variables that are set before any pass, each with its Jinja expression."""
+        values = {KEEPS: "false"}
+        if any(mend.name == mends.DEVELOPER.name for mend in (*self.mends, *self.llama_mends)):
             values["sharp_offered"] = "false" if "tools" in hidden else "tools"
         if self.cache:
             values[KEEPS] = "keep_cache is undefined or keep_cache"
@@ -74,29 +89,35 @@ class Overlay(NamedTuple):
                 values[key] = f"{literal(value)} if {KEEPS} and {key} is undefined else {key}"
         if self.system is not None:
             values["sharp_system"] = literal(self.system, hidden)
+        if self.terseness:
+            values["sharp_prompt"] = literal(self.terseness.prompt, hidden)
+        return values
+
+    def _given(self, hidden: Sequence[str]) -> dict[str, str]:
+        """Return what each pass gets as `on`, as a Jinja expression, by the name of its mend."""
+        usual, llama = _arguments(self.mends), _arguments(self.llama_mends)
+        given = {}
+        for name in {*usual, *llama}:
+            for_llama, for_others = literal(llama.get(name, [])), literal(usual.get(name, []))
+            by_engine = f"({for_llama} if {_IN_LLAMA_CPP} else {for_others})"
+            given[name] = for_llama if for_llama == for_others else by_engine
+        if self.system is not None:
             given[mends.DEFAULT.name] = '{"text": sharp_system}'
-        if terse := self.terseness:
-            values["sharp_prompt"] = literal(terse.prompt, hidden)
-            varies = " or ".join(f"{kwarg} is defined" for kwarg in terse.varies_with)
-            differs = terse.leads[0] != terse.leads[1] and "tools" not in hidden
-            given[mends.TERSE.name] = (
-                f'{{"text": sharp_prompt, "default": {literal(terse.on)}, '
-                f'"leads": {literal(terse.leads, hidden)}, "varies": {varies or "false"}, '
-                f'"listed": {"tools" if differs else "false"} }}'
-            )
-        kinds, frame = _in_order(given), _frame()
-        passes = []
-        for kind in kinds:  # an engine that has no use for a pass is spared its test too
-            is_shared = (kind.name in usual) == (kind.name in llama)
-            only = "" if is_shared else f"{'' if kind.name in llama else 'not '}{_IN_LLAMA_CPP}"
-            if kind is mends.TERSE and terse and not terse.on:
-                only = "terse"
-            passes.append((kind, frame.one_pass(kind, given[kind.name], only)))
-        source = "".join(f"\n{{%- set {name} = {value} -%}}" for name, value in values.items())
-        source += frame.state(self.own_fields)
-        source += frame.whole(_helpers(kinds), passes, sorted({k.sets for k in kinds if k.sets}))
-        form = bundled.laid_out if self.readable else bundled.compact
-        return form(source, hidden) + overlay.LAST_STATEMENT
+        if self.terseness:
+            given[mends.TERSE.name] = _terse_argument(self.terseness, hidden)
+        return given
+
+    def _condition(self, kind: Mend) -> str:
+        """Return a pass's test. An engine that has no use for the pass is spared the most of it."""
+        in_llama = any(mend.name == kind.name for mend in self.llama_mends)
+        in_others = any(mend.name == kind.name for mend in self.mends)
+        if kind is mends.TERSE and self.terseness and not self.terseness.on:
+            return f"terse and {kind.condition}"
+        if in_llama and not in_others:
+            return f"{_IN_LLAMA_CPP} and {kind.condition}"
+        if in_others and not in_llama:
+            return f"not {_IN_LLAMA_CPP} and {kind.condition}"
+        return kind.condition
 
     def _label(self, base: str) -> dict[str, object]:
         terse = self.terseness
@@ -123,7 +144,7 @@ class Overlay(NamedTuple):
 
 
 def described_by(text: str) -> Overlay | None:
-    """The overlay that the label of `text` says it is. None if no overlay has such a label."""
+    """Return the overlay that the label of `text` describes, or None if none has such a label."""
     if (label := overlay.take_off(text)[0]) is None:
         return None
     fields, (prompt, system) = label.fields, overlay.texts_in(text)
@@ -142,8 +163,17 @@ def described_by(text: str) -> Overlay | None:
         if not all(name.isidentifier() for name in names):
             return None
         return Overlay(
-            *(usual, llama, terseness, system, own_fields, list(map(str, marks)), label.cache),
-            *(label.mends, label.ignored, label.runtimes, bool(fields.get("readable"))),
+            mends=usual,
+            llama_mends=llama,
+            terseness=terseness,
+            system=system,
+            own_fields=own_fields,
+            marks=list(map(str, marks)),
+            cache=label.cache,
+            mended=label.mends,
+            ignored=label.ignored,
+            runtimes=label.runtimes,
+            readable=bool(fields.get("readable")),
         )
     except (AttributeError, TypeError, ValueError):
         return None
@@ -151,21 +181,39 @@ def described_by(text: str) -> Overlay | None:
 
 @lru_cache(maxsize=256)
 def steps_for(chosen: frozenset[Mend]) -> tuple[Step, ...]:
-    """The same passes one by one, so that a trial of other mends compiles nothing again."""
+    """Return the passes one by one, so that a trial of other mends compiles nothing again."""
     given = _arguments(chosen)
     return tuple((*_alone(kind), tuple(given[kind.name])) for kind in _in_order(given))
 
 
+def description_of(mend: Mend) -> str:
+    """Return what a mend does, which is the first paragraph of its pass."""
+    paragraph = _source_of(mend.name).removeprefix("{#-").partition("\n\n")[0]
+    return " ".join(paragraph.split())
+
+
+@cache
 def names_tools(mend: Mend) -> bool:
-    return "tools" in mend.when + bundled.source(f"overlay/{mend.name}.jinja")
+    """Tell whether a mend would bring the word `tools` into a template."""
+    return "tools" in mend.when + _COMMENT.sub("", _source_of(mend.name))
+
+
+def _terse_argument(terseness: Terseness, hidden: Sequence[str]) -> str:
+    varies = " or ".join(f"{kwarg} is defined" for kwarg in terseness.varies_with)
+    tools_matter = terseness.leads[0] != terseness.leads[1] and "tools" not in hidden
+    return (
+        f'{{"text": sharp_prompt, "default": {literal(terseness.on)}, '
+        f'"leads": {literal(terseness.leads, hidden)}, "varies": {varies or "false"}, '
+        f'"listed": {"tools" if tools_matter else "false"} }}'
+    )
 
 
 @cache
 def _alone(kind: Mend) -> tuple[str, str]:
-    start = (
-        "{% set sharp_offered = tools %}" + _frame().state(()) + _helpers([mends.LATE, kind])
-    )  # the same one for most passes
-    return start, _frame().one_pass(kind, "given", "")
+    """Return what must run before a pass, and the pass. Most passes share the first."""
+    helpers = _helpers([mends.PAIR, kind])
+    start = "{% set sharp_offered = tools %}" + _frame().state(()) + helpers
+    return start, _frame().one_pass(kind.name, kind.condition, "given")
 
 
 def _arguments(chosen: Collection[Mend]) -> dict[str, list[str]]:
@@ -203,4 +251,8 @@ def _frame() -> Any:
 
 
 def _names_set_in(name: str) -> list[str]:
-    return sorted(set(re.findall(r"set (\w+) [=-]", bundled.source(f"overlay/{name}.jinja"))))
+    return sorted(set(re.findall(r"%- set (\w+) [=-]", _source_of(name))))
+
+
+def _source_of(name: str) -> str:
+    return bundled.source(f"overlay/{name}.jinja")

@@ -19,8 +19,8 @@ ALL_NAMES = (*NAMES, OTHER_HOSTS.name)
 SEARCHED = (
     *dict.fromkeys(word for runtime in RUNTIMES for word in runtime.searched),
     # Ollama takes a template with either of the first two to support tools. SGLang passes lists
-    # of parts for the third, and looks for reasoning in another way for the last.
-    *("tools", "tool_call", "image", "thinking"),
+    # of parts for the next four, and looks for reasoning in another way for the last.
+    *("tools", "tool_call", "image", "audio", "video", "vision", "thinking"),
 )
 """Texts whose mere presence in a template changes what a runtime does."""
 

@@ -56,9 +56,9 @@ CASES = {
         given(A, user("Be kind."), CALLING, result(f"4\n\n{APART}\nBe kind.")),
     ),
     "defer": (
-        [m.DEFER],
-        given(A, CALLING, B, GOT, GOT, SAID),
-        given(A, CALLING, GOT, GOT, B, SAID),
+        [m.DEFER("before")],
+        given(A, BOTH, B, GOT, SECOND, SAID),
+        given(A, BOTH, GOT, SECOND, B, SAID),
     ),
     "interleave": (
         [m.INTERLEAVE("any")],
@@ -109,7 +109,7 @@ CASES = {
     "system": ([m.SYSTEM], given(KIND, A), given(user("Be kind.\n\na"))),
     "no-calls": ([m.NO_CALLS], given(assistant("c", tool_calls=[])), given(SAID)),
     "names": (
-        [m.NAMES],
+        [m.NAMES("any")],
         given(CALLING, say("tool", "4"), say("tool", "5") | {"tool_call_id": "other"}),
         given(
             CALLING,
@@ -270,7 +270,7 @@ def test_no_name_of_the_overlays_own_looks_like_a_kwarg():
     """vLLM passes a template the kwargs that Jinja2 finds undeclared in it."""
     every = [kind for kind in m.ORDER if kind not in (m.TERSE, m.DEFAULT)]
     tree = Environment().parse(Overlay(every, every, Terseness("a"), "b").statements([]))
-    hosts = {"messages", "tools", "eos_token", "documents", "datetime", "eot_token"}
+    hosts = {"messages", "tools", "eos_token", "documents", "datetime", "eot_token", "tojson"}
     assert meta.find_undeclared_variables(tree) == hosts | {"terse", "reasoning_effort"}
 
 

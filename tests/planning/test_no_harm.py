@@ -21,11 +21,7 @@ def mended(name):
 
 def decoded(name):
     """A case, with its arguments as transformers wants them."""
-    request = case(name)
-    for made in (made for one in request["messages"] for made in one.get("tool_calls") or ()):
-        if isinstance(made["function"]["arguments"], str):
-            made["function"]["arguments"] = json.loads(made["function"]["arguments"])
-    return request
+    return engines.with_decoded_arguments(case(name))
 
 
 @pytest.mark.parametrize("runtime", ["transformers", "llama.cpp 9222", "llama.cpp 11549"])

@@ -311,7 +311,7 @@ def test_a_mend_that_does_not_help_or_does_harm_is_left_out(here, monkeypatch, c
 
 
 def test_a_made_up_mend_by_the_recipe_in_the_design_page(here, monkeypatch):
-    unnamed = mends.Mend("unnamed", "A message's `name` is dropped.")
+    unnamed = mends.Mend("unnamed")
     source = """{%- for m in sharp.turns -%}
         {{- sharp_edit(loop.index0, {"name": none}) if m.name and m.role == "user" else "" -}}
     {%- endfor -%}"""
@@ -337,7 +337,7 @@ def test_an_unknown_mend_or_argument_is_an_error():
     with pytest.raises(ValueError, match="takes no argument"):
         mends.LATE("assistant", "first")
     with pytest.raises(ValueError, match="no such mend"):
-        Overlay([mends.Mend("assistant-first", "")]).statements(())
+        Overlay([mends.Mend("assistant-first")]).statements(())
 
 
 def test_a_rule_names_the_mends_that_its_probes_try():

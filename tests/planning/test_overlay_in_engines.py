@@ -12,7 +12,13 @@ from sharp_gguf import TemplateOptions, check, patch, restore
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, say, text_part, user
 from sharp_gguf.jinja.portable import without_generation_tags
 from sharp_gguf.runtimes.llama_parsers import PARSERS, llama_cpp_parser
-from tests.support.engines import in_javascript, in_minijinja, in_transformers, runnable
+from tests.support.engines import (
+    in_javascript,
+    in_minijinja,
+    in_older_javascript,
+    in_transformers,
+    runnable,
+)
 from tests.support.files import overlaid
 from tests.support.generated import AWKWARD_TEXT, ordinary
 from tests.support.planted import Model
@@ -40,7 +46,7 @@ MARKERS = " ".join(marker for parser in PARSERS for marker in parser.present)
 OVERLAY = TemplateOptions(overlay=True)
 
 
-@pytest.mark.parametrize("engine", [in_javascript, in_minijinja])
+@pytest.mark.parametrize("engine", [in_javascript, in_older_javascript, in_minijinja])
 @pytest.mark.parametrize(
     "name",
     [

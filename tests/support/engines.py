@@ -55,11 +55,16 @@ def in_minijinja(text, contexts):
     return [environment.render_str(text, **one) for one in json.loads(json.dumps(contexts))]
 
 
-def in_javascript(text, contexts):
-    jobs = [(text, context) for context in contexts]
-    package = TOOLS / "node_modules" / "@huggingface" / "jinja"
+def in_older_javascript(text, contexts):
+    """In `@huggingface/jinja` 0.5.10, which transformers.js allows."""
+    return in_javascript(text, contexts, "jinja-0.5.10")
+
+
+def in_javascript(text, contexts, package_name="@huggingface/jinja"):
+    jobs = {"text": text, "contexts": contexts}
+    package = TOOLS / "node_modules" / package_name
     if not (shutil.which("node") and package.exists()):
-        missing("node or @huggingface/jinja is not installed")
+        missing(f"node or {package_name} is not installed")
     command = ["node", str(Path(__file__).with_name("render.mjs")), str(package.resolve())]
     done = subprocess.run(command, input=json.dumps(jobs).encode(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
@@ -161,6 +166,15 @@ def with_text_arguments(request):
     return request
 
 
+def with_decoded_arguments(request):
+    """As transformers wants them."""
+    request = json.loads(json.dumps(request))
+    for made in (made for turn in request["messages"] for made in turn.get("tool_calls") or ()):
+        if isinstance(arguments := made["function"]["arguments"], str):
+            made["function"]["arguments"] = json.loads(arguments)
+    return request
+
+
 def without_the_time(prompt):
     return prompt and re.sub(r"\d\d:\d\d:\d\d|(?<=\d )\d\d:\d\d", "(time)", prompt)
 
@@ -197,6 +211,7 @@ def choices_of(name, text):
             "documents",
             "eos_token",
             "eot_token",
+            "tojson",
             "tools",
             "terse",
             "sharp_unset",

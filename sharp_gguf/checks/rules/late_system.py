@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import INSTRUCTED, marked_chat
+from sharp_gguf.checks.marks import INSTRUCTED, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Probe, Rule, need_history
 from sharp_gguf.checks.template import Trial
+from sharp_gguf.checks.wholeness import replayed_field
 from sharp_gguf.overlay import mends
 
 _PLACES = {
@@ -33,6 +34,10 @@ def _judge(trial: Trial) -> Iterator[Probe]:
                 marked_chat(f"system, {turns.replace(', system', '')}") if given else INSTRUCTED
             )
             yield Probe(probe, plain, [again, here], [earlier])
+    if field := replayed_field(trial):  # a user's turn in its place may cost that reasoning
+        turns = "user, call, result, answer, system"
+        ways, given = [mends.LATE("assistant", "end")], [marked_chat(turns)]
+        yield Probe("a system message after reasoning", thinking_in(field, turns), ways, given)
 
 
 RULE = Rule(

@@ -8,7 +8,7 @@ from sharp_gguf.checks.marks import ASKED, HISTORY, changed, marked_chat, thinki
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.rules import call_text
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import replayed_fields
+from sharp_gguf.checks.wholeness import replayed_field, replayed_fields
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.overlay import mends
@@ -32,12 +32,9 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     for field in REASONING_FIELDS:
         yield Probe(f"past reasoning in `{field}`", past(field), ways, [rounds], problem_in)
         yield Probe(f"reasoning in `{field}`", thinking_in(field), ways, [rounds])
-    handed_on = trial.runtime.reasoning_fields
-    field = next((name for name in read if name in handed_on), handed_on[0])
+    field = replayed_field(trial) or trial.runtime.reasoning_fields[0]
     for name, when, turns in call_text.loops():
-        ways = [
-            mends.CALL_TEXT(when, "reasoned", way) for way in ("turn", "ahead", "later", "thought")
-        ]
+        ways = call_text.ways_with_reasoning(when)
         given = [marked_chat(turns), thinking_in(field)]
         yield Probe(f"reasoning and text in {name}", thinking_in(field, turns), ways, given)
 

@@ -3,54 +3,72 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.marks import LOOP, TWO_CALLS, changed, marked_chat
+from sharp_gguf.checks.marks import LOOP, TWO_CALLS, TWO_TOOLS, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.jinja.chats import Chat, Message
+from sharp_gguf.checks.wholeness import replayed_field
+from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.overlay import mends
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
-    question, calling, first, second = TWO_CALLS.messages
+    yield from _odd_rounds()
+    if reads_tools(trial):  # or else `tool-turns` makes every result a text
+        yield from _strays(trial)
 
-    def answered(*results: Message, made: Message = calling) -> Chat:
-        return replace(TWO_CALLS, messages=[question, made, *results])
 
-    def without(key: str, holder: Message) -> Message:
-        return {name: value for name, value in holder.items() if name != key}
+def _without(holder: Message, *keys: str) -> Message:
+    return {key: value for key, value in holder.items() if key not in keys}
 
-    nameless = calling | {"tool_calls": [without("id", made) for made in calling["tool_calls"]]}
-    one, two = (without("tool_call_id", result) for result in (first, second))
+
+def _round(*turns: Message) -> Chat:
+    return replace(TWO_CALLS, messages=[TWO_CALLS.messages[0], *turns])
+
+
+def _odd_rounds() -> Iterator[Probe]:
+    _, calling, first, second = TWO_CALLS.messages
+    _, calling_two, *named = TWO_TOOLS.messages
+    without_ids = [_without(result, "tool_call_id") for result in (first, second)]
+    unlabelled = [_without(result, "tool_call_id", "name") for result in named]
+    idless_calls = [_without(made, "id") for made in calling_two["tool_calls"]]
     stray = second | {"tool_call_id": "call00009", "content": "Result-three"}
-    with_a_stray = answered(first, second, stray)
+    with_a_stray = _round(calling, first, second, stray)
     for name, plain, way in (
-        ("results in another order", answered(second, first), "order"),
-        ("results without ids", answered(one, two), "ids"),
+        ("results in another order", _round(calling, second, first), "order"),
+        ("results without ids", _round(calling, *without_ids), "ids"),
+        ("results without ids or names", _round(calling_two, *unlabelled), "ids"),
         (
-            "results without ids or names",
-            answered(*(without("name", got) for got in (one, two))),
+            "calls and results without ids",
+            _round(calling_two | {"tool_calls": idless_calls}, *unlabelled),
             "ids",
         ),
-        ("calls and results without ids", answered(one, two, made=nameless), "ids"),
-        ("a result for the second call alone", answered(second), "gaps"),
+        ("a result for the second call alone", _round(calling, second), "gaps"),
         ("one result too many", with_a_stray, "strays"),
     ):
         yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
-    plain = changed(with_a_stray, -1, "name")
-    yield Probe("one result too many, without a name", plain, [mends.NAMES], [with_a_stray])
-    if not reads_tools(trial):  # `tool-turns` then makes every result a text
-        return
-    strays = [("user", "user"), ("assistant", "user, answer")]
-    strays += [("interruption", f"user, call, result, {role}") for role in ("user", "system")]
-    for before, turns in strays:
-        ways: Alternatives = [
-            mends.RESULTS(before),
-            (mends.RESULTS(before), mends.JOIN("user", "user")),
-        ]
-        plain = changed(
-            marked_chat(f"{turns}, result"), -1, tool_call_id="call00009", content="Result-three"
-        )
-        yield Probe(f"a result without its call ({turns})", plain, ways, [LOOP, marked_chat(turns)])
+    plain, ways = changed(with_a_stray, -1, "name"), [mends.NAMES("strays")]
+    yield Probe("one result too many, without a name", plain, ways, [with_a_stray])
+    plain = _round(calling_two, named[0], user("Question-two"), named[1])
+    given = [TWO_CALLS, marked_chat("user, call, result, user")]
+    yield Probe("a user's message between two results", plain, [mends.DEFER("between")], given)
+
+
+def _strays(trial: Trial) -> Iterator[Probe]:
+    for before, turns in (
+        ("user", "user"),
+        ("assistant", "user, answer"),
+        ("interruption", "user, call, result, user"),
+        ("interruption", "user, call, result, system"),
+    ):
+        quoting = mends.RESULTS(before)
+        ways: Alternatives = [quoting, (quoting, mends.JOIN("user", "user"))]
+        plain, given = marked_chat(f"{turns}, stray"), [LOOP, marked_chat(turns)]
+        yield Probe(f"a result without its call ({turns})", plain, ways, given)
+    if field := replayed_field(trial):  # a user's turn in its place may cost that reasoning
+        turns = "user, call, result, answer, stray"
+        plain, given = thinking_in(field, turns), [marked_chat(turns)]
+        name = "a result without its call, after reasoning"
+        yield Probe(name, plain, [mends.RESULTS("assistant")], given)
 
 
 RULE = Rule(
@@ -59,8 +77,8 @@ RULE = Rule(
     symptom="a tool loop with {probe} {fails}",
     severity="warning",
     fails_if="a result raises, is lost or reads as another call's, when results come in another "
-    "order than their calls, without ids, or without their call.",
+    "order than their calls, without ids, without their call, or around a user's message.",
     advice="Send one result for each call, with its id, in the order of the calls.",
     judge=_judge,
-    mends=[mends.PAIR, mends.NAMES, mends.RESULTS, mends.JOIN],
+    mends=[mends.PAIR, mends.NAMES, mends.DEFER, mends.RESULTS, mends.JOIN],
 )

@@ -22,8 +22,8 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         "user, answer, call, result, user": [],
         "user, answer, call, result, answer, user": [],
         "user, call, result, answer, call, result": [],
-        "user, call, user, result": [mends.DEFER],  # as llama.cpp converts Anthropic's format
-        "system": _filling("no-user"),
+        "user, call, user, result": [mends.DEFER("before")],  # as llama.cpp converts Anthropic's
+        "system": [*_filling("no-user"), mends.SYSTEM("alone")],
     }
     # What is left once a chat has outgrown the context.
     for opening, lead in (("start", ""), ("system", "system, ")):
@@ -65,5 +65,13 @@ RULE = Rule(
     "come in a row, when there is no user's message, or when the chat has been trimmed.",
     advice="Let the user and the assistant take turns, and start with the user.",
     judge=_judge,
-    mends=[mends.JOIN, mends.FILL, mends.ASK, mends.DEFER, mends.ALTERNATE, mends.RESULTS],
+    mends=[
+        mends.JOIN,
+        mends.FILL,
+        mends.ASK,
+        mends.DEFER,
+        mends.ALTERNATE,
+        mends.RESULTS,
+        mends.SYSTEM,
+    ],
 )

@@ -78,7 +78,7 @@ def probes(trial: Trial) -> Iterator[Probe]:
     ]
     for name, plain, ways in (
         ("two calls", TWO_CALLS, [mends.SPLIT]),
-        ("a result without a name", changed(LOOP, 2, "name"), [mends.NAMES]),
+        ("a result without a name", changed(LOOP, 2, "name"), [mends.NAMES("any")]),
         (
             "a user after the result",
             marked_chat("user, call, result, user"),

@@ -11,13 +11,14 @@ from sharp_gguf.families.lfm25.probes import sharp_probes
 from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja.baking import Baked, bake
 from sharp_gguf.jinja.chats import chat, user
-from tests.support.engines import in_javascript, in_minijinja, in_transformers
+from tests.support.engines import in_javascript, in_minijinja, in_older_javascript, in_transformers
 from tests.support.files import small_model, stored_template
 from tests.support.generated import AWKWARD_TEXT, EVERY_JSON_TYPE, SHOWS_EVERY_TYPE, conversation
 from tests.support.stock import stock
 
 each_engine = pytest.mark.parametrize(
-    ("engine", "portable"), [(in_javascript, False), (in_minijinja, True)]
+    ("engine", "portable"),
+    [(in_javascript, False), (in_older_javascript, False), (in_minijinja, True)],
 )
 
 

@@ -1,0 +1,86 @@
+"""The law that every mend obeys, and the conversations in which mends are apt to break it.
+
+What the bare prompt holds, the mended prompt holds too. An empty turn is made up only where the
+bare template raises an error.
+"""
+
+from dataclasses import replace
+from enum import Enum
+
+from sharp_gguf.checks.marks import ANSWER, HISTORY, MARK, changed, marked_chat
+from sharp_gguf.jinja.chats import Chat, Message, text_part
+from sharp_gguf.jinja.parts import REASONING_FIELDS
+
+_KEEPING_REASONING = {
+    "preserve_thinking": True,
+    "keep_past_thinking": True,
+    "clear_thinking": False,
+    "drop_thinking": False,
+    "truncate_history_thinking": False,
+}
+
+
+class Harm(Enum):
+    """What mends can do to a request. Each value completes "the mend would ... that request"."""
+
+    CHANGES = "change the prompt for"
+    RAISES = "raise an error at"
+    LOSES = "lose text or reasoning in"
+    EMPTY_TURN = "make up an empty turn in"
+
+
+def loses_text(plain: Chat, bare_prompt: str, mended_prompt: str) -> bool:
+    """Tell whether the mended prompt lacks a mark of `plain` that the bare one holds."""
+    marks = MARK.findall(plain.key)
+    return any(mark in bare_prompt and mark not in mended_prompt for mark in marks)
+
+
+def _in_fields(turns: str) -> Chat:
+    """Return a conversation of marks, with its reasoning under every name."""
+    plain = marked_chat(turns)
+    messages = []
+    for message in plain.messages:
+        thought = message.get("reasoning_content")
+        messages.append(message | dict.fromkeys(REASONING_FIELDS, thought) if thought else message)
+    return replace(plain, messages=messages)
+
+
+def _in_tags(turns: str) -> Chat:
+    """Return a conversation of marks, with its reasoning at the start of each text."""
+    plain = marked_chat(turns)
+    return replace(plain, messages=[_with_tags(dict(message)) for message in plain.messages])
+
+
+def _with_tags(message: Message) -> Message:
+    if thought := message.pop("reasoning_content", None):
+        message["content"] = f"<think>{thought}</think>{message['content']}"
+    return message
+
+
+_PLAN = "user, call with reasoning, result"
+_TALK = "user, call with text and reasoning, result"
+_THOUGHT_PART = {"type": "thinking", "thinking": "Thought-one"}
+DELICATE: dict[str, Chat] = {
+    "a system message after reasoning": _in_fields("user, answer with reasoning, system"),
+    "a system message after reasoning in tags": _in_tags("user, answer with reasoning, system"),
+    "a developer message after reasoning": _in_fields("user, answer with reasoning, developer"),
+    "a system message in a loop with reasoning": _in_fields(f"{_PLAN}, answer, system"),
+    "a loop with reasoning and one result too many": _in_fields(f"{_PLAN}, stray, call, result"),
+    "a loop with reasoning and a trimmed call": _in_fields(f"{_PLAN}, answer, stray"),
+    "a loop with reasoning, a reminder and a trimmed call": _in_fields(f"{_PLAN}, system, stray"),
+    "a loop with reasoning and then text": _in_fields(f"{_PLAN}, call with text, result"),
+    "a loop that the user interrupts": _in_fields(f"{_TALK}, user"),
+    "a loop that goes on after an answer": _in_fields(f"{_TALK}, answer, call with text, result"),
+    "a chat that keeps all its reasoning": replace(
+        _in_fields(f"{_TALK}, answer with reasoning, user"), kwargs=_KEEPING_REASONING
+    ),
+    "an answer and a call that both have reasoning": _in_fields(
+        "user, answer with reasoning, call with reasoning, result"
+    ),
+    "two answers with reasoning in tags": _in_tags("user, answer, answer with reasoning, user"),
+    "an answer with reasoning as a part": changed(
+        HISTORY, 1, content=[_THOUGHT_PART, text_part(ANSWER)]
+    ),
+}
+"""Templates print reasoning only in some places, which a mend can move. These need not render
+whole, and a mend may change their prompts, but it may not make one worse."""

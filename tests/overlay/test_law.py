@@ -1,0 +1,123 @@
+"""No mend makes a request worse: the cases that showed it, and the law as a property."""
+
+import re
+
+import pytest
+
+from scripts import law_survey
+from sharp_gguf import TemplateOptions, check, export
+from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, result, say, user
+from tests.support import engines, law
+from tests.support.files import case, overlaid
+from tests.support.stock import VENDORS, stock, stock_path
+
+
+def decoded(name):
+    return engines.with_decoded_arguments(case(name))
+
+
+def prompts(name, request):
+    """The bare prompt and the mended one, in transformers."""
+    texts = stock(name), overlaid(name, terse=False)
+    return [engines.as_transformers(text)(request) for text in texts]
+
+
+@pytest.mark.parametrize("name", ["gemma4", "gemma4_v10", "gptoss", "llama3_1"])
+def test_blank_text_beside_a_call_changes_no_prompt(name):
+    bare, mended = prompts(name, decoded("blank-text-beside-call"))
+    assert mended == bare is not None
+
+
+@pytest.mark.parametrize("name", ["gemma4", "gemma4_v10"])
+def test_a_plan_stays_when_a_later_call_has_text(name):
+    _, mended = prompts(name, decoded("plan-then-text"))
+    assert mended.count("<|turn>user") == 1
+    assert mended.index("My plan") < mended.index("Now the second.")
+    if name == "gemma4_v10":  # which lets the model's turn go on after a text
+        assert "<tool_response|>Now the second.<|tool_call>" in mended
+
+
+def test_results_without_ids_or_names_go_by_order():
+    request = case("results-without-ids")
+    bare, mended = (re.findall(r"response:(\w+)", text) for text in prompts("gemma4_v5", request))
+    assert (bare, mended) == (["price", "price"], ["stock", "price"])
+    report = check(stock_path("gemma4_v5"), runtime="transformers", requests=request)
+    (mismatch,) = next(found for found in report.findings if found.id == "request").mismatches
+    assert ("name of another call" in mismatch.problem, mismatch.cured) == (True, True)
+
+
+def test_an_id_belongs_to_its_own_round():
+    _, mended = prompts("qwen3_5_think", decoded("ids-start-again"))
+    results = re.findall(r"<tool_response>\n(.*)", mended)
+    assert results == ["first file", "[no result]", "third file"]
+
+
+def test_a_user_between_two_results_leaves_each_call_its_own():
+    _, mended = prompts("gptoss", decoded("user-between-results"))
+    assert re.findall(r"to=functions\.(\w+)", mended) == ["erase", "show"]
+    named = re.findall(r'functions\.(\w+) to=assistant[^"]*"([^"]*)', mended)
+    assert named == [("erase", "it is gone"), ("show", "third file")]
+    assert "Hurry." in mended
+
+
+def test_a_result_whose_call_is_trimmed_costs_no_reasoning_and_is_reported():
+    def loop(**reasoning):
+        start = [user(), assistant("", call(), **reasoning), result("4"), assistant("And?")]
+        return {"messages": [*start, result("Stray", number=9)], "tools": [WEATHER_TOOL]}
+
+    assert "Result: Stray" in prompts("gemma4_v10", loop())[1]
+    assert "My plan" in prompts("gemma4_v10", loop(reasoning_content="My plan"))[1]
+    report = check(stock_path("gemma4_v10"), requests=loop(reasoning_content="My plan"))
+    assert not next(found for found in report.findings if found.id == "request").mendable
+
+
+FORGETFUL = """{% set last = namespace(user=-1) %}
+{% for m in messages %}{% set last.user = loop.index0 if m.role == 'user' else last.user %}
+{% endfor %}
+{% for m in messages %}{% if m.role != 'system' or loop.first %}<{{ m.role }}>
+{{ m.reasoning_content if loop.index0 > last.user }}{{ m.content }}<end>
+{% endif %}{% endfor %}<assistant>"""
+
+
+def test_a_template_that_we_have_never_seen_keeps_its_reasoning_too(here):
+    (path := here / "t.jinja").write_text(FORGETFUL)
+    options = TemplateOptions(source=path, overlay=True, terse=False)
+    render = engines.as_transformers(export(template=options).text)
+    hurry = say("system", "Hurry.")
+    assert "Hurry." in render({"messages": [user(), assistant("a"), hurry]})
+    assert "Hm." in render({"messages": [user(), assistant("a", reasoning_content="Hm."), hurry]})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "harm"),
+    [
+        (lambda messages: messages[:1], "loses"),
+        (lambda messages: [*messages, user("")], "makes up a turn"),
+        (lambda messages: [*messages[:2], messages[3], messages[2]], "reorders"),
+        (lambda messages: [*messages, user("More.")], None),
+    ],
+)
+def test_the_judge_sees_each_kind_of_harm(spoil, harm):
+    calling = assistant("", call(), call(number=2))
+    messages = [user("w0001x"), calling, result("w0002x"), result("w0003x", number=2)]
+    render = engines.as_transformers(stock("qwen3"))
+    before, after = (render({"messages": sent}) for sent in (messages, spoil(messages)))
+    assert law.Judge(render).harm({"messages": messages}, before, after) == harm
+
+
+@pytest.mark.parametrize(
+    "path", [*map(stock_path, VENDORS), *law_survey.drawn(20)], ids=lambda path: path.stem
+)
+@pytest.mark.sampled(every=16)
+def test_no_request_gets_worse_in_transformers(path):
+    assert law_survey.survey(path, "transformers", count=60, seed="tests").worse == []
+
+
+@pytest.mark.parametrize("runtime", [name for name in engines.REAL if name != "transformers"])
+@pytest.mark.parametrize(
+    "name", ["gemma4", "gemma4_v10", "gptoss", "qwen3_5_think", "llama3_1", "mistral_v3"]
+)
+@pytest.mark.sampled(every=6, each="runtime")
+def test_no_request_gets_worse_in_a_server(runtime, name):
+    outcome = law_survey.survey(stock_path(name), runtime, count=40, seed="tests")
+    assert (outcome.worse, outcome.rendered > 0) == ([], True)
