@@ -112,7 +112,12 @@ SCHEMA_TRAITS = (
 )
 
 DEFAULT = Mend("default")
-DEVELOPER = Mend("developer", takes=[[_PLACES], [_PLACES, ["unarmed"]]], when=_shows("developer"))
+DEVELOPER = Mend(
+    "developer",
+    takes=[[_PLACES], [_PLACES, ["unarmed"]]],
+    when=_shows("developer"),
+    needs=["parts"],
+)
 LATE = Mend(
     "late",
     takes=[[("user", "assistant", "tool"), ("user", "end", "other")], [["again"]]],

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache, partial
 
 import pytest
 from jinja2 import Environment, nodes
@@ -22,6 +23,7 @@ SHOW = (
     " 'reasoning_effort': reasoning_effort | default('absent')} %}{{ shown | tojson }}"
 )
 ABSENT = {"tools": "absent", "reasoning_effort": "absent"}
+HIDDEN = [word for word in SEARCHED if word != "tools"]
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": True}
 KOBOLDCPP = {"bos_token": "", "eos_token": "", "add_generation_prompt": True}
 
@@ -30,7 +32,22 @@ def in_jinja2(text, contexts):
     return [engines.in_transformers(text, context) for context in contexts]
 
 
+def in_llama_cpp(build, text, contexts):
+    """It rewrites a request's own messages, so these come in as a kwarg. It starts on no others."""
+    taken = "".join(
+        f"{{% if '{name}' in sent %}}{{% set {name} = sent.{name} %}}{{% endif %}}"
+        for name in ("messages", "tools", "reasoning_effort", "name")
+    )
+    text = f"{{% if sent is defined %}}{taken}{text}{{% else %}}1{{% endif %}}"
+    with engines.as_llama_server(text, build) as render:
+        bodies = (
+            {"messages": [user()], "chat_template_kwargs": {"sent": sent}} for sent in contexts
+        )
+        return list(map(render, bodies))
+
+
 HOSTS = {
+    **{f"llama.cpp {build}": (partial(in_llama_cpp, build), {}) for build in BUILDS},
     "transformers": (in_jinja2, TOKENS | {"documents": None, "eot_token": "<eot>"}),
     "llama-cpp-python": (in_jinja2, TOKENS),
     "koboldcpp": (in_jinja2, KOBOLDCPP),
@@ -52,17 +69,24 @@ def overlay_for(name, given):
         return Overlay(terseness=Terseness(json.loads(given)))
     if name == "default":
         return Overlay(system=json.loads(given))
-    return Overlay([mends.named(f"{name} {given}" if given else name)])
+    chosen = [mends.named(f"{name} {given}" if given else name)]
+    return Overlay(chosen, chosen)
+
+
+@cache
+def every_example():
+    """One template holds all the passes, so that an engine starts once."""
+    examples = {path.stem: example_in(path) for path in PASSES}
+    text = "".join(
+        f"{{% if name == '{name}' %}}{overlay_for(name, given).statements(HIDDEN)}{{% endif %}}"
+        for name, (given, _, _) in examples.items()
+    )
+    return examples, text
 
 
 @each_host
 def test_each_pass_does_what_its_example_shows(host):
-    """One template holds them all, so that an engine starts once."""
-    examples = {path.stem: example_in(path) for path in PASSES}
-    text = "".join(
-        f"{{% if name == '{name}' %}}{overlay_for(name, given).statements([])}{{% endif %}}"
-        for name, (given, _, _) in examples.items()
-    )
+    examples, text = every_example()
     sent = [before | {"name": name} for name, (_, before, _) in examples.items()]
     shown = dict(zip(examples, map(json.loads, in_host(host, text + SHOW, sent)), strict=True))
     assert shown == {name: ABSENT | after for name, (_, _, after) in examples.items()}
@@ -84,7 +108,7 @@ MANY_MENDS = """developer late, developer first, late tool end, late tool other,
 @pytest.mark.sampled(every=2)
 def test_varied_requests_are_rewritten_alike_in_every_host(host):
     chosen = [mends.named(spelling.strip()) for spelling in MANY_MENDS.split(",")]
-    text = Overlay(chosen, terseness=Terseness("Short."), system="Be kind.").statements([]) + SHOW
+    text = Overlay(chosen, chosen, Terseness("Short."), "Be kind.").statements(HIDDEN) + SHOW
     sent = [
         {"messages": request["messages"], "tools": request.get("tools", [])}
         for request in law.requests("hosts", 14, served=False)
@@ -94,7 +118,7 @@ def test_varied_requests_are_rewritten_alike_in_every_host(host):
     assert all("Short." in str(shown["messages"][:2]) for shown in expected)
 
 
-@each_host
+@pytest.mark.parametrize("host", [host for host in HOSTS if not host.startswith("llama.cpp")])
 def test_an_empty_list_of_calls_switches_no_mend_off(host):
     text = overlaid("qwen3_5_think", terse_prompt="Short.", system="Be Dutch.")
     messages = [user(), assistant("a", tool_calls=[]), say("system", "Hurry."), user()]
@@ -133,7 +157,7 @@ FULL = Overlay(EVERY_PASS, EVERY_PASS, Terseness("Short."), "Be kind.", ["tool_p
 
 
 def test_what_is_written_into_a_model_is_ascii_and_has_no_comment():
-    statements = FULL.statements(SEARCHED)
+    statements = FULL.statements(HIDDEN)
     assert statements.isascii()
     assert "{#" not in statements
 
