@@ -1,7 +1,6 @@
 """The options that choose tests, and the fixtures that tests share."""
 
 import os
-import time
 
 import pytest
 
@@ -11,24 +10,22 @@ from tests.support.files import lfm, model_folder, ollama_model, small_model, st
 from tests.support.servers import Hub, NewOllama, serving
 from tests.support.stock import stock
 
-QUICK_SECONDS = 90
-DEADLINE = pytest.StashKey[float]()
-
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every case of the sampled tests")
     parser.addoption(
         "--quick",
         action="store_true",
-        help=f"run tests from every file for {QUICK_SECONDS} seconds, without the real engines",
+        help=f"run the fastest tests of every folder, for {selection.QUICK_SECONDS} seconds",
     )
 
 
 def pytest_configure(config):
-    """Start the clock of a quick run, and hide the engines from it, since they are slow to load."""
+    """Time the tests. A quick run gets a deadline, and no engines, since they are slow to load."""
+    config.pluginmanager.register(selection.Timings(getattr(config, "cache", None)), "timings")
     if config.getoption("--quick"):
-        config.stash[DEADLINE] = time.monotonic() + QUICK_SECONDS
-        config.option.maxschedchunk = 1  # or xdist hands the first rounds to a single worker
+        config.pluginmanager.register(selection.Deadline(selection.QUICK_SECONDS))
+        config.option.maxschedchunk = 1  # or xdist hands the first tests to a single worker
         os.environ["SHARP_GGUF_TOOLS"] = os.devnull
         os.environ.pop("SHARP_GGUF_REQUIRE_ENGINES", None)
 
@@ -36,7 +33,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """Keep the tests that the options ask for."""
     if config.getoption("--quick"):
-        kept = selection.quick_tests(items, selection.commit_number())
+        timings = config.pluginmanager.get_plugin("timings")
+        kept = selection.quick_tests(items, selection.commit_number(), timings.seconds_by_name)
     elif config.getoption("--all"):
         kept = list(items)
     else:
@@ -44,14 +42,6 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     # The longest test goes first, so that the others run beside it.
     items[:] = sorted(kept, key=lambda item: item.path.name != "test_wine.py")
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    """Skip what a quick run has no time left for."""
-    deadline = item.config.stash.get(DEADLINE, None)
-    if deadline is not None and time.monotonic() > deadline:
-        pytest.skip(f"the {QUICK_SECONDS} seconds of --quick are over")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from sharp_gguf.jinja.chats import assistant, user
 from tests.runtimes.test_llama_cpp import PING
 from tests.support.mlx import CALL, THOUGHT, mlx_folder, mlx_server, saying
 from tests.support.program import run
-from tests.support.programs import missing
+from tests.support.programs import missing, runtimes_python
 from tests.support.stock import stock
 
 CHAT = "/v1/chat/completions"
@@ -46,6 +46,7 @@ def test_the_switches_reach_the_prompt_and_the_reply_is_parsed(here, profile):
 
 
 def test_measure_with_real_weights(here):
+    runtimes_python()  # without it, the download would be in vain
     try:
         found = snapshot_download(
             "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "model.safetensors"]

@@ -7,7 +7,7 @@ from gguf import GGUFReader
 from scripts.smollm_to_gguf import convert
 from sharp_gguf import fix, restore
 from sharp_gguf.jinja.chats import user
-from tests.support.programs import llama_server, missing, run_llama_tool
+from tests.support.programs import llama_server, llama_tool, missing, run_llama_tool
 
 
 def said(path):
@@ -20,6 +20,7 @@ def said(path):
 
 
 def test_a_split_model_gives_the_same_tokens_and_is_restored(here):
+    llama_tool("llama-server")  # without it, the download would be in vain
     try:
         path = convert("HuggingFaceTB/SmolLM2-135M-Instruct", here / "smol.gguf")
     except OSError as error:

@@ -1,10 +1,16 @@
 """Which tests a run takes, and in what order."""
 
 import subprocess
+import time
 from collections import defaultdict
 from contextlib import suppress
-from itertools import chain, zip_longest
 from pathlib import Path
+
+import pytest
+
+QUICK_SECONDS = 80
+_UNKNOWN_SECONDS = 0.1
+"""What a test is taken to cost until it has run. It is little, so that a new test comes early."""
 
 
 def commit_number():
@@ -34,22 +40,67 @@ def usual_tests(items, turn):
     return [item for item in items if item not in left_out]
 
 
-def quick_tests(items, turn):
-    """Return one case of each test that is not `sampled`, taking a test from each file in turn.
+def quick_tests(items, turn, seconds_by_name):
+    """Return one case of each test that is not `sampled`, in the order for a run against the clock.
 
-    In this order a run that is stopped by the clock has still been through every file.
+    Wherever that order is cut off, each folder has had about the same time, and has spent it on
+    the fastest tests of each of its files.
     """
+
+    def seconds(item):
+        return seconds_by_name.get(item.originalname, _UNKNOWN_SECONDS)
+
     cases_by_test = defaultdict(list)
     for item in items:
         if not item.get_closest_marker("sampled"):
             cases_by_test[item.path, item.originalname].append(item)
-    tests_by_file = defaultdict(list)
-    for (path, _), cases in cases_by_test.items():
-        tests_by_file[path].append(cases[turn % len(cases)])
-    rounds = zip_longest(*(_rotated(tests, turn) for tests in tests_by_file.values()))
-    return [item for item in chain.from_iterable(rounds) if item is not None]
+    chosen = [cases[turn % len(cases)] for cases in cases_by_test.values()]
+    fastest_first = sorted(chosen, key=seconds)
+    fair_to_files = _taking_turns(fastest_first, lambda item: item.path, seconds)
+    return _taking_turns(fair_to_files, lambda item: item.path.parent, seconds)
 
 
-def _rotated(tests, turn):
-    first = turn % len(tests)
-    return tests[first:] + tests[:first]
+def _taking_turns(items, group_of, seconds):
+    """Interleave the groups, so that the one that has had the least time goes next."""
+    spent_by_group = defaultdict(float)
+    start = {}
+    for item in items:
+        start[item] = spent_by_group[group_of(item)]
+        spent_by_group[group_of(item)] += seconds(item)
+    return sorted(items, key=start.get)
+
+
+class Timings:
+    """A plugin that keeps in pytest's cache how long each test took, whichever file it is in."""
+
+    _KEY = "sharp_gguf/seconds"
+
+    def __init__(self, cache):
+        self._cache = cache
+        self._setup_seconds = {}
+        self.seconds_by_name = cache.get(self._KEY, {}) if cache else {}
+
+    def pytest_runtest_logreport(self, report):
+        if report.when == "setup":
+            self._setup_seconds[report.nodeid] = report.duration
+        elif report.when == "call":
+            name = report.nodeid.partition("[")[0].rpartition("::")[2]
+            self.seconds_by_name[name] = self._setup_seconds[report.nodeid] + report.duration
+
+    def pytest_sessionfinish(self, session):
+        is_xdist_worker = hasattr(session.config, "workerinput")
+        if self._cache and not is_xdist_worker:
+            self._cache.set(self._KEY, self.seconds_by_name)
+
+
+class Deadline:
+    """A plugin that skips every test that would start after some seconds from now."""
+
+    def __init__(self, seconds):
+        self._seconds = seconds
+        self._start = time.monotonic()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self):
+        if time.monotonic() - self._start >= self._seconds:
+            pytest.skip(f"the {self._seconds} seconds of --quick are over")
