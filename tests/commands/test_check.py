@@ -7,13 +7,12 @@ from pathlib import Path
 import pytest
 
 from sharp_gguf import FormatError, TemplateOptions, UsageError, check, check_all, export, patch
-from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja import banner, bundled, sandbox
 from tests.support.files import KEY, lfm, model_folder, small_model
 from tests.support.generated import AWKWARD_TEXT
 from tests.support.planted import FAULTS, vendors
 from tests.support.program import run
-from tests.support.stock import stock, stock_path
+from tests.support.stock import PROFILES, stock, stock_path
 
 SHARP_ROWS = ["developer", "think-mention", "opening-tag", "attachments"]
 SHARP_ROWS += ["terseness", "terse-switch", "stand-down"]

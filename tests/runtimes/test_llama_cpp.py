@@ -11,7 +11,6 @@ from sharp_gguf.checks.servers import server_chats
 from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.families.known import identify
 from sharp_gguf.families.lfm25 import FAMILY
-from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja.chats import BOS, say, user
 from sharp_gguf.runtimes.llama_requests import as_llama_cpp_sees
 from sharp_gguf.stores.opening import open_template
@@ -19,7 +18,7 @@ from tests.support.engines import in_transformers
 from tests.support.files import GROWN, snapshot
 from tests.support.generated import AWKWARD_TEXT, EVERY_JSON_TYPE, SHOWS_EVERY_TYPE
 from tests.support.programs import llama_server, run_llama_tool
-from tests.support.stock import stock
+from tests.support.stock import PROFILES, stock
 
 NO_PARAMETERS = {"description": "", "parameters": {"type": "object", "properties": {}}}
 PING = {"type": "function", "function": {"name": "ping", **NO_PARAMETERS}}

@@ -12,6 +12,7 @@ REFERENCES = {
     "early": "lfm2_2_5_v2",
     "vision": "lfm2_2_5_vl",
 }
+PROFILES = tuple(REFERENCES)
 
 
 def stock_path(name="think"):

@@ -5,11 +5,10 @@ import json
 import pytest
 from jinja2 import Environment, nodes
 
-from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, say, text_part, user
 from sharp_gguf.jinja.portable import without_generation_tags
 from tests.support.engines import in_transformers, sharp
-from tests.support.stock import stock
+from tests.support.stock import PROFILES, stock
 
 each_profile = pytest.mark.parametrize("profile", PROFILES)
 TOOLS = [WEATHER_TOOL]

@@ -9,12 +9,11 @@ from sharp_gguf.families.family import Switches
 from sharp_gguf.families.known import identify
 from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.families.lfm25.guard import problems
-from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja.padding import pad
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from tests.support.engines import in_transformers, sharp
 from tests.support.generated import conversation
-from tests.support.stock import stock
+from tests.support.stock import PROFILES, stock
 
 each_profile = pytest.mark.parametrize("profile", PROFILES)
 SOUND = "List of tools: [ <think> "

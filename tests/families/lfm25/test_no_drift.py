@@ -9,13 +9,61 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.families.lfm25.probes import unchanged_in
-from sharp_gguf.families.lfm25.profiles import PROFILES, STOCK_BY_SHA256
+from sharp_gguf.families.lfm25.profiles import STOCK_BY_SHA256
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, say, user
 from tests.support.engines import in_transformers, sharp
 from tests.support.generated import conversation
-from tests.support.stock import stock
+from tests.support.stock import PROFILES, stock
 
 each_profile = pytest.mark.parametrize("profile", PROFILES)
+
+# Written out, so that a conversation cannot drop out of the product and the tests at once.
+COMMON_NAMES = [
+    "one question",
+    "system text",
+    "empty system text",
+    "later system text",
+    "several turns",
+    "other scripts",
+    "no generation prompt",
+    "text parts",
+    "unknown part",
+    "tools",
+    "tools and system text",
+    "no tools in the list",
+    "a call with text",
+    "a tool loop",
+    "two calls",
+    "string arguments",
+    "scalar arguments",
+    "nested arguments",
+    "past reasoning",
+    "past inline reasoning",
+    "inline reasoning in a loop",
+    "reasoning in a loop",
+    "preserved reasoning",
+    "other reasoning fields",
+    "continuation tag",
+]
+ODD_NAMES = [
+    "no messages",
+    "null content",
+    "mapping content",
+    "strings among parts",
+    "no calls in the list",
+    "an unwrapped call",
+    "empty string arguments",
+]
+COMPARED = {
+    "think": COMMON_NAMES + ODD_NAMES,
+    "standard": COMMON_NAMES + ODD_NAMES,
+    "early": COMMON_NAMES,
+    "vision": COMMON_NAMES + ODD_NAMES,
+}
+
+
+def test_check_compares_each_profile_with_its_stock_in_these_conversations():
+    assert {profile: list(unchanged_in(profile)) for profile in PROFILES} == COMPARED
 
 
 @each_profile
@@ -24,10 +72,10 @@ def test_the_reference_is_the_template_that_the_product_knows(profile):
 
 
 @pytest.mark.parametrize(
-    ("profile", "name"), [(profile, name) for profile in PROFILES for name in unchanged_in(profile)]
+    ("profile", "name"), [(profile, name) for profile in PROFILES for name in COMPARED[profile]]
 )
 def test_named_conversations(profile, name):
-    context = unchanged_in(profile)[name].context(terse=False)
+    context = (COMMON | ODD)[name].context(terse=False)
     assert in_transformers(sharp(profile), context) == in_transformers(stock(profile), context)
 
 
@@ -46,27 +94,27 @@ def test_generated_conversations(profile):
     assert compared > 400
 
 
-@pytest.mark.parametrize("name", ODD)
+@pytest.mark.parametrize("name", ODD_NAMES)
 def test_early_takes_the_odd_input_that_its_stock_mishandles(name):
     context = ODD[name].context(terse=False)
     assert in_transformers(sharp("early"), context) == in_transformers(stock("vision"), context)
 
 
-def as_transformers_does(text, one, **options):
+def as_transformers_does(text, sent, **options):
     return render_jinja_template(
-        [one.messages], tools=one.tools, chat_template=text, terse=False, **options
+        [sent.messages], tools=sent.tools, chat_template=text, terse=False, **options
     )
 
 
 @each_profile
 def test_assistant_mask(profile):
-    for one in COMMON.values():
+    for sent in (COMMON[name] for name in COMMON_NAMES):
         ours, theirs = (
-            as_transformers_does(text, one, return_assistant_tokens_mask=True)
+            as_transformers_does(text, sent, return_assistant_tokens_mask=True)
             for text in (sharp(profile), stock(profile))
         )
         assert ours == theirs
-        assert len(ours[1][0]) == sum(message["role"] == "assistant" for message in one.messages)
+        assert len(ours[1][0]) == sum(message["role"] == "assistant" for message in sent.messages)
 
 
 @each_profile

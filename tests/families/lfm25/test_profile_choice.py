@@ -3,10 +3,9 @@
 import pytest
 
 from sharp_gguf import RefusedError, TemplateOptions, UnsupportedError, patch
-from sharp_gguf.families.lfm25.profiles import PROFILES
 from tests.support.engines import sharp
 from tests.support.files import small_model
-from tests.support.stock import stock
+from tests.support.stock import PROFILES, stock
 
 
 def planned(here, template, architecture="lfm2", **options):
