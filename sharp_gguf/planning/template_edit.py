@@ -48,6 +48,8 @@ class TemplateEdit:
         start = model
         with suppress(SharpError):  # a damaged undo record stands in the way of no copy
             start = self._as_we_left(model)
+        if not identify(start.templates.get(DEFAULT)).is_our_work:
+            start = model  # a lost template without choices says nothing of the model's profile
         choices = self.choices_for(start)
         if pad is None and self.source and not choices.overlay and output is not None:
             pad = not isinstance(output, Path)
