@@ -157,8 +157,8 @@ class Fixing(TemplateEdit):
 
     def _template_for(self, target: Target) -> BuiltTemplate:
         start = self._as_we_left(target) if isinstance(target, Model) else target
-        self._refuse_to_lose_an_edit(start)
         choices = self.choices_for(start)
+        self._refuse_to_lose_an_edit(start)
         if self._holds(start, choices):  # which spares choosing its mends again
             return BuiltTemplate(start.text() or "", start.text(TOOL_USE))
         return self.built(choices, start)

@@ -43,14 +43,14 @@ class TemplateEdit:
 
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
         """Work out what the model, or its copy at `output`, is to hold."""
-        if output is None and self.source is None:
-            self._refuse_to_lose_an_edit(as_if_written_whole(model))
         start = model
         with suppress(SharpError):  # a damaged undo record stands in the way of no copy
             start = self._as_we_left(model)
         if not identify(start.templates.get(DEFAULT)).is_our_work:
             start = model  # a lost template without choices says nothing of the model's profile
-        choices = self.choices_for(start)
+        choices = self.choices_for(start)  # first, for a later release's work looks edited too
+        if output is None and self.source is None:
+            self._refuse_to_lose_an_edit(as_if_written_whole(model))
         if pad is None and self.source and not choices.overlay and output is not None:
             pad = not isinstance(output, Path)
         return decision_for(model, self.built(choices, start), output, pad is not False)
