@@ -2,10 +2,20 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 
-from sharp_gguf import RefusedError, TemplateOptions, check, export, fix, patch, read_template
+from sharp_gguf import (
+    RefusedError,
+    TemplateOptions,
+    check,
+    export,
+    fix,
+    inspect,
+    patch,
+    read_template,
+)
 from sharp_gguf.jinja.chats import user
 from tests.support import caching, engines
 from tests.support.files import model_folder, small_model, snapshot
@@ -143,3 +153,9 @@ def test_fix_renews_the_pin_of_release_0_5_0(here):
     model = small_model(here / "m.gguf", text.encode(), "qwen3")
     assert "thinking on" in str(fix(model)[0].template)
     assert prompt(read_template(model).decode(), **OFF).endswith("</think>\n\n")
+
+
+def test_the_stored_record_of_a_level_still_opens():
+    """`data/kwargs-thinking` stands for users' files. Never write it again."""
+    (found,) = inspect(Path(__file__).parent / "data/kwargs-thinking/template.bin")
+    assert str(found.template) == "the vendor's; thinking on; pinned mood=1"
