@@ -259,7 +259,8 @@ def test_with_few_tasks_the_interval_is_as_wide_as_students():
 
 def test_each_repeat_has_a_seed_of_its_own(toy):
     toy.measure(limit=2, repeats=3)
-    assert len({body["seed"] for body in toy.asked}) == 6
+    # A log from any release may hold half a pair, whose other half must get the same seed.
+    assert {body["seed"] for body in toy.asked} == {1, 2, 3, 1001, 1002, 1003}
 
 
 def test_a_log_has_version_1_and_a_later_one_is_refused(toy):
