@@ -159,13 +159,13 @@ def _rendering_with_text(milliseconds: Callable[[Any, Any], float], runs: int) -
     from tests.support.engines import as_llama_server
     from tests.support.files import overlaid
 
-    request = agents_request(798)
+    request = agents_request(398)
     request["messages"][2:] = [
         {"content": "I will read it."} | message
         for message in request["messages"]
         if "tool_calls" in message or message["role"] == "tool"
     ]
-    print("\n| template | 400 messages, with text beside each call |\n|---|---|")
+    print("\n| template | 200 messages, with text beside each call |\n|---|---|")
     for name in ("gemma4", "gemma4_v10"):
         bare = stock_path(name).read_text("utf-8")
         with as_llama_server(bare) as before, as_llama_server(overlaid(name, terse=False)) as after:

@@ -45,7 +45,7 @@ class _Case(NamedTuple):
         return self.bare.trial(self.runtime, mends)
 
     def prompt(self, mends: Collection[Mend]) -> str | None:
-        return self.under(mends).outcome(self.probe.chat).text
+        return self.probe.outcome(self.under(mends)).text
 
     def problem(self, mends: Collection[Mend]) -> Problem | None:
         return self.probe.problem(self.under(mends))
@@ -97,7 +97,8 @@ class _Limits:
     def learn_from(self, case: _Case, harm: Harm, chosen: dict[Mend, str]) -> None:
         """Restrain the mend that harms a case, or else ban it. `chosen` changes to match."""
         culprit = _culprit(case, chosen)
-        restraint, reason = culprit.restraint, f"{harm.value} {case.probe.name}"
+        restraint = culprit.restraint if harm is Harm.LOSES else None
+        reason = f"{harm.value} {case.probe.name}"
         if restraint and restraint not in chosen and not case.harm({*chosen, restraint}):
             self.restraints[restraint] = chosen[restraint] = chosen[culprit]
             self.reasons[restraint] = reason

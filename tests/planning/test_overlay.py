@@ -484,14 +484,14 @@ def test_it_goes_on_a_given_template_and_needs_one_in_export(qwen):
         export(template=OVERLAY)
 
 
-@pytest.mark.parametrize("sample", ["overlay-v1", *(f"overlay-v1-revision-{n}" for n in "234")])
+@pytest.mark.parametrize("sample", ["overlay-v1", *(f"overlay-v1-revision-{n}" for n in "2345")])
 def test_an_overlay_of_version_1_is_still_known_and_taken_off(here, sample):
     """The files in `data` stand for users' models. Never write them again."""
     shutil.copy(Path(__file__).parent / "data" / sample / "model.bin", here)
     base = b"{% for m in messages %}{{ '<' + m.role + '>' + m.content }}{% endfor %}<assistant>"
     found = inspect("model.bin")[0].template
     assert (found.kind, found.edition, found.terse_default) == ("overlay", 1, False)
-    assert found.is_outdated == (not sample.endswith("4"))
+    assert found.is_outdated == (not sample.endswith("5"))
     assert (found.mends[0], found.base_sha256) == ("developer", hashlib.sha256(base).hexdigest())
     assert (
         render("model.bin", [user([text_part("a")])]).text == "<system>Be kind.<user>a<assistant>"

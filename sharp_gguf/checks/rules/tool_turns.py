@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 
+from sharp_gguf.checks.marks import LOOP, marked_chat
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.rules import tool_loop
 from sharp_gguf.checks.template import Trial
+from sharp_gguf.overlay import mends
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     if reads_tools(trial):
         raise DoesNotApply("the template reads `tools`, so `tool-loop` judges its calls")
     need_history(trial)
-    return tool_loop.probes(trial)
+    yield from tool_loop.probes(trial)
+    # Once the two results are a user's texts, the template may want an answer between them.
+    plain, ways = marked_chat("user, call, result, system, stray"), [mends.LATE("tool", "other")]
+    yield Probe("a system message between two results", plain, ways, [LOOP])
 
 
 RULE = Rule(
@@ -23,5 +28,5 @@ RULE = Rule(
     "not, the model is not told of its tools.",
     advice="Send calls and results as plain text, or use a model that has tools.",
     judge=_judge,
-    mends=tool_loop.MENDS,
+    mends=[*tool_loop.MENDS, mends.LATE],
 )
