@@ -271,7 +271,11 @@ def test_no_name_of_the_overlays_own_looks_like_a_kwarg():
     every = [kind for kind in m.ORDER if kind not in (m.TERSE, m.DEFAULT)]
     tree = Environment().parse(Overlay(every, every, Terseness("a"), "b").statements([]))
     hosts = {"messages", "tools", "eos_token", "documents", "datetime", "eot_token", "tojson"}
-    assert meta.find_undeclared_variables(tree) == hosts | {"terse", "reasoning_effort"}
+    assert meta.find_undeclared_variables(tree) == hosts | {
+        "terse",
+        "reasoning_effort",
+        "preserve_thinking",
+    }
 
 
 @pytest.mark.parametrize(

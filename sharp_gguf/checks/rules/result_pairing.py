@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sharp_gguf.checks.findings import Effect, Problem
 from sharp_gguf.checks.marks import LOOP, TWO_CALLS, TWO_TOOLS, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import replayed_field
+from sharp_gguf.checks.wholeness import lost_in, replayed_field
 from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.overlay import mends
 
@@ -25,6 +26,16 @@ def _round(*turns: Message) -> Chat:
     return replace(TWO_CALLS, messages=[TWO_CALLS.messages[0], *turns])
 
 
+def _loses_names(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
+    """Also find a result that bears no name, where the template would have found it by an id."""
+    if problem := lost_in(trial, plain, prompt):
+        return problem
+    with_ids = changed(changed(TWO_TOOLS, 2, "name"), 3, "name")
+    if prompt.count("clock") < trial.prompt(with_ids).count("clock"):
+        return Problem("a result lacks the name of its call", Effect.MISPAIRS)
+    return None
+
+
 def _odd_rounds() -> Iterator[Probe]:
     _, calling, first, second = TWO_CALLS.messages
     _, calling_two, *named = TWO_TOOLS.messages
@@ -36,20 +47,19 @@ def _odd_rounds() -> Iterator[Probe]:
     for name, plain, way in (
         ("results in another order", _round(calling, second, first), "order"),
         ("results without ids", _round(calling, *without_ids), "ids"),
-        ("results without ids or names", _round(calling_two, *unlabelled), "ids"),
-        (
-            "calls and results without ids",
-            _round(calling_two | {"tool_calls": idless_calls}, *unlabelled),
-            "ids",
-        ),
         ("a result for the second call alone", _round(calling, second), "gaps"),
         ("one result too many", with_a_stray, "strays"),
     ):
         yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
+    for name, made in (
+        ("results without ids or names", calling_two),
+        ("calls and results without ids", calling_two | {"tool_calls": idless_calls}),
+    ):
+        yield Probe(name, _round(made, *unlabelled), [mends.PAIR("ids")], [TWO_TOOLS], _loses_names)
     plain, ways = changed(with_a_stray, -1, "name"), [mends.NAMES("strays")]
     yield Probe("one result too many, without a name", plain, ways, [with_a_stray])
     plain = _round(calling_two, named[0], user("Question-two"), named[1])
-    given = [TWO_CALLS, marked_chat("user, call, result, user")]
+    given = [TWO_TOOLS, marked_chat("user, call, result, user")]
     yield Probe("a user's message between two results", plain, [mends.DEFER("between")], given)
 
 
