@@ -13,7 +13,8 @@ RECORDS = [json.loads(line) for line in CAPTURED.read_text("utf-8").splitlines()
 NAMES = ["Claude Code", "Codex", "OpenCode", "pydantic-ai", "OpenAI Agents SDK", "LangChain"]
 BEST_FIRST = ["ok", "degraded", "error"]
 _CHAT = "/v1/chat/completions"
-_TOO_LONG = "exceeds the available context"
+_OF_THE_MODEL = re.compile("exceeds the available context|Failed to parse input at pos")
+"""These errors come once the prompt is built: the model is tiny, and writes random bytes."""
 
 
 def _with_the_judges_marks(body):
@@ -25,11 +26,11 @@ def _with_the_judges_marks(body):
 def _as_chat(server, route, body):
     """Send the body to its own route, and return it as the server has converted it.
 
-    The server's context is too small for it, so nothing is generated. None means another error.
+    None means that the server has answered with an error.
     """
     count = server.log.read_text(errors="replace").count("converted request: ")
     status, reply = server.send(route, body)
-    if status != 200 and _TOO_LONG not in str(reply):
+    if status != 200 and not _OF_THE_MODEL.search(str(reply)):
         return None
     if route == _CHAT:
         return body
