@@ -24,7 +24,7 @@ def pytest_configure(config):
     """Time the tests. A quick run gets a deadline, and no engines, since they are slow to load."""
     config.pluginmanager.register(selection.Timings(getattr(config, "cache", None)), "timings")
     if config.getoption("--quick"):
-        config.pluginmanager.register(selection.Deadline(selection.QUICK_SECONDS))
+        config.pluginmanager.register(selection.Deadline())
         config.option.maxschedchunk = 1  # or xdist hands the first tests to a single worker
         os.environ["SHARP_GGUF_TOOLS"] = os.devnull
         os.environ.pop("SHARP_GGUF_REQUIRE_ENGINES", None)

@@ -10,16 +10,16 @@ from scripts.environment import ROOT
 
 FILES = {
     "first/test_a.py": """
-def test_slow(): time.sleep(0.3)
+def test_slow(): time.sleep(1)
 def test_fast(): pass
 @pytest.mark.sampled(every=1)
 def test_sampled(): pass
 """,
     "first/test_b.py": """
 @pytest.mark.parametrize("case", range(3))
-def test_cases(case): time.sleep(0.05)
+def test_cases(case): pass
 """,
-    "second/test_c.py": "def test_last(): time.sleep(0.1)",
+    "second/test_c.py": "def test_last(): pass",
 }
 
 
@@ -30,9 +30,10 @@ def passing_tests(here):
         (here / name).parent.mkdir(exist_ok=True)
         (here / name).write_text(f"import time, pytest\n{text}")
 
-    def run_suite(*options, seconds=600):
+    def run_suite(*options, seconds=600, longest_seconds=600):
         start = "import pytest, tests.support.selection as s; "
-        start += f"s.QUICK_SECONDS = {seconds}; raise SystemExit(pytest.main())"
+        start += f"s.QUICK_SECONDS = {seconds}; s.LONGEST_TEST_SECONDS = {longest_seconds}; "
+        start += "raise SystemExit(pytest.main())"
         command = [sys.executable, "-c", start, "-p", "tests.conftest", "-v", here, *options]
         command += ["--rootdir", here]
         done = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True)
@@ -52,3 +53,8 @@ def test_folders_take_turns_and_a_test_that_was_slow_comes_later_though_moved(pa
 def test_nothing_starts_after_the_deadline_of_a_quick_run_and_other_runs_have_none(passing_tests):
     assert passing_tests("--quick", seconds=0) == []
     assert passing_tests(seconds=0) == ["slow", "fast", "sampled", *["cases"] * 3, "last"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no way to interrupt a test")
+def test_a_quick_run_gives_up_on_a_slow_test_and_goes_on(passing_tests):
+    assert passing_tests("--quick", longest_seconds=0.5) == ["last", "cases", "fast"]

@@ -1,5 +1,6 @@
 """Which tests a run takes, and in what order."""
 
+import signal
 import subprocess
 import time
 from collections import defaultdict
@@ -8,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-QUICK_SECONDS = 80
+QUICK_SECONDS = 90
+LONGEST_TEST_SECONDS = 3
 _UNKNOWN_SECONDS = 0.1
 """What a test is taken to cost until it has run. It is little, so that a new test comes early."""
 
@@ -94,13 +96,27 @@ class Timings:
 
 
 class Deadline:
-    """A plugin that skips every test that would start after some seconds from now."""
+    """A plugin that skips every test that would start too late, and any that goes on too long."""
 
-    def __init__(self, seconds):
-        self._seconds = seconds
-        self._start = time.monotonic()
+    def __init__(self):
+        self._end = time.monotonic() + QUICK_SECONDS
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self):
-        if time.monotonic() - self._start >= self._seconds:
-            pytest.skip(f"the {self._seconds} seconds of --quick are over")
+        if time.monotonic() >= self._end:
+            pytest.skip(f"the {QUICK_SECONDS} seconds of --quick are over")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self):
+        if not hasattr(signal, "SIGALRM"):  # Windows has no way to interrupt a test
+            return (yield)
+        signal.signal(signal.SIGALRM, _give_up)
+        signal.setitimer(signal.ITIMER_REAL, LONGEST_TEST_SECONDS)
+        try:
+            return (yield)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _give_up(_signal_number, _frame):
+    pytest.skip(f"--quick gives a test {LONGEST_TEST_SECONDS} seconds")
