@@ -20,7 +20,7 @@ _SHARED = ("edit", "join", "parts", "strays", "reasoning", "rounds", "schema")
 """The files in `templates/overlay/shared`. Each calls only the macros of those before it."""
 _COMMENT = re.compile(r"(?s)\{#.*?#\}")
 _IN_LLAMA_CPP = "sharp.llama"
-_SLOTS, _SLOTS_FOR_SCHEMAS = (6, 24), (3, 6, 24, 96)
+_SLOTS = (3, 6, 24, 96)
 """The sizes of the mappings that can be built: a small one is much quicker than a large one."""
 
 
@@ -231,9 +231,7 @@ def _in_order(given: Mapping[str, object]) -> list[Mend]:
 
 def _helpers(kinds: Sequence[Mend]) -> str:
     needs = {_SHARED[0], *(name for kind in kinds for name in kind.needs)}
-    is_large = any(kind in (mends.SCHEMAS, mends.SPELL) for kind in kinds)
-    slots = _SLOTS_FOR_SCHEMAS if is_large else _SLOTS
-    return str(_frame().helpers(sorted(needs, key=_SHARED.index), slots))
+    return str(_frame().helpers(sorted(needs, key=_SHARED.index), _SLOTS))
 
 
 @cache

@@ -298,7 +298,7 @@ def test_what_is_not_mended_is_said_with_the_reason(here):
 def test_a_mend_that_does_not_help_or_does_harm_is_left_out(here, monkeypatch, cure, reason):
     def judge(_):
         yield Probe("lost", chat(say("developer", "Text-one"), user()), [cure])
-        yield Probe("whole", chat(say("developer", ""), user()))
+        yield Probe("whole", chat(say("developer", "no mark"), user()))
 
     monkeypatch.setattr(
         "sharp_gguf.checks.rules.RULES",
