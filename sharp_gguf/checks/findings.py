@@ -11,7 +11,7 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.models.base import DEFAULT
 from sharp_gguf.runtimes.known import builds_among
-from sharp_gguf.runtimes.objections import Blame
+from sharp_gguf.runtimes.request_faults import Blame
 from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.status import Advice, MendStatus
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.thinking import thinking_switches
-from sharp_gguf.runtimes.objections import Objection
-from sharp_gguf.runtimes.openai_requests import Request, fields_astray
-from sharp_gguf.runtimes.rendering import served
+from sharp_gguf.runtimes.openai_requests import Request, misplaced_fields
+from sharp_gguf.runtimes.rendering import prompt_for
+from sharp_gguf.runtimes.request_faults import RequestFault
 
 _EFFORT = "reasoning_effort"
 _READ_BY_THE_RUNTIME = ("add_generation_prompt", "continue_final_message")
@@ -18,7 +18,7 @@ _READ_BY_THE_RUNTIME = ("add_generation_prompt", "continue_final_message")
 class IdleFields(NamedTuple):
     """What comes of the fields and kwargs that no runtime gets through to a template."""
 
-    objections: list[Objection]
+    request_faults: list[RequestFault]
     """For those that would change the prompt if they arrived."""
     notes: list[str]
 
@@ -26,7 +26,7 @@ class IdleFields(NamedTuple):
 def idle_fields(request: Request, trial: Trial) -> IdleFields:
     """Find the fields that belong in `chat_template_kwargs`, and the kwargs that nothing reads."""
     template, found = trial.template, IdleFields([], [])
-    for field in fields_astray(request, template.switches):
+    for field in misplaced_fields(request, template.switches):
         problem = f"a top-level `{field}` never reaches the template"
         wanted = {field: request.body[field]}
         moved = replace(request.chat, kwargs={**wanted, **request.chat.kwargs})
@@ -36,29 +36,29 @@ def idle_fields(request: Request, trial: Trial) -> IdleFields:
         advice = f"Put it in `chat_template_kwargs`: {json.dumps(wanted)}."
         if any(field in kwargs for kwargs in thinking_switches(template).values()):
             advice += " If the client cannot, `fix --thinking` pins it."
-        found.objections.append(Objection(problem, "client", advice, refuses=False))
+        found.request_faults.append(RequestFault(problem, "client", advice, refuses=False))
     kwargs = request.body.get("chat_template_kwargs") or {}
     unread = kwargs.keys() - template.program.reads - set(_READ_BY_THE_RUNTIME)
     found.notes.extend(f"the template never reads `{key}`" for key in sorted(unread))
     return found
 
 
-def ignored_effort(request: Request, trial: Trial) -> Objection | None:
+def ignored_effort(request: Request, trial: Trial) -> RequestFault | None:
     """Object if this runtime makes nothing of a top-level effort that the template could follow."""
     effort = request.body.get(_EFFORT)
     if not effort or not request.chat.messages:
         return None
     received = trial.renderer.receive(request)
-    prompt = served(trial.renderer, received).text
-    if prompt is None or prompt != served(trial.renderer, request.without(_EFFORT)).text:
+    prompt = prompt_for(trial.renderer, received).text
+    if prompt is None or prompt != prompt_for(trial.renderer, request.without(_EFFORT)).text:
         return None
     for wanted in _kwargs_for(effort, trial):
         told = replace(received, kwargs={**wanted, **received.kwargs})
-        if served(trial.renderer, told).text not in (None, prompt):
+        if prompt_for(trial.renderer, told).text not in (None, prompt):
             result = "the model still thinks" if effort == "none" else "it keeps its usual effort"
             problem = f"a top-level `{_EFFORT}` of `{effort}` is ignored, so {result}"
             advice = f'Send "chat_template_kwargs": {json.dumps(wanted)}.'
-            return Objection(problem, "server", advice, refuses=False)
+            return RequestFault(problem, "server", advice, refuses=False)
     return None
 
 

@@ -18,9 +18,9 @@ from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.errors import UsageError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.runtimes.known import builds_among, names_among, read_logged_error, runnable
-from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request, request_in
-from sharp_gguf.runtimes.rendering import Imitation, served
+from sharp_gguf.runtimes.rendering import Imitation, prompt_for
+from sharp_gguf.runtimes.request_faults import RequestFault
 from sharp_gguf.runtimes.runtime import Runtime, ServerError
 
 ID = "request"
@@ -100,7 +100,7 @@ def failure_of(trial: Trial, plain: Chat) -> Failure | None:
     Text that the runtime keeps from the template is not the template's loss.
     """
     plain = trial.arriving(plain)
-    outcome = served(trial.renderer, plain)
+    outcome = prompt_for(trial.renderer, plain)
     if outcome.text is None:
         return Failure(RAISES, str(outcome), trial.error_in(outcome, plain))
     framed = plain
@@ -114,10 +114,10 @@ def failure_of(trial: Trial, plain: Chat) -> Failure | None:
     )
     if problem:
         return Failure(problem, outcome.text)
-    if plain.tools and served(trial.renderer, replace(plain, tools=None)) == outcome:
+    if plain.tools and prompt_for(trial.renderer, replace(plain, tools=None)) == outcome:
         return Failure(_NO_TOOLS, outcome.text, has_no_place=True)
     without_documents = replace(plain, kwargs={**plain.kwargs, "documents": None})
-    if plain.kwargs.get("documents") and served(trial.renderer, without_documents) == outcome:
+    if plain.kwargs.get("documents") and prompt_for(trial.renderer, without_documents) == outcome:
         return Failure(_NO_DOCUMENTS, outcome.text, has_no_place=True)
     return None
 
@@ -172,7 +172,7 @@ def _judge_one(
         notes += its_notes
     if logged is None or any(found.runtime.read_error for found in failures):
         return failures, notes
-    if request is not None and logged.is_the_templates:  # it has been mended since
+    if request is not None and logged.is_from_template:  # it has been mended since
         return failures, notes
     problem = f"the log shows the error: {logged.gist}"
     advice = "Look that message up in docs/symptoms.md."
@@ -195,8 +195,8 @@ def _in_each_runtime(
         raise UsageError(notes[0], path=name, advice="Give it as Chat Completions.")
     idle = idle_fields(request, judges[0])
     failures = [
-        _objected(name, objection, trial.runtime)
-        for objection in idle.objections
+        _objected(name, request_fault, trial.runtime)
+        for request_fault in idle.request_faults
         for trial in judges
     ]
     for trial in judges:
@@ -207,7 +207,7 @@ def _in_each_runtime(
 def _request_that_raises(template: ChatTemplate, logged: ServerError | None) -> Request | None:
     """Find one of the rules' own requests at which the vendor's template raises a logged error."""
     bare = template.vendors(with_baked=True).trial(runnable())
-    if not (logged and logged.is_the_templates and bare.requirements):
+    if not (logged and logged.is_from_template and bare.requirements):
         return None
     for rule in rules.RULES:
         with suppress(DoesNotApply):
@@ -218,31 +218,33 @@ def _request_that_raises(template: ChatTemplate, logged: ServerError | None) -> 
     return None
 
 
-def _objected(name: str, objection: Objection, runtime: Runtime, *, lead: str = "") -> _Found:
+def _objected(
+    name: str, request_fault: RequestFault, runtime: Runtime, *, lead: str = ""
+) -> _Found:
     mismatch = Mismatch(
         name,
         _EXPECTED,
-        objection.problem,
-        objection.problem,
+        request_fault.cause,
+        request_fault.cause,
         cured=False,
-        blame=objection.blame,
-        advice=f"{lead} {objection.advice}".strip(),
+        blame=request_fault.blame,
+        advice=f"{lead} {request_fault.advice}".strip(),
     )
-    return _Found(mismatch, runtime, objection, objection.kind or objection)
+    return _Found(mismatch, runtime, request_fault, request_fault.kind or request_fault)
 
 
 def _judged(name: str, request: Request, trial: Trial, preview: Preview) -> Iterator[_Found]:
     runtime, sent = trial.runtime, trial.renderer.receive(request)
-    objections = trial.renderer.objections(request)
+    request_faults = trial.renderer.request_faults(request)
     fatal = _fatal_objection(sent, trial)
-    objections += [fatal] if fatal else []
-    for objection in objections:
-        yield _objected(name, objection, runtime, lead=NO_CURE)
+    request_faults += [fatal] if fatal else []
+    for request_fault in request_faults:
+        yield _objected(name, request_fault, runtime, lead=NO_CURE)
     is_hopeless = fatal or runtime.is_unanswerable(sent) or not sent.messages
-    if is_hopeless or (request.undecodable and objections):
+    if is_hopeless or (request.undecodable and request_faults):
         return
     is_real = not isinstance(trial.renderer, Imitation)
-    if is_real and any(objection.refuses for objection in objections):
+    if is_real and any(request_fault.refuses for request_fault in request_faults):
         return  # a server that refuses a request shows no prompt for it either
     ignored = ignored_effort(request, trial)
     if ignored:
@@ -252,18 +254,18 @@ def _judged(name: str, request: Request, trial: Trial, preview: Preview) -> Iter
         yield found
 
 
-def _fatal_objection(sent: Chat, trial: Trial) -> Objection | None:
+def _fatal_objection(sent: Chat, trial: Trial) -> RequestFault | None:
     """Return what the runtime does to a conversation that leaves nothing to judge a template by."""
     runtime = trial.runtime
     refusal, cut = runtime.refusal(sent), runtime.cut(sent)
     if refusal:
-        return Objection(refusal, "client", "Have the client leave that out.")
+        return RequestFault(refusal, "client", "Have the client leave that out.")
     if cut:
-        return Objection(cut, "client", "Have the client avoid that.", refuses=False)
-    objection = runtime.cannot_continue(sent)
-    if objection and trial.render(sent).text is None:  # the server's option would not help
-        return objection._replace(advice="Have the client join the two.")
-    return objection
+        return RequestFault(cut, "client", "Have the client avoid that.", refuses=False)
+    request_fault = runtime.cannot_continue(sent)
+    if request_fault and trial.render(sent).text is None:  # the server's option would not help
+        return request_fault._replace(advice="Have the client join the two.")
+    return request_fault
 
 
 def _in_the_template(name: str, sent: Chat, trial: Trial, preview: Preview) -> _Found | None:
@@ -334,7 +336,7 @@ def _failure_as_sent(trial: Trial, sent: Chat, in_marks: Chat) -> Failure | None
     failure = failure_of(trial, in_marks)
     if failure:
         return failure
-    error = trial.error_in(served(trial.renderer, sent), sent)
+    error = trial.error_in(prompt_for(trial.renderer, sent), sent)
     if error is None:
         return None
     private = set(_words(sent.key)) - set(_words(in_marks.key + trial.template.program.text))

@@ -19,7 +19,7 @@ from sharp_gguf.checks.wholeness import lost_in, survives
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.overlay.mends import Mend
-from sharp_gguf.runtimes.objections import Blame
+from sharp_gguf.runtimes.request_faults import Blame
 from sharp_gguf.runtimes.runtime import Runtime
 
 Alternatives = list[Mend | tuple[Mend, ...]]
@@ -71,7 +71,7 @@ class Probe(NamedTuple):
         prompt = self.outcome(trial).text
         if prompt is not None:
             return self.problem_in(trial, self.chat, prompt)
-        obstacle = trial.renderer.start_up_problem
+        obstacle = trial.renderer.start_up_error
         return Problem(obstacle, Effect.NO_START) if obstacle else RAISES
 
     def counts(self, trial: Trial) -> bool:

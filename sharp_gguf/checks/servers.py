@@ -133,7 +133,7 @@ def nearest(
 
     def ours(chat: Chat) -> Iterator[Outcome]:
         program = template.tool_program if chat.tools else template.program
-        for traits in llama_requests.readings(program.text, capabilities):
+        for traits in llama_requests.possible_traits(program.text, capabilities):
             seen = llama_requests.as_handed_over(chat, traits)
             for context in (seen.context(**tokens, **dates), seen.context(**tokens)):
                 without_none = {key: value for key, value in context.items() if value is not None}

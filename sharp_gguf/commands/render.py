@@ -17,7 +17,7 @@ from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.models.locations import Address
 from sharp_gguf.runtimes import known
 from sharp_gguf.runtimes import openai_requests as requests
-from sharp_gguf.runtimes.rendering import Imitation, Renderer, served
+from sharp_gguf.runtimes.rendering import Imitation, Renderer, prompt_for
 from sharp_gguf.stores.opening import open_template
 from sharp_gguf.stores.selecting import find
 
@@ -60,10 +60,12 @@ def render(
 
             real = serving(find_program(llama_server), program.text, program.text, tokens)
             renderer = stack.enter_context(real)
-        objections = renderer.objections(read)
-        if refusal := next((objection for objection in objections if objection.refuses), None):
+        request_faults = renderer.request_faults(read)
+        if refusal := next(
+            (request_fault for request_fault in request_faults if request_fault.refuses), None
+        ):
             raise TemplateError(refusal.problem, advice=refusal.advice)
-        outcome = served(renderer, chosen.receive(read), datetime.now().isoformat())
+        outcome = prompt_for(renderer, chosen.receive(read), datetime.now().isoformat())
         remarks = list(_elsewhere(program, tokens, read)) if chosen.is_reference else []
         if (prompt := outcome.text) is None:
             advice = "`check` with --request names the cause, and tries a mend."
@@ -97,9 +99,12 @@ def _elsewhere(
         for name, theirs in steps.items():
             if theirs.text != usual.text:
                 yield f"{runtime.program} would render this otherwise: it {name}"
-    for place, text in read.undecodable:
+    for number, text in read.undecodable:
         fate = "were passed as text" if text.strip() else "were taken for {}"
-        yield f"the arguments in {place} are not JSON, and {fate}. llama-server answers 500 to that"
+        yield (
+            f"the arguments in message {number} are not JSON, and {fate}. "
+            "llama-server answers 500 to that"
+        )
     direct = outcome(replace(read.chat, messages=read.body["messages"]))
     if usual.text is not None and direct != usual:
         fate = "print them in another form" if direct.text else f"raise: {direct.error}"
@@ -116,7 +121,7 @@ def _about_kwargs(
     tokens: Mapping[str, str],
 ) -> Iterator[str]:
     body, chat = read.body, read.chat
-    for key in requests.fields_astray(read, program.reads):
+    for key in requests.misplaced_fields(read, program.reads):
         yield f"a top-level `{key}` never reaches the template: put it in `chat_template_kwargs`"
     for key in sorted(body.keys() & {"reasoning_effort", "documents"} & program.reads):
         yield f"not every server passes a top-level `{key}` on: `chat_template_kwargs` is surer"

@@ -57,7 +57,7 @@ def read_requests(given: Requests) -> Given:
         with concerning(name), _opened(os.fspath(source)) as file:
             start = file.read(_CHUNK_BYTES)
             if llama_log.is_a_log(start.decode(json.detect_encoding(start), "replace")):
-                logged = _in_a_log(name, llama_log.Log(_lines(start, file)))
+                logged = _in_a_log(name, llama_log.ServerLog(_lines(start, file)))
                 found.requests.extend(logged.requests)
                 found.successions.extend(logged.successions)
             else:
@@ -98,7 +98,7 @@ def _each(name: str, records: list[tuple[str, Any]]) -> Iterator[tuple[Sent, Cha
     for place, body in records:
         with concerning(label := f"{name}, {place}".strip(", ")):
             request = request_in(body, {})
-            if not (request.chat.messages or request.objections):
+            if not (request.chat.messages or request.conversion_faults):
                 raise FormatError("the request has no messages")
         yield Sent(label, partial(request_in, body, {})), request.chat
 
@@ -115,7 +115,7 @@ def _lines(start: bytes, file: IO[bytes]) -> Iterator[str]:
     yield line
 
 
-def _in_a_log(name: str, log: llama_log.Log) -> Given:
+def _in_a_log(name: str, log: llama_log.ServerLog) -> Given:
     """Each request that has a shape or an error that none before it had, and a few
     successions of each kind. They wait compressed."""
     found, seen = list[Sent](), set[Hashable]()

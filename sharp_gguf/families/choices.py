@@ -8,7 +8,7 @@ from sharp_gguf.jinja.baking import Baked
 from sharp_gguf.models.locations import Location
 
 
-class Source(NamedTuple):
+class SourceTemplates(NamedTuple):
     """The templates to start from, where those are not a family's bundled one."""
 
     location: Location
@@ -26,7 +26,7 @@ class Choices:
     options over it, and `planning/builder.py` turns it into a template again.
     """
 
-    source: Source | None = None
+    source: SourceTemplates | None = None
     """None stands for the bundled template. In a value that was read back, it is not filled in."""
     profile: str | None = None
     """Of the bundled template. None has it detected."""

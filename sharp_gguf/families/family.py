@@ -42,7 +42,7 @@ class Switches(NamedTuple):
     keep_cache: bool = False
 
 
-class Problem(NamedTuple):
+class ParserFault(NamedTuple):
     """One finding of a guard."""
 
     text: str
@@ -68,7 +68,7 @@ class Family:
     choose_profile: Callable[[Target, Identity, str | None], Text]
     """For a model and the user's choice, if any: the profile's name, with warnings."""
     template: Callable[[Switches], str]
-    guard: Callable[[str], Sequence[Problem]]
+    guard: Callable[[str], Sequence[ParserFault]]
     """Why a runtime would misread the family's replies with this template."""
     rules: "Callable[[Trial, Identity], FamilyRules | None]"
     """Its own rules in `check`, for the template that the trial renders."""
@@ -82,6 +82,6 @@ class Family:
     marks: Callable[[str], tuple[str, ...]] = lambda _: ()
     """What another template of the family must hold for a runtime to read its replies."""
 
-    def first_problem(self, text: str) -> str | None:
+    def first_fault(self, text: str) -> str | None:
         """Return the first reason why `text` fails the guard, or None if it passes."""
         return next((problem.text for problem in self.guard(text)), None)

@@ -45,7 +45,7 @@ def build(
     )
     text = bake(family.template(switches), choices.kwargs)
     _refuse_if_broken(text, family, choices)
-    return BuiltTemplate(text, None, family.first_problem, profile.warnings)
+    return BuiltTemplate(text, None, family.first_fault, profile.warnings)
 
 
 def _family_and_profile(given: str | None, model: Target | None) -> tuple[Family, Text]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError, UsageError
-from sharp_gguf.families.choices import Choices, Source
+from sharp_gguf.families.choices import Choices, SourceTemplates
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import FamilyMatch, identify, match_family, owner_of
 from sharp_gguf.jinja.baking import Baked
@@ -203,7 +203,9 @@ def _differs(wanted: Choices, source: Identity, options: TemplateOptions) -> boo
     return wanted.terse != theirs.terse or loses_portable or options.readable
 
 
-def _source_of(target: Target, *, is_the_models: bool = False, as_it_is: bool = False) -> Source:
+def _source_of(
+    target: Target, *, is_the_models: bool = False, as_it_is: bool = False
+) -> SourceTemplates:
     """Decode a target's templates, and take our own lines off them unless `as_it_is`."""
     if DEFAULT not in target.templates:
         raise UnsupportedError(
@@ -216,4 +218,4 @@ def _source_of(target: Target, *, is_the_models: bool = False, as_it_is: bool = 
         except UnicodeDecodeError as error:
             raise FormatError(f"its template is not UTF-8: {error}", path=target.location) from None
         texts[name] = text if as_it_is else vendors_text(text)
-    return Source(target.location, texts, is_the_models)
+    return SourceTemplates(target.location, texts, is_the_models)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from sharp_gguf.checks.template import ChatTemplate, TemplateCache
 from sharp_gguf.checks.thinking import ThinkingSwitches, find_switches
 from sharp_gguf.errors import RefusedError, TemplateError, concerning
-from sharp_gguf.families.choices import Choices, Source
+from sharp_gguf.families.choices import Choices, SourceTemplates
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.baking import Baked, bake
@@ -37,7 +37,9 @@ class CustomTemplates:
         except TemplateError:  # the review says what is wrong with it
             return ThinkingSwitches({}, {}, is_off_unasked=False, opens_a_block=False)
 
-    def build(self, choices: Choices, source: Source, model: Target | None) -> BuiltTemplate:
+    def build(
+        self, choices: Choices, source: SourceTemplates, model: Target | None
+    ) -> BuiltTemplate:
         """Give each of the source's templates the choices, and check that it suits the model."""
         made, problems = {}, []
         with concerning(source.location):
@@ -60,7 +62,9 @@ class CustomTemplates:
         built = _together(made, model)._replace(taken_from=taken_from)
         return built.warning(*warnings, *problems)
 
-    def _about_thinking(self, choices: Choices, source: Source, model: Target | None) -> list[str]:
+    def _about_thinking(
+        self, choices: Choices, source: SourceTemplates, model: Target | None
+    ) -> list[str]:
         level = choices.thinking
         if level is None:
             return []
@@ -135,7 +139,7 @@ def _together(made: dict[str, Overlaid], model: Target | None) -> BuiltTemplate:
     return BuiltTemplate(
         default=made[DEFAULT].text,
         tool_use=made[TOOL_USE].text if TOOL_USE in made else None,
-        guard=family.first_problem if family else None,
+        guard=family.first_fault if family else None,
         mended=None if made[DEFAULT].mended is None else mended,
         unmended=unmended,
     )

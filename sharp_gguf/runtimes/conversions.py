@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sharp_gguf.errors import FormatError
 from sharp_gguf.jinja.chats import Message, say, text_part
-from sharp_gguf.runtimes.objections import CHAT, MESSAGES, RESPONSES, Objection
+from sharp_gguf.runtimes.request_faults import CHAT, MESSAGES, RESPONSES, RequestFault
 
 _AS_TEXT = "Have the client send what it holds as text."
 BILLING_HEADER = "x-anthropic-billing-header:"
@@ -16,23 +16,23 @@ BILLING_HEADER = "x-anthropic-billing-header:"
 _STAMP = re.compile(rf"\A({BILLING_HEADER}(?:(?!cch=).)*cch=).{{5}};", re.DOTALL)
 
 
-class Converted(NamedTuple):
+class ConvertedRequest(NamedTuple):
     body: dict[str, Any]
     """In the Chat Completions format."""
     route: str = CHAT
     warnings: tuple[str, ...] = ()
     """What the conversion leaves out."""
-    objections: tuple[Objection, ...] = ()
+    conversion_faults: tuple[RequestFault, ...] = ()
     """Those of llama-server's own conversion."""
     unknown: str | None = None
     """Something in it that has no form as a chat message."""
 
 
-def converted(body: dict[str, Any], route: str | None = None) -> Converted:
+def converted(body: dict[str, Any], route: str | None = None) -> ConvertedRequest:
     """Without a `route`, the format is told from the body."""
     route = route or _route_of(body)
     if route == CHAT:
-        return Converted(body)
+        return ConvertedRequest(body)
     reader = (_Responses if route == RESPONSES else _Anthropic)(body)
     try:
         return reader.result()._replace(route=route)
@@ -83,30 +83,30 @@ class _Reader(ABC):
     def __init__(self, body: dict[str, Any]) -> None:
         self._body, self._messages = body, list[Message]()
         self._warnings: list[str] = []
-        self._objections: list[Objection] = []
+        self._objections: list[RequestFault] = []
         self._unknown: str | None = None
 
-    def result(self) -> Converted:
+    def result(self) -> ConvertedRequest:
         messages, tools = self._read()
         messages = [message | {"content": message["content"] or ""} for message in messages]
         more = {key: self._body[key] for key in ("chat_template_kwargs",) if key in self._body}
         if effort := (self._body.get("reasoning") or {}).get("effort"):
             more["reasoning_effort"] = effort
-        return Converted(
+        return ConvertedRequest(
             {"messages": messages, "tools": tools or None, **more},
             warnings=tuple(dict.fromkeys(self._warnings)),
-            objections=tuple(dict.fromkeys(self._objections)),
+            conversion_faults=tuple(dict.fromkeys(self._objections)),
             unknown=self._unknown,
         )
 
     def _refuse(self, what: str, advice: str, *, is_unknown: bool = False) -> None:
-        self._objections.append(Objection(f"llama-server refuses {what}", "server", advice))
+        self._objections.append(RequestFault(f"llama-server refuses {what}", "server", advice))
         self._unknown = self._unknown or (what if is_unknown else None)
 
     def _leave_out(self, what: str, advice: str) -> None:
         self._warnings.append(f"llama-server's conversion leaves out {what}, and so does ours")
         problem = f"llama-server drops {what} without a word"
-        self._objections.append(Objection(problem, "server", advice, refuses=False))
+        self._objections.append(RequestFault(problem, "server", advice, refuses=False))
 
     @abstractmethod
     def _read(self) -> tuple[list[Message], list[Message]]:

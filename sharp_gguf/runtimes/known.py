@@ -72,8 +72,8 @@ def stops_by_name(tokens: Set[str]) -> frozenset[str]:
     return frozenset().union(*(find(tokens) for find in finders))
 
 
-def whole_by_name(tokens: Set[str]) -> frozenset[str]:
-    finders = filter(None, (runtime.whole_by_name for runtime in RUNTIMES))
+def unsplit_by_name(tokens: Set[str]) -> frozenset[str]:
+    finders = filter(None, (runtime.unsplit_by_name for runtime in RUNTIMES))
     return frozenset().union(*(find(tokens) for find in finders))
 
 

@@ -19,10 +19,10 @@ from sharp_gguf.runtimes import (
     llama_trials,
 )
 from sharp_gguf.runtimes.llama_parsers import SEARCHED
-from sharp_gguf.runtimes.objections import ROUTES
 from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.parsers import parser_for
-from sharp_gguf.runtimes.runtime import Render, Runtime, Served
+from sharp_gguf.runtimes.request_faults import ROUTES
+from sharp_gguf.runtimes.runtime import Render, Runtime, ServingSetup
 
 _MEDIA = ("image_url", "input_audio")
 """The parts that it takes if it has a projector. The template then sees a marker, as text."""
@@ -58,9 +58,9 @@ def _receive(request: Request, *, is_newer: bool = False) -> Chat:
 def _prefilled(render: Render, sent: Chat) -> Outcome:
     if [message["role"] for message in sent.messages[-1:]] != ["assistant"]:
         return render(sent)
-    objection = llama_refusals.two_replies(sent)
-    if objection:
-        return Outcome(None, objection.problem)
+    request_fault = llama_refusals.two_replies(sent)
+    if request_fault:
+        return Outcome(None, request_fault.cause)
     last = llama_requests.as_llama_cpp_sees(sent).messages[-1]
     opens = {"add_generation_prompt": False} if llama_refusals.is_unanswerable(sent) else {}
     outcome = render(Chat(sent.messages[:-1], sent.tools, {**sent.kwargs, **opens}))
@@ -92,7 +92,7 @@ def _rewrites(template: str) -> dict[str, Callable[[Chat], Chat]]:
     }
 
 
-def _command(served: Served) -> list[str]:
+def _command(served: ServingSetup) -> list[str]:
     words = ["llama-server", "-m", served.path]
     if served.repository and served.quant:
         words[1:] = ["-hf", f"{served.repository}:{served.quant}"]
@@ -123,7 +123,7 @@ LLAMA_CPP = Runtime(
     read_error=llama_log.read_error,
     receive=_receive,
     routes=ROUTES,
-    objections=llama_refusals.objections,
+    request_faults=llama_refusals.request_faults,
     refusal=llama_refusals.refusal,
     withhold=llama_requests.withhold,
     cannot_continue=llama_refusals.two_replies,
@@ -145,7 +145,7 @@ LLAMA_CPP = Runtime(
     respell=for_llama_cpp,
     searched=SEARCHED,
     stops_by_name=llama_tokens.stops_by_name,
-    whole_by_name=llama_tokens.whole_by_name,
+    unsplit_by_name=llama_tokens.unsplit_by_name,
     pre_tokenizers=llama_tokens.PRE_TOKENIZERS,
 )
 _NEWER = replace(

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from sharp_gguf.runtimes.objections import CHAT, MESSAGES, RESPONSES
+from sharp_gguf.runtimes.request_faults import CHAT, MESSAGES, RESPONSES
 from sharp_gguf.runtimes.runtime import ServerError
 
 _START = r"(?:\[ *\d+\] )?(?:\x1b\[[\d;]*m|[\d.]+ |[A-Z] )*"
@@ -23,7 +23,7 @@ _ROUTES = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": MESS
 _WRAPPING = re.compile(r"Unable to generate parser[^:]*:|-{4,}|\[json\.[^]]*\]")
 
 
-class Logged(NamedTuple):
+class LogEntry(NamedTuple):
     line: int
     route: str = CHAT
     body: str | None = None
@@ -34,16 +34,16 @@ def is_a_log(start: str) -> bool:
     return bool(_A_LOG.search(start))
 
 
-class Log:
+class ServerLog:
     def __init__(self, lines: Iterable[str]) -> None:
         self._lines = lines
         self.is_verbose = False
         """Known once it has been read."""
 
-    def __iter__(self) -> Iterator[Logged]:
+    def __iter__(self) -> Iterator[LogEntry]:
         """An error without a body comes at the end, once for each wording."""
         route, start, body = "", 0, list[str]()
-        unclaimed: dict[str, Logged] = {}
+        unclaimed: dict[str, LogEntry] = {}
         for number, line in enumerate(self._lines, 1):
             self.is_verbose = self.is_verbose or bool(_DETAILED.match(line))
             if not (entry := "srv " in line[:80] and _ENTRY.match(line)):
@@ -61,12 +61,12 @@ class Log:
                     error = _error_in(text)
                     unclaimed.pop((error and gist_of(error)) or "", None)
                     if body:
-                        yield Logged(start, route, "".join(body), error)
+                        yield LogEntry(start, route, "".join(body), error)
                     body = []
                 case "converted request" if not start:
-                    yield Logged(number, CHAT, text)
+                    yield LogEntry(number, CHAT, text)
                 case "got exception" if error := _error_in(text):
-                    unclaimed.setdefault(gist_of(error), Logged(number, error=error))
+                    unclaimed.setdefault(gist_of(error), LogEntry(number, error=error))
         yield from unclaimed.values()
 
 
@@ -77,19 +77,19 @@ def _error_in(text: str) -> str | None:
         return None
 
 
-def is_the_templates(error: str) -> bool:
+def is_from_template(error: str) -> bool:
     return "While executing" in error or "Jinja Exception" in error
 
 
 def read_error(error: str) -> ServerError:
     """Take apart an error that llama-server has answered or logged."""
     place = re.search(r"While executing \w+ at line (\d+)", error)
-    return ServerError(gist_of(error), is_the_templates(error), int(place[1]) if place else None)
+    return ServerError(gist_of(error), is_from_template(error), int(place[1]) if place else None)
 
 
 def gist_of(error: str) -> str:
     """A server's error without its numbers, and without the part that may quote the request."""
-    if is_the_templates(error):
+    if is_from_template(error):
         error = re.split(r"Error: (?:Jinja Exception: )?", error)[-1]
     clause = re.split(r"[:;{\n]", _WRAPPING.sub("", error).strip())[0]
     return re.sub(r"\d+", "N", clause).strip()[:200]

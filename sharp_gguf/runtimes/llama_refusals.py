@@ -5,9 +5,9 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import llama_schemas
-from sharp_gguf.runtimes.llama_requests import Trait, function_of, without_dropped_text
-from sharp_gguf.runtimes.objections import Kind, Objection
+from sharp_gguf.runtimes.llama_requests import LlamaTrait, function_of, without_dropped_text
 from sharp_gguf.runtimes.openai_requests import Request
+from sharp_gguf.runtimes.request_faults import FaultKind, RequestFault
 from sharp_gguf.runtimes.runtime import Traits
 
 
@@ -15,13 +15,13 @@ def refusal(chat: Chat) -> str | None:
     return next((f"llama-server refuses {what}" for what in _malformed(chat)), None)
 
 
-def two_replies(chat: Chat) -> Objection | None:
+def two_replies(chat: Chat) -> RequestFault | None:
     """Object to a request whose last two messages are both the assistant's."""
     if [message["role"] for message in chat.messages[-2:]] != ["assistant", "assistant"]:
         return None
     problem = "llama-server refuses a request that ends in two messages of the assistant's"
     advice = "Start the server with --no-prefill-assistant, with which it renders."
-    return Objection(problem, "server", advice)
+    return RequestFault(problem, "server", advice)
 
 
 def is_unanswerable(chat: Chat) -> bool:
@@ -31,34 +31,37 @@ def is_unanswerable(chat: Chat) -> bool:
     return last.get("role") == "assistant" and not any(said)
 
 
-def objections(request: Request, traits: Traits) -> Iterator[Objection]:
+def request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
     body = request.body
-    yield from request.objections
-    if Trait.NO_OBJECT_ARGUMENTS not in traits:
-        for place, text in request.undecodable[:1]:
+    yield from request.conversion_faults
+    if LlamaTrait.NO_OBJECT_ARGUMENTS not in traits:
+        for number, text in request.undecodable[:1]:
             what = "are not JSON" if text.strip() else "are empty"
-            problem = f"llama-server answers 500 to the call in {place}, whose arguments {what}"
+            problem = f"llama-server answers 500 to the call in message {number}, "
+            problem += f"whose arguments {what}"
             advice = "Send a call's arguments as JSON text, and `{}` if it has none."
-            kind = Kind.BROKEN_ARGUMENTS if text.strip() else Kind.EMPTY_ARGUMENTS
-            yield Objection(problem, "client", advice, kind=kind)
+            kind = FaultKind.BROKEN_ARGUMENTS if text.strip() else FaultKind.EMPTY_ARGUMENTS
+            yield RequestFault(problem, "client", advice, kind=kind)
     for what in _bad_fields(body):
-        yield Objection(
+        yield RequestFault(
             f"llama-server refuses {what}", "client", "Correct that field, or leave it out."
         )
     for holder, what in _unfit_schemas(request, traits):
         problem = f"llama-server cannot build its grammar: {holder} has {what}"
-        yield Objection(problem, "client", "Correct that in the schema, or take it out.")
+        yield RequestFault(problem, "client", "Correct that in the schema, or take it out.")
     if is_unanswerable(request.chat):
         problem = "the last message is an empty one of the assistant's, so llama-server ends the "
         advice = "Have the client leave it out, or start the server with --no-prefill-assistant."
-        yield Objection(f"{problem}prompt in no turn", "client", advice, refuses=False)
+        yield RequestFault(f"{problem}prompt in no turn", "client", advice, refuses=False)
     if without_dropped_text(request.chat, traits) is not request.chat:
         problem = "llama-server drops the text beside a call before this template sees it"
         advice = "Have the client send that text as an assistant's turn of its own."
-        yield Objection(problem, "server", advice, refuses=False)
+        yield RequestFault(problem, "server", advice, refuses=False)
     if body.get("documents"):
         advice = "Put their text in a message."
-        yield Objection("llama-server drops top-level `documents`", "server", advice, refuses=False)
+        yield RequestFault(
+            "llama-server drops top-level `documents`", "server", advice, refuses=False
+        )
 
 
 def _malformed(chat: Chat) -> Iterator[str]:
@@ -112,21 +115,21 @@ def _unfit_schemas(request: Request, traits: Traits) -> Iterator[tuple[str, str]
     """What holds each flaw, and the flaw."""
     match request.body.get("response_format"):
         case {"json_schema": {"schema": schema}} | {"schema": schema}:
-            flaws = llama_schemas.flaws(schema, Trait.NEWER_BUILD in traits)
+            flaws = llama_schemas.flaws(schema, LlamaTrait.NEWER_BUILD in traits)
             yield from (("the `response_format`", flaw.what) for flaw in flaws)
             return
     if (
-        traits.isdisjoint([Trait.CALLS_IN_JSON, Trait.CALLS_IN_TAGS])
+        traits.isdisjoint([LlamaTrait.CALLS_IN_JSON, LlamaTrait.CALLS_IN_TAGS])
         or request.body.get("tool_choice") == "none"
     ):
         return
     for function in map(function_of, request.chat.tools or ()):
         schema = function.get("parameters") or {}
         for place, what, is_in_the_grammar in llama_schemas.flaws(
-            schema, Trait.NEWER_BUILD in traits
+            schema, LlamaTrait.NEWER_BUILD in traits
         ):
             if not (
-                is_in_the_grammar and Trait.CALLS_IN_TAGS in traits and _is_free(schema, place)
+                is_in_the_grammar and LlamaTrait.CALLS_IN_TAGS in traits and _is_free(schema, place)
             ):
                 named = f"the parameter `{'.'.join(place)}` of " if place else ""
                 yield f"{named}the tool `{function.get('name')}`", what

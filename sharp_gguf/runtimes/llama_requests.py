@@ -25,7 +25,7 @@ class Rewrite(Enum):
     REASONING = "copies `reasoning_content` to `thinking` (newer builds for more templates)"
 
 
-class Trait(Enum):
+class LlamaTrait(Enum):
     NEWER_BUILD = auto()
     NO_STRINGS = auto()
     NO_PARTS = auto()
@@ -40,12 +40,16 @@ class Trait(Enum):
     EARLY_GEMMA_4 = auto()
 
 
-_BY_PARSER = {"GPT-OSS": Trait.HARMONY, "Ministral": Trait.MINISTRAL, "Gemma 4": Trait.GEMMA_4}
+_BY_PARSER = {
+    "GPT-OSS": LlamaTrait.HARMONY,
+    "Ministral": LlamaTrait.MINISTRAL,
+    "Gemma 4": LlamaTrait.GEMMA_4,
+}
 _LACKING = {
-    "supports_string_content": Trait.NO_STRINGS,
-    "supports_typed_content": Trait.NO_PARTS,
-    "supports_system_role": Trait.NO_SYSTEM_ROLE,
-    "supports_object_arguments": Trait.NO_OBJECT_ARGUMENTS,
+    "supports_string_content": LlamaTrait.NO_STRINGS,
+    "supports_typed_content": LlamaTrait.NO_PARTS,
+    "supports_system_role": LlamaTrait.NO_SYSTEM_ROLE,
+    "supports_object_arguments": LlamaTrait.NO_OBJECT_ARGUMENTS,
 }
 """By the names under which a server reports its capabilities."""
 SPECIAL_TOKENS = ("bos_token", "eos_token")
@@ -96,19 +100,19 @@ def function_of(holder: Any) -> Message:
     return holder["function"] if is_typed and isinstance(holder.get("function"), dict) else {}
 
 
-def traits_of(template: str, found: Collection[Trait] = ()) -> Traits:
+def traits_of(template: str, found: Collection[LlamaTrait] = ()) -> Traits:
     """What the server has `found` by trials, with what it reads in the source, and its rewrites."""
     traits: set[Enum] = {*found, *Rewrite}
     if (parser := llama_cpp_parser(template)) in _BY_PARSER:
         traits.add(_BY_PARSER[parser])
-    if Trait.GEMMA_4 in traits and "{#- OpenAI Chat Completions:" not in template:
-        traits.add(Trait.EARLY_GEMMA_4)
-    is_newer = Trait.NEWER_BUILD in traits
+    if LlamaTrait.GEMMA_4 in traits and "{#- OpenAI Chat Completions:" not in template:
+        traits.add(LlamaTrait.EARLY_GEMMA_4)
+    is_newer = LlamaTrait.NEWER_BUILD in traits
     if "<|channel|>" in template:  # Harmony has a `developer` role, and reads `thinking`
         traits.remove(Rewrite.DEVELOPER)
     elif not (is_newer and parser in COPYING_REASONING):
         traits.remove(Rewrite.REASONING)
-    if Trait.NO_STRINGS in traits or (is_newer and Trait.NO_PARTS not in traits):
+    if LlamaTrait.NO_STRINGS in traits or (is_newer and LlamaTrait.NO_PARTS not in traits):
         traits.remove(Rewrite.PARTS)
     return frozenset(traits)
 
@@ -122,29 +126,29 @@ def as_llama_cpp_sees(chat: Chat, rewrites: Collection[Rewrite] = REWRITES.keys(
 
 def as_handed_over(chat: Chat, traits: Traits) -> Chat:
     messages = list(as_llama_cpp_sees(chat, [name for name in REWRITES if name in traits]).messages)
-    if Trait.NO_SYSTEM_ROLE in traits:
+    if LlamaTrait.NO_SYSTEM_ROLE in traits:
         messages = _without_system(messages)
-    if Trait.NO_OBJECT_ARGUMENTS in traits:
+    if LlamaTrait.NO_OBJECT_ARGUMENTS in traits:
         messages = [with_text_arguments(message) for message in messages]
-    if Trait.NO_STRINGS in traits and Trait.NO_PARTS not in traits:
+    if LlamaTrait.NO_STRINGS in traits and LlamaTrait.NO_PARTS not in traits:
         messages = [in_parts(message) for message in messages]
-    if Trait.HARMONY in traits:
+    if LlamaTrait.HARMONY in traits:
         messages = [_for_harmony(message) for message in messages]
-    elif Trait.MINISTRAL in traits:
+    elif LlamaTrait.MINISTRAL in traits:
         messages = [_for_ministral(message) for message in messages]
-    elif Trait.EARLY_GEMMA_4 in traits:
+    elif LlamaTrait.EARLY_GEMMA_4 in traits:
         messages = _for_early_gemma(messages)
     return Chat(messages, list(map(_known_tool, chat.tools or ())) or None, chat.kwargs)
 
 
 def without_dropped_text(chat: Chat, traits: Traits) -> Chat:
     """Take out the text beside a call where the server drops that. If none is, return `chat`."""
-    if Trait.HARMONY not in traits and Trait.EARLY_GEMMA_4 not in traits:
+    if LlamaTrait.HARMONY not in traits and LlamaTrait.EARLY_GEMMA_4 not in traits:
         return chat
 
     def loses_text(message: Message) -> bool:
         has_text = bool(str(message.get("content") or "").strip())
-        is_dropped = Trait.EARLY_GEMMA_4 in traits or message.get("reasoning_content")
+        is_dropped = LlamaTrait.EARLY_GEMMA_4 in traits or message.get("reasoning_content")
         return bool(has_text and is_dropped and message.get("tool_calls"))
 
     if not any(map(loses_text, chat.messages)):
@@ -165,12 +169,12 @@ def withhold(chat: Chat, template: str) -> Chat:
 
 def finished(prompt: str, chat: Chat, traits: Traits) -> str:
     """It opens the model's turn where Gemma 4's template has closed it and opened none."""
-    is_closed = Trait.GEMMA_4 in traits and prompt.endswith("<turn|>\n")
+    is_closed = LlamaTrait.GEMMA_4 in traits and prompt.endswith("<turn|>\n")
     opens = is_closed and chat.kwargs.get("add_generation_prompt", True)
     return f"{prompt}<|turn>model\n" if opens else prompt
 
 
-def readings(template: str, capabilities: object) -> Iterator[Traits]:
+def possible_traits(template: str, capabilities: object) -> Iterator[Traits]:
     """The traits that some build may find, given what a server says the template takes."""
     said = capabilities if isinstance(capabilities, dict) else {}
     traits = traits_of(template, [lack for name, lack in _LACKING.items() if not said.get(name, 1)])

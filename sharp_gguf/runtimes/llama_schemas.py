@@ -10,7 +10,7 @@ _PLAIN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
 """In a pattern: an escape, or a class of characters."""
 
 
-class Flaw(NamedTuple):
+class SchemaFault(NamedTuple):
     place: tuple[str, ...]
     """The names of the parameters that lead to it."""
     what: str
@@ -18,25 +18,27 @@ class Flaw(NamedTuple):
     """If not, it is found even where the server makes no grammar for that parameter."""
 
 
-def flaws(root: Any, is_newer: bool) -> Iterator[Flaw]:
+def flaws(root: Any, is_newer: bool) -> Iterator[SchemaFault]:
     for place, schema in _within(root, ()):
         if not isinstance(schema, dict):
             if is_newer or schema is not None:
-                yield Flaw(place, "a schema that is no object", not is_newer)
+                yield SchemaFault(place, "a schema that is no object", not is_newer)
             continue
         if "$ref" in schema and not _resolves(schema["$ref"], root):
-            yield Flaw(place, "a `$ref` that leads nowhere", False)
+            yield SchemaFault(place, "a `$ref` that leads nowhere", False)
         given = schema.get("type", "string")
         kinds = given if isinstance(given, list) else [given]
         if not schema.keys() & {"$ref", "anyOf", "oneOf", "enum", "const"}:
             if any(kind not in _TYPES for kind in kinds):
-                yield Flaw(place, "a `type` that JSON does not have", not is_newer)
+                yield SchemaFault(place, "a `type` that JSON does not have", not is_newer)
             yield from (
-                Flaw(place, what) for what in _as_a_string(schema, is_newer) if "string" in kinds
+                SchemaFault(place, what)
+                for what in _as_a_string(schema, is_newer)
+                if "string" in kinds
             )
         for key in ("type", "enum", "anyOf", "oneOf") if is_newer else ():
             if schema.get(key) == []:
-                yield Flaw(place, f"an empty `{key}`", False)
+                yield SchemaFault(place, f"an empty `{key}`", False)
 
 
 def _as_a_string(schema: dict[str, Any], is_newer: bool) -> Iterator[str]:

@@ -41,6 +41,6 @@ def stops_by_name(tokens: Set[str]) -> frozenset[str]:
     )
 
 
-def whole_by_name(tokens: Set[str]) -> frozenset[str]:
+def unsplit_by_name(tokens: Set[str]) -> frozenset[str]:
     """The tokens that it never splits, even if they are typed as normal ones."""
     return frozenset(name for name in _ENDING_NAMES | _HARMONY_FRAMES if name in tokens)

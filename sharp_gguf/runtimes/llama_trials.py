@@ -20,11 +20,13 @@ from sharp_gguf.jinja.chats import (
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE, Engine
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
-from sharp_gguf.runtimes.llama_requests import Trait, traits_of
-from sharp_gguf.runtimes.runtime import Obstacle, Source, Study
+from sharp_gguf.runtimes.llama_requests import LlamaTrait, traits_of
+from sharp_gguf.runtimes.runtime import LoadedTemplate, StartUp, StartUpFault
 
 
-def _tried(source: Source, engine: Engine, sent: Chat, tools: Sequence[None] = ()) -> Outcome:
+def _tried(
+    source: LoadedTemplate, engine: Engine, sent: Chat, tools: Sequence[None] = ()
+) -> Outcome:
     context = sent.context(bos_token="", eos_token="", tools=sent.tools or list(tools))
     del context["documents"]
     return source.tried(context, engine)
@@ -65,13 +67,13 @@ def _garbles_calls(tried: Callable[..., Outcome]) -> bool:
     return False
 
 
-def study(source: Source, *, is_newer: bool = False) -> Study:
+def study(source: LoadedTemplate, *, is_newer: bool = False) -> StartUp:
     """Search the source, and try the template without tokens, as the server does when it starts."""
     engine, program = NEWER_LLAMA_ENGINE if is_newer else LLAMA_ENGINE, source.program
     for construct in engine.unreadable:
         if construct in program.constructs:
             line = program.constructs[construct]
-            return Study(obstacle=Obstacle(f"the template uses {construct}", line))
+            return StartUp(obstacle=StartUpFault(f"the template uses {construct}", line))
     tried = partial(_tried, source, engine)
     made = assistant("", call("weather", {"city": "Argument-one"}))
     loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
@@ -84,23 +86,23 @@ def study(source: Source, *, is_newer: bool = False) -> Study:
     wants_text = not prints_calls or "concatenate" in (_tried(source, JINJA2, loop).error or "")
     is_json = '"city":"Argument-one"' in called.replace(" ", "").replace("\\", "")
     found = {
-        Trait.NEWER_BUILD: is_newer,
-        Trait.NO_STRINGS: not takes_strings,
-        Trait.NO_PARTS: not takes_parts,
-        Trait.NO_SYSTEM_ROLE: not takes_system,
-        Trait.NO_OBJECT_ARGUMENTS: wants_text,
-        Trait.CALLS_IN_JSON if is_json else Trait.CALLS_IN_TAGS: prints_calls
+        LlamaTrait.NEWER_BUILD: is_newer,
+        LlamaTrait.NO_STRINGS: not takes_strings,
+        LlamaTrait.NO_PARTS: not takes_parts,
+        LlamaTrait.NO_SYSTEM_ROLE: not takes_system,
+        LlamaTrait.NO_OBJECT_ARGUMENTS: wants_text,
+        LlamaTrait.CALLS_IN_JSON if is_json else LlamaTrait.CALLS_IN_TAGS: prints_calls
         and "<|tool_call>" not in called,
     }
     traits = traits_of(program.text, [trait for trait in found if found[trait]])
     if llama_cpp_parser(program.text) == OTHER and _garbles_calls(tried):
-        return Study(traits, Obstacle("the template prints a call as broken JSON"))
+        return StartUp(traits, StartUpFault("the template prints a call as broken JSON"))
     if not (is_newer or takes_strings or takes_system) and takes_parts:
-        return Study(traits, Obstacle("it cannot join a system prompt to parts"))
+        return StartUp(traits, StartUpFault("it cannot join a system prompt to parts"))
     if is_newer:
-        return Study(traits)
+        return StartUp(traits)
     example = source.served(chat(*instructed.messages, assistant("Hello."), user()), traits)
     if example.text is None:
         cause = "the template raises at a short chat with a system prompt"
-        return Study(traits, Obstacle(cause, example.line))
-    return Study(traits)
+        return StartUp(traits, StartUpFault(cause, example.line))
+    return StartUp(traits)

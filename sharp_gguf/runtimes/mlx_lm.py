@@ -5,9 +5,9 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import transformers
-from sharp_gguf.runtimes.objections import Kind, Objection
 from sharp_gguf.runtimes.openai_requests import PASSED_ON, Request
-from sharp_gguf.runtimes.runtime import Runtime, Served, Traits
+from sharp_gguf.runtimes.request_faults import FaultKind, RequestFault
+from sharp_gguf.runtimes.runtime import Runtime, ServingSetup, Traits
 
 _THINKING = (
     *(("<think>", "</think>"), ("<longcat_think>", "</longcat_think>")),
@@ -21,13 +21,13 @@ _PICK_A_PARSER = (
 )
 
 
-def _objections(request: Request, traits: Traits) -> Iterator[Objection]:
-    for place, text in request.undecodable[:1]:
+def _objections(request: Request, traits: Traits) -> Iterator[RequestFault]:
+    for number, text in request.undecodable[:1]:
         what = "refuses" if text else "hands the template as text"
-        problem = f"mlx_lm.server {what} the arguments in {place}, which are not JSON"
+        problem = f"mlx_lm.server {what} the arguments in message {number}, which are not JSON"
         advice = "Send a call's arguments as JSON text, and `{}` if it has none."
-        kind = Kind.BROKEN_ARGUMENTS if text else Kind.EMPTY_ARGUMENTS
-        yield Objection(problem, "client", advice, refuses=bool(text), kind=kind)
+        kind = FaultKind.BROKEN_ARGUMENTS if text else FaultKind.EMPTY_ARGUMENTS
+        yield RequestFault(problem, "client", advice, refuses=bool(text), kind=kind)
 
 
 def _refusal(chat: Chat) -> str | None:
@@ -51,7 +51,7 @@ def _defaults(tokens: Set[str]) -> Mapping[str, Any]:
     return {"enable_thinking": any(tokens >= {*pair} for pair in _THINKING)}
 
 
-def _command(served: Served) -> list[str] | None:
+def _command(served: ServingSetup) -> list[str] | None:
     model = served.repository or served.path
     words = ["mlx_lm.server", "--model", model, "--chat-template", served.template]
     return words if served.is_for_mlx else None
@@ -63,7 +63,7 @@ RUNTIMES = [
         program="mlx_lm.server",
         formats=("folder",),
         command=_command,
-        objections=_objections,
+        request_faults=_objections,
         receive=lambda request: request.without(*PASSED_ON, "continue_final_message"),
         refusal=_refusal,
         hand_over=_hand_over,

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper, parse_json
 from sharp_gguf.errors import FormatError, TooDeepError
 from sharp_gguf.jinja.chats import Chat, Message
-from sharp_gguf.runtimes.conversions import Converted, converted
-from sharp_gguf.runtimes.objections import Objection
+from sharp_gguf.runtimes.conversions import ConvertedRequest, converted
+from sharp_gguf.runtimes.request_faults import RequestFault
 
 PASSED_ON = {"add_generation_prompt": bool, "reasoning_effort": str, "documents": list}
 """The top-level fields that servers hand to the template."""
@@ -22,6 +22,13 @@ MAX_REQUEST_BYTES = 16 << 20
 _KINDS = {list: "a list", dict: "an object", bool: "true or false", str: "a string"}
 
 
+class UndecodableArguments(NamedTuple):
+    """The arguments of one tool call, where they are not JSON."""
+
+    message_number: int
+    text: str
+
+
 class Request(NamedTuple):
     sent: Mapping[str, Any]
     """The body as it came."""
@@ -30,10 +37,10 @@ class Request(NamedTuple):
     """In the Chat Completions format."""
     chat: Chat
     """With its calls' arguments decoded. Empty ones have become an empty object."""
-    undecodable: tuple[tuple[str, str], ...]
+    undecodable: tuple[UndecodableArguments, ...]
     """The arguments that are not JSON, each with its place."""
     warnings: tuple[str, ...]
-    objections: tuple[Objection, ...]
+    conversion_faults: tuple[RequestFault, ...]
     """Those of `llama-server`'s conversion."""
     unknown: str | None
     """Something in it that has no form as a chat message."""
@@ -54,7 +61,7 @@ def request_in(body: Any, overrides: Mapping[str, Any], route: str | None = None
         json.dumps([body, dict(overrides)], ensure_ascii=False).encode()
     except (TypeError, ValueError) as error:
         raise FormatError(f"the request is not JSON text: {error}") from None
-    sent, read = body, converted(body, route) if isinstance(body, dict) else Converted({})
+    sent, read = body, converted(body, route) if isinstance(body, dict) else ConvertedRequest({})
     body, messages, undecodable = read.body, copy.deepcopy(read.body.get("messages")), []
     if not isinstance(messages, list):
         raise FormatError(
@@ -65,7 +72,7 @@ def request_in(body: Any, overrides: Mapping[str, Any], route: str | None = None
             raise FormatError(f"message {number} of the request is not an object with a `role`")
         for call in _optional(message, "tool_calls", list) or []:
             if (text := _decode_arguments(call, number)) is not None:
-                undecodable.append((f"message {number}", text))
+                undecodable.append(UndecodableArguments(number, text))
     passed = {key: _optional(body, key, kind) for key, kind in PASSED_ON.items()}
     kwargs = {key: value for key, value in passed.items() if value is not None}
     if _optional(body, "continue_final_message", bool):
@@ -79,12 +86,12 @@ def request_in(body: Any, overrides: Mapping[str, Any], route: str | None = None
         chat,
         tuple(undecodable),
         read.warnings,
-        read.objections,
+        read.conversion_faults,
         read.unknown,
     )
 
 
-def fields_astray(request: Request, kwargs: Collection[str]) -> list[str]:
+def misplaced_fields(request: Request, kwargs: Collection[str]) -> list[str]:
     """The top-level fields that are meant for a template with these kwargs, and never reach it."""
     return sorted((request.body.keys() - _UNDERSTOOD) & {*_OFTEN_ASTRAY, *kwargs})
 

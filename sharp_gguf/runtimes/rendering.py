@@ -11,9 +11,9 @@ from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
 from sharp_gguf.lazy import lazy
 from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.overlay.passes import steps_for
-from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.runtime import Obstacle, Runtime, Source, Study, Traits
+from sharp_gguf.runtimes.request_faults import RequestFault
+from sharp_gguf.runtimes.runtime import LoadedTemplate, Runtime, StartUp, StartUpFault, Traits
 
 
 class Renderer(Protocol):
@@ -23,12 +23,12 @@ class Renderer(Protocol):
     def runtime(self) -> Runtime: ...
 
     @property
-    def start_up_problem(self) -> str | None:
+    def start_up_error(self) -> str | None:
         """Why the runtime does not start with the template. It is then every request's error."""
 
     def render_all(self, chats: Iterable[Chat], now: str = SOME_DAY) -> Iterable[Outcome]: ...
 
-    def objections(self, request: Request) -> list[Objection]:
+    def request_faults(self, request: Request) -> list[RequestFault]:
         """Return what the runtime has against a body, before the template sees it."""
 
     def receive(self, request: Request) -> Chat:
@@ -39,7 +39,7 @@ class Renderer(Protocol):
 class SharedWork:
     """What the imitations of one template work out once, whatever their mends."""
 
-    studies: dict[tuple[Runtime, Program, frozenset[Mend]], Study] = field(default_factory=dict)
+    studies: dict[tuple[Runtime, Program, frozenset[Mend]], StartUp] = field(default_factory=dict)
     contexts: dict[tuple[Runtime, Traits, str, str], str] = field(default_factory=dict)
     """The template's variables as JSON. The two strings are the conversation's key and the time."""
 
@@ -68,23 +68,23 @@ class Imitation:
             for refusal in refusals:
                 yield refusal or next(outcomes)
 
-    def objections(self, request: Request) -> list[Objection]:
+    def request_faults(self, request: Request) -> list[RequestFault]:
         traits = self._study(self._program_for(request.chat)).traits
-        return list(self.runtime.objections(request, traits))
+        return list(self.runtime.request_faults(request, traits))
 
     def receive(self, request: Request) -> Chat:
         """Return the conversation that the runtime makes of a request's body."""
         return self.runtime.receive(request)
 
     @lazy
-    def start_up_problem(self) -> str | None:
+    def start_up_error(self) -> str | None:
         """Why the runtime does not start with the template, if it does not."""
         if self._obstacle is None:
             return None
         return f"{self.runtime.program} does not start, as {self._obstacle.cause}"
 
     @lazy
-    def _obstacle(self) -> Obstacle | None:
+    def _obstacle(self) -> StartUpFault | None:
         return self._study(self.program).obstacle or self._study(self.tool_program).obstacle
 
     def _refusal(self, chat: Chat) -> Outcome | None:
@@ -95,7 +95,7 @@ class Imitation:
             return None
         is_in_this_text = self._study(self._program_for(chat)).obstacle == self._obstacle
         line = self._obstacle.line if is_in_this_text else None
-        return Outcome(None, self.start_up_problem, line)
+        return Outcome(None, self.start_up_error, line)
 
     def _program_for(self, chat: Chat) -> Program:
         return self.tool_program if chat.tools else self.program
@@ -105,7 +105,7 @@ class Imitation:
         """The other mends change no study's result, so one study serves many sets of them."""
         return frozenset(mend for mend in self.mends if mend.at_start_up)
 
-    def _study(self, program: Program) -> Study:
+    def _study(self, program: Program) -> StartUp:
         def tried(context: Mapping[str, Any], engine: Engine) -> Outcome:
             steps = steps_for(self._noticed)
             return program.render(context, steps=steps, engine=engine, watch=True)
@@ -115,7 +115,7 @@ class Imitation:
 
         key = self.runtime, program, self._noticed
         if key not in self.shared.studies:
-            self.shared.studies[key] = self.runtime.study(Source(program, tried, served))
+            self.shared.studies[key] = self.runtime.study(LoadedTemplate(program, tried, served))
         return self.shared.studies[key]
 
     def _context(self, program: Program, chat: Chat, traits: Traits, now: str) -> str:
@@ -140,7 +140,7 @@ class Imitation:
             yield outcome if text == outcome.text else Outcome(text, None)
 
 
-def served(renderer: Renderer, chat: Chat, now: str = SOME_DAY) -> Outcome:
+def prompt_for(renderer: Renderer, chat: Chat, now: str = SOME_DAY) -> Outcome:
     """The prompt for a conversation that the runtime has received."""
     return renderer.runtime.prompt(
         lambda asked: next(iter(renderer.render_all([asked], now))), chat

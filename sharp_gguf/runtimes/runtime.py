@@ -11,16 +11,16 @@ from sharp_gguf.jinja.constructs import JAVASCRIPT, JINJA2, MINIJINJA, Engine
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.jinja.sandbox import Outcome, Program
 from sharp_gguf.phrases import FileText
-from sharp_gguf.runtimes.objections import CHAT, Objection
 from sharp_gguf.runtimes.openai_requests import Request, cut_at_tag, left_open
 from sharp_gguf.runtimes.parsers import Parser
+from sharp_gguf.runtimes.request_faults import CHAT, RequestFault
 
 Render = Callable[[Chat], Outcome]
 Traits = frozenset[Enum]
 """What a runtime has found a template to be like. Each runtime has an enum of its own."""
 
 
-class Source(NamedTuple):
+class LoadedTemplate(NamedTuple):
     """A template as a runtime meets it when it loads the model."""
 
     program: Program
@@ -30,18 +30,18 @@ class Source(NamedTuple):
     """It renders a request as the runtime would, had it found these traits."""
 
 
-class Obstacle(NamedTuple):
+class StartUpFault(NamedTuple):
     """What keeps a runtime from starting with a template."""
 
     cause: str
     line: int | None = None
 
 
-class Study(NamedTuple):
+class StartUp(NamedTuple):
     """What a runtime concludes from a template when it loads the model."""
 
     traits: Traits = frozenset()
-    obstacle: Obstacle | None = None
+    obstacle: StartUpFault | None = None
 
 
 class ServerError(NamedTuple):
@@ -49,12 +49,12 @@ class ServerError(NamedTuple):
 
     gist: str
     """The message without its numbers, and without anything that may quote the request."""
-    is_the_templates: bool
+    is_from_template: bool
     line: int | None = None
     """The line of the template that it names, if it names one."""
 
 
-class Served(NamedTuple):
+class ServingSetup(NamedTuple):
     """A model that is to be served with a template from a file."""
 
     path: str
@@ -89,7 +89,7 @@ class Runtime:
     """What its users start."""
     formats: tuple[str, ...] = ()
     """The forms of model that it loads: `gguf` or `folder`."""
-    command: Callable[[Served], list[str] | None] = lambda served: None
+    command: Callable[[ServingSetup], list[str] | None] = lambda served: None
     """The words that serve a model. None if it is not the runtime for that."""
 
     is_reference: bool = False
@@ -102,7 +102,7 @@ class Runtime:
     # What it does to a request, in this order.
     routes: tuple[str, ...] = (CHAT,)
     """The formats of request that are judged for it."""
-    objections: Callable[[Request, Traits], Iterable[Objection]] = lambda *_: ()
+    request_faults: Callable[[Request, Traits], Iterable[RequestFault]] = lambda *_: ()
     """What it has against a body, given what `study` has found."""
     receive: Callable[[Request], Chat] = lambda request: request.chat
     refusal: Callable[[Chat], str | None] = lambda chat: None
@@ -111,7 +111,7 @@ class Runtime:
     """What it drops of a conversation without a word, other than reasoning."""
     withhold: Callable[[Chat, str], Chat] = lambda chat, template: chat
     """The conversation without the texts that it keeps from this template, or else itself."""
-    cannot_continue: Callable[[Chat], Objection | None] = lambda chat: None
+    cannot_continue: Callable[[Chat], RequestFault | None] = lambda chat: None
     """What it has against taking the last message as the start of the reply."""
     is_unanswerable: Callable[[Chat], bool] = lambda chat: False
     """Whether it ends the prompt in no turn, whatever the template."""
@@ -147,7 +147,7 @@ class Runtime:
     """Engines that it stands for besides its own, of which only the rejected Jinja is known."""
 
     # What it reads in a template's source.
-    study: Callable[[Source], Study] = lambda source: Study()
+    study: Callable[[LoadedTemplate], StartUp] = lambda source: StartUp()
     parser_for: Callable[[str], Parser] | None = None
     """It picks the parser for a template's source. None if that is not known of this runtime."""
     respell: Callable[[str], str] = str
@@ -158,7 +158,7 @@ class Runtime:
     # What it makes of a vocabulary.
     stops_by_name: Callable[[Set[str]], frozenset[str]] | None = None
     """The tokens at which it stops generating, besides those that a stop id names."""
-    whole_by_name: Callable[[Set[str]], frozenset[str]] | None = None
+    unsplit_by_name: Callable[[Set[str]], frozenset[str]] | None = None
     """The tokens that it never splits, whatever their type."""
     pre_tokenizers: frozenset[str] | None = None
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS
-from sharp_gguf.runtimes.objections import ROUTES, Objection
 from sharp_gguf.runtimes.openai_requests import Request
+from sharp_gguf.runtimes.request_faults import ROUTES, RequestFault
 from sharp_gguf.runtimes.runtime import Runtime, Traits
 
 
@@ -22,10 +22,10 @@ def hand_over(chat: Chat, traits: Traits) -> Chat:
     return replace(chat, messages=list(map(tidied, chat.messages)))
 
 
-def _objections(request: Request, traits: Traits) -> Iterator[Objection]:
+def _objections(request: Request, traits: Traits) -> Iterator[RequestFault]:
     if request.unknown:
         problem = f"the request has {request.unknown}, which has no form as a chat message"
-        yield Objection(problem, "client", "Have the client send it as a message.")
+        yield RequestFault(problem, "client", "Have the client send it as a message.")
 
 
 RUNTIMES = [
@@ -34,7 +34,7 @@ RUNTIMES = [
         formats=("folder",),
         is_reference=True,
         routes=ROUTES,
-        objections=_objections,
+        request_faults=_objections,
         hand_over=hand_over,
     )
 ]

@@ -7,7 +7,7 @@ from typing import Any
 from sharp_gguf.jinja.chats import Chat, Message, say, text_part
 from sharp_gguf.runtimes import transformers
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.runtime import Runtime, Served, Source, Study, Traits
+from sharp_gguf.runtimes.runtime import LoadedTemplate, Runtime, ServingSetup, StartUp, Traits
 
 _THE_ROLE = ('"developer"', "'developer'")
 """Without one of these in the source, it takes the template not to know that role."""
@@ -16,7 +16,7 @@ _TEXT_IN |= {"thinking": "thinking", "refusal": "refusal"}
 _TEXT_IN |= {"tool_reference": "name"}
 
 
-class Trait(Enum):
+class VllmTrait(Enum):
     TAKES_PARTS = auto()
     KNOWS_DEVELOPER = auto()
 
@@ -53,17 +53,17 @@ def _cut(chat: Chat) -> str | None:
     return None if is_whole else "vLLM drops a call's arguments unless they are a JSON object"
 
 
-def _study(source: Source) -> Study:
+def _study(source: LoadedTemplate) -> StartUp:
     found = {
-        Trait.TAKES_PARTS: source.program.loops_over_parts,
-        Trait.KNOWS_DEVELOPER: any(word in source.program.text for word in _THE_ROLE),
+        VllmTrait.TAKES_PARTS: source.program.loops_over_parts,
+        VllmTrait.KNOWS_DEVELOPER: any(word in source.program.text for word in _THE_ROLE),
     }
-    return Study(frozenset(trait for trait, is_found in found.items() if is_found))
+    return StartUp(frozenset(trait for trait, is_found in found.items() if is_found))
 
 
 def _hand_over(chat: Chat, traits: Traits) -> Chat:
-    messages = [_known(message, Trait.TAKES_PARTS in traits) for message in chat.messages]
-    if Trait.KNOWS_DEVELOPER not in traits and any(
+    messages = [_known(message, VllmTrait.TAKES_PARTS in traits) for message in chat.messages]
+    if VllmTrait.KNOWS_DEVELOPER not in traits and any(
         turn["role"] == "developer" for turn in messages
     ):
         messages = _with_one_system(messages)
@@ -113,7 +113,7 @@ def _with_one_system(messages: list[Message]) -> list[Message]:
     return [say("system", "\n\n".join(filter(None, texts))), *others]
 
 
-def _command(served: Served) -> list[str]:
+def _command(served: ServingSetup) -> list[str]:
     model = served.repository or served.path
     return ["vllm", "serve", model, "--chat-template", str(served.template.path)]
 

@@ -21,11 +21,11 @@ from sharp_gguf.errors import StorageError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import SOME_DAY, Outcome, Program
 from sharp_gguf.runtimes.llama_cpp import LLAMA_CPP, RUNTIMES
-from sharp_gguf.runtimes.llama_log import gist_of, is_the_templates
+from sharp_gguf.runtimes.llama_log import gist_of, is_from_template
 from sharp_gguf.runtimes.llama_requests import SPECIAL_TOKENS
-from sharp_gguf.runtimes.objections import Objection
 from sharp_gguf.runtimes.openai_requests import Request
-from sharp_gguf.runtimes.rendering import Imitation, Renderer, served
+from sharp_gguf.runtimes.rendering import Imitation, Renderer, prompt_for
+from sharp_gguf.runtimes.request_faults import RequestFault
 from sharp_gguf.servers.llama_server import LlamaServer
 
 _START_SECONDS, _WORK_SECONDS, _AT_ONCE = 30, 600, 4
@@ -66,7 +66,7 @@ class RealLlamaCpp:
         """
         self._server, self._kwargs, self._imitations = server, kwargs, imitations
         self._known: dict[str, Outcome] = {}
-        self.start_up_problem = server if isinstance(server, str) else None
+        self.start_up_error = server if isinstance(server, str) else None
 
     def _render(self, chat: Chat) -> Outcome:
         if isinstance(self._server, str):
@@ -78,24 +78,24 @@ class RealLlamaCpp:
             self._known[key] = replace(outcome, text=text)
         return self._known[key]
 
-    def objections(self, request: Request) -> list[Objection]:
+    def request_faults(self, request: Request) -> list[RequestFault]:
         """The body goes as it came. What the server drops, no answer shows."""
         expected = dict.fromkeys(
-            found for ours in self._imitations for found in ours.objections(request)
+            found for ours in self._imitations for found in ours.request_faults(request)
         )
-        cuts = [objection for objection in expected if not objection.refuses]
+        cuts = [request_fault for request_fault in expected if not request_fault.refuses]
         if isinstance(self._server, str):
             return cuts
         error = self._server.error_at(request.route, request.sent)
         if error is None or _NO_REFUSAL.search(error):
             return cuts
-        if known := [objection for objection in expected if objection.refuses]:
+        if known := [request_fault for request_fault in expected if request_fault.refuses]:
             return known + cuts
         chat = self.runtime.receive(request)
-        if self.runtime.refusal(chat) or (is_the_templates(error) and served(self, chat).error):
+        if self.runtime.refusal(chat) or (is_from_template(error) and prompt_for(self, chat).error):
             return cuts  # its rendering fails too, and is judged
         advice = "Send the request to your own server, to see its whole message."
-        return [Objection(f"llama-server refuses it: {gist_of(error)}", "server", advice), *cuts]
+        return [RequestFault(f"llama-server refuses it: {gist_of(error)}", "server", advice), *cuts]
 
     def receive(self, request: Request) -> Chat:
         """Return the conversation as this build takes it. Builds differ on a top-level effort."""

@@ -5,7 +5,7 @@ import pytest
 from sharp_gguf import RefusedError, TemplateOptions, batch, check, export, inspect, patch, restore
 from sharp_gguf.checks.rule import FamilyRules, Fault, Rule
 from sharp_gguf.families import known
-from sharp_gguf.families.family import Family, ModelTraits, Problem
+from sharp_gguf.families.family import Family, ModelTraits, ParserFault
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.jinja import banner
 from sharp_gguf.jinja.text import Text
@@ -33,7 +33,7 @@ FINCH = Family(
     traits=lambda target, _: ModelTraits() if target.architecture == "finch" else None,
     choose_profile=lambda *_: Text("small"),
     template=lambda on: f"{banner.Banner('Finch', 1, on.profile, on.terse)}chirp{STOCK}",
-    guard=lambda text: [Problem("it holds a cat")] * ("cat" in text),
+    guard=lambda text: [ParserFault("it holds a cat")] * ("cat" in text),
     rules=lambda *_: FamilyRules("small", [SONG], (), {}, {}),
 )
 

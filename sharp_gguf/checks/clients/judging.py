@@ -125,9 +125,9 @@ class _Bench:
     def _is_refused(self, client: Client) -> bool:
         """Tell whether the server turns a request away for this model, as it may for a schema."""
         return any(
-            objection.refuses and objection not in request.objections
+            request_fault.refuses and request_fault not in request.conversion_faults
             for request in client.requests
-            for objection in self._trial.renderer.objections(request)
+            for request_fault in self._trial.renderer.request_faults(request)
         )
 
     def _lists_tools(self) -> bool:
@@ -202,5 +202,5 @@ def _notes(runtimes: Sequence[Runtime]) -> Iterator[str]:
         for request in client.requests:
             for runtime in runtimes:
                 # What it objects to before it knows any trait of a template, it does for all.
-                for objection in runtime.objections(request, frozenset()):
-                    yield f"for {client.name}, with every model, {objection.problem}"
+                for request_fault in runtime.request_faults(request, frozenset()):
+                    yield f"for {client.name}, with every model, {request_fault.cause}"

@@ -8,7 +8,7 @@ from sharp_gguf.checks.frames import closings, frames_of
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, INSTRUCTION, MARKER, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.runtimes.known import whole_by_name
+from sharp_gguf.runtimes.known import unsplit_by_name
 
 _BARS = re.compile(r"[|\uff5c]|^</?s>$")
 _ROLE_NAME = re.compile(r"(?i)<\|?(system|user|assistant|human|bot|prompter)\|?>|\[/?INST\]")
@@ -22,7 +22,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     texts = _framing(trial)
     markers = dict.fromkeys(marker for text in texts for marker in MARKER.findall(text))
     by_type = vocabulary.tokens if vocabulary.whole is None else vocabulary.whole
-    whole = whole_by_name(vocabulary.tokens) | {marker for marker in markers if marker in by_type}
+    whole = unsplit_by_name(vocabulary.tokens) | {marker for marker in markers if marker in by_type}
     # A token may be longer than its marker, as `<|user|>\\n` is in some vocabularies.
     longer = [token for token in vocabulary.whole or () if any(token in text for text in texts)]
     split = [

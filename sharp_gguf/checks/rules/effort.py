@@ -13,7 +13,7 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import EFFORTS
 from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.stored import vendors_text
-from sharp_gguf.runtimes.rendering import served
+from sharp_gguf.runtimes.rendering import prompt_for
 
 _KWARG = "reasoning_effort"
 _LEVELS = PerTemplate[None, list[str]]()
@@ -42,7 +42,7 @@ def far_level(trial: Trial, chat: Chat) -> Problem | None:
         return None
 
     def prompt_at(asked: str) -> str | None:
-        return served(trial.renderer, _asking(chat, asked)).text
+        return prompt_for(trial.renderer, _asking(chat, asked)).text
 
     prompt = prompt_at(level)
     taken_for = next((other for other in levels if prompt_at(other) == prompt), None)

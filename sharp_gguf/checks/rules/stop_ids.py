@@ -6,14 +6,14 @@ from sharp_gguf.checks.findings import Problem
 from sharp_gguf.checks.marks import MARKER
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.runtimes.known import whole_by_name
+from sharp_gguf.runtimes.known import unsplit_by_name
 
 
 def _judge(trial: Trial) -> Iterator[Fault]:
     vocabulary = trial.template.vocabulary
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
-    special = whole_by_name(vocabulary.tokens)
+    special = unsplit_by_name(vocabulary.tokens)
     for key, tokens in vocabulary.stop_keys.items():
         for id_, token in tokens.items():
             # A few models end a turn with blank lines.

@@ -20,14 +20,14 @@ _TRAITS = (
 
 
 @dataclass(frozen=True)
-class Match:
+class NearestProfile:
     profile: Profile
     differences: tuple[str, ...]
     """The conversations that the profile renders otherwise."""
 
 
 @lru_cache(maxsize=16)  # the quants of one model share a template
-def nearest_profile(text: str) -> Match:
+def nearest_profile(text: str) -> NearestProfile:
     chats = [*_TRAITS, *COMMON.values()]
     contexts = [chat.context(terse=False, preserve_thinking=False) for chat in chats]
     theirs = list(map(Program(text).render, contexts))
@@ -47,4 +47,4 @@ def nearest_profile(text: str) -> Match:
     profile = min(PROFILES.values(), key=distance)
     ours = list(map(Program(build(Switches(profile.name))).render, contexts))
     pairs = zip(COMMON, theirs[len(_TRAITS) :], ours[len(_TRAITS) :], strict=True)
-    return Match(profile, tuple(name for name, left, right in pairs if left != right))
+    return NearestProfile(profile, tuple(name for name, left, right in pairs if left != right))

@@ -99,7 +99,7 @@ def _rule(id_: str, faults: Sequence[Fault]) -> Rule:
     )
 
 
-def _probes_of(profile: Profile, identity: Identity) -> dict[str, dict[str, probes.Probe]]:
+def _probes_of(profile: Profile, identity: Identity) -> dict[str, dict[str, probes.ExpectedPrompt]]:
     pinned = identity.baked.pins.get("preserve_thinking")
     rows = probes.sharp_probes(profile, None if pinned is None else bool(pinned))
     if identity.edition == 1:  # it is judged by what it promised
@@ -110,7 +110,7 @@ def _probes_of(profile: Profile, identity: Identity) -> dict[str, dict[str, prob
 
 
 def _faults(
-    as_sent: Trial, row: Mapping[str, probes.Probe], wording: _Wording, identity: Identity
+    as_sent: Trial, row: Mapping[str, probes.ExpectedPrompt], wording: _Wording, identity: Identity
 ) -> Iterator[Fault]:
     # To keep or drop reasoning by a baked kwarg is a choice, not a fault.
     kwargs = {"terse": False}

@@ -2,25 +2,27 @@
 
 from itertools import takewhile
 
-from sharp_gguf.families.family import Problem
+from sharp_gguf.families.family import ParserFault
 from sharp_gguf.runtimes.llama_parsers import PARSERS
 
 LFM2_TOKENS = ("<|tool_list_start|>", "<|tool_list_end|>")
 TOOL_LIST = "List of tools: ["
 
 
-def problems(text: str) -> list[Problem]:
+def problems(text: str) -> list[ParserFault]:
     found = []
     if TOOL_LIST not in text:
         nearly = TOOL_LIST.removesuffix("[") in text
         cost = "llama.cpp will pick another parser" if nearly else None
-        found.append(Problem(f"it lacks `{TOOL_LIST}`", cost))
+        found.append(ParserFault(f"it lacks `{TOOL_LIST}`", cost))
     if "<think>" not in text:
-        found.append(Problem("it lacks `<think>`", "llama.cpp will leave reasoning in the answer"))
-    found += [Problem(f"it holds LFM2's `{token}`") for token in LFM2_TOKENS if token in text]
+        found.append(
+            ParserFault("it lacks `<think>`", "llama.cpp will leave reasoning in the answer")
+        )
+    found += [ParserFault(f"it holds LFM2's `{token}`") for token in LFM2_TOKENS if token in text]
     earlier = takewhile(lambda parser: parser.name != "LFM2.5", PARSERS)
     if first := next((parser for parser in earlier if parser.matches(text)), None):
-        found.append(Problem(f"llama.cpp would pick its {first.name} parser first"))
+        found.append(ParserFault(f"llama.cpp would pick its {first.name} parser first"))
     return found
 
 

@@ -32,7 +32,7 @@ _OTHERS_TOO = ("file", "input_file", "document")
 _REASONING = ("thinking", "reasoning", "redacted_thinking")
 
 
-class Probe(NamedTuple):
+class ExpectedPrompt(NamedTuple):
     chat: Chat
     turns: Sequence[str]
     """After the system turn: each is its role, a newline and its text."""
@@ -80,22 +80,26 @@ TITLES = {
 }
 
 
-def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, dict[str, Probe]]:
+def sharp_probes(
+    profile: Profile, preserves: bool | None = None
+) -> dict[str, dict[str, ExpectedPrompt]]:
     """By row, then by name. The profile's stock template fails at least one in each row.
 
     `preserves` is the value that `preserve_thinking` is pinned to, if it is.
     """
 
-    def past(turn: Message, text: str, reasoning: str = "<think>Hm.</think>") -> Probe:
+    def past(turn: Message, text: str, reasoning: str = "<think>Hm.</think>") -> ExpectedPrompt:
         replayed = f"assistant\n{reasoning if preserves else ''}{text}"
-        return Probe(_chat(user(), turn, user(), assistant("Bye.")), [_HI, replayed, _HI, _BYE])
+        return ExpectedPrompt(
+            _chat(user(), turn, user(), assistant("Bye.")), [_HI, replayed, _HI, _BYE]
+        )
 
     mentions = {
         "reasoning in its field": past(assistant(_MENTION, reasoning_content="Hm."), _MENTION),
         "reasoning inline": past(assistant(f"<think>Hm.</think>{_MENTION}"), _MENTION),
     }
     twice = {
-        "reasoning sent twice": Probe(
+        "reasoning sent twice": ExpectedPrompt(
             _chat(user(), assistant("Hm.</think>Done", reasoning_content="Hm.")),
             [_HI, "assistant\n<think>Hm.</think>Done"],
         )
@@ -106,7 +110,7 @@ def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, d
         } | twice
         calling = _chat(user(), assistant("Hm.</think>", call("now")))
         raw = {
-            "raw reasoning before a call": Probe(
+            "raw reasoning before a call": ExpectedPrompt(
                 calling, [_HI, f"assistant\n<think>Hm.</think>{_NOW}"]
             )
         }
@@ -119,54 +123,56 @@ def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, d
     kind, marker = say("system", "Be kind."), "Answer with [TOOL_REQUEST]."
     return {
         "developer": {
-            "first message": Probe(
+            "first message": ExpectedPrompt(
                 _chat(say("developer", "Be kind."), user(), tools=[_TOOL]),
                 [_HI],
                 "Be kind.",
                 _TOOL_LIST,
             ),
-            "later message": Probe(
+            "later message": ExpectedPrompt(
                 _chat(user(), say("developer", "Be kind.")), [_HI, "system\nBe kind."]
             ),
         },
         "think-mention": mentions,
         "opening-tag": raw,
         "attachments": {
-            "images": Probe(
+            "images": ExpectedPrompt(
                 _chat(user([*_parts("image", *_IMAGES), text_part("Describe it.")])),
                 [f"user\n{image}[image omitted][image omitted]Describe it."],
             ),
-            "other attachments": Probe(
+            "other attachments": ExpectedPrompt(
                 _chat(user(_parts(*_OTHERS, *_OTHERS_TOO))), ["user\n" + "[attachment omitted]" * 9]
             ),
-            "reasoning parts": Probe(
+            "reasoning parts": ExpectedPrompt(
                 _chat(user(), assistant([*_parts(*_REASONING), text_part("Bye.")])), [_HI, _BYE]
             ),
-            "other text parts": Probe(_chat(user(texts)), ["user\naa"]),
-            "every role": Probe(
+            "other text parts": ExpectedPrompt(_chat(user(texts)), ["user\naa"]),
+            "every role": ExpectedPrompt(
                 _chat(*(say(role, _parts("image_url")) for role in roles)),
                 [f"{role}\n[image omitted]" for role in roles],
             ),
         },
         "terseness": {
-            "alone": Probe(_TERSE_ON, [_HI]),
-            "before the tools": Probe(
+            "alone": ExpectedPrompt(_TERSE_ON, [_HI]),
+            "before the tools": ExpectedPrompt(
                 _chat(user(), tools=[_TOOL], terse=True), [_HI], "", _TOOL_LIST
             ),
-            "after the system text": Probe(
+            "after the system text": ExpectedPrompt(
                 _chat(kind, user(), tools=[_TOOL], terse=True), [_HI], "Be kind.", _TOOL_LIST
             ),
         },
         "terse-switch": {
-            "terse=false": Probe(_TERSE_OFF, [_HI]),
-            "terse=true": Probe(_TERSE_ON, [_HI]),
+            "terse=false": ExpectedPrompt(_TERSE_OFF, [_HI]),
+            "terse=true": ExpectedPrompt(_TERSE_ON, [_HI]),
         },
         "stand-down": {
-            "marker": Probe(_chat(say("system", marker), user(), tools=[_TOOL]), [_HI], marker),
-            "suppressed": Probe(
+            "marker": ExpectedPrompt(
+                _chat(say("system", marker), user(), tools=[_TOOL]), [_HI], marker
+            ),
+            "suppressed": ExpectedPrompt(
                 _chat(user(), tools=[_TOOL], suppress_tool_instructions=True), [_HI]
             ),
-            "kept": Probe(
+            "kept": ExpectedPrompt(
                 _chat(
                     say("system", marker), user(), tools=[_TOOL], suppress_tool_instructions=False
                 ),
@@ -179,32 +185,34 @@ def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, d
     }
 
 
-def _turns(profile: Profile) -> dict[str, Probe]:
+def _turns(profile: Profile) -> dict[str, ExpectedPrompt]:
     opening = "<|im_start|>assistant\n" + ("<think>" if profile.opens_think else "")
     kind, parts = say("system", "Be kind."), [text_part("a"), {"type": "chart"}, text_part("b")]
     return {
-        "one question": Probe(chat(user(), bos_token="<s>"), [_HI], start="<s>", end=opening),
-        "empty system text": Probe(_chat(say("system", ""), user()), [_HI]),
-        "several turns": Probe(
+        "one question": ExpectedPrompt(
+            chat(user(), bos_token="<s>"), [_HI], start="<s>", end=opening
+        ),
+        "empty system text": ExpectedPrompt(_chat(say("system", ""), user()), [_HI]),
+        "several turns": ExpectedPrompt(
             _chat(kind, user(" 語\n"), assistant(" a "), kind, user("{{ x }}"), assistant("")),
             ["user\n 語\n", "assistant\n a ", "system\nBe kind.", "user\n{{ x }}", "assistant\n"],
             "Be kind.",
         ),
-        "parts": Probe(_chat(user(parts)), ['user\na{"type": "chart"}b']),
-        "two tools": Probe(
+        "parts": ExpectedPrompt(_chat(user(parts)), ['user\na{"type": "chart"}b']),
+        "two tools": ExpectedPrompt(
             _chat(kind, user(), tools=[_TOOL] * 2),
             [_HI],
             "Be kind.",
             f"List of tools: [{_LISTED}, {_LISTED}]",
         ),
-        "no tools in the list": Probe(_chat(user(), tools=[]), [_HI]),
+        "no tools in the list": ExpectedPrompt(_chat(user(), tools=[]), [_HI]),
     }
 
 
-def _calls(profile: Profile) -> dict[str, Probe]:
-    def calling(arguments: Message, text: str) -> Probe:
+def _calls(profile: Profile) -> dict[str, ExpectedPrompt]:
+    def calling(arguments: Message, text: str) -> ExpectedPrompt:
         made = f"assistant\n<|tool_call_start|>[run({text})]<|tool_call_end|>"
-        return Probe(
+        return ExpectedPrompt(
             _chat(user(), assistant("", call("run", arguments)), say("tool", "4")),
             [_HI, made, "tool\n4"],
         )
@@ -212,7 +220,7 @@ def _calls(profile: Profile) -> dict[str, Probe]:
     two = assistant("One moment.", call("now"), call("now"))
     continued = assistant("So CONTINUE_FINAL_MESSAGE_TAG ", call("now"))
     probes = {
-        "two calls": Probe(
+        "two calls": ExpectedPrompt(
             _chat(user(), two),
             [_HI, "assistant\nOne moment.<|tool_call_start|>[now(), now()]<|tool_call_end|>"],
         ),
@@ -227,20 +235,20 @@ def _calls(profile: Profile) -> dict[str, Probe]:
             {"a": ["é", None], "b": {"c": [True]}},
             ('a=["é", null]' if profile.escapes else "a=['é', None]") + ', b={"c": [true]}',
         ),
-        "continuation tag": Probe(
+        "continuation tag": ExpectedPrompt(
             _chat(user(), continued), [_HI, f"assistant\nSo {_NOW}CONTINUE_FINAL_MESSAGE_TAG "]
         ),
     }
     if profile.name != "early":  # whose stock fails on these
         odd = assistant(None, call("now", "{}")["function"])
-        probes["odd input"] = Probe(
+        probes["odd input"] = ExpectedPrompt(
             _chat(user(["a"]), odd, say("tool", {"b": 4})),
             ["user\na", f"assistant\n{_NOW}", 'tool\n{"b": 4}'],
         )
     return probes
 
 
-def _reasoning(profile: Profile, preserves: bool | None) -> dict[str, Probe]:
+def _reasoning(profile: Profile, preserves: bool | None) -> dict[str, ExpectedPrompt]:
     messages = [
         user(),
         assistant("a", reasoning_content="One."),
@@ -263,8 +271,8 @@ def _reasoning(profile: Profile, preserves: bool | None) -> dict[str, Probe]:
         ]
 
     return {
-        "reasoning": Probe(_chat(*messages), turns(preserves)),
-        "preserved reasoning": Probe(
+        "reasoning": ExpectedPrompt(_chat(*messages), turns(preserves)),
+        "preserved reasoning": ExpectedPrompt(
             _chat(*messages, preserve_thinking=True), turns(preserves is not False)
         ),
     }

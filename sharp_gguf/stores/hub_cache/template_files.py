@@ -15,7 +15,7 @@ from sharp_gguf.phrases import FileText, our_command
 from sharp_gguf.planning.edits import decision_for
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes.known import RUNTIMES
-from sharp_gguf.runtimes.runtime import Served
+from sharp_gguf.runtimes.runtime import ServingSetup
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
 from sharp_gguf.storage.undo import Record
@@ -111,7 +111,7 @@ def _refuse_if_edited(file: Path, *, force: bool) -> None:
 
 def _serving(model: Model, template: FileText, settings: Settings) -> tuple[str, ...] | None:
     """Return the command that serves the model under its usual name, and pins no snapshot."""
-    served = Served(str(model.location), template, settings.values, model.is_for_mlx)
+    served = ServingSetup(str(model.location), template, settings.values, model.is_for_mlx)
     cached = cached_at(on_disk(model.location))
     if cached and (model.form == "gguf" or not cached.inner):
         snapshot = cached._replace(inner="").path
