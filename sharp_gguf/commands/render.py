@@ -64,7 +64,7 @@ def render(
         if refusal := next(
             (request_fault for request_fault in request_faults if request_fault.refuses), None
         ):
-            raise TemplateError(refusal.problem, advice=refusal.advice)
+            raise TemplateError(refusal.cause, advice=refusal.advice)
         outcome = prompt_for(renderer, chosen.receive(read), datetime.now().isoformat())
         remarks = list(_elsewhere(program, tokens, read)) if chosen.is_reference else []
         if (prompt := outcome.text) is None:
