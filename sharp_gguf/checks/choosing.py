@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.conversations import WELL_FORMED
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.harm import DELICATE, Harm, loses_text
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.template import ChatTemplate, Trial
@@ -21,7 +21,7 @@ Chosen = Mapping[Mend, str]
 """Each mend, with the id of the rule for which it was chosen."""
 
 
-class Choice(NamedTuple):
+class ChosenMends(NamedTuple):
     """The mends for one engine. An overlay cannot tell apart the runtimes that share one."""
 
     mends: Mapping[Mend, str] = {}
@@ -47,7 +47,7 @@ class _Case(NamedTuple):
     def prompt(self, mends: Collection[Mend]) -> str | None:
         return self.probe.outcome(self.under(mends)).text
 
-    def problem(self, mends: Collection[Mend]) -> Problem | None:
+    def problem(self, mends: Collection[Mend]) -> PromptFault | None:
         return self.probe.problem(self.under(mends))
 
     def alternatives(self) -> list[set[Mend]]:
@@ -114,7 +114,9 @@ class _Limits:
         return next((self.reasons[mend] for mend in suspects if mend in self.reasons), None)
 
 
-def choose(bare: ChatTemplate, runtimes: Sequence[Runtime], ignored: Collection[str]) -> Choice:
+def choose(
+    bare: ChatTemplate, runtimes: Sequence[Runtime], ignored: Collection[str]
+) -> ChosenMends:
     """Choose one set of mends for `runtimes`, which share an engine."""
     runtimes = sorted(runtimes, key=lambda runtime: not runtime.is_stand_in)
     runtimes = [runtime for runtime in runtimes if bare.trial(runtime).requirements]
@@ -133,7 +135,7 @@ def choose(bare: ChatTemplate, runtimes: Sequence[Runtime], ignored: Collection[
         _render(cases, chosen)
         harmed = [case for case in at_risk if case.harm(chosen)]
         if not harmed:
-            return Choice(chosen, _left(failing, chosen, limits))
+            return ChosenMends(chosen, _left(failing, chosen, limits))
         for case in harmed:
             if harm := case.harm(chosen):
                 limits.learn_from(case, harm, chosen)

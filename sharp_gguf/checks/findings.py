@@ -46,7 +46,7 @@ class SourceError:
     """The name of the model's template that holds the line."""
 
 
-class Problem(NamedTuple):
+class PromptFault(NamedTuple):
     """What is wrong with one prompt."""
 
     text: str
@@ -57,7 +57,7 @@ class Problem(NamedTuple):
     """What an engine that we do not imitate would say in place of the prompt."""
 
 
-RAISES = Problem("the template raises an error", Effect.RAISES)
+RAISES = PromptFault("the template raises an error", Effect.RAISES)
 
 
 @dataclass(frozen=True)

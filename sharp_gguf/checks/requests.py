@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.findings import RAISES, Effect, Finding, Mismatch, Problem, SourceError
+from sharp_gguf.checks.findings import RAISES, Effect, Finding, Mismatch, PromptFault, SourceError
 from sharp_gguf.checks.request_fields import idle_fields, ignored_effort
 from sharp_gguf.checks.rule import DoesNotApply, Probe
 from sharp_gguf.checks.rules.attachments import lost_or_leaked
@@ -26,16 +26,18 @@ from sharp_gguf.runtimes.runtime import Runtime, ServerError
 ID = "request"
 NO_CURE = "No template can cure this."
 _EXPECTED = "a prompt with every text, call and result"
-_NO_TOOLS = Problem(
+_NO_TOOLS = PromptFault(
     "the model is never told of the tools: the template has no place for them", Effect.LOSES
 )
-_NO_DOCUMENTS = Problem(
+_NO_DOCUMENTS = PromptFault(
     "the documents never reach the prompt: the template has no place for them", Effect.LOSES
 )
-_RAISES_AT_A_TEXT = Problem("the template raises an error at one of your own texts", Effect.RAISES)
+_RAISES_AT_A_TEXT = PromptFault(
+    "the template raises an error at one of your own texts", Effect.RAISES
+)
 
 
-class Sent(NamedTuple):
+class UserRequest(NamedTuple):
     """A request that the user has given, or that a server's log holds."""
 
     name: str
@@ -46,10 +48,10 @@ class Sent(NamedTuple):
     is_logged: bool = False
 
 
-class Failure(NamedTuple):
+class RenderingFault(NamedTuple):
     """What a template makes of one conversation, if that is not the right prompt."""
 
-    problem: Problem
+    problem: PromptFault
     actual: str
     error: SourceError | None = None
     has_no_place: bool = False
@@ -64,7 +66,7 @@ class Failure(NamedTuple):
             return self.problem.effect, tuple(mark.partition("-")[0] for mark in self.problem.lost)
         return self.problem
 
-    def is_like(self, first: "Failure") -> bool:
+    def is_like(self, first: "RenderingFault") -> bool:
         """Tell whether a smaller request, or a mended template, still fails as `first` did."""
         if self.error or first.error:
             return self.kind == first.kind
@@ -94,7 +96,7 @@ class _Found(NamedTuple):
     """Equal for two requests that fail alike."""
 
 
-def failure_of(trial: Trial, plain: Chat) -> Failure | None:
+def failure_of(trial: Trial, plain: Chat) -> RenderingFault | None:
     """Return what is wrong with the template's prompt for a conversation of marks, if anything.
 
     Text that the runtime keeps from the template is not the template's loss.
@@ -102,7 +104,7 @@ def failure_of(trial: Trial, plain: Chat) -> Failure | None:
     plain = trial.arriving(plain)
     outcome = prompt_for(trial.renderer, plain)
     if outcome.text is None:
-        return Failure(RAISES, str(outcome), trial.error_in(outcome, plain))
+        return RenderingFault(RAISES, str(outcome), trial.error_in(outcome, plain))
     framed = plain
     if trial.runtime.prefills and plain.messages[-1]["role"] == "assistant":
         kwargs = {**plain.kwargs, "add_generation_prompt": False}
@@ -113,17 +115,17 @@ def failure_of(trial: Trial, plain: Chat) -> Failure | None:
         or far_level(trial, plain)
     )
     if problem:
-        return Failure(problem, outcome.text)
+        return RenderingFault(problem, outcome.text)
     if plain.tools and prompt_for(trial.renderer, replace(plain, tools=None)) == outcome:
-        return Failure(_NO_TOOLS, outcome.text, has_no_place=True)
+        return RenderingFault(_NO_TOOLS, outcome.text, has_no_place=True)
     without_documents = replace(plain, kwargs={**plain.kwargs, "documents": None})
     if plain.kwargs.get("documents") and prompt_for(trial.renderer, without_documents) == outcome:
-        return Failure(_NO_DOCUMENTS, outcome.text, has_no_place=True)
+        return RenderingFault(_NO_DOCUMENTS, outcome.text, has_no_place=True)
     return None
 
 
 def judge_requests(
-    requests: Sequence[Sent], variants: Sequence[Trial], preview: Preview
+    requests: Sequence[UserRequest], variants: Sequence[Trial], preview: Preview
 ) -> tuple[Finding, list[str]]:
     """Return the finding for the user's requests, with each cause given once, and some notes.
 
@@ -158,7 +160,7 @@ def judge_requests(
 
 
 def _judge_one(
-    sent: Sent, variants: Sequence[Trial], preview: Preview
+    sent: UserRequest, variants: Sequence[Trial], preview: Preview
 ) -> tuple[list[_Found], list[str]]:
     logged = read_logged_error(sent.error) if sent.error else None
     failures: list[_Found] = []
@@ -306,7 +308,7 @@ def _in_the_template(name: str, sent: Chat, trial: Trial, preview: Preview) -> _
     )
 
 
-def _advice(failure: Failure, *, cured: bool) -> str:
+def _advice(failure: RenderingFault, *, cured: bool) -> str:
     if cured:
         return "The template is at fault, and its mends cure this. The client can stay as it is."
     if failure.has_no_place:
@@ -328,7 +330,7 @@ def _smallest_failing(trial: Trial, in_marks: Chat) -> Chat | None:
     return shrunk(in_marks, fails_alike)
 
 
-def _failure_as_sent(trial: Trial, sent: Chat, in_marks: Chat) -> Failure | None:
+def _failure_as_sent(trial: Trial, sent: Chat, in_marks: Chat) -> RenderingFault | None:
     """Judge the marks, and then the user's own texts, at which a template may raise.
 
     The error is given without any word that it has from those texts.
@@ -341,7 +343,7 @@ def _failure_as_sent(trial: Trial, sent: Chat, in_marks: Chat) -> Failure | None
         return None
     private = set(_words(sent.key)) - set(_words(in_marks.key + trial.template.program.text))
     message = re.sub(r"\w+", lambda word: "..." if word[0] in private else word[0], error.message)
-    return Failure(_RAISES_AT_A_TEXT, f"(error: {message})", replace(error, message=message))
+    return RenderingFault(_RAISES_AT_A_TEXT, f"(error: {message})", replace(error, message=message))
 
 
 def _words(text: str) -> list[str]:

@@ -9,7 +9,7 @@ from sharp_gguf.checks.findings import (
     Effect,
     Finding,
     Mismatch,
-    Problem,
+    PromptFault,
     Severity,
     SourceError,
 )
@@ -36,7 +36,7 @@ class Fault(NamedTuple):
     chat: Chat | None
     expected: str
     actual: str
-    problem: Problem | None
+    problem: PromptFault | None
     """None if `expected` is the exact prompt that should have come out."""
     severity: Severity | None = None
     """If not the rule's."""
@@ -56,7 +56,7 @@ class Probe(NamedTuple):
     """What to try if it fails, the least first. A tuple's mends are tried together."""
     given: Sequence[Chat] = ()
     """One cause gets one row: it counts only if these simpler conversations render whole."""
-    problem_in: Callable[[Trial, Chat, str], Problem | None] = lost_in
+    problem_in: Callable[[Trial, Chat, str], PromptFault | None] = lost_in
     """What is wrong with a prompt."""
     severity: Severity | None = None
     is_fitted: bool = True
@@ -66,13 +66,13 @@ class Probe(NamedTuple):
         """Render the conversation in this trial."""
         return trial.outcome(self.chat) if self.is_fitted else trial.render(self.chat)
 
-    def problem(self, trial: Trial) -> Problem | None:
+    def problem(self, trial: Trial) -> PromptFault | None:
         """Return what is wrong with the conversation's prompt, whether that counts or not."""
         prompt = self.outcome(trial).text
         if prompt is not None:
             return self.problem_in(trial, self.chat, prompt)
         obstacle = trial.renderer.start_up_error
-        return Problem(obstacle, Effect.NO_START) if obstacle else RAISES
+        return PromptFault(obstacle, Effect.NO_START) if obstacle else RAISES
 
     def counts(self, trial: Trial) -> bool:
         """Tell whether it can be judged, which it can if its simpler conversations render."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import (
     ANSWER,
     ASKED,
@@ -96,7 +96,7 @@ def layout_of(bare: Trial) -> Layout:
     )
 
 
-def misplaced(layout: Layout, plain: Chat, prompt: str) -> Iterator[Problem]:
+def misplaced(layout: Layout, plain: Chat, prompt: str) -> Iterator[PromptFault]:
     """Yield what lies in the wrong place in a prompt that holds every mark of `plain`."""
     answered = calls_answered(plain.messages)
     names: set[str] = set()
@@ -107,29 +107,29 @@ def misplaced(layout: Layout, plain: Chat, prompt: str) -> Iterator[Problem]:
             called_at = _place_of(call.arguments, prompt)
             must_be_open = called_at is not None and layout.around_calls.is_due(follows_a_result)
             if must_be_open and not layout.is_open(prompt, called_at or 0):
-                yield Problem("a call lies in no turn of the assistant's", Effect.OUT_OF_TURN)
+                yield PromptFault("a call lies in no turn of the assistant's", Effect.OUT_OF_TURN)
         if index in answered:
             yield from _misplaced_result(layout, message, answered[index], names, prompt)
         if message["role"] not in INSTRUCTING and not message.get("tool_calls"):
             follows_a_result = message["role"] == "tool"
     must_be_open = _asks_for_a_reply(plain) and layout.at_the_end.is_due(follows_a_result)
     if must_be_open and not layout.is_open(prompt, len(prompt)):
-        yield Problem("the prompt ends in no turn of the assistant's", Effect.OUT_OF_TURN)
+        yield PromptFault("the prompt ends in no turn of the assistant's", Effect.OUT_OF_TURN)
 
 
 def _misplaced_result(
     layout: Layout, result: Message, call: Call, names: Collection[str], prompt: str
-) -> Iterator[Problem]:
+) -> Iterator[PromptFault]:
     for mark in marks_in(result.get("content"))[:1]:
         place = prompt.index(mark)
         if place < (_place_of(call.arguments, prompt) or 0):
-            yield Problem(f"{mark} comes before its call", Effect.MOVES)
+            yield PromptFault(f"{mark} comes before its call", Effect.MOVES)
         if layout.after_a_name is not None:
             borne = [
                 name for name in names if prompt.endswith(name + layout.after_a_name, 0, place)
             ]
             if borne and str(call.name) not in borne:
-                yield Problem("a result bears the name of another call", Effect.MISPAIRS)
+                yield PromptFault("a result bears the name of another call", Effect.MISPAIRS)
 
 
 def _place_of(value: object, prompt: str) -> int | None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sharp_gguf.checks.findings import Reread
 from sharp_gguf.checks.marks import INSTRUCTING, calls_of
-from sharp_gguf.checks.requests import Sent
+from sharp_gguf.checks.requests import UserRequest
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS
@@ -38,8 +38,8 @@ class ClientChange(Enum):
 class Succession(NamedTuple):
     """Two requests of one conversation."""
 
-    earlier: Sent
-    later: Sent
+    earlier: UserRequest
+    later: UserRequest
     change: ClientChange | None
     new_messages: int
     asks: bool
@@ -49,7 +49,7 @@ class Succession(NamedTuple):
 class _Outline(NamedTuple):
     """A request without its texts."""
 
-    sent: Sent
+    sent: UserRequest
     turns: list[int]
     thoughts: list[int]
     system: int
@@ -67,7 +67,7 @@ class Conversations:
     def __init__(self) -> None:
         self._open: deque[_Outline] = deque(maxlen=_OPEN_CONVERSATIONS)
 
-    def add(self, sent: Sent, chat: Chat) -> Succession | None:
+    def add(self, sent: UserRequest, chat: Chat) -> Succession | None:
         leading = list(takewhile(lambda said: said["role"] in INSTRUCTING, chat.messages))
         turns = chat.messages[len(leading) :]
         new = _Outline(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from sharp_gguf.checks.findings import RAISES, Effect, Problem
+from sharp_gguf.checks.findings import RAISES, Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED, INSTRUCTING, MARK, calls_of, marks_in, thinking_in, tool
 from sharp_gguf.checks.pairing import paired_by_order
 from sharp_gguf.checks.structure import Layout, layout_of, misplaced
@@ -18,7 +18,7 @@ from sharp_gguf.jinja.parts import REASONING_FIELDS
 
 _AS_DATA = re.compile(rf"""text\\?["']: ?\\?["']{MARK.pattern}""")
 _NUMERAL = re.compile(r"(?<=[\[ ])703\d{5}(?=[,\]])")
-_PROBLEMS = PerTemplate[tuple[str, str], Problem | None]()
+_PROBLEMS = PerTemplate[tuple[str, str], PromptFault | None]()
 """By the conversation's key and the prompt. All runtimes and mends share them."""
 
 
@@ -35,14 +35,14 @@ class _Printed(NamedTuple):
 _PRINTED = PerTemplate[None, _Printed]()
 
 
-def lost_in(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
+def lost_in(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
     """Return what keeps `prompt` from being the whole of `plain`, if anything does."""
     return _PROBLEMS.get(
         trial.template, (plain.key, prompt), lambda: next(_problems(trial, plain, prompt), None)
     )
 
 
-def problem_with(trial: Trial, plain: Chat) -> Problem | None:
+def problem_with(trial: Trial, plain: Chat) -> PromptFault | None:
     """Render a conversation of marks, and return what is wrong with the outcome."""
     prompt = trial.outcome(plain).text
     return RAISES if prompt is None else lost_in(trial, plain, prompt)
@@ -53,37 +53,37 @@ def survives(trial: Trial, plain: Chat) -> bool:
     return problem_with(trial, plain) is None
 
 
-def _problems(trial: Trial, plain: Chat, prompt: str) -> Iterator[Problem]:
+def _problems(trial: Trial, plain: Chat, prompt: str) -> Iterator[PromptFault]:
     """Yield a prompt's problems. Only the first may be taken: the others presume that it is not."""
     printed = _PRINTED.get(trial.template, None, lambda: _printed_by(trial.bare))
     yield from _missing(printed, plain, prompt)
     for first, second in _in_order(plain.messages, trial.template.own_fields):
         if prompt.index(second) < prompt.index(first):
-            yield Problem(f"{second} comes before {first}", Effect.MOVES)
+            yield PromptFault(f"{second} comes before {first}", Effect.MOVES)
     as_read = replace(plain, messages=paired_by_order(plain.messages))
     if as_read != plain and trial.prompt(as_read) == trial.prompt(plain):
-        yield Problem("a result reads as that of another call", Effect.MISPAIRS)
+        yield PromptFault("a result reads as that of another call", Effect.MISPAIRS)
     yield from misplaced(printed.layout, plain, prompt)
 
 
-def _missing(printed: _Printed, plain: Chat, prompt: str) -> Iterator[Problem]:
+def _missing(printed: _Printed, plain: Chat, prompt: str) -> Iterator[PromptFault]:
     calls = [made["function"] for message in plain.messages for made in calls_of(message)]
     offered = [offer for offer in plain.tools or () if "defer_loading" not in str(offer)]
     wanted = marks_in([[message.get("content") for message in plain.messages], calls])
     wanted += [mark for mark in marks_in(offered) if _kind_of(mark) in printed.tool_marks]
     wanted += marks_in(list(_running_thoughts(plain.messages))[: printed.reasoned_rounds])
     if lost := tuple(mark for mark in dict.fromkeys(wanted) if mark not in prompt):
-        yield Problem(f"the prompt lacks {', '.join(lost[:6])}", Effect.LOSES, lost)
+        yield PromptFault(f"the prompt lacks {', '.join(lost[:6])}", Effect.LOSES, lost)
     listed = json.dumps(offered) if printed.tool_marks else ""
     numbers = _NUMERAL.findall(listed) if "Choice" in printed.tool_marks else []
     if any(number not in prompt for number in numbers):
-        yield Problem("the enum's numbers are lost", Effect.LOSES)
+        yield PromptFault("the enum's numbers are lost", Effect.LOSES)
     if _AS_DATA.search(prompt) and _has_text_parts(plain.messages):
-        yield Problem("the parts are printed as a data structure")
+        yield PromptFault("the parts are printed as a data structure")
     for name, count in Counter(str(function.get("name")) for function in calls).items():
         times_listed = 1 if f'"name": "{name}"' in listed else 0
         if prompt.count(name) < count + times_listed:
-            yield Problem("a call's name is lost", Effect.LOSES)
+            yield PromptFault("a call's name is lost", Effect.LOSES)
 
 
 def _kind_of(mark: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.choosing import Choice
+from sharp_gguf.checks.choosing import ChosenMends
 from sharp_gguf.checks.findings import Finding, Reread
 from sharp_gguf.checks.prompt_cache import Departures, departures, growing
 from sharp_gguf.checks.requests import failure_of
@@ -128,7 +128,7 @@ class Prospects:
         analysis = analyse(bare, self._scope)
         beneath, chosen = (
             analysis.beneath or bare,
-            analysis.choices.get(runtime.engine.name, Choice()).mends,
+            analysis.choices.get(runtime.engine.name, ChosenMends()).mends,
         )
         if not failure_of(beneath.trial(runtime), least):
             return None if beneath is bare else rules.engines.RULE.id

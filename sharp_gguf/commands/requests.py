@@ -13,7 +13,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
-from sharp_gguf.checks.requests import Sent
+from sharp_gguf.checks.requests import UserRequest
 from sharp_gguf.checks.successive import Conversations, Succession
 from sharp_gguf.decoding import json_records
 from sharp_gguf.errors import FormatError, StorageError, concerning
@@ -34,14 +34,14 @@ _TELLING = ("type", "role", "pattern", "$ref", "tool_choice", "reasoning_effort"
 """The keys whose values are a part of a request's shape."""
 
 
-class Given(NamedTuple):
-    requests: list[Sent]
+class RequestsToCheck(NamedTuple):
+    requests: list[UserRequest]
     successions: list[Succession]
 
 
-def read_requests(given: Requests) -> Given:
+def read_requests(given: Requests) -> RequestsToCheck:
     """A file holds one body, one a line, a list of them, or a server's log."""
-    found, conversations = Given([], []), Conversations()
+    found, conversations = RequestsToCheck([], []), Conversations()
 
     def add(name: str, records: list[tuple[str, Any]]) -> None:
         for sent, chat in _each(name, records):
@@ -91,7 +91,7 @@ def _records(start: bytes, file: IO[bytes]) -> list[tuple[str, Any]]:
     return records
 
 
-def _each(name: str, records: list[tuple[str, Any]]) -> Iterator[tuple[Sent, Chat]]:
+def _each(name: str, records: list[tuple[str, Any]]) -> Iterator[tuple[UserRequest, Chat]]:
     match records:  # a lone list holds either one request's messages, or several bodies
         case [("", [{"messages": _} | {"input": _}, *_] as bodies)]:
             records = [(f"item {number}", body) for number, body in enumerate(bodies, 1)]
@@ -100,7 +100,7 @@ def _each(name: str, records: list[tuple[str, Any]]) -> Iterator[tuple[Sent, Cha
             request = request_in(body, {})
             if not (request.chat.messages or request.conversion_faults):
                 raise FormatError("the request has no messages")
-        yield Sent(label, partial(request_in, body, {})), request.chat
+        yield UserRequest(label, partial(request_in, body, {})), request.chat
 
 
 def _lines(start: bytes, file: IO[bytes]) -> Iterator[str]:
@@ -115,13 +115,17 @@ def _lines(start: bytes, file: IO[bytes]) -> Iterator[str]:
     yield line
 
 
-def _in_a_log(name: str, log: llama_log.ServerLog) -> Given:
+def _in_a_log(name: str, log: llama_log.ServerLog) -> RequestsToCheck:
     """Each request that has a shape or an error that none before it had, and a few
     successions of each kind. They wait compressed."""
-    found, seen = list[Sent](), set[Hashable]()
+    found, seen = list[UserRequest](), set[Hashable]()
     conversations, pairs = Conversations(), defaultdict[Hashable, list[Succession]](list)
     for line, route, text, error in log:
-        body, shapes, sent = None, set[Hashable](), Sent(f"{name}, line {line}", None, error, True)
+        body, shapes, sent = (
+            None,
+            set[Hashable](),
+            UserRequest(f"{name}, line {line}", None, error, True),
+        )
         with suppress(ValueError, RecursionError, FormatError):
             shapes = set(_shapes(body := json.loads(text or "")))
             if text and (chat := request_in(body, {}, route).chat).messages:
@@ -143,7 +147,7 @@ def _in_a_log(name: str, log: llama_log.ServerLog) -> Given:
     if not (log.is_verbose and found) and not any(sent.read for sent in found):
         advice = "Start llama-server with -v, send the request again, and give the new log."
         raise FormatError("is a log of llama-server with no request's body in it", advice=advice)
-    return Given(found, [pair for alike in pairs.values() for pair in alike])
+    return RequestsToCheck(found, [pair for alike in pairs.values() for pair in alike])
 
 
 def _unpacked(packed: bytes, route: str) -> Request:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.rule import FamilyRules, Fault, Rule
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.errors import UsageError
@@ -55,7 +55,7 @@ def family_rules(family: Family | None, as_sent: Trial) -> FamilyRules | None:
 def _guard(family: Family) -> Rule:
     def judge(trial: Trial) -> Iterator[Fault]:
         for problem in known.guard_findings(family, *trial.template.texts):
-            yield Fault(_GUARD, None, "no problem", problem, Problem(problem))
+            yield Fault(_GUARD, None, "no problem", problem, PromptFault(problem))
 
     return Rule(
         id=_GUARD,

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.choosing import Choice, choose
+from sharp_gguf.checks.choosing import ChosenMends, choose
 from sharp_gguf.checks.findings import Finding
 from sharp_gguf.checks.judging import Judgement, judge
 from sharp_gguf.checks.prompt_cache import find_switch
@@ -52,7 +52,7 @@ class Analysis:
     """Of what `fix` writes."""
     trials: tuple[Trial, ...]
     """What `fix` writes, in each runtime."""
-    choices: Mapping[str, Choice] = field(default_factory=dict)
+    choices: Mapping[str, ChosenMends] = field(default_factory=dict)
     """For an overlay: its mends, by the name of the engine."""
     beneath: ChatTemplate | None = None
     """For an overlay: the template that goes beneath it, respelt if llama.cpp needs that."""
@@ -61,7 +61,7 @@ class Analysis:
     """Whether a quick search has found what makes its prompts only grow."""
 
     def mends(self, engine: Engine) -> list[Mend]:
-        return list(self.choices.get(engine.name, Choice()).mends)
+        return list(self.choices.get(engine.name, ChosenMends()).mends)
 
     def cures(self, rule: str, runtimes: Collection[str] | None = None) -> bool:
         """Say whether a rule holds after the fix, in these runtimes or else in all.
@@ -121,9 +121,9 @@ def _with_mends(bare: ChatTemplate, scope: Scope) -> Analysis:
     beneath = bare.with_texts(text)
     marked = bare.with_texts(f"{{# {' '.join(marks)} #}}\n{text}") if marks else beneath
 
-    def chosen(engine: Engine) -> Choice:
+    def chosen(engine: Engine) -> ChosenMends:
         sharing = [runtime for runtime in scope.runtimes if runtime.engine.name == engine.name]
-        choice = choose(marked, sharing, scope.ignored) if sharing else Choice()
+        choice = choose(marked, sharing, scope.ignored) if sharing else ChosenMends()
         if engine is JINJA2 and is_beside:  # so that it renders them while it has the passes
             judge([marked.trial(runtime, choice.mends) for runtime in sharing])
         return choice

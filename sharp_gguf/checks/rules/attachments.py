@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import ASKED, LOOP, MARKER, QUESTION, changed
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule
 from sharp_gguf.checks.template import Trial
@@ -48,11 +48,11 @@ def in_a_result(*kinds: str) -> Chat:
     return changed(LOOP, 2, content=[text_part("Result-one"), *map(part_of, kinds)])
 
 
-def _leaks(_template: Trial, _plain: Chat, prompt: str) -> Problem | None:
-    return Problem("its data reaches the prompt") if _DATA in prompt else None
+def _leaks(_template: Trial, _plain: Chat, prompt: str) -> PromptFault | None:
+    return PromptFault("its data reaches the prompt") if _DATA in prompt else None
 
 
-def lost_or_leaked(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
+def lost_or_leaked(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
     """The model asked for a result's attachment, so it must at least learn that one came."""
 
     def bare(message: Message) -> Message:
@@ -62,7 +62,7 @@ def lost_or_leaked(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
 
     without = replace(plain, messages=list(map(bare, plain.messages)))
     if without != plain and prompt.split() == trial.prompt(without).split():
-        return Problem("a result's attachment is dropped without a marker or a placeholder")
+        return PromptFault("a result's attachment is dropped without a marker or a placeholder")
     return _leaks(trial, plain, prompt) or lost_in(trial, plain, prompt)
 
 

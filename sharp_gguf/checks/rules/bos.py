@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import ASKED, INSTRUCTED
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
@@ -16,7 +16,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         opening for opening in (ASKED, INSTRUCTED) if bos and twice.match(trial.prompt(opening))
     ]
     for plain in doubled[:1]:
-        problem = Problem(f"the prompt starts with {bos} twice")
+        problem = PromptFault(f"the prompt starts with {bos} twice")
         yield Fault("the start", trial.fit(plain), f"one {bos}", trial.prompt(plain), problem)
     if not (doubled or trial.template.vocabulary.variables.get("bos_token")):
         raise DoesNotApply("no BOS token is known")

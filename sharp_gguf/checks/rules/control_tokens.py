@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.frames import closings, frames_of
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, INSTRUCTION, MARKER, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
@@ -40,7 +40,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             trial.fit(HISTORY),
             f"{marker} as one token",
             trial.prompt(HISTORY),
-            Problem(problem),
+            PromptFault(problem),
             stands_alone=True,
         )
 

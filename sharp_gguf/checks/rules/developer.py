@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import ASKED, INSTRUCTED, LOOP, marked_chat
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
@@ -27,10 +27,10 @@ _PLACES = [
 def _judge(trial: Trial) -> Iterator[Probe]:
     knows_the_role = _AS_A_ROLE.search(vendors_text(trial.template.program.text))
 
-    def problem_in(tried: Trial, plain: Chat, prompt: str) -> Problem | None:
+    def problem_in(tried: Trial, plain: Chat, prompt: str) -> PromptFault | None:
         usual = tried.prompt(INSTRUCTED).lower().count("developer")
         if not knows_the_role and prompt.lower().count("developer") > usual:
-            return Problem("it is printed under a role name that the template never mentions")
+            return PromptFault("it is printed under a role name that the template never mentions")
         return lost_in(tried, plain, prompt)
 
     for place, turns in _PLACES:

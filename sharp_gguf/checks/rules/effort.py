@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
@@ -28,11 +28,11 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         yield Probe(f"the level `{level}`", _asking(ASKED, level), ways, problem_in=_problem_in)
 
 
-def _problem_in(trial: Trial, chat: Chat, prompt: str) -> Problem | None:
+def _problem_in(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
     return lost_in(trial, chat, prompt) or far_level(trial, trial.fit(chat))
 
 
-def far_level(trial: Trial, chat: Chat) -> Problem | None:
+def far_level(trial: Trial, chat: Chat) -> PromptFault | None:
     """Find a level that the template lacks, and silently takes for another than the nearest."""
     level = chat.kwargs.get(_KWARG)
     if level not in EFFORTS or _KWARG not in trial.template.program.reads:
@@ -49,7 +49,7 @@ def far_level(trial: Trial, chat: Chat) -> Problem | None:
     if taken_for in (None, levels[0]):
         return None
     text = f"the effort `{level}` is taken for `{taken_for}`, though `{levels[0]}` is nearer"
-    return Problem(text, Effect.MISREAD)
+    return PromptFault(text, Effect.MISREAD)
 
 
 def _nearest_first(template: ChatTemplate, level: str) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, LOOP, changed, tool
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
@@ -55,7 +55,7 @@ def _in_the_source(trial: Trial, program: Program) -> Iterator[Fault]:
                 None,
                 _EXPECTED,
                 error.source or "",
-                Problem(f"{subject} {_use_of(construct)}"),
+                PromptFault(f"{subject} {_use_of(construct)}"),
                 breaks_chat=_breaks_chat(trial, construct, program),
                 error=error,
                 stands_alone=True,
@@ -71,20 +71,20 @@ def _fault(trial: Trial, construct: Construct, chat: Chat) -> Fault:
         trial.fit(chat),
         _EXPECTED,
         str(outcome),
-        Problem(f"a tool loop {_use_of(construct)}"),
+        PromptFault(f"a tool loop {_use_of(construct)}"),
         error=trial.template.locate(_rejection(construct), outcome.met[construct], program),
         stands_alone=True,
     )
 
 
-def _rejected_null(trial: Trial, chat: Chat, _prompt: str) -> Problem | None:
+def _rejected_null(trial: Trial, chat: Chat, _prompt: str) -> PromptFault | None:
     construct = Syntax.STRING_OF_NULL
     met = trial.outcome(chat).met
     if construct not in met or not _is_rejected(construct, trial.runtime):
         return None
     program = trial.template.program_for(chat)
     error = trial.template.locate(_rejection(construct), met[construct], program)
-    return Problem(f"it {_use_of(construct)}", error=error)
+    return PromptFault(f"it {_use_of(construct)}", error=error)
 
 
 def _is_rejected(construct: Construct, runtime: Runtime) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.frames import Frames, frames_of
 from sharp_gguf.checks.marks import ASKED, FOLLOW_UP, HISTORY, QUESTION, units
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
@@ -27,7 +27,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         prompt = trial.prompt(plain)
         if not header.search("".join(units(prompt.rpartition(mark)[2]))):
             expected = f"a prompt that ends as a past turn begins: {frames.before_answer}"
-            problem = Problem("the prompt does not open the assistant's turn")
+            problem = PromptFault("the prompt does not open the assistant's turn")
             yield Fault(probe, trial.fit(plain), expected, prompt, problem)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import HISTORY
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.template import Trial
@@ -10,9 +10,11 @@ from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja.chats import Chat
 
 
-def _once_each(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
+def _once_each(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
     is_doubled = any(prompt.count(message["content"]) > 1 for message in plain.messages)
-    return lost_in(trial, plain, prompt) or (Problem("a text is doubled") if is_doubled else None)
+    return lost_in(trial, plain, prompt) or (
+        PromptFault("a text is doubled") if is_doubled else None
+    )
 
 
 def _judge(_: Trial) -> Iterator[Probe]:

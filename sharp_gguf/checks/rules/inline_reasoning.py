@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import marked_chat, marks_in
 from sharp_gguf.checks.rule import Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.template import Trial
@@ -25,13 +25,13 @@ _MUST_KEEP = (
 """Conversations in which a mend must lose nothing, with each of the template's switches."""
 
 
-def second_block(chat: Chat, prompt: str) -> Problem | None:
+def second_block(chat: Chat, prompt: str) -> PromptFault | None:
     """Find a think block that the template has put before the one that an answer brings."""
     if not _TWO_BLOCKS.search(prompt) or not any(map(_starts_with_a_block, chat.messages)):
         return None
     if _TWO_BLOCKS.search(json.dumps(chat.messages).replace("\\n", " ")):  # they were sent so
         return None
-    return Problem("a turn gets a second think block")
+    return PromptFault("a turn gets a second think block")
 
 
 def _starts_with_a_block(message: Message) -> bool:
@@ -53,7 +53,7 @@ def _with_blocks(turns: str) -> Chat:
     return replace(chat, messages=messages)
 
 
-def _problem_in(trial: Trial, chat: Chat, prompt: str) -> Problem | None:
+def _problem_in(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
     """Reasoning may be dropped on purpose, so only the text behind it must be there."""
     answers = [
         message | {"content": message["content"].rpartition("</think>")[2].lstrip()}

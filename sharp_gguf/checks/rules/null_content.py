@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import HISTORY, LOOP, changed
 from sharp_gguf.checks.rule import Probe, Rule, need_history
 from sharp_gguf.checks.template import Trial
@@ -15,10 +15,10 @@ _NULL = re.compile(r"\bNone|\bnull")
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
-    def problem_in(tried: Trial, plain: Chat, prompt: str) -> Problem | None:
+    def problem_in(tried: Trial, plain: Chat, prompt: str) -> PromptFault | None:
         usual = _NULL.findall(tried.prompt(changed(plain, 1, content="a")) or tried.prompt(LOOP))
         prints_none = len(_NULL.findall(prompt)) > len(usual)
-        return Problem("it prints None") if prints_none else lost_in(tried, plain, prompt)
+        return PromptFault("it prints None") if prints_none else lost_in(tried, plain, prompt)
 
     need_history(trial)
     for place, plain in (("alone", HISTORY), ("calling", LOOP)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
 
@@ -22,7 +22,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             None,
             expected,
             problem,
-            Problem(problem),
+            PromptFault(problem),
             breaks_chat=bool(name),
             stands_alone=True,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED, HISTORY, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.rules import call_text
@@ -24,9 +24,9 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     def past(field: str) -> Chat:
         return changed(HISTORY, 1, **{field: "Thought-one"})
 
-    def problem_in(tried: Trial, _: Chat, prompt: str) -> Problem | None:
+    def problem_in(tried: Trial, _: Chat, prompt: str) -> PromptFault | None:
         is_kept = any("Thought-one" in tried.bare.prompt(past(name)) for name in read)
-        lost = Problem("the prompt lacks Thought-one", Effect.LOSES)
+        lost = PromptFault("the prompt lacks Thought-one", Effect.LOSES)
         return lost if is_kept and "Thought-one" not in prompt else None
 
     for field in REASONING_FIELDS:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import RAISES, Problem
+from sharp_gguf.checks.findings import RAISES, PromptFault
 from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
@@ -37,7 +37,7 @@ def _judge(trial: Trial) -> Iterator[Probe | Fault]:
             yield Probe("a question without tools", sent, [mends.NO_LIST("empty")], is_fitted=False)
         return
     expected, error = f"a prompt with {QUESTION}", trial.error_in(outcome, ASKED)
-    yield Fault("one question", ASKED, expected, str(outcome), Problem(problem), error=error)
+    yield Fault("one question", ASKED, expected, str(outcome), PromptFault(problem), error=error)
 
 
 def _why_not(trial: Trial, raises: bool) -> str:

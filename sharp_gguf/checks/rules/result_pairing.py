@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import LOOP, TWO_CALLS, TWO_TOOLS, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
@@ -26,13 +26,13 @@ def _round(*turns: Message) -> Chat:
     return replace(TWO_CALLS, messages=[TWO_CALLS.messages[0], *turns])
 
 
-def _loses_names(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
+def _loses_names(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
     """Also find a result that bears no name, where the template would have found it by an id."""
     if problem := lost_in(trial, plain, prompt):
         return problem
     with_ids = changed(changed(TWO_TOOLS, 2, "name"), 3, "name")
     if prompt.count("clock") < trial.prompt(with_ids).count("clock"):
-        return Problem("a result lacks the name of its call", Effect.MISPAIRS)
+        return PromptFault("a result lacks the name of its call", Effect.MISPAIRS)
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import marked_chat
 from sharp_gguf.checks.rule import Fault, Rule, need_tools
 from sharp_gguf.checks.template import Trial
@@ -18,7 +18,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     for name, turns in _TURNS.items():
         chat = marked_chat(turns)
         if trial.arriving(chat) is not chat:
-            problem = Problem(f"{trial.runtime.program} drops the text", Effect.LOSES)
+            problem = PromptFault(f"{trial.runtime.program} drops the text", Effect.LOSES)
             actual = str(trial.outcome(chat))
             yield Fault(f"text beside {name}", chat, "a prompt with every text", actual, problem)
             return

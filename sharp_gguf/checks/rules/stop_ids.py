@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import MARKER
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
@@ -23,7 +23,9 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             if not (is_meant or (token and token.strip("\n\u010a") == "" and len(token) > 1)):
                 shown = "" if token is None else f" {token!r}"
                 text = f"`{key}` names the ordinary token {id_}{shown}"
-                yield Fault(key, None, "a control token", text, Problem(text), stands_alone=True)
+                yield Fault(
+                    key, None, "a control token", text, PromptFault(text), stands_alone=True
+                )
 
 
 RULE = Rule(

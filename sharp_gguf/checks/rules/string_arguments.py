@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
@@ -22,7 +22,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         return "".join(text.replace("'", '"').split())
 
     if prompt and levelled(prompt) != levelled(decoded):
-        problem = Problem("the call is printed in another form than with decoded arguments")
+        problem = PromptFault("the call is printed in another form than with decoded arguments")
         yield Fault("arguments as JSON text", trial.fit(AS_TEXT), decoded, prompt, problem)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import (
     ASKED,
     FIRST_PART,
@@ -55,10 +55,10 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     yield Probe("text parts beside a call", in_parts(beside, 1), [way], given)
 
 
-def _needs_parts(trial: Trial, plain: Chat, _: str) -> Problem | None:
+def _needs_parts(trial: Trial, plain: Chat, _: str) -> PromptFault | None:
     with_a_string = replace(trial.fit(plain), messages=plain.messages)
     is_taken = QUESTION in str(trial.render(with_a_string))
-    return None if is_taken else Problem("it takes only lists of parts")
+    return None if is_taken else PromptFault("it takes only lists of parts")
 
 
 RULE = Rule(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Problem
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.frames import closings
 from sharp_gguf.checks.marks import ASKED, HISTORY, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
@@ -26,7 +26,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         bos, prompt = trial.template.supplied["bos_token"], trial.prompt(ASKED)
         problem = f"the template prints {bos}, and `add_bos_token` is missing"
         yield Fault(
-            "BOS", trial.fit(ASKED), "`add_bos_token`, true or false", prompt, Problem(problem)
+            "BOS", trial.fit(ASKED), "`add_bos_token`, true or false", prompt, PromptFault(problem)
         )
     if not survives(trial, HISTORY):
         return
@@ -48,7 +48,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
                 trial.fit(HISTORY),
                 expected,
                 prompt,
-                Problem(problem),
+                PromptFault(problem),
                 breaks_chat=is_endless,
                 stands_alone=True,
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import (
     LOOP,
     MARKER,
@@ -50,10 +50,10 @@ def _form_of_calls(trial: Trial) -> Mend:
 def probes(trial: Trial) -> Iterator[Probe]:
     answered = marked_chat("user, answer, user", True)
 
-    def as_no_calls(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
+    def as_no_calls(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
         adds = set(MARKER.findall(prompt)) - set(MARKER.findall(trial.prompt(answered)))
         return lost_in(trial, plain, prompt) or (
-            Problem("it is printed as a call") if adds else None
+            PromptFault("it is printed as a call") if adds else None
         )
 
     for name, none in (("an empty list of calls", list[object]()), ("null for the calls", None)):
@@ -93,9 +93,9 @@ def probes(trial: Trial) -> Iterator[Probe]:
         yield Probe(name, plain, ways, [LOOP])
 
 
-def _in_words(_trial: Trial, _plain: Chat, prompt: str) -> Problem | None:
+def _in_words(_trial: Trial, _plain: Chat, prompt: str) -> PromptFault | None:
     """A model that has tools takes its past calls as examples."""
-    problem = Problem("the template has no form for a past call", Effect.UNPARSED)
+    problem = PromptFault("the template has no form for a past call", Effect.UNPARSED)
     return problem if "Called weather with" in prompt else None
 
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Effect, Problem
+from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED, numeral, tool
 from sharp_gguf.checks.rule import Probe, Rule, need_tools
 from sharp_gguf.checks.template import Trial
@@ -43,7 +43,7 @@ def _with(schema: Message, name: str = "Field-one") -> Message:
     return made
 
 
-def _lost_or_untyped(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
+def _lost_or_untyped(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
     """A type is lost if another would give the same prompt, in a template that prints types."""
 
     def retyped(typed: Chat) -> str:
@@ -54,7 +54,7 @@ def _lost_or_untyped(trial: Trial, plain: Chat, prompt: str) -> Problem | None:
     usual = _offering(_with(_NUMBER))
     is_typed = "integer" in str(plain.tools) and "enum" not in str(plain.tools)
     if is_typed and retyped(plain) == prompt and retyped(usual) != trial.prompt(usual):
-        return Problem("the parameter's type is lost", Effect.LOSES)
+        return PromptFault("the parameter's type is lost", Effect.LOSES)
     return lost_in(trial, plain, prompt)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import RAISES, Effect, Problem
+from sharp_gguf.checks.findings import RAISES, Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED
 from sharp_gguf.checks.rule import Fault, Rule, need_tools
 from sharp_gguf.checks.template import Trial
@@ -32,7 +32,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         if outcome.text is None:
             yield fault._replace(error=trial.error_in(outcome, fitted))
         elif lost := [name for name in names if name not in outcome.text]:
-            problem = Problem(f"the prompt lacks {', '.join(lost)}", Effect.LOSES)
+            problem = PromptFault(f"the prompt lacks {', '.join(lost)}", Effect.LOSES)
             yield fault._replace(problem=problem, severity="warning")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import Problem, Severity
+from sharp_gguf.checks.findings import PromptFault, Severity
 from sharp_gguf.checks.frames import after_a_call, closings
 from sharp_gguf.checks.marks import HISTORY, LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
@@ -26,7 +26,12 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             problem = f"{what} is followed by {closing[0].strip()!r}, which holds no stop token"
             severity: Severity | None = "warning" if plain is LOOP else None
             yield Fault(
-                name, trial.fit(plain), expected, trial.prompt(plain), Problem(problem), severity
+                name,
+                trial.fit(plain),
+                expected,
+                trial.prompt(plain),
+                PromptFault(problem),
+                severity,
             )
 
 
