@@ -1,4 +1,4 @@
-"""Durable writes."""
+"""Writing files so that they are on the disk itself before the next step begins."""
 
 import errno
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from sharp_gguf.storage.names import temporary_for
 
 BINARY: int = getattr(os, "O_BINARY", 0)
+"""The flag without which Windows would change the line ends in what is written."""
 
 
 def create(path: Path, mode: int = 0o666) -> int:
@@ -72,6 +73,6 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def discard(path: Path) -> None:
-    """Clean up without hiding the error that made it necessary."""
+    """Remove a file if that is possible. A failure must not hide the error being cleaned up."""
     with suppress(OSError):
         os.unlink(path)

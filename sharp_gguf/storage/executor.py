@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
-from sharp_gguf.errors import RefusedError, SharpError, StorageError, concerning
+from sharp_gguf.errors import RefusedError, SharpError, concerning
 from sharp_gguf.phrases import our_command
 from sharp_gguf.storage import disk, undo
 from sharp_gguf.storage.copying import Advance, inherit, require_space, write_new
 from sharp_gguf.storage.locking import lock_for, locked
 from sharp_gguf.storage.names import temporary_for
 from sharp_gguf.storage.plan import Change, Link, Plan, Progress, RecordChange, stamp_of
-from sharp_gguf.storage.read_back import data_digests, is_result_of
+from sharp_gguf.storage.read_back import check_carried_over, check_splices, data_digests
 
 UNCHANGED = "Nothing was changed."
+"""The state that an error tells if it came before the first write to a model."""
 
 
 @contextmanager
@@ -64,37 +65,26 @@ def execute(
     data is then returned, if there is any. `before_commit` may raise to stop the run while it has
     still changed nothing.
     """
-    hashed = [
-        change for change in plan.changes if verify and plan.work and change.data_offset is not None
-    ]
-    total_bytes = sum(change.size_bytes for change in plan.work if change.action == "write")
-    total_bytes += sum(change.carried_bytes for change in [*hashed, *(plan.work if verify else ())])
-    advance = counting(total_bytes, progress)
-
     with concerning(plan.subject, UNCHANGED):
         has_leftovers = plan.tidies or lock_for(plan.subject).exists()
         if not (plan.work or plan.records or has_leftovers):
             return None
-        other_lock = locked(plan.other_name) if plan.other_name else nullcontext()
-        with locked(plan.subject), other_lock, plan.within(plan), _without_leftovers(plan):
+        with ExitStack() as held:
+            held.enter_context(locked(plan.subject))
+            if plan.other_name:
+                held.enter_context(locked(plan.other_name))
+            held.enter_context(plan.within(plan))
+            held.enter_context(_without_leftovers(plan))
+
             _confirm(plan)
             require_space(plan.changes, plan.if_full)
-            digests, whole = data_digests(
-                [(change.source, change.data_offset or 0) for change in hashed], advance
-            )
-            expected = {
-                change.target: digest for change, digest in zip(hashed, digests, strict=True)
-            }
-
-            def read_back(change: Change, path: Path) -> None:
-                _check(change, path)
-                if verify and change.action != "remove":
-                    _verify(change, path, expected.get(change.target), advance)
-
+            advance = counting(_bytes_to_process(plan, verify=verify), progress)
+            read_back = _ReadBack(plan, advance, verify=verify)
             for change in plan.work:
                 if change.action == "write":
                     write_new(change, temporary_for(change.target), advance)
-                    read_back(change, temporary_for(change.target))
+                    read_back.check(change, temporary_for(change.target))
+
             if before_commit:
                 before_commit()
             _confirm(plan)
@@ -102,24 +92,54 @@ def execute(
                 _commit_in_place(plan, read_back)
             else:
                 _commit_outputs(plan)
-    return whole if hashed else None
+    return read_back.tensor_sha256
 
 
-def _verify(change: Change, path: Path, data_digest: str | None, advance: Advance) -> None:
-    """Compare a written file's tensor data with the input's, or all of a file that has none."""
-    if change.data_offset is None:
-        if not is_result_of(change, path, advance):
-            raise StorageError("the file read back differs from what was written")
-        return
-    data = (path, change.data_offset + change.growth_bytes)
-    if data_digests([data], advance)[1] != data_digest:
-        raise StorageError("the tensor data read back differs from the input's")
+class _ReadBack:
+    """The check of written files. With `verify`, it first hashes the tensor data of the inputs."""
+
+    def __init__(self, plan: Plan, advance: Advance, *, verify: bool) -> None:
+        self._advance = advance
+        self._verify = verify
+        self._digests_by_target: dict[Path, str] = {}
+        self.tensor_sha256: str | None = None
+        changes = _with_tensor_data(plan)
+        if verify and changes:
+            inputs = [(change.source, change.data_offset or 0) for change in changes]
+            digests = data_digests(inputs, advance)
+            for change, digest in zip(changes, digests.of_each, strict=True):
+                self._digests_by_target[change.target] = digest
+            self.tensor_sha256 = digests.of_all
+
+    def check(self, change: Change, path: Path) -> None:
+        """Raise unless the file at `path` is what `change` should give."""
+        check_splices(change, path)
+        if self._verify:
+            digest = self._digests_by_target.get(change.target)
+            check_carried_over(change, path, digest, self._advance)
+
+
+def _with_tensor_data(plan: Plan) -> list[Change]:
+    """Return the changes whose sources `--verify` hashes. A plan without work has none."""
+    if not plan.work:
+        return []
+    return [change for change in plan.changes if change.data_offset is not None]
+
+
+def _bytes_to_process(plan: Plan, *, verify: bool) -> int:
+    """Return the total for the progress bar: what is written, and what `verify` reads."""
+    total_bytes = sum(change.size_bytes for change in plan.work if change.action == "write")
+    if verify:
+        total_bytes += sum(change.carried_bytes for change in _with_tensor_data(plan))
+        total_bytes += sum(change.carried_bytes for change in plan.work)
+    return total_bytes
 
 
 @contextmanager
 def _without_leftovers(plan: Plan) -> Iterator[None]:
     """Remove temporary files: a killed run's before, and our own after."""
-    paths = [*(change.target for change in plan.changes), undo.record_for(plan.subject)]
+    paths = [change.target for change in plan.changes]
+    paths.append(undo.record_for(plan.subject))
     paths += [record.path for record in plan.records]
     try:
         for path in paths:
@@ -131,88 +151,88 @@ def _without_leftovers(plan: Plan) -> Iterator[None]:
 
 
 def _confirm(plan: Plan) -> None:
-    """Check that the files are as they were planned for, before the lock was taken."""
-    moved = RefusedError("the input changed during this run", advice="Try again once it is still.")
+    """Refuse to go on unless the files are still as they were when the plan was made."""
     for record in plan.records:
-        data = undo.read_record(record.path)
-        if (None if data is None else undo.fingerprint(data)) != record.old:
-            raise moved
+        if undo.fingerprint_at(record.path) != record.old:
+            raise _input_changed()
     for change in plan.changes:
         if stamp_of(change.source) != change.stamp:
-            moved.path = str(change.source)
-            raise moved
+            raise _input_changed(change.source)
         if change.action == "keep":
             continue
         if change.stamp:
-            # Opening it for writing finds a read-only or busy model before anything is changed.
-            is_written = plan.in_place and not change.spares_source and change.action != "remove"
-            with change.source.open("r+b" if is_written else "rb") as file:
-                for splice in change.splices:
-                    if (
-                        read_span(file, splice.offset, splice.offset + len(splice.old))
-                        != splice.old
-                    ):
-                        raise moved
-        is_new = not (plan.in_place or plan.replace) or (
-            plan.in_place and change.action == "rename"
-        )
-        if is_new and os.path.lexists(change.target):
+            _confirm_old_bytes(change, plan)
+        needs_a_free_name = change.action == "rename" if plan.in_place else not plan.replace
+        if needs_a_free_name and os.path.lexists(change.target):
             raise RefusedError("appeared during this run", path=change.target)
 
 
-def _check(change: Change, path: Path) -> None:
-    if path.stat().st_size != change.size_bytes:
-        raise StorageError("the written file has the wrong size")
-    shift = 0
-    with path.open("rb") as file:
+def _confirm_old_bytes(change: Change, plan: Plan) -> None:
+    """Refuse to go on unless the source holds the bytes that each splice is to replace."""
+    # Opening it for writing finds a read-only or busy model before anything is changed.
+    is_written = plan.in_place and not change.spares_source and change.action != "remove"
+    with change.source.open("r+b" if is_written else "rb") as file:
         for splice in change.splices:
-            offset = splice.offset + shift
-            if read_span(file, offset, offset + len(splice.new)) != splice.new:
-                raise StorageError(f"`{splice.what}` did not read back as it was written")
-            shift += splice.growth_bytes
-    if change.check:
-        change.check(path)
+            if read_span(file, splice.offset, splice.offset + len(splice.old)) != splice.old:
+                raise _input_changed()
+
+
+def _input_changed(path: Path | None = None) -> RefusedError:
+    advice = "Try again once it is still."
+    return RefusedError("the input changed during this run", path=path, advice=advice)
 
 
 def _commit_outputs(plan: Plan) -> None:
-    """Rename the outputs. A set's first shard goes first and comes last, so no mixed set loads."""
-    first = plan.changes[0].target
-    fresh = [change for change in plan.work if not os.path.lexists(change.target)]
-    replacing = len(fresh) < len(plan.work)
-    state = "The input is unchanged." if replacing else UNCHANGED
+    """Give the finished outputs their names.
+
+    An old first shard is removed first, and the new one is renamed last, so no mixed set loads.
+    """
+    first = plan.changes[0]
+    replaces_a_file = any(os.path.lexists(change.target) for change in plan.work)
+    state = "The input is unchanged." if replaces_a_file else UNCHANGED
     try:
-        with concerning(first, state):
-            if len(plan.work) > 1 and plan.changes[0].action != "keep":
-                first.unlink(missing_ok=True)
-            _write_record(plan.record)
+        with concerning(first.target, state):
+            if len(plan.work) > 1 and first.action != "keep":
+                first.target.unlink(missing_ok=True)
+            if plan.record:
+                _write_record(plan.record)
             for change in reversed(plan.work):
-                moved = change.action == "rename"
-                os.replace(change.source if moved else temporary_for(change.target), change.target)
-            disk.sync_folder(first.parent)
+                if change.action == "rename":
+                    os.replace(change.source, change.target)
+                else:
+                    os.replace(temporary_for(change.target), change.target)
+            disk.sync_folder(first.target.parent)
     except BaseException:
-        for change in () if replacing else fresh:
-            if change.action == "write":
-                disk.discard(change.target)
-            elif not change.source.exists():
-                with suppress(OSError):
-                    os.replace(change.target, change.source)
+        if not replaces_a_file:
+            _take_outputs_back(plan)
         raise
 
 
-def _write_record(record: RecordChange | None) -> None:
-    if record and record.set_aside:
+def _take_outputs_back(plan: Plan) -> None:
+    """Remove the outputs that have their names already. A renamed file gets its old name again."""
+    for change in plan.work:
+        if change.action == "write":
+            disk.discard(change.target)
+        elif not change.source.exists():
+            with suppress(OSError):
+                os.replace(change.target, change.source)
+
+
+def _write_record(record: RecordChange) -> None:
+    """Move the old undo record aside if it is to be kept, and make the new one durable."""
+    if record.set_aside:
         os.replace(record.path, record.set_aside)
-    if record and record.new is not None:
+    if record.new is not None:
         disk.write_whole(record.path, undo.encode(record.new))
 
 
-def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> None:
-    other = plan.other_record
-    for written in plan.records:
-        if written.new is not None:
-            _write_record(written)
-    if other and other.new is None:  # the new record has taken it in
-        _remove_record(other, plan)
+def _commit_in_place(plan: Plan, read_back: _ReadBack) -> None:
+    """Write the new undo records, then change the model, and last remove the spent records."""
+    for record in plan.records:
+        if record.new is not None:
+            _write_record(record)
+    if plan.other_record and plan.other_record.new is None:  # the new record has taken it in
+        _remove_record(plan.other_record, plan)
     state = (
         "The header may be the old one or the new one; no tensor was touched. "
         f"`{our_command('restore', plan.model or plan.subject)}` gives the original back."
@@ -222,32 +242,34 @@ def _commit_in_place(plan: Plan, read_back: Callable[[Change, Path], None]) -> N
             if change.action == "overwrite":
                 _overwrite(change, read_back)
             else:
-                _change_the_name(change, plan)
+                _change_folder_entry(change, plan)
         for record in plan.records:
-            if record.new is None and record is not other:
+            if record.new is None and record is not plan.other_record:
                 _remove_record(record, plan)
 
 
-def _change_the_name(change: Change, plan: Plan) -> None:
-    """Make a change that is one step in its folder, and make that step durable."""
+def _change_folder_entry(change: Change, plan: Plan) -> None:
+    """Remove, rename, replace or link a file in one step, and make that step durable."""
     if change.action == "remove":
         os.unlink(change.target)
     elif change.action == "rename":
         os.replace(change.source, change.target)
     elif change.action == "write":
-        _take_place_of(change, plan)
+        _replace_by_temporary(change, plan)
     elif change.link:
         _make_link(change.target, change.link)
     disk.sync_folder(change.target.parent)
 
 
 def _make_link(path: Path, link: Link) -> None:
+    """Make `path` a link in one rename, so that it is never missing."""
     disk.discard(link.temporary)
     os.symlink(link.points_to, link.temporary)
     os.replace(link.temporary, path)
 
 
 def _remove_record(record: RecordChange, plan: Plan) -> None:
+    """Remove an undo record or move it aside, once all that it could restore is on the disk."""
     # An earlier restore may have been stopped after its write and before its sync.
     for change in plan.changes:
         is_kept = change.action == "keep" and change.stamp and not change.spares_source
@@ -261,13 +283,14 @@ def _remove_record(record: RecordChange, plan: Plan) -> None:
     disk.sync_folder(record.path.parent)
 
 
-def _overwrite(change: Change, read_back: Callable[[Change, Path], None]) -> None:
+def _overwrite(change: Change, read_back: _ReadBack) -> None:
+    """Write the splices into the file itself, and put the old bytes back if that fails."""
     descriptor = os.open(change.target, os.O_WRONLY | disk.BINARY)
     try:
         for splice in change.splices:
             disk.write_at(descriptor, splice.offset, splice.new)
         disk.sync(descriptor)
-        read_back(change, change.target)
+        read_back.check(change, change.target)
     except BaseException:
         with suppress(OSError):  # if this fails too, the undo record is still there
             for splice in change.splices:
@@ -278,7 +301,8 @@ def _overwrite(change: Change, read_back: Callable[[Change, Path], None]) -> Non
         os.close(descriptor)
 
 
-def _take_place_of(change: Change, plan: Plan) -> None:
+def _replace_by_temporary(change: Change, plan: Plan) -> None:
+    """Rename the finished temporary file over the target, with the owner and mode that it needs."""
     temporary = temporary_for(change.target)
     if change.stamp:
         if not change.spares_source:  # a shared store's files are read-only

@@ -8,6 +8,7 @@ from pathlib import Path
 
 _MAX_NAME_UNITS = 255
 _KEPT_BYTES = 64
+"""How much of a name that is too long stays in front of its hash."""
 
 
 def beside(path: Path, prefix: str, suffix: str) -> Path:
@@ -16,7 +17,8 @@ def beside(path: Path, prefix: str, suffix: str) -> Path:
     if fits(natural):
         return natural
     name = os.fsencode(path.name)
-    start, digest = name[:_KEPT_BYTES].decode(errors="ignore"), hashlib.sha256(name).hexdigest()
+    start = name[:_KEPT_BYTES].decode(errors="ignore")
+    digest = hashlib.sha256(name).hexdigest()
     return path.with_name(f"{prefix}{start}~{digest[:16]}{suffix}")
 
 
@@ -36,14 +38,15 @@ def same_file(path: Path, other: Path) -> bool:
     left, right = path.resolve(), other.resolve()
     if folded(left) != folded(right):
         return False
-    steps = zip([left, *left.parents], [right, *right.parents], strict=True)
-    return not any(
-        a.name != b.name and {a.name, b.name} <= set(os.listdir(a.parent)) for a, b in steps
-    )
+    for left_step, right_step in zip([left, *left.parents], [right, *right.parents], strict=True):
+        spellings = {left_step.name, right_step.name}
+        if len(spellings) == 2 and spellings <= set(os.listdir(left_step.parent)):
+            return False
+    return True
 
 
 def folded(path: Path) -> tuple[str, ...]:
-    """Return what all the spellings that some disk takes as one have in common."""
+    """Return a path's parts without what some disks ignore: case, Unicode form and final dots."""
     return tuple(unicodedata.normalize("NFC", part).casefold().rstrip(". ") for part in path.parts)
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sharp_gguf.container.splices import Splice
-from sharp_gguf.storage.undo import Record, encode, fingerprint, read_record
+from sharp_gguf.storage.undo import Record, encode, fingerprint_at
 
 BLOCK_BYTES = 4096
 """Btrfs and XFS share data between files only in whole blocks at equal offsets within a block."""
 
 Action = Literal["keep", "overwrite", "write", "remove", "rename", "link"]
 Progress = Callable[[int, int], None]
-"""Told the bytes done and the bytes in all. It may raise to stop the run."""
+"""A function that is told the bytes done and the bytes in all. It may raise to stop the run."""
 
 
 class Stamp(NamedTuple):
@@ -40,7 +40,7 @@ class Link(NamedTuple):
 
     points_to: str
     temporary: Path
-    """Where it is made first. No loader may look there."""
+    """The link is made under this name first. No loader may look there."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Change:
 
     source: Path
     stamp: Stamp | None
-    """The source's, from before it was read. None if it does not exist yet."""
+    """The source's stamp from before it was read, or None if there is no source yet."""
     target: Path
     action: Action
     """`overwrite` changes bytes inside the file; `write` goes through a temporary one;
@@ -58,9 +58,9 @@ class Change:
     data_offset: int | None = None
     """Where the source's tensor data begins. None for a file that has none."""
     check: Callable[[Path], object] | None = None
-    """Raises if the written file is not what was wanted."""
+    """A function that is given the written file, and raises if that is not what was wanted."""
     spares_source: bool = False
-    """The source's bytes are not ours to change, though the target may take its name."""
+    """Whether the source's bytes must stay as they are, though the target may take its name."""
     link: Link | None = None
     """What a `link` action makes."""
 
@@ -70,20 +70,30 @@ class Change:
         return sum(splice.growth_bytes for splice in self.splices)
 
     @property
+    def keeps_offsets(self) -> bool:
+        """Whether every byte of the source stays where it is, since no splice changes a size."""
+        return not any(splice.growth_bytes for splice in self.splices)
+
+    @property
+    def source_size_bytes(self) -> int:
+        """The size of the source as it was planned for, or 0 if there is none."""
+        return self.stamp.size_bytes if self.stamp else 0
+
+    @property
     def size_bytes(self) -> int:
         """The size of the new file."""
-        return (self.stamp.size_bytes if self.stamp else 0) + self.growth_bytes
+        return self.source_size_bytes + self.growth_bytes
 
     @property
     def carried_bytes(self) -> int:
-        """What `--verify` compares: the tensor data, or all of a file that has none."""
-        if self.data_offset is None:
-            return 0 if self.action == "remove" else self.size_bytes
-        return self.size_bytes - self.growth_bytes - self.data_offset
+        """How many bytes `--verify` compares: the tensor data, or all of a file that has none."""
+        if self.data_offset is not None:
+            return self.source_size_bytes - self.data_offset
+        return 0 if self.action == "remove" else self.size_bytes
 
     @property
     def written_bytes(self) -> int:
-        """At most: a filesystem that clones writes little more than the splices."""
+        """The most that is written. A filesystem that clones writes little but the splices."""
         if self.action == "overwrite":
             return sum(len(splice.new) for splice in self.splices)
         return self.size_bytes if self.action == "write" else 0
@@ -95,7 +105,7 @@ class Change:
             yield range(offset, splice.offset)
             yield splice.new
             offset = splice.offset + len(splice.old)
-        yield range(offset, self.stamp.size_bytes if self.stamp else 0)
+        yield range(offset, self.source_size_bytes)
 
 
 def in_place_action(splices: tuple[Splice, ...]) -> Action:
@@ -111,7 +121,7 @@ class RecordChange:
 
     path: Path
     old: str | None
-    """The fingerprint of the record that is there."""
+    """The fingerprint of the record that is there, or None if there is none."""
     new: Record | None
     set_aside: Path | None = None
     """Where the old record is kept, if it holds an original that would otherwise be lost."""
@@ -119,8 +129,7 @@ class RecordChange:
     @classmethod
     def of(cls, path: Path, new: Record | None) -> "RecordChange":
         """Return the change from whatever record is at `path` now to `new`."""
-        data = read_record(path)
-        return cls(path, None if data is None else fingerprint(data), new)
+        return cls(path, fingerprint_at(path), new)
 
     @property
     def size_bytes(self) -> int:
@@ -135,9 +144,10 @@ class Plan:
     subject: Path
     """The file or folder that is locked: the output, or the model that is changed in place."""
     changes: tuple[Change, ...]
-    """For a split set, in the shards' order. In place, in the order in which they are made."""
+    """A copy lists them in the shards' order, and a change in place in the order of the steps."""
     in_place: bool
     replace: bool = False
+    """Whether an output may take the place of a file that exists."""
     record: RecordChange | None = None
     if_full: str = ""
     """What else to do, should the disk be too full for it."""
@@ -148,16 +158,17 @@ class Plan:
     more_records: tuple[RecordChange, ...] = ()
     """The records of other files, where each file has its own."""
     within: Callable[["Plan"], AbstractContextManager[object]] = nullcontext
-    """What is entered once the subject is locked, and left when all is written."""
+    """A store's own context, which is entered under the lock and left when all is written."""
     tidies: bool = False
     """Whether `within` has something to clear away, so that the plan runs even without work."""
     model: Path | None = None
-    """What `restore` takes, if that is not the subject."""
+    """The path to give to `restore`, if that is not the subject."""
 
     @property
     def records(self) -> tuple[RecordChange, ...]:
         """Every undo record that is written or removed."""
-        return tuple(filter(None, (self.record, self.other_record, *self.more_records)))
+        records = (self.record, self.other_record, *self.more_records)
+        return tuple(record for record in records if record)
 
     @property
     def work(self) -> tuple[Change, ...]:

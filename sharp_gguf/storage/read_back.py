@@ -4,13 +4,53 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from sharp_gguf.container.splices import read_span
+from sharp_gguf.errors import StorageError
 from sharp_gguf.storage.copying import CHUNK_BYTES, Advance
 from sharp_gguf.storage.plan import Change
 
+_SHA1_HEX_DIGITS = 40
+
+
+class DataDigests(NamedTuple):
+    """The SHA-256 of the tensor data in each of several files, and in all of them together."""
+
+    of_each: list[str]
+    of_all: str
+
+
+def check_splices(change: Change, path: Path) -> None:
+    """Raise unless a written file has the planned size and splices, and passes its own check."""
+    if path.stat().st_size != change.size_bytes:
+        raise StorageError("the written file has the wrong size")
+    shift_bytes = 0
+    with path.open("rb") as file:
+        for splice in change.splices:
+            offset = splice.offset + shift_bytes
+            if read_span(file, offset, offset + len(splice.new)) != splice.new:
+                raise StorageError(f"`{splice.what}` did not read back as it was written")
+            shift_bytes += splice.growth_bytes
+    if change.check:
+        change.check(path)
+
+
+def check_carried_over(
+    change: Change, path: Path, data_digest: str | None, advance: Advance
+) -> None:
+    """Raise unless a written file's tensor data has this digest. Other files are compared whole."""
+    if change.data_offset is None:
+        if not is_result_of(change, path, advance):
+            raise StorageError("the file read back differs from what was written")
+        return
+    new_data_offset = change.data_offset + change.growth_bytes
+    if data_digests([(path, new_data_offset)], advance).of_all != data_digest:
+        raise StorageError("the tensor data read back differs from the input's")
+
 
 def is_result_of(change: Change, path: Path, advance: Advance) -> bool:
-    """Whether `path` holds, byte for byte, the file that `change` makes."""
+    """Tell whether `path` holds, byte for byte, the file that `change` makes."""
     if not path.is_file() or path.stat().st_size != change.size_bytes:
         return False
     with path.open("rb") as file:
@@ -24,29 +64,36 @@ def is_result_of(change: Change, path: Path, advance: Advance) -> bool:
 def chunks_of(change: Change) -> Iterator[bytes]:
     """Yield the file that `change` makes, without making it."""
     for piece in change.pieces():
-        yield from [piece] if isinstance(piece, bytes) else _chunks(change.source, piece)
+        if isinstance(piece, bytes):
+            yield piece
+        else:
+            yield from _chunks(change.source, piece)
 
 
-def data_digests(files: Sequence[tuple[Path, int]], advance: Advance) -> tuple[list[str], str]:
+def data_digests(files: Sequence[tuple[Path, int]], advance: Advance) -> DataDigests:
     """Return the SHA-256 of each file from its offset on, and that of them all together.
 
     The bytes are read as the disk has them, where the system lets us pass its cache.
     """
-    digests, whole = list[str](), hashlib.sha256()
+    of_each: list[str] = []
+    of_all = hashlib.sha256()
     for path, offset in files:
         if hasattr(os, "posix_fadvise"):
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        own = hashlib.sha256() if digests else whole
+        # Until a second file comes, the two digests are the same, so one pass gives both.
+        of_this_file = hashlib.sha256() if of_each else of_all
         for chunk in _chunks(path, range(offset, path.stat().st_size)):
-            for digest in {own, whole}:
-                digest.update(chunk)
+            of_all.update(chunk)
+            if of_this_file is not of_all:
+                of_this_file.update(chunk)
             advance(len(chunk))
-        digests.append(own.hexdigest())
-    return digests, whole.hexdigest()
+        of_each.append(of_this_file.hexdigest())
+    return DataDigests(of_each, of_all.hexdigest())
 
 
 def _chunks(path: Path, span: range) -> Iterator[bytes]:
+    """Yield a span of a file in pieces that are small enough to hold in memory."""
     if not span:  # a file that is made anew has no source to open
         return
     with path.open("rb") as file:
@@ -56,9 +103,12 @@ def _chunks(path: Path, span: range) -> Iterator[bytes]:
 
 
 def hub_digest(path: Path, like: str, advance: Advance = lambda _: None) -> str:
-    """SHA-256; or, if `like` is as long as that, the SHA-1 that git gives a small file."""
+    """Hash a file in the way that gave the hub's digest `like`: by SHA-256, or as git does."""
     size_bytes = path.stat().st_size
-    digest = hashlib.sha1(b"blob %d\0" % size_bytes) if len(like) == 40 else hashlib.sha256()
+    if len(like) == _SHA1_HEX_DIGITS:
+        digest = hashlib.sha1(b"blob %d\0" % size_bytes)
+    else:
+        digest = hashlib.sha256()
     for chunk in _chunks(path, range(size_bytes)):
         digest.update(chunk)
         advance(len(chunk))

@@ -6,48 +6,55 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sharp_gguf.errors import FormatError
 from sharp_gguf.storage.names import beside
+from sharp_gguf.storage.torn_writes import is_cut_short, is_torn
 
 SUFFIX = ".sharp-undo"
-_FORMAT, _VERSION = "sharp-gguf undo record", 4
-_STATES = ("original", "before", "after")
+_FORMAT = "sharp-gguf undo record"
+_VERSION = 4
 EDITED = "edited"
 """The binding of a file that holds someone's edit, which a restore would discard."""
 WHOLE = "whole file"
 """The binding of a record whose one slot has a file's name, and holds all of that file."""
-KEY, TOKEN_TYPE = "key:", "token-type:"
-"""How the name of a slot starts that holds a setting, and no template."""
+KEY = "key:"
+"""The start of the name of a slot that holds one key's value."""
+TOKEN_TYPE = "token-type:"
+"""The start of the name of a slot that holds one token's type."""
 
 Slots = Mapping[str, bytes | None]
-"""The stored bytes of each place that we change, by name. None where there is none."""
+"""The stored bytes of each template or setting that we change, by name. None if it is absent."""
+
+
+def is_setting(slot: str) -> bool:
+    """Tell whether the slot of this name holds a key or a token's type, and so no template."""
+    return slot.startswith((KEY, TOKEN_TYPE))
 
 
 def settings_in(slots: Slots) -> Slots:
     """Return those slots that hold a key or a token's type."""
-    return {name: held for name, held in slots.items() if name.startswith((KEY, TOKEN_TYPE))}
+    return {name: held for name, held in slots.items() if is_setting(name)}
 
 
 def without_settings(slots: Slots) -> Slots:
     """Return those slots that hold a template, or a whole file."""
-    return {name: held for name, held in slots.items() if not name.startswith((KEY, TOKEN_TYPE))}
+    return {name: held for name, held in slots.items() if not is_setting(name)}
 
 
 class Split(NamedTuple):
     """What `--split` did to the file that is now the second shard."""
 
     head: bytes
-    """Its first bytes, as they were."""
+    """The file's first bytes, as they were before the split."""
     rest_end_offset: int
     rest_sha256: str
-    """Of its size, and of its header behind `head`."""
+    """The hash of the file's size, and of its bytes from the end of `head` to `rest_end_offset`."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +66,11 @@ class Record:
     gap: bytes
     """The original bytes between a GGUF's header and its data."""
     original: Slots
+    """What each slot held before we first changed it. A restore puts this back."""
     before: Slots
     """What the latest patch found. With `after`, this tells our writes from anyone else's."""
     after: Slots
+    """What the latest patch left, or was about to leave."""
     order: tuple[str, ...] = ()
     """A GGUF's keys as they first stood. It is kept once a setting has been changed."""
     split: Split | None = None
@@ -77,18 +86,20 @@ class Record:
 
         `can_tear` says that we overwrite this model's bytes in place, so a write may be half done.
         """
+        names = {*slots, *self.original}
+        return {name for name in names if not self._explains(name, slots.get(name), can_tear)}
 
-        def is_explained(name: str) -> bool:
-            found = slots.get(name)
-            versions = [version.get(name) for version in (self.original, self.before, self.after)]
-            if found in versions:
-                return True
-            if not (found and can_tear):
-                return False
-            is_half_written = is_cut_short if name.startswith((KEY, TOKEN_TYPE)) else is_torn
-            return is_half_written(found, [version for version in versions if version])
-
-        return {name for name in {*slots, *self.original} if not is_explained(name)}
+    def _explains(self, name: str, found: bytes | None, can_tear: bool) -> bool:
+        """Tell whether a slot holds a recorded version, or what a crash left between two."""
+        versions = [slots.get(name) for slots in (self.original, self.before, self.after)]
+        if found in versions:
+            return True
+        if not (found and can_tear):
+            return False
+        stored_versions = [version for version in versions if version]
+        if is_setting(name):
+            return is_cut_short(found, stored_versions)
+        return is_torn(found, stored_versions)
 
 
 def record_for(subject: Path) -> Path:
@@ -106,6 +117,12 @@ def fingerprint(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def fingerprint_at(path: Path) -> str | None:
+    """Return the fingerprint of the record at `path`, or None if there is none."""
+    data = read_record(path)
+    return None if data is None else fingerprint(data)
+
+
 def read_record(path: Path) -> bytes | None:
     """Return a record's bytes, or None if there is no such file."""
     if not path.exists():
@@ -118,7 +135,8 @@ def read_record(path: Path) -> bytes | None:
 
 def load(path: Path) -> Record | None:
     """Return the record at `path`, or None if there is none. A damaged one is an error."""
-    return None if (data := read_record(path)) is None else decode(data, path)
+    data = read_record(path)
+    return None if data is None else decode(data, path)
 
 
 def encode(record: Record) -> bytes:
@@ -128,22 +146,30 @@ def encode(record: Record) -> bytes:
 
 
 def _as_json(record: Record) -> dict[str, Any]:
-    def spell(slots: Slots) -> dict[str, str | None]:
-        return {
-            name: None if value is None else base64.b64encode(value).decode()
-            for name, value in slots.items()
-        }
-
+    """Return a record's fields as JSON values, with all bytes in Base64."""
+    split = None
+    if record.split:
+        split = record.split._asdict() | {"head": _to_base64(record.split.head)}
     return {
         "binding": record.binding,
-        **spell({"gap": record.gap}),
-        **{name: spell(getattr(record, name)) for name in _STATES},
+        "gap": _to_base64(record.gap),
+        "original": _slots_as_json(record.original),
+        "before": _slots_as_json(record.before),
+        "after": _slots_as_json(record.after),
         "order": list(record.order),
-        "split": record.split and record.split._asdict() | spell({"head": record.split.head}),
+        "split": split,
         "weights": record.weights,
         "earlier": record.earlier and _as_json(record.earlier),
         "link": record.link,
     }
+
+
+def _slots_as_json(slots: Slots) -> dict[str, str | None]:
+    return {name: None if held is None else _to_base64(held) for name, held in slots.items()}
+
+
+def _to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def decode(data: bytes, path: Path) -> Record:
@@ -152,8 +178,8 @@ def decode(data: bytes, path: Path) -> Record:
         body = json.loads(data)
         checksum = body.pop("sha256", None)
         if body["format"] == _FORMAT and body["version"] > _VERSION:
-            cause, advice = f"is an undo record of version {body['version']}", "Upgrade sharp-gguf."
-            raise FormatError(cause, path=path, advice=advice)
+            cause = f"is an undo record of version {body['version']}"
+            raise FormatError(cause, path=path, advice="Upgrade sharp-gguf.")
         if checksum == _checksum(body):
             return _from_json(body)
     raise FormatError(
@@ -165,62 +191,30 @@ def decode(data: bytes, path: Path) -> Record:
 
 
 def _from_json(body: Mapping[str, Any]) -> Record:
-    original, before, after = (
-        {name: None if text is None else base64.b64decode(text) for name, text in body[key].items()}
-        for key in _STATES
+    """Build a record from its JSON fields. Those that came after version 1 may be missing."""
+    split = None
+    if body.get("split"):
+        split = Split(**body["split"] | {"head": base64.b64decode(body["split"]["head"])})
+    earlier = None
+    if body.get("earlier"):
+        earlier = _from_json(body["earlier"])
+    return Record(
+        binding=body["binding"],
+        gap=base64.b64decode(body["gap"]),
+        original=_slots_from_json(body["original"]),
+        before=_slots_from_json(body["before"]),
+        after=_slots_from_json(body["after"]),
+        order=tuple(body.get("order", ())),
+        split=split,
+        weights=body.get("weights"),
+        earlier=earlier,
+        link=body.get("link"),
     )
-    if split := body.get("split"):
-        split = Split(**split | {"head": base64.b64decode(split["head"])})
-    gap, order = base64.b64decode(body["gap"]), tuple(body.get("order", ()))
-    earlier = _from_json(body["earlier"]) if body.get("earlier") else None
-    later = order, split, body.get("weights"), earlier, body.get("link")
-    return Record(body["binding"], gap, original, before, after, *later)
+
+
+def _slots_from_json(texts: Mapping[str, str | None]) -> Slots:
+    return {name: None if text is None else base64.b64decode(text) for name, text in texts.items()}
 
 
 def _checksum(body: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
-
-
-_RUN_BYTES = 64
-_NOISE_BYTES = 8
-
-
-def is_torn(found: bytes, versions: Sequence[bytes]) -> bool:
-    """Tell whether `found` can be what a crash left while one template replaced another.
-
-    A disk loses whole stretches, and leaves old bytes, zeros or noise there. An edit leaves text
-    that is in no version.
-    """
-    peers = [version for version in versions if len(version) == len(found)]
-    if not peers:
-        return False
-    if _noise_bytes(found) - max(map(_noise_bytes, peers)) >= _NOISE_BYTES:
-        return True
-    offset = 0
-    while offset < len(found):
-        run = max(_run_bytes(found, peer, offset) for peer in (*peers, bytes(len(found))))
-        at_an_end = offset == 0 or offset + run == len(found)
-        if run < (1 if at_an_end else _RUN_BYTES):
-            return False
-        offset += run
-    return True
-
-
-def is_cut_short(found: bytes, versions: Sequence[bytes]) -> bool:
-    """Tell whether `found` is the start of one of `versions`, and the rest of another.
-
-    Nothing else counts for a setting. Zeros and bytes that are no text are ordinary values there.
-    """
-    peers = [version for version in versions if len(version) == len(found)]
-    start_bytes = max((_run_bytes(found, peer, 0) for peer in peers), default=0)
-    return any(found[start_bytes:] == peer[start_bytes:] for peer in peers)
-
-
-def _run_bytes(first: bytes, other: bytes, offset: int) -> int:
-    pairs = zip(memoryview(first)[offset:], memoryview(other)[offset:], strict=True)
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-
-
-def _noise_bytes(data: bytes) -> int:
-    """Count the bytes that no editor writes: NUL, and whatever is not UTF-8."""
-    return len(data) - len(data.decode(errors="ignore").encode()) + data.count(0)
