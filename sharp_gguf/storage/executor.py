@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from sharp_gguf.container.splices import read_span
@@ -17,6 +17,7 @@ from sharp_gguf.storage.read_back import check_carried_over, check_splices, data
 
 UNCHANGED = "Nothing was changed."
 """The state that an error tells if it came before the first write to a model."""
+_WRITTEN = "The change was made. Only clearing up after it was not finished."
 
 
 @contextmanager
@@ -92,6 +93,8 @@ def execute(
                 _commit_in_place(plan, read_back)
             else:
                 _commit_outputs(plan)
+            with already_changed(plan.subject, _WRITTEN) if plan.work else nullcontext():
+                held.close()
     return read_back.tensor_sha256
 
 
@@ -222,8 +225,16 @@ def _write_record(record: RecordChange) -> None:
     """Move the old undo record aside if it is to be kept, and make the new one durable."""
     if record.set_aside:
         os.replace(record.path, record.set_aside)
-    if record.new is not None:
+    if record.new is None:
+        return
+    try:
         disk.write_whole(record.path, undo.encode(record.new))
+    except BaseException:
+        # Without a record, the next run would take our own earlier changes for the original.
+        if record.set_aside and not os.path.lexists(record.path):
+            with suppress(OSError):
+                os.replace(record.set_aside, record.path)
+        raise
 
 
 def _commit_in_place(plan: Plan, read_back: _ReadBack) -> None:

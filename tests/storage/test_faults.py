@@ -1,6 +1,8 @@
 """Every way of writing, with each disk operation going wrong in turn: nothing is lost."""
 
+import errno
 import itertools
+import json
 import os
 import random
 import shutil
@@ -140,6 +142,51 @@ def test_each_operation_in_turn(here, name, kind):
             ok(restore(here))
             assert snapshot(here) == original, count
     assert count > 8
+
+
+@pytest.mark.parametrize("name", ["copy", "in place", "in place, a folder", "restore"])
+def test_a_file_that_fails_to_close_is_reported_truly(here, monkeypatch, name):
+    real_close = os.close
+    for count in itertools.count():
+        fresh(here)
+        WAYS[name].prepare()
+        before, calls = snapshot(here), itertools.count()
+
+        def close(descriptor, calls=calls, count=count):
+            real_close(descriptor)
+            if next(calls) == count:
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+        try:
+            with monkeypatch.context() as patcher:
+                patcher.setattr(os, "close", close)
+                WAYS[name].act()
+            break
+        except SharpError as error:
+            if error.state == "Nothing was changed.":
+                assert models_in(snapshot(here)) == models_in(before), count
+    assert count > 2
+
+
+def models_in(files):
+    return {name: data for name, data in visible(files).items() if "sharp-undo" not in name}
+
+
+def test_a_full_disk_does_not_cost_a_model_its_undo_record(here):
+    held = {"chat_template": stock()}
+    folder = model_folder(here / "f", {"tokenizer_config.json": held, "chat_template.json": held})
+    patch(folder, in_place=True)
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": stock() + " "}))
+    before = snapshot(here)
+    with pytest.raises(StorageError), watching_disk(full_at_the_record):
+        patch(folder, in_place=True, force=True)
+    assert snapshot(here) == before
+
+
+def full_at_the_record(operation, real, *arguments, **keywords):
+    if operation == "write" and b"sharp-gguf undo record" in bytes(arguments[1]):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return real(*arguments, **keywords)
 
 
 @pytest.mark.parametrize("name", ["copy", "copy of a set", "in place", "in place, grown"])
