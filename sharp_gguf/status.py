@@ -1,14 +1,13 @@
 """A model's one status, as `inspect`, `check` and `fix` report it."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 
-class Advice(NamedTuple):
-    """A command to run."""
+class Advice(Protocol):
+    """A command to run: one of ours, which is a `planning.advice.Command`, or another program's."""
 
-    command: str
-    for_many: tuple[str, ...] = ()
-    """Its verb and its flags, if the same command takes several models."""
+    def __str__(self) -> str:
+        """Spell the command for this system's shell."""
 
 
 class MendStatus(NamedTuple):
@@ -32,7 +31,7 @@ class MendStatus(NamedTuple):
     @property
     def next_step(self) -> str | None:
         """The command to run, if there is one."""
-        return self.advice.command if self.advice else None
+        return str(self.advice) if self.advice else None
 
     @property
     def in_effect(self) -> bool | None:

@@ -229,7 +229,7 @@ class CheckReport:
 
     @property
     def next_step(self) -> str | None:
-        return self.advice.command if self.advice else None
+        return str(self.advice) if self.advice else None
 
     @property
     def was_skipped(self) -> bool:

@@ -7,6 +7,7 @@ from typer import Option
 
 from sharp_gguf.cli import check_views as views
 from sharp_gguf.cli import options, reports, terminal
+from sharp_gguf.cli.next_steps import Selection
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.render import Runtime
 from sharp_gguf.commands import check as library
@@ -86,7 +87,7 @@ def check(
     elif len(found) == 1 and not installed:
         views.report(found[0], verbose)
     else:
-        views.table(found, options.as_given(targets, installed), verbose)
+        views.table(found, Selection(targets or (), installed), verbose)
     checked = [report for report in found if not report.was_skipped]
     for report in checked:
         if report.error and not installed:  # an installed one has its line in the table

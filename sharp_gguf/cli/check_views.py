@@ -157,7 +157,7 @@ def _details(report: CheckReport) -> None:
         say(f"Note: {note}.")
 
 
-def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -> None:
+def table(reports: Sequence[CheckReport], given: next_steps.Selection, verbose: bool) -> None:
     """`given` are the words by which the user named the models."""
     rows: list[list[Cell]] = [
         [
@@ -174,12 +174,7 @@ def table(reports: Sequence[CheckReport], given: Sequence[str], verbose: bool) -
         row.append(_worst(report, room))
     show_table(["model", "result", "status", "worst fault"], rows)
     waiting = [
-        next_steps.Waiting(
-            report.path,
-            report.listed_as and report.address,
-            report.advice,
-            _result(report)[0] == "not checked",
-        )
+        next_steps.Row(report.path, report.advice, report.mend_status, report.was_skipped)
         for report in reports
     ]
     next_steps.show("To mend them", waiting, given)

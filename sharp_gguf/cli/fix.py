@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sharp_gguf.cli import options, terminal
+from sharp_gguf.cli.next_steps import Selection
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.result_views import asking, conclude, offering_to_relink
 from sharp_gguf.cli.template_flags import with_template_flags
@@ -92,7 +93,7 @@ def fix(
             as_json,
             as_table=installed or len(results) > 1 or results[0].status == "skipped",
             verb="fix",
-            given=options.as_given(targets, installed),
+            given=Selection(targets or (), installed),
         )
     else:
         terminal.nothing_installed(as_json)

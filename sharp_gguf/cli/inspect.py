@@ -7,6 +7,7 @@ from typer import Option
 
 from sharp_gguf.cli import inspection_views as views
 from sharp_gguf.cli import options, reports, terminal
+from sharp_gguf.cli.next_steps import Selection
 from sharp_gguf.commands import inspect as library
 from sharp_gguf.errors import UnsupportedError, UsageError
 
@@ -46,7 +47,7 @@ def inspect(
             terminal.write_exactly(library.read_template(targets[0]))
         elif diff is None:
             found = library.inspect(*targets, installed=installed, metadata=metadata)
-            _show(found, options.as_given(targets, installed), as_json)
+            _show(found, Selection(targets or (), installed), as_json)
         elif as_json:
             text = library.diff(targets[0], diff)
             terminal.print_json({"identical": not text, "diff": text})
@@ -54,14 +55,14 @@ def inspect(
             views.diff(library.diff(targets[0], diff))
 
 
-def _show(inspections: list[library.Inspection], given: list[str], as_json: bool) -> None:
+def _show(inspections: list[library.Inspection], given: Selection, as_json: bool) -> None:
     if not inspections:
         terminal.nothing_installed(as_json)
     elif as_json:
         terminal.print_json(
             {"files": [reports.inspection(inspection) for inspection in inspections]}
         )
-    elif len(inspections) > 1 or "--installed" in given:
+    elif len(inspections) > 1 or given.installed:
         views.inspection_table(inspections, given)
     elif not inspections[0].error:
         views.inspection(inspections[0])

@@ -64,7 +64,7 @@ def inspection(inspected: Inspection) -> None:
     )
 
 
-def inspection_table(inspections: Sequence[Inspection], given: Sequence[str]) -> None:
+def inspection_table(inspections: Sequence[Inspection], given: next_steps.Selection) -> None:
     def row(inspected: Inspection) -> list[Cell]:
         if inspected.error:
             return [*names(inspected), "", "", "", "", "", "", (inspected.error.cause, "red")]
@@ -124,11 +124,13 @@ def inspection_table(inspections: Sequence[Inspection], given: Sequence[str]) ->
         shown = [own for own in shown if own != name or room >= 0 or not sys.stdout.isatty()]
     show_table(shown, zip(*(columns[name] for name in shown), strict=True))
     waiting = [
-        next_steps.Waiting(
-            inspected.path, inspected.listed_as and inspected.address, inspected.mend_status.advice
+        next_steps.Row(
+            inspected.path,
+            inspected.mend_status.advice if inspected.mend_status else None,
+            inspected.mend_status,
+            is_skipped=inspected.accessory is not None,
         )
         for inspected in inspections
-        if inspected.mend_status
     ]
     next_steps.show("To mend them", waiting, given)
 

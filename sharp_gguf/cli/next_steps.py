@@ -1,69 +1,140 @@
-"""One command for many models."""
+"""The commands that are advised below a table, with one command for many models where it can."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from sharp_gguf.cli.terminal import say
-from sharp_gguf.phrases import our_command
-from sharp_gguf.status import Advice
+from sharp_gguf.cli.terminal import can_ask, say
+from sharp_gguf.planning.advice import Command
+from sharp_gguf.status import Advice, MendStatus
 
-_WHERE = ("--in-place", "--relink")
+_AIMS = {
+    "outdated": "To renew what an earlier release wrote",
+    "lost": "To bring back what a download has replaced",
+    "edited": "To discard the edits",
+    "needs its copy": "To use the mended copies",
+}
+"""By status, the heading of those models' commands. They are never merged with others."""
 
 
-class Waiting(NamedTuple):
-    """A model, and the command that is advised for it alone."""
+class Row(NamedTuple):
+    """One model of a table, and the command that is advised for it alone."""
 
     path: str
-    installed_as: str | None
-    """For an installed model, the address that names it and nothing else."""
     advice: Advice | None
-    is_broken: bool = False
+    status: MendStatus | None = None
+    is_skipped: bool = False
+    """Whether `fix` would pass over it, as it does over a projector."""
 
 
-def show(aim: str, models: Sequence[Waiting], given: Sequence[str]) -> None:
-    """`given` are the words by which the user named the models."""
-    steps = list(_commands(models, given))
-    if len(steps) == 1:
-        say(f"{aim}: {steps[0]}")
-    elif steps:
-        for line in (f"{aim}:", *(f"  {step}" for step in steps)):
-            say(line)
+class Selection(NamedTuple):
+    """How the user named the models of a table."""
+
+    words: Sequence[str] = ()
+    installed: bool = False
 
 
-def _commands(models: Sequence[Waiting], given: Sequence[str]) -> Iterator[str]:
-    """`patch` comes first. A `fix` of the same folder then leaves its work as it is."""
-    groups: dict[tuple[str, ...], dict[Waiting, Advice]] = {}
-    for model in models:
-        if model.advice:
-            key = tuple(word for word in model.advice.for_many if word not in _WHERE)
-            groups.setdefault(key, {})[model] = model.advice
+def show(aim: str, rows: Sequence[Row], selection: Selection) -> None:
+    """Print the advice for a table's models. `aim` heads all that has no heading of its own."""
+    by_aim: dict[str, list[Row]] = {aim: []}
+    for row in rows:
+        if row.advice:
+            heading = _AIMS.get(row.status.name, aim) if row.status else aim
+            by_aim.setdefault(heading, []).append(row)
+    for heading, waiting in by_aim.items():
+        # Only the usual aim may name a folder. Discarding an edit, above all, names each model.
+        shorthand = selection if heading == aim else Selection()
+        lines = [str(advice) for advice in _merged(waiting, rows, shorthand)]
+        _say_steps(heading, list(dict.fromkeys(lines)))
 
-    def word_for(model: Waiting, words: tuple[str, ...]) -> str | Path:
-        """A folder or `--installed` stands for it, unless the command is wrong for others there."""
-        spared = [
-            other
-            for key, group in groups.items()
-            for other in group
-            if key != words and (words != ("fix",) or key[:1] != ("patch",))
-        ]
-        if words == ("fix",) and model.installed_as and "--installed" in given:
-            return "--installed"
-        spared += [
-            other for other in models if other.is_broken or not (other.advice or words == ("fix",))
-        ]
-        for word in given:
-            is_safe = not any(Path(other.path).is_relative_to(word) for other in spared)
-            if is_safe and Path(word).is_dir() and Path(model.path).is_relative_to(word):
-                return Path(word)
-        return model.installed_as or (model.path if "://" in model.path else Path(model.path))
 
-    for words, group in sorted(
-        groups.items(), key=lambda item: (item[0][:1] != ("patch",), not item[0])
-    ):
-        if words and len(group) > 1:
-            flags = (flag for flag in _WHERE if any(flag in own.for_many for own in group.values()))
-            named = dict.fromkeys(word_for(model, words) for model in group)
-            yield our_command(words[0], *named, *flags, *words[1:])
-        else:
-            yield from dict.fromkeys(advice.command for advice in group.values())
+def _say_steps(heading: str, lines: Sequence[str]) -> None:
+    """Print one command on its heading's line, and several below it."""
+    if len(lines) == 1:
+        say(f"{heading}: {lines[0]}")
+    elif lines:
+        say(f"{heading}:")
+        for line in lines:
+            say(f"  {line}")
+
+
+def _merged(waiting: Sequence[Row], table: Sequence[Row], selection: Selection) -> list[Advice]:
+    """Join the commands that differ only in their model. The others follow as they are."""
+    groups: list[list[tuple[Row, Command]]] = []
+    single: list[Advice] = []
+    for row in waiting:
+        if isinstance(row.advice, Command) and _takes_many(row.advice):
+            _group_for(row.advice, groups).append((row, row.advice))
+        elif row.advice:
+            single.append(row.advice)
+    groups.sort(key=lambda group: group[0][1].verb != "patch")  # the main job comes first
+    return [*(_for_all(group, table, selection) for group in groups), *single]
+
+
+def _takes_many(command: Command) -> bool:
+    """Tell whether it changes the model itself, and so could change several at once."""
+    return command.verb in ("patch", "fix") and not (command.output or command.copied_from)
+
+
+def _group_for(
+    command: Command, groups: list[list[tuple[Row, Command]]]
+) -> list[tuple[Row, Command]]:
+    """Return the group whose commands want the same as this one. It is added if there is none."""
+    for group in groups:
+        if _without_a_model(group[0][1]) == _without_a_model(command):
+            return group
+    groups.append([])
+    return groups[-1]
+
+
+def _without_a_model(command: Command) -> Command:
+    """Leave out what depends on the model. `--relink` changes one outside a cache in place."""
+    return replace(command, targets=()).with_run(relink=False)
+
+
+def _for_all(
+    group: Sequence[tuple[Row, Command]], table: Sequence[Row], selection: Selection
+) -> Command:
+    """Return the one command that does what the group's commands do, and touches nothing else."""
+    commands = [command for _, command in group]
+    if len({command.targets for command in commands}) == 1:
+        return commands[0]
+    merged = commands[0].with_run(relink=any(command.run.relink for command in commands))
+    members = {row.path for row, _ in group}
+    others = [row for row in table if row.path not in members]
+    if merged.verb == "fix":
+        others = [row for row in others if not row.is_skipped]
+        # `fix` asks before it changes several models, and fails if there is nobody to ask.
+        merged = replace(merged, yes=not can_ask())
+        if selection.installed and not (others or selection.words):
+            return replace(merged, targets=(), installed=True)
+    else:
+        merged = replace(merged, verb="batch")
+    folders = _folders_without(others, selection)
+    targets = [_folder_of(row, folders) or command.targets[0] for row, command in group]
+    return replace(merged, targets=tuple(dict.fromkeys(targets)))
+
+
+def _folders_without(others: Sequence[Row], selection: Selection) -> list[Path]:
+    """Return the folders that the user named, unless they hold one of the other models."""
+    folders = [Path(word) for word in selection.words if Path(word).is_dir()]
+    if not folders:
+        return []
+    # A model that can be reached in two ways is in the table under only one of them.
+    has_links = any(path.is_symlink() for folder in folders for path in folder.rglob("*"))
+    if has_links and others:
+        return []
+    spared = [Path(row.path).resolve() for row in others]
+    return [
+        folder
+        for folder in folders
+        if not any(path.is_relative_to(folder.resolve()) for path in spared)
+    ]
+
+
+def _folder_of(row: Row, folders: Sequence[Path]) -> Path | None:
+    """Return the first of the folders that holds the row's model."""
+    if not Path(row.path).exists():  # an address, which `.` would seem to hold
+        return None
+    return next((folder for folder in folders if Path(row.path).is_relative_to(folder)), None)

@@ -89,11 +89,6 @@ Ignore = Annotated[
 ]
 
 
-def as_given(targets: list[str] | None, installed: bool) -> list[str]:
-    """The words by which the user named the models."""
-    return [*(targets or ()), *(["--installed"] if installed else [])]
-
-
 def key_values(pairs: list[str] | None) -> dict[str, Any]:
     def not_json(constant: str) -> NoReturn:
         raise ValueError(constant)

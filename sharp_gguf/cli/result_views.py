@@ -14,7 +14,8 @@ from sharp_gguf.cli import next_steps, reports, terminal
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table
 from sharp_gguf.families.identity import describe_change
-from sharp_gguf.phrases import command, our_command, size
+from sharp_gguf.phrases import command, size
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.plan import Plan
@@ -37,6 +38,7 @@ _NOTHING_TO_DO = {
     "restore": "has no undo record",
 }
 _PROMPT_CHARS = 300
+_NO_SELECTION = next_steps.Selection()
 
 
 def conclude(
@@ -44,7 +46,7 @@ def conclude(
     as_json: bool,
     as_table: bool,
     verb: Verb = "patch",
-    given: Sequence[str] = (),
+    given: next_steps.Selection = _NO_SELECTION,
 ) -> None:
     """`given` are the words by which the user named the models."""
     warned: dict[str, list[str]] = {}
@@ -153,7 +155,7 @@ def _one(result: Result, verb: Verb) -> None:
             and ("checked on arrival" if result.published else "read back, and identical"),
             "tensor SHA-256": result.tensor_sha256,
             "note": list(result.notes),
-            "to undo": undoable and our_command("restore", _address(result)),
+            "to undo": undoable and str(Command("restore", (_address(result),))),
         },
     )
     for rule, request, before, after in result.examples:
@@ -165,10 +167,12 @@ def _one(result: Result, verb: Verb) -> None:
         say("  Dry run: nothing was written.")
 
 
-def _address(result: Result) -> object:
+def _address(result: Result) -> Path:
     """What to type for the model, now that it has been changed."""
     is_the_model_itself = result.command or (result.plan and result.plan.in_place)
-    return Path(result.address or result.path) if is_the_model_itself else result.output
+    if result.output and not is_the_model_itself:
+        return result.output
+    return Path(result.address or result.path)
 
 
 def _detail(result: Result) -> str:
@@ -199,7 +203,7 @@ def _table(results: Sequence[Result], verb: Verb) -> None:
     _say_counts(result.status for result in results)
 
 
-def _fix_table(results: Sequence[Result], given: Sequence[str]) -> None:
+def _fix_table(results: Sequence[Result], given: next_steps.Selection) -> None:
     is_a_plan = any(result.status == "planned" for result in results)
 
     def row(result: Result) -> list[Cell]:
@@ -216,11 +220,12 @@ def _fix_table(results: Sequence[Result], given: Sequence[str]) -> None:
         for line in (advice or "").splitlines():
             say(line)
     waiting = [
-        next_steps.Waiting(
-            result.path, result.listed_as and result.address, result.mend_status.advice
+        next_steps.Row(
+            result.path,
+            result.mend_status.advice if result.command and result.mend_status else None,
+            is_skipped=result.status == "skipped",
         )
         for result in results
-        if result.command and result.mend_status
     ]
     next_steps.show("To put them in effect under their usual names", waiting, given)
     commands = [f"  {command(*result.command)}" for result in results if result.command]

@@ -20,8 +20,7 @@ from sharp_gguf.commands.many import (
 )
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concerning
 from sharp_gguf.models.locations import Address, looks_like_gguf, on_disk, plain_path
-from sharp_gguf.planning.advice import EditCommand
-from sharp_gguf.planning.choosing import BATCH
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import Run, Template, as_options
 from sharp_gguf.planning.result import Result
 from sharp_gguf.planning.template_edit import TemplateEdit
@@ -69,8 +68,8 @@ def batch(
         raise UsageError("--jobs must be at least 1")
     folder = None if out_dir is None else plain_path(locate(out_dir))
     options = as_options(template)
-    edit = TemplateEdit(options, open_source(options), defaults=BATCH, force=force)
     run = Run(force=force, dry_run=dry_run, verify=verify, pad=pad, split=split, relink=relink)
+    edit = TemplateEdit(Command("batch", template=options, run=run), open_source(options))
 
     def plan(found: Found) -> Job | Result:
         location = found.location
@@ -79,11 +78,11 @@ def batch(
         if location.is_file() and not looks_like_gguf(location):
             raise UnsupportedError("is not a GGUF file")
         on_disk(location)  # a whole repository is never downloaded
-        return prepare(EditCommand(location, folder and folder / found.relative, edit, run))
+        return prepare(location, folder and folder / found.relative, edit)
 
     def settle(job: Job) -> Job:
         told = progress and partial(progress, job.planned.path)
-        return job._replace(planned=settled(job.planned, force, resume=True, progress=told))
+        return job._replace(planned=settled(job.planned, force=force, resume=True, progress=told))
 
     with concerning(folder or "batch", UNCHANGED):
         if installed:

@@ -22,7 +22,7 @@ from sharp_gguf.checks.rule import FamilyRules, reads_tools
 from sharp_gguf.checks.successive import reread_in
 from sharp_gguf.checks.template import ChatTemplate, Trial, located, vendors_sha256
 from sharp_gguf.checks.thinking import how_it_thinks
-from sharp_gguf.commands.prospects import Prospects
+from sharp_gguf.commands.fix_preview import FixPreview
 from sharp_gguf.commands.quant_sets import SIBLINGS, as_a_set
 from sharp_gguf.commands.requests import Requests, read_requests
 from sharp_gguf.commands.status import status_of
@@ -41,13 +41,14 @@ from sharp_gguf.models.locations import Address
 from sharp_gguf.models.template_file import Reported
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.analysis import judged
 from sharp_gguf.planning.earlier import with_template_file
 from sharp_gguf.planning.fixing import Fixing
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.runtimes import known as runtimes
 from sharp_gguf.runtimes.runtime import Runtime
-from sharp_gguf.status import Advice, MendStatus
+from sharp_gguf.status import MendStatus
 from sharp_gguf.stores.discovery import Found, for_each
 from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_target, open_template
@@ -184,7 +185,7 @@ class _Checker:
         self.ignored, self._strict, self._asked = rule_ids(ignore), strict, asked
         self._named = runtimes.named(runtime, bool(program)) if runtime or program else ()
         self._only = self._named[0].name if self._named else None
-        self._fixing = Fixing(TemplateOptions(runtime=self._only), force=True)
+        self._fixing = Fixing(Command("fix", template=TemplateOptions(runtime=self._only)))
         self._cache, self._program = self._fixing.cache, None
         if program:
             from sharp_gguf.servers.llama_stub import find_program
@@ -206,11 +207,11 @@ class _Checker:
 
                 template = self._cache.of(target)
                 trials = [serve(template)] if self._program else list(map(template.trial, tried))
-                prospects = Prospects(
+                preview = FixPreview(
                     target, self._fixing, address, serve if self._program else None
                 )
-                report = self._judge(target, trials, prospects)
-                advice = prospects.advice(report.findings)
+                report = self._judge(target, trials, preview)
+                advice = preview.command_for(report.findings)
         except TemplateError as error:
             report = CheckReport(path, None, (_unrunnable(error, tried),))
             report = replace(report, clients=failing_clients(tried, target.form))
@@ -220,7 +221,7 @@ class _Checker:
         return self._with_status(report, target, address, advice)
 
     def _with_status(
-        self, report: CheckReport, target: Target, address: str | None, advice: Advice | None
+        self, report: CheckReport, target: Target, address: str | None, advice: Command | None
     ) -> CheckReport:
         has_faults = any(finding.mendable for finding in report.findings)
         if isinstance(target, Reported):
@@ -254,10 +255,10 @@ class _Checker:
         with concerning(target.location):
             return target, self._cache.of(target)
 
-    def _judge(self, target: Target, trials: Sequence[Trial], prospects: Prospects) -> CheckReport:
+    def _judge(self, target: Target, trials: Sequence[Trial], preview: FixPreview) -> CheckReport:
         template, tried = trials[0].template, [trial.runtime for trial in trials]
         if not (self._program or match_family(target).family or self._requests):
-            prospects.analysis  # noqa: B018 - it judges the template too, with both cores at work
+            preview.analysis  # noqa: B018 - it judges the template too, with both cores at work
         judgement = judged(trials, match_family(target).family)
         findings, skipped, own = list(judgement.findings), dict(judgement.skipped), judgement.family
         notes, remarks, rereads = list(target.warnings()), list[str](), list[Reread | None]()
@@ -276,14 +277,14 @@ class _Checker:
         findings += _about_our_label(target, tried)
         if self._requests:
             judges = [trial for trial in trials if not trial.runtime.is_stand_in]
-            finding, remarks = own_requests.judge_requests(self._requests, judges, prospects)
+            finding, remarks = own_requests.judge_requests(self._requests, judges, preview)
             findings.insert(0, finding)
             remarks += [how_it_thinks(template)] if template.requirements else []
             for pair in self._successions:
-                found = (reread_in(pair, trial, prospects.with_cache_kept) for trial in judges)
+                found = (reread_in(pair, trial, preview.with_cache_kept) for trial in judges)
                 rereads.append(next(filter(None, found), None))
         if not any(found and found.blame == "template" for found in rereads):
-            rereads.append(prospects.reread(self._named or tried))
+            rereads.append(preview.reread(self._named or tried))
         if self._only:
             unmet = {
                 found.id
@@ -304,7 +305,7 @@ class _Checker:
         )
         report = self._concluded(target, report, tried, reads_tools(template.trial()))
         return replace(
-            report, findings=prospects.advised(report.findings, self._base and self._base[0])
+            report, findings=preview.advised(report.findings, self._base and self._base[0])
         )
 
     def _concluded(

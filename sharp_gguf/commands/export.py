@@ -8,6 +8,7 @@ from sharp_gguf.container.constants import MAGIC
 from sharp_gguf.errors import RefusedError, StorageError, concerning
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.models.locations import Address, first_bytes, plain_path
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import Template, as_options
 from sharp_gguf.planning.template_edit import TemplateEdit
 from sharp_gguf.storage import disk
@@ -22,7 +23,7 @@ def export(
 ) -> Text:
     """Return the template, and write it to `output` if that is given."""
     options = as_options(template)
-    edit = TemplateEdit(options, open_source(options))
+    edit = TemplateEdit(Command("export", template=options), open_source(options))
     built = edit.built(edit.choices_for(None), None)
     warnings = list(built.warnings)
     if built.tool_use not in (None, built.default):

@@ -24,6 +24,7 @@ from sharp_gguf.errors import SharpError, UsageError, concerning
 from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.models.locations import Address
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.fixing import Fixing
 from sharp_gguf.planning.options import Run, Template, TemplateOptions, as_options
 from sharp_gguf.planning.proving import Prover
@@ -73,14 +74,9 @@ def fix(
     sandbox.start()
     given = {"terse": terse, "keep_cache": keep_cache, "thinking": thinking, "runtime": runtime}
     options = _with_shortcuts(as_options(template), base, ignore=rule_ids(ignore) or None, **given)
-    edit = Fixing(
-        options,
-        open_source(options),
-        is_base=base is not None,
-        force=force,
-        prover=Prover(llama_server),
-    )
-    run = Run(dry_run=dry_run, split=split, relink=bool(relink))
+    run = Run(force=force, dry_run=dry_run, split=split, relink=bool(relink))
+    command = Command("fix", template=options, source_is_base=base is not None, run=run)
+    edit = Fixing(command, open_source(options), Prover(llama_server))
     if server:
         from sharp_gguf.commands.served import served_model
 
@@ -105,7 +101,7 @@ def fix(
         require_room(jobs, 1, run)
         require_consent(shown(map(planned, jobs)), None if dry_run else confirm, installed)
         results = shown(finish_all(jobs, run, 1, progress, overall))
-        statuses = map(status_after, models, results)
+        statuses = (status_after(*pair, command) for pair in zip(models, results, strict=True))
         results = [replace(result, mend_status=next(statuses)) for result in results]
         if dry_run and [result.status for result in results] == ["planned"]:
             only = open_model(locate(results[0].path))

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from sharp_gguf.commands.status import fix_advice, patch_command, status_of, takes_sharp
+from sharp_gguf.commands.advising import advised
+from sharp_gguf.commands.status import status_of
 from sharp_gguf.container.constants import TEMPLATE_KEY
 from sharp_gguf.errors import SharpError
 from sharp_gguf.families.identity import Identity
@@ -19,7 +20,7 @@ from sharp_gguf.models.settings import Field
 from sharp_gguf.models.siblings import Sibling, sibling_of, standing_out
 from sharp_gguf.models.vocabulary import Specials
 from sharp_gguf.overlay.stored import folded
-from sharp_gguf.phrases import our_command
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.runtimes.parsers import parser_for
 from sharp_gguf.status import MendStatus
@@ -28,7 +29,12 @@ from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_target, open_template
 from sharp_gguf.stores.selecting import find, select
 
-_AIMS = {"lost": "bring it back", "outdated": "renew it", "edited": "discard the edit"}
+_AIMS = {
+    "not mended": "mend it",
+    "lost": "bring it back",
+    "outdated": "renew it",
+    "edited": "discard the edit",
+}
 
 
 class NextStep(NamedTuple):
@@ -190,20 +196,22 @@ def _specials(target: Target) -> Specials:
 def _steps(
     target: Target, match: FamilyMatch, status: MendStatus | None, has_record: bool, address: str
 ) -> Iterator[NextStep]:
-    if status and status.name == "in effect":
-        yield NextStep("test it", our_command("check", address))
-    elif status and status.next_step and status.name != "not mended":
-        yield NextStep(_AIMS.get(status.name, "get the mends"), status.next_step)
-    elif status and status.next_step and match.bundled:
+    """Yield what a user may want to run next for one model."""
+
+    def step(aim: str, command: Command) -> NextStep:
+        return NextStep(aim, str(advised(command, target, address)))
+
+    if status is None and match.bundled:
+        yield step("embed Sharp", Command("patch"))
+    elif status is None:
+        yield step("embed a template", Command("patch", template=TemplateOptions(source="FILE")))
+    elif status.name == "in effect":
+        yield NextStep("test it", str(Command("check").on(target.location, address)))
+    elif status.name == "not mended" and match.bundled:
         drop = ["template"] if match.identity.is_our_work else []
-        by_hand = patch_command(target, TemplateOptions(drop=drop))
-        yield NextStep("embed Sharp", status.next_step if takes_sharp(target) else by_hand)
-        yield NextStep("mend it, and add no prompt", fix_advice(target, address).command)
-    elif match.bundled and not status:
-        yield NextStep("embed Sharp", patch_command(target, TemplateOptions()))
-    elif not status:
-        yield NextStep("embed a template", patch_command(target, TemplateOptions(source="FILE")))
+        yield step("embed Sharp", Command("patch", template=TemplateOptions(drop=drop)))
+        yield step("mend it, and add no prompt", Command("fix"))
     elif status.next_step:
-        yield NextStep("mend it", status.next_step)
+        yield NextStep(_AIMS.get(status.name, "get the mends"), status.next_step)
     if has_record and not (status and status.name == "lost"):
-        yield NextStep("undo", our_command("restore", address))
+        yield NextStep("undo", str(Command("restore").on(target.location, address)))

@@ -3,6 +3,7 @@
 from sharp_gguf.commands.apply import change_one
 from sharp_gguf.commands.editing import open_source
 from sharp_gguf.models.locations import Address
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import Run, Template, as_options
 from sharp_gguf.planning.result import Result
 from sharp_gguf.planning.template_edit import TemplateEdit
@@ -32,7 +33,6 @@ def patch(
     changes a model in the Hugging Face cache through a new blob, and any other in place.
     """
     options = as_options(template)
-    edit = TemplateEdit(options, open_source(options), force=force)
     run = Run(
         force=force,
         dry_run=dry_run,
@@ -43,4 +43,5 @@ def patch(
         split=split,
         relink=relink,
     )
-    return change_one(model, output, in_place, edit, run)
+    edit = TemplateEdit(Command("patch", template=options, run=run), open_source(options))
+    return change_one(model, output, edit, in_place=in_place)

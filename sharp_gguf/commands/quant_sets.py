@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
-from sharp_gguf.commands.status import patch_command
+from sharp_gguf.commands.advising import advised
 from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, Target
 from sharp_gguf.models.siblings import Sibling, sibling_of, standing_out
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import TemplateOptions
 
 SIBLINGS = "siblings"
@@ -56,5 +57,6 @@ def _advice(target: Target, own: Sibling, others: dict[Target, Sibling]) -> str:
     for other, sibling in others.items():
         if counts[sibling.trait] == max(counts.values()) > counts[own.trait]:
             drop = ["all"] if identify(target.templates.get(DEFAULT)).is_our_work else []
-            return patch_command(target, TemplateOptions(source=str(other.location), drop=drop))
+            options = TemplateOptions(source=str(other.location), drop=drop)
+            return str(advised(Command("patch", template=options), target))
     return "Give all quants of one model the same template, with `patch --template`."

@@ -7,6 +7,7 @@ from sharp_gguf.commands.apply import change_one
 from sharp_gguf.errors import UsageError
 from sharp_gguf.models.locations import Address
 from sharp_gguf.models.settings import Settings
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.planning.setting import Setting
@@ -40,4 +41,5 @@ def set_metadata(
     if not has_text_keys or any(value is None for value in settings.values.values()):
         raise UsageError("a key must be a string, and a value cannot be None")
     run = Run(force, dry_run, progress=progress, split=split)
-    return change_one(model, output, in_place, Setting(settings), run)
+    edit = Setting(Command("set", settings=settings, run=run))
+    return change_one(model, output, edit, in_place=in_place)

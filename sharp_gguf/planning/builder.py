@@ -10,12 +10,15 @@ from sharp_gguf.families.known import FAMILIES, match_family, owner_of
 from sharp_gguf.jinja.baking import bake
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.models.base import Target
-from sharp_gguf.phrases import our_command
 from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.planning.refusals import no_switch, spoils_the_cache
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.custom_templates import CustomTemplates
+
+
+class NoBundledTemplateError(UnsupportedError):
+    """A model that none of our templates is made for. `fix` can still mend its own."""
 
 
 def build(
@@ -55,11 +58,8 @@ def _family_and_profile(given: str | None, model: Target | None) -> tuple[Family
     match = match_family(model)
     family = owner_of(given) or match.bundled
     if family is None:
-        advice = (
-            f"To mend its own template: {our_command('fix', model.location)}\n"
-            "--template embeds another, and --profile embeds Sharp anyway."
-        )
-        raise UnsupportedError(str(match.traits.refusal), advice=advice)
+        advice = "--template embeds another, and --profile embeds Sharp anyway."
+        raise NoBundledTemplateError(str(match.traits.refusal), advice=advice)
     return family, family.choose_profile(model, match.beneath, given)
 
 

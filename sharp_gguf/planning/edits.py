@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model
 from sharp_gguf.models.locations import Location
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import BuiltTemplate
 from sharp_gguf.runtimes.parsers import parser_for
 from sharp_gguf.storage.undo import Slots
@@ -29,10 +30,12 @@ class Decision(NamedTuple):
 class Edit(Protocol):
     """What a command wants of every model that it is given."""
 
-    def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision: ...
+    @property
+    def command(self) -> Command:
+        """The command that it comes from, of which a refusal can advise another form."""
 
-    def words(self, target: Location, destination: Location | None) -> list[object]:
-        """The command, behind the program's name."""
+    def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
+        """Work out what the model, or its copy at `output`, is to hold."""
 
 
 def decision_for(

@@ -13,14 +13,13 @@ from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.overlay.stored import vendors_text
-from sharp_gguf.planning.advice import EditCommand
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse, compare
-from sharp_gguf.planning.choosing import FIX
 from sharp_gguf.planning.earlier import lost_by, lost_settings
 from sharp_gguf.planning.edits import Decision, decision_for
 from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
 from sharp_gguf.planning.proving import Prover
-from sharp_gguf.planning.setting import Setting, with_settings
+from sharp_gguf.planning.setting import with_settings
 from sharp_gguf.planning.template_edit import TemplateEdit
 from sharp_gguf.planning.token_mends import mend_tokens
 from sharp_gguf.runtimes.known import runnable
@@ -30,38 +29,19 @@ class Fixing(TemplateEdit):
     """A template edit that mends by default, proves its mends, and mends token settings too."""
 
     def __init__(
-        self,
-        options: TemplateOptions,
-        source: Target | None = None,
-        *,
-        is_base: bool = False,
-        force: bool = False,
-        prover: Prover | None = None,
+        self, command: Command, source: Target | None = None, prover: Prover | None = None
     ) -> None:
-        """With `is_base`, the source gives its token settings as well as its template."""
-        if "overlay" in options.drop:
+        """Take `prover`, which first tries the mends in a real `llama-server`."""
+        if "overlay" in command.template.drop:
             raise UsageError("`fix` mends with the overlay: give --drop overlay to `patch`")
-        super().__init__(options, source, defaults=FIX, force=force)
-        self._base = source if is_base else None
+        super().__init__(command, source)
+        self._base = source if command.source_is_base else None
         self._prover, self.cache = prover, self._custom.cache
 
-    def words(self, target: Location, destination: Location | None) -> list[object]:
-        """Spell the `fix` for `target`, or the `patch` that does the same to a copy of it."""
-        options = self.options
-        if destination:
-            terse = options.terse
-            if terse is None and "terse" not in {*options.defaults, *options.pins}:
-                terse = False
-            as_a_patch = replace(options, overlay=True, terse=terse)
-            return TemplateEdit(as_a_patch).words(target, destination)
-        if self._base:
-            return ["fix", target, *replace(options, source=None).words(), "--base", options.source]
-        return ["fix", target, *options.words()]
-
-    def keeping_the_cache(self) -> "Fixing":
-        """Return the same fix with `--keep-cache`. It shares what has been worked out."""
+    def trying(self, command: Command, source: Target | None = None) -> "Fixing":
+        """Return the edit for another command, which shares all that has been rendered."""
         other = copy(self)
-        other.options = replace(self.options, keep_cache=True)
+        other.command, other.source = command, source
         return other
 
     def scope(self, target: Target) -> Scope:
@@ -97,7 +77,7 @@ class Fixing(TemplateEdit):
         types = {} if settings.token_types else lost.token_types
         still_lost = Settings(values, lost.removed, types)
         if still_lost:
-            again = EditCommand(model.location, None, Setting(still_lost))
+            again = Command("set", settings=still_lost).on(model.location)
             notes.append(f"it no longer holds an earlier change. To repeat that: {again}")
         return decision._replace(result=replace(decision.result, notes=tuple(notes)))
 

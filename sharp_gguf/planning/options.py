@@ -231,9 +231,15 @@ class Run(NamedTuple):
     relink: bool = False
     """In the Hugging Face cache, the model's own blobs are changed."""
 
-    def words(self, in_place: bool) -> list[str]:
-        """As flags on the command line."""
-        flags = {"--force": self.force, "--dry-run": self.dry_run, "--verify": self.verify}
-        flags |= {"--pad": self.pad is True, "--no-pad": self.pad is False}
-        flags |= {"--split": self.split and in_place, "--relink": self.relink and in_place}
-        return [flag for flag, given in flags.items() if given]
+    def words(self) -> list[str]:
+        """Spell it as flags on the command line."""
+        flags = {
+            "--relink": self.relink,
+            "--split": self.split,
+            "--force": self.force,
+            "--dry-run": self.dry_run,
+            "--verify": self.verify,
+            "--pad": self.pad is True,
+            "--no-pad": self.pad is False,
+        }
+        return [flag for flag, is_given in flags.items() if is_given]

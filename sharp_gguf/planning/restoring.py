@@ -6,13 +6,14 @@ from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model
 from sharp_gguf.models.locations import on_disk
 from sharp_gguf.overlay.stored import vendors_text
-from sharp_gguf.phrases import our_command
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.in_place import (
     drops_an_original,
     holds_our_write,
     is_in_our_file,
     relocated,
 )
+from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.plan import Plan, RecordChange
@@ -40,7 +41,8 @@ def _without_a_record(model: Model, identity: Identity, force: bool) -> Slots:
     way = "--force takes off what we put before the template, and any edit in that part is lost."
     if identity.claim == "sharp":
         source = model.base_model or "hf://OWNER/REPO"
-        stock = our_command("patch", model.location, "--in-place", "--template", source)
+        options = TemplateOptions(source=source, drop=["all"])
+        stock = Command("patch", template=options).on(model.location)
         way = f"To embed the stock template from the publisher's repository: {stock}"
     raise UnsupportedError(
         f"has no undo record: there is no {model.record_path.name} beside it",

@@ -7,25 +7,21 @@ from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, Model
 from sharp_gguf.models.locations import Location
 from sharp_gguf.models.settings import Settings
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.edits import Decision
 from sharp_gguf.planning.result import Result
 
 
 class Setting(NamedTuple):
-    """The edit that `set` makes: these settings, with the templates left as they are."""
+    """The edit that `set` makes: its settings, with the templates left as they are."""
 
-    settings: Settings
-
-    def words(self, target: Location, destination: Location | None) -> list[object]:
-        """Return the command that makes this edit, without the program's name."""
-        where = ["-o", destination] if destination else ["--in-place"]
-        return ["set", target, *self.settings.words(), *where]
+    command: Command
 
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
         """Work out what the model is to hold. A bad key, value or token is refused."""
         identity = identify(model.templates.get(DEFAULT))
         result = Result(str(model.location), "planned", previous=identity, template=identity)
-        return with_settings(Decision(model.slots, None, result), model, self.settings)
+        return with_settings(Decision(model.slots, None, result), model, self.command.settings)
 
 
 def with_settings(decision: Decision, model: Model, settings: Settings) -> Decision:

@@ -13,8 +13,9 @@ from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.lazy import lazy
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.models.locations import Location
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.builder import build
-from sharp_gguf.planning.choosing import PATCH, Defaults, choose, needless_drops
+from sharp_gguf.planning.choosing import BATCH, FIX, PATCH, Defaults, choose, needless_drops
 from sharp_gguf.planning.earlier import as_if_written_whole, lost_by, with_template_file
 from sharp_gguf.planning.edits import Decision, decision_for
 from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
@@ -26,20 +27,24 @@ if TYPE_CHECKING:
 class TemplateEdit:
     """One command's options for the template, ready to be applied to any number of models."""
 
-    def __init__(
-        self,
-        options: TemplateOptions,
-        source: Target | None = None,
-        *,
-        defaults: Defaults = PATCH,
-        force: bool = False,
-    ) -> None:
-        """Take `source`, the opened `options.source`. `force` lets an edited template go."""
-        self.options, self.source, self.defaults, self.force = options, source, defaults, force
+    def __init__(self, command: Command, source: Target | None = None) -> None:
+        """Take `source`, which is the opened source that the command's options name."""
+        self.command, self.source = command, source
 
-    def words(self, target: Location, destination: Location | None) -> list[object]:
-        """Spell the command that does this to `target`, without the program's name."""
-        return ["patch", target, destination or "--in-place", *self.options.words()]
+    @property
+    def options(self) -> TemplateOptions:
+        """What the command says about the template."""
+        return self.command.template
+
+    @property
+    def defaults(self) -> Defaults:
+        """What the command does where neither its options nor the model say anything."""
+        return {"batch": BATCH, "fix": FIX}.get(self.command.verb, PATCH)
+
+    @property
+    def force(self) -> bool:
+        """Whether a template of ours that has been edited may be replaced."""
+        return self.command.run.force
 
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
         """Work out what the model, or its copy at `output`, is to hold."""

@@ -1,27 +1,26 @@
 """A file or a folder of one's own, which is changed in place with an undo record beside it."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sharp_gguf.container.shards import stem_of
-from sharp_gguf.errors import RefusedError, SharpError, StorageError
+from sharp_gguf.container.shards import quant_in, stem_of
+from sharp_gguf.errors import RefusedError, SharpError, StorageError, concerning
 from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, Model
 from sharp_gguf.models.locations import Location, on_disk
 from sharp_gguf.models.opening import read_model
 from sharp_gguf.planning import splitting
-from sharp_gguf.planning.advice import EditCommand
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.in_place import history_of, plan_in_place
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.restoring import require_explained, restored
 from sharp_gguf.planning.result import Result, carry_out
-from sharp_gguf.status import Advice, MendStatus
+from sharp_gguf.status import MendStatus
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import already_changed, execute
 from sharp_gguf.stores import lm_studio
@@ -48,10 +47,9 @@ class OwnFile(Store[Path]):
 
     def _change_at(self, location: Path, edit: Edit, run: Run) -> Job:
         model = read_model(location, self.surroundings())
-        command = EditCommand(model.location, None, edit, run)
         slots, guard, result = edit.decide(model, None, run.pad)
         plan, warnings = plan_in_place(model, slots, guard)
-        refuse_shared(plan, self._if_shared(command))
+        refuse_shared(plan, self._if_shared(edit.command, model))
         path, notes = on_disk(model.location), result.notes
         is_a_copy = splitting.is_a_copy(plan, model)
         if is_a_copy and run.split:
@@ -61,7 +59,7 @@ class OwnFile(Store[Path]):
                 f"the model is now a set of two files, and is loaded by the name {path.name}",
             )
         elif is_a_copy and splitting.can_split(model):
-            with_split = command._replace(run=run._replace(split=True))
+            with_split = edit.command.on(model.location).with_run(split=True)
             advice = f"This needs next to none, but renames the model: {with_split}"
             plan = replace(plan, if_full=advice)
         templates = dict(reversed(model.templates_in(slots)))
@@ -71,8 +69,9 @@ class OwnFile(Store[Path]):
         planned = replace(result, output=path, plan=plan, notes=notes, warnings=all_warnings)
         return Job(planned, _finish)
 
-    def _if_shared(self, command: EditCommand) -> str:
-        return f"Change a copy: {command._replace(destination=self.copy_at())}"
+    def _if_shared(self, command: Command, model: Model) -> str:
+        """Return the advice for a model whose bytes are not its own."""
+        return f"Change a copy: {self.advised_for_a_copy(command, model)}"
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
         """Plan the mends in place."""
@@ -140,17 +139,41 @@ class OwnFile(Store[Path]):
         name = f"{location.name.rpartition('.')[0] or location.name}-mended.jinja"
         return Path(name) if store_holding(location) else location.parent / name
 
-    def status(self, model: Model, usual: MendStatus, address: str | None) -> MendStatus:
-        """Take back "in effect" if LM Studio has a template of its own for the model."""
+    def status(self, model: Model, usual: MendStatus, mending: Command) -> MendStatus:
+        """Know a kept original, and take back "in effect" if LM Studio overrides the template."""
+        patched = self.patched_copy(model) if usual.name == "not mended" else None
+        if patched:
+            return MendStatus("needs its copy", f"it is the kept original of {patched.name}")
         if not usual.in_effect:
             return usual
         reason = lm_studio.why_overridden(self.location, model.templates.get(DEFAULT, b""))
         return MendStatus("overridden", reason) if reason else usual
 
-    def advice(self, verb: str, flags: Sequence[str], address: str | None) -> Advice | None:
-        """Return the command that changes it in place, if that is allowed."""
-        flags = ["--in-place", *flags] if verb == "patch" else flags
-        return self._advised(verb, flags, address) if self.is_changeable else None
+    def patched_copy(self, model: Model) -> Path | None:
+        """Return a GGUF beside this one with a related name, the same weights and our template."""
+        if model.form != "gguf" or identify(model.templates.get(DEFAULT)).is_our_work:
+            return None
+        names: list[str] = []
+        with suppress(OSError):
+            names = os.listdir(self.location.parent)
+        for name in sorted(name for name in names if _could_be_a_copy(name, self.location.name)):
+            path = self.location.with_name(name)
+            with suppress(SharpError), concerning(path):
+                other = OwnFile(path).open_model()
+                is_patched = identify(other.templates.get(DEFAULT)).is_our_work
+                if is_patched and other.weights_digest() == model.weights_digest():
+                    return path
+        return None
+
+
+def _could_be_a_copy(name: str, original: str) -> bool:
+    """Tell whether the names are like `m.gguf` and `m-sharp.gguf`, or like `m.orig.gguf`.
+
+    Only such files are opened, so a folder of many models is not read once for each of them.
+    """
+    shorter, longer = sorted([stem_of(name), stem_of(original)], key=len)
+    is_related = longer.startswith((f"{shorter}-", f"{shorter}.", f"{shorter}_", f"{shorter} "))
+    return is_related and name.endswith(".gguf") and quant_in(name) == quant_in(original)
 
 
 def _finish(planned: Result, run: Run) -> Result:

@@ -1,5 +1,6 @@
 """What every store can do. By itself, a store is only read, and a model in it is copied."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,13 +12,12 @@ from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, Model, Surroundings, Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.models.opening import read_model, read_target
-from sharp_gguf.phrases import our_command
-from sharp_gguf.planning.advice import EditCommand
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.restoring import plan_restore
 from sharp_gguf.planning.result import Result, carry_out
-from sharp_gguf.status import Advice, MendStatus
+from sharp_gguf.status import MendStatus
 from sharp_gguf.stores.outputs import plan_copy
 from sharp_gguf.stores.shared_files import refuse_shared
 
@@ -114,7 +114,7 @@ class Store(Generic[At]):
         plan = plan_copy(model, slots, guard, output)
         fits = not any(splice.growth_bytes for change in plan.changes for splice in change.splices)
         if fits and self.is_changeable:
-            in_place = EditCommand(model.location, None, edit, run)
+            in_place = edit.command.on(model.location).with_run(force=False)
             plan = replace(plan, if_full=f"This needs none: {in_place}")
         planned = replace(result, output=plan.subject, plan=plan)
         return Job(planned, write_outputs, outputs_may_exist=True)
@@ -170,22 +170,43 @@ class Store(Generic[At]):
         """Whether `fix` can change the token settings of the model itself."""
         return self.is_changeable
 
-    def status(self, model: Model, usual: MendStatus, address: str | None) -> MendStatus:
-        """Correct `usual`, which goes by the model's files, by what is really loaded."""
+    def status(self, model: Model, usual: MendStatus, mending: Command) -> MendStatus:
+        """Correct `usual`, which goes by the model's files, by what is really loaded.
+
+        `mending` is the command to advise if one is needed. It names no model yet.
+        """
         return usual
 
     def ask_server(self, target: Target, template: "ChatTemplate", seconds: float) -> ServerReport:
         """Ask the store's own server, if it has one, whether it renders the template."""
         return ServerReport()
 
-    def command(self, edit: Edit) -> EditCommand:
-        """Return the command for the model itself if that may be changed, and else for a copy."""
-        return EditCommand(self.location, None if self.is_changeable else self.copy_at(), edit)
+    def advised(self, command: Command, model: Model, address: str | None = None) -> Command:
+        """Aim a command at the model itself if that may be changed here, and else at a copy."""
+        if self.is_changeable:
+            return command.on(model.location, address)
+        return self.advised_for_a_copy(command, model)
 
-    def advice(self, verb: str, flags: Sequence[str], address: str | None) -> Advice | None:
-        """Return the `patch` or `fix` for the model itself, or None if only a copy can be had."""
+    def advised_for_a_copy(self, command: Command, model: Model) -> Command:
+        """Aim a command at a new copy of the model, under a name that is not taken."""
+        output = self.copy_at()
+        return command.on_a_copy(model, unused(output) if isinstance(output, Path) else output)
+
+    def unused_template_copy_at(self) -> Path:
+        """Return a name for a mended copy of its template that is not taken."""
+        return unused(self.template_copy_at())
+
+    def patched_copy(self, model: Model) -> Location | None:
+        """Return the copy that we patched, if the model is an original that is kept beside it."""
         return None
 
-    def _advised(self, verb: str, flags: Sequence[str], address: str | None) -> Advice:
-        name = self.location if address in (None, str(self.location)) else address
-        return Advice(our_command(verb, name, *flags), (verb, *flags))
+
+def unused(path: Path) -> Path:
+    """Return `path`, or if something has that name, the first like `name-2.gguf` that is free."""
+    suffix = path.suffix if path.suffix in (".gguf", ".jinja") else ""
+    stem = path.name.removesuffix(suffix)
+    number = 1
+    while os.path.lexists(path):
+        number += 1
+        path = path.with_name(f"{stem}-{number}{suffix}")
+    return path

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 from sharp_gguf.container.shards import copy_name
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.phrases import command
-from sharp_gguf.planning.advice import EditCommand
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.stores.hub.address import HubPath
-from sharp_gguf.stores.store import Job, Store
+from sharp_gguf.stores.store import Job, Store, unused
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import Fixing
@@ -27,16 +26,18 @@ class OnTheHub(Store[HubPath]):
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Refuse, and name the command that downloads a changed copy."""
-        model = self.model_location()
-        download = EditCommand(model, OnTheHub(model).copy_at(), edit, run)
+        location = self.model_location()
+        output = unused(OnTheHub(location).copy_at())
+        in_place = edit.command.on(location).with_run(relink=False, split=False, force=False)
+        download = replace(in_place, output=output)
         advice = f"To download and patch it: {download}"
         raise RefusedError("is not on this machine, and is only read", advice=advice)
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
         """Refuse, and name the command that downloads a mended copy."""
         store = OnTheHub(self.model_location())
-        store.open_model()  # which says if there is no such model
-        advice = f"This downloads it, and mends it: {store.command(fixing)}"
+        download = store.advised(fixing.command, store.open_model())
+        advice = f"This downloads it, and mends it: {download}"
         raise UnsupportedError("is not on this machine", advice=advice)
 
     def copy(self, output: Path, edit: Edit, run: Run) -> Job:

@@ -1,7 +1,6 @@
 """A model in the Hugging Face cache or in llama.cpp's. It is changed only with `--relink`."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,14 +11,13 @@ from sharp_gguf.container.shards import copy_name
 from sharp_gguf.errors import SharpError
 from sharp_gguf.models.base import DEFAULT, Model, Surroundings
 from sharp_gguf.models.locations import Location
-from sharp_gguf.planning.advice import EditCommand
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.earlier import with_template_file
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.restoring import plan_restore
 from sharp_gguf.planning.result import Result
-from sharp_gguf.planning.setting import Setting
-from sharp_gguf.status import Advice, MendStatus
+from sharp_gguf.status import MendStatus
 from sharp_gguf.storage.executor import already_changed
 from sharp_gguf.stores.hub_cache import restoring, template_files
 from sharp_gguf.stores.hub_cache.data_folder import template_file_for
@@ -56,11 +54,11 @@ class InCache(OwnFile):
             return job
         return job._replace(planned=replace(job.planned, relink_note=_IN_A_PLAIN_FILE))
 
-    def _if_shared(self, command: EditCommand) -> str:
-        for_a_copy = super()._if_shared(command)
-        if isinstance(command.edit, Setting):  # `set` has no --relink
+    def _if_shared(self, command: Command, model: Model) -> str:
+        for_a_copy = super()._if_shared(command, model)
+        if not self._can_relink(command):
             return for_a_copy
-        relinking = command._replace(run=command.run._replace(relink=True))
+        relinking = self.advised(command, model)
         return f"To serve it changed under its own name: {relinking}\n{for_a_copy}"
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
@@ -104,7 +102,7 @@ class InCache(OwnFile):
         cached = self._in_snapshot
         return Path(copy_name(cached.name, cached.inner)) if cached else super().copy_at()
 
-    def status(self, model: Model, usual: MendStatus, address: str | None) -> MendStatus:
+    def status(self, model: Model, usual: MendStatus, mending: Command) -> MendStatus:
         """Say "needs a flag" if the latest change went only into a template file."""
         if usual.in_effect:
             in_the_file = model.surroundings.template_file(model)
@@ -113,18 +111,21 @@ class InCache(OwnFile):
             is_waiting = usual.name == "not mended" and with_template_file(model) is not None
         if not is_waiting:
             return usual
-        advice = self.advice("fix", (), address)
-        return MendStatus("needs a flag", "only a template file was written", advice)
+        fix = replace(mending, verb="fix")
+        return MendStatus("needs a flag", "only a template file was written", fix)
 
-    def command(self, edit: Edit) -> EditCommand:
-        """Return the command that relinks it. `set` cannot, and makes a copy."""
-        if self._in_snapshot and not isinstance(edit, Setting):
-            return EditCommand(self.location, None, edit, Run(relink=True))
-        return super().command(edit)
+    def advised(self, command: Command, model: Model, address: str | None = None) -> Command:
+        """Add `--relink`, so that the model is served changed under its own name."""
+        if self._can_relink(command):
+            return command.on(model.location, address).with_run(relink=True)
+        return super().advised(command, model, address)
 
-    def advice(self, verb: str, flags: Sequence[str], address: str | None) -> Advice | None:
-        """Return the command that relinks it."""
-        return self._advised(verb, ["--relink", *flags], address)
+    def patched_copy(self, model: Model) -> None:
+        """Return None: a server loads a cached model by its own name, whatever is beside it."""
+
+    def _can_relink(self, command: Command) -> bool:
+        """Tell whether the command works with `--relink`, which `set` does not take."""
+        return command.verb != "set" and bool(self._in_snapshot or self.is_changeable)
 
 
 def _one_after_another(first: Job, second: Job) -> Job:

@@ -11,7 +11,7 @@ from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model
 from sharp_gguf.models.locations import on_disk, read_small
 from sharp_gguf.models.settings import Settings
-from sharp_gguf.phrases import FileText, our_command
+from sharp_gguf.phrases import FileText
 from sharp_gguf.planning.edits import decision_for
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes.known import RUNTIMES
@@ -43,7 +43,8 @@ def plan_writing(model: Model, fixing: "Fixing") -> Job | Result:
         return Job(replace(result, output=file, plan=plan), write_outputs)
     if model.text(TOOL_USE) not in (None, model.text()):
         cause = "has two templates, and a server takes only one from a file"
-        advice = f"To mend both: {our_command('fix', model.location, '--relink')}"
+        relinking = fixing.command.on(model.location).with_run(relink=True)
+        advice = f"To mend both: {relinking}"
         raise UnsupportedError(cause, advice=advice)
     result = replace(
         result,

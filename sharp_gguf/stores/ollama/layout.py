@@ -128,6 +128,14 @@ class OllamaModel(Remote):
         is_a_copy = model.endswith(COPY_ENDING)
         return OllamaModel((*owner, model.removesuffix(COPY_ENDING), tag)) if is_a_copy else None
 
+    def doubtful_parts(self) -> list[str]:
+        """Name what it has, with which some versions of Ollama refuse to create a model."""
+        parts = {
+            "an adapter": self.layers("adapter"),
+            "`typical_p`": "typical_p" in (self.stored("params") or ()),
+        }
+        return [part for part, is_there in parts.items() if is_there]
+
     def exists(self) -> bool:
         """Tell whether any of Ollama's folders has a manifest of exactly this name."""
         return any(self in manifests_in(store)[0] for store in stores())

@@ -108,7 +108,7 @@ class Upload:
                 raise RefusedError(f"Ollama would ignore the template: {CONVERTED}", advice=advice)
             reason = reason or CONVERTED
         if self._old and (
-            part := ollama.refused_in_create(server.version, self._parts_of(self._old))
+            part := ollama.refused_in_create(server.version, self._old.doubtful_parts())
         ):
             cause = f"has {part}, with which this Ollama creates no model"
             raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
@@ -135,14 +135,6 @@ class Upload:
                 "parameters that it has now are lost."
             )
             raise RefusedError("already exists", path=output, advice=advice)
-
-    @staticmethod
-    def _parts_of(old: OllamaModel) -> list[str]:
-        has = {
-            "an adapter": old.layers("adapter"),
-            "`typical_p`": "typical_p" in (old.stored("params") or ()),
-        }
-        return [part for part, found in has.items() if found]
 
     def _create(self, run: Run) -> str | None:
         change, server, name = self._change, self._server, self._output.listed_as

@@ -1,26 +1,26 @@
 """A model in Ollama, whose store is never written. A change makes a new model, by its API."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sharp_gguf.errors import RefusedError, SharpError, StorageError, UnsupportedError
-from sharp_gguf.families.known import is_up_to_date
+from sharp_gguf.families.known import identify
 from sharp_gguf.models.base import DEFAULT, Model, Surroundings, Target
 from sharp_gguf.models.locations import Location
-from sharp_gguf.phrases import command, our_command
+from sharp_gguf.phrases import command
+from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.earlier import holding_ours
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.runtimes import ollama
-from sharp_gguf.status import Advice, MendStatus
+from sharp_gguf.status import MendStatus
 from sharp_gguf.stores.ollama.conversion import CONVERTED, is_hidden_once_converted, what_works
 from sharp_gguf.stores.ollama.layout import OllamaModel
 from sharp_gguf.stores.shared_files import why_shared
-from sharp_gguf.stores.store import Job, ServerReport, Store
+from sharp_gguf.stores.store import Job, ServerReport, Store, unused
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.template import ChatTemplate
@@ -50,9 +50,8 @@ class InOllama(Store[OllamaModel]):
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Refuse, and name the command that makes a changed copy."""
-        self.open_model()  # which says if there is no such model
+        copy = self.advised_for_a_copy(edit.command, self.open_model())
         cause = f"cannot be changed in place: {why_shared(self.location.on_disk())}"
-        copy = self.command(edit)._replace(run=run)
         raise RefusedError(cause, advice=f"Change a copy: {copy}")
 
     def copy(self, output: Path, edit: Edit, run: Run) -> Job:
@@ -80,8 +79,8 @@ class InOllama(Store[OllamaModel]):
         model, copy = self.open_model(), self.copy_at()
         if original := self._original():
             raise UnsupportedError(f"is the mended copy of {original.listed_as}")
-        self._require_it_runs_the_template(model)
-        _require_a_fit_server(model)
+        self._require_it_runs_the_template(model, edit.command)
+        self._require_a_fit_server(model)
         earlier = self._mended_copy(model)
         decision = edit.decide(earlier or model, copy, pad=True)
         if decision.slots == (earlier or model).slots:
@@ -106,24 +105,26 @@ class InOllama(Store[OllamaModel]):
         """Return the name of its mended copy."""
         return self.location.copy_at()
 
-    def status(self, model: Model, usual: MendStatus, address: str | None) -> MendStatus:
+    def status(self, model: Model, usual: MendStatus, mending: Command) -> MendStatus:
         """Go by whether Ollama runs the embedded template, and by the mended copy."""
         if usual.name == "needs nothing":
             return usual
         try:
-            self._require_it_runs_the_template(model)
+            self._require_it_runs_the_template(model, mending)
             with suppress(_StoppedError):  # a server that is stopped says nothing about a model
-                _require_a_fit_server(model)
-            copy = self._mended_copy(model) if usual.name == "not mended" else None
+                self._require_a_fit_server(model)
+            copy = None if usual.in_effect or self._original() else self._mended_copy(model)
         except SharpError as error:
             return MendStatus("cannot be mended here", error.cause.partition("\n")[0])
         if usual.in_effect:
             return MendStatus("in effect", "Ollama runs the mended template under this name")
-        if copy and is_up_to_date(copy.text() or "", ()):
-            name = self.copy_at().listed_as
-            advice = Advice(command("ollama", "run", name))
-            return MendStatus("needs its copy", f"the mends are in {name}", advice)
-        return usual
+        if copy is None:
+            return usual
+        name = self.copy_at().listed_as
+        if identify(copy.templates.get(DEFAULT)).is_outdated:
+            fix = replace(mending, verb="fix")
+            return MendStatus("outdated", f"an earlier release wrote its copy {name}", fix)
+        return MendStatus("needs its copy", f"the mends are in {name}", _RunInOllama(name))
 
     def ask_server(self, target: Target, template: "ChatTemplate", seconds: float) -> ServerReport:
         """Compare a prompt that Ollama renders with the template's, if Ollama is running."""
@@ -136,23 +137,64 @@ class InOllama(Store[OllamaModel]):
         except StorageError as error:  # reading needs no server
             return ServerReport(skipped={OLLAMA_ID: error.cause})
 
-    def advice(self, verb: str, flags: Sequence[str], address: str | None) -> Advice | None:
-        """Return the `fix` for this name, or for the original if this is its mended copy."""
-        if original := self._original():
-            return InOllama(original).advice(verb, flags, None)
-        return self._advised(verb, flags, address) if verb == "fix" else None
+    def advised(self, command: Command, model: Model, address: str | None = None) -> Command:
+        """Aim a command at the mended copy, which `fix` makes or renews from the original."""
+        original = self._original()
+        has_a_copy = False
+        with suppress(SharpError):
+            has_a_copy = bool(original or self._mended_copy(model))
+        is_plain_patch = command.verb == "patch" and command.template.source is None
+        if has_a_copy and is_plain_patch and not command.template.drop:
+            command = replace(command, verb="fix")  # `patch` would need another name
+        if command.verb != "fix" or not self._takes_a_copy(model, by_fix=True):
+            return self.advised_for_a_copy(command, model)
+        if original:
+            return command.on(original)
+        return command.on(self.location, address)
+
+    def advised_for_a_copy(self, command: Command, model: Model) -> Command:
+        """Aim a command at a new name, or at a file if this Ollama would ignore the template."""
+        if self._takes_a_copy(model, by_fix=False):
+            return command.on_a_copy(model, self._unused_name())
+        file_name = self.copy_at().listed_as.replace("/", "-").replace(":", "-")
+        return command.on_a_copy(model, unused(Path(f"{file_name}.gguf")))
+
+    def _takes_a_copy(self, model: Model, *, by_fix: bool) -> bool:
+        """Tell whether Ollama would run a copy's template. `fix` also spares Ollama's own."""
+        if ollama.why_unused(model.architecture):
+            return False
+        if by_fix and self.location.own_parts(model.text() or ""):
+            return False
+        try:
+            self._require_a_fit_server(model)
+        except _StoppedError:  # which says nothing about the model
+            return True
+        except SharpError:
+            return False
+        return True
+
+    def _unused_name(self) -> OllamaModel:
+        """Return the name of its mended copy, with a number added if that name is taken."""
+        name = self.copy_at()
+        *owner, stem, tag = name.parts
+        number = 1
+        while name.exists():
+            number += 1
+            name = OllamaModel((*owner, f"{stem}-{number}", tag))
+        return name
 
     def _original(self) -> OllamaModel | None:
         """Return the model of which this one is the mended copy, if it is one."""
         source = self.location.copied_from()
         return source if source and source.exists() and self.holds_our_template else None
 
-    def _require_it_runs_the_template(self, model: Model) -> None:
+    def _require_it_runs_the_template(self, model: Model, command: Command) -> None:
+        """Refuse a model whose mended copy Ollama would render with something else."""
         if reason := ollama.why_unused(model.architecture):
             raise UnsupportedError(f"Ollama would ignore a mended template: {reason}")
         if parts := self.location.own_parts(model.text() or ""):
             cause = f"Ollama renders it with its own {' and '.join(parts)}, which a copy would lose"
-            by_hand = our_command("patch", self.location, self.copy_at(), "--overlay", "--no-terse")
+            by_hand = self.advised_for_a_copy(command, model)
             raise UnsupportedError(cause, advice=f"To make the copy all the same: {by_hand}")
 
     def _mended_copy(self, model: Model) -> Model | None:
@@ -168,21 +210,34 @@ class InOllama(Store[OllamaModel]):
             )
         return copy
 
+    def _require_a_fit_server(self, model: Model) -> None:
+        """Refuse a version of Ollama that would make no copy, or not run its embedded template."""
+        from sharp_gguf.stores.ollama.client import OllamaServer
+
+        try:
+            version = OllamaServer().version
+        except SharpError as error:
+            raise _StoppedError("Ollama is not running", advice=error.advice) from None
+        too_old = ollama.why_too_old(version)
+        if too_old:
+            raise UnsupportedError(too_old, advice="Upgrade Ollama.")
+        if is_hidden_once_converted(model) and ollama.converts_old_files(version):
+            cause = f"Ollama would ignore a mended template: {CONVERTED}"
+            raise UnsupportedError(cause, advice=what_works(None))
+        part = ollama.refused_in_create(version, self.location.doubtful_parts())
+        if part and not identify(model.templates.get(DEFAULT)).is_our_work:
+            cause = f"has {part}, with which this Ollama creates no model"
+            raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
+
 
 class _StoppedError(UnsupportedError):
     """Ollama is not running, so its version is not known."""
 
 
-def _require_a_fit_server(model: Model) -> None:
-    """Refuse a version of Ollama that would not run this model's embedded template."""
-    from sharp_gguf.stores.ollama.client import OllamaServer
+class _RunInOllama(NamedTuple):
+    """The advice to start a model in Ollama."""
 
-    try:
-        version = OllamaServer().version
-    except SharpError as error:
-        raise _StoppedError("Ollama is not running", advice=error.advice) from None
-    if too_old := ollama.why_too_old(version):
-        raise UnsupportedError(too_old, advice="Upgrade Ollama.")
-    if is_hidden_once_converted(model) and ollama.converts_old_files(version):
-        cause = f"Ollama would ignore a mended template: {CONVERTED}"
-        raise UnsupportedError(cause, advice=what_works(None))
+    name: str
+
+    def __str__(self) -> str:
+        return command("ollama", "run", self.name)

@@ -1,4 +1,4 @@
-"""What `fix` would make of a target. `check` asks, and nothing is worked out before that."""
+"""What the advised command would make of a target. It is worked out only when `check` asks."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,22 +12,38 @@ from sharp_gguf.checks.prompt_cache import Departures, departures, growing
 from sharp_gguf.checks.requests import failure_of
 from sharp_gguf.checks.rule import reads_tools
 from sharp_gguf.checks.template import ChatTemplate, Trial
-from sharp_gguf.commands.status import first_advice, fix_advice, takes_sharp
+from sharp_gguf.commands.advising import advised, mending_command, takes_sharp
+from sharp_gguf.commands.status import status_of
 from sharp_gguf.errors import RefusedError, SharpError
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.lazy import lazy
 from sharp_gguf.models.base import Model, Target
 from sharp_gguf.models.settings import Settings
+from sharp_gguf.models.template_file import Reported
 from sharp_gguf.planning import token_mends
-from sharp_gguf.planning.analysis import Analysis, Scope, analyse, compare
+from sharp_gguf.planning.advice import Command
+from sharp_gguf.planning.analysis import Analysis, analyse, compare
 from sharp_gguf.planning.fixing import Fixing
-from sharp_gguf.planning.setting import Setting
 from sharp_gguf.runtimes.runtime import Runtime
-from sharp_gguf.status import Advice
 from sharp_gguf.stores.known import store_of
 
 _A_BETTER_TEMPLATE = "Embed a better template with `patch --template`."
+_CORRECT_IT = "Correct the template, and check it again."
+_FOR_THE_AUTHOR = {
+    "renders": "Make the template render this request, and check it again.",
+    "history": "Print each message of the chat once, in its order.",
+    "tools": "Print each tool's name, description and parameters when `tools` is given.",
+    "tool-loop": "Print every call and every result for this shape of request too.",
+    "generation-prompt": "Open the assistant's turn when `add_generation_prompt` is true.",
+    "bos": "Print the BOS token once at most.",
+    "engines": "Rewrite that line with Jinja that every engine runs.",
+    "turn-end": "End the assistant's turn with a token at which the model stops.",
+    "control-tokens": "Use only the special tokens that the model's vocabulary has.",
+    "no-drift": "Change the template until the two prompts agree, unless the change is meant.",
+    "base": "Change the template until the two prompts agree, unless the change is meant.",
+}
+"""Advice for a lone template, by rule, where the usual advice is to embed another template."""
 
 
 class _TokenCure(NamedTuple):
@@ -38,8 +54,11 @@ class _TokenCure(NamedTuple):
     """Whether only `--base` tells them, so that a plain `fix` cannot."""
 
 
-class Prospects:
-    """The mends that one target could get, and the commands that would write them."""
+class FixPreview:
+    """The mends that one target could get, and the commands that would write them.
+
+    What is rendered here is built from the very `Command` that the report then advises.
+    """
 
     def __init__(
         self,
@@ -49,8 +68,20 @@ class Prospects:
         serve: Callable[[ChatTemplate], Trial] | None,
     ) -> None:
         """Take `serve`, which puts a template into a real `llama-server`, if there is one."""
-        self._target, self._fixing, self._address, self._serve = target, fixing, address, serve
+        self._target, self._address, self._serve = target, address, serve
+        self._command = mending_command(target, fixing.options.runtime)
+        self._fixing = self._trying(fixing, self._command)
         self._held, self._scope = fixing.cache.of(target), fixing.scope(target)
+
+    def _trying(self, fixing: Fixing, command: Command) -> Fixing:
+        """Return the edit that the command makes once it is aimed at the target."""
+        target = self._target
+        if not isinstance(target, Model) and match_family(target).identity.kind == "stock":
+            # `fix` would replace this template with Sharp, and the advised `export` mends it.
+            export = advised(command, target)
+            if export:
+                return fixing.trying(export, source=target)
+        return fixing.trying(command)
 
     @lazy
     def _written(self) -> ChatTemplate | None:
@@ -72,13 +103,13 @@ class Prospects:
         return None
 
     def advised(self, findings: Sequence[Finding], base: Target | None) -> tuple[Finding, ...]:
-        """Return the findings, each failure with its advice and whether `fix` mends it."""
+        """Return the findings, each failure with its advice and whether the command mends it."""
         about_tokens = {"base", *(rule.id for rule in rules.TOKEN_RULES)}
         failed = {finding.id for finding in findings if not finding.passed}
         cures = self._token_cures(base) if failed & about_tokens else {}
 
         def advise(finding: Finding) -> Finding:
-            finding = replace(finding, advice=finding.advice or _A_BETTER_TEMPLATE)
+            finding = replace(finding, advice=self._by_hand(finding))
             if finding.id in cures:
                 return self._with_token_cure(finding, cures[finding.id])
             if finding.mendable or finding.is_addition or finding.id in about_tokens:
@@ -88,9 +119,16 @@ class Prospects:
 
         return tuple(finding if finding.passed else advise(finding) for finding in findings)
 
+    def _by_hand(self, finding: Finding) -> str:
+        """Say what to do about a failure by hand. Whoever checks a lone template is its author."""
+        if isinstance(self._target, Model | Reported):
+            return finding.advice or _A_BETTER_TEMPLATE
+        return _FOR_THE_AUTHOR.get(finding.id) or finding.advice or _CORRECT_IT
+
     def _with_token_cure(self, finding: Finding, cure: _TokenCure) -> Finding:
+        """Give a finding about tokens the `set` that cures it, and say if `fix` would do that."""
         store = store_of(self._target.location)
-        by_set = str(store.command(Setting(cure.settings)))
+        by_set = str(advised(Command("set", settings=cure.settings), self._target))
         is_mendable = store.takes_settings and not cure.needs_the_base
         advice = finding.advice
         if finding.id == "base":
@@ -99,21 +137,14 @@ class Prospects:
             advice = by_set
         return replace(finding, advice=advice, mendable=is_mendable)
 
-    def advice(self, findings: Sequence[Finding]) -> Advice:
-        """Return the command that mends those of the findings that are mendable."""
-        target, runtime = self._target, self._fixing.options.runtime
+    def command_for(self, findings: Sequence[Finding]) -> Command:
+        """Return the command that mends those findings that are mendable. It names no model yet."""
         mendable = {finding.id for finding in findings if finding.mendable}
-        if takes_sharp(target):
-            needs_fix = not mendable.isdisjoint(rule.id for rule in rules.TOKEN_RULES)
-            return (
-                fix_advice(target, self._address, "--terse")
-                if needs_fix
-                else first_advice(target, self._address)
-            )
-        is_loader = runtime in (None, *Scope.of(target, frozenset()).names)
-        return fix_advice(
-            target, self._address, *([] if is_loader else ["--runtime", str(runtime)])
-        )
+        has_token_faults = not mendable.isdisjoint(rule.id for rule in rules.TOKEN_RULES)
+        if has_token_faults and takes_sharp(self._target):
+            # This writes the same template as `patch`, and mends the token settings too.
+            return replace(self._command, verb="fix").with_template(terse=True)
+        return self._command
 
     def mended(self, runtime: Runtime) -> Trial | None:
         """Return what `fix` writes, in this runtime, or None if it would write nothing."""
@@ -141,20 +172,34 @@ class Prospects:
         return None
 
     @lazy
-    def _keeping(self) -> ChatTemplate | None:
+    def _with_cache_kept(self) -> tuple[ChatTemplate, str] | None:
+        """What `--keep-cache` would write, and its command. None if that would be refused."""
+        command = self._command.with_template(keep_cache=True)
+        step = self._spelt(command)
+        if step is None:
+            return None
         with suppress(SharpError):
-            return self._fixing.keeping_the_cache().written(self._target)
+            return self._trying(self._fixing, command).written(self._target), step
         return None
 
-    def with_cache_kept(self, runtime: Runtime) -> tuple[Trial, str] | None:
-        """Return what `--keep-cache` would write, and the command for it, or None."""
-        if not (kept := self._keeping):
+    def _spelt(self, command: Command) -> str | None:
+        """Aim an optional command at the target, unless the target is to be left as it is."""
+        target = self._target
+        if command.run.force or isinstance(target, Reported):
             return None
-        return self._serve(kept) if self._serve else kept.trial(runtime), self._keep_command
+        if isinstance(target, Model) and store_of(target.location).patched_copy(target):
+            return None
+        if status_of(target, command=command).name == "cannot be mended here":
+            return None
+        aimed = advised(command, target, self._address)
+        return str(aimed) if aimed else None
 
-    @property
-    def _keep_command(self) -> str:
-        return first_advice(self._target, self._address, "--keep-cache").command
+    def with_cache_kept(self, runtime: Runtime) -> tuple[Trial, str] | None:
+        """Return what `--keep-cache` would write, in this runtime, and the command for it."""
+        if self._with_cache_kept is None:
+            return None
+        template, step = self._with_cache_kept
+        return self._serve(template) if self._serve else template.trial(runtime), step
 
     def reread(self, runtimes: Sequence[Runtime]) -> Reread | None:
         """Return what the template makes a server read again in any growing chat, or None."""
@@ -169,17 +214,26 @@ class Prospects:
             cause = "each step of a tool loop makes the server read the step before it again"
         elif not reads_tools(self._held.trial()):
             cause = "each follow-up question makes the server read earlier turns again"
+        return Reread(blame="template", cause=cause, command=self._step_that_keeps_the_cache())
+
+    def _step_that_keeps_the_cache(self) -> str | None:
+        """Return the command with `--keep-cache`, if that would end the reading again."""
         match = match_family(self._target)
-        is_cured = match.bundled and not match.has_foreign_template
+        if match.identity.keeps_cache:
+            return None
+        gets_sharp = takes_sharp(self._target) or match.identity.claim == "sharp"
+        if not (gets_sharp or self._can_keep_cache()):
+            return None
+        if gets_sharp or match.identity.is_our_work:  # an earlier choice may stand in the way
+            return self._with_cache_kept[1] if self._with_cache_kept else None
+        # The analysis has tried the switch. Choosing every mend again would double `check`'s time.
+        return self._spelt(self._command.with_template(keep_cache=True))
+
+    def _can_keep_cache(self) -> bool:
+        """Tell whether a kwarg or a changed condition stops the vendor's template rereading."""
         with suppress(SharpError):
-            bare = self._held.vendors(with_baked=True)
-            is_cured = is_cured or analyse(bare, self._scope).can_keep_cache
-        is_cured = is_cured and not match.identity.keeps_cache
-        if is_cured and match.identity.baked.values:  # one of which may stand in the way
-            is_cured = self._keeping is not None
-        return Reread(
-            blame="template", cause=cause, command=self._keep_command if is_cured else None
-        )
+            return analyse(self._held.vendors(with_baked=True), self._scope).can_keep_cache
+        return False
 
     def _token_cures(self, base: Target | None) -> dict[str, _TokenCure]:
         """Return the cure of each rule about tokens that has one, by the rule's id."""
