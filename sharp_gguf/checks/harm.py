@@ -7,7 +7,15 @@ bare template raises an error.
 from dataclasses import replace
 from enum import Enum
 
-from sharp_gguf.checks.marks import ANSWER, HISTORY, MARK, changed, marked_chat
+from sharp_gguf.checks.marks import (
+    ANSWER,
+    HISTORY,
+    MARK,
+    TWO_CALLS,
+    changed,
+    marked_chat,
+    thinking_in,
+)
 from sharp_gguf.jinja.chats import Chat, Message, text_part
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 
@@ -69,6 +77,12 @@ DELICATE: dict[str, Chat] = {
     "a loop with reasoning and a trimmed call": _in_fields(f"{_PLAN}, answer, stray"),
     "a loop with reasoning, a reminder and a trimmed call": _in_fields(f"{_PLAN}, system, stray"),
     "a loop with reasoning and then text": _in_fields(f"{_PLAN}, call with text, result"),
+    "two calls with reasoning": changed(
+        TWO_CALLS, 1, **dict.fromkeys(REASONING_FIELDS, "Thought-one")
+    ),
+    "text beside a call, with reasoning under one name": thinking_in(
+        "reasoning_content", "user, call with text, result, answer, call with text, result"
+    ),
     "a loop that the user interrupts": _in_fields(f"{_TALK}, user"),
     "a loop that goes on after an answer": _in_fields(f"{_TALK}, answer, call with text, result"),
     "a chat that keeps all its reasoning": replace(

@@ -17,10 +17,10 @@ _BLANKS = ["\n\n", " ", "\n"]
 
 
 class Variation:
-    """It makes a few seeded changes to one request. `served` leaves out what servers refuse."""
+    """It makes a few seeded changes to one request."""
 
-    def __init__(self, seed, request, served):
-        self.rng, self.served = random.Random(seed), served
+    def __init__(self, seed, request):
+        self.rng = random.Random(seed)
         self.request = copy.deepcopy(request)
         self.messages = self.request["messages"]
         self._numbers = itertools.count(9000)
@@ -54,13 +54,15 @@ class Variation:
                 self._set(message, "content", self.rng.choice(self._forms()))
 
     def _some_reasoning(self):
-        way = self.rng.choice([THOUGHTS[0]] * 3 + ["tags"] + ([] if self.served else THOUGHTS))
+        way = self.rng.choice([THOUGHTS[0]] * 3 + ["tags", "several", *THOUGHTS])
         for message in (message for message in self.messages if message["role"] == "assistant"):
             for field in THOUGHTS:
                 message.pop(field, None)
             if self.rng.random() < 0.4:
                 continue
-            if way != "tags":
+            if way == "several":
+                message |= {field: self.mark() for field in self.rng.sample(THOUGHTS, 2)}
+            elif way != "tags":
                 message[way] = self.mark()
             elif isinstance(message.get("content") or "", str):
                 message["content"] = f"<think>{self.mark()}</think>{message.get('content') or ''}"
@@ -124,7 +126,7 @@ def requests(seed, count, served):
     sources += well_formed.requests(seed, count // 3, served)
     found = []
     for number, source in enumerate(sources):
-        request = Variation(f"{seed} {number}", source, served).varied()
+        request = Variation(f"{seed} {number}", source).varied()
         found.append(request)
         if number % 25 == 24:
             found += with_a_user_at_each_position(request)

@@ -20,22 +20,24 @@ def loops() -> Iterator[tuple[str, str, str]]:
             )
 
 
-def ways_with_reasoning(when: str) -> list[mends.Mend]:
-    """Return the mends to try for text beside a call that also has reasoning."""
-    ways = ("behind", "turn", "ahead", "later", "thought")
-    return [mends.CALL_TEXT(when, "reasoned", way) for way in ways]
+def ways_for(turns: str, when: str, kind: str) -> list[mends.Mend]:
+    """Return the mends to try for the text in one of the loops, by whether it has reasoning."""
+    ways = ["turn", "later"] if kind == "plain" else ["turn", "ahead", "later", "thought"]
+    if turns.count("call") > 1:  # only a second call shows what becomes of a text behind the first
+        ways.insert(0, "behind")
+    return [mends.CALL_TEXT(when, kind, way) for way in ways]
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     field = replayed_field(trial)
     for name, when, turns in loops():
-        ways = [mends.CALL_TEXT(when, "plain", way) for way in ("behind", "turn", "later")]
+        ways = ways_for(turns, when, "plain")
         plain, given = marked_chat(turns), [marked_chat(turns.replace(" with text", ""))]
         yield Probe(f"text in {name}", plain, ways, given)
         # Text that has no place of its own may still have one after the call's reasoning.
         if field and when == "running" and not survives(trial, plain):
-            reasoned = thinking_in(field, turns)
-            yield Probe(f"text and reasoning in {name}", reasoned, ways_with_reasoning(when), given)
+            reasoned, ways = thinking_in(field, turns), ways_for(turns, when, "reasoned")
+            yield Probe(f"text and reasoning in {name}", reasoned, ways, given)
 
 
 RULE = Rule(

@@ -34,7 +34,7 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         yield Probe(f"reasoning in `{field}`", thinking_in(field), ways, [rounds])
     field = replayed_field(trial) or trial.runtime.reasoning_fields[0]
     for name, when, turns in call_text.loops():
-        ways = call_text.ways_with_reasoning(when)
+        ways = call_text.ways_for(turns, when, "reasoned")
         given = [marked_chat(turns), thinking_in(field)]
         yield Probe(f"reasoning and text in {name}", thinking_in(field, turns), ways, given)
 
