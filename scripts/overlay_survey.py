@@ -47,7 +47,7 @@ def survey(
         requests = traffic.requests(f"{seed} {path.stem}", count, name != "transformers")
         with engines.real(name, bare) as before, engines.real(name, mended) as after:
             judge = traffic.Judge(before, engines.as_transformers(bare))
-            found = _judged(judge, requests, {bare: before, mended: after}, name)
+            found = _judged(judge, requests, {bare: before, mended: after}, name, path.stem)
             varied = well_formed.requests(f"{seed} {path.stem}", count // 3, name != "transformers")
             for request in varied if found else ():
                 is_changed = well_formed.is_changed(judge, request, before(request), after(request))
@@ -73,7 +73,9 @@ def survey_cache(path: Path) -> Counts:
     return counts
 
 
-def _judged(judge: Any, requests: list[Any], real: dict[str, Render], name: str) -> Counter[str]:
+def _judged(
+    judge: Any, requests: list[Any], real: dict[str, Render], name: str, template: str
+) -> Counter[str]:
     counts = Counter[str]()
     if judge.takes_part:
         counts["templates"] = 1
@@ -83,6 +85,8 @@ def _judged(judge: Any, requests: list[Any], real: dict[str, Render], name: str)
             old, new = prompts[0], prompts[-1]
             counts.update(["requests", f"bare: {judge.verdict(request, old)}"])
             counts[f"mended: {judge.verdict(request, new)}"] += 1
+            if judge.verdict(request, new) != "whole":
+                counts["left by the law"] += traffic.is_left_by_the_law(template, request)
             counts["harmed"] += judge.is_harmed(request, old, new)
             for ours, prompt in zip(imitations, prompts, strict=True):
                 counts[f"imitation: {'same' if ours(request) == prompt else 'differs'}"] += 1

@@ -122,7 +122,8 @@ def test_generated_requests_are_whole_and_unharmed(name):
     """`tests/runtimes` has the same for other templates, and in every runtime."""
     bare, mended = as_transformers(stock(name)), as_transformers(overlaid(name, terse=False))
     judge, requests = traffic.Judge(bare), traffic.requests(f"survey {name}", 25, False)
-    assert {judge.verdict(sent, mended(sent)) for sent in requests} == {"whole"}
+    curable = [sent for sent in requests if not traffic.is_left_by_the_law(name, sent)]
+    assert {judge.verdict(sent, mended(sent)) for sent in curable} == {"whole"}
     assert not any(judge.is_harmed(sent, bare(sent), mended(sent)) for sent in requests)
     assert {judge.verdict(sent, bare(sent)) for sent in requests} != {"whole"}
 

@@ -214,7 +214,8 @@ def test_generated_requests_are_whole_and_unharmed(build, name):
         "choices: kept": name not in GAINING,
     }
     assert {what: counts[runtime, what] for what in wanted} == wanted
-    assert counts[runtime, "mended: whole"] >= 25 - (name == "gemma4_v10")  # one of its limits
+    settled = counts[runtime, "mended: whole"] + counts[runtime, "left by the law"]
+    assert settled >= 25 - (name == "gemma4_v10")  # one of its limits
 
 
 def test_a_template_gets_the_same_variables_as_in_the_real_server(build):

@@ -27,7 +27,8 @@ def test_the_same_prompts_and_choices_and_no_harm(here):
         counts = survey(stock_path(name), 25, seed="quick", runtimes=NAMES)
         for runtime in NAMES:
             wanted = {"imitation: same": 50, "harmed": 0, "well formed: changed": 0}
-            assert counts[runtime, "mended: whole"] >= 25 - (name == "gemma4_v10"), (name, runtime)
+            settled = counts[runtime, "mended: whole"] + counts[runtime, "left by the law"]
+            assert settled >= 25 - (name == "gemma4_v10"), (name, runtime)
             wanted |= {} if runtime == "transformers" else {"choices: kept": 1}
             assert {what: counts[runtime, what] for what in wanted} == wanted, (name, runtime)
 

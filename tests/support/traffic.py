@@ -159,6 +159,24 @@ def instructs(message):
     return message["role"] in ("system", "developer")
 
 
+def is_left_by_the_law(name, request):
+    """Whether the manual says that this template's fault with the request has no harmless mend."""
+    said = [message for message in request["messages"] if not instructs(message)]
+    if name.startswith("llama3_"):
+        return "tools" in request and bool(said[0].get("tool_calls"))
+    if name.startswith(("mistral_medium", "mistral_large")):
+        return "tools" in request and all(message["role"] != "user" for message in said)
+    ids, has_reasoned = [], False
+    for message in said if "gemma" in name else ():
+        ids += [made["id"] for made in message.get("tool_calls") or ()]
+        has_reasoned = message["role"] != "user" and (
+            has_reasoned or any(map(message.get, THOUGHTS))
+        )
+        if has_reasoned and "tool_call_id" in message and message["tool_call_id"] not in ids:
+            return True
+    return False
+
+
 def marks(value):
     return MARK.findall(json.dumps(value))
 
