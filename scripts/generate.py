@@ -56,6 +56,7 @@ def command_reference() -> str:
                 text = text.replace(option, "")
                 again += [f"`{flag}`" for flag in re.findall(r"--[\w-]+", gist)[:1]]
             described.add(gist)
+        text = re.sub(r"\nOptions.*:\n(?=\n|\Z)", "", text)  # a group that is now empty
         more = f"\nIt also takes {listed(again)}.\n" if again else ""
         sections.append(f"## {' '.join(['sharp-gguf', *words])}\n\n```text\n{text}```\n{more}")
     return "\n".join(sections)

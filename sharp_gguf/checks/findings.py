@@ -186,6 +186,19 @@ class Reread:
     """What to change in the client, if that is known."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ServerState:
+    """Which template a running `llama-server` has, and whether that is its model's."""
+
+    template_name: str
+    other_model: str | None = None
+    """The model that was named, or that the server has loaded, if it holds another template."""
+    other_template_name: str | None = None
+    """What that model holds."""
+    must_restart: bool = False
+    """False if the difference may be meant, as it is with `--chat-template-file`."""
+
+
 @dataclass(frozen=True)
 class CheckReport:
     path: str
@@ -217,6 +230,11 @@ class CheckReport:
     """Where a server cannot use its prompt cache. That is advice, and fails nothing."""
     remarks: tuple[str, ...] = ()
     """What to know about the requests that were given."""
+    template_name: str | None = None
+    """What the template is, in plain words. None if we neither know it nor have changed it."""
+    is_lone_template: bool = False
+    """Whether it is a template without a model."""
+    server: ServerState | None = None
     template_sha256: str | None = None
     """Of the vendor's template, without anything that we put before it."""
 

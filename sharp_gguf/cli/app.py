@@ -12,17 +12,27 @@ from typing import Annotated
 import typer
 
 from sharp_gguf.cli import terminal
+from sharp_gguf.cli.help_groups import GroupedCommand
 from sharp_gguf.errors import StorageError
 from sharp_gguf.version import __version__
 
 COMMANDS = (
-    *("patch", "check", "fix", "restore"),
-    *("inspect", "batch", "set", "render", "export", "measure"),
+    "patch",
+    "check",
+    "fix",
+    "restore",
+    "inspect",
+    "batch",
+    "set",
+    "render",
+    "export",
+    "measure",
 )
-"""Each is the function of that name in the module of that name."""
+"""In the order of `--help`. Each is the function of that name in the module of that name."""
 
 
 def _app(names: Sequence[str]) -> typer.Typer:
+    """Build the program with only these commands, so that no other is imported."""
     app = typer.Typer(
         name="sharp-gguf",
         add_completion=len(names) > 1,
@@ -34,7 +44,7 @@ def _app(names: Sequence[str]) -> typer.Typer:
     app.callback()(_root)
     for name in names:
         command = getattr(import_module(f"sharp_gguf.cli.{name}"), name)
-        app.command(no_args_is_help=name != "export")(command)
+        app.command(cls=GroupedCommand, no_args_is_help=name != "export")(command)
     return app
 
 
@@ -62,6 +72,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command that the arguments name, and exit with its code."""
     terminal.prepare_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     # numpy comes with gguf's writer. Nothing here multiplies matrices, so it needs no threads.
@@ -70,7 +81,8 @@ def main() -> None:
         for is_main in (True, False):
             import_module("sharp_gguf.jinja.sandbox").start(is_main)
     # Loading is most of a run, so only the command that was named is loaded.
-    app = _app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)
+    named = [name for name in sys.argv[1:2] if name in COMMANDS]
+    app = _app(named or COMMANDS)
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()

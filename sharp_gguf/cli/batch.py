@@ -4,9 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sharp_gguf.cli import options, terminal
+from sharp_gguf.cli import help_groups, options, terminal
 from sharp_gguf.cli.progress import Bars
-from sharp_gguf.cli.result_views import asking, conclude
+from sharp_gguf.cli.questions import asking_to_go_ahead
+from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import batch as library
 from sharp_gguf.planning.options import TemplateOptions
@@ -25,7 +26,14 @@ def batch(
     installed: options.Installed = False,
     yes: options.Yes = False,
     jobs: Annotated[
-        int, Option("--jobs", "-j", metavar="N", help="Models to work on at once.")
+        int,
+        Option(
+            "--jobs",
+            "-j",
+            metavar="N",
+            help="Models to work on at once.",
+            rich_help_panel=help_groups.WRITING,
+        ),
     ] = 2,
     *,
     template: TemplateOptions,
@@ -63,11 +71,11 @@ def batch(
             split=split,
             relink=relink,
             jobs=jobs,
-            confirm=None if yes else asking(bars, as_json),
+            confirm=None if yes else asking_to_go_ahead(bars, as_json=as_json),
             progress=bars.file,
             overall=bars.overall,
         )
     if results:
-        conclude(results, as_json, as_table=True)
+        conclude(results, as_json=as_json, as_table=True)
     else:
         terminal.nothing_installed(as_json)

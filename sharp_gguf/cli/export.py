@@ -20,11 +20,11 @@ def export(
     *,
     template: TemplateOptions,
     readable: Annotated[
-        bool, Option("--readable", help="Print an overlay with its comments, on separate lines.")
+        bool, Option("--readable", help="Print the mends on separate lines, with their comments.")
     ] = False,
     force: options.Force = False,
 ) -> None:
-    """Print the Sharp template, or another with its overlay.
+    """Print the Sharp template, or another template with its mends.
 
     \b
     Example:

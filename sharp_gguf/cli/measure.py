@@ -1,7 +1,7 @@
 """`sharp-gguf measure`. The function's docstring is its help."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from typer import Option
@@ -32,7 +32,9 @@ def measure(
         str | None,
         Option(metavar="FILE", help="Keep the replies here, and go on from those that it holds."),
     ] = None,
-    api_key: options.ApiKey = None,
+    api_key: Annotated[
+        str | None, Option(metavar="KEY", envvar="LLAMA_API_KEY", help="The server's API key.")
+    ] = None,
     timeout: Annotated[float, Option(metavar="SECONDS", help="How long one reply may take.")] = 600,
     as_json: options.Json = False,
 ) -> None:
@@ -44,7 +46,7 @@ def measure(
       sharp-gguf measure --server http://127.0.0.1:8080 --tasks mine.jsonl --log run.jsonl
     """
     with terminal.ending_on_errors(as_json), Bars("requests") as bars:
-        found = library.measure(
+        measured = library.measure(
             server,
             model=model,
             tasks=tasks,
@@ -58,54 +60,61 @@ def measure(
             progress=bars.overall,
         )
     if as_json:
-        terminal.print_json({**asdict(found), "summary": found.summary})
+        terminal.print_json({**asdict(measured), "summary": measured.summary})
     else:
-        _report(found)
-    terminal.warn(found.warnings)
-    if found.stopped or not found.pairs:
-        cause = "interrupted" if found.stopped == "interrupted" else "the server keeps failing"
-        advice = (
-            "Run the same command again to go on." if log else "With --log, a run can be resumed."
-        )
-        terminal.show_error(
-            StorageError(f"{cause}: the report is on the pairs so far", advice=advice)
-        )
-        raise typer.Exit(130 if found.stopped == "interrupted" else 1)
+        _show(measured)
+    terminal.warn(measured.warnings)
+    if measured.stopped or not measured.pairs:
+        _end_unfinished(measured, has_log=bool(log))
 
 
-def _report(found: Measurement) -> None:
-    planned = f" of {found.pairs_planned}" if found.pairs < found.pairs_planned else ""
-    say(f"{found.model or 'The model'}: {found.tasks} tasks, {found.pairs}{planned} pairs")
-    on, off = found.on, found.off
-    rows = (
-        (
-            "tokens a reply",
-            on.completion_tokens,
-            off.completion_tokens,
-            ".1f",
-            _change(found.token_change, "%"),
-        ),
-        ("  of reasoning", on.reasoning_tokens, off.reasoning_tokens, ".1f", ""),
-        ("  of the answer", on.answer_tokens, off.answer_tokens, ".1f", ""),
-        ("right answers", on.correct, off.correct, ".0%", _change(found.correct_change, " points")),
-        ("cut at the limit", on.cut, off.cut, ".0%", ""),
-        ("failed requests", on.failed, off.failed, "d", ""),
-    )
-    show_table(
-        ["", "terse on", "terse off", "change (95% interval)"],
-        (
-            [name, format(left, form), format(right, form), change]
-            for name, left, right, form, change in rows
-            if left is not None and right is not None
-        ),
-    )
+def _end_unfinished(measured: Measurement, *, has_log: bool) -> NoReturn:
+    """Say why the run stopped early and how to go on, and exit."""
+    cause, code = "the server keeps failing", 1
+    if measured.stopped == "interrupted":
+        cause, code = "interrupted", 130
+    advice = "With --log, a run can be resumed."
+    if has_log:
+        advice = "Run the same command again to go on."
+    terminal.show_error(StorageError(f"{cause}: the report is on the pairs so far", advice=advice))
+    raise typer.Exit(code)
+
+
+def _show(measured: Measurement) -> None:
+    pairs = str(measured.pairs)
+    if measured.pairs < measured.pairs_planned:
+        pairs += f" of {measured.pairs_planned}"
+    say(f"{measured.model or 'The model'}: {measured.tasks} tasks, {pairs} pairs")
+    show_table(["", "terse on", "terse off", "change (95% interval)"], _rows(measured))
     say()
-    if found.prompt_tokens is not None:
-        say(f"The terseness prompt itself adds {found.prompt_tokens:.0f} tokens to each request.")
-    say(found.summary)
+    if measured.prompt_tokens is not None:
+        added = f"{measured.prompt_tokens:.0f} tokens"
+        say(f"The terseness prompt itself adds {added} to each request.")
+    say(measured.summary)
+
+
+def _rows(measured: Measurement) -> list[list[str]]:
+    """Return a row for each figure that is known both with the prompt and without it."""
+    rows = []
+
+    def add(name: str, on: float | None, off: float | None, form: str, change: str = "") -> None:
+        if on is not None and off is not None:
+            rows.append([name, format(on, form), format(off, form), change])
+
+    on, off = measured.on, measured.off
+    token_change = _change(measured.token_change, "%")
+    add("tokens a reply", on.completion_tokens, off.completion_tokens, ".1f", token_change)
+    add("  of reasoning", on.reasoning_tokens, off.reasoning_tokens, ".1f")
+    add("  of the answer", on.answer_tokens, off.answer_tokens, ".1f")
+    correct_change = _change(measured.correct_change, " points")
+    add("right answers", on.correct, off.correct, ".0%", correct_change)
+    add("cut at the limit", on.cut, off.cut, ".0%")
+    add("failed requests", on.failed, off.failed, "d")
+    return rows
 
 
 def _change(change: Estimate | None, unit: str) -> str:
+    """Spell a share in hundredths, with its interval if that is known."""
     if change is None:
         return ""
     estimate = f"{change.estimate * 100:+.0f}{unit}"

@@ -5,6 +5,7 @@ from typing import Annotated, Any, NoReturn
 
 from typer import Argument, Option
 
+from sharp_gguf.cli import help_groups
 from sharp_gguf.errors import UsageError
 
 KEY_VALUE = "KEY=VALUE"
@@ -29,17 +30,30 @@ Installed = Annotated[
     ),
 ]
 ApiKey = Annotated[
-    str | None, Option(metavar="KEY", envvar="LLAMA_API_KEY", help="The server's API key.")
+    str | None,
+    Option(
+        metavar="KEY",
+        envvar="LLAMA_API_KEY",
+        help="The server's API key.",
+        rich_help_panel=help_groups.SERVER,
+    ),
 ]
 RoutersModel = Annotated[
-    str | None, Option(metavar="NAME", help="Which of its models, if the server is a router.")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Which model to ask about, if the server is a router.",
+        rich_help_panel=help_groups.SERVER,
+    ),
 ]
 InPlace = Annotated[bool, Option("--in-place", help="Change the model itself; restore undoes it.")]
 Split = Annotated[
     bool,
     Option(
         "--split",
-        help="Put a header that grows in a new first shard: no copy, but a new name.",
+        help="If the new template does not fit, write the header to a small new file beside the "
+        "model, and copy nothing. The model gets a new name.",
+        rich_help_panel=help_groups.WRITING,
     ),
 ]
 Relink = Annotated[
@@ -53,17 +67,37 @@ Relink = Annotated[
 Yes = Annotated[bool, Option("--yes", "-y", help="Go ahead without asking.")]
 LlamaServer = Annotated[
     str | None,
-    Option(metavar="PROGRAM", help="Render in this llama-server, on a model without weights."),
+    Option(
+        metavar="PROGRAM",
+        help="Use this llama-server program in place of our simulation of it.",
+        rich_help_panel=help_groups.SERVER,
+    ),
 ]
-Force = Annotated[bool, Option("--force", help="Overwrite the output, unless it is another model.")]
+Force = Annotated[
+    bool,
+    Option(
+        "--force",
+        help="Overwrite an existing output, unless it is another model.",
+        rich_help_panel=help_groups.WRITING,
+    ),
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan, and write nothing.")]
-Verify = Annotated[bool, Option("--verify", help="Also read all tensor data back and compare it.")]
+Verify = Annotated[
+    bool,
+    Option(
+        "--verify",
+        help="Also read all tensor data back and compare it.",
+        rich_help_panel=help_groups.WRITING,
+    ),
+]
 Pad = Annotated[
     bool | None,
     Option(
         "--pad/--no-pad",
-        help="Pad the template so that no tensor moves. On, except for --template into a new file.",
+        help="Pad the template so that no tensor moves. It is on, except when --template goes "
+        "into a new file.",
         show_default=False,
+        rich_help_panel=help_groups.WRITING,
     ),
 ]
 KeepCache = Annotated[
@@ -79,20 +113,25 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def _rule_ids(incomplete: str) -> list[str]:
+    """Return the ids of rules that a shell can complete this word to."""
     from sharp_gguf.families.findings import known_ids
 
     return [name for name in known_ids() if name.startswith(incomplete)]
 
 
 Ignore = Annotated[
-    list[str] | None, Option(metavar="ID", help="Leave this rule out.", autocompletion=_rule_ids)
+    list[str] | None,
+    Option(
+        metavar="ID",
+        help="Leave this rule out.",
+        autocompletion=_rule_ids,
+        rich_help_panel=help_groups.RULES,
+    ),
 ]
 
 
 def key_values(pairs: list[str] | None) -> dict[str, Any]:
-    def not_json(constant: str) -> NoReturn:
-        raise ValueError(constant)
-
+    """Read words of the form KEY=VALUE. A value is JSON if it can be, and else a string."""
     values = {}
     for pair in pairs or ():
         key, equals, text = pair.partition("=")
@@ -102,12 +141,21 @@ def key_values(pairs: list[str] | None) -> dict[str, Any]:
             # As a string, "False" would count as true in every template.
             advice = f"Write true, false or null; or for the string, {key}='\"{text}\"'."
             raise UsageError(f"`{pair}` is ambiguous: {text} is not JSON", advice=advice)
-        try:
-            values[key] = json.loads(text, parse_constant=not_json)
-        except RecursionError:
-            raise UsageError(f"the value of `{key}` is nested too deeply") from None
-        except ValueError as error:
-            if "integer string conversion" in str(error):
-                raise UsageError(f"the value of `{key}` holds too long a number") from None
-            values[key] = text
+        values[key] = _json_or_text(key, text)
     return values
+
+
+def _json_or_text(key: str, text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    except RecursionError:
+        raise UsageError(f"the value of `{key}` is nested too deeply") from None
+    except ValueError as error:
+        if "integer string conversion" in str(error):
+            raise UsageError(f"the value of `{key}` holds too long a number") from None
+        return text
+
+
+def _refuse_constant(constant: str) -> NoReturn:
+    """Keep Python from reading `NaN` and `Infinity` as numbers, which JSON does not."""
+    raise ValueError(constant)

@@ -50,10 +50,19 @@ def patch(
       sharp-gguf patch ollama://lfm2.5 ollama://lfm2.5-sharp
       sharp-gguf patch hf://owner/repo:Q4_K_M model.gguf
     """
-    how: dict[str, Any] = {"in_place": in_place, "template": template, "split": split, "pad": pad}
-    how |= {"force": force, "dry_run": dry_run, "verify": verify, "relink": relink}
+    how: dict[str, Any] = {
+        "in_place": in_place,
+        "template": template,
+        "split": split,
+        "pad": pad,
+        "force": force,
+        "dry_run": dry_run,
+        "verify": verify,
+        "relink": relink,
+    }
     with terminal.ending_on_errors(as_json), Bars() as bars:
-        if many := (in_place or relink) and _are_many(paths):
+        are_many = (in_place or relink) and _are_many(paths)
+        if are_many:
             from sharp_gguf.commands.batch import batch
 
             results = batch(paths, **how, progress=bars.file, overall=bars.overall)
@@ -62,19 +71,30 @@ def patch(
             raise UsageError("a patched copy is made of one model at a time", advice=advice)
         else:
             results = [library.patch(*paths, **how, progress=partial(bars.file, paths[-1]))]
-    conclude(results, as_json, as_table=many)
+    conclude(results, as_json=as_json, as_table=are_many)
 
 
 def _are_many(paths: list[str]) -> bool:
-    """A second path that is not there was meant as an output. Some shells leave wildcards alone."""
-    has_wildcard = any(
-        set(path) & set("*?[") and glob.glob(path, recursive=True) not in ([], [path])
-        for path in paths
-    )
-    folder = Path(os.path.expanduser(paths[0]))
-    if len(paths) == 1 and folder.is_dir():
-        from sharp_gguf.models.folder import JINJA, is_model_folder
+    """Tell whether the words stand for several models that are each to be changed in place."""
+    first = Path(os.path.expanduser(paths[0]))
+    if len(paths) == 1 and first.is_dir():
+        return not _is_one_model(first)
+    if len(paths) > 2 or any(map(_is_a_wildcard, paths)):
+        return True
+    # A second path that is not there was meant as an output.
+    return len(paths) == 2 and os.path.lexists(paths[1])
 
-        with concerning(folder):
-            return not (is_model_folder(names := set(os.listdir(folder))) or JINJA in names)
-    return has_wildcard or len(paths) > 2 or (len(paths) == 2 and os.path.lexists(paths[1]))
+
+def _is_one_model(folder: Path) -> bool:
+    from sharp_gguf.models.folder import JINJA, is_model_folder
+
+    with concerning(folder):
+        names = set(os.listdir(folder))
+    return is_model_folder(names) or JINJA in names
+
+
+def _is_a_wildcard(path: str) -> bool:
+    """Tell whether it matches other files than itself. Some shells leave wildcards to us."""
+    if set(path).isdisjoint("*?["):
+        return False
+    return glob.glob(path, recursive=True) not in ([], [path])

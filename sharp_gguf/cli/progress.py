@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from sharp_gguf.cli.terminal import visible
 from sharp_gguf.phrases import size
@@ -14,16 +14,27 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 0.2
 
 
+class _Reading(NamedTuple):
+    """How far one piece of work has come."""
+
+    done: int
+    total: int
+    in_words: str
+
+
 class Bars:
+    """A bar for each file that is being written, and one for the run. Any thread may report."""
+
     def __init__(self, counted: str = "all models") -> None:
+        """Take `counted` as the caption of the run's own bar."""
         self._counted = counted
         # Asked once: a running display swaps the stream for one that Rich 14 calls no terminal.
         self._on_terminal = sys.stderr.isatty()
         self._display: Progress | None = None
         self._tasks: dict[str, TaskID] = {}
-        self._latest: dict[str, tuple[int, int, str]] = {}
-        self._guard = threading.Lock()
-        self._first_report: float | None = None
+        self._not_yet_drawn: dict[str, _Reading] = {}
+        self._lock = threading.Lock()
+        self._first_report_at: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -32,33 +43,44 @@ class Bars:
         self.clear()
 
     def clear(self) -> None:
+        """Take the bars off the screen. The next report brings them back."""
         if self._display:
             self._display.stop()
-        self._display, self._tasks = None, {}
+        self._display = None
+        self._tasks = {}
 
     def file(self, name: str, done_bytes: int, total_bytes: int) -> None:
-        self._show(name, done_bytes, total_bytes, f"{size(done_bytes)} of {size(total_bytes)}")
+        """Report how much of one file is done."""
+        in_words = f"{size(done_bytes)} of {size(total_bytes)}"
+        self._report(name, _Reading(done_bytes, total_bytes, in_words))
 
     def overall(self, done: int, total: int) -> None:
-        self._show(self._counted, done, total, f"{done} of {total}")
+        """Report how many of the run's models, or requests, are done."""
+        self._report(self._counted, _Reading(done, total, f"{done} of {total}"))
 
-    def _show(self, name: str, done: int, total: int, amount: str) -> None:
+    def _report(self, name: str, reading: _Reading) -> None:
         if not self._on_terminal:
             return
-        with self._guard:
-            self._first_report = self._first_report or time.monotonic()
-            self._latest[name] = done, total, amount
-            if time.monotonic() - self._first_report < _QUIET_SECONDS:
-                return
-            display = self._display = self._display or _start()
-            for key, (done, total, amount) in self._latest.items():
-                if key not in self._tasks:
-                    self._tasks[key] = display.add_task(visible(key), total=total, amount=amount)
-                task = self._tasks[key]
-                display.update(
-                    task, completed=done, total=total, amount=amount, visible=done < total
-                )
-            self._latest.clear()
+        with self._lock:
+            self._first_report_at = self._first_report_at or time.monotonic()
+            self._not_yet_drawn[name] = reading
+            if time.monotonic() - self._first_report_at >= _QUIET_SECONDS:
+                self._draw()
+
+    def _draw(self) -> None:
+        self._display = self._display or _start()
+        for name, (done, total, in_words) in self._not_yet_drawn.items():
+            if name not in self._tasks:
+                caption = visible(name)
+                self._tasks[name] = self._display.add_task(caption, total=total, amount=in_words)
+            self._display.update(
+                self._tasks[name],
+                completed=done,
+                total=total,
+                amount=in_words,
+                visible=done < total,
+            )
+        self._not_yet_drawn.clear()
 
 
 def _start() -> "Progress":

@@ -4,14 +4,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sharp_gguf.cli import options, terminal
+from sharp_gguf.cli import help_groups, options, terminal
 from sharp_gguf.commands import render as library
 from sharp_gguf.commands.requests import only_body
 from sharp_gguf.errors import concerning
 from sharp_gguf.runtimes.known import NAMES
 
 Runtime = Annotated[
-    str | None, Option(metavar="NAME", help=f"For this runtime alone: {', '.join(NAMES)}.")
+    str | None,
+    Option(
+        metavar="NAME",
+        help=f"For this runtime alone: {', '.join(NAMES)}.",
+        rich_help_panel=help_groups.RULES,
+    ),
 ]
 
 
@@ -27,7 +32,11 @@ def render(
     ],
     kwargs: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Pass a kwarg. VALUE is JSON, else a string."),
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Set a template variable. VALUE is JSON, or else a string.",
+        ),
     ] = None,
     runtime: Runtime = None,
     llama_server: options.LlamaServer = None,

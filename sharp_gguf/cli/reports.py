@@ -1,11 +1,12 @@
 """The fields of `--json`. Programs rely on them, so they are only ever added to."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sharp_gguf.checks.findings import CheckReport
+    from sharp_gguf.checks.findings import CheckReport, Finding
     from sharp_gguf.commands.inspect import Inspection
     from sharp_gguf.families.identity import Identity
     from sharp_gguf.models.settings import Field
@@ -17,6 +18,7 @@ Fields = dict[str, Any]
 
 
 def inspection(inspected: "Inspection") -> Fields:
+    """Return the entry of `files` for one model in `inspect`."""
     problems = inspected.guard_problems
     return {
         "path": inspected.path,
@@ -36,9 +38,7 @@ def inspection(inspected: "Inspection") -> Fields:
         "eos_token": inspected.specials.eos,
         "add_bos_token": inspected.specials.adds_bos,
         "tokens_differ_from_siblings": inspected.tokens_differ_from_siblings,
-        "metadata": None
-        if inspected.metadata is None
-        else {key: _field(field) for key, field in inspected.metadata.items()},
+        "metadata": _metadata(inspected.metadata),
         "undo_record": inspected.undo_record,
         "differs_from_siblings": inspected.differs_from_siblings,
         "next_step": inspected.next_step,
@@ -51,6 +51,7 @@ def inspection(inspected: "Inspection") -> Fields:
 
 
 def result(outcome: "Result") -> Fields:
+    """Return the entry of `files` for one model in a command that writes."""
     return {
         "path": outcome.path,
         "status": outcome.status,
@@ -79,10 +80,12 @@ def result(outcome: "Result") -> Fields:
 
 
 def _fields_of(value: Any, *internal: str) -> Fields:
-    return {key: held for key, held in asdict(value).items() if key not in internal}
+    """Return the fields of a dataclass, without those that are only for our own use."""
+    return {key: content for key, content in asdict(value).items() if key not in internal}
 
 
 def check(report: "CheckReport") -> Fields:
+    """Return the entry of `files` for one model in `check`."""
     return {
         "path": report.path,
         "passed": report.passed,
@@ -102,24 +105,7 @@ def check(report: "CheckReport") -> Fields:
             {**_fields_of(verdict, "is_stand_in"), "summary": verdict.summary}
             for verdict in report.verdicts
         ],
-        "checks": [
-            {
-                "id": finding.id,
-                "title": finding.title,
-                "passed": finding.passed,
-                "severity": finding.severity,
-                "advice": finding.advice,
-                "runtimes": finding.runtimes,
-                "builds": finding.builds,
-                "symptom": None if finding.passed else finding.symptom or finding.summary,
-                "mendable": finding.mendable,
-                "mismatches": [
-                    _fields_of(mismatch, "effect", "stands_alone")
-                    for mismatch in finding.mismatches
-                ],
-            }
-            for finding in report.findings
-        ],
+        "checks": [_finding(finding) for finding in report.findings],
         "rereads": [asdict(reread) for reread in report.rereads],
         "skipped": report.skipped,
         "notes": report.notes,
@@ -127,6 +113,23 @@ def check(report: "CheckReport") -> Fields:
         **_status(report.mend_status),
         "listed_as": report.listed_as,
         "error": report.error and str(report.error),
+    }
+
+
+def _finding(finding: "Finding") -> Fields:
+    return {
+        "id": finding.id,
+        "title": finding.title,
+        "passed": finding.passed,
+        "severity": finding.severity,
+        "advice": finding.advice,
+        "runtimes": finding.runtimes,
+        "builds": finding.builds,
+        "symptom": None if finding.passed else finding.symptom or finding.summary,
+        "mendable": finding.mendable,
+        "mismatches": [
+            _fields_of(mismatch, "effect", "stands_alone") for mismatch in finding.mismatches
+        ],
     }
 
 
@@ -138,8 +141,14 @@ def _status(status: "MendStatus | None") -> Fields:
     }
 
 
+def _metadata(fields: "Mapping[str, Field] | None") -> Fields | None:
+    if fields is None:
+        return None
+    return {key: _field(field) for key, field in fields.items()}
+
+
 def _field(field: "Field") -> Fields:
-    """JSON has no word for a number that is not finite, so that becomes a string."""
+    """Describe one key of a header. A number that is not finite becomes a string, for JSON."""
     known = {
         key: value for key, value in field._asdict().items() if value is not None or key == "value"
     }

@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from sharp_gguf.cli import options, terminal
 from sharp_gguf.cli.progress import Bars
-from sharp_gguf.cli.result_views import asking, conclude
+from sharp_gguf.cli.questions import asking_to_go_ahead
+from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.commands import restore as library
 
 
@@ -22,7 +23,7 @@ def restore(
         bool,
         Option(
             "--force",
-            help="Discard edits made since. With no undo record, take the overlay off.",
+            help="Discard edits made since. If there is no undo record, take the mends off.",
         ),
     ] = False,
     dry_run: options.DryRun = False,
@@ -35,14 +36,15 @@ def restore(
       sharp-gguf restore model.gguf
       sharp-gguf restore --installed
     """
+    must_ask = installed and not yes
     with terminal.ending_on_errors(as_json), Bars() as bars:
         results = library.restore(
             *(targets or ()),
             installed=installed,
             force=force,
             dry_run=dry_run,
-            confirm=asking(bars, as_json) if installed and not yes else None,
+            confirm=asking_to_go_ahead(bars, as_json=as_json) if must_ask else None,
             progress=partial(bars.file, "restoring"),
         )
     as_table = len(results) != 1 or results[0].status == "skipped"
-    conclude(results, as_json, as_table, verb="restore")
+    conclude(results, as_json=as_json, as_table=as_table, verb="restore")

@@ -17,7 +17,8 @@ def _pairs(words: list[str] | None, form: str, *, at_last: bool = False) -> dict
     """Split each word at an equals sign. `at_last` is for a token, which may hold one itself."""
     pairs: dict[str, str] = {}
     for word in words or ():
-        name, equals, value = word.rpartition("=") if at_last else word.partition("=")
+        split_at = word.rpartition if at_last else word.partition
+        name, equals, value = split_at("=")
         if not (name and equals):
             advice = "Put quotes around a value that has spaces in it, such as an array."
             raise UsageError(f"`{word}` is not of the form {form}", advice=advice)
@@ -77,4 +78,4 @@ def set(
             split=split,
             progress=partial(bars.file, output or model),
         )
-    conclude([result], as_json, as_table=False, verb="set")
+    conclude([result], as_json=as_json, as_table=False, verb="set")

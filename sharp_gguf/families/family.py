@@ -72,6 +72,8 @@ class Family:
     """Why a runtime would misread the family's replies with this template."""
     rules: "Callable[[Trial, Identity], FamilyRules | None]"
     """Its own rules in `check`, for the template that the trial renders."""
+    guard_summary: str = "a runtime can read the model's replies"
+    """What a template that passes the guard is known to hold, in words for a user."""
     finding_ids: Sequence[str] = ()
     choices: Callable[[str], Choices] = lambda _: Choices()
     """Read back from the text of its bundled template."""

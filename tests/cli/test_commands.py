@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -27,15 +28,23 @@ def test_the_main_job(model):
         "Patched model.gguf into out.gguf",
         "  template          stock (think) -> sharp (think, terse on)",
         "  llama.cpp parser  LFM2.5",
+        "  verified          has `List of tools: [`, and none of LFM2's tool-list tokens",
         "  tensor data       read back, and identical",
         f"  tensor SHA-256    {hashlib.sha256(b'weights!' * 4).hexdigest()}",
+        "  to use it         llama-server -m out.gguf",
     ]
     assert ran.err == ""
-    assert "34 passed, 0 failed" in run("check", "out.gguf", "--stock", "model.gguf").out
+    (report,) = run("check", "out.gguf", "--stock", "model.gguf", "--json").files
+    passed = {finding["id"]: finding["passed"] for finding in report["checks"]}
+    assert passed.keys() >= {"no-drift", "guard", "wire-format", "terseness"}
+    assert all(passed.values())
 
 
 def test_in_place_twice_and_back(model, here):
-    assert "sharp-gguf restore model.gguf" in run("patch", "model.gguf", "--in-place").out
+    assert run("patch", "model.gguf", "--in-place").out.splitlines()[-2:] == [
+        "  to use it         restart the server with model.gguf",
+        "  to undo           sharp-gguf restore model.gguf",
+    ]
     assert "Nothing was written" in run("patch", "model.gguf", "--in-place").out
     assert run("restore", "model.gguf*").out == (
         "Restored model.gguf\n  template          sharp (think, terse on) -> stock (think)\n"
@@ -53,6 +62,14 @@ def test_version_and_help():
     assert run("--version").out == f"sharp-gguf {sharp_gguf.__version__}\n"
     for command in COMMANDS:
         assert f"  sharp-gguf {command} " in run(command, "--help").out
+
+
+def test_help_lists_the_everyday_options_first():
+    groups = run("patch", "--help").out.split("\nOptions")[1:]
+    everyday, *others = (re.findall(r"(?m)^  (?:-h, )?(--[\w-]+)", group) for group in groups)
+    assert everyday[:4] == ["--in-place", "--terse", "--keep-cache", "--thinking"]
+    assert max(map(len, [everyday, *others])) <= 8
+    assert "--pad" in others[-1]
 
 
 @pytest.mark.parametrize(

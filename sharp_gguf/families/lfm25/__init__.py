@@ -27,6 +27,7 @@ FAMILY = Family(
     choose_profile=recognition.choose_profile,
     template=building.build,
     guard=guard.problems,
+    guard_summary=f"has `{guard.TOOL_LIST}`, and none of LFM2's tool-list tokens",
     rules=_rules,
     choices=building.choices_in,
     is_as_released=editions.is_as_released,
