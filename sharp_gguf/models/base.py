@@ -13,19 +13,30 @@ from sharp_gguf.models.vocabulary import Specials, Vocabulary, specials_in
 from sharp_gguf.storage.plan import Change
 from sharp_gguf.storage.undo import Record, Slots, record_for
 
-DEFAULT, TOOL_USE = "default", "tool_use"
-_SAMPLES, _SAMPLE_BYTES = 64, 256
+DEFAULT = "default"
+TOOL_USE = "tool_use"
+"""The name of the template that some models have for requests with tools."""
+_SAMPLE_COUNT = 64
+_SAMPLE_BYTES = 256
 Guard = Callable[[str], str | None]
-"""Given a template as it was read back from the disk, says what is wrong with it, if anything."""
+"""A function that says what is wrong with a template that was read back, or returns None."""
 
 
-class Lost(NamedTuple):
-    """A change of ours that a model no longer holds."""
+class Binding(NamedTuple):
+    """What ties an undo record to one model."""
+
+    digest: str
+    """A hash of what no patch changes."""
+    gap: bytes
+    """The bytes between a GGUF's header and its data. A folder has none."""
+
+
+class LostTemplates(NamedTuple):
+    """Templates that we wrote for a model, and that it no longer holds."""
 
     templates: dict[str, bytes]
-    """Those that we had written."""
     fits: bool = False
-    """Whether the model has the very templates again that those took the place of."""
+    """Whether the model again has the very templates that ours took the place of."""
 
 
 class Surroundings:
@@ -51,7 +62,7 @@ class Surroundings:
         """Return the template that was last written for the model, if it went into another file."""
         return None
 
-    def replaced_templates(self, model: "Model") -> Iterable[Lost]:
+    def replaced_templates(self, model: "Model") -> Iterable[LostTemplates]:
         """Yield the templates that earlier downloads of the same model were left with."""
         return ()
 
@@ -71,7 +82,7 @@ class Target:
     location: Location
     surroundings = Surroundings()
     templates: dict[str, bytes]
-    """By name, without our padding."""
+    """Its templates by name, without our padding."""
     size_bytes: int | None = None
     architecture: str | None = None
     name: str | None = None
@@ -79,9 +90,9 @@ class Target:
     accessory: str | None = None
     """What the file is, if it is not a language model."""
     is_for_mlx: bool = False
-    """Its weights are quantized in MLX's own way."""
+    """Whether its weights are quantized in MLX's own way."""
     is_an_embedder: bool = False
-    """It gives vectors or scores, and so needs no chat template."""
+    """Whether it gives vectors or scores, and so needs no chat template."""
     has_vision_config: bool = False
     base_model: str | None = None
     """The address of the model that it was made from, if it names one."""
@@ -108,11 +119,12 @@ class Target:
 
     def warnings(self) -> tuple[str, ...]:
         """Return what may keep the default template from reaching the prompt."""
-        found = self.obstacles(self.templates.get(DEFAULT), self.location)
-        found += self.surroundings.obstacles(self)
+        warnings = self.obstacles(self.templates.get(DEFAULT), self.location)
+        warnings += self.surroundings.obstacles(self)
         if self.text(TOOL_USE) not in (None, self.text()):
-            return ("requests with tools use the template `tool_use`, which is another one", *found)
-        return found
+            for_tools = "requests with tools use the template `tool_use`, which is another one"
+            return (for_tools, *warnings)
+        return warnings
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         """Return the warnings that would remain if `template` were written to `at`."""
@@ -127,7 +139,7 @@ class Model(Target, ABC):
     """A target that can be changed in place. A slot stores one template, or one setting."""
 
     slots: Slots
-    """Those of the templates."""
+    """The slots that hold its templates, or could hold one."""
     is_overwritten: ClassVar[bool] = False
     """Whether a change may be written into its file, which a crash can leave half done."""
 
@@ -147,8 +159,8 @@ class Model(Target, ABC):
         return self.surroundings.record_path(self)
 
     @abstractmethod
-    def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
-        """Return a hash of all but the templates and these slots, and a GGUF's alignment gap."""
+    def binding(self, names: Iterable[str] = ()) -> Binding:
+        """Return what ties an undo record to it, leaving out the templates and these slots."""
 
     @abstractmethod
     def held(self, names: Iterable[str]) -> Slots:
@@ -180,9 +192,9 @@ class Model(Target, ABC):
 
     def holding(self, templates: Mapping[str, bytes]) -> Self:
         """Return the model as it would be read with these templates."""
-        other = copy(self)
-        other.templates = {**self.templates, **templates}
-        return other
+        changed = copy(self)
+        changed.templates = {**self.templates, **templates}
+        return changed
 
     def key_order(self) -> tuple[str, ...]:
         """Return its keys in their order, if a restore has to bring that order back."""
@@ -198,6 +210,10 @@ class Model(Target, ABC):
     @abstractmethod
     def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
         """Return the name and text of each template in `slots`, loaders' first choice first."""
+
+    def templates_by_name(self, slots: Slots) -> dict[str, bytes]:
+        """Return, for each name, the template in `slots` that loaders would take first."""
+        return dict(reversed(self.templates_in(slots)))
 
     def carried_over(self, slots: Slots) -> Slots:
         """Move the slots of an undo record to where the model keeps its templates today."""
@@ -218,9 +234,12 @@ class Model(Target, ABC):
         """
 
 
-def samples_of(file: Readable, start: int, end: int) -> bytes:
+def samples_of(file: Readable, start_offset: int, end_offset: int) -> bytes:
     """Read enough of the weights between two offsets to tell them from others."""
-    offsets = range(start, end, max((end - start) // _SAMPLES, 1))
-    return b"%d\n" % (end - start) + b"".join(
-        read_span(file, at, at + _SAMPLE_BYTES) for at in offsets
-    )
+    size_bytes = end_offset - start_offset
+    step_bytes = max(size_bytes // _SAMPLE_COUNT, 1)
+    samples = [
+        read_span(file, offset, offset + _SAMPLE_BYTES)
+        for offset in range(start_offset, end_offset, step_bytes)
+    ]
+    return b"%d\n" % size_bytes + b"".join(samples)

@@ -17,8 +17,16 @@ from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import RefusedError, concerning
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.lazy import lazy
-from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model, Surroundings, samples_of
-from sharp_gguf.models.folder_settings import MODEL, STEMS, FolderEditor, place_of
+from sharp_gguf.models.base import (
+    DEFAULT,
+    TOOL_USE,
+    Binding,
+    Guard,
+    Model,
+    Surroundings,
+    samples_of,
+)
+from sharp_gguf.models.folder_settings import MODEL, STEMS, FolderEditor, file_and_key_of
 from sharp_gguf.models.locations import Location, on_disk, read_small
 from sharp_gguf.models.settings import Field, Settings
 from sharp_gguf.models.template_file import bypasses, template_in
@@ -31,13 +39,11 @@ from sharp_gguf.models.tokenizer_files import (
 )
 from sharp_gguf.models.vocabulary import Specials, Vocabulary, specials_in
 from sharp_gguf.storage.plan import Action, Change, Stamp, stamp_of
-from sharp_gguf.storage.undo import KEY, Record, Slots, settings_in, without_settings
+from sharp_gguf.storage.undo import KEY, Record, Slots, is_setting, settings_in, without_settings
 
-JINJA, NAMED_FOLDER, TOKENIZER = (
-    "chat_template.jinja",
-    "additional_chat_templates",
-    "tokenizer_config.json",
-)
+JINJA = "chat_template.jinja"
+NAMED_FOLDER = "additional_chat_templates"
+TOKENIZER = "tokenizer_config.json"
 # In each group, transformers takes the first that it finds.
 _FOR_TOKENIZER = (JINJA, TOKENIZER)
 _FOR_PROCESSOR = ("processor_config.json", "chat_template.json")
@@ -55,9 +61,9 @@ def is_model_folder(names: set[str]) -> bool:
     """Tell a model's folder by its files. A lone config or template beside GGUFs makes none."""
     if TOKENIZER in names:
         return True
-    return "config.json" in names and any(
-        name in (JINJA, *_FOR_PROCESSOR) or name.endswith(".safetensors") for name in names
-    )
+    if "config.json" not in names:
+        return False
+    return any(name in (JINJA, *_FOR_PROCESSOR) or name.endswith(".safetensors") for name in names)
 
 
 @dataclass(frozen=True)
@@ -86,38 +92,39 @@ class FolderModel(Model):
         self._present = {child.name for child in location.iterdir()}
         self._stamps: dict[str, Stamp | None] = {}
         config = self._document("config.json")
-        if isinstance(model_type := config.get("model_type"), str):
-            self.architecture = model_type
-
-        name = self.name or ""
-        self.is_for_mlx = isinstance(config.get("quantization"), dict) or "mlx" in name.lower()
-        named = self._named_files()
-        for_tokenizer = self._copies_in(JINJA, *named, TOKENIZER)
-        for_processor = self._copies_in(*_FOR_PROCESSOR)
+        if isinstance(config.get("model_type"), str):
+            self.architecture = config["model_type"]
+        is_named_for_mlx = "mlx" in (self.name or "").lower()
+        self.is_for_mlx = isinstance(config.get("quantization"), dict) or is_named_for_mlx
         self.has_vision_config = not _VISION_KEYS.isdisjoint(config)
-        first, second = (
-            (for_processor, for_tokenizer)
-            if self.has_vision_config
-            else (for_tokenizer, for_processor)
-        )
-        self._copies = first + second
+
+        named_files = self._named_files()
+        for_tokenizer = self._copies_in(JINJA, *named_files, TOKENIZER)
+        for_processor = self._copies_in(*_FOR_PROCESSOR)
+        if self.has_vision_config:
+            self._copies = for_processor + for_tokenizer
+        else:
+            self._copies = for_tokenizer + for_processor
         # Any `.jinja` file hides all the templates in the tokenizer's JSON from transformers.
-        self._hides_json = JINJA in self._present or bool(named)
-        self.templates = {
-            copy.name: unpad(copy.literal.value)
-            for copy in reversed(self._copies)
-            if copy.name == DEFAULT or not (self._hides_json and copy.file == TOKENIZER)
-        }
+        self._hides_json = JINJA in self._present or bool(named_files)
+
+        self.templates = {}
+        for copy in reversed(self._copies):  # so that the loaders' first choice wins
+            is_hidden = self._hides_json and copy.file == TOKENIZER
+            if copy.name == DEFAULT or not is_hidden:
+                self.templates[copy.name] = unpad(copy.literal.value)
         editable = (copy for copy in self._copies if copy.name in (DEFAULT, TOOL_USE))
         self.slots = {JINJA: None} | {copy.slot: copy.literal.raw for copy in editable}
 
     def _named_files(self) -> list[str]:
+        """Return the paths of the `.jinja` files that hold templates with names of their own."""
         if NAMED_FOLDER not in self._present:
             return []
         names = sorted(child.name for child in (self.location / NAMED_FOLDER).iterdir())
         return [f"{NAMED_FOLDER}/{name}" for name in names if name.endswith(".jinja")]
 
     def _copies_in(self, *files: str) -> list[TemplateCopy]:
+        """Return every template in those of `files` that the folder has, in their order."""
         copies = []
         for file in files:
             if file.partition("/")[0] not in self._present:
@@ -134,11 +141,21 @@ class FolderModel(Model):
         return copies
 
     def _document(self, file: str) -> dict[str, Any]:
+        """Parse one of its JSON files. One that is missing, or holds no object, counts as empty."""
         if file not in self._present:
             return {}
         with concerning(self.location / file):
             document = parse_json(read_small(self.location / file))
         return document if isinstance(document, dict) else {}
+
+    def _document_with(self, file: str, slots: Slots) -> dict[str, Any]:
+        """Parse one of its JSON files, as that would be with the settings in `slots`."""
+        document = self._document(file)
+        for name, value_json in settings_in(slots).items():
+            setting_file, key = file_and_key_of(name)
+            if value_json and setting_file == file:
+                document[key] = json.loads(value_json)
+        return document
 
     def copies(self) -> list[bytes]:
         """Return the template in each file that has one, in the order in which loaders look."""
@@ -146,24 +163,25 @@ class FolderModel(Model):
 
     def vocabulary(self, slots: Slots | None = None) -> Vocabulary:
         """Return its tokens, from the tokenizer's files and with the settings in `slots`."""
-
-        def document(file: str) -> dict[str, Any]:
-            new = ((place_of(name), raw) for name, raw in settings_in(slots or {}).items() if raw)
-            return self._document(file) | {
-                key: json.loads(raw) for (at, key), raw in new if at == file
-            }
-
-        config = document("special_tokens_map.json") | document(TOKENIZER)
-        others = {name: document(name) for name in ("generation_config.json", "config.json")}
-        return from_folder(config, self._tokenizer, others)
+        slots = slots or {}
+        config = self._document_with("special_tokens_map.json", slots)
+        config |= self._document_with(TOKENIZER, slots)
+        stop_files = {
+            file: self._document_with(file, slots)
+            for file in ("generation_config.json", "config.json")
+        }
+        return from_folder(config, self._tokenizer, stop_files)
 
     @lazy
     def _tokenizer(self) -> Document:
-        has_one = "tokenizer.json" in self._present
-        return read_tokenizer(self.location / "tokenizer.json") if has_one else {}
+        """Its `tokenizer.json` without the large `model`, or nothing if it has no such file."""
+        if "tokenizer.json" not in self._present:
+            return {}
+        return read_tokenizer(self.location / "tokenizer.json")
 
     @lazy
     def _settings(self) -> dict[str, Document]:
+        """The JSON files that `set` edits, each by its name without `.json`."""
         return {
             stem: self._document(f"{stem}.json")
             for stem in STEMS
@@ -172,18 +190,16 @@ class FolderModel(Model):
 
     @lazy
     def _editor(self) -> FolderEditor:
-        return FolderEditor(
-            {
-                **self._settings,
-                **({MODEL: config} if (config := self._document("config.json")) else {}),
-            },
-            added_tokens(self._document(TOKENIZER), self._tokenizer),
-        )
+        documents = dict(self._settings)
+        config = self._document("config.json")
+        if config:
+            documents[MODEL] = config
+        return FolderEditor(documents, added_tokens(self._document(TOKENIZER), self._tokenizer))
 
     def specials(self) -> Specials:
         """Return its BOS and EOS tokens, without reading the large `tokenizer.json`."""
-        known = from_config(self._document("special_tokens_map.json") | self._document(TOKENIZER))
-        return specials_in(known)
+        config = self._document("special_tokens_map.json") | self._document(TOKENIZER)
+        return specials_in(from_config(config))
 
     def metadata(self) -> dict[str, Field]:
         """Return the keys of the JSON files that `set` edits, each as `FILE.KEY`."""
@@ -200,15 +216,20 @@ class FolderModel(Model):
 
     def settings_for(self, slots: Slots) -> Settings:
         """Parse the JSON values in `slots`. A key that is to be removed is left out."""
-        held = settings_in(slots).items()
-        return Settings({name.removeprefix(KEY): json.loads(raw) for name, raw in held if raw})
+        values = {
+            name.removeprefix(KEY): json.loads(value_json)
+            for name, value_json in settings_in(slots).items()
+            if value_json
+        }
+        return Settings(values)
 
     def weights_digest(self) -> str:
         """Hash samples of its weights and of its tokenizer."""
-        digest = hashlib.sha256(self.binding()[0].encode())
+        digest = hashlib.sha256(self.binding().digest.encode())
         for name in sorted(self._present):
             if name.endswith((".safetensors", ".bin", ".model")) or name == "tokenizer.json":
-                with concerning(path := self.location / name), path.open("rb") as file:
+                path = self.location / name
+                with concerning(path), path.open("rb") as file:
                     digest.update(samples_of(file, 0, file.seek(0, os.SEEK_END)))
         return digest.hexdigest()
 
@@ -227,8 +248,8 @@ class FolderModel(Model):
     def held(self, names: Iterable[str]) -> Slots:
         """Return its templates' slots, and the named settings as their files spell them."""
         held = dict(self.slots)
-        for name in settings_in(dict.fromkeys(names)):
-            file, key = place_of(name)
+        for name in filter(is_setting, names):
+            file, key = file_and_key_of(name)
             held[name] = json_spans.member(self._read(file), key) if self._document(file) else None
         return held
 
@@ -239,48 +260,55 @@ class FolderModel(Model):
         return read_small(path)
 
     def warnings(self) -> tuple[str, ...]:
-        """Add each copy of the template that differs, or that no loader sees."""
-        found = [
+        """Return the usual warnings, and each copy of the template that differs or is hidden."""
+        warnings = [
             f"{copy.file} holds another template, which some loaders prefer"
             for copy in self._copies
             if copy.name == DEFAULT and unpad(copy.literal.value) != self.templates[DEFAULT]
         ]
         if self._hides_json and JINJA not in self._present and DEFAULT in self.templates:
-            found.append(
+            warnings.append(
                 f"transformers never loads this template: the files in {NAMED_FOLDER} hide it, "
                 f"and there is no {JINJA}"
             )
-        return (*super().warnings(), *found)
+        return (*super().warnings(), *warnings)
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         """Name the loaders that use code of their own for this model, and no template."""
-        found = bypasses(self._document(TOKENIZER))
+        reasons = bypasses(self._document(TOKENIZER))
+        if self._is_rendered_by_vllm_itself():
+            reasons += ("vLLM renders this model's prompts with code of its own, and no template",)
+        return reasons
+
+    def _is_rendered_by_vllm_itself(self) -> bool:
+        names: list[object] = [self.architecture]
         classes = self._document("config.json").get("architectures")
-        names = map(str, [self.architecture, *(classes if isinstance(classes, list) else ())])
-        if "tekken.json" in self._present or any(map(_VLLM_RENDERS_ITSELF.match, names)):
-            found += ("vLLM renders this model's prompts with code of its own, and no template",)
-        return found
+        if isinstance(classes, list):
+            names += classes
+        has_such_a_name = any(_VLLM_RENDERS_ITSELF.match(str(name)) for name in names)
+        return has_such_a_name or "tekken.json" in self._present
 
     def files(self) -> list[Location]:
         """Return everything in the folder, and the named templates below it."""
         return [self.location / name for name in sorted({*self._present, *self._stamps})]
 
-    def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
+    def binding(self, names: Iterable[str] = ()) -> Binding:
         """Hash its `model_type` alone, since people edit a folder's other files."""
         model_type = str(self._document("config.json").get("model_type", ""))
-        return hashlib.sha256(f"folder\n{model_type}".encode(errors="replace")).hexdigest(), b""
+        digest = hashlib.sha256(f"folder\n{model_type}".encode(errors="replace"))
+        return Binding(digest.hexdigest(), gap=b"")
 
     def slots_for(self, default: bytes, tool_use: bytes | None, spare_bytes: int | None) -> Slots:
         """Put the templates into every copy, and add one where no loader would find any."""
         wanted = {DEFAULT: default, TOOL_USE: tool_use or default}
         slots = dict(self.slots)
         for copy in self._copies:
-            if copy.name in wanted and copy.literal.value != (template := wanted[copy.name]):
-                slots[copy.slot] = _spelt(copy.slot, template)
-        held = {copy.name for copy in self._copies if copy.file in _FOR_TOKENIZER}
-        if held and DEFAULT not in held and not self._hides_json:
+            if copy.name in wanted and copy.literal.value != wanted[copy.name]:
+                slots[copy.slot] = _as_stored(copy.slot, wanted[copy.name])
+        tokenizer_names = {copy.name for copy in self._copies if copy.file in _FOR_TOKENIZER}
+        if tokenizer_names and DEFAULT not in tokenizer_names and not self._hides_json:
             raise RefusedError(f"{TOKENIZER} names its templates, and none is called `default`")
-        if JINJA not in self._present and (self._hides_json or not held):
+        if JINJA not in self._present and (self._hides_json or not tokenizer_names):
             config_can_hold_it = TOKENIZER in self._present and not self._hides_json
             if config_can_hold_it and not self.surroundings.takes_new_files:
                 slots[_IN_THE_CONFIG] = json_spans.encode(default)
@@ -290,27 +318,31 @@ class FolderModel(Model):
 
     def templates_in(self, slots: Slots) -> list[tuple[str, bytes]]:
         """Return the templates in the order of `slots`, which a record keeps as they were found."""
-        added = {f"{TOKENIZER}#{DEFAULT}": slots[_IN_THE_CONFIG]} if _IN_THE_CONFIG in slots else {}
+        template_slots = dict(without_settings(slots))
+        if _IN_THE_CONFIG in slots:
+            template_slots[f"{TOKENIZER}#{DEFAULT}"] = slots[_IN_THE_CONFIG]
         return [
-            (_name_of(slot), unpad(_unspelt(slot, held)))
-            for slot, held in {**without_settings(slots), **added}.items()
-            if held is not None
+            (_template_name_of(slot), unpad(_template_from_stored(slot, stored)))
+            for slot, stored in template_slots.items()
+            if stored is not None
         ]
 
     def carried_over(self, slots: Slots) -> Slots:
         """Follow a template that `save_pretrained` has moved from JSON into a `.jinja` file."""
-        settings, slots = settings_in(slots), without_settings(slots)
-        by_name = dict(reversed(self.templates_in(slots)))
-        gone = {_name_of(slot) for slot in slots if slot not in self.slots}
-
-        def now_in(slot: str) -> bytes | None:
-            name, held = _name_of(slot), self.slots[slot]
-            moved_here = slot not in slots or (slots[slot] is None and name in gone)
-            if moved_here and name in by_name and (held is not None or name not in self.templates):
-                return _spelt(slot, by_name[name])
-            return slots.get(slot, held)
-
-        return {**{slot: now_in(slot) for slot in self.slots}, **settings}
+        recorded = without_settings(slots)
+        recorded_templates = self.templates_by_name(recorded)
+        moved_names = {_template_name_of(slot) for slot in recorded if slot not in self.slots}
+        carried: dict[str, bytes | None] = {}
+        for slot, held in self.slots.items():
+            name = _template_name_of(slot)
+            is_new = slot not in recorded or (recorded[slot] is None and name in moved_names)
+            # An empty slot takes a template only if the folder has that nowhere else.
+            can_take_it = held is not None or name not in self.templates
+            if is_new and can_take_it and name in recorded_templates:
+                carried[slot] = _as_stored(slot, recorded_templates[name])
+            else:
+                carried[slot] = recorded.get(slot, held)
+        return {**carried, **settings_in(slots)}
 
     def changes(
         self,
@@ -333,7 +365,7 @@ class FolderModel(Model):
                 if slots[copy.slot] != self.slots[copy.slot]
             )
             action: Action = "write" if splices else "keep"
-            if splices and slots.get(file, b"") is None:
+            if splices and file in slots and slots[file] is None:
                 action = "remove"
             path = on_disk(self.location) / file
             changes.append(Change(path, self._stamps.get(file), path.resolve(), action, splices))
@@ -342,25 +374,33 @@ class FolderModel(Model):
     def _with_settings(self, changes: dict[Path, Change], slots: Slots) -> list[Change]:
         """Give each file in which a setting changes one splice, of all its bytes."""
         held = self.held(slots)
-        for name, raw in settings_in(slots).items():
-            file, key = place_of(name)
-            if raw != held[name] and file in self._present:
-                old, path = self._read(file), on_disk(self.location) / file
-                so_far = applied(old, changes[path].splices if path in changes else ())
-                splice = Splice(file, 0, old, json_spans.with_member(so_far, key, raw))
-                changes[path] = Change(path, self._stamps[file], path.resolve(), "write", (splice,))
+        for name, value_json in settings_in(slots).items():
+            file, key = file_and_key_of(name)
+            if value_json == held[name] or file not in self._present:
+                continue
+            old = self._read(file)
+            path = on_disk(self.location) / file
+            earlier_splices = changes[path].splices if path in changes else ()
+            new = json_spans.with_member(applied(old, earlier_splices), key, value_json)
+            splice = Splice(file, 0, old, new)
+            changes[path] = Change(path, self._stamps[file], path.resolve(), "write", (splice,))
         return list(changes.values())
 
 
-def _name_of(slot: str) -> str:
+def _template_name_of(slot: str) -> str:
+    """Return the name of the template that a slot holds, such as `default` or `tool_use`."""
     file, _, name = slot.partition("#")
-    return name or (DEFAULT if file == JINJA else Path(file).stem)
+    if name:
+        return name
+    return DEFAULT if file == JINJA else Path(file).stem
 
 
-def _spelt(slot: str, template: bytes) -> bytes:
+def _as_stored(slot: str, template: bytes) -> bytes:
+    """Return a template as its slot stores it: as a JSON string, or as a file's content."""
     return json_spans.encode(template) if "#" in slot else template
 
 
-def _unspelt(slot: str, held: bytes) -> bytes:
-    text = json.loads(held) if "#" in slot else decode(held)
+def _template_from_stored(slot: str, stored: bytes) -> bytes:
+    """Return the template, in UTF-8, that a JSON string or a file's content stands for."""
+    text = json.loads(stored) if "#" in slot else decode(stored)
     return str(text).encode(errors="surrogatepass")

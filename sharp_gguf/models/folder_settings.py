@@ -11,34 +11,39 @@ from sharp_gguf.models.tokenizer_files import Document, stop_ids
 from sharp_gguf.models.vocabulary import Specials
 from sharp_gguf.storage.undo import KEY, Slots
 
-CONFIG, GENERATION, MAP = "tokenizer_config", "generation_config", "special_tokens_map"
+CONFIG = "tokenizer_config"
+GENERATION = "generation_config"
+MAP = "special_tokens_map"
 MODEL = "config"
 STEMS = (CONFIG, GENERATION, MAP)
-_USUAL = {
+"""The files in which `set` changes any key, each by its name without `.json`."""
+_USUAL_TYPES = {
     **{f"{stem}.{name}_token": str for stem in (CONFIG, MAP) for name in ("bos", "eos", "pad")},
     **{f"{GENERATION}.{name}_token_id": int for name in ("bos", "eos", "pad")},
     f"{MODEL}.eos_token_id": int,
     **{f"{CONFIG}.add_{name}_token": bool for name in ("bos", "eos")},
 }
+"""The type of each key that a folder may lack, and that can still be set."""
 
 _SAMPLING = {"top_k", "top_p", "min_p", "typical_p", "max_length", "min_length"}
 _SAMPLING |= {"max_new_tokens", "min_new_tokens", "presence_penalty", "frequency_penalty"}
-"""Each is a key of its own, however like another it is spelt."""
+"""These are never taken for typing errors, however like another key they are spelt."""
 _VOCABULARY = {"added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"}
 
 
-def place_of(slot: str) -> tuple[str, str]:
+def file_and_key_of(slot: str) -> tuple[str, str]:
     """Return the name of the file that holds a setting, and the setting's key in that file."""
     stem, _, key = slot.removeprefix(KEY).partition(".")
     return f"{stem}.json", key
 
 
 class FolderEditor:
-    """Checks a user's settings against a folder's JSON files, and works out what to store."""
+    """The check of a user's settings against a folder's JSON files, and what is stored for them."""
 
     def __init__(self, documents: Mapping[str, Document], by_id: Mapping[str, str]) -> None:
         """Take the files that there are, by stem, and the added tokens, by id."""
-        self._documents, self._by_id = documents, by_id
+        self._documents = documents
+        self._by_id = by_id
         self._ids = {token: int(id_) for id_, token in by_id.items() if id_.isdigit()}
 
     def slots(self, settings: Settings) -> Slots:
@@ -46,12 +51,13 @@ class FolderEditor:
         if settings.removed or settings.token_types:
             raise RefusedError("--remove and --token-type are for a GGUF, and this is a folder")
         slots = {}
-        for name, given in settings.values.items():
-            value = self._value(name, spelt(given))
+        for name, wanted in settings.values.items():
+            text = spelt(wanted)
+            value = self._value(name, text)
             try:
                 slots[KEY + name] = json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
             except ValueError:  # a number too large for a float, or half of a surrogate pair
-                raise RefusedError(f"`{name}` cannot hold {spelt(given)[:80]!r}") from None
+                raise RefusedError(f"`{name}` cannot hold {text[:80]!r}") from None
         return slots
 
     def taking(self, specials: Specials) -> Settings:
@@ -68,7 +74,8 @@ class FolderEditor:
 
         The tokenizer has one EOS, so its old one joins the list in the other file.
         """
-        stem, longer_list = self._stem_of_stops, Settings()
+        stem = self._stem_of_stops
+        longer_list = Settings()
         if stem in self._documents:
             old_ids = stop_ids(self._documents[stem])
             wanted_ids = [self._ids[stop] for stop in (token, eos) if stop in self._ids]
@@ -101,10 +108,10 @@ class FolderEditor:
         stem, _, key = name.partition(".")
         self._require_changeable(name)
         old = self._documents.get(stem, {}).get(key) if stem in STEMS else None
-        if name not in _USUAL and old is None:
+        if name not in _USUAL_TYPES and old is None:
             self._refuse_a_typing_error(name)
             return _json_or_text(text)
-        wanted_type = _USUAL.get(name, type(old))
+        wanted_type = _USUAL_TYPES.get(name, type(old))
         if key.endswith("_token") and wanted_type is not bool:
             return self._by_id[str(self._id_of(text))]
         value = text if wanted_type is str else _json_or_text(text)
@@ -120,8 +127,9 @@ class FolderEditor:
         return value
 
     def _require_changeable(self, name: str) -> None:
+        """Refuse a key in a file that is missing, a template, and a part of the vocabulary."""
         stem, _, key = name.partition(".")
-        if (stem in STEMS or name in _USUAL) and stem not in self._documents:
+        if (stem in STEMS or name in _USUAL_TYPES) and stem not in self._documents:
             raise RefusedError(f"has no {stem}.json")
         if key == "chat_template":
             raise RefusedError(f"`{name}` holds a template", advice="Use `patch --template`.")
@@ -131,7 +139,7 @@ class FolderEditor:
     def _refuse_a_typing_error(self, name: str) -> None:
         """Refuse a new key that names no file of settings, or is spelt nearly like another."""
         stem, _, key = name.partition(".")
-        known_names = list(_USUAL)
+        known_names = list(_USUAL_TYPES)
         for known_stem, document in self._documents.items():
             known_names += [f"{known_stem}.{known_key}" for known_key in document]
         known_keys = [known.partition(".")[2] for known in known_names]
@@ -141,23 +149,25 @@ class FolderEditor:
             advice = advice or "`inspect --metadata` lists them."
             raise RefusedError(f"has no key `{name}`", advice=advice)
 
-    def _id_of(self, given: object) -> int:
+    def _id_of(self, token: object) -> int:
         """Return the id of an added token, given its text or its id."""
-        if isinstance(given, str) and given in self._ids:
-            return self._ids[given]
-        if str(given) not in self._by_id:
-            advice = nearest(str(given), self._ids)
-            raise RefusedError(f"`{given}` is none of the tokenizer's added tokens", advice=advice)
-        return int(str(given))
+        if isinstance(token, str) and token in self._ids:
+            return self._ids[token]
+        if str(token) not in self._by_id:
+            advice = nearest(str(token), self._ids)
+            raise RefusedError(f"`{token}` is none of the tokenizer's added tokens", advice=advice)
+        return int(str(token))
 
 
 def _json_or_text(text: str) -> Any:
+    """Parse `text` as JSON, or return it as it is if it is none."""
     with suppress(ValueError, RecursionError):
         return json.loads(text, parse_constant=int)  # which refuses NaN and Infinity
     return text
 
 
 def _fits(value: object, wanted_type: type) -> bool:
+    """Tell whether a key of this type can hold the value. A float can hold an integer."""
     return type(value) is wanted_type or (wanted_type is float and type(value) is int)
 
 

@@ -6,6 +6,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -27,13 +28,21 @@ from sharp_gguf.container.splices import (
 from sharp_gguf.container.writer import encode_entries
 from sharp_gguf.errors import FormatError, RefusedError, StorageError, concerning
 from sharp_gguf.jinja import padding
-from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model, Surroundings, samples_of
+from sharp_gguf.models.base import (
+    DEFAULT,
+    TOOL_USE,
+    Binding,
+    Guard,
+    Model,
+    Surroundings,
+    samples_of,
+)
 from sharp_gguf.models.locations import Location, Readable, on_disk
 from sharp_gguf.models.settings import Field, Settings
 from sharp_gguf.models.vocabulary import Specials, Vocabulary
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import BLOCK_BYTES, Change, Stamp, in_place_action, stamp_of
-from sharp_gguf.storage.undo import KEY, TOKEN_TYPE, Record, Slots, settings_in, without_settings
+from sharp_gguf.storage.undo import KEY, TOKEN_TYPE, Record, Slots, is_setting, without_settings
 
 _ACCESSORIES = {
     "mmproj": "a multimodal projector (mmproj)",
@@ -41,6 +50,10 @@ _ACCESSORIES = {
     "adapter": "a LoRA adapter",
     "imatrix": "an importance matrix (imatrix)",
 }
+_HUB_PAGE = re.compile(r"https://huggingface\.co/([\w.-]+/[\w.-]+)/?")
+_ENTRY_COUNT_BYTES = 8
+_TOKEN_TYPE_BYTES = 4
+_HASHED_AT_ONCE_BYTES = 1 << 20
 
 
 class Shard(NamedTuple):
@@ -60,33 +73,28 @@ class GgufModel(Model):
     def __init__(self, location: Location, surroundings: Surroundings) -> None:
         self.surroundings = surroundings
         self.shards = _whole_set(_read_shard(location))
-        self.location, self.header = self.shards[0].location, self.shards[0].header
-        header = self.header
+        self.location = self.shards[0].location
+        self.header = header = self.shards[0].header
         self.size_bytes = sum(shard.header.size_bytes for shard in self.shards)
         self.parameters = sum(shard.header.parameter_count for shard in self.shards)
         self.architecture = header.text(Keys.General.ARCHITECTURE)
         self.name = header.text(Keys.General.NAME)
-        if (file_type := header.integer(Keys.General.FILE_TYPE)) is not None:
+        file_type = header.integer(Keys.General.FILE_TYPE)
+        if file_type is not None:
             self.quant = QUANT_NAMES.get(file_type, f"type {file_type}")
         kind = "mmproj" if self.architecture == "clip" else header.text(Keys.General.TYPE)
         self.accessory = _ACCESSORIES.get(kind or "")
-        encoder_keys = (Keys.LLM.POOLING_TYPE, Keys.Attention.CAUSAL)
-        self.is_an_embedder = "bert" in (self.architecture or "") or any(
-            key.format(arch=self.architecture) in header.entries for key in encoder_keys
-        )
+        self.is_an_embedder = _is_an_embedder(header, self.architecture)
         self.slots = {key: header.string(key) for key in (TEMPLATE_KEY, TOOL_USE_KEY)}
-        self.templates = {
-            key[len(TEMPLATE_KEY) + 1 :] or DEFAULT: padding.unpad(stored)
-            for key in sorted(header.entries, reverse=True)  # so the plain key is `default`
-            if f"{key}.".startswith(f"{TEMPLATE_KEY}.")
-            and (stored := header.string(key)) is not None
-        }
-        url = header.text(Keys.General.BASE_MODEL_REPO_URL.format(id=0)) or ""
-        if found := re.fullmatch(r"https://huggingface\.co/([\w.-]+/[\w.-]+)/?", url):
-            self.base_model = f"hf://{found[1]}"
+        self.templates = _templates_in_header(header)
+        base_model_url = header.text(Keys.General.BASE_MODEL_REPO_URL.format(id=0))
+        hub_page = _HUB_PAGE.fullmatch(base_model_url or "")
+        if hub_page:
+            self.base_model = f"hf://{hub_page[1]}"
 
     @contextmanager
     def _opened(self) -> Iterator[Readable]:
+        """Open the first shard, and name it in any error."""
         with concerning(self.location), self.location.open("rb") as file:
             yield file
 
@@ -99,9 +107,10 @@ class GgufModel(Model):
 
     def specials(self) -> Specials:
         """Look up its BOS and EOS tokens, without reading the whole vocabulary."""
-        header, keys = self.header, (Keys.Tokenizer.BOS_ID, Keys.Tokenizer.EOS_ID)
+        header = self.header
         with self._opened() as file:
-            bos, eos = (token_at(file, header, header.integer(key)) for key in keys)
+            bos = token_at(file, header, header.integer(Keys.Tokenizer.BOS_ID))
+            eos = token_at(file, header, header.integer(Keys.Tokenizer.EOS_ID))
         adds_bos = header.integer(Keys.Tokenizer.ADD_BOS)
         return Specials(bos, eos, None if adds_bos is None else bool(adds_bos))
 
@@ -114,10 +123,10 @@ class GgufModel(Model):
 
     def slots_with(self, settings: Settings) -> Slots:
         """Encode each setting as the header would store it."""
-        from sharp_gguf.models.gguf_settings import Editor
+        from sharp_gguf.models.gguf_settings import GgufEditor
 
         with self._opened() as file:
-            return Editor(file, self.header).slots(settings)
+            return GgufEditor(file, self.header).slots(settings)
 
     def settings_for(self, slots: Slots) -> Settings:
         """Decode the header's values and token types in `slots`."""
@@ -141,15 +150,13 @@ class GgufModel(Model):
         """Return the header's keys for these tokens, by id where the vocabulary has them."""
         by_id = self.vocabulary().by_id
         tokens = {Keys.Tokenizer.BOS_ID: specials.bos, Keys.Tokenizer.EOS_ID: specials.eos}
-        values = {
-            key: by_id.index(value) if value in by_id else value
-            for key, value in tokens.items()
-            if value
-        }
-        return Settings(
-            values
-            | ({} if specials.adds_bos is None else {Keys.Tokenizer.ADD_BOS: specials.adds_bos})
-        )
+        values: dict[str, object] = {}
+        for key, token in tokens.items():
+            if token:
+                values[key] = by_id.index(token) if token in by_id else token
+        if specials.adds_bos is not None:
+            values[Keys.Tokenizer.ADD_BOS] = specials.adds_bos
+        return Settings(values)
 
     def has_tensor(self, name: str) -> bool:
         """Tell whether its first shard describes a tensor of this name."""
@@ -194,11 +201,11 @@ class GgufModel(Model):
     def weights_digest(self) -> str:
         """Hash samples of the first shard that holds tensors."""
         shard = next((shard for shard in self.shards if shard.header.tensor_count), self.shards[0])
-        start, end = shard.header.data_offset, shard.header.size_bytes
         with concerning(shard.location), shard.location.open("rb") as file:
-            return hashlib.sha256(samples_of(file, start, end)).hexdigest()
+            samples = samples_of(file, shard.header.data_offset, shard.header.size_bytes)
+        return hashlib.sha256(samples).hexdigest()
 
-    def binding(self, names: Iterable[str] = ()) -> tuple[str, bytes]:
+    def binding(self, names: Iterable[str] = ()) -> Binding:
         """Hash the header without the templates and these slots, and return its gap too."""
         with self._opened() as file:
             return binding_of(file, self.header, names)
@@ -209,26 +216,31 @@ class GgufModel(Model):
             tool_use = default
         slots = {TEMPLATE_KEY: default, TOOL_USE_KEY: tool_use}
         for key, template in slots.items():
-            if template is not None:
-                stored = slots[key] = (
-                    template if spare_bytes is None else self._padded(key, template, spare_bytes)
-                )
-                if len(stored) > MAX_TEMPLATE_BYTES:
-                    limit = size(MAX_TEMPLATE_BYTES)
-                    raise RefusedError(f"the template would be over the limit of {limit}")
+            if template is None:
+                continue
+            stored = template if spare_bytes is None else self._padded(key, template, spare_bytes)
+            if len(stored) > MAX_TEMPLATE_BYTES:
+                limit = size(MAX_TEMPLATE_BYTES)
+                raise RefusedError(f"the template would be over the limit of {limit}")
+            slots[key] = stored
         return slots
 
     def _padded(self, key: str, template: bytes, spare_bytes: int) -> bytes:
-        """In the old slot's size if it fits there, else in that size plus whole blocks."""
+        """Pad a template to the old one's size, plus whole blocks if it does not fit there."""
         old = self.slots[key]
         if old is not None and padding.unpad(old) == template:
             return old
         block_bytes = max(BLOCK_BYTES, self.header.alignment)
+        # A new entry's key and type count too, so that the header grows by whole blocks.
         size_bytes = -entry_overhead_bytes(key) if old is None else len(old)
-        least_bytes = len(template) + (spare_bytes if len(template) > size_bytes else 0)
+        least_bytes = len(template)
+        if len(template) > size_bytes:
+            least_bytes += spare_bytes
         while size_bytes <= MAX_TEMPLATE_BYTES:
-            if size_bytes >= least_bytes and (padded := padding.pad(template, size_bytes)):
-                return padded
+            if size_bytes >= least_bytes:
+                padded = padding.pad(template, size_bytes)
+                if padded:
+                    return padded
             size_bytes += block_bytes
         return template
 
@@ -236,35 +248,31 @@ class GgufModel(Model):
         self, slots: Slots, *, copying: bool, back_to: Record | None = None
     ) -> tuple[Splice, ...]:
         """Return the edits of the first shard's header that give it these slots."""
-        header = self.header
-        templates = without_settings(slots)
-        new = {
-            key: value for key, value in templates.items() if value not in (None, self.slots[key])
-        }
-        # An overwrite changes no structure. Whatever goes into a new file comes from the writer.
-        fits = not copying and all(
-            len(value or b"") == len(self.slots[key] or b"") for key, value in new.items()
-        )
-        wanted = {
-            key: None if value is None else typed_string(value, header.order)
-            for key, value in templates.items()
-        }
-        if new and not fits:
-            wanted |= encode_entries(
-                {key: (ValueType.STRING, value) for key, value in new.items()}, header.order
-            )
-        wanted |= {
-            name.removeprefix(KEY): value for name, value in slots.items() if name.startswith(KEY)
-        }
-        gap, order = (back_to.gap, back_to.order) if back_to else (None, ())
+        entries = self._template_entries(without_settings(slots), copying=copying)
+        for name, typed in slots.items():
+            if name.startswith(KEY):
+                entries[name.removeprefix(KEY)] = typed
+        gap = back_to.gap if back_to else None
+        order = back_to.order if back_to else ()
         with self._opened() as file:
-            retyped = [
-                Splice(name, span.start, old, slots[name] or b"")
-                for name, span in _spans(file, header, slots).items()
-                if name.startswith(TOKEN_TYPE)
-                and (old := read_span(file, span.start, span.stop)) != slots[name]
-            ]
-            return in_order([*gguf_splices(file, header, wanted, gap=gap, order=order), *retyped])
+            of_token_types = _token_type_splices(file, self.header, slots)
+            of_entries = gguf_splices(file, self.header, entries, gap=gap, order=order)
+            return in_order([*of_entries, *of_token_types])
+
+    def _template_entries(self, templates: Slots, *, copying: bool) -> dict[str, bytes | None]:
+        """Return each template's type and value as the header stores them, by key."""
+        entries: dict[str, bytes | None] = {}
+        changed: dict[str, bytes] = {}
+        for key, template in templates.items():
+            entries[key] = None if template is None else typed_string(template, self.header.order)
+            if template is not None and template != self.slots[key]:
+                changed[key] = template
+        keeps_sizes = all(len(new) == len(self.slots[key] or b"") for key, new in changed.items())
+        # An overwrite changes no structure. Whatever goes into a new file comes from the writer.
+        if changed and (copying or not keeps_sizes):
+            typed = {key: (ValueType.STRING, template) for key, template in changed.items()}
+            entries |= encode_entries(typed, self.header.order)
+        return entries
 
     def changes(
         self,
@@ -276,55 +284,95 @@ class GgufModel(Model):
     ) -> list[Change]:
         """Plan one change for each shard. Only the first is ever written."""
         splices = self.splices(slots, copying=copying, back_to=back_to)
+        first, *others = (_unchanged(shard) for shard in self.shards)
         check = partial(check_written, slots=slots, guard=guard)
-        return [
-            Change(
-                source=on_disk(shard.location),
-                stamp=shard.stamp,
-                target=on_disk(shard.location).resolve(),
-                action="keep" if index else in_place_action(splices),
-                splices=() if index else splices,
-                data_offset=shard.header.data_offset,
-                check=_read_shard if index else check,
-            )
-            for index, shard in enumerate(self.shards)
-        ]
+        first = replace(first, action=in_place_action(splices), splices=splices, check=check)
+        return [first, *others]
 
 
-def binding_of(file: Stream, header: Header, names: Iterable[str]) -> tuple[str, bytes]:
-    """Return the hash that ties an undo record to this header, and the header's gap."""
-    left_out = _spans(file, header, [KEY + TEMPLATE_KEY, KEY + TOOL_USE_KEY, *names]).values()
-    edges = [0, ENTRY_COUNT_OFFSET, ENTRY_COUNT_OFFSET + 8, header.end_offset]
-    edges = sorted(edges + [edge for span in left_out for edge in (span.start, span.stop)])
+def _unchanged(shard: Shard) -> Change:
+    """Return the change that keeps a shard. A copy of it is checked by reading its header."""
+    path = on_disk(shard.location)
+    return Change(
+        source=path,
+        stamp=shard.stamp,
+        target=path.resolve(),
+        action="keep",
+        data_offset=shard.header.data_offset,
+        check=_read_shard,
+    )
+
+
+def _is_an_embedder(header: Header, architecture: str | None) -> bool:
+    """Tell whether the model is a BERT, or has a key that only encoders have."""
+    if "bert" in (architecture or ""):
+        return True
+    encoder_keys = (Keys.LLM.POOLING_TYPE, Keys.Attention.CAUSAL)
+    return any(key.format(arch=architecture) in header.entries for key in encoder_keys)
+
+
+def _templates_in_header(header: Header) -> dict[str, bytes]:
+    """Return each template by its name, without our padding."""
+    templates = {}
+    for key in sorted(header.entries, reverse=True):  # so the plain key wins over `….default`
+        if key != TEMPLATE_KEY and not key.startswith(f"{TEMPLATE_KEY}."):
+            continue
+        stored = header.string(key)
+        if stored is not None:
+            name = key.removeprefix(TEMPLATE_KEY).removeprefix(".")
+            templates[name or DEFAULT] = padding.unpad(stored)
+    return templates
+
+
+def binding_of(file: Stream, header: Header, names: Iterable[str]) -> Binding:
+    """Hash the size of the data, and the header without its templates and the named settings."""
+    left_out = _spans(file, header, [KEY + TEMPLATE_KEY, KEY + TOOL_USE_KEY, *names])
+    # Sorted, these are in turn the start and the end of a part that is hashed.
+    edges = [0, ENTRY_COUNT_OFFSET, ENTRY_COUNT_OFFSET + _ENTRY_COUNT_BYTES, header.end_offset]
+    for span in left_out.values():
+        edges += [span.start, span.stop]
+    edges.sort()
     digest = hashlib.sha256(b"%d\n" % (header.size_bytes - header.data_offset))
     for start, end in zip(edges[::2], edges[1::2], strict=True):
-        for offset in range(start, end, 1 << 20):
-            digest.update(read_span(file, offset, min(offset + (1 << 20), end)))
-    return digest.hexdigest(), read_span(file, header.end_offset, header.data_offset)
+        for offset in range(start, end, _HASHED_AT_ONCE_BYTES):
+            digest.update(read_span(file, offset, min(offset + _HASHED_AT_ONCE_BYTES, end)))
+    return Binding(digest.hexdigest(), gap=read_span(file, header.end_offset, header.data_offset))
 
 
 def _spans(file: Stream, header: Header, names: Iterable[str]) -> dict[str, range]:
-    """Where each setting lies that the file has: a whole entry, or one token's type."""
+    """Return where each named setting lies, if the file has it: an entry, or a token's type."""
     spans = {}
     for name in names:
-        if name.startswith(KEY) and (entry := header.entries.get(name.removeprefix(KEY))):
-            spans[name] = range(entry.offset, entry.end_offset)
-        elif name.startswith(TOKEN_TYPE) and (
-            at := token_type_offset(file, header, int(name.removeprefix(TOKEN_TYPE)))
-        ):
-            spans[name] = range(at, at + 4)
+        if name.startswith(KEY):
+            entry = header.entries.get(name.removeprefix(KEY))
+            if entry:
+                spans[name] = range(entry.offset, entry.end_offset)
+        elif name.startswith(TOKEN_TYPE):
+            offset = token_type_offset(file, header, int(name.removeprefix(TOKEN_TYPE)))
+            if offset:
+                spans[name] = range(offset, offset + _TOKEN_TYPE_BYTES)
     return spans
 
 
+def _token_type_splices(file: Stream, header: Header, slots: Slots) -> list[Splice]:
+    """Return a splice for each token whose type in `slots` is not the one in the file."""
+    splices = []
+    for name, span in _spans(file, header, slots).items():
+        if name.startswith(TOKEN_TYPE):
+            old = read_span(file, span.start, span.stop)
+            if old != slots[name]:
+                splices.append(Splice(name, span.start, old, slots[name] or b""))
+    return splices
+
+
 def _settings_held(file: Stream, header: Header, names: Iterable[str]) -> Slots:
-    held = dict(settings_in(dict.fromkeys(names)))
+    """Return the stored bytes of each setting among `names`, or None for one that is absent."""
+    held: dict[str, bytes | None] = dict.fromkeys(filter(is_setting, names))
     for name, span in _spans(file, header, held).items():
-        is_key = name.startswith(KEY)
-        held[name] = (
-            typed_value(file, header, name.removeprefix(KEY))
-            if is_key
-            else read_span(file, span.start, span.stop)
-        )
+        if name.startswith(KEY):
+            held[name] = typed_value(file, header, name.removeprefix(KEY))
+        else:
+            held[name] = read_span(file, span.start, span.stop)
     return held
 
 
@@ -332,15 +380,20 @@ def check_written(path: Path, slots: Slots, guard: Guard | None) -> None:
     """Read a written file's header back, and raise unless it holds `slots` and passes the guard."""
     header = _read_shard(path).header
     with path.open("rb") as file:
-        held = _settings_held(file, header, slots)
+        settings = _settings_held(file, header, slots)
     for key, wanted in slots.items():
-        if (held[key] if key in held else header.string(key)) != wanted:
+        is_a_template = key not in settings
+        held = header.string(key) if is_a_template else settings[key]
+        if held != wanted:
             raise StorageError(f"the written file does not hold the wanted `{key}`")
-        if guard and wanted and key not in held and (problem := guard(header.text(key) or "")):
-            raise StorageError(f"the written template fails the guard: {problem}")
+        if guard and wanted and is_a_template:
+            fault = guard(header.text(key) or "")
+            if fault:
+                raise StorageError(f"the written template fails the guard: {fault}")
 
 
 def _read_shard(location: Location) -> Shard:
+    """Scan one file's header. The stamp is taken first, so a change in between is noticed."""
     with concerning(location):
         path = location if isinstance(location, Path) else location.on_disk()
         stamp = stamp_of(path) if path else None
@@ -348,35 +401,40 @@ def _read_shard(location: Location) -> Shard:
             return Shard(location, stamp, scan(file, file.seek(0, os.SEEK_END)))
 
 
-def _whole_set(given: Shard) -> list[Shard]:
-    def place(shard: Shard) -> tuple[int, int]:
-        keys = Keys.Split.LLM_KV_SPLIT_NO, Keys.Split.LLM_KV_SPLIT_COUNT
-        return shard.header.integer(keys[0]) or 0, shard.header.integer(keys[1]) or 1
+def _index_and_count(shard: Shard) -> tuple[int, int]:
+    """Return which shard a file says that it is, from 0, and of how many."""
+    index = shard.header.integer(Keys.Split.LLM_KV_SPLIT_NO) or 0
+    count = shard.header.integer(Keys.Split.LLM_KV_SPLIT_COUNT) or 1
+    return index, count
 
-    index, count = place(given)
+
+def _whole_set(opened: Shard) -> list[Shard]:
+    """Return all the shards of a set in order, given any one. A broken set is an error."""
+    index, count = _index_and_count(opened)
     if count <= 1:
-        return [given]
+        return [opened]
     if not 0 <= index < count <= 0xFFFF:
         raise FormatError(f"is damaged: it calls itself shard {index + 1} of {count}")
-    here = given.location
-    if here.name != shard_names(here.name, count)[index] and isinstance(here, Path):
-        here = here.resolve()  # a link of another name, perhaps
-    names = shard_names(here.name, count)
-    if here.name != names[index]:
+    location = opened.location
+    if location.name != shard_names(location.name, count)[index] and isinstance(location, Path):
+        location = location.resolve()  # a link of another name, perhaps
+    names = shard_names(location.name, count)
+    if location.name != names[index]:
         cause = f"is shard {index + 1} of {count}, but its name does not lead to the others"
         raise FormatError(cause, advice=f"Give the shards their names back: {names[index]}")
 
     shards = []
     for number, name in enumerate(names):
-        sibling = here.parent / name
+        sibling = location.parent / name
         if not sibling.is_file():
             cause = f"shard {number + 1} of {count} is missing: {name}"
             raise FormatError(cause, advice="Put all the shards in one folder.")
-        shard = given if sibling == given.location else _read_shard(sibling)
-        if place(shard) != (number, count):
+        shard = opened if sibling == opened.location else _read_shard(sibling)
+        if _index_and_count(shard) != (number, count):
             raise FormatError(f"is not shard {number + 1} of {count} of this set", path=sibling)
         shards.append(shard)
     expected = shards[0].header.integer(Keys.Split.LLM_KV_SPLIT_TENSORS_COUNT)
-    if expected not in (None, found := sum(shard.header.tensor_count for shard in shards)):
+    found = sum(shard.header.tensor_count for shard in shards)
+    if expected not in (None, found):
         raise FormatError(f"the shards are of different sets: {found} tensors, not {expected}")
     return shards

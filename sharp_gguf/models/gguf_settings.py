@@ -53,7 +53,8 @@ def fields_in(stream: Stream, header: Header) -> Iterator[tuple[str, Field]]:
 def settings_of(slots: Slots, order: str, tokens: Sequence[str]) -> Settings:
     """Return the settings with which `set` would write these slots."""
     values: dict[str, Any] = {}
-    removed, token_types = [], {}
+    removed = []
+    token_types = {}
     for name, stored in slots.items():
         key = name.partition(":")[2]
         if stored is None:
@@ -85,7 +86,8 @@ def ways_to_stop(header: Header, index: int) -> Iterator[Settings]:
     Most hosts know only EOS, so it is best there. The old EOS then takes a free key.
     """
     eos_key = STOP_KEYS[0]
-    old_eos, free_keys = header.integer(eos_key), _free_stop_keys(header)
+    old_eos = header.integer(eos_key)
+    free_keys = _free_stop_keys(header)
     if not header.integer(Keys.Tokenizer.ADD_EOS):  # or else every prompt would end otherwise
         if old_eos is None:
             yield Settings({eos_key: index})
@@ -110,11 +112,12 @@ def _free_stop_keys(header: Header) -> list[str]:
     return [key for key in other_keys if header.integer(key) in (None, header.integer(eos_key))]
 
 
-class Editor:
-    """Checks a user's settings against one header, and works out the bytes to store for them."""
+class GgufEditor:
+    """The check of a user's settings against one header, and the bytes that are stored for them."""
 
     def __init__(self, stream: Stream, header: Header) -> None:
-        self._stream, self._header = stream, header
+        self._stream = stream
+        self._header = header
 
     def slots(self, settings: Settings) -> Slots:
         """Return what each changed slot is to hold. One bad key, value or token refuses all."""
@@ -129,9 +132,10 @@ class Editor:
         return slots
 
     def _set(self, name: str, text: str) -> _Edit:
-        key, has_type, given_type = name.partition(":")
+        """Return the edit that gives the key in `KEY` or `KEY:TYPE` the value in `text`."""
+        key, has_type, type_text = name.partition(":")
         self._require_changeable(key)
-        entry_type = self._type_for(key, parse_type(given_type) if has_type else None, text)
+        entry_type = self._type_for(key, parse_type(type_text) if has_type else None, text)
         if entry_type.value_type == ValueType.ARRAY:
             item_type, items = parse_items(key, entry_type.item_type, text)
             array_type = EntryType(ValueType.ARRAY, item_type)
@@ -141,28 +145,28 @@ class Editor:
         value = parse_scalar(key, entry_type.value_type, text)
         return KEY + key, self._encoded(key, entry_type.value_type, value)
 
-    def _type_for(self, key: str, given: EntryType | None, text: str) -> EntryType:
-        """Return the type that a key is to have: its present one, the usual one, or `given`."""
+    def _type_for(self, key: str, asked_type: EntryType | None, text: str) -> EntryType:
+        """Return the type that a key is to have: its present one, the usual one or the user's."""
         allowed = self._allowed_types(key)
         is_a_list = text.lstrip().startswith("[")
-        if given is None:
+        if asked_type is None:
             if not allowed:
                 example = f"{key}:array=[1,2]" if is_a_list else f"{key}:string=VALUE"
                 advice = f"{self._nearest(key)} To add a key of your own, give its type: {example}"
                 raise RefusedError(f"has no key `{key}`", advice=advice.strip())
             arrays = [usual for usual in allowed if usual.value_type == ValueType.ARRAY]
             return arrays[0] if arrays and is_a_list else allowed[0]
-        is_new_array = given.item_type is not None and key not in self._header.entries
+        is_new_array = asked_type.item_type is not None and key not in self._header.entries
         for usual in allowed:
-            if usual.value_type != given.value_type:
+            if usual.value_type != asked_type.value_type:
                 continue
             if is_new_array:
-                return given
-            if given.item_type in (None, usual.item_type):
+                return asked_type
+            if asked_type.item_type in (None, usual.item_type):
                 return usual
         if allowed:
             raise RefusedError(f"`{key}` keeps its type, which is {type_name(allowed[0])}")
-        return given
+        return asked_type
 
     def _allowed_types(self, key: str) -> list[EntryType]:
         """Return the type that a key has, or else those that `gguf`'s writer gives it."""
@@ -175,7 +179,9 @@ class Editor:
         return [EntryType(ValueType.ARRAY, item_type)]
 
     def _encoded(self, key: str, value_type: int, value: Scalar) -> bytes:
-        order, entry = self._header.order, self._header.entries.get(key)
+        """Return a number's or a string's type and value as the header stores them."""
+        order = self._header.order
+        entry = self._header.entries.get(key)
         if isinstance(value, bytes):
             typed = typed_string(value, order)
         else:
@@ -186,6 +192,7 @@ class Editor:
         return encode_entry(EntryType(value_type), value, order)
 
     def _removed(self, key: str) -> _Edit:
+        """Return the edit that takes a key out. Only a mistyped key is refused for being absent."""
         self._require_changeable(key)
         if key not in self._header.entries and key not in self._usual:
             advice = self._nearest(key)
@@ -194,6 +201,7 @@ class Editor:
         return KEY + key, None
 
     def _retyped(self, token: str, name: str) -> _Edit:
+        """Return the edit that gives a token the type of this name, such as `control`."""
         token_type = _TOKEN_TYPES.get(spelt(name).lower().replace("-", "_"))
         if token_type is None:
             raise RefusedError(f"no token type `{name}`; there are: {', '.join(_TOKEN_TYPES)}")
@@ -218,6 +226,7 @@ class Editor:
         return vocabulary.by_id.index(text)
 
     def _require_changeable(self, key: str) -> None:
+        """Refuse a template, a key of the layout or the vocabulary, and a very large array."""
         if f"{key}.".startswith(f"{TEMPLATE_KEY}.") or key == Keys.Tokenizer.CHAT_TEMPLATES:
             raise RefusedError(f"`{key}` holds a template", advice="Use `patch --template`.")
         if _LAYOUT.fullmatch(key):
@@ -243,6 +252,7 @@ class Editor:
 
     @lazy
     def _usual(self) -> dict[str, list[EntryType]]:
+        """The types that `gguf`'s writer gives each key that it knows for this architecture."""
         return usual_types(self._header.text(Keys.General.ARCHITECTURE) or "unknown")
 
 

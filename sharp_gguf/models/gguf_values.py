@@ -108,11 +108,11 @@ def _require_enumerated(key: str, value: Scalar) -> None:
     """Refuse a value that the key's enumeration lacks, since llama.cpp aborts on some of those."""
     for_any_architecture = "{arch}." + key.partition(".")[2]
     enumeration = ENUMERATIONS.get(key) or ENUMERATIONS.get(for_any_architecture)
-    given = value.decode() if isinstance(value, bytes) else value
-    if enumeration is None or any(member.value == given for member in enumeration):
+    wanted = value.decode() if isinstance(value, bytes) else value
+    if enumeration is None or any(member.value == wanted for member in enumeration):
         return
     choices = [
         member.value if isinstance(member.value, str) else f"{member.value} ({member.name})"
         for member in enumeration
     ]
-    raise RefusedError(f"`{key}` cannot be `{given}`", advice=f"It takes: {', '.join(choices)}")
+    raise RefusedError(f"`{key}` cannot be `{wanted}`", advice=f"It takes: {', '.join(choices)}")

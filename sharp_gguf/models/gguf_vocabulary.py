@@ -3,6 +3,7 @@
 import struct
 from functools import lru_cache
 from itertools import compress
+from typing import NamedTuple
 
 from sharp_gguf.container.arrays import integers_in, raw_items, strings_in
 from sharp_gguf.container.constants import Keys, TokenType, ValueType
@@ -20,57 +21,93 @@ _SPECIAL_TOKENS = {
     "mask_token": Keys.Tokenizer.MASK_ID,
 }
 STOP_KEYS = (Keys.Tokenizer.EOS_ID, Keys.Tokenizer.EOT_ID, Keys.Tokenizer.EOM_ID)
-_WHOLE = frozenset(map(int, (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)))
+_NEVER_SPLIT = frozenset(map(int, (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)))
+"""The types of the tokens that llama.cpp finds in a prompt as they stand."""
+_TYPE_BYTES = 4
+_LENGTH_BYTES = 8
+
+
+class _Tokens(NamedTuple):
+    """A vocabulary's tokens, in the three forms that `Vocabulary` gives them in."""
+
+    by_id: list[str]
+    texts: frozenset[str]
+    never_split: frozenset[str] | None
 
 
 def read_vocabulary(stream: Stream, header: Header, slots: Slots) -> Vocabulary:
-    """`slots` take the place of what the header holds."""
+    """Read a GGUF's vocabulary, as it would be with the settings in `slots`."""
     texts = raw_items(stream, header, Keys.Tokenizer.LIST, ValueType.STRING)
-    types = raw_items(stream, header, Keys.Tokenizer.TOKEN_TYPE, ValueType.INT32, ValueType.UINT32)
-    for name, new in slots.items():
-        if name.startswith(TOKEN_TYPE) and new:
-            at = 4 * int(name.removeprefix(TOKEN_TYPE))
-            types = types[:at] + new + types[at + 4 :]
-    by_id, tokens, whole = _decode(texts, types, header.order)
+    tokens = _decode(texts, _token_types(stream, header, slots), header.order)
 
-    def value(key: str) -> object:
-        if (new := slots.get(KEY + key)) is None:
-            return (
-                None
-                if KEY + key in slots or key not in header.entries
-                else header.entries[key].value
-            )
-        (kind,) = struct.unpack_from(header.order + "I", new)
-        return (
-            struct.unpack_from(header.order + SCALARS[kind], new, 4)[0]
-            if kind in SCALARS
-            else new[12:]
-        )
+    def token_id_in(key: str) -> int | None:
+        token_id = _value_of(header, slots, key)
+        if isinstance(token_id, int) and 0 <= token_id < len(tokens.by_id):
+            return token_id
+        return None
 
-    def token(key: str) -> str | None:
-        index = value(key)
-        return by_id[index] if isinstance(index, int) and 0 <= index < len(by_id) else None
-
-    named = {name: token(key) for name, key in _SPECIAL_TOKENS.items()}
-    adds_bos, pre = value(Keys.Tokenizer.ADD_BOS), value(Keys.Tokenizer.PRE)
-    pre = pre.decode(errors="replace") if isinstance(pre, bytes) else ""
+    variables = {}
+    for name, key in _SPECIAL_TOKENS.items():
+        token_id = token_id_in(key)
+        if token_id is not None:
+            variables[name] = tokens.by_id[token_id]
+    stops = set()
+    stop_keys = {}
+    for key in STOP_KEYS:
+        token_id = token_id_in(key)
+        if token_id is not None and tokens.by_id[token_id]:
+            stops.add(tokens.by_id[token_id])
+            stop_keys[key] = {token_id: tokens.by_id[token_id]}
+    adds_bos = _value_of(header, slots, Keys.Tokenizer.ADD_BOS)
     return Vocabulary(
-        {name: text for name, text in named.items() if text is not None},
-        tokens,
-        whole,
-        frozenset(filter(None, map(token, STOP_KEYS))) if tokens else None,
-        bool(adds_bos) if isinstance(adds_bos, int) else None,
-        pre_tokenizer=pre if value(Keys.Tokenizer.MODEL) == b"gpt2" else None,
-        by_id=by_id,
-        stop_keys={key: {int(str(value(key))): stop} for key in STOP_KEYS if (stop := token(key))},
+        variables=variables,
+        tokens=tokens.texts,
+        whole=tokens.never_split,
+        stops=frozenset(stops) if tokens.texts else None,
+        adds_bos=bool(adds_bos) if isinstance(adds_bos, int) else None,
+        pre_tokenizer=_pre_tokenizer(header, slots),
+        by_id=tokens.by_id,
+        stop_keys=stop_keys,
     )
 
 
+def _token_types(stream: Stream, header: Header, slots: Slots) -> bytes:
+    """Return the bytes of the array of token types, with those in `slots` put in."""
+    types = raw_items(stream, header, Keys.Tokenizer.TOKEN_TYPE, ValueType.INT32, ValueType.UINT32)
+    for name, new_type in slots.items():
+        if name.startswith(TOKEN_TYPE) and new_type:
+            offset = _TYPE_BYTES * int(name.removeprefix(TOKEN_TYPE))
+            types = types[:offset] + new_type + types[offset + _TYPE_BYTES :]
+    return types
+
+
+def _value_of(header: Header, slots: Slots, key: str) -> object:
+    """Return a key's number or bytes, from `slots` or else from the header. None if absent."""
+    if KEY + key not in slots:
+        entry = header.entries.get(key)
+        return entry.value if entry else None
+    typed = slots[KEY + key]
+    if typed is None:
+        return None
+    (value_type,) = struct.unpack_from(header.order + "I", typed)
+    if value_type not in SCALARS:
+        return typed[_TYPE_BYTES + _LENGTH_BYTES :]
+    (number,) = struct.unpack_from(header.order + SCALARS[value_type], typed, _TYPE_BYTES)
+    return number
+
+
+def _pre_tokenizer(header: Header, slots: Slots) -> str | None:
+    """Return a BPE vocabulary's pre-tokenizer, or "" if it names none. Others give None."""
+    if _value_of(header, slots, Keys.Tokenizer.MODEL) != b"gpt2":
+        return None
+    name = _value_of(header, slots, Keys.Tokenizer.PRE)
+    return name.decode(errors="replace") if isinstance(name, bytes) else ""
+
+
 @lru_cache(maxsize=2)  # the quants of one model share a vocabulary
-def _decode(
-    texts: bytes, types: bytes, order: str
-) -> tuple[list[str], frozenset[str], frozenset[str] | None]:
+def _decode(texts: bytes, types: bytes, order: str) -> _Tokens:
+    """Decode the arrays of the tokens' texts and of their types."""
     by_id = strings_in(texts, order)
-    is_whole = map(_WHOLE.__contains__, integers_in(types, order))
-    whole = frozenset(compress(by_id, is_whole)) if types else None
-    return by_id, frozenset(by_id), whole
+    is_never_split = map(_NEVER_SPLIT.__contains__, integers_in(types, order))
+    never_split = frozenset(compress(by_id, is_never_split)) if types else None
+    return _Tokens(by_id, frozenset(by_id), never_split)

@@ -74,7 +74,8 @@ Address: TypeAlias = str | os.PathLike[str]
 
 def on_disk(location: Location) -> Path:
     """Return the path to read its bytes from, and refuse what is not on this machine."""
-    if (path := location if isinstance(location, Path) else location.on_disk()) is None:
+    path = location if isinstance(location, Path) else location.on_disk()
+    if path is None:
         advice = "`sharp-gguf patch ADDRESS FILE` downloads one model, and patches it."
         raise UnsupportedError("is not on this machine", path=location, advice=advice)
     return path
@@ -94,7 +95,8 @@ def read_small(location: Location, limit_bytes: int = 64 << 20) -> bytes:
         if isinstance(location, Path) and location.exists() and not location.is_file():
             raise FormatError("is not a regular file")
         with location.open("rb") as file:
-            if (size_bytes := file.seek(0, os.SEEK_END)) > limit_bytes:
+            size_bytes = file.seek(0, os.SEEK_END)
+            if size_bytes > limit_bytes:
                 raise FormatError(f"is {size(size_bytes)}, over the limit of {size(limit_bytes)}")
             file.seek(0)
             return file.read(size_bytes)

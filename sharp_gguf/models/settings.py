@@ -16,7 +16,7 @@ class Settings(NamedTuple):
     """The keys to set, the keys to remove and the tokens to give a type. Empty ones are false."""
 
     values: Mapping[str, Any] = {}
-    """By `KEY`, or by `KEY:TYPE`. A string is read as the key's type asks."""
+    """The new values, by `KEY` or by `KEY:TYPE`. A string is read as the key's type asks."""
     removed: Sequence[str] = ()
     token_types: Mapping[str, str] = {}
 
@@ -45,7 +45,7 @@ class Field(NamedTuple):
 
     type: str
     value: Any
-    """Of an array that is too long to be changed, only its first items."""
+    """Its value. An array that is too long to be changed gives only its first items."""
     length: int | None = None
     token: str | None = None
     """The token that an id names."""
@@ -64,7 +64,8 @@ def parse_array(key: str, text: str) -> list[bool | int | float | str]:
         items = json.loads(text, parse_constant=int)  # which refuses NaN and Infinity
     except (ValueError, RecursionError):
         items = None
-    if not isinstance(items, list) or not all(isinstance(i, int | float | str) for i in items):
+    scalars = (int, float, str)
+    if not isinstance(items, list) or not all(isinstance(item, scalars) for item in items):
         raise RefusedError(
             f"`{key}` is an array, and {text[:80]!r} is no JSON list of numbers, booleans or "
             "strings",

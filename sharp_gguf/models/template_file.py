@@ -28,7 +28,8 @@ class TemplateFile(Target):
 
     def __init__(self, location: Location) -> None:
         data = read_small(location, MAX_TEMPLATE_BYTES)
-        self.location, self.size_bytes = location, len(data)
+        self.location = location
+        self.size_bytes = len(data)
         self._config: dict[str, Any] = {}
         if _is_json(location):
             self._config = _config_in(data)
@@ -42,11 +43,11 @@ class TemplateFile(Target):
 
     def warnings(self) -> tuple[str, ...]:
         """Say what keeps the template from a loader, and if an editor has left blank lines."""
-        found = super().warnings()
+        warnings = super().warnings()
         if not _is_json(self.location) and ends_in_printed_blanks(self.text() or ""):
             blanks = "the file ends in blank lines or spaces, which are added to every prompt"
-            return (*found, f"{blanks}: delete them unless the model expects them")
-        return found
+            return (*warnings, f"{blanks}: delete them unless the model expects them")
+        return warnings
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         """Say why a loader would pass over this file's template."""
@@ -86,7 +87,9 @@ def _templates_in(location: Location, data: bytes) -> dict[str, bytes]:
 
 
 @dataclass(frozen=True)
-class _Served(Remote):
+class _ServerAddress(Remote):
+    """A server's URL, which stands where a target's path would, and cannot be opened."""
+
     url: str
 
     @property
@@ -109,7 +112,8 @@ class Reported(Target):
     form = "file"
 
     def __init__(self, url: str, text: str, tokens: Mapping[str, str]) -> None:
-        self.location, self._tokens = _Served(url), tokens
+        self.location = _ServerAddress(url)
+        self._tokens = tokens
         self.templates = {DEFAULT: unpad(text.encode(errors="replace"))}
 
     def vocabulary(self, slots: Slots | None = None) -> Vocabulary:

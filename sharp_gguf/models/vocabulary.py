@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 
 class Vocabulary(NamedTuple):
+    """A model's tokens, and which of them start a prompt and end a reply."""
+
     variables: Mapping[str, str] = MappingProxyType({})
     """The special tokens that a template can name: `bos_token`, `eos_token` and so on."""
     tokens: frozenset[str] = frozenset()
-    """Empty if unknown. A folder gives only its added tokens, which hold the control tokens."""
+    """All tokens, or none if they are unknown. A folder gives only its added tokens."""
     whole: frozenset[str] | None = None
     """The tokens that are found in a prompt as they stand, and never split. None if unknown."""
     stops: frozenset[str] | None = None
@@ -19,11 +21,11 @@ class Vocabulary(NamedTuple):
     stops_in: Mapping[str, frozenset[str]] = MappingProxyType({})
     """For a folder, those of `stops` that each file names, since each host reads only one."""
     pre_tokenizer: str | None = None
-    """Of a GGUF's BPE vocabulary. Empty if the key is missing, and None if it needs none."""
+    """A GGUF's pre-tokenizer. It is empty if the key is missing, and None if none is needed."""
     by_id: Sequence[str] = ()
-    """A GGUF's tokens."""
+    """A GGUF's tokens, in the order of their ids."""
     stop_keys: Mapping[str, Mapping[int, str | None]] = MappingProxyType({})
-    """By key, as `set` names it: each stop id with its token. None if that is no added token."""
+    """The stop ids in each key that `set` can name, with their tokens. An unknown one is None."""
 
 
 class Specials(NamedTuple):
@@ -34,7 +36,10 @@ class Specials(NamedTuple):
     adds_bos: bool | None = None
 
 
-def specials_in(known: Vocabulary) -> Specials:
+def specials_in(vocabulary: Vocabulary) -> Specials:
+    """Return what a vocabulary says about the start of a prompt and the end of a reply."""
     return Specials(
-        known.variables.get("bos_token"), known.variables.get("eos_token"), known.adds_bos
+        bos=vocabulary.variables.get("bos_token"),
+        eos=vocabulary.variables.get("eos_token"),
+        adds_bos=vocabulary.adds_bos,
     )

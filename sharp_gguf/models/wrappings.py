@@ -71,6 +71,7 @@ def _is_json_with_a_template(text: str) -> bool:
 
 
 def _json_in(text: str) -> object:
+    """Parse `text` as JSON, or return None if it is none."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     return None

@@ -4,7 +4,7 @@ A name proves nothing, so it counts only if the weights and the vocabulary are t
 """
 
 from sharp_gguf.families.known import identify, match_family
-from sharp_gguf.models.base import DEFAULT, Lost, Model
+from sharp_gguf.models.base import DEFAULT, LostTemplates, Model
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning.in_place import relocated
@@ -12,7 +12,7 @@ from sharp_gguf.storage import undo
 from sharp_gguf.storage.undo import Record, Slots
 
 
-def lost_by(model: Model) -> Lost | None:
+def lost_by(model: Model) -> LostTemplates | None:
     """Return the templates that we wrote for the model, if it holds none of ours any more."""
     if not model.is_local or _holds_our_template(model):
         return None
@@ -22,7 +22,7 @@ def lost_by(model: Model) -> Lost | None:
         written = _templates(model, record.after)
         is_gone = written not in (original, now)
         if is_gone and (now == original or identify(written.get(DEFAULT)).is_our_work):
-            return Lost(written, fits=now == original)
+            return LostTemplates(written, fits=now == original)
     for lost in model.surroundings.replaced_templates(model):
         if identify(lost.templates.get(DEFAULT)).is_our_work:
             return lost

@@ -9,7 +9,7 @@ from typing import Any
 from sharp_gguf.decoding import parse_json
 from sharp_gguf.errors import SharpError
 from sharp_gguf.families.known import identify
-from sharp_gguf.models.base import DEFAULT, Lost, Model, Surroundings
+from sharp_gguf.models.base import DEFAULT, LostTemplates, Model, Surroundings
 from sharp_gguf.models.locations import on_disk, read_small
 from sharp_gguf.models.opening import read_model
 from sharp_gguf.storage import undo
@@ -79,7 +79,7 @@ class InSnapshot(WithTemplateFile):
         links = (path for path in model.files() if isinstance(path, Path) and path.is_symlink())
         return any(OLD_BLOB in blob_of(link).name for link in links)
 
-    def replaced_templates(self, model: Model) -> Iterator[Lost]:
+    def replaced_templates(self, model: Model) -> Iterator[LostTemplates]:
         """Yield what its records say that we wrote, and what other snapshots hold."""
         cached = self._of(model)
         if not cached.has_records:
@@ -87,7 +87,7 @@ class InSnapshot(WithTemplateFile):
         # A record of release 0.4.0 has no hash of the weights, but its commit vouches for them.
         if cached.has_old_record and (old := undo.load(cached.record_by_commit)):
             written = dict(reversed(model.templates_in(old.after)))
-            yield Lost(written, fits=model.held(old.original) == old.original)
+            yield LostTemplates(written, fits=model.held(old.original) == old.original)
         if records := file_records(cached):
             weights = model.weights_digest()
             ours = [record.after for record in records.values() if record.weights == weights]
@@ -96,13 +96,13 @@ class InSnapshot(WithTemplateFile):
                 for file, record in records.items()
             )
             if template := template_in_files(ours):
-                yield Lost({DEFAULT: template}, fits)
+                yield LostTemplates({DEFAULT: template}, fits)
         for other in cached.in_each_snapshot()[1:]:
             with suppress(SharpError):
                 earlier = open_cached(other)
                 is_ours = identify(earlier.templates.get(DEFAULT)).is_our_work
                 if is_ours and _is_the_same_model(earlier, model):
-                    yield Lost(earlier.templates)
+                    yield LostTemplates(earlier.templates)
 
     def replaced_settings(self, model: Model) -> Slots:
         """Return what we set in a folder's JSON files, where a download has taken that back."""
