@@ -9,17 +9,18 @@ from sharp_gguf.models.settings import Settings
 from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning.in_place import relocated
 from sharp_gguf.storage import undo
-from sharp_gguf.storage.undo import Record, Slots
+from sharp_gguf.storage.undo import Record
 
 
 def lost_by(model: Model) -> LostTemplates | None:
     """Return the templates that we wrote for the model, if it holds none of ours any more."""
     if not model.is_local or _holds_our_template(model):
         return None
-    if record := _record_of(model):
-        now = _templates(model, model.held(record.original))
-        original = _templates(model, record.original)
-        written = _templates(model, record.after)
+    record = _record_of(model)
+    if record:
+        now = model.templates_by_name(model.held(record.original))
+        original = model.templates_by_name(record.original)
+        written = model.templates_by_name(record.after)
         is_gone = written not in (original, now)
         if is_gone and (now == original or identify(written.get(DEFAULT)).is_our_work):
             return LostTemplates(written, fits=now == original)
@@ -34,7 +35,8 @@ def lost_settings(model: Model) -> Settings:
     if not model.is_local:
         return Settings()
     lost = dict(model.surroundings.replaced_settings(model))
-    if record := _record_of(model):
+    record = _record_of(model)
+    if record:
         held = model.held(record.original)
         for name, written in undo.settings_in(record.after).items():
             if held[name] == record.original[name] != written:
@@ -52,17 +54,13 @@ def _holds_our_template(model: Model) -> bool:
     return identify(model.templates.get(DEFAULT)).is_our_work
 
 
-def _templates(model: Model, slots: Slots) -> dict[str, bytes]:
-    return dict(reversed(model.templates_in(slots)))
-
-
 def _record_of(model: Model) -> Record | None:
     """Return the model's record if it is for these weights, or our template vouches for it."""
-    found = undo.load(model.record_path)
-    if found is None:
+    recorded = undo.load(model.record_path)
+    if recorded is None:
         return None
-    record = relocated(found, model)
-    if record.binding != model.binding(record.original)[0]:
+    record = relocated(recorded, model)
+    if record.binding != model.binding(record.original).digest:
         return None
     is_the_same_model = _holds_our_template(model) or record.weights == model.weights_digest()
     return record if is_the_same_model else None
@@ -71,7 +69,7 @@ def _record_of(model: Model) -> Record | None:
 def as_if_written_whole(model: Model) -> Model:
     """Return the model with the template of our last write, if a crash left that half written.
 
-    Such a template has our label and is not ours, but it is nobody's edit either.
+    Such a template starts as ours do and differs from ours, but it is nobody's edit either.
     """
     if not (model.is_local and _is_edited(model)):
         return model
@@ -81,7 +79,7 @@ def as_if_written_whole(model: Model) -> Model:
     held = model.held(record.original)
     is_half_written = record.unexplained(held, can_tear=False)
     if is_half_written and not record.unexplained(held, can_tear=model.is_overwritten):
-        return model.holding(_templates(model, record.after))
+        return model.holding(model.templates_by_name(record.after))
     return model
 
 
@@ -98,13 +96,14 @@ def with_template_file(model: Model) -> Model | None:
 
 
 def holding_ours(model: Model, template: bytes) -> Model | None:
-    """Return the model as if it held `template`, or None unless that was made from its own."""
-    held, theirs = map(vendors_text, (model.text() or "", template.decode(errors="replace")))
+    """Return the model as if it held `template`, or None unless that was made for this model."""
     if identify(template).claim == "sharp":
         return model.holding({DEFAULT: template}) if match_family(model).family else None
-    if theirs != held:
+    vendors_in_model = vendors_text(model.text() or "")
+    vendors_in_template = vendors_text(template.decode(errors="replace"))
+    if vendors_in_template != vendors_in_model:
         from sharp_gguf.jinja.portable import for_llama_cpp
 
-        if theirs != for_llama_cpp(held):
+        if vendors_in_template != for_llama_cpp(vendors_in_model):
             return None
     return model.holding({DEFAULT: template})

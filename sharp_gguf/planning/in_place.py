@@ -1,6 +1,7 @@
 """Planning a change to the model itself, with the undo record that goes with it."""
 
 import hashlib
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -26,12 +27,15 @@ def next_record(model: Model, slots: Slots, path: Path) -> tuple[RecordChange | 
         return None, []
     history = history_of(model, path)
     earlier = history.record
-    held = model.held([*(earlier.original if earlier else ()), *slots])
+    recorded_names = list(earlier.original) if earlier else []
+    held = model.held([*recorded_names, *slots])
     new = new_record(model, held, {**held, **slots})
     if earlier:
+        # The first original stays, and so does the mark of an edit that a restore would discard.
+        binding = undo.EDITED if earlier.binding == undo.EDITED else new.binding
         new = replace(
             earlier,
-            binding=undo.EDITED if earlier.binding == undo.EDITED else new.binding,
+            binding=binding,
             original={**held, **earlier.original},
             before=held,
             after=new.after,
@@ -43,8 +47,16 @@ def next_record(model: Model, slots: Slots, path: Path) -> tuple[RecordChange | 
 
 def new_record(model: Model, held: Slots, after: Slots) -> Record:
     """Return the record of a model's first change, from `held` to `after`."""
-    order = model.key_order() if undo.settings_in(held) else ()
-    return Record(*model.binding(held), held, held, after, order, weights=model.weights_digest())
+    binding = model.binding(held)
+    return Record(
+        binding=binding.digest,
+        gap=binding.gap,
+        original=held,
+        before=held,
+        after=after,
+        order=model.key_order() if undo.settings_in(held) else (),
+        weights=model.weights_digest(),
+    )
 
 
 class History(NamedTuple):
@@ -52,22 +64,24 @@ class History(NamedTuple):
 
     path: Path
     data: bytes | None = None
+    """The bytes of the record's file, or None if there is none."""
     record: Record | None = None
-    """As it stands today: where someone has edited a slot, that edit is the original."""
+    """The record as it holds today. Where someone has edited a slot, that edit is the original."""
     why_kept: str | None = None
     """Why the old record must be kept aside, if it holds an original that `record` lacks."""
 
     def giving_way_to(self, new: Record | None) -> RecordChange:
         """Return the change that puts `new` in its place, and keeps it aside if it is needed."""
         if self.data is None:
-            return RecordChange(self.path, None, new)
+            return RecordChange(self.path, old=None, new=new)
         aside = undo.aside_for(self.path, self.data) if self.why_kept else None
-        return RecordChange(self.path, undo.fingerprint(self.data), new, aside)
+        return RecordChange(self.path, old=undo.fingerprint(self.data), new=new, set_aside=aside)
 
     @property
     def warnings(self) -> list[str]:
         """What to tell the user if the old record is kept aside."""
-        if not (aside := self.giving_way_to(None).set_aside):
+        aside = self.giving_way_to(None).set_aside
+        if aside is None:
             return []
         return [f"the undo record beside the model {self.why_kept}: it is kept as {aside.name}"]
 
@@ -75,22 +89,28 @@ class History(NamedTuple):
 def history_of(model: Model, path: Path | None = None) -> History:
     """Read the model's undo record, or the one at `path`, and compare it with the model."""
     path = path or model.record_path
-    if (data := undo.read_record(path)) is None:
+    data = undo.read_record(path)
+    if data is None:
         return History(path)
     recorded = undo.decode(data, path)
     record = relocated(recorded, model)
-    held, (binding, _) = model.held(record.original), model.binding(record.original)
-    edited = record.unexplained(held, can_tear=model.is_overwritten)
+    held = model.held(record.original)
+    binding = model.binding(record.original).digest
+    edited_slots = record.unexplained(held, can_tear=model.is_overwritten)
+    was_changed_by_others = bool(edited_slots) or binding != record.binding
+
     if is_in_our_file(record, model):
-        is_edited = edited or binding != record.binding
-        return History(path, data, replace(record, binding=undo.EDITED) if is_edited else record)
-    if (edited or binding != record.binding) and not holds_our_write(record, model):
-        return History(path, data, None, "is for another file, or an earlier download")
-    original = {
-        name: held.get(name) if name in edited else old for name, old in record.original.items()
-    }
+        if was_changed_by_others:
+            record = replace(record, binding=undo.EDITED)
+        return History(path, data, record)
+    if was_changed_by_others and not holds_our_write(record, model):
+        return History(path, data, why_kept="is for another file, or an earlier download")
+
+    original = dict(record.original)
+    for name in edited_slots & original.keys():
+        original[name] = held.get(name)
     why_kept = None
-    if edited:
+    if edited_slots:
         why_kept = "holds the original of something that another program has changed since"
     elif drops_an_original(recorded, model):
         why_kept = "holds a template that the model has no place for any more"
@@ -101,7 +121,7 @@ def history_of(model: Model, path: Path | None = None) -> History:
 def is_in_our_file(record: Record, model: Model) -> bool:
     """Tell whether a restore removes a file of ours, and with it any edit that was made there."""
     if record.split:
-        return is_body_of(record.split, on_disk(model.files()[-1]))
+        return is_second_shard_of(record.split, on_disk(model.files()[-1]))
     return model.surroundings.restore_discards_edits(model)
 
 
@@ -122,10 +142,12 @@ def holds_our_write(record: Record, model: Model) -> bool:
 
 def relocated(record: Record, model: Model) -> Record:
     """Return the record with its templates where the model keeps them now."""
-    original, before, after = map(
-        model.carried_over, (record.original, record.before, record.after)
+    return replace(
+        record,
+        original=model.carried_over(record.original),
+        before=model.carried_over(record.before),
+        after=model.carried_over(record.after),
     )
-    return replace(record, original=original, before=before, after=after)
 
 
 def drops_an_original(record: Record, model: Model) -> bool:
@@ -137,14 +159,13 @@ def drops_an_original(record: Record, model: Model) -> bool:
 def digest_behind(path: Path, offset: int, end_offset: int) -> str:
     """Hash a file's size, and its header behind the bytes that a split changes."""
     with path.open("rb") as file:
-        return hashlib.sha256(
-            b"%d\n" % file.seek(0, 2) + read_span(file, offset, end_offset)
-        ).hexdigest()
+        size_bytes = file.seek(0, os.SEEK_END)
+        rest_of_header = read_span(file, offset, end_offset)
+    return hashlib.sha256(b"%d\n" % size_bytes + rest_of_header).hexdigest()
 
 
-def is_body_of(split: Split, path: Path) -> bool:
+def is_second_shard_of(split: Split, path: Path) -> bool:
     """Tell whether the file is the one that this split made its second shard."""
-    return (
-        path.is_file()
-        and digest_behind(path, len(split.head), split.rest_end_offset) == split.rest_sha256
-    )
+    if not path.is_file():
+        return False
+    return digest_behind(path, len(split.head), split.rest_end_offset) == split.rest_sha256

@@ -25,7 +25,9 @@ def plan_restore(model: Model, force: bool) -> Result:
     data = undo.read_record(model.record_path)
     if data is not None:
         return _from_record(model, data, force)
-    identity, slots, warnings = identify(model.templates.get(DEFAULT)), model.slots, []
+    identity = identify(model.templates.get(DEFAULT))
+    slots = model.slots
+    warnings = []
     if identity.is_our_work:
         slots = _without_a_record(model, identity, force)
         warnings.append("without an undo record, the bytes may differ from the publisher's")
@@ -36,8 +38,9 @@ def plan_restore(model: Model, force: bool) -> Result:
 def _without_a_record(model: Model, identity: Identity, force: bool) -> Slots:
     """Take an overlay off by force. Sharp has no vendor's template below it, and is refused."""
     if force and identity.claim != "sharp":
-        default, for_tools = (vendors_text(model.text(name) or "") for name in (DEFAULT, TOOL_USE))
-        return model.slots_for(default.encode(), for_tools.encode() or None, None)
+        default = vendors_text(model.text(DEFAULT) or "")
+        for_tools = vendors_text(model.text(TOOL_USE) or "")
+        return model.slots_for(default.encode(), for_tools.encode() or None, spare_bytes=None)
     way = "--force takes off what we put before the template, and any edit in that part is lost."
     if identity.claim == "sharp":
         source = model.base_model or "hf://OWNER/REPO"
@@ -51,31 +54,36 @@ def _without_a_record(model: Model, identity: Identity, force: bool) -> Slots:
 
 
 def require_explained(model: Model, record: Record, force: bool) -> None:
-    """Refuse to undo what someone else has written."""
-    path, held = model.record_path, model.held(record.original)
-    edited = record.unexplained(held, can_tear=model.is_overwritten)
-    if record.binding != model.binding(record.original)[0]:
-        discards = record.split or is_in_our_file(record, model)
-        is_ours = discards or holds_our_write(record, model)
-        if not (is_ours and force):
-            advice = "If the model was downloaded again, delete the record."
-            if is_ours:
-                fate = "discards" if discards or edited else "keeps"
-                advice = f"If another program edited it, --force restores and {fate} that edit."
-            cause = (
-                f"the undo record {path.name} belongs to another file, or the header has changed"
-            )
-            raise RefusedError(cause, advice=advice)
-    elif edited and not force:
-        what = "its template" if undo.without_settings(dict.fromkeys(edited)) else "a setting"
+    """Refuse another file's record, and without `force` to undo what someone else has written."""
+    edited_slots = record.unexplained(model.held(record.original), can_tear=model.is_overwritten)
+    if record.binding != model.binding(record.original).digest:
+        _require_force_for_a_changed_header(model, record, edited_slots, force)
+    elif edited_slots and not force:
+        what = "a setting" if all(map(undo.is_setting, edited_slots)) else "its template"
         raise RefusedError(
-            f"{what} was edited, or replaced by something else, since {path.name}",
+            f"{what} was edited, or replaced by something else, since {model.record_path.name}",
             advice="If the model was downloaded again, delete the record. "
             "To discard the change and put what was recorded back, use --force.",
         )
 
 
+def _require_force_for_a_changed_header(
+    model: Model, record: Record, edited_slots: set[str], force: bool
+) -> None:
+    """Refuse a record that fits no longer. `force` counts only if the model has a write of ours."""
+    name = model.record_path.name
+    cause = f"the undo record {name} belongs to another file, or the header has changed"
+    removes_the_file = bool(record.split) or is_in_our_file(record, model)
+    if not (removes_the_file or holds_our_write(record, model)):
+        raise RefusedError(cause, advice="If the model was downloaded again, delete the record.")
+    if not force:
+        fate = "discards" if removes_the_file or edited_slots else "keeps"
+        advice = f"If another program edited it, --force restores and {fate} that edit."
+        raise RefusedError(cause, advice=advice)
+
+
 def _from_record(model: Model, data: bytes, force: bool) -> Result:
+    """Plan the restore of a model whose undo record has these bytes."""
     path = model.record_path
     recorded = undo.decode(data, path)
     if recorded.split:
@@ -90,14 +98,15 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
         for name, value in model.held(record.original).items()
     }
     changes = tuple(model.changes(slots, back_to=record))
-    aside, warnings = None, []
+    aside = None
+    warnings = []
     if drops_an_original(recorded, model):
         aside = undo.aside_for(path, data)
         warnings.append(
             "one original template was not put back, because the file that held it is gone: "
             f"the undo record is kept as {aside.name}"
         )
-    removal = RecordChange(path, undo.fingerprint(data), None, aside)
+    removal = RecordChange(path, old=undo.fingerprint(data), new=None, set_aside=aside)
     plan = Plan(model.subject, changes, in_place=True, record=removal)
     return restored(model, plan, slots, warnings)
 
@@ -105,7 +114,7 @@ def _from_record(model: Model, data: bytes, force: bool) -> Result:
 def restored(model: Model, plan: Plan | None, slots: Slots, warnings: list[str]) -> Result:
     """Describe a plan that leaves the model with `slots`."""
     path = on_disk(model.location)
-    template = identify(dict(reversed(model.templates_in(slots))).get(DEFAULT))
+    template = identify(model.templates_by_name(slots).get(DEFAULT))
     if template.is_our_work:
         warnings = [
             *warnings,

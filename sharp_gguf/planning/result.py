@@ -34,9 +34,11 @@ class Result:
     """`planned` is what a dry run gives in place of `patched` or `restored`."""
     _: KW_ONLY
     output: Path | None = None
-    """For a split set, its first shard."""
+    """The file or folder that is written. For a split set, it is the first shard."""
     previous: Identity | None = None
+    """The template that the model held before."""
     template: Identity | None = None
+    """The template that it holds afterwards."""
     llama_cpp_parser: str | None = None
     plan: Plan | None = None
     first_plans: tuple[Plan, ...] = ()
@@ -52,9 +54,9 @@ class Result:
     unmended: Mapping[str, str] = field(default_factory=dict)
     """The rules that fail with the overlay too, each with the reason."""
     cured_clients: tuple[str, ...] = ()
-    """From `fix`: the clients that were not `ok` with the old template, and are with the new."""
+    """The clients that were not `ok` with the old template, and that `fix` has made so."""
     tensor_sha256: str | None = None
-    """With `verify`: of all that follows the header, in all of a GGUF's shards, in order."""
+    """With `verify`, the hash of all that follows the header, in all of a GGUF's shards."""
     published: str | None = None
     """The address of an output that is no file, such as `ollama://NAME:TAG`."""
     notes: tuple[str, ...] = ()
@@ -64,7 +66,7 @@ class Result:
     """For a model in a cache: the words that serve it with its mends."""
     examples: tuple[Example, ...] = ()
     mend_status: MendStatus | None = None
-    """From `fix`: how it stands now."""
+    """Whether the mends are in effect, as `fix` reads that back when it is done."""
     listed_as: str | None = None
     """For an installed model, the name that its program shows."""
     address: str | None = None
@@ -79,7 +81,8 @@ class Result:
     @property
     def plans(self) -> tuple[Plan, ...]:
         """All of its plans, in the order in which they are carried out."""
-        return (*self.first_plans, *filter(None, [self.plan]), *self.last_plans)
+        main_plans = (self.plan,) if self.plan else ()
+        return (*self.first_plans, *main_plans, *self.last_plans)
 
     @property
     def has_work(self) -> bool:

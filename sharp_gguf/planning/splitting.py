@@ -19,26 +19,26 @@ from sharp_gguf.errors import RefusedError
 from sharp_gguf.models.base import Guard, Model
 from sharp_gguf.models.gguf_model import GgufModel, binding_of, check_written
 from sharp_gguf.models.locations import Location, plain_path
-from sharp_gguf.planning.in_place import digest_behind, history_of, is_body_of
+from sharp_gguf.planning.in_place import digest_behind, history_of, is_second_shard_of
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.names import fits
-from sharp_gguf.storage.plan import Change, Plan, RecordChange, stamp_of
+from sharp_gguf.storage.plan import Action, Change, Plan, RecordChange, stamp_of
 from sharp_gguf.storage.undo import Record, Slots, Split
 
 
-class Names(NamedTuple):
+class SplitNames(NamedTuple):
     """A model's name as one file, and its two names once it is split."""
 
-    whole: Path
+    unsplit: Path
     first: Path
     second: Path
 
 
-def names_for(path: Path) -> Names:
+def names_for(path: Path) -> SplitNames:
     """Return a split model's three file names, given any one of them."""
     first, second = (path.with_name(name) for name in shard_names(path.name, 2))
-    return Names(path.with_name(f"{stem_of(path.name)}.gguf"), first, second)
+    return SplitNames(path.with_name(f"{stem_of(path.name)}.gguf"), first, second)
 
 
 def is_a_copy(plan: Plan, model: Model) -> bool:
@@ -50,7 +50,7 @@ def is_a_copy(plan: Plan, model: Model) -> bool:
 def can_split(model: Model) -> bool:
     """Tell whether `--split` would be accepted for the model."""
     try:
-        return isinstance(model, GgufModel) and bool(_head_for(model))
+        return isinstance(model, GgufModel) and bool(_head_splice(model))
     except RefusedError:
         return False
 
@@ -58,106 +58,168 @@ def can_split(model: Model) -> bool:
 def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, list[str]]:
     """Return the plan that puts the new header into a first shard, and its warnings."""
     assert isinstance(model, GgufModel)
-    whole, first, second = names_for(model.subject)
-    head, end_offset = _head_for(model), model.header.data_offset
-    with whole.open("rb") as file:
-        data = first_shard(file, model.header, model.splices(slots, copying=False))
-        old_head = read_span(file, 0, head.offset + len(head.old))
-    split = Split(old_head, end_offset, digest_behind(whole, len(old_head), end_offset))
-    held, shard, history = model.held(slots), io.BytesIO(data), history_of(model)
-    binding = binding_of(shard, scan(shard, len(data)), held)
-    new = Record(*binding, held, held, {**held, **slots}, split=split, earlier=history.record)
-    record, warnings = RecordChange(undo.record_for(first), None, new), history.warnings
-    if (old := undo.read_record(record.path)) is not None:
-        aside = undo.aside_for(record.path, old)
-        record = replace(record, old=undo.fingerprint(old), set_aside=aside)
-        warnings.append(f"an undo record of an earlier set is kept as {aside.name}")
-    stamp, check = model.shards[0].stamp, partial(check_written, slots=slots, guard=guard)
-    changes = (
-        Change(whole, stamp, second, "rename"),
-        Change(whole, stamp, second, "overwrite", (head,), end_offset),
-        Change(first, None, first, "write", (Splice("the header", 0, b"", data),), check=check),
+    names = names_for(model.subject)
+    head_splice = _head_splice(model)
+    data_offset = model.header.data_offset
+    with names.unsplit.open("rb") as file:
+        new_shard = first_shard(file, model.header, model.splices(slots, copying=False))
+        old_head = read_span(file, 0, head_splice.offset + len(head_splice.old))
+
+    history = history_of(model)
+    held = model.held(slots)
+    stream = io.BytesIO(new_shard)
+    binding = binding_of(stream, scan(stream, len(new_shard)), held)
+    new_record = Record(
+        binding=binding.digest,
+        gap=binding.gap,
+        original=held,
+        before=held,
+        after={**held, **slots},
+        split=Split(
+            head=old_head,
+            rest_end_offset=data_offset,
+            rest_sha256=digest_behind(names.unsplit, len(old_head), data_offset),
+        ),
+        earlier=history.record,
     )
-    taken_in = None if history.data is None else history.giving_way_to(None)
-    return Plan(
-        first, changes, in_place=True, record=record, other_name=whole, other_record=taken_in
-    ), warnings
+    record = _first_shards_record(names.first, new_record)
+    warnings = history.warnings
+    if record.set_aside:
+        warnings.append(f"an undo record of an earlier set is kept as {record.set_aside.name}")
+
+    stamp = model.shards[0].stamp
+    renaming = Change(names.unsplit, stamp, names.second, "rename")
+    new_head = replace(
+        renaming, action="overwrite", splices=(head_splice,), data_offset=data_offset
+    )
+    new_first_shard = Change(
+        source=names.first,
+        stamp=None,
+        target=names.first,
+        action="write",
+        splices=(Splice("the header", 0, b"", new_shard),),
+        check=partial(check_written, slots=slots, guard=guard),
+    )
+    plan = Plan(
+        subject=names.first,
+        changes=(renaming, new_head, new_first_shard),
+        in_place=True,
+        record=record,
+        other_name=names.unsplit,
+        other_record=None if history.data is None else history.giving_way_to(None),
+    )
+    return plan, warnings
 
 
-def _head_for(model: GgufModel) -> Splice:
-    if why := _why_not(model, names_for(model.subject)):
+def _first_shards_record(first: Path, new: Record) -> RecordChange:
+    """Plan the record beside a new first shard. Any that lies there already is kept aside."""
+    path = undo.record_for(first)
+    old = undo.read_record(path)
+    if old is None:
+        return RecordChange(path, old=None, new=new)
+    aside = undo.aside_for(path, old)
+    return RecordChange(path, old=undo.fingerprint(old), new=new, set_aside=aside)
+
+
+def _head_splice(model: GgufModel) -> Splice:
+    """Return the edit that makes the model's file a second shard, or refuse to split it."""
+    why = _why_not(model, names_for(model.subject))
+    if why:
         advice = "Without --split, the model is copied."
         raise RefusedError(f"cannot be split: {why}", advice=advice)
     with model.subject.open("rb") as file:
         return second_head(file, model.header)
 
 
-def _why_not(model: GgufModel, names: Names) -> str | None:
+def _why_not(model: GgufModel, names: SplitNames) -> str | None:
+    """Return why the model cannot be split, or None if it can."""
     if len(model.shards) > 1:
         return "it is a set already, and its first shard holds tensors"
     if plain_path(model.location).is_symlink():
         return "it is a link, which would then point at nothing"
-    if model.subject != names.whole:
+    if model.subject != names.unsplit:
         return "its name does not end in .gguf, or is that of a shard"
     if not fits(names.first):
         return "its name is too long to take a shard's ending"
-    taken = [path for path in names[1:] if os.path.lexists(path)]
+    taken = [path for path in (names.first, names.second) if os.path.lexists(path)]
     return f"the name {taken[0].name} is taken" if taken else None
 
 
-class Unsplit(NamedTuple):
+class WayBack(NamedTuple):
     """The way back from a split, whether it was finished or stopped."""
 
     plan: Plan
-    names: Names
+    names: SplitNames
     record: Record | None
-    """None unless both shards are there."""
+    """The split's undo record if the split was finished, and None if it was stopped."""
 
 
-def plan_unsplit(location: Location) -> Unsplit | None:
+def plan_unsplit(location: Location) -> WayBack | None:
     """Plan the way back from a split, given the old name or a new one. None if there was none."""
     if not (isinstance(location, Path) and location.suffix == ".gguf"):
         return None
-    names = whole, first, second = names_for(location.parent.resolve() / location.name)
-    if location.name not in (name.name for name in names) or location.is_symlink():
+    names = names_for(location.parent.resolve() / location.name)
+    if location.name not in (path.name for path in names) or location.is_symlink():
         return None
-    if not fits(first):  # so it was never split
+    if not fits(names.first):  # so it was never split
         return None
-    nothing, path = Change(first, stamp_of(first), first, "keep"), undo.record_for(first)
-    if (data := undo.read_record(path)) is None:
-        is_litter = os.path.lexists(lock_for(first)) and not nothing.stamp and whole.exists()
-        return (
-            Unsplit(Plan(first, (nothing,), in_place=True, other_name=whole), names, None)
-            if is_litter
-            else None
-        )
-    record, body = undo.decode(data, path), second if os.path.lexists(second) else whole
-    if not (record.split and is_body_of(record.split, body)):
+    first_shard_kept = Change(names.first, stamp_of(names.first), names.first, "keep")
+    has_first_shard = first_shard_kept.stamp is not None
+    plan = Plan(names.first, (first_shard_kept,), in_place=True, other_name=names.unsplit)
+
+    record_path = undo.record_for(names.first)
+    data = undo.read_record(record_path)
+    if data is None:
+        # A run that was killed before it wrote the record leaves its lock, which the plan clears.
+        if (
+            os.path.lexists(lock_for(names.first))
+            and not has_first_shard
+            and names.unsplit.exists()
+        ):
+            return WayBack(plan, names, record=None)
         return None
-    if body == second and os.path.lexists(whole):
-        if location.name == whole.name:  # another file, with a history of its own
+    record = undo.decode(data, record_path)
+    was_renamed = os.path.lexists(names.second)
+    tensor_file = names.second if was_renamed else names.unsplit
+    if not (record.split and is_second_shard_of(record.split, tensor_file)):
+        return None
+    if was_renamed and os.path.lexists(names.unsplit):
+        if location.name == names.unsplit.name:  # another file, with a history of its own
             return None
-        raise RefusedError(f"its old name is taken: {whole.name}", advice="Move that file away.")
-    stamp = stamp_of(body)
-    with body.open("rb") as file:
-        head = Splice("the first bytes", 0, file.read(len(record.split.head)), record.split.head)
-    changes = (
-        replace(nothing, action="remove" if nothing.stamp else "keep"),
-        Change(body, stamp, body, "keep" if head.old == head.new else "overwrite", (head,)),
-        Change(body, stamp, whole, "keep" if body == whole else "rename"),
+        cause = f"its old name is taken: {names.unsplit.name}"
+        raise RefusedError(cause, advice="Move that file away.")
+
+    first_step = replace(first_shard_kept, action="remove" if has_first_shard else "keep")
+    plan = replace(
+        plan,
+        changes=(first_step, *_changes_back(tensor_file, record.split, names.unsplit)),
+        record=RecordChange(record_path, old=undo.fingerprint(data), new=None),
     )
-    removal = RecordChange(path, undo.fingerprint(data), None)
-    earlier = _handed_back(record.earlier, undo.record_for(whole)) if record.earlier else None
-    plan = Plan(
-        first, changes, in_place=True, record=removal, other_name=whole, other_record=earlier
+    if record.earlier:
+        earlier = _handed_back(record.earlier, undo.record_for(names.unsplit))
+        plan = replace(plan, other_record=earlier)
+    was_finished = has_first_shard and was_renamed
+    return WayBack(plan, names, record if was_finished else None)
+
+
+def _changes_back(tensor_file: Path, split: Split, old_name: Path) -> tuple[Change, Change]:
+    """Return the steps that give the file of tensors its old first bytes, and its old name."""
+    stamp = stamp_of(tensor_file)
+    with tensor_file.open("rb") as file:
+        head = Splice("the first bytes", 0, file.read(len(split.head)), split.head)
+    head_action: Action = "keep" if head.old == head.new else "overwrite"
+    name_action: Action = "keep" if tensor_file == old_name else "rename"
+    return (
+        Change(tensor_file, stamp, tensor_file, head_action, (head,)),
+        Change(tensor_file, stamp, old_name, name_action),
     )
-    return Unsplit(plan, names, record if nothing.stamp and body == second else None)
 
 
 def _handed_back(earlier: Record, path: Path) -> RecordChange:
     """Put the earlier record back. One that is there and is another file's is kept aside."""
-    if (data := undo.read_record(path)) is None:
-        return RecordChange(path, None, earlier)
+    data = undo.read_record(path)
+    if data is None:
+        return RecordChange(path, old=None, new=earlier)
     is_the_same = undo.decode(data, path).original == earlier.original
     aside = None if is_the_same else undo.aside_for(path, data)
-    return RecordChange(path, undo.fingerprint(data), earlier, aside)
+    return RecordChange(path, old=undo.fingerprint(data), new=earlier, set_aside=aside)

@@ -100,7 +100,7 @@ class OwnFile(Store[Path]):
                 model = OwnFile(back.names.first).open_model()
                 require_explained(model, back.record, force)
                 previous = identify(model.templates.get(DEFAULT))
-            whole = back.names.whole
+            whole = back.names.unsplit
             planned = Result(
                 str(location), "planned", output=whole, previous=previous, plan=back.plan
             )
@@ -108,8 +108,8 @@ class OwnFile(Store[Path]):
             return job.noting(f"its name is {whole.name} again") if back.plan.work else job
         if not os.path.lexists(location):
             names = splitting.names_for(location)  # a split may have been undone, or never begun
-            if location in names and names.whole.is_file():
-                location = names.whole
+            if location in names and names.unsplit.is_file():
+                location = names.unsplit
         return Store(location).restore(force)
 
     @property
@@ -186,7 +186,7 @@ def _finish(planned: Result, run: Run) -> Result:
         raise
 
 
-def _plan_unsplit(location: Path) -> splitting.Unsplit | None:
+def _plan_unsplit(location: Path) -> splitting.WayBack | None:
     back = splitting.plan_unsplit(location)
     if back:
         refuse_shared(back.plan, "Copy both shards with the undo record, and restore the copy.")
@@ -204,7 +204,7 @@ def _after_a_split(target: Path, run: Run) -> tuple[Path, bool]:
         execute(back.plan)
     elif back.plan.work:
         raise RefusedError("an earlier --split was stopped", advice="Run it again, or `restore`.")
-    return target if target.is_file() else back.names.whole, bool(back.plan.work)
+    return target if target.is_file() else back.names.unsplit, bool(back.plan.work)
 
 
 def _unsplit(force: bool, planned: Result, run: Run) -> Result:
