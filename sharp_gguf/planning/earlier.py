@@ -47,7 +47,7 @@ def lost_settings(model: Model) -> Settings:
 def original_templates(model: Model) -> dict[str, bytes]:
     """Return the templates that the model had before we changed it, if its record has them."""
     record = _record_of(model) if model.is_local else None
-    return _templates(model, record.original) if record else {}
+    return model.templates_by_name(record.original) if record else {}
 
 
 def _holds_our_template(model: Model) -> bool:
