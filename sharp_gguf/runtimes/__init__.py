@@ -1,1 +1,1 @@
-"""What each runtime does with a request and a template, and the clients for their servers."""
+"""What each program that runs a model does with a request and with the model's template."""

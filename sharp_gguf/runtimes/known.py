@@ -1,4 +1,4 @@
-"""The list of runtimes."""
+"""The list of runtimes, and the questions that are asked of all of them."""
 
 from collections.abc import Collection, Sequence, Set
 from importlib import import_module
@@ -13,36 +13,38 @@ _MODULES = ("llama_cpp", "transformers", "mlx_lm", "vllm")
 RUNTIMES: tuple[Runtime, ...] = tuple(
     runtime for name in _MODULES for runtime in import_module(f"{__package__}.{name}").RUNTIMES
 )
+"""Each build of a program is a runtime of its own here, under the same name."""
 NAMES = tuple(dict.fromkeys(runtime.name for runtime in RUNTIMES))
+"""A user can give any of these to `--runtime`."""
 ALL_NAMES = (*NAMES, OTHER_HOSTS.name)
-"""With the stand-in for other hosts, which a user cannot ask for."""
-SEARCHED = (
-    *dict.fromkeys(word for runtime in RUNTIMES for word in runtime.searched),
-    # Ollama takes a template with either of the first two to support tools. SGLang passes lists
-    # of parts for the next four, and looks for reasoning in another way for the last.
-    *("tools", "tool_call", "image", "audio", "video", "vision", "thinking"),
-)
-"""Texts whose mere presence in a template changes what a runtime does."""
-
-LLAMA_CPP = RUNTIMES[0]
-"""Its older build. Its own program can render in place of its imitation."""
-REFERENCE = next(runtime for runtime in RUNTIMES if runtime.is_reference)
-"""Vendors write their templates for it."""
-
-
+"""Reports also name the stand-in for other hosts, which a user cannot ask for."""
 STAND_IN_FIRST = (OTHER_HOSTS, *RUNTIMES)
-"""For a search that prefers the one that changes no request."""
+"""A search in this order prefers the runtime that changes no request."""
+
+_SEARCHED_BY_OLLAMA = ("tools", "tool_call")
+"""Ollama takes a template with either of these to support tools."""
+_SEARCHED_BY_SGLANG = ("image", "audio", "video", "vision", "thinking")
+"""SGLang passes lists of parts for the first four, and finds reasoning otherwise for the last."""
+SEARCHED = (
+    *dict.fromkeys(text for runtime in RUNTIMES for text in runtime.searched),
+    *_SEARCHED_BY_OLLAMA,
+    *_SEARCHED_BY_SGLANG,
+)
+"""The mere presence of one of these texts in a template changes what some runtime does."""
 
 
 def named(name: str | None, has_program: bool = False) -> tuple[Runtime, ...]:
-    """All of them if there is no name. A `llama-server` program implies its runtime."""
+    """Return the builds of the runtime with this name, or all runtimes if there is no name.
+
+    `has_program` says that the user has given a `llama-server`, which implies its runtime.
+    """
     if name not in (None, *NAMES):
         raise UsageError(f"no runtime `{name}`; there are: {', '.join(NAMES)}")
-    if has_program and name not in (None, LLAMA_CPP.name):
+    if not has_program:
+        return tuple(runtime for runtime in RUNTIMES if name in (None, runtime.name))
+    if name not in (None, runnable().name):
         raise UsageError("--llama-server judges for llama.cpp, and --runtime names another")
-    if has_program:
-        return (LLAMA_CPP,)
-    return tuple(runtime for runtime in RUNTIMES if name in (None, runtime.name))
+    return (runnable(),)
 
 
 def reference() -> Runtime:
@@ -57,7 +59,7 @@ def runnable() -> Runtime:
 
 def read_logged_error(error: str) -> ServerError:
     """Take apart an error from the one kind of server whose logs we read."""
-    read_error = next(filter(None, (runtime.read_error for runtime in RUNTIMES)))
+    read_error = next(runtime.read_error for runtime in RUNTIMES if runtime.read_error)
     return read_error(error)
 
 
@@ -67,35 +69,44 @@ def parsers_for(template: str) -> list[Parser]:
 
 
 def stops_by_name(tokens: Set[str]) -> frozenset[str]:
-    """The tokens at which some runtime stops, though no stop id names them."""
-    finders = filter(None, (runtime.stops_by_name for runtime in RUNTIMES))
-    return frozenset().union(*(find(tokens) for find in finders))
+    """Return the tokens at which some runtime stops, whether or not a stop id names them."""
+    stops: set[str] = set()
+    for runtime in RUNTIMES:
+        if runtime.stops_by_name:
+            stops |= runtime.stops_by_name(tokens)
+    return frozenset(stops)
 
 
 def unsplit_by_name(tokens: Set[str]) -> frozenset[str]:
-    finders = filter(None, (runtime.unsplit_by_name for runtime in RUNTIMES))
-    return frozenset().union(*(find(tokens) for find in finders))
+    """Return the tokens that some runtime never splits, whatever type the model gives them."""
+    unsplit: set[str] = set()
+    for runtime in RUNTIMES:
+        if runtime.unsplit_by_name:
+            unsplit |= runtime.unsplit_by_name(tokens)
+    return frozenset(unsplit)
 
 
 def for_form(form: str) -> tuple[Runtime, ...]:
-    """Those that load a model of this form. A lone template may end up in any."""
-    return tuple(
-        runtime for runtime in (*RUNTIMES, OTHER_HOSTS) if form in (*runtime.formats, "file")
-    )
+    """Return the runtimes that load a model of this form. A lone template may end up in any."""
+    candidates = (*RUNTIMES, OTHER_HOSTS)
+    return tuple(runtime for runtime in candidates if form == "file" or form in runtime.formats)
 
 
 def supplier_of(kwarg: str) -> str | None:
-    """In words, the runtime that gives a template this kwarg unasked, if one does."""
+    """Name the runtime that gives a template this kwarg unasked, or return None if none does."""
     suppliers = [runtime for runtime in RUNTIMES if kwarg in runtime.supplied_kwargs]
+    if not suppliers:
+        return None
     builds = builds_among(suppliers, RUNTIMES)
-    which = f" build {builds[0]} and later" if builds else ""
-    return f"{suppliers[0].name}{which}" if suppliers else None
+    if builds:
+        return f"{suppliers[0].name} build {builds[0]} and later"
+    return suppliers[0].name
 
 
 def with_builds(name: str, builds: Sequence[int]) -> str:
     """Put into words a runtime and those of `builds` that are its own, if any are."""
-    known = [runtime.engine.build for runtime in RUNTIMES if runtime.name == name]
-    its_builds = [build for build in builds if build in known]
+    known_builds = [runtime.engine.build for runtime in RUNTIMES if runtime.name == name]
+    its_builds = [build for build in builds if build in known_builds]
     return f"{name} build {listed(its_builds)}" if its_builds else name
 
 
@@ -105,6 +116,12 @@ def names_among(met: Collection[Runtime], tried: Collection[Runtime]) -> tuple[s
 
 
 def builds_among(met: Collection[Runtime], tried: Collection[Runtime]) -> tuple[int, ...]:
-    """The builds that meet a fault, if another build that was tried does not."""
-    some, every = ({runtime.engine.build for runtime in group} - {0} for group in (met, tried))
-    return () if some == every else tuple(sorted(some))
+    """Return the builds that meet a fault, or none if every build that was tried meets it."""
+    affected = _builds_of(met)
+    if affected == _builds_of(tried):
+        return ()
+    return tuple(sorted(affected))
+
+
+def _builds_of(runtimes: Collection[Runtime]) -> set[int]:
+    return {runtime.engine.build for runtime in runtimes if runtime.engine.build}

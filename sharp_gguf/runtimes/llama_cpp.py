@@ -1,4 +1,4 @@
-"""llama.cpp's `llama-server`."""
+"""llama.cpp's `llama-server` as a runtime, in an older and a newer build."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -24,93 +24,105 @@ from sharp_gguf.runtimes.parsers import parser_for
 from sharp_gguf.runtimes.request_faults import ROUTES
 from sharp_gguf.runtimes.runtime import Render, Runtime, ServingSetup
 
-_MEDIA = ("image_url", "input_audio")
-"""The parts that it takes if it has a projector. The template then sees a marker, as text."""
+_MEDIA_TYPES = ("image_url", "input_audio")
+"""The server takes these parts if it has a projector. The template then sees a marker, as text."""
 _KEEPING_REASONING = ("preserve_reasoning", "preserve_thinking")
 _DROPPING_REASONING = ("clear_thinking", "truncate_history_thinking", "drop_thinking")
 _OVERRIDE_TYPES: dict[type, str] = {bool: "bool", int: "int", str: "str"}
 
 
 def _receive(request: Request, *, is_newer: bool = False) -> Chat:
-    """Put a marker where a picture or a sound goes. Only newer builds heed a top-level effort."""
-
-    def marked(message: Message) -> Message:
-        if not isinstance(parts := message.get("content"), list):
-            return message
-        marker = text_part("<__media__>")
-        return message | {
-            "content": [
-                marker if isinstance(part, dict) and part.get("type") in _MEDIA else part
-                for part in parts
-            ]
-        }
-
-    sent = request.without("documents", "reasoning_effort")
-    effort = request.body.get("reasoning_effort") if is_newer else None
-    kwargs = dict(sent.kwargs)
-    if effort == "none":
+    """Make a conversation of a request. Only newer builds heed a top-level effort."""
+    chat = request.without("documents", "reasoning_effort")
+    kwargs = dict(chat.kwargs)
+    effort = request.body.get("reasoning_effort")
+    if is_newer and effort == "none":
         kwargs.setdefault("enable_thinking", False)
-    elif effort:
+    elif is_newer and effort:
         kwargs["reasoning_effort"] = effort
-    return Chat(list(map(marked, sent.messages)), sent.tools, kwargs)
+    messages = [_with_media_markers(message) for message in chat.messages]
+    return Chat(messages, chat.tools, kwargs)
 
 
-def _prefilled(render: Render, sent: Chat) -> Outcome:
-    if [message["role"] for message in sent.messages[-1:]] != ["assistant"]:
-        return render(sent)
-    request_fault = llama_refusals.two_replies(sent)
-    if request_fault:
-        return Outcome(None, request_fault.cause)
-    last = llama_requests.as_llama_cpp_sees(sent).messages[-1]
-    opens = {"add_generation_prompt": False} if llama_refusals.is_unanswerable(sent) else {}
-    outcome = render(Chat(sent.messages[:-1], sent.tools, {**sent.kwargs, **opens}))
-    return outcome if outcome.text is None else Outcome(f"{outcome.text}{last['content']}", None)
+def _with_media_markers(message: Message) -> Message:
+    """Replace each picture and each sound in a message with the server's marker."""
+    if not isinstance(message.get("content"), list):
+        return message
+    parts = []
+    for part in message["content"]:
+        is_media = isinstance(part, dict) and part.get("type") in _MEDIA_TYPES
+        parts.append(text_part("<__media__>") if is_media else part)
+    return message | {"content": parts}
 
 
-def _variables(seen: Chat, supplied: Mapping[str, Any], now: str) -> dict[str, Any]:
+def _prompt_with_prefill(render: Render, chat: Chat) -> Outcome:
+    """Render a conversation, and take a last message of the assistant's as the reply's start."""
+    if not chat.messages or chat.messages[-1]["role"] != "assistant":
+        return render(chat)
+    fault = llama_refusals.two_replies(chat)
+    if fault:
+        return Outcome(None, fault.cause)
+    prefill = llama_requests.as_llama_cpp_sees(chat).messages[-1]["content"]
+    kwargs = dict(chat.kwargs)
+    if llama_refusals.is_unanswerable(chat):
+        kwargs["add_generation_prompt"] = False
+    outcome = render(Chat(chat.messages[:-1], chat.tools, kwargs))
+    if outcome.text is None:
+        return outcome
+    return Outcome(f"{outcome.text}{prefill}", None)
+
+
+def _variables(chat: Chat, supplied: Mapping[str, Any], now: str) -> dict[str, Any]:
+    """Return the template's variables. A null one stays undefined, unless the request set it."""
     dates = llama_requests.dates(datetime.fromisoformat(now))
-    context = seen.context(**{"enable_thinking": True, **dates, **supplied})
-    return {key: value for key, value in context.items() if value is not None or key in seen.kwargs}
+    defaults = {"enable_thinking": True, **dates, **supplied}
+    context = chat.context(**defaults)
+    return {key: value for key, value in context.items() if value is not None or key in chat.kwargs}
 
 
-def _newer_variables(seen: Chat, supplied: Mapping[str, Any], now: str) -> dict[str, Any]:
-    """It passes two switches under each name that some vendor has for them."""
-    given = {**supplied, **seen.kwargs}
-    keeps = given.get("preserve_reasoning", True) is True
-    names = dict.fromkeys(_KEEPING_REASONING, keeps) | dict.fromkeys(_DROPPING_REASONING, not keeps)
-    effort = {"reasoning_strength": given.get("reasoning_effort")}
-    return _variables(seen, {**names, **effort, **supplied}, now)
+def _newer_variables(chat: Chat, supplied: Mapping[str, Any], now: str) -> dict[str, Any]:
+    """Return a newer build's variables, which hold two switches under each vendor's name."""
+    kwargs = {**supplied, **chat.kwargs}
+    keeps_reasoning = kwargs.get("preserve_reasoning", True) is True
+    aliases = {
+        **dict.fromkeys(_KEEPING_REASONING, keeps_reasoning),
+        **dict.fromkeys(_DROPPING_REASONING, not keeps_reasoning),
+        "reasoning_strength": kwargs.get("reasoning_effort"),
+    }
+    return _variables(chat, {**aliases, **supplied}, now)
 
 
 def _rewrites(template: str) -> dict[str, Callable[[Chat], Chat]]:
-    steps = llama_requests.traits_of(template).intersection(llama_requests.Rewrite)
-    sees = llama_requests.as_llama_cpp_sees
+    """Return each change that the server makes to this template's messages, by its description."""
+    traits = llama_requests.traits_of(template)
     return {
-        step.value: partial(sees, rewrites=[step])
-        for step in llama_requests.Rewrite
-        if step in steps
+        rewrite.value: partial(llama_requests.as_llama_cpp_sees, rewrites=[rewrite])
+        for rewrite in llama_requests.Rewrite
+        if rewrite in traits
     }
 
 
-def _command(served: ServingSetup) -> list[str]:
-    words = ["llama-server", "-m", served.path]
-    if served.repository and served.quant:
-        words[1:] = ["-hf", f"{served.repository}:{served.quant}"]
-    elif served.repository:
-        words[1:] = ["-hf", served.repository, "--hf-file", served.file]
-    words += ["--jinja", "--chat-template-file", str(served.template.path)]
-    if served.projector:
-        words += ["--mmproj", served.projector]
-    if served.settings:
-        spelt = {
-            key: value if isinstance(value, str) else json.dumps(value)
-            for key, value in served.settings.items()
-        }
-        overrides = (
-            f"{key}={_OVERRIDE_TYPES[type(served.settings[key])]}:{spelt[key]}" for key in spelt
-        )
+def _command(setup: ServingSetup) -> list[str]:
+    """Return the command line that serves a GGUF with a template from a file."""
+    if setup.repository and setup.quant:
+        model = ["-hf", f"{setup.repository}:{setup.quant}"]
+    elif setup.repository:
+        model = ["-hf", setup.repository, "--hf-file", setup.file]
+    else:
+        model = ["-m", setup.path]
+    words = ["llama-server", *model, "--jinja", "--chat-template-file", str(setup.template.path)]
+    if setup.projector:
+        words += ["--mmproj", setup.projector]
+    if setup.settings:
+        overrides = [_override(key, value) for key, value in setup.settings.items()]
         words += ["--override-kv", ",".join(overrides)]
     return words
+
+
+def _override(key: str, value: object) -> str:
+    """Spell one setting as `--override-kv` wants it: KEY=TYPE:VALUE."""
+    text = value if isinstance(value, str) else json.dumps(value)
+    return f"{key}={_OVERRIDE_TYPES[type(value)]}:{text}"
 
 
 LLAMA_CPP = Runtime(
@@ -128,7 +140,7 @@ LLAMA_CPP = Runtime(
     withhold=llama_requests.withhold,
     cannot_continue=llama_refusals.two_replies,
     is_unanswerable=llama_refusals.is_unanswerable,
-    prompt=_prefilled,
+    prompt=_prompt_with_prefill,
     hand_over=llama_requests.as_handed_over,
     variables=_variables,
     finish=llama_requests.finished,
@@ -140,7 +152,7 @@ LLAMA_CPP = Runtime(
     supplied_kwargs=("enable_thinking",),
     special_tokens=llama_requests.SPECIAL_TOKENS,
     rewrites=_rewrites,
-    study=llama_trials.study,
+    start_up=llama_trials.start_up,
     parser_for=parser_for,
     respell=for_llama_cpp,
     searched=SEARCHED,
@@ -154,6 +166,6 @@ _NEWER = replace(
     receive=partial(_receive, is_newer=True),
     variables=_newer_variables,
     supplied_kwargs=("enable_thinking", *_KEEPING_REASONING, *_DROPPING_REASONING),
-    study=partial(llama_trials.study, is_newer=True),
+    start_up=partial(llama_trials.start_up, is_newer=True),
 )
 RUNTIMES = [LLAMA_CPP, _NEWER]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 OTHER = "other"
-"""No row matches, so llama.cpp derives a parser by rendering probes."""
+"""This is the name for a parser that llama.cpp derives by rendering, as no row matches."""
 
 
 class Signature(NamedTuple):
@@ -15,11 +15,15 @@ class Signature(NamedTuple):
 
     name: str
     present: tuple[str, ...]
+    """The source must hold all of these."""
     absent: str | None = None
+    """The source must not hold this."""
 
     def matches(self, text: str) -> bool:
-        vetoed = self.absent is not None and self.absent in text
-        return not vetoed and all(marker in text for marker in self.present)
+        """Tell whether a template's source has this signature."""
+        if self.absent is not None and self.absent in text:
+            return False
+        return all(marker in text for marker in self.present)
 
 
 PARSERS = (
@@ -53,14 +57,15 @@ PARSERS = (
     Signature("Inkling", ("<|message_user|>", "<|content_image|>")),
 )
 
-CALLING_IN_PYTHON = COPYING_REASONING = ("LFM2", "LFM2.5")
-"""These read calls as Python. With them, newer builds copy a message's reasoning to `thinking`."""
+CALLING_IN_PYTHON = ("LFM2", "LFM2.5")
+"""These parsers read a tool call as Python."""
+COPYING_REASONING = ("LFM2", "LFM2.5")
+"""With these parsers, newer builds copy a message's reasoning to `thinking`."""
 
-SEARCHED = (
-    *(word for parser in PARSERS for word in (*parser.present, parser.absent) if word),
-    # These steer a parser that it has picked or derived.
-    *("<think>", "</think>", "reasoning_content", "tool_calls", "enable_thinking"),
-)
+_PICKING = [text for parser in PARSERS for text in (*parser.present, parser.absent) if text]
+_STEERING = ("<think>", "</think>", "reasoning_content", "tool_calls", "enable_thinking")
+SEARCHED = (*_PICKING, *_STEERING)
+"""llama.cpp searches a source for these, to pick a parser and then to set it up."""
 
 
 @lru_cache(maxsize=16)

@@ -6,138 +6,166 @@ from typing import Any
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import llama_schemas
 from sharp_gguf.runtimes.llama_requests import LlamaTrait, function_of, without_dropped_text
-from sharp_gguf.runtimes.openai_requests import Request
+from sharp_gguf.runtimes.openai_requests import SEND_JSON_ARGUMENTS, Request, UndecodableArguments
 from sharp_gguf.runtimes.request_faults import FaultKind, RequestFault
 from sharp_gguf.runtimes.runtime import Traits
 
+_RESPONSE_FORMATS = (None, "text", "json_object", "json_schema")
+
 
 def refusal(chat: Chat) -> str | None:
-    return next((f"llama-server refuses {what}" for what in _malformed(chat)), None)
+    """Say why the server refuses a conversation as malformed, or return None if it does not."""
+    return next((f"llama-server refuses {what}" for what in _malformed_in(chat)), None)
 
 
 def two_replies(chat: Chat) -> RequestFault | None:
-    """Object to a request whose last two messages are both the assistant's."""
+    """Return the fault of a request whose last two messages are both the assistant's."""
     if [message["role"] for message in chat.messages[-2:]] != ["assistant", "assistant"]:
         return None
-    problem = "llama-server refuses a request that ends in two messages of the assistant's"
+    cause = "llama-server refuses a request that ends in two messages of the assistant's"
     advice = "Start the server with --no-prefill-assistant, with which it renders."
-    return RequestFault(problem, "server", advice)
+    return RequestFault(cause, "server", advice)
 
 
 def is_unanswerable(chat: Chat) -> bool:
     """Tell whether the last message is an empty reply, which it continues without a header."""
-    last = chat.messages[-1] if chat.messages else {}
-    said = (last.get(key) for key in ("content", "reasoning_content", "tool_calls"))
-    return last.get("role") == "assistant" and not any(said)
+    if not chat.messages or chat.messages[-1].get("role") != "assistant":
+        return False
+    reply = chat.messages[-1]
+    return not any(reply.get(key) for key in ("content", "reasoning_content", "tool_calls"))
 
 
 def request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
-    body = request.body
+    """Yield all that the server refuses or drops in a body, for a template with these traits."""
     yield from request.conversion_faults
-    if LlamaTrait.NO_OBJECT_ARGUMENTS not in traits:
-        for number, text in request.undecodable[:1]:
-            what = "are not JSON" if text.strip() else "are empty"
-            problem = f"llama-server answers 500 to the call in message {number}, "
-            problem += f"whose arguments {what}"
-            advice = "Send a call's arguments as JSON text, and `{}` if it has none."
-            kind = FaultKind.BROKEN_ARGUMENTS if text.strip() else FaultKind.EMPTY_ARGUMENTS
-            yield RequestFault(problem, "client", advice, kind=kind)
-    for what in _bad_fields(body):
-        yield RequestFault(
-            f"llama-server refuses {what}", "client", "Correct that field, or leave it out."
-        )
-    for holder, what in _unfit_schemas(request, traits):
-        problem = f"llama-server cannot build its grammar: {holder} has {what}"
-        yield RequestFault(problem, "client", "Correct that in the schema, or take it out.")
+    if request.undecodable and LlamaTrait.NO_OBJECT_ARGUMENTS not in traits:
+        yield _arguments_fault(request.undecodable[0])
+    for what in _bad_fields(request.body):
+        advice = "Correct that field, or leave it out."
+        yield RequestFault(f"llama-server refuses {what}", "client", advice)
+    for what in _unfit_schemas(request, traits):
+        advice = "Correct that in the schema, or take it out."
+        yield RequestFault(f"llama-server cannot build its grammar: {what}", "client", advice)
     if is_unanswerable(request.chat):
-        problem = "the last message is an empty one of the assistant's, so llama-server ends the "
-        advice = "Have the client leave it out, or start the server with --no-prefill-assistant."
-        yield RequestFault(f"{problem}prompt in no turn", "client", advice, refuses=False)
-    if without_dropped_text(request.chat, traits) is not request.chat:
-        problem = "llama-server drops the text beside a call before this template sees it"
-        advice = "Have the client send that text as an assistant's turn of its own."
-        yield RequestFault(problem, "server", advice, refuses=False)
-    if body.get("documents"):
-        advice = "Put their text in a message."
-        yield RequestFault(
-            "llama-server drops top-level `documents`", "server", advice, refuses=False
+        cause = (
+            "the last message is an empty one of the assistant's, "
+            "so llama-server ends the prompt in no turn"
         )
+        advice = "Have the client leave it out, or start the server with --no-prefill-assistant."
+        yield RequestFault(cause, "client", advice, refuses=False)
+    if without_dropped_text(request.chat, traits) is not request.chat:
+        cause = "llama-server drops the text beside a call before this template sees it"
+        advice = "Have the client send that text as an assistant's turn of its own."
+        yield RequestFault(cause, "server", advice, refuses=False)
+    if request.body.get("documents"):
+        cause = "llama-server drops top-level `documents`"
+        yield RequestFault(cause, "server", "Put their text in a message.", refuses=False)
 
 
-def _malformed(chat: Chat) -> Iterator[str]:
+def _arguments_fault(arguments: UndecodableArguments) -> RequestFault:
+    """Describe the server's error at arguments that it cannot decode for the template."""
+    cause = f"llama-server answers 500 to the call in message {arguments.message_number}"
+    if arguments.text.strip():
+        cause += ", whose arguments are not JSON"
+        kind = FaultKind.BROKEN_ARGUMENTS
+    else:
+        cause += ", whose arguments are empty"
+        kind = FaultKind.EMPTY_ARGUMENTS
+    return RequestFault(cause, "client", SEND_JSON_ARGUMENTS, kind=kind)
+
+
+def _malformed_in(chat: Chat) -> Iterator[str]:
+    """Name each thing in the messages and the tools that the server cannot read."""
     for message in chat.messages:
-        content = message.get("content")
-        if "content" not in message and (
-            message["role"] != "assistant" or "tool_calls" not in message
-        ):
-            yield "a message without `content`"
-        if not isinstance(content, str | list | None):
-            yield "content that is neither a string nor a list"
-        yield from _no_strings(message, "reasoning_content", "name", "tool_call_id")
-        for part in content if isinstance(content, list) else ():
-            if not is_text_part(part):
-                kind = part.get("type") if isinstance(part, dict) else type(part).__name__
-                yield f"a part of type `{kind}`"
-        for made in message.get("tool_calls") or ():
-            if not {"name", "arguments"} <= function_of(made).keys():
-                yield "a call that is not of type `function`, with a `name` and `arguments`"
-            yield from _no_strings(made, "id")
+        yield from _malformed_in_message(message)
     for tool in chat.tools or ():
-        if "name" not in function_of(tool):
+        function = function_of(tool)
+        if "name" not in function:
             yield "a tool that is not of type `function`, with a `name`"
-        yield from _no_strings(function_of(tool), "name", "description")
+        yield from _non_strings(function, "name", "description")
 
 
-def _no_strings(holder: Message, *keys: str) -> Iterator[str]:
-    return (
-        f"`{key}` that is no string" for key in keys if not isinstance(holder.get(key, ""), str)
-    )
+def _malformed_in_message(message: Message) -> Iterator[str]:
+    """Name each thing in one message that the server cannot read."""
+    content = message.get("content")
+    is_a_call = message["role"] == "assistant" and "tool_calls" in message
+    if "content" not in message and not is_a_call:
+        yield "a message without `content`"
+    if not isinstance(content, str | list | None):
+        yield "content that is neither a string nor a list"
+    yield from _non_strings(message, "reasoning_content", "name", "tool_call_id")
+    if isinstance(content, list):
+        for part in content:
+            if not is_text_part(part):
+                part_type = part.get("type") if isinstance(part, dict) else type(part).__name__
+                yield f"a part of type `{part_type}`"
+    for call in message.get("tool_calls") or ():
+        if not {"name", "arguments"} <= function_of(call).keys():
+            yield "a call that is not of type `function`, with a `name` and `arguments`"
+        yield from _non_strings(call, "id")
+
+
+def _non_strings(fields: Message, *keys: str) -> Iterator[str]:
+    """Name each of `keys` that is among the fields with a value other than a string."""
+    for key in keys:
+        if not isinstance(fields.get(key, ""), str):
+            yield f"`{key}` that is no string"
 
 
 def _bad_fields(body: Mapping[str, Any]) -> Iterator[str]:
-    choice, wanted = body.get("tool_choice"), body.get("response_format")
-    if isinstance(choice, str) and choice not in ("auto", "none", "required"):
+    """Name each top-level field of a body whose value the server refuses."""
+    tool_choice = body.get("tool_choice")
+    if isinstance(tool_choice, str) and tool_choice not in ("auto", "none", "required"):
         yield "a `tool_choice` other than auto, none and required"
-    if body.get("grammar") and body.get("tools") and choice != "none":
+    if body.get("grammar") and body.get("tools") and tool_choice != "none":
         yield "a `grammar` beside tools"
-    if isinstance(wanted, dict) and wanted.get("type") not in (
-        None,
-        "text",
-        "json_object",
-        "json_schema",
-    ):
+    response_format = body.get("response_format")
+    if isinstance(response_format, dict) and response_format.get("type") not in _RESPONSE_FORMATS:
         yield "a `response_format` other than text, json_object and json_schema"
-    if isinstance((body.get("chat_template_kwargs") or {}).get("enable_thinking"), str):
+    kwargs = body.get("chat_template_kwargs") or {}
+    if isinstance(kwargs.get("enable_thinking"), str):
         yield "`enable_thinking` as a string"
 
 
-def _unfit_schemas(request: Request, traits: Traits) -> Iterator[tuple[str, str]]:
-    """What holds each flaw, and the flaw."""
+def _unfit_schemas(request: Request, traits: Traits) -> Iterator[str]:
+    """Describe each schema from which the server must make a grammar, and cannot.
+
+    A schema for the response takes the place of the tools' schemas.
+    """
     match request.body.get("response_format"):
         case {"json_schema": {"schema": schema}} | {"schema": schema}:
-            flaws = llama_schemas.flaws(schema, LlamaTrait.NEWER_BUILD in traits)
-            yield from (("the `response_format`", flaw.what) for flaw in flaws)
+            for fault in llama_schemas.faults_in(schema, is_newer=LlamaTrait.NEWER_BUILD in traits):
+                yield f"the `response_format` has {fault.what}"
             return
-    if (
-        traits.isdisjoint([LlamaTrait.CALLS_IN_JSON, LlamaTrait.CALLS_IN_TAGS])
-        or request.body.get("tool_choice") == "none"
-    ):
-        return
-    for function in map(function_of, request.chat.tools or ()):
-        schema = function.get("parameters") or {}
-        for place, what, is_in_the_grammar in llama_schemas.flaws(
-            schema, LlamaTrait.NEWER_BUILD in traits
-        ):
-            if not (
-                is_in_the_grammar and LlamaTrait.CALLS_IN_TAGS in traits and _is_free(schema, place)
-            ):
-                named = f"the parameter `{'.'.join(place)}` of " if place else ""
-                yield f"{named}the tool `{function.get('name')}`", what
+    has_calls = LlamaTrait.CALLS_IN_JSON in traits or LlamaTrait.CALLS_IN_TAGS in traits
+    if has_calls and request.body.get("tool_choice") != "none":
+        for tool in request.chat.tools or ():
+            yield from _unfit_parameters(function_of(tool), traits)
 
 
-def _is_free(schema: Any, place: tuple[str, ...]) -> bool:
-    own = (schema.get("properties") or {}).get(place[0]) if place else {"type": "string"}
-    kind = (
-        own.get("type", "string" if "pattern" in own else None) if isinstance(own, dict) else None
-    )
-    return "string" in (kind if isinstance(kind, list) else [kind])
+def _unfit_parameters(function: Message, traits: Traits) -> Iterator[str]:
+    """Describe each fault in a tool's parameters that the server meets with this template."""
+    schema = function.get("parameters") or {}
+    for fault in llama_schemas.faults_in(schema, is_newer=LlamaTrait.NEWER_BUILD in traits):
+        can_be_skipped = fault.needs_a_grammar and LlamaTrait.CALLS_IN_TAGS in traits
+        if can_be_skipped and _is_free_text(schema, fault.path):
+            continue
+        holder = f"the tool `{function.get('name')}`"
+        if fault.path:
+            holder = f"the parameter `{'.'.join(fault.path)}` of {holder}"
+        yield f"{holder} has {fault.what}"
+
+
+def _is_free_text(schema: Any, path: tuple[str, ...]) -> bool:
+    """Tell whether a grammar for calls in tags leaves out the schema at `path`.
+
+    It leaves out the schema of the parameters as a group, and that of each one that is a string.
+    """
+    if not path:
+        return True
+    parameter = (schema.get("properties") or {}).get(path[0])
+    if not isinstance(parameter, dict):
+        return False
+    if "type" not in parameter:
+        return "pattern" in parameter
+    return "string" in llama_schemas.as_list(parameter["type"])

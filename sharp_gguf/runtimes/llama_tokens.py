@@ -4,20 +4,33 @@ from collections.abc import Set
 
 _ENDING_NAMES = frozenset(
     {
-        *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|return|>", "<|call|>"),
-        *(
-            "<|flush|>",
-            "<|calls|>",
-            "<end_of_turn>",
-            "<turn|>",
-            "<|tool_response>",
-            "</s>",
-            "<eos>",
-        ),
-        *("<|endoftext|>", "<|end_of_text|>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "[e~["),
-        *("<end_of_utterance>", "<\uff5cend\u2581of\u2581sentence\uff5c>", "<|ifm|im_end|>"),
+        "<|im_end|>",
+        "<|eot_id|>",
+        "<|eom_id|>",
+        "<|eot|>",
+        "<|end|>",
+        "<|return|>",
+        "<|call|>",
+        "<|flush|>",
+        "<|calls|>",
+        "<end_of_turn>",
+        "<turn|>",
+        "<|tool_response>",
+        "</s>",
+        "<eos>",
+        "<|endoftext|>",
+        "<|end_of_text|>",
+        "<EOT>",
+        "_<EOT>",
+        "[EOT]",
+        "[EOS]",
+        "[e~[",
+        "<end_of_utterance>",
+        "<\uff5cend\u2581of\u2581sentence\uff5c>",
+        "<|ifm|im_end|>",
     }
 )
+"""llama.cpp takes a token with one of these names to end a reply."""
 _HARMONY_FRAMES = frozenset({"<|start|>", "<|message|>", "<|channel|>", "<|constrain|>"})
 _PRE_TOKENIZERS = """
 a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell cohere2moe command-r
@@ -31,16 +44,18 @@ roberta-bpe sarvam-moe seed-coder smaug-bpe smollm solar-open spark2_5 stablelm2
 talkie tekken tiny_aya trillion viking whitespace youtu
 """
 PRE_TOKENIZERS = frozenset(_PRE_TOKENIZERS.split())
+"""llama.cpp knows these values of `tokenizer.ggml.pre`."""
 
 
 def stops_by_name(tokens: Set[str]) -> frozenset[str]:
-    """In Harmony, `<|end|>` closes one of a reply's messages, and the reply goes on."""
-    harmony = {"<|return|>", "<|call|>"} <= tokens or {"<|calls|>", "<|flush|>"} <= tokens
-    return frozenset(
-        name for name in _ENDING_NAMES if name in tokens and not (harmony and name == "<|end|>")
-    )
+    """Return the tokens at which llama.cpp stops, whether or not a stop id names them."""
+    stops = {name for name in _ENDING_NAMES if name in tokens}
+    is_harmony = {"<|return|>", "<|call|>"} <= tokens or {"<|calls|>", "<|flush|>"} <= tokens
+    if is_harmony:  # there `<|end|>` closes one of a reply's messages, and the reply goes on
+        stops.discard("<|end|>")
+    return frozenset(stops)
 
 
 def unsplit_by_name(tokens: Set[str]) -> frozenset[str]:
-    """The tokens that it never splits, even if they are typed as normal ones."""
+    """Return the tokens that llama.cpp never splits, even if they are typed as normal ones."""
     return frozenset(name for name in _ENDING_NAMES | _HARMONY_FRAMES if name in tokens)

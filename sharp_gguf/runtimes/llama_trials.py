@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from os.path import commonprefix
+from typing import NamedTuple
 
 from sharp_gguf.jinja.chats import (
     WEATHER_TOOL,
@@ -23,86 +23,145 @@ from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
 from sharp_gguf.runtimes.llama_requests import LlamaTrait, traits_of
 from sharp_gguf.runtimes.runtime import LoadedTemplate, StartUp, StartUpFault
 
+# Each of these texts goes into a trial, and is then looked for in the prompt.
+_QUESTION = "Question-one"
+_INSTRUCTION = "Instruction-one"
+_ARGUMENT = "Argument-one"
 
-def _tried(
-    source: LoadedTemplate, engine: Engine, sent: Chat, tools: Sequence[None] = ()
+_WITH_SYSTEM = chat(say("system", _INSTRUCTION), user())
+_SHORT_CHAT = chat(say("system", _INSTRUCTION), user(), assistant("Hello."), user())
+_TOOL_LOOP = chat(
+    user(),
+    assistant("", call("weather", {"city": _ARGUMENT})),
+    result("4"),
+    assistant("Cold."),
+    user(),
+    tools=[WEATHER_TOOL],
+)
+
+
+class _ContentSupport(NamedTuple):
+    """The forms of a message's content that the server takes a template to support."""
+
+    strings: bool
+    parts: bool
+
+
+def start_up(template: LoadedTemplate, *, is_newer: bool = False) -> StartUp:
+    """Search a template's source and try it out, as the server does when it loads a model."""
+    engine = NEWER_LLAMA_ENGINE if is_newer else LLAMA_ENGINE
+    program = template.program
+    for construct in engine.unreadable:
+        if construct in program.constructs:
+            line = program.constructs[construct]
+            return StartUp(fault=StartUpFault(f"the template uses {construct}", line))
+    traits = traits_of(program.text, _traits_by_trial(template, engine, is_newer=is_newer))
+    if llama_cpp_parser(program.text) == OTHER and _garbles_calls(template, engine):
+        return StartUp(traits, StartUpFault("the template prints a call as broken JSON"))
+    if is_newer:
+        return StartUp(traits)
+    # The older build renders an example for its log, and stops if it cannot.
+    takes_only_parts = LlamaTrait.NO_STRINGS in traits and LlamaTrait.NO_PARTS not in traits
+    if takes_only_parts and LlamaTrait.NO_SYSTEM_ROLE in traits:
+        return StartUp(traits, StartUpFault("it cannot join a system prompt to parts"))
+    example = template.render_request(_SHORT_CHAT, traits)
+    if example.text is None:
+        cause = "the template raises at a short chat with a system prompt"
+        return StartUp(traits, StartUpFault(cause, example.line))
+    return StartUp(traits)
+
+
+def _trial(
+    template: LoadedTemplate, engine: Engine, conversation: Chat, tools: Sequence[None] = ()
 ) -> Outcome:
-    context = sent.context(bos_token="", eos_token="", tools=sent.tools or list(tools))
+    """Render a conversation unchanged and without special tokens, as the server's trials do."""
+    context = conversation.context(
+        bos_token="", eos_token="", tools=conversation.tools or list(tools)
+    )
     del context["documents"]
-    return source.tried(context, engine)
+    return template.render_watched(context, engine)
 
 
-def _content_taken(tried: Callable[..., Outcome]) -> tuple[bool, bool]:
-    """Whether it takes a template to support content as a string, and as a list of parts."""
+def _traits_by_trial(
+    template: LoadedTemplate, engine: Engine, *, is_newer: bool
+) -> list[LlamaTrait]:
+    """Return the traits that the server learns by rendering, and not from the source."""
+    traits = _call_traits(template, engine)
+    if is_newer:
+        traits.append(LlamaTrait.NEWER_BUILD)
+        support = _newer_content_support(template, engine)
+    else:
+        support = _content_support(template, engine)
+    if not support.strings:
+        traits.append(LlamaTrait.NO_STRINGS)
+    if not support.parts:
+        traits.append(LlamaTrait.NO_PARTS)
+    with_system = _trial(template, engine, _WITH_SYSTEM)
+    if not (with_system.reading.reads_content or _INSTRUCTION in (with_system.text or "")):
+        traits.append(LlamaTrait.NO_SYSTEM_ROLE)
+    return traits
+
+
+def _call_traits(template: LoadedTemplate, engine: Engine) -> list[LlamaTrait]:
+    """Find out in which form a template wants a call's arguments, and in which it prints them."""
+    prompt = _trial(template, engine, _TOOL_LOOP).text or ""
+    if _ARGUMENT not in prompt:
+        return [LlamaTrait.NO_OBJECT_ARGUMENTS]
+    traits = []
+    # Jinja2 passes on Python's own error if the template adds a mapping to a string.
+    if "concatenate" in (_trial(template, JINJA2, _TOOL_LOOP).error or ""):
+        traits.append(LlamaTrait.NO_OBJECT_ARGUMENTS)
+    if "<|tool_call>" in prompt:  # Gemma 4's grammar is not made from the tools' schemas
+        return traits
+    if f'"city":"{_ARGUMENT}"' in prompt.replace(" ", "").replace("\\", ""):
+        traits.append(LlamaTrait.CALLS_IN_JSON)
+    else:
+        traits.append(LlamaTrait.CALLS_IN_TAGS)
+    return traits
+
+
+def _content_support(template: LoadedTemplate, engine: Engine) -> _ContentSupport:
+    """Judge as the older build does, by whether the template raises."""
     # This trial has a null for its one tool, at which some templates raise.
-    takes_strings = tried(chat(user()), tools=[None]).text is not None
-    raises = tried(chat(user())).text is None
-    return takes_strings, raises and tried(chat(user([text_part("Hi")]))).text is not None
+    takes_strings = _trial(template, engine, chat(user()), tools=[None]).text is not None
+    if _trial(template, engine, chat(user())).text is not None:
+        return _ContentSupport(strings=takes_strings, parts=False)
+    with_parts = _trial(template, engine, chat(user([text_part("Hi")])))
+    return _ContentSupport(strings=takes_strings, parts=with_parts.text is not None)
 
 
-def _newer_content_taken(tried: Callable[..., Outcome]) -> tuple[bool, bool]:
-    """It goes by what the template does with the content, more than by the prompt."""
-    plain = tried(chat(user("Question-one")))
-    if plain.reading.as_a_list:
-        return "Question-one" in (plain.text or ""), True
-    if not plain.reading.as_a_string:
-        return plain.text is not None, False
-    empty = tried(chat(user([])))
-    return plain.text is not None, empty.text is not None and empty.reading.as_a_list
+def _newer_content_support(template: LoadedTemplate, engine: Engine) -> _ContentSupport:
+    """Judge as newer builds do, by what the template does with the content."""
+    with_string = _trial(template, engine, chat(user(_QUESTION)))
+    if with_string.reading.as_a_list:
+        return _ContentSupport(strings=_QUESTION in (with_string.text or ""), parts=True)
+    takes_strings = with_string.text is not None
+    if not with_string.reading.as_a_string:
+        return _ContentSupport(strings=takes_strings, parts=False)
+    with_list = _trial(template, engine, chat(user([])))
+    takes_parts = with_list.text is not None and with_list.reading.as_a_list
+    return _ContentSupport(strings=takes_strings, parts=takes_parts)
 
 
-def _garbles_calls(tried: Callable[..., Outcome]) -> bool:
-    """To derive a parser, it reads what a call adds to a turn as JSON, if it looks like that."""
-    turns = assistant("Cold."), assistant("", call("weather", {"city": "Paris"}))
-    chats = (chat(user(), turn, tools=[WEATHER_TOOL], eos_token="</s>") for turn in turns)
-    plain, calling = (tried(sent).text or "" for sent in chats)
-    start, end = (len(commonprefix([plain[::way], calling[::way]])) for way in (1, -1))  # noqa: RUF071
-    added = calling[start : len(calling) - end]
-    if not (plain and re.search(r'[{:]\s*"weather"', added)):
+def _garbles_calls(template: LoadedTemplate, engine: Engine) -> bool:
+    """Tell whether a call looks like JSON and is none, so that the server can derive no parser."""
+    prompts = []
+    for reply in (assistant("Cold."), assistant("", call("weather", {"city": "Paris"}))):
+        conversation = chat(user(), reply, tools=[WEATHER_TOOL], eos_token="</s>")
+        prompts.append(_trial(template, engine, conversation).text or "")
+    with_answer, with_call = prompts
+    start = _common_length(with_answer, with_call)
+    end = len(with_call) - _common_length(with_answer[::-1], with_call[::-1])
+    printed_call = with_call[start:end]
+    if not (with_answer and re.search(r'[{:]\s*"weather"', printed_call)):
         return False
     try:
-        json.loads(added[added.find("{") : added.rfind("}") + 1])
+        json.loads(printed_call[printed_call.find("{") : printed_call.rfind("}") + 1])
     except (ValueError, RecursionError):
         return True
     return False
 
 
-def study(source: LoadedTemplate, *, is_newer: bool = False) -> StartUp:
-    """Search the source, and try the template without tokens, as the server does when it starts."""
-    engine, program = NEWER_LLAMA_ENGINE if is_newer else LLAMA_ENGINE, source.program
-    for construct in engine.unreadable:
-        if construct in program.constructs:
-            line = program.constructs[construct]
-            return StartUp(obstacle=StartUpFault(f"the template uses {construct}", line))
-    tried = partial(_tried, source, engine)
-    made = assistant("", call("weather", {"city": "Argument-one"}))
-    loop = chat(user(), made, result("4"), assistant("Cold."), user(), tools=[WEATHER_TOOL])
-    instructed = chat(say("system", "Instruction-one"), user())
-    system, called = tried(instructed), str(tried(loop))
-    takes_strings, takes_parts = (_newer_content_taken if is_newer else _content_taken)(tried)
-    takes_system = system.reading.reads_content or "Instruction-one" in str(system)
-    prints_calls = "Argument-one" in called
-    # Jinja2 passes on Python's own error if the template adds a mapping to a string.
-    wants_text = not prints_calls or "concatenate" in (_tried(source, JINJA2, loop).error or "")
-    is_json = '"city":"Argument-one"' in called.replace(" ", "").replace("\\", "")
-    found = {
-        LlamaTrait.NEWER_BUILD: is_newer,
-        LlamaTrait.NO_STRINGS: not takes_strings,
-        LlamaTrait.NO_PARTS: not takes_parts,
-        LlamaTrait.NO_SYSTEM_ROLE: not takes_system,
-        LlamaTrait.NO_OBJECT_ARGUMENTS: wants_text,
-        LlamaTrait.CALLS_IN_JSON if is_json else LlamaTrait.CALLS_IN_TAGS: prints_calls
-        and "<|tool_call>" not in called,
-    }
-    traits = traits_of(program.text, [trait for trait in found if found[trait]])
-    if llama_cpp_parser(program.text) == OTHER and _garbles_calls(tried):
-        return StartUp(traits, StartUpFault("the template prints a call as broken JSON"))
-    if not (is_newer or takes_strings or takes_system) and takes_parts:
-        return StartUp(traits, StartUpFault("it cannot join a system prompt to parts"))
-    if is_newer:
-        return StartUp(traits)
-    example = source.served(chat(*instructed.messages, assistant("Hello."), user()), traits)
-    if example.text is None:
-        cause = "the template raises at a short chat with a system prompt"
-        return StartUp(traits, StartUpFault(cause, example.line))
-    return StartUp(traits)
+def _common_length(first: str, second: str) -> int:
+    """Count the characters with which two texts both start."""
+    return len(commonprefix([first, second]))  # noqa: RUF071

@@ -5,56 +5,92 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, is_text_part
 from sharp_gguf.runtimes import transformers
-from sharp_gguf.runtimes.openai_requests import PASSED_ON, Request
+from sharp_gguf.runtimes.openai_requests import PASSED_ON, SEND_JSON_ARGUMENTS, Request
 from sharp_gguf.runtimes.request_faults import FaultKind, RequestFault
 from sharp_gguf.runtimes.runtime import Runtime, ServingSetup, Traits
 
-_THINKING = (
-    *(("<think>", "</think>"), ("<longcat_think>", "</longcat_think>")),
-    *(("<|think:start|>", "<|think:end|>"), ("<|channel>", "<channel|>")),
+_THINKING_TOKENS = (
+    {"<think>", "</think>"},
+    {"<longcat_think>", "</longcat_think>"},
+    {"<|think:start|>", "<|think:end|>"},
+    {"<|channel>", "<channel|>"},
 )
-_PICK_A_PARSER = (
-    *("<minimax:tool_call>", "<|tool_call>", "<tool_call|>", "<start_function_call>", "<arg_key>"),
-    *("<longcat_tool_call>", "<|tool_list_start|>", "<|tool_call_start|>", "<tool_call>"),
-    *("<|tool_calls_section_begin|>", '<function name="', "[TOOL_CALLS]", "<atem:function_calls>"),
+"""The server takes a model to think if its vocabulary holds one of these pairs."""
+_PARSER_MARKERS = (
+    "<minimax:tool_call>",
+    "<|tool_call>",
+    "<tool_call|>",
+    "<start_function_call>",
+    "<arg_key>",
+    "<longcat_tool_call>",
+    "<|tool_list_start|>",
+    "<|tool_call_start|>",
+    "<tool_call>",
+    "<|tool_calls_section_begin|>",
+    '<function name="',
+    "[TOOL_CALLS]",
+    "<atem:function_calls>",
     "tool_call.name",
 )
+"""The server searches a template for these, to pick its parser for tool calls."""
 
 
-def _objections(request: Request, traits: Traits) -> Iterator[RequestFault]:
-    for number, text in request.undecodable[:1]:
-        what = "refuses" if text else "hands the template as text"
-        problem = f"mlx_lm.server {what} the arguments in message {number}, which are not JSON"
-        advice = "Send a call's arguments as JSON text, and `{}` if it has none."
-        kind = FaultKind.BROKEN_ARGUMENTS if text else FaultKind.EMPTY_ARGUMENTS
-        yield RequestFault(problem, "client", advice, refuses=bool(text), kind=kind)
+def _receive(request: Request) -> Chat:
+    """Make a conversation of a request. No top-level field reaches the template."""
+    return request.without(*PASSED_ON, "continue_final_message")
+
+
+def _request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
+    """Yield a fault for the first arguments that are not JSON. Empty ones are let through."""
+    if not request.undecodable:
+        return
+    first = request.undecodable[0]
+    what = f"the arguments in message {first.message_number}, which are not JSON"
+    if first.text:
+        cause = f"mlx_lm.server refuses {what}"
+        kind = FaultKind.BROKEN_ARGUMENTS
+    else:
+        cause = f"mlx_lm.server hands the template as text {what}"
+        kind = FaultKind.EMPTY_ARGUMENTS
+    yield RequestFault(cause, "client", SEND_JSON_ARGUMENTS, refuses=bool(first.text), kind=kind)
 
 
 def _refusal(chat: Chat) -> str | None:
-    contents = (message.get("content") for message in chat.messages)
-    parts = (part for content in contents if isinstance(content, list) for part in content)
-    return None if all(map(is_text_part, parts)) else "mlx_lm.server takes only `text` parts"
+    """Say so if a message holds anything but text."""
+    for message in chat.messages:
+        content = message.get("content")
+        if isinstance(content, list) and not all(map(is_text_part, content)):
+            return "mlx_lm.server takes only `text` parts"
+    return None
 
 
 def _hand_over(chat: Chat, traits: Traits) -> Chat:
-    def flat(message: Message) -> Message:
-        content = message.get("content")
-        if isinstance(content, list):
-            content = "".join(part["text"] for part in content)
-        return message | {"content": "" if content is None else content}
+    """Return a conversation as the template gets it, in which all content is a string."""
+    messages = [_with_string_content(message) for message in chat.messages]
+    return transformers.hand_over(Chat(messages, chat.tools or None, chat.kwargs), traits)
 
-    flattened = Chat(list(map(flat, chat.messages)), chat.tools or None, chat.kwargs)
-    return transformers.hand_over(flattened, traits)
+
+def _with_string_content(message: Message) -> Message:
+    """Join a message's parts with nothing between them, and make null content empty."""
+    content = message.get("content")
+    if content is None:
+        content = ""
+    elif isinstance(content, list):
+        content = "".join(part["text"] for part in content)
+    return message | {"content": content}
 
 
 def _defaults(tokens: Set[str]) -> Mapping[str, Any]:
-    return {"enable_thinking": any(tokens >= {*pair} for pair in _THINKING)}
+    """Switch thinking on for a model whose vocabulary has tokens for it, and off for any other."""
+    return {"enable_thinking": any(tokens >= pair for pair in _THINKING_TOKENS)}
 
 
-def _command(served: ServingSetup) -> list[str] | None:
-    model = served.repository or served.path
-    words = ["mlx_lm.server", "--model", model, "--chat-template", served.template]
-    return words if served.is_for_mlx else None
+def _command(setup: ServingSetup) -> list[str] | None:
+    """Return the command line that serves a folder with a template, if the model is for MLX."""
+    if not setup.is_for_mlx:
+        return None
+    model = setup.repository or setup.path
+    return ["mlx_lm.server", "--model", model, "--chat-template", setup.template]
 
 
 RUNTIMES = [
@@ -63,12 +99,12 @@ RUNTIMES = [
         program="mlx_lm.server",
         formats=("folder",),
         command=_command,
-        request_faults=_objections,
-        receive=lambda request: request.without(*PASSED_ON, "continue_final_message"),
+        request_faults=_request_faults,
+        receive=_receive,
         refusal=_refusal,
         hand_over=_hand_over,
         defaults=_defaults,
         decodes_arguments=True,
-        searched=_PICK_A_PARSER,
+        searched=_PARSER_MARKERS,
     )
 ]

@@ -6,51 +6,79 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 OwnPart = Literal["renderer", "parser", "Go template"]
+"""Each of these parts of an Ollama model can take the place of its embedded template."""
 
-_FOR_CHAT, _FOR_GENERATE = (0, 30, 0), (0, 30, 11)
-"""The first versions in which `/api/chat` and `/api/generate` run an embedded template."""
-_STRICT_CREATE = _CONVERTING = (0, 40, 0)
-_OWN_RENDERER = re.compile(r"gemma4|laguna|nemotron_h.*")
+# Each of these is the first version of Ollama that does something.
+_EMBEDDED_IN_CHAT = (0, 30, 0)
+_EMBEDDED_IN_GENERATE = (0, 30, 11)
+_STRICT_CREATE = (0, 40, 0)
+_CONVERTS_OLD_FILES = (0, 40, 0)
 
-_GO_RESULTS = re.compile(r'eq \.Role "tool"|tool_response|TOOL_RESULTS')
-_RESULTS = re.compile(
+_RENDERED_BY_CODE = re.compile(r"gemma4|laguna|nemotron_h.*")
+"""Ollama renders these architectures without any template."""
+_RESULTS_IN_GO = re.compile(r'eq \.Role "tool"|tool_response|TOOL_RESULTS')
+_RESULTS_IN_JINJA = re.compile(
     r"""tool_response|tool_results|ipython|(role['"]\]|message\.role) == ['"]tool['"]"""
 )
 
 DISTANCE_BYTES = 256
-"""`create` attaches a Go template to one within 100 edits of a template that it knows."""
+"""This much padding keeps `create` from attaching a Go template, as it does within 100 edits."""
 SPACE_FACTOR = 3
-"""How many times a model's size `create` can need."""
+"""`create` can need this many times a model's size on the disk."""
 
 
 def prefers_embedded(go_template: str, embedded: str) -> bool:
     """Tell whether Ollama 0.30 or later finds, by their sources, that `embedded` supports more."""
-    if (forced := os.environ.get("OLLAMA_GO_TEMPLATE", "").lower()) in ("0", "false", "1", "true"):
-        return forced in ("0", "false")
-    in_go = {
-        name for name in ("Tools", "Suffix", "Thinking") if re.search(rf"\.{name}\b", go_template)
-    }
-    in_jinja = {"Tools"} if "tools" in embedded or "tool_call" in embedded else set()
-    in_jinja |= {"Thinking"} if _supports_thinking(embedded) else set()
-    go_replays = (
-        "Tools" in in_go and ".ToolCalls" in go_template and _GO_RESULTS.search(go_template)
-    )
-    jinja_replays = re.search("tool_calls|assistant_tool_call", embedded) and _RESULTS.search(
-        embedded
-    )
+    setting = os.environ.get("OLLAMA_GO_TEMPLATE", "").lower()
+    if setting in ("0", "false"):
+        return True
+    if setting in ("1", "true"):
+        return False
+    in_go = _capabilities_in_go(go_template)
+    in_jinja = _capabilities_in_jinja(embedded)
+    go_replays_calls = "Tools" in in_go and _replays_calls_in_go(go_template)
+    jinja_replays_calls = _replays_calls_in_jinja(embedded)
     if len(in_jinja) > len(in_go):
-        return bool(jinja_replays or not go_replays)
+        return jinja_replays_calls or not go_replays_calls
     if in_jinja != in_go or "Tools" not in in_go:
         return False
-    has_ids = "[CALL_ID]" in embedded and "tool_call.id" in embedded
-    return has_ids or bool(jinja_replays and not go_replays)
+    prints_call_ids = "[CALL_ID]" in embedded and "tool_call.id" in embedded
+    return prints_call_ids or (jinja_replays_calls and not go_replays_calls)
 
 
-def _supports_thinking(embedded: str) -> bool:
-    if "<think>" in embedded and "</think>" in embedded:
+def _capabilities_in_go(template: str) -> set[str]:
+    """Return what Ollama takes a Go template to support, by the fields that it reads."""
+    fields = ("Tools", "Suffix", "Thinking")
+    return {field for field in fields if re.search(rf"\.{field}\b", template)}
+
+
+def _capabilities_in_jinja(template: str) -> set[str]:
+    """Return what Ollama takes an embedded template to support, under the names of Go's fields."""
+    capabilities = set()
+    if "tools" in template or "tool_call" in template:
+        capabilities.add("Tools")
+    if _supports_thinking(template):
+        capabilities.add("Thinking")
+    return capabilities
+
+
+def _replays_calls_in_go(template: str) -> bool:
+    """Tell whether a Go template seems to print both past tool calls and their results."""
+    return ".ToolCalls" in template and bool(_RESULTS_IN_GO.search(template))
+
+
+def _replays_calls_in_jinja(template: str) -> bool:
+    """Tell whether an embedded template seems to print both past tool calls and their results."""
+    prints_calls = "tool_calls" in template or "assistant_tool_call" in template
+    return prints_calls and bool(_RESULTS_IN_JINJA.search(template))
+
+
+def _supports_thinking(template: str) -> bool:
+    """Search an embedded template for the signs of thinking that Ollama looks for."""
+    if "<think>" in template and "</think>" in template:
         return True
-    splits = "content.split('</think>')" in embedded or 'content.split("</think>")' in embedded
-    return splits and "reasoning_content" not in embedded and "<SPECIAL_12>" not in embedded
+    splits = "content.split('</think>')" in template or 'content.split("</think>")' in template
+    return splits and "reasoning_content" not in template and "<SPECIAL_12>" not in template
 
 
 def gets_a_renderer(architecture: str | None, has_tensor: Callable[[str], bool]) -> bool:
@@ -65,14 +93,15 @@ def gets_a_renderer(architecture: str | None, has_tensor: Callable[[str], bool])
 
 def converts_old_files(version: str) -> bool:
     """Tell whether this version converts a GGUF of an old format as it first loads it."""
-    return not _is_before(version, _CONVERTING)
+    return not _is_before(version, _CONVERTS_OLD_FILES)
 
 
 def why_unused(architecture: str | None, parts: Sequence[OwnPart] = ()) -> str | None:
     """Say why no version of Ollama would run the embedded template, if that is so."""
-    if code := [part for part in parts if part != "Go template"]:
-        return f"the model names a {code[0]} of Ollama's own"
-    if _OWN_RENDERER.fullmatch(architecture or ""):
+    for part in parts:
+        if part != "Go template":
+            return f"the model names a {part} of Ollama's own"
+    if _RENDERED_BY_CODE.fullmatch(architecture or ""):
         return f"Ollama renders the `{architecture}` architecture with code of its own"
     if parts:
         return "the model has a Go template that supports as much as the embedded one"
@@ -90,14 +119,14 @@ def what_is_lost(parts: Sequence[OwnPart]) -> str:
 
 def why_too_old(version: str) -> str | None:
     """Say so if this version runs no embedded template at all."""
-    if _is_before(version, _FOR_CHAT):
+    if _is_before(version, _EMBEDDED_IN_CHAT):
         return f"this is Ollama {version}, and none before 0.30 runs an embedded template"
     return None
 
 
 def about_generate(version: str) -> str | None:
     """Warn of a version that runs the embedded template for a chat, but not for a bare prompt."""
-    if _is_before(version, _FOR_GENERATE) and not why_too_old(version):
+    if _is_before(version, _EMBEDDED_IN_GENERATE) and not why_too_old(version):
         return (
             f'in Ollama {version}, `ollama run NAME "question"` and `/api/generate` send the bare '
             "text, with no chat format. Use a chat, or upgrade to 0.30.11 or later"
@@ -106,10 +135,13 @@ def about_generate(version: str) -> str | None:
 
 
 def _is_before(version: str, first: tuple[int, ...]) -> bool:
+    """Tell whether a version such as "0.29.1-rc0" is older than `first`."""
     numbers = tuple(map(int, re.findall(r"\d+", f"{version}.0.0")[:3]))
     return any(numbers) and numbers < first  # a build from source calls itself 0.0.0
 
 
 def refused_in_create(version: str, parts: Sequence[str]) -> str | None:
     """Return the first of `parts` if this version refuses such parts, after the upload."""
-    return next(iter(parts), None) if not _is_before(version, _STRICT_CREATE) else None
+    if not parts or _is_before(version, _STRICT_CREATE):
+        return None
+    return parts[0]

@@ -8,18 +8,37 @@ from typing import Any, NamedTuple
 from sharp_gguf.decoding import MAX_JSON_DEPTH, is_deeper, parse_json
 from sharp_gguf.errors import FormatError, TooDeepError
 from sharp_gguf.jinja.chats import Chat, Message
-from sharp_gguf.runtimes.conversions import ConvertedRequest, converted
+from sharp_gguf.runtimes.conversions import ConvertedRequest, convert
 from sharp_gguf.runtimes.request_faults import RequestFault
 
-PASSED_ON = {"add_generation_prompt": bool, "reasoning_effort": str, "documents": list}
-"""The top-level fields that servers hand to the template."""
-_UNDERSTOOD = {"messages", "tools", "continue_final_message", "model", "stream", "tool_choice"}
-_UNDERSTOOD |= {"response_format", "parallel_tool_calls", *PASSED_ON}
-_OFTEN_ASTRAY = {"terse", "enable_thinking", "preserve_thinking", "keep_past_thinking", "think"}
-_OFTEN_ASTRAY |= {"suppress_tool_instructions", "keep_cache"}
-_CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG "
 MAX_REQUEST_BYTES = 16 << 20
-_KINDS = {list: "a list", dict: "an object", bool: "true or false", str: "a string"}
+SEND_JSON_ARGUMENTS = "Send a call's arguments as JSON text, and `{}` if it has none."
+PASSED_ON = {"add_generation_prompt": bool, "reasoning_effort": str, "documents": list}
+"""Servers hand these top-level fields to the template. Each must have the type beside it."""
+_TOP_LEVEL_FIELDS = {
+    "messages",
+    "tools",
+    "continue_final_message",
+    "model",
+    "stream",
+    "tool_choice",
+    "response_format",
+    "parallel_tool_calls",
+    *PASSED_ON,
+}
+"""These belong at the top of a body, even if a template reads a kwarg of the same name."""
+_OFTEN_MISPLACED = {
+    "terse",
+    "enable_thinking",
+    "preserve_thinking",
+    "keep_past_thinking",
+    "think",
+    "suppress_tool_instructions",
+    "keep_cache",
+}
+"""Users put these at the top of a body, though they belong in `chat_template_kwargs`."""
+_CONTINUE_TAG = "CONTINUE_FINAL_MESSAGE_TAG "
+_TYPES_IN_WORDS = {list: "a list", dict: "an object", bool: "true or false", str: "a string"}
 
 
 class UndecodableArguments(NamedTuple):
@@ -30,115 +49,151 @@ class UndecodableArguments(NamedTuple):
 
 
 class Request(NamedTuple):
+    """A client's request, both as it came and as the conversation that it holds."""
+
     sent: Mapping[str, Any]
-    """The body as it came."""
+    """This is the body as it came."""
     route: str
     body: Mapping[str, Any]
-    """In the Chat Completions format."""
+    """This is the body in the Chat Completions format."""
     chat: Chat
-    """With its calls' arguments decoded. Empty ones have become an empty object."""
+    """Its calls' arguments are decoded. Empty ones have become an empty object."""
     undecodable: tuple[UndecodableArguments, ...]
-    """The arguments that are not JSON, each with its place."""
     warnings: tuple[str, ...]
+    """Each warning names something that the conversion has left out."""
     conversion_faults: tuple[RequestFault, ...]
-    """Those of `llama-server`'s conversion."""
+    """These are what `llama-server` refuses or drops as it converts the body."""
     unknown: str | None
-    """Something in it that has no form as a chat message."""
+    """This names the first thing in the request that no chat message can hold, if there is one."""
 
     def without(self, *fields: str) -> Chat:
-        """For a server that does not hand these top-level fields to the template."""
-        dropped = (self.body.keys() & fields) - (self.body.get("chat_template_kwargs") or {}).keys()
+        """Return the conversation in a server that does not pass these top-level fields on."""
+        explicit_kwargs = self.body.get("chat_template_kwargs") or {}
+        dropped = {name for name in fields if name in self.body and name not in explicit_kwargs}
         kwargs = {key: value for key, value in self.chat.kwargs.items() if key not in dropped}
         return Chat(self.chat.messages, self.chat.tools, kwargs)
 
 
 def request_in(body: Any, overrides: Mapping[str, Any], route: str | None = None) -> Request:
-    """`body` may be a list of messages."""
-    body = {"messages": body} if isinstance(body, list) else body
-    if is_deeper([body, dict(overrides)], MAX_JSON_DEPTH + 1):
-        raise FormatError(f"the request is nested more than {MAX_JSON_DEPTH} deep")
-    try:
-        json.dumps([body, dict(overrides)], ensure_ascii=False).encode()
-    except (TypeError, ValueError) as error:
-        raise FormatError(f"the request is not JSON text: {error}") from None
-    sent, read = body, converted(body, route) if isinstance(body, dict) else ConvertedRequest({})
-    body, messages, undecodable = read.body, copy.deepcopy(read.body.get("messages")), []
+    """Read a body or a list of messages, and raise `FormatError` if it is neither.
+
+    `overrides` are kwargs that overrule the request's own. Without a `route`, the format is told
+    from the body.
+    """
+    if isinstance(body, list):
+        body = {"messages": body}
+    _check_is_json([body, dict(overrides)])
+    converted = convert(body, route) if isinstance(body, dict) else ConvertedRequest({})
+    messages = copy.deepcopy(converted.body.get("messages"))
     if not isinstance(messages, list):
         raise FormatError(
             "the request is neither a list of messages nor an object with `messages` or `input`"
         )
+    undecodable = []
     for number, message in enumerate(messages, 1):
         if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
             raise FormatError(f"message {number} of the request is not an object with a `role`")
         for call in _optional(message, "tool_calls", list) or []:
-            if (text := _decode_arguments(call, number)) is not None:
+            text = _decode_arguments(call, number)
+            if text is not None:
                 undecodable.append(UndecodableArguments(number, text))
-    passed = {key: _optional(body, key, kind) for key, kind in PASSED_ON.items()}
-    kwargs = {key: value for key, value in passed.items() if value is not None}
-    if _optional(body, "continue_final_message", bool):
-        kwargs["continue_final_message"] = True
-    kwargs |= {**(_optional(body, "chat_template_kwargs", dict) or {}), **overrides}
-    chat = Chat(messages, _optional(body, "tools", list), kwargs)
+    kwargs = {**_kwargs_in(converted.body), **overrides}
     return Request(
-        sent,
-        read.route,
-        body,
-        chat,
-        tuple(undecodable),
-        read.warnings,
-        read.conversion_faults,
-        read.unknown,
+        sent=body,
+        route=converted.route,
+        body=converted.body,
+        chat=Chat(messages, _optional(converted.body, "tools", list), kwargs),
+        undecodable=tuple(undecodable),
+        warnings=converted.warnings,
+        conversion_faults=converted.faults,
+        unknown=converted.unknown,
     )
 
 
+def _check_is_json(values: list[Any]) -> None:
+    """Raise `FormatError` unless each value could be sent as JSON of a depth that we read."""
+    if is_deeper(values, MAX_JSON_DEPTH + 1):
+        raise FormatError(f"the request is nested more than {MAX_JSON_DEPTH} deep")
+    try:
+        json.dumps(values, ensure_ascii=False).encode()
+    except (TypeError, ValueError) as error:
+        raise FormatError(f"the request is not JSON text: {error}") from None
+
+
+def _kwargs_in(body: dict[str, Any]) -> dict[str, Any]:
+    """Collect a body's kwargs for the template. Those in `chat_template_kwargs` come out on top."""
+    kwargs = {}
+    for key, expected_type in PASSED_ON.items():
+        value = _optional(body, key, expected_type)
+        if value is not None:
+            kwargs[key] = value
+    if _optional(body, "continue_final_message", bool):
+        kwargs["continue_final_message"] = True
+    kwargs.update(_optional(body, "chat_template_kwargs", dict) or {})
+    return kwargs
+
+
 def misplaced_fields(request: Request, kwargs: Collection[str]) -> list[str]:
-    """The top-level fields that are meant for a template with these kwargs, and never reach it."""
-    return sorted((request.body.keys() - _UNDERSTOOD) & {*_OFTEN_ASTRAY, *kwargs})
+    """Return the top-level fields that are meant for a template with these kwargs, and miss it."""
+    unknown_fields = request.body.keys() - _TOP_LEVEL_FIELDS
+    return sorted(unknown_fields & {*_OFTEN_MISPLACED, *kwargs})
 
 
-def left_open(chat: Chat) -> Chat:
-    """For `continue_final_message`: as transformers does, tag the place where the prompt ends."""
+def with_continue_tag(chat: Chat) -> Chat:
+    """Tag the end of the last message's text, as transformers does for `continue_final_message`."""
     if chat.kwargs.get("add_generation_prompt"):
         raise FormatError("`continue_final_message` and `add_generation_prompt` are both true")
     last: Message = copy.deepcopy(chat.messages[-1]) if chat.messages else {}
     content = last.get("content")
-    parts = (
-        [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
-    )
-    texts = [(last, "content"), *((part, "text") for part in reversed(parts))]
-    for holder, key in texts:
-        if isinstance(holder.get(key), str):
-            holder[key] += _CONTINUE_TAG
-            kwargs = {**chat.kwargs, "add_generation_prompt": False}
-            return Chat([*chat.messages[:-1], last], chat.tools, kwargs)
-    raise FormatError("`continue_final_message` is true, but the last message has no text")
+    text_parts = _parts_with_text(content)
+    if isinstance(content, str):
+        last["content"] += _CONTINUE_TAG
+    elif text_parts:
+        text_parts[-1]["text"] += _CONTINUE_TAG
+    else:
+        raise FormatError("`continue_final_message` is true, but the last message has no text")
+    kwargs = {**chat.kwargs, "add_generation_prompt": False}
+    return Chat([*chat.messages[:-1], last], chat.tools, kwargs)
 
 
-def cut_at_tag(prompt: str) -> str | None:
-    """None if the template dropped the text that was to be continued."""
+def _parts_with_text(content: Any) -> list[Message]:
+    if not isinstance(content, list):
+        return []
+    parts = [part for part in content if isinstance(part, dict)]
+    return [part for part in parts if isinstance(part.get("text"), str)]
+
+
+def cut_at_continue_tag(prompt: str) -> str | None:
+    """Return a prompt up to the tag, or None if the template has dropped the tagged text."""
     before, tag, after = prompt.rpartition(_CONTINUE_TAG.strip())
     if not tag:
         return None
-    return before if after.startswith(" ") else before.rstrip()
+    was_trimmed = not after.startswith(" ")  # the tag has lost its space, so the text must too
+    return before.rstrip() if was_trimmed else before
 
 
-def _optional(holder: dict[str, Any], key: str, kind: type) -> Any:
-    if not isinstance(holder.get(key), kind | None):
-        raise FormatError(f"`{key}` in the request must be {_KINDS[kind]}")
-    return holder.get(key)
+def _optional(fields: dict[str, Any], key: str, expected_type: type) -> Any:
+    """Return a field that may be null or missing, and raise `FormatError` at a wrong type."""
+    value = fields.get(key)
+    if not isinstance(value, expected_type | None):
+        raise FormatError(f"`{key}` in the request must be {_TYPES_IN_WORDS[expected_type]}")
+    return value
 
 
-def _decode_arguments(call: Any, number: int) -> str | None:
-    """Servers decode the JSON text for the template. Text that is not JSON is returned."""
+def _decode_arguments(call: Any, message_number: int) -> str | None:
+    """Decode a call's arguments in place, as servers do. If they are not JSON, return that text."""
     function = call.get("function", call) if isinstance(call, dict) else None
     if not isinstance(function, dict):
-        raise FormatError(f"message {number} has a tool call that is not an object")
-    if isinstance(arguments := function.get("arguments"), str):
-        try:
-            function["arguments"] = parse_json(arguments.encode())
-        except TooDeepError:
-            raise
-        except FormatError:
-            function["arguments"] = arguments if arguments.strip() else {}
-            return arguments
+        raise FormatError(f"message {message_number} has a tool call that is not an object")
+    text = function.get("arguments")
+    if not isinstance(text, str):
+        return None
+    try:
+        function["arguments"] = parse_json(text.encode())
+    except TooDeepError:
+        raise
+    except FormatError:
+        if not text.strip():
+            function["arguments"] = {}
+        return text
     return None

@@ -13,8 +13,9 @@ class Parser(NamedTuple):
 
     name: str
     is_derived: bool = False
-    """It knows none for the template, and works one out by rendering probes."""
+    """Whether the runtime knows none for the template, and works one out by rendering."""
     calls_in_python: bool = False
+    """Whether it reads a tool call as Python, as in `[weather(city="Paris")]`."""
 
 
 def parser_for(template: str) -> Parser:

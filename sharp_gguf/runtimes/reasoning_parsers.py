@@ -11,11 +11,11 @@ from sharp_gguf.phrases import command
 
 _OPTION = "--default-chat-template-kwargs"
 _EXPECTS_REASONING = ("qwen",)
-"""The architectures whose parser in vLLM does so unasked, whatever their template's default."""
+"""For these architectures vLLM expects reasoning unasked, whatever the template's default."""
 
 
 def why_not_on(architecture: str | None, kwargs: Mapping[str, Any]) -> tuple[str, str] | None:
-    """Return the harm and its cure, if a template that is off unasked opens the reasoning."""
+    """Return the harm of switching thinking on in the template, and what to do instead, or None."""
     if (architecture or "").startswith(_EXPECTS_REASONING):
         return None
     return (

@@ -11,126 +11,135 @@ from sharp_gguf.jinja.constructs import JAVASCRIPT, JINJA2, MINIJINJA, Engine
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.jinja.sandbox import Outcome, Program
 from sharp_gguf.phrases import FileText
-from sharp_gguf.runtimes.openai_requests import Request, cut_at_tag, left_open
+from sharp_gguf.runtimes.openai_requests import Request, cut_at_continue_tag, with_continue_tag
 from sharp_gguf.runtimes.parsers import Parser
 from sharp_gguf.runtimes.request_faults import CHAT, RequestFault
 
 Render = Callable[[Chat], Outcome]
 Traits = frozenset[Enum]
-"""What a runtime has found a template to be like. Each runtime has an enum of its own."""
+"""The facts that a runtime has found out about a template. Each runtime has its own enum."""
 
 
 class LoadedTemplate(NamedTuple):
-    """A template as a runtime meets it when it loads the model."""
+    """A template that a runtime has just loaded, with two ways to try it out."""
 
     program: Program
-    tried: Callable[[Mapping[str, Any], Engine], Outcome]
-    """It renders the template with these variables, and watches what it reads."""
-    served: Callable[[Chat, Traits], Outcome]
-    """It renders a request as the runtime would, had it found these traits."""
+    render_watched: Callable[[Mapping[str, Any], Engine], Outcome]
+    """This renders the template with just these variables, and watches what it reads."""
+    render_request: Callable[[Chat, Traits], Outcome]
+    """This renders a conversation as the runtime would, had it found these traits."""
 
 
 class StartUpFault(NamedTuple):
-    """What keeps a runtime from starting with a template."""
+    """The thing in a template that keeps a runtime from starting."""
 
     cause: str
     line: int | None = None
 
 
 class StartUp(NamedTuple):
-    """What a runtime concludes from a template when it loads the model."""
+    """The conclusions that a runtime draws from a template when it loads the model."""
 
     traits: Traits = frozenset()
-    obstacle: StartUpFault | None = None
+    fault: StartUpFault | None = None
 
 
 class ServerError(NamedTuple):
     """An error message of a runtime's own program, taken apart."""
 
     gist: str
-    """The message without its numbers, and without anything that may quote the request."""
+    """This is the message without its numbers, and without anything that may quote the request."""
     is_from_template: bool
     line: int | None = None
-    """The line of the template that it names, if it names one."""
+    """This is the line of the template that the message names, if it names one."""
 
 
 class ServingSetup(NamedTuple):
-    """A model that is to be served with a template from a file."""
+    """All that a command line needs to serve a model with a template from a file."""
 
     path: str
     template: FileText
     settings: Mapping[str, Any]
+    """These are to overrule the model's own metadata."""
     is_for_mlx: bool
     repository: str | None = None
-    """Its name on the hub, if it is in that cache. `quant` or else `file` picks a GGUF there."""
+    """A cached model has this name on the hub. `quant`, or else `file`, picks a GGUF there."""
     quant: str | None = None
     file: str = ""
     projector: str | None = None
 
 
-def continued_on_request(render: Render, chat: Chat) -> Outcome:
-    """With `continue_final_message`, the prompt ends inside the last message."""
+def _prompt_as_in_transformers(render: Render, chat: Chat) -> Outcome:
+    """Render a conversation, and end inside its last message for `continue_final_message`."""
     if not chat.kwargs.get("continue_final_message"):
         return render(chat)
-    if (outcome := render(left_open(chat))).text is None:
+    outcome = render(with_continue_tag(chat))
+    if outcome.text is None:
         return outcome
-    if (text := cut_at_tag(outcome.text)) is None:
+    prompt = cut_at_continue_tag(outcome.text)
+    if prompt is None:
         raise TemplateError("the template drops the last message, so it cannot be continued")
-    return replace(outcome, text=text)
+    return replace(outcome, text=prompt)
 
 
 @dataclass(frozen=True, eq=False)
 class Runtime:
-    """The defaults describe a host that hands each request to Jinja2 as it came."""
+    """All that we know of one build of a program that runs models.
+
+    The defaults describe a host that hands each request to Jinja2 as it came.
+    """
 
     name: str
     engine: Engine = JINJA2
     program: str = ""
-    """What its users start."""
+    """Users start the runtime by this name."""
     formats: tuple[str, ...] = ()
-    """The forms of model that it loads: `gguf` or `folder`."""
-    command: Callable[[ServingSetup], list[str] | None] = lambda served: None
-    """The words that serve a model. None if it is not the runtime for that."""
+    """It loads models of these forms: `gguf` or `folder`."""
+    command: Callable[[ServingSetup], list[str] | None] = lambda setup: None
+    """This gives the command line that serves a model, or None if another runtime is needed."""
 
     is_reference: bool = False
     """Vendors write their templates for it, so what goes wrong only elsewhere is a warning."""
     can_render: bool = False
     """Its own program can render in place of the imitation."""
     read_error: Callable[[str], ServerError] | None = None
-    """It takes apart an error that the program has given. None if we do not read its logs."""
+    """This takes apart an error of its program. It is None if we do not read its logs."""
 
     # What it does to a request, in this order.
     routes: tuple[str, ...] = (CHAT,)
-    """The formats of request that are judged for it."""
+    """Requests in these formats are judged for it."""
     request_faults: Callable[[Request, Traits], Iterable[RequestFault]] = lambda *_: ()
-    """What it has against a body, given what `study` has found."""
+    """This gives what it refuses or drops in a body, for a template with these traits."""
     receive: Callable[[Request], Chat] = lambda request: request.chat
+    """This makes a conversation of a request's body."""
     refusal: Callable[[Chat], str | None] = lambda chat: None
-    """Why it turns a conversation away, whatever the template."""
+    """This says why it turns a conversation away, whatever the template."""
     cut: Callable[[Chat], str | None] = lambda chat: None
-    """What it drops of a conversation without a word, other than reasoning."""
+    """This says what it silently drops of a conversation, other than reasoning."""
     withhold: Callable[[Chat, str], Chat] = lambda chat, template: chat
-    """The conversation without the texts that it keeps from this template, or else itself."""
+    """This takes out the texts that it keeps from a template, or returns the very same chat."""
     cannot_continue: Callable[[Chat], RequestFault | None] = lambda chat: None
-    """What it has against taking the last message as the start of the reply."""
+    """This says why it does not take the last message as the start of the reply."""
     is_unanswerable: Callable[[Chat], bool] = lambda chat: False
-    """Whether it ends the prompt in no turn, whatever the template."""
-    prompt: Callable[[Render, Chat], Outcome] = continued_on_request
-    """From the renderings that it asks of the template to the prompt for a request."""
+    """This tells whether it ends the prompt outside any turn, whatever the template."""
+    prompt: Callable[[Render, Chat], Outcome] = _prompt_as_in_transformers
+    """This makes a conversation's prompt, given a function that runs the template."""
     hand_over: Callable[[Chat, Traits], Chat] = lambda chat, traits: chat
-    """The conversation as the template gets it, given what `study` has found."""
+    """This gives the conversation as a template with these traits gets it."""
     defaults: Callable[[Set[str]], Mapping[str, Any]] = lambda tokens: {}
-    """The kwargs that it supplies, given the model's vocabulary."""
+    """This gives the kwargs that it supplies for a model with this vocabulary."""
     variables: Callable[[Chat, Mapping[str, Any], str], dict[str, Any]] = (
         lambda chat, supplied, now: chat.context(**supplied)
     )
-    """The template's variables, given the model's tokens and the time."""
+    """This gives the template's variables, from a chat, the model's tokens and the time."""
     finish: Callable[[str, Chat, Traits], str] = lambda prompt, chat, traits: prompt
+    """This makes its last changes to what the template has printed."""
 
     # What rules need to know of that.
     reasoning_fields: tuple[str, ...] = REASONING_FIELDS
     """It drops reasoning that comes in any other field."""
     decodes_arguments: bool = False
+    """It turns a call's arguments from JSON text into an object."""
     fits_content: bool = False
     """It gives lists of parts to a template that takes no strings, and never a null for `tools`."""
     prefills: bool = False
@@ -140,27 +149,29 @@ class Runtime:
     supplied_kwargs: tuple[str, ...] = ()
     """It gives a template these unasked, so that a baked default has no effect."""
     special_tokens: tuple[str, ...] | None = None
-    """The only ones that it gives a template. None stands for all."""
+    """It gives a template only these special tokens. None stands for all."""
     rewrites: Callable[[str], Mapping[str, Callable[[Chat], Chat]]] = lambda template: {}
-    """The steps of `hand_over` in words, to explain why its prompt is another."""
+    """This gives the steps of `hand_over` with their descriptions, to explain its prompts."""
     other_engines: tuple[str, ...] = ()
-    """Engines that it stands for besides its own, of which only the rejected Jinja is known."""
+    """It stands for these engines too, of which we know only the Jinja that they reject."""
 
     # What it reads in a template's source.
-    study: Callable[[LoadedTemplate], StartUp] = lambda source: StartUp()
+    start_up: Callable[[LoadedTemplate], StartUp] = lambda template: StartUp()
+    """This examines a template as the runtime does when it loads the model."""
     parser_for: Callable[[str], Parser] | None = None
-    """It picks the parser for a template's source. None if that is not known of this runtime."""
+    """This picks the parser for a template's source. It is None if we do not know its choice."""
     respell: Callable[[str], str] = str
-    """It gives the same template, line for line, without what its engine rejects or misreads."""
+    """This gives the same template, line for line, without what its engine rejects or misreads."""
     searched: Sequence[str] = ()
-    """Texts whose mere presence in a template changes what it does."""
+    """The mere presence of one of these texts in a template changes what it does."""
 
     # What it makes of a vocabulary.
     stops_by_name: Callable[[Set[str]], frozenset[str]] | None = None
-    """The tokens at which it stops generating, besides those that a stop id names."""
+    """This picks the tokens at which it stops generating, whether or not a stop id names them."""
     unsplit_by_name: Callable[[Set[str]], frozenset[str]] | None = None
-    """The tokens that it never splits, whatever their type."""
+    """This picks the tokens that it never splits, whatever their type."""
     pre_tokenizers: frozenset[str] | None = None
+    """It knows these values of a GGUF's `tokenizer.ggml.pre`. None says that it reads none."""
 
     @property
     def is_stand_in(self) -> bool:
@@ -168,18 +179,21 @@ class Runtime:
         return bool(self.other_engines)
 
     def given(self, supplied: Mapping[str, Any]) -> dict[str, Any]:
-        """`supplied` without the special tokens that it keeps from a template."""
-        known = supplied if self.special_tokens is None else self.special_tokens
+        """Return `supplied` without the special tokens that the runtime keeps from a template."""
+        if self.special_tokens is None:
+            return dict(supplied)
         return {
-            key: supplied[key] for key in supplied if key in known or not key.endswith("_token")
+            name: value
+            for name, value in supplied.items()
+            if name in self.special_tokens or not name.endswith("_token")
         }
 
     def reaches_the_template(self, chat: Chat) -> bool:
-        """If not, no template is to blame for what becomes of the conversation."""
-        dropped = set(REASONING_FIELDS).difference(self.reasoning_fields)
-        return all(map(dropped.isdisjoint, chat.messages)) and not (
-            self.refusal(chat) or self.cut(chat)
-        )
+        """Tell whether all of a conversation gets that far. If not, no template is to blame."""
+        dropped_fields = set(REASONING_FIELDS).difference(self.reasoning_fields)
+        if not all(map(dropped_fields.isdisjoint, chat.messages)):
+            return False
+        return not (self.refusal(chat) or self.cut(chat))
 
 
 OTHER_HOSTS = Runtime("other hosts", formats=("gguf",), other_engines=(JAVASCRIPT, MINIJINJA))

@@ -1,4 +1,4 @@
-"""transformers' `apply_chat_template`."""
+"""transformers' `apply_chat_template`, for which vendors write their templates."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,21 +11,24 @@ from sharp_gguf.runtimes.runtime import Runtime, Traits
 
 
 def hand_over(chat: Chat, traits: Traits) -> Chat:
-    """A field that is null is dropped. Reasoning gets two names, whichever it came under."""
-
-    def tidied(given: Message) -> Message:
-        message = {key: value for key, value in given.items() if value is not None}
-        for name in filter(message.__contains__, REASONING_FIELDS):
-            return {"thinking": message[name], **message, "reasoning_content": message[name]}
-        return message
-
-    return replace(chat, messages=list(map(tidied, chat.messages)))
+    """Return a conversation as a template gets it from transformers, or from a server on it."""
+    return replace(chat, messages=[_tidied(message) for message in chat.messages])
 
 
-def _objections(request: Request, traits: Traits) -> Iterator[RequestFault]:
+def _tidied(message: Message) -> Message:
+    """Drop a message's null fields, and give its reasoning two names, whichever it came under."""
+    fields = {key: value for key, value in message.items() if value is not None}
+    for name in REASONING_FIELDS:
+        if name in fields:
+            return {"thinking": fields[name], **fields, "reasoning_content": fields[name]}
+    return fields
+
+
+def _request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
+    """Yield a fault if the request holds something that cannot be passed as a message."""
     if request.unknown:
-        problem = f"the request has {request.unknown}, which has no form as a chat message"
-        yield RequestFault(problem, "client", "Have the client send it as a message.")
+        cause = f"the request has {request.unknown}, which has no form as a chat message"
+        yield RequestFault(cause, "client", "Have the client send it as a message.")
 
 
 RUNTIMES = [
@@ -34,7 +37,7 @@ RUNTIMES = [
         formats=("folder",),
         is_reference=True,
         routes=ROUTES,
-        request_faults=_objections,
+        request_faults=_request_faults,
         hand_over=hand_over,
     )
 ]
