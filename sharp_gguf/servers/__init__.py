@@ -1,1 +1,1 @@
-"""The clients for servers that are running."""
+"""The clients for model servers, and the start of a `llama-server` to render in."""

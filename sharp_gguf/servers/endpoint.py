@@ -20,35 +20,66 @@ _CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSCo
 
 
 class RejectedError(StorageError):
-    """The server is the right kind, and would not do one thing."""
+    """The server is of the right kind, but has turned one request down."""
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A server's answer to one request, whether that has worked or not."""
+
     status: int
     fields: dict[str, Any]
-    """Empty unless the body is a JSON object."""
+    """These are empty unless the body is a JSON object."""
     retry_after: str | None
+    """This is the `Retry-After` header, by which a busy server says how long to wait."""
 
     @property
     def error(self) -> str | None:
-        """The server's own words, in OpenAI's form or in Ollama's."""
+        """The server's own words for an error, from OpenAI's form or from Ollama's."""
         error = self.fields.get("error")
-        error = error.get("message") if isinstance(error, dict) else error
+        if isinstance(error, dict):
+            error = error.get("message")
         return None if error is None else str(error).strip()
 
     @property
     def models(self) -> list[dict[str, Any]]:
         """The entries of an OpenAI-style list of models."""
-        listed = self.fields.get("data")
-        return (
-            [model for model in listed if isinstance(model, dict)]
-            if isinstance(listed, list)
-            else []
-        )
+        entries = self.fields.get("data")
+        if not isinstance(entries, list):
+            return []
+        return [entry for entry in entries if isinstance(entry, dict)]
+
+
+class _Deadline:
+    """A limit on the time of a request in all, which shuts its socket when that runs out.
+
+    A socket's own timeout starts again with every byte that arrives.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self.has_passed = False
+        self.socket: socket.socket | None = None
+        self._timer = threading.Timer(seconds, self._cut_off)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _cut_off(self) -> None:
+        self.has_passed = True
+        if self.socket:
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
 
 
 class Endpoint:
+    """A server's address and credentials, from which each failure becomes a plain error.
+
+    `if_down` is the advice for a server that cannot be reached, and `if_locked` that for one that
+    turns us away.
+    """
+
     def __init__(
         self,
         url: str,
@@ -57,32 +88,32 @@ class Endpoint:
         if_down: str,
         if_locked: str = "Give its key with --api-key or LLAMA_API_KEY.",
     ) -> None:
-        """The advice for a server that cannot be reached, and for one that turns us away."""
-        self._api_key, self._if_down, self._if_locked = api_key, if_down, if_locked
+        self._api_key = api_key
+        self._if_down = if_down
+        self._if_locked = if_locked
         self._headers = {"Content-Type": "application/json"}
-        if login := _LOGIN.match(url):
+        login = _LOGIN.match(url)
+        if login:
             url = (login["scheme"] or "") + url[login.end() :]
-            spelt = base64.b64encode(unquote_to_bytes(login["login"].encode(errors="replace")))
-            self._headers["Authorization"] = f"Basic {spelt.decode()}"
+            credentials = unquote_to_bytes(login["login"].encode(errors="replace"))
+            self._headers["Authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
         self.url = url
-        """Without a name and a password, so that it can be shown."""
+        """This holds no name and no password, so that it can be shown."""
         if api_key:
             if not (api_key.isascii() and api_key.isprintable()):
                 raise UsageError("the API key holds characters that HTTP cannot carry")
             self._headers["Authorization"] = f"Bearer {api_key}"
         try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            self._kind, self._host, self._port = (
-                _CONNECTIONS[parts.scheme],
-                parts.hostname,
-                parts.port,
-            )
-            if not self._host:
+            address = urlsplit(url if "://" in url else f"http://{url}")
+            if not address.hostname:
                 raise ValueError(url)
-            self._kind(self._host, self._port)
+            self._connection_class = _CONNECTIONS[address.scheme]
+            self._host = address.hostname
+            self._port = address.port
+            self._connection_class(self._host, self._port)  # it checks the host, and opens nothing
         except (KeyError, ValueError, http.client.InvalidURL):
             raise UsageError("is not an address like http://127.0.0.1:8080", path=url) from None
-        self._prefix = parts.path.rstrip("/").removesuffix("/v1")
+        self._prefix = address.path.rstrip("/").removesuffix("/v1")
 
     def send(
         self,
@@ -93,65 +124,78 @@ class Endpoint:
         seconds: float,
         size_bytes: int | None = None,
     ) -> Reply:
-        """Raises `TimeoutError` after `seconds` in all. Bytes to stream need `size_bytes`."""
-        headers = self._headers | ({"Content-Length": str(size_bytes)} if size_bytes else {})
+        """Make one request, and raise `TimeoutError` if it takes more than `seconds` in all.
+
+        A mapping is sent as JSON. Bytes are streamed, and need their `size_bytes`.
+        """
+        headers = dict(self._headers)
+        if size_bytes:
+            headers["Content-Length"] = str(size_bytes)
         payload = json.dumps(body).encode() if isinstance(body, Mapping) else body
-        connection = self._kind(self._host or "", self._port, timeout=max(seconds, 0.001))
-        late, sockets = threading.Event(), list[socket.socket]()
-
-        def cut_off() -> None:
-            """A socket's own timeout starts again with every byte that arrives."""
-            late.set()
-            with suppress(OSError, IndexError):
-                sockets[0].shutdown(socket.SHUT_RDWR)
-
-        timer = threading.Timer(seconds, cut_off)
-        timer.daemon = True
-        timer.start()
+        connection = self._connection_class(self._host, self._port, timeout=max(seconds, 0.001))
+        deadline = _Deadline(seconds)
         try:
             connection.connect()
-            sockets.append(connection.sock)
+            deadline.socket = connection.sock
             # A server that refuses an upload says why, and hangs up before it has read it all.
             with suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, self._prefix + route, payload, headers)
-            response = connection.getresponse()
-            data = response.read(_MAX_REPLY_BYTES)
-            if response.length and len(data) < _MAX_REPLY_BYTES:
-                raise http.client.IncompleteRead(data)
+            reply = _read_reply(connection.getresponse())
         except (OSError, UnicodeError, http.client.HTTPException) as error:
-            if late.is_set() or isinstance(error, TimeoutError):
+            if deadline.has_passed or isinstance(error, TimeoutError):
                 raise TimeoutError from None
-            if isinstance(error, http.client.IncompleteRead | ConnectionResetError):
-                raise self.error("dropped the connection", "Its log may say why.") from None
-            if not isinstance(error, OSError | UnicodeError):
-                raise self.error("gave an answer that is not HTTP", self._if_down) from None
-            cause = f"the server cannot be reached: {error}"
-            raise StorageError(cause, path=self.url, advice=self._if_down) from None
+            raise self._connection_error(error) from None
         finally:
-            timer.cancel()
+            deadline.cancel()
             connection.close()
-        if late.is_set():
+        if deadline.has_passed:  # a reply that was cut off can look complete
             raise TimeoutError
-        reply = Reply(response.status, _fields(data), response.getheader("Retry-After"))
         if reply.status in (401, 403):
-            cause = "refuses the API key" if self._api_key else "wants an API key"
-            cause = cause if reply.status == 401 else "forbids the request"
-            reason = f": {without_key(reply.error, self._api_key)}" if reply.error else ""
-            raise self.error(cause + reason, self._if_locked)
+            raise self._access_error(reply)
         return reply
 
     def error(self, cause: str, advice: str = "") -> StorageError:
+        """Make an error that names this server. `cause` follows the words "the server"."""
         return StorageError(f"the server {cause}", path=self.url, advice=advice)
+
+    def _connection_error(self, error: Exception) -> StorageError:
+        """Put into plain words why a request got no complete answer."""
+        if isinstance(error, http.client.IncompleteRead | ConnectionResetError):
+            return self.error("dropped the connection", "Its log may say why.")
+        if isinstance(error, OSError | UnicodeError):
+            return self.error(f"cannot be reached: {error}", self._if_down)
+        return self.error("gave an answer that is not HTTP", self._if_down)
+
+    def _access_error(self, reply: Reply) -> StorageError:
+        """Put into plain words why the server has turned us away."""
+        if reply.status == 403:
+            cause = "forbids the request"
+        elif self._api_key:
+            cause = "refuses the API key"
+        else:
+            cause = "wants an API key"
+        if reply.error:
+            cause += f": {without_key(reply.error, self._api_key)}"
+        return self.error(cause, self._if_locked)
 
 
 def without_key(text: str, api_key: str | None) -> str:
-    """A server may repeat the key in an error or a reply, which would then reach the log."""
+    """Hide the API key in a server's words, which would otherwise carry it into a log."""
     return text.replace(api_key, "(the API key)") if api_key else text
 
 
-def _fields(data: bytes) -> dict[str, Any]:
+def _read_reply(response: http.client.HTTPResponse) -> Reply:
+    """Read a response up to our limit, and raise `IncompleteRead` if the server broke it off."""
+    body = response.read(_MAX_REPLY_BYTES)
+    if response.length and len(body) < _MAX_REPLY_BYTES:
+        raise http.client.IncompleteRead(body)
+    return Reply(response.status, _json_object_in(body), response.getheader("Retry-After"))
+
+
+def _json_object_in(body: bytes) -> dict[str, Any]:
+    """Decode a body that is a JSON object. Any other gives an empty one."""
     try:
-        value = json.loads(data.decode(errors="replace"))
+        value = json.loads(body.decode(errors="replace"))
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
