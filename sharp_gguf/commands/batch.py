@@ -59,67 +59,96 @@ def batch(
     """
     if installed and (inputs or out_dir is not None):
         raise UsageError("--installed changes models where they are: give no path with it")
-    relink = relink or installed
-    if (in_place or relink) == (out_dir is not None):
-        raise UsageError("give either --out-dir, or --in-place or --relink")
-    if split and out_dir is not None:
-        raise UsageError("--split goes with --in-place")
-    if jobs < 1:
-        raise UsageError("--jobs must be at least 1")
+    run = Run(
+        force=force,
+        dry_run=dry_run,
+        verify=verify,
+        pad=pad,
+        split=split,
+        relink=relink or installed,
+    )
+    _refuse_contradictions(run, jobs, in_place=in_place, copies=out_dir is not None)
     folder = None if out_dir is None else plain_path(locate(out_dir))
     options = as_options(template)
-    run = Run(force=force, dry_run=dry_run, verify=verify, pad=pad, split=split, relink=relink)
     edit = TemplateEdit(Command("batch", template=options, run=run), open_source(options))
-
-    def plan(found: Found) -> Job | Result:
-        location = found.location
-        if installed:
-            return store_of(location).change_installed(edit, run)
-        if location.is_file() and not looks_like_gguf(location):
-            raise UnsupportedError("is not a GGUF file")
-        on_disk(location)  # a whole repository is never downloaded
-        return prepare(location, folder and folder / found.relative, edit)
-
-    def settle(job: Job) -> Job:
-        told = progress and partial(progress, job.planned.path)
-        return job._replace(planned=settled(job.planned, force=force, resume=True, progress=told))
-
     with concerning(folder or "batch", UNCHANGED):
         if installed:
             models = select((), installed=True)
+            work = plan_each(
+                models, lambda found: store_of(found.location).change_installed(edit, run)
+            )
         else:
             models = find_models(inputs, avoid=folder, or_cached=relink)
-        every = plan_each(models, plan)
+            work = plan_each(models, partial(_plan, edit, folder))
         if folder:
-            _refuse_clashes(list(map(planned, every)), folder)
-            every = [
-                alone(job.planned.path, partial(settle, job)) if isinstance(job, Job) else job
-                for job in every
-            ]
-        require_room(every, jobs, run)
+            _refuse_clashes(list(map(planned, work)), folder)
+            work = [_with_outputs_settled(job, run, progress) for job in work]
+        require_room(work, jobs, run)
         if installed and not dry_run:
-            plans = list(map(as_found, models, map(planned, every)))
+            plans = list(map(as_found, models, map(planned, work)))
             require_consent(plans, confirm, installed=True)
-        return list(map(as_found, models, finish_all(every, run, jobs, progress, overall)))
+        return list(map(as_found, models, finish_all(work, run, jobs, progress, overall)))
+
+
+def _refuse_contradictions(run: Run, jobs: int, *, in_place: bool, copies: bool) -> None:
+    """Refuse options that do not say in exactly one way where the changes go."""
+    if (in_place or run.relink) == copies:
+        raise UsageError("give either --out-dir, or --in-place or --relink")
+    if run.split and copies:
+        raise UsageError("--split goes with --in-place")
+    if jobs < 1:
+        raise UsageError("--jobs must be at least 1")
+
+
+def _plan(edit: TemplateEdit, folder: Path | None, found: Found) -> Job:
+    """Plan one model's change in place, or its copy below `folder`."""
+    location = found.location
+    if location.is_file() and not looks_like_gguf(location):
+        raise UnsupportedError("is not a GGUF file")
+    on_disk(location)  # a whole repository is never downloaded
+    return prepare(location, folder / found.relative if folder else None, edit)
+
+
+def _with_outputs_settled(
+    job: Job | Result, run: Run, progress: ModelProgress | None
+) -> Job | Result:
+    """Decide about a job's outputs that exist already. One that is right is left as it is."""
+    if not isinstance(job, Job):
+        return job
+    path = job.planned.path
+
+    def settle() -> Job:
+        report = partial(progress, path) if progress else None
+        result = settled(job.planned, force=run.force, resume=True, progress=report)
+        return job._replace(planned=result)
+
+    return alone(path, settle)
 
 
 def _refuse_clashes(results: list[Result], folder: Path) -> None:
-    def key(path: str | Path) -> str:
-        # Most disks on Windows and macOS ignore case.
-        return os.path.join(os.path.realpath(Path(path).parent), Path(path).name).casefold()
-
+    """Refuse the whole run if any output would land on an input, or on another output."""
     if folder.exists() and not folder.is_dir():
         raise RefusedError("is not a folder", advice="Choose another --out-dir.")
     changes = [change for result in results if result.plan for change in result.plan.changes]
     inputs = [result.path for result in results] + [str(change.source) for change in changes]
-    taken = {key(name): "an input" for path in inputs for name in (path, os.path.realpath(path))}
+    uses = {}
+    for path in inputs:
+        uses[_name_on_disk(path)] = "an input"
+        uses[_name_on_disk(os.path.realpath(path))] = "an input"
     clashes = []
     for change in changes:
-        if earlier := taken.get(key(change.target)):
+        name = _name_on_disk(change.target)
+        if name in uses:
             clashes.append(
-                f"{change.source} would be written to {change.target}, which is {earlier}"
+                f"{change.source} would be written to {change.target}, which is {uses[name]}"
             )
-        taken[key(change.target)] = f"also the output of {change.source}"
+        uses[name] = f"also the output of {change.source}"
     if clashes:
         advice = "Give their common parent folder, whose subfolders are kept, or another --out-dir."
         raise RefusedError("names clash:\n" + "\n".join(clashes), advice=advice)
+
+
+def _name_on_disk(path: str | Path) -> str:
+    """Return what all spellings of one name share. Most disks on Windows and macOS ignore case."""
+    folder = os.path.realpath(Path(path).parent)
+    return os.path.join(folder, Path(path).name).casefold()

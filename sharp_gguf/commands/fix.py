@@ -1,7 +1,7 @@
 """`fix`: every mend that can be proven, for each model in the way that its store allows."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -30,7 +30,8 @@ from sharp_gguf.planning.options import Run, Template, TemplateOptions, as_optio
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.stores.known import locate, store_of
+from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_model
 from sharp_gguf.stores.selecting import select
 from sharp_gguf.stores.store import Job
@@ -72,8 +73,15 @@ def fix(
     `SharpError` before anything is written.
     """
     sandbox.start()
-    given = {"terse": terse, "keep_cache": keep_cache, "thinking": thinking, "runtime": runtime}
-    options = _with_shortcuts(as_options(template), base, ignore=rule_ids(ignore) or None, **given)
+    options = _with_shortcuts(
+        as_options(template),
+        base,
+        terse=terse,
+        keep_cache=keep_cache,
+        thinking=thinking,
+        runtime=runtime,
+        ignore=rule_ids(ignore) or None,
+    )
     run = Run(force=force, dry_run=dry_run, split=split, relink=bool(relink))
     command = Command("fix", template=options, source_is_base=base is not None, run=run)
     edit = Fixing(command, open_source(options), Prover(llama_server))
@@ -82,37 +90,48 @@ def fix(
 
         targets += (served_model(server, api_key, model),)
 
-    def plan(how: Run) -> list[Job | Result]:
-        jobs = plan_each(
-            models, lambda found: store_of(found.location).fix(edit, how), overall, helped=True
-        )
-        return as_asked(models, jobs) if len(models) == 1 else jobs
-
-    def shown(results: Iterable[Result]) -> list[Result]:
-        return list(map(as_found, models, results))
-
     with concerning("fix", UNCHANGED):
         models = select(targets, installed, or_cached=True)
-        jobs = plan(run)
-        relinks = [result for result in shown(map(planned, jobs)) if result.relink_note]
+        jobs = _plan(models, edit, run, overall)
+        relinks = [plan for plan in _plans(models, jobs) if plan.relink_note]
         if callable(relink) and relinks and not relink(relinks):
             run = run._replace(relink=False)
-            jobs = plan(run)
+            jobs = _plan(models, edit, run, overall)
         require_room(jobs, 1, run)
-        require_consent(shown(map(planned, jobs)), None if dry_run else confirm, installed)
-        results = shown(finish_all(jobs, run, 1, progress, overall))
-        statuses = (status_after(*pair, command) for pair in zip(models, results, strict=True))
-        results = [replace(result, mend_status=next(statuses)) for result in results]
-        if dry_run and [result.status for result in results] == ["planned"]:
-            only = open_model(locate(results[0].path))
-            with suppress(SharpError):  # one that --base replaces need not compile
-                shows = (
-                    one
-                    for one in edit.analysis(only).examples()
-                    if one.rule in (results[0].mended or ())
-                )
-                return [replace(results[0], examples=tuple(shows))]
+        require_consent(_plans(models, jobs), None if dry_run else confirm, installed)
+        finished = finish_all(jobs, run, 1, progress, overall)
+        results = []
+        for found, result in zip(models, _plans(models, finished), strict=True):
+            results.append(replace(result, mend_status=status_after(found, result, command)))
+        if [result.status for result in results] == ["planned"]:
+            return [_with_examples(results[0], models[0], edit)]
         return results
+
+
+def _plan(
+    models: Sequence[Found], edit: Fixing, run: Run, overall: Overall | None
+) -> list[Job | Result]:
+    """Plan each model's mends. To skip the only model that was named is a failure."""
+    jobs = plan_each(
+        models, lambda found: store_of(found.location).fix(edit, run), overall, helped=True
+    )
+    return as_asked(models, jobs) if len(models) == 1 else jobs
+
+
+def _plans(models: Sequence[Found], jobs: Sequence[Job | Result]) -> list[Result]:
+    """Return each job's result as it stands, under the name by which its model was found."""
+    return [as_found(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
+
+
+def _with_examples(result: Result, found: Found, edit: Fixing) -> Result:
+    """Add to a dry run's result a prompt before and after each of its mends."""
+    model = open_model(found.location)
+    with suppress(SharpError):  # one that --base replaces need not compile
+        examples = edit.analysis(model).examples()
+        mended = result.mended or ()
+        shown = tuple(example for example in examples if example.rule in mended)
+        return replace(result, examples=shown)
+    return result
 
 
 def _with_shortcuts(
@@ -121,5 +140,7 @@ def _with_shortcuts(
     """Add the options that `fix` also takes as arguments of its own. None leaves one as it is."""
     if base is not None and options.source is not None:
         raise UsageError("give either --base or --template")
-    given = {name: value for name, value in shortcuts.items() if value is not None}
-    return replace(options, source=options.source if base is None else base, **given)
+    chosen = {name: value for name, value in shortcuts.items() if value is not None}
+    if base is not None:
+        chosen["source"] = base
+    return replace(options, **chosen)

@@ -31,7 +31,7 @@ from sharp_gguf.stores.known import store_of
 _A_BETTER_TEMPLATE = "Embed a better template with `patch --template`."
 _CORRECT_IT = "Correct the template, and check it again."
 _FOR_THE_AUTHOR = {
-    "renders": "Make the template render this request, and check it again.",
+    "renders": "Correct the template so that it renders, and check it again.",
     "history": "Print each message of the chat once, in its order.",
     "tools": "Print each tool's name, description and parameters when `tools` is given.",
     "tool-loop": "Print every call and every result for this shape of request too.",
@@ -44,6 +44,14 @@ _FOR_THE_AUTHOR = {
     "base": "Change the template until the two prompts agree, unless the change is meant.",
 }
 """Advice for a lone template, by rule, where the usual advice is to embed another template."""
+
+
+def with_advice(finding: Finding, target: Target) -> Finding:
+    """Say what to do about a failure by hand. Whoever checks a lone template is its author."""
+    if isinstance(target, Model | Reported):
+        return replace(finding, advice=finding.advice or _A_BETTER_TEMPLATE)
+    advice = _FOR_THE_AUTHOR.get(finding.id) or finding.advice or _CORRECT_IT
+    return replace(finding, advice=advice)
 
 
 class _TokenCure(NamedTuple):
@@ -85,7 +93,7 @@ class FixPreview:
 
     @lazy
     def _written(self) -> ChatTemplate | None:
-        """None if `fix` would leave the template as it is, or refuse."""
+        """Build the template that the command writes. It is None if it writes none, or refuses."""
         with suppress(SharpError):
             written = self._fixing.written(self._target)
             return None if written.texts == self._held.texts else written
@@ -109,7 +117,7 @@ class FixPreview:
         cures = self._token_cures(base) if failed & about_tokens else {}
 
         def advise(finding: Finding) -> Finding:
-            finding = replace(finding, advice=self._by_hand(finding))
+            finding = with_advice(finding, self._target)
             if finding.id in cures:
                 return self._with_token_cure(finding, cures[finding.id])
             if finding.mendable or finding.is_addition or finding.id in about_tokens:
@@ -118,12 +126,6 @@ class FixPreview:
             return replace(finding, mendable=is_cured)
 
         return tuple(finding if finding.passed else advise(finding) for finding in findings)
-
-    def _by_hand(self, finding: Finding) -> str:
-        """Say what to do about a failure by hand. Whoever checks a lone template is its author."""
-        if isinstance(self._target, Model | Reported):
-            return finding.advice or _A_BETTER_TEMPLATE
-        return _FOR_THE_AUTHOR.get(finding.id) or finding.advice or _CORRECT_IT
 
     def _with_token_cure(self, finding: Finding, cure: _TokenCure) -> Finding:
         """Give a finding about tokens the `set` that cures it, and say if `fix` would do that."""
@@ -150,30 +152,33 @@ class FixPreview:
         """Return what `fix` writes, in this runtime, or None if it would write nothing."""
         if not self._written:
             return None
-        return self._serve(self._written) if self._serve else self._written.trial(runtime)
+        return self._in_runtime(self._written, runtime)
+
+    def _in_runtime(self, template: ChatTemplate, runtime: Runtime) -> Trial:
+        """Put a template into the real `llama-server` if there is one, and else into `runtime`."""
+        return self._serve(template) if self._serve else template.trial(runtime)
 
     def rule_for(self, runtime: Runtime, least: Chat) -> str | None:
         """Return the id of the rule whose mend cures this request, or None."""
-        if not (bare := self._held.vendors(with_baked=True)).runs_anywhere:
+        vendors = self._held.vendors(with_baked=True)
+        if not vendors.runs_anywhere:
             return None
-        analysis = analyse(bare, self._scope)
-        beneath, chosen = (
-            analysis.beneath or bare,
-            analysis.choices.get(runtime.engine.name, ChosenMends()).mends,
-        )
-        if not failure_of(beneath.trial(runtime), least):
-            return None if beneath is bare else rules.engines.RULE.id
-        if failure_of(beneath.trial(runtime, chosen), least):
+        analysis = analyse(vendors, self._scope)
+        respelt = analysis.beneath or vendors
+        rules_by_mend = analysis.choices.get(runtime.engine.name, ChosenMends()).mends
+        if not failure_of(respelt.trial(runtime), least):
+            return None if respelt is vendors else rules.engines.RULE.id
+        if failure_of(respelt.trial(runtime, rules_by_mend), least):
             return None
-        for rule in dict.fromkeys(chosen.values()):
-            others = [mend for mend in chosen if chosen[mend] != rule]
-            if failure_of(beneath.trial(runtime, others), least):
+        for rule in dict.fromkeys(rules_by_mend.values()):
+            other_mends = [mend for mend in rules_by_mend if rules_by_mend[mend] != rule]
+            if failure_of(respelt.trial(runtime, other_mends), least):
                 return rule
         return None
 
     @lazy
     def _with_cache_kept(self) -> tuple[ChatTemplate, str] | None:
-        """What `--keep-cache` would write, and its command. None if that would be refused."""
+        """Build what `--keep-cache` would write, with its command, or None if that is refused."""
         command = self._command.with_template(keep_cache=True)
         step = self._spelt(command)
         if step is None:
@@ -199,13 +204,14 @@ class FixPreview:
         if self._with_cache_kept is None:
             return None
         template, step = self._with_cache_kept
-        return self._serve(template) if self._serve else template.trial(runtime), step
+        return self._in_runtime(template, runtime), step
 
     def reread(self, runtimes: Sequence[Runtime]) -> Reread | None:
         """Return what the template makes a server read again in any growing chat, or None."""
         trials = [trial for trial in map(self._held.trial, runtimes) if trial.requirements]
         worst = max(
-            (departures(trial, growing(trial, False)) for trial in trials), default=Departures()
+            (departures(trial, growing(trial, thorough=False)) for trial in trials),
+            default=Departures(),
         )
         if not worst.rereads:
             return None

@@ -1,15 +1,13 @@
 """Many models: plan each, refuse what cannot all be written, then change each on its own."""
 
 import itertools
-import queue
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from sharp_gguf.commands.workers import Workers
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concerning
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result, Status
@@ -19,11 +17,11 @@ from sharp_gguf.stores.discovery import Found, for_each
 from sharp_gguf.stores.store import Job
 
 ModelProgress = Callable[[str, int, int], None]
-"""Told a model's path, its bytes done and its bytes in all. It may be called from any thread."""
+"""It is told a model's path, its bytes done and its bytes in all, from any thread."""
 Overall = Callable[[int, int], None]
-"""Told the models done and the models in all. It may be called from any thread."""
+"""It is told the models done and the models in all, from any thread."""
 Confirm = Callable[[Sequence[Result]], bool]
-"""Shown what is planned, it says whether to go on."""
+"""It is shown what is planned, and says whether to go on."""
 Value = TypeVar("Value")
 
 
@@ -49,6 +47,7 @@ def alone(path: object, step: Callable[[], Value]) -> Value | Result:
 
 
 def _failure(path: object, error: SharpError) -> Result:
+    """Turn an error into the model's result. A model that the change is not for is skipped."""
     error.state = error.state or UNCHANGED
     was_left_alone = isinstance(error, UnsupportedError) and error.state == UNCHANGED
     status: Status = "skipped" if was_left_alone else "failed"
@@ -57,12 +56,13 @@ def _failure(path: object, error: SharpError) -> Result:
 
 def as_asked(models: Sequence[Found], jobs: Sequence[Job | Result]) -> list[Job | Result]:
     """Make it a failure to skip a model that was named, and not just found in a folder."""
-    return [
-        replace(job, status="failed")
-        if isinstance(job, Result) and job.error and not found.searched
-        else job
-        for found, job in zip(models, jobs, strict=True)
-    ]
+    judged = []
+    for found, job in zip(models, jobs, strict=True):
+        if isinstance(job, Result) and job.error and not found.searched:
+            judged.append(replace(job, status="failed"))
+        else:
+            judged.append(job)
+    return judged
 
 
 def planned(job: Job | Result) -> Result:
@@ -74,9 +74,9 @@ def require_room(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
     """Refuse jobs that the disks have no room for, before any is begun."""
     plans = [plan for result in map(planned, jobs) if not result.published for plan in result.plans]
     could_split = not run.split and any(plan.in_place and plan.if_full for plan in plans)
-    advice = (
-        "With --split next to none is needed, but the models are renamed." if could_split else ""
-    )
+    advice = ""
+    if could_split:
+        advice = "With --split next to none is needed, but the models are renamed."
     require_space([change for plan in plans for change in plan.changes], advice, at_once)
 
 
@@ -95,9 +95,10 @@ def finish_all(
     overall: Overall | None,
 ) -> list[Result]:
     """Carry out the jobs, `at_once` at a time. An error ends its model alone."""
-    workers, finished = Workers(at_once), itertools.count(1)
+    workers = Workers(at_once)
+    done_counter = itertools.count(1)
     # The models of one repository share a lock, which turns a second holder away.
-    turns = {_subject_of(job): threading.Lock() for job in jobs}
+    locks = {_subject_of(job): threading.Lock() for job in jobs}
 
     def report(path: str, done_bytes: int, total_bytes: int) -> None:
         workers.stop_if_asked()
@@ -107,12 +108,13 @@ def finish_all(
     def finish(job: Job | Result) -> Result:
         result = planned(job)
         if isinstance(job, Job):
-            told = partial(report, result.path)
-            in_a_worker = run._replace(progress=told, before_commit=workers.wait_for_go_ahead)
-            with turns[_subject_of(job)]:
+            in_a_worker = run._replace(
+                progress=partial(report, result.path), before_commit=workers.wait_for_go_ahead
+            )
+            with locks[_subject_of(job)]:
                 result = alone(result.path, partial(job.finish, result, in_a_worker))
         if overall:
-            overall(next(finished), len(jobs))
+            overall(next(done_counter), len(jobs))
         return result
 
     if overall:
@@ -121,67 +123,6 @@ def finish_all(
 
 
 def _subject_of(job: Job | Result) -> object:
+    """Return what a job locks while it writes."""
     result = planned(job)
     return result.plan.subject if result.plan else result.path
-
-
-Item = TypeVar("Item")
-_LOOK_SECONDS = 0.1  # Windows does not interrupt a wait
-
-
-def _notes_of_others(futures: Sequence[Future[Value]], stop: BaseException) -> list[str]:
-    """Return what the workers that were stopped say about the state of their models."""
-    errors = [future.exception() for future in futures if not future.cancelled()]
-    return [
-        note for error in errors if error is not stop for note in getattr(error, "__notes__", ())
-    ]
-
-
-class Workers:
-    """Working on several models at once, so that none is committed after Ctrl-C.
-
-    Python handles a signal in the main thread only, and only when that thread next runs, so a flag
-    can come too late. A worker therefore asks the main thread before it commits, and a main thread
-    with a signal waiting is interrupted before it can answer.
-    """
-
-    def __init__(self, jobs: int) -> None:
-        self._jobs = jobs
-        self._stopping = threading.Event()
-        self._asking: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
-
-    def map(self, work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
-        """Return what `work` makes of each item, in the items' order."""
-        pool = ThreadPoolExecutor(self._jobs)
-        futures: list[Future[Value]] = []
-        try:
-            futures += (pool.submit(work, item) for item in items)
-            for future in futures:
-                future.add_done_callback(lambda _: self._asking.put(None))
-            for future in futures:
-                while not future.done():
-                    with suppress(queue.Empty):
-                        if leave := self._asking.get(timeout=_LOOK_SECONDS):
-                            leave.set()
-                future.result()
-            return [future.result() for future in futures]
-        except BaseException as stop:
-            self._stopping.set()
-            pool.shutdown(cancel_futures=True)
-            for note in _notes_of_others(futures, stop):
-                stop.add_note(note)
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def stop_if_asked(self) -> None:
-        """Interrupt the calling worker if the main thread has been interrupted."""
-        if self._stopping.is_set():
-            raise KeyboardInterrupt
-
-    def wait_for_go_ahead(self) -> None:
-        """Hold a worker until the main thread is known not to have been interrupted."""
-        leave = threading.Event()
-        self._asking.put(leave)
-        while not leave.wait(_LOOK_SECONDS):
-            self.stop_if_asked()

@@ -24,7 +24,7 @@ _OUTDATED = "an earlier release wrote its template"
 _LOST_TEMPLATE = "a new download, or a run that was stopped, has taken our change away"
 _LOST_TOKENS = "a new download has replaced the token settings that were changed"
 _UNMENDED = "it holds no mend for its faults"
-_UNTRIED = "it has not been patched"
+_UNTRIED = "not patched; `check` says whether it needs any mend"
 
 
 def status_of(

@@ -40,7 +40,7 @@ def test_many_models_get_one_command(here):
         small_model(here / f"models/{name}.gguf", name, "qwen3" if name == "qwen3" else "lfm2")
     lines = lines_of("check", "models", code=1)
     assert [line for line in lines if "sharp-gguf" in line] == [
-        "  sharp-gguf patch models/early.gguf models/think.gguf --in-place",
+        "  sharp-gguf batch models/early.gguf models/think.gguf --in-place",
         "  sharp-gguf fix models/qwen3.gguf",
     ]
     assert not any(word in line for line in lines for word in ("survives", "terse"))

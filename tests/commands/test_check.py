@@ -145,7 +145,10 @@ def test_a_folder_of_mixed_models_gives_one_table(here):
         ["e-mmproj.gguf", "skipped", "mmproj"],
         ["f-cut.gguf", "not"],
     ]
-    assert "patch a-lfm.gguf --in-place\n  sharp-gguf fix b-qwen.gguf c-endless.gguf\n" in ran.out
+    assert (
+        "patch a-lfm.gguf --in-place\n  sharp-gguf fix b-qwen.gguf c-endless.gguf --yes\n"
+        in ran.out
+    )
     assert "f-cut.gguf: is cut off" in ran.err
     run("check", "b-qwen.gguf", "e-mmproj.gguf")
     run("check", "b-qwen.gguf", "--strict", code=1)

@@ -81,7 +81,7 @@ def test_one_command_mends_every_cached_model(qwen):
     assert ("2 needs a flag" in said, tree(cache())) == (True, before)
     assert f"llama-server -hf {QWEN} --jinja" in said
     assert "mlx_lm.server --model acme/mlx " in said
-    assert "sharp-gguf fix --installed --relink\n" in said
+    assert "sharp-gguf fix --installed --relink --yes\n" in said
     assert run("fix", "--installed", "--relink", "--yes").out.endswith("\n2 mended\n")
     assert answers() == [200, 200, 200]
     assert qwen.downloads == downloads

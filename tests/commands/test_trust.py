@@ -130,7 +130,7 @@ def test_fix_never_repeats_a_set(here):
 def test_patch_takes_a_folder_of_quants(here):
     for name in "ab":
         small_model(here / "quants" / f"{name}.gguf")
-    assert "sharp-gguf patch quants --in-place" in run("inspect", "quants").out
+    assert "sharp-gguf batch quants --in-place" in run("inspect", "quants").out
     run("patch", "quants", "--in-place")
     assert "answer first" in render("quants/b.gguf", [user()]).text
 

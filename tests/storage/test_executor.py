@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sharp_gguf import FormatError, RefusedError, StorageError, batch, export, patch, restore
-from sharp_gguf.commands.many import Workers
+from sharp_gguf.commands.workers import Workers
 from sharp_gguf.storage import locking
 from sharp_gguf.storage.executor import execute
 from sharp_gguf.stores.opening import open_model

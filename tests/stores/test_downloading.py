@@ -61,7 +61,7 @@ def test_a_refusal_or_a_dry_run_costs_no_download(hub, published):
     full = "shutil.disk_usage = lambda _: type('Usage', (), {'free': 100})"
     assert "not enough free space" in patching_with(full, ADDRESS, "out").stderr
     lfm("qwen3", "qwen3").having(trailer=bytes(8 * MIB)).write(published)
-    assert "sharp-gguf fix" in run("patch", ADDRESS, "out", code=1).err
+    assert "--overlay --no-terse" in run("patch", ADDRESS, "out", code=1).err
     assert (os.listdir("out"), hub.sent_bytes < 4 * MIB) == ([], True)
 
 
