@@ -48,9 +48,11 @@ def _to_mend_instead(found: Found, patch: Command) -> list[str]:
     model = open_model(found.location)
     if DEFAULT not in model.templates:
         return []
-    fix = Command("fix", template=patch.template)
-    step = status_of(model, found.address, has_faults=True, command=fix).next_step
-    return [f"To mend its own template: {step}"] if step else []
+    fix = Command("fix", template=patch.template).with_template(drop=())
+    status = status_of(model, found.address, has_faults=True, command=fix)
+    if status.name == "edited" or not isinstance(status.advice, Command):
+        return []
+    return [f"To mend its own template: {status.advice}"]
 
 
 def _destination(output: Address, target: Location) -> Location:

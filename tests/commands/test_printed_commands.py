@@ -210,6 +210,15 @@ def test_exactly_two_installed_models_get_one_command(shell, home, here, store):
     steps = printed("inspect", "--installed")
     assert len(steps) == 1
     follow_each(shell, steps, models, here)
+    names = [f"./{name}" for model in models for name in model.names]
+    assert run("patch", *names, "--relink").out.endswith("2 patched\n")
+
+
+def test_a_refusal_names_no_copy_that_would_be_refused_too(shell, home, here):
+    model = plant(home, "Ollama", "stock", "m", "qwen3")
+    steps = printed("patch", model.address, "--in-place")
+    assert [line for _, line in steps] == ["sharp-gguf fix ollama://m:latest"]
+    follow_each(shell, steps, [model], here)
 
 
 def test_the_upgrade_names_only_the_outdated_models(shell, home):

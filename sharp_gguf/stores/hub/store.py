@@ -11,7 +11,7 @@ from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.stores.hub.address import HubPath
-from sharp_gguf.stores.store import Job, Store, unused
+from sharp_gguf.stores.store import Job, Store
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import Fixing
@@ -26,10 +26,10 @@ class OnTheHub(Store[HubPath]):
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Refuse, and name the command that downloads a changed copy."""
-        location = self.model_location()
-        output = unused(OnTheHub(location).copy_at())
-        in_place = edit.command.on(location).with_run(relink=False, split=False, force=False)
-        download = replace(in_place, output=output)
+        store = OnTheHub(self.model_location())
+        model = store.open_model()
+        download = store.advised(edit.command, model)
+        edit.decide(model, download.output, run.pad)  # which refuses what the download would
         advice = f"To download and patch it: {download}"
         raise RefusedError("is not on this machine, and is only read", advice=advice)
 

@@ -50,7 +50,9 @@ class InOllama(Store[OllamaModel]):
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Refuse, and name the command that makes a changed copy."""
-        copy = self.advised_for_a_copy(edit.command, self.open_model())
+        model = self.open_model()
+        copy = self.advised_for_a_copy(edit.command, model)
+        edit.decide(model, copy.output, run.pad)  # which refuses what the copy would
         cause = f"cannot be changed in place: {why_shared(self.location.on_disk())}"
         raise RefusedError(cause, advice=f"Change a copy: {copy}")
 
