@@ -13,7 +13,7 @@ class SourceTemplates(NamedTuple):
 
     location: Location
     texts: Mapping[str, str]
-    """By name. Only those that are to be written are here."""
+    """These are kept by name, and include only those that are to be written."""
     is_the_models: bool
     """Whether the model holds them already, so that they need not be checked against it."""
 
@@ -29,26 +29,27 @@ class Choices:
     source: SourceTemplates | None = None
     """None stands for the bundled template. In a value that was read back, it is not filled in."""
     profile: str | None = None
-    """Of the bundled template. None has it detected."""
+    """This picks a profile of the bundled template. With None, it is told from the model."""
     overlay: bool = False
     """Whether the source gets an overlay, with its mends."""
     terse: bool | None = None
-    """Whether terseness is on unless a request says otherwise. None if it was never chosen."""
+    """Whether terseness is on unless a request says otherwise. None says that nobody chose."""
     terse_prompt: str | None = None
     """None stands for the bundled wording."""
     system: str | None = None
-    """The system prompt for a request that has none."""
+    """A request without a system prompt gets this one."""
     keep_cache: bool = False
+    """Whether past turns keep their reasoning, so that the server's prompt cache holds."""
     thinking: str | None = None
-    """The level of `--thinking`. None leaves it to the template and the request."""
+    """This is the level of `--thinking`. None leaves it to the template and the request."""
     kwargs: Baked = field(default_factory=Baked)
-    """Those of `--default` and `--pin`."""
+    """These are the values of `--default` and `--pin`."""
     portable: bool = False
     """Whether the `generation` tags are left out."""
     runtimes: frozenset[str] = frozenset()
-    """Those that an overlay's mends are for. The ones that load the model are always added."""
+    """An overlay's mends are for these runtimes, and for all that load the model."""
     ignored: frozenset[str] = frozenset()
-    """The rules that get no mends."""
+    """These rules get no mends."""
 
     @property
     def built_in(self) -> tuple[str | None, str | None, bool]:

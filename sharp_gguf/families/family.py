@@ -15,17 +15,17 @@ if TYPE_CHECKING:
 
 
 class ModelTraits(NamedTuple):
-    """What a model is to a family that recognises it."""
+    """The facts that a family knows about a model that it recognises."""
 
     guarded: bool = True
-    """Whether the family's guard holds for its template. Not so for a mere relative."""
+    """Whether its template must pass the family's guard. That of a mere relative need not."""
     refusal: str | None = None
-    """Why the bundled template does not suit it, if it does not."""
+    """This says why the bundled template does not suit the model, if it does not."""
     sees_images: bool = False
     image_marker: str | None = None
-    """What an image part must become in its prompt."""
+    """An image part must become this text in the prompt."""
     architecture: str | None = None
-    """As a GGUF names it, where a model folder has another word."""
+    """This is the name that a GGUF uses, even for a model folder, which may have another."""
 
 
 class Switches(NamedTuple):
@@ -34,20 +34,22 @@ class Switches(NamedTuple):
     profile: str
     terse: bool = True
     terse_prompt: str | None = None
+    """None stands for the bundled wording."""
     portable: bool = False
+    """Whether the `generation` tags are left out."""
     compact: bool = False
-    """The form to embed, and not the one to read."""
+    """Whether comments and layout are left out, so that the text fits into a GGUF in place."""
     system: str | None = None
-    """The system text for a request that has none."""
+    """A request without a system prompt gets this one."""
     keep_cache: bool = False
 
 
 class ParserFault(NamedTuple):
-    """One finding of a guard."""
+    """One reason why a runtime would misread a model's replies with a template."""
 
     text: str
     cost: str | None = None
-    """What it costs, if the vendor has shipped it too. In a `--template` it is then a warning."""
+    """Only a fault that the vendor has shipped too names its harm here. It is then a warning."""
 
     def __str__(self) -> str:
         return f"{self.text}, so {self.cost}" if self.cost else self.text
@@ -59,31 +61,34 @@ class Family:
 
     name: str
     edition: int
-    """Of the bundled template. It rises whenever that renders differently."""
+    """This number rises whenever the bundled template renders differently."""
     profiles: Sequence[str]
-    """The first is for `export`, which has no model to go by."""
+    """These are the bundled template's variants. `export`, which has no model, takes the first."""
     identify: Callable[[str], Identity | None]
-    """The kind, profile and so on of a template that the family knows by its text."""
+    """This tells a template's kind and profile, or gives None if the family does not know it."""
     traits: Callable[[Target, Identity], ModelTraits | None]
+    """This describes a model that holds such a template, or gives None for another family's."""
     choose_profile: Callable[[Target, Identity, str | None], Text]
-    """For a model and the user's choice, if any: the profile's name, with warnings."""
+    """This names the profile for a model, with warnings. The last argument is the user's choice."""
     template: Callable[[Switches], str]
+    """This builds the text of the bundled template."""
     guard: Callable[[str], Sequence[ParserFault]]
-    """Why a runtime would misread the family's replies with this template."""
+    """This lists why a runtime would misread the family's replies with a template."""
     rules: "Callable[[Trial, Identity], FamilyRules | None]"
-    """Its own rules in `check`, for the template that the trial renders."""
+    """This gives the family's own rules in `check`, for the template that the trial renders."""
     guard_summary: str = "a runtime can read the model's replies"
-    """What a template that passes the guard is known to hold, in words for a user."""
+    """This tells a user what a template that passes the guard is known to hold."""
     finding_ids: Sequence[str] = ()
+    """These are the ids that the family's own rules can have."""
     choices: Callable[[str], Choices] = lambda _: Choices()
-    """Read back from the text of its bundled template."""
+    """This reads the choices back from the text of the bundled template."""
     is_as_released: Callable[[str], bool] = lambda _: True
-    """Whether the text of an earlier edition, without its baked kwargs, is unedited."""
+    """This tells whether the text of an earlier edition, without its baked kwargs, is unedited."""
     cache_kwargs: Sequence[str] = ()
-    """The kwargs of its bundled template that must not be false if the cache is to be kept."""
+    """The bundled template keeps the prompt cache only if none of these kwargs is false."""
     marks: Callable[[str], tuple[str, ...]] = lambda _: ()
-    """What another template of the family must hold for a runtime to read its replies."""
+    """This gives the texts that a template lacks, and that a runtime needs to read its replies."""
 
     def first_fault(self, text: str) -> str | None:
         """Return the first reason why `text` fails the guard, or None if it passes."""
-        return next((problem.text for problem in self.guard(text)), None)
+        return next((fault.text for fault in self.guard(text)), None)

@@ -14,9 +14,16 @@ from sharp_gguf.overlay.stored import vendors_text
 
 _GUARD = "guard"
 _WITHOUT_A_RULE = (
-    *("no-drift", "base", "server-template", "server-rendering", "ollama-rendering"),
-    *("request", "siblings", "label"),
+    "no-drift",
+    "base",
+    "server-template",
+    "server-rendering",
+    "ollama-rendering",
+    "request",
+    "siblings",
+    "label",
 )
+"""`check` makes the findings with these ids itself, by comparing and not by a rule."""
 
 
 def known_ids() -> list[str]:
@@ -29,7 +36,8 @@ def known_ids() -> list[str]:
 def rule_ids(given: str | Iterable[str]) -> frozenset[str]:
     """Return the ids that a user has given, and raise `UsageError` at an unknown one."""
     ids = frozenset([given] if isinstance(given, str) else given)
-    if unknown := sorted(ids.difference(known_ids())):
+    unknown = sorted(ids.difference(known_ids()))
+    if unknown:
         raise UsageError(f"no rule `{unknown[0]}`; there are: {', '.join(known_ids())}")
     return ids
 
@@ -44,18 +52,20 @@ def family_rules(family: Family | None, as_sent: Trial) -> FamilyRules | None:
     text = as_sent.template.program.text
     identity = known.identify(text.encode())
     if identity.claim == "overlay":
-        beneath = known.identify(vendors_text(text).encode())
-        identity = replace(beneath, baked=identity.baked, keeps_cache=identity.keeps_cache)
-    found = family.rules(as_sent, identity)
-    if found is None:
+        vendors = known.identify(vendors_text(text).encode())
+        identity = replace(vendors, baked=identity.baked, keeps_cache=identity.keeps_cache)
+    its_rules = family.rules(as_sent, identity)
+    if its_rules is None:
         return None
-    return found._replace(rules=[*found.rules, _guard(family)])
+    return its_rules._replace(rules=[*its_rules.rules, _guard_rule(family)])
 
 
-def _guard(family: Family) -> Rule:
+def _guard_rule(family: Family) -> Rule:
+    """Make the rule that reports, in `check`, each fault that the family's guard finds."""
+
     def judge(trial: Trial) -> Iterator[Fault]:
-        for problem in known.guard_findings(family, *trial.template.texts):
-            yield Fault(_GUARD, None, "no problem", problem, PromptFault(problem))
+        for cause in known.guard_findings(family, *trial.template.texts):
+            yield Fault(_GUARD, None, "no problem", cause, PromptFault(cause))
 
     return Rule(
         id=_GUARD,

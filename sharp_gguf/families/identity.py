@@ -19,11 +19,12 @@ class Identity:
     """
 
     kind: str
-    """`sharp` (a bundled template), `stock`, `overlay`, `edited`, `other`, `none`, or a family's
-    own word. It is `edited` if it has our label, and is not what we would build from that."""
+    """This is `sharp` (a bundled template), `stock`, `overlay`, `edited`, `other`, `none`, or a
+    family's own word. It is `edited` if its first line is ours, and the rest is not as we wrote it.
+    """
     _: KW_ONLY
     claim: str | None = None
-    """`sharp` or `overlay`, if its label says so."""
+    """This is `sharp` or `overlay` if its first line says so, even if it has been edited."""
     is_outdated: bool = False
     """Whether an earlier release wrote it, and this one would write it otherwise."""
     keeps_cache: bool = False
@@ -32,16 +33,17 @@ class Identity:
     profile: str | None = None
     terse_default: bool | None = None
     edition: int | None = None
+    """This is the edition of a bundled template, or the version of an overlay's format."""
     baked: Baked = field(default_factory=Baked)
     mends: tuple[str, ...] | None = None
-    """The rules that an overlay mends. Its `edition` is the version of the prelude's format."""
+    """An overlay mends the rules with these ids."""
     base_sha256: str | None = None
-    """Of the template beneath an overlay."""
+    """This is the hash of the vendor's template under an overlay."""
     choices: Choices = field(default_factory=Choices)
     added_runtimes: tuple[str, ...] = ()
-    """Those that an overlay was made for, though they do not load the model."""
+    """An overlay was made for these runtimes too, though they do not load the model."""
     taken_from: str | None = field(default=None, compare=False)
-    """Where a command has just taken it from. The text alone does not tell that."""
+    """A command has just taken the template from there. The text alone does not tell that."""
 
     @property
     def is_our_work(self) -> bool:
@@ -52,6 +54,7 @@ class Identity:
         return "; ".join([self._name(), *self._details()])
 
     def _name(self) -> str:
+        """Say whose template it is, as in "stock (think)" or "the vendor's with 9 mends"."""
         owner = f"that of {self.taken_from}" if self.taken_from else "the vendor's"
         if self.claim == "overlay":
             count = len(self.mends or ())
@@ -63,18 +66,10 @@ class Identity:
         return f"{self.kind} ({self.profile})" if self.profile else self.kind
 
     def _details(self) -> Iterator[str]:
-        choices = self.choices
-        facts = {
-            "terse on": self.claim == "overlay" and self.terse_default,
-            f"terseness prompt {_excerpt(choices.terse_prompt)}": choices.terse_prompt,
-            f"system prompt {_excerpt(choices.system)}": choices.system,
-            "cache kept": self.keeps_cache,
-            f"thinking {choices.thinking}": choices.thinking,
-            f"by default {_pairs(choices.kwargs.defaults)}": choices.kwargs.defaults,
-            f"pinned {_pairs(choices.kwargs.pins)}": choices.kwargs.pins,
-            "portable": choices.portable,
-        }
-        yield from (words for words, holds in facts.items() if holds)
+        """Yield a few words for each thing that the name leaves out."""
+        if self.claim == "overlay" and self.terse_default:
+            yield "terse on"
+        yield from self._chosen()
         if self.added_runtimes:
             yield f"also for {listed(self.added_runtimes)}"
         if self.kind == "edited":
@@ -82,13 +77,30 @@ class Identity:
         elif self.is_outdated:
             yield "from an earlier release"
 
+    def _chosen(self) -> Iterator[str]:
+        """Yield a few words for each option with which the template was made."""
+        choices = self.choices
+        if choices.terse_prompt:
+            yield f"terseness prompt {_excerpt(choices.terse_prompt)}"
+        if choices.system:
+            yield f"system prompt {_excerpt(choices.system)}"
+        if self.keeps_cache:
+            yield "cache kept"
+        if choices.thinking:
+            yield f"thinking {choices.thinking}"
+        if choices.kwargs.defaults:
+            yield f"by default {_pairs(choices.kwargs.defaults)}"
+        if choices.kwargs.pins:
+            yield f"pinned {_pairs(choices.kwargs.pins)}"
+        if choices.portable:
+            yield "portable"
+
 
 def describe_change(before: Identity | None, after: Identity | None) -> str:
     """Say in one line how a template changes, as in "stock (think) -> sharp (think, terse on)"."""
-    states = [str(identity) for identity in (before, after) if identity]
-    if before and after and states[0] == states[1]:
-        return states[1] if before.sha256 == after.sha256 else f"{states[1]}, with a new text"
-    return " -> ".join(states)
+    if before and after and str(before) == str(after):
+        return str(after) if before.sha256 == after.sha256 else f"{after}, with a new text"
+    return " -> ".join(str(identity) for identity in (before, after) if identity)
 
 
 def _pairs(values: Mapping[str, object]) -> str:

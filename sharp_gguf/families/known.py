@@ -1,4 +1,4 @@
-"""The list of families, and asking each in turn."""
+"""The list of families, and telling with their help what a template or a model is."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -17,14 +17,16 @@ from sharp_gguf.overlay import stored as overlay
 from sharp_gguf.overlay.stored import take_off, vendors_text, without_insertions
 
 FAMILIES = [lfm25.FAMILY]
+_FIRST_LINE_CHARS = 100
+"""So much of a template of ours is enough to compare the switches that its first line names."""
 
 
 class FamilyMatch(NamedTuple):
-    """What the families make of one target."""
+    """A target's template, the family that recognises the target, and what that knows of it."""
 
     identity: Identity
     beneath: Identity
-    """Of the template without its overlay."""
+    """This is the identity of the template without its overlay."""
     family: Family | None = None
     traits: ModelTraits = ModelTraits(guarded=False)
 
@@ -49,41 +51,47 @@ def identify(template: bytes | None) -> Identity:
     """Tell what a template is and what was chosen for it, by any release. Nothing is rendered."""
     if template is None:
         return Identity("none")
-    whole = template.decode(errors="replace")
-    baked, text = unbake(without_insertions(whole))
-    known = _by_its_label(text, baked)
-    is_ours = known.claim or text != whole
-    if is_ours and not _is_as_written(whole, text, baked, known):
-        known = replace(known, kind="edited")
+    full_text = template.decode(errors="replace")
+    baked, text = unbake(without_insertions(full_text))
+    claimed = _by_its_label(text, baked)
+    is_ours = claimed.claim or text != full_text
+    is_edited = is_ours and not _is_as_written(full_text, text, baked, claimed)
     choices = replace(
-        known.choices,
-        profile=known.profile if known.claim == "sharp" else None,
-        terse=known.terse_default,
+        claimed.choices,
+        profile=claimed.profile if claimed.claim == "sharp" else None,
+        terse=claimed.terse_default,
         thinking=baked.thinking.level if baked.thinking else None,
         kwargs=baked.without_thinking(),
     )
-    sha256 = hashlib.sha256(template).hexdigest()
-    return replace(known, sha256=sha256, size_bytes=len(template), baked=baked, choices=choices)
+    return replace(
+        claimed,
+        kind="edited" if is_edited else claimed.kind,
+        sha256=hashlib.sha256(template).hexdigest(),
+        size_bytes=len(template),
+        baked=baked,
+        choices=choices,
+    )
 
 
 def _by_its_label(text: str, baked: Baked) -> Identity:
     """Take a template, without its baked kwargs, for what its first line says."""
-    label = take_off(text)[0]
+    label, _ = take_off(text)
     if label:
         return _overlay_with(label, text, baked)
-    if overlay.version_of(text):
+    if overlay.version_of(text):  # it is an overlay whose label we cannot read
         return Identity("overlay", claim="overlay")
-    known = _by_text(text)
-    if known.kind != "sharp":
-        return known
-    owner = owner_of(known.profile)
-    if owner is None:
-        return replace(known, claim="sharp")
-    is_outdated = (known.edition or 0) < owner.edition
-    return replace(known, claim="sharp", is_outdated=is_outdated, choices=owner.choices(text))
+    identity = _by_text(text)
+    if identity.kind != "sharp":
+        return identity
+    family = owner_of(identity.profile)
+    if family is None:
+        return replace(identity, claim="sharp")
+    is_outdated = (identity.edition or 0) < family.edition
+    return replace(identity, claim="sharp", is_outdated=is_outdated, choices=family.choices(text))
 
 
 def _overlay_with(label: overlay.Label, text: str, baked: Baked) -> Identity:
+    """Read an overlay's identity from its label. A baked `terse` overrules the label's."""
     terse = label.terse_default
     if terse is not None and baked.values.get("terse") is not None:
         terse = bool(baked.values["terse"])
@@ -104,7 +112,7 @@ def _overlay_with(label: overlay.Label, text: str, baked: Baked) -> Identity:
         terse_default=terse,
         edition=label.version,
         mends=label.mends,
-        base_sha256=hashlib.sha256(take_off(text)[1].encode()).hexdigest(),
+        base_sha256=hashlib.sha256(_without_overlay(text).encode()).hexdigest(),
         choices=choices,
         added_runtimes=_added_among(label.runtimes),
     )
@@ -121,25 +129,34 @@ def _added_among(names: tuple[str, ...]) -> tuple[str, ...]:
     return ()
 
 
-def _is_as_written(whole: str, text: str, baked: Baked, known: Identity) -> bool:
-    """Say whether nobody has edited `whole`. `text` is what it holds besides `baked`."""
-    if without_insertions(whole) != whole or take_off(text)[1] != vendors_text(whole):
+def _without_overlay(text: str) -> str:
+    _, vendors = take_off(text)
+    return vendors
+
+
+def _is_as_written(full_text: str, text: str, baked: Baked, claimed: Identity) -> bool:
+    """Say whether nobody has edited `full_text`. `text` is what it holds besides `baked`."""
+    if without_insertions(full_text) != full_text:
         return False
-    if not known.is_outdated:
-        built = (bake(plain, baked) for plain in _as_built(text, known))
-        return _levelled(whole) in map(_levelled, built)
-    owner = owner_of(known.profile)
-    if owner is None:  # we cannot build an earlier release's overlay
+    if _without_overlay(text) != vendors_text(full_text):  # more of our lines lie under the first
+        return False
+    if not claimed.is_outdated:
+        candidates = (_normalised(bake(built, baked)) for built in _as_built(text, claimed))
+        return _normalised(full_text) in candidates
+    family = owner_of(claimed.profile)
+    if family is None:  # we cannot build an earlier release's overlay
         return True
-    # A baked `terse` changes what the first line says.
-    flips = [Baked({"terse": terse}) for terse in (True, False)] if "terse" in baked.values else []
-    variants = [text, *(unbake(bake(text, flip))[1] for flip in flips)]
-    return any(map(owner.is_as_released, variants))
+    variants = [text]
+    if "terse" in baked.values:  # that changes what the first line says, so try it both ways
+        for terse in (True, False):
+            _, variant = unbake(bake(text, Baked({"terse": terse})))
+            variants.append(variant)
+    return any(map(family.is_as_released, variants))
 
 
 def _as_built(text: str, identity: Identity) -> Iterator[str]:
     """Yield each text that this release builds from the label of `text`."""
-    owner = owner_of(identity.profile)
+    family = owner_of(identity.profile)
     if identity.claim is None:
         yield text
     elif identity.claim == "overlay":
@@ -148,8 +165,8 @@ def _as_built(text: str, identity: Identity) -> Iterator[str]:
 
         described = described_by(text)
         if described:
-            yield described.put_on(take_off(text)[1], SEARCHED)
-    elif owner:
+            yield described.put_on(_without_overlay(text), SEARCHED)
+    elif family:
         choices = identity.choices
         # A baked `terse` changes what the first line says.
         for compact, terse in product((True, False), (bool(choices.terse), not choices.terse)):
@@ -162,43 +179,50 @@ def _as_built(text: str, identity: Identity) -> Iterator[str]:
                 system=choices.system,
                 keep_cache=choices.keep_cache,
             )
-            yield owner.template(switches)
+            yield family.template(switches)
 
 
 def nearest_built(text: str) -> str:
     """Return what an edited template would be without the edit, as far as its label tells."""
-    ours = without_insertions(text)
-    baked, plain = unbake(ours)
-    candidates = [bake(built, baked) for built in _as_built(plain, identify(text.encode()))]
-    return min(
-        candidates,
-        key=lambda built: (built[:100] != ours[:100], abs(len(built) - len(ours))),
-        default=vendors_text(text),
-    )
+    edited = without_insertions(text)
+    baked, unbaked = unbake(edited)
+    candidates = [bake(built, baked) for built in _as_built(unbaked, identify(text.encode()))]
+
+    def distance(candidate: str) -> tuple[bool, int]:
+        starts_otherwise = candidate[:_FIRST_LINE_CHARS] != edited[:_FIRST_LINE_CHARS]
+        return starts_otherwise, abs(len(candidate) - len(edited))
+
+    return min(candidates, key=distance, default=vendors_text(text))
 
 
-def _levelled(text: str) -> str:
+def _normalised(text: str) -> str:
     """Return `text` without what an editor changes unasked."""
     return text.replace("\r\n", "\n").rstrip()
 
 
 def _by_text(text: str) -> Identity:
-    return next(filter(None, (family.identify(text) for family in FAMILIES)), Identity("other"))
+    """Ask each family whether it knows a template. One that none knows is of the kind `other`."""
+    for family in FAMILIES:
+        identity = family.identify(text)
+        if identity:
+            return identity
+    return Identity("other")
 
 
 def match_family(target: Target) -> FamilyMatch:
     """Find the family that recognises a target, by its architecture and its vendor's template."""
     identity = identify(target.templates.get(DEFAULT))
-    is_bare = identity.claim == "sharp" or identity.kind not in ("overlay", "edited")
-    beneath = identity if is_bare else identify(vendors_text(target.text() or "").encode())
+    beneath = identity
+    if identity.claim != "sharp" and identity.kind in ("overlay", "edited"):
+        beneath = identify(vendors_text(target.text() or "").encode())
     for family in FAMILIES:
-        if traits := family.traits(target, beneath):
+        traits = family.traits(target, beneath)
+        if traits:
             return FamilyMatch(identity, beneath, family, traits)
     names = " or ".join(family.name for family in FAMILIES)
     refusal = f"is not an {names} model: its architecture is {target.architecture or 'unknown'}"
-    return FamilyMatch(
-        identity, beneath, None, ModelTraits(False, refusal, target.has_vision_config)
-    )
+    traits = ModelTraits(guarded=False, refusal=refusal, sees_images=target.has_vision_config)
+    return FamilyMatch(identity, beneath, family=None, traits=traits)
 
 
 def is_up_to_date(text: str, runtimes: Iterable[str]) -> bool:
@@ -211,14 +235,14 @@ def is_up_to_date(text: str, runtimes: Iterable[str]) -> bool:
 
 def from_a_later_release(text: str) -> str | None:
     """Return what `text` is, in words, if it is ours and this release would misread it."""
-    plain = unbake(without_insertions(text))[1]
-    version = overlay.version_of(plain)
+    _, unbaked = unbake(without_insertions(text))
+    version = overlay.version_of(unbaked)
     if version > overlay.VERSION:
         return f"an overlay of version {version}"
-    identity = _by_text(plain)
-    owner = owner_of(identity.profile)
-    if owner and (identity.edition or 0) > owner.edition:
-        return f"edition {identity.edition} of the {owner.name} template"
+    identity = _by_text(unbaked)
+    family = owner_of(identity.profile)
+    if family and (identity.edition or 0) > family.edition:
+        return f"edition {identity.edition} of the {family.name} template"
     return None
 
 
@@ -228,6 +252,8 @@ def owner_of(profile: str | None) -> Family | None:
 
 
 def guard_findings(family: Family, text: str, for_tools: str | None) -> tuple[str, ...]:
-    """For the templates that llama.cpp uses."""
-    problems, others = ([*map(str, family.guard(own))] for own in (text, for_tools or text))
-    return (*problems, *(f"`tool_use`: {problem}" for problem in others if problem not in problems))
+    """Put into words what the guard finds in a model's template, and in its one for tools."""
+    in_default = [str(fault) for fault in family.guard(text)]
+    in_tool_use = [str(fault) for fault in family.guard(for_tools or text)]
+    only_in_tool_use = [f"`tool_use`: {cause}" for cause in in_tool_use if cause not in in_default]
+    return (*in_default, *only_in_tool_use)

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 def _rules(trial: "Trial", identity: Identity) -> "FamilyRules | None":
-    from sharp_gguf.families.lfm25.findings import rules_for  # only `check` pays for the sandbox
+    """Load the family's rules only now, so that no command but `check` pays for the sandbox."""
+    from sharp_gguf.families.lfm25.findings import rules_for
 
     return rules_for(trial, identity)
 
@@ -34,7 +35,13 @@ FAMILY = Family(
     cache_kwargs=("keep_cache", "preserve_thinking", "keep_past_thinking"),
     marks=guard.marks,
     finding_ids=(
-        *("developer", "think-mention", "opening-tag", "attachments"),
-        *("terseness", "terse-switch", "stand-down", "wire-format"),
+        "developer",
+        "think-mention",
+        "opening-tag",
+        "attachments",
+        "terseness",
+        "terse-switch",
+        "stand-down",
+        "wire-format",
     ),
 )

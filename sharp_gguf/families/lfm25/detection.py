@@ -8,43 +8,56 @@ from sharp_gguf.errors import TemplateError
 from sharp_gguf.families.family import Switches
 from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
-from sharp_gguf.jinja.chats import assistant, call, chat, say, user
-from sharp_gguf.jinja.sandbox import Program
+from sharp_gguf.jinja.chats import Chat, assistant, call, chat, say, user
+from sharp_gguf.jinja.sandbox import Outcome, Program
 
-_TRAITS = (
-    chat(user()),
-    chat(user(), assistant("<think>Earlier.</think>a"), say("tool", "b"), assistant("c")),
-    chat(user(), assistant("", call("f", {"text": "it's"}))),
-    chat(user([{"type": "image"}])),
-)
+# Each of these conversations shows one of a profile's switches.
+_QUESTION = chat(user())
+_TOOL_LOOP = chat(user(), assistant("<think>Earlier.</think>a"), say("tool", "b"), assistant("c"))
+_QUOTE_IN_A_CALL = chat(user(), assistant("", call("f", {"text": "it's"})))
+_IMAGE = chat(user([{"type": "image"}]))
 
 
 @dataclass(frozen=True)
 class NearestProfile:
+    """The profile in which Sharp renders most like some other template."""
+
     profile: Profile
     differences: tuple[str, ...]
-    """The conversations that the profile renders otherwise."""
+    """These name the everyday conversations for which the two still give different prompts."""
 
 
 @lru_cache(maxsize=16)  # the quants of one model share a template
 def nearest_profile(text: str) -> NearestProfile:
-    chats = [*_TRAITS, *COMMON.values()]
-    contexts = [chat.context(terse=False, preserve_thinking=False) for chat in chats]
-    theirs = list(map(Program(text).render, contexts))
-    start, loop, arguments, image = (outcome.text for outcome in theirs[: len(_TRAITS)])
-    if start is None:
-        raise TemplateError(f"the template does not render: {theirs[0].error}")
+    """Find the profile for a template, and raise `TemplateError` if it renders no question."""
+    template = Program(text)
+    question = _render(template, _QUESTION)
+    if question.text is None:
+        raise TemplateError(f"the template does not render: {question.error}")
+    opens_think = question.text.rstrip().endswith("<think>")
+    keeps_reasoning_in_loops = "Earlier." in (_render(template, _TOOL_LOOP).text or "")
+    prints_images = "<image>" in (_render(template, _IMAGE).text or "")
+    escapes = "'it's'" not in (_render(template, _QUOTE_IN_A_CALL).text or "")
 
     def distance(profile: Profile) -> tuple[bool, ...]:
-        """Mismatches, the most harmful first. All stock templates print `<image>`."""
+        """Return the ways in which a profile differs, the most harmful first."""
         return (
-            profile.opens_think != start.rstrip().endswith("<think>"),
-            (profile.keep_from == "user") != ("Earlier." in (loop or "")),
-            profile.sees_images and "<image>" not in (image or ""),
-            profile.escapes == ("'it's'" in (arguments or "")),
+            profile.opens_think != opens_think,
+            (profile.keep_from == "user") != keeps_reasoning_in_loops,
+            profile.sees_images and not prints_images,  # text models' templates print them too
+            profile.escapes != escapes,
         )
 
     profile = min(PROFILES.values(), key=distance)
-    ours = list(map(Program(build(Switches(profile.name))).render, contexts))
-    pairs = zip(COMMON, theirs[len(_TRAITS) :], ours[len(_TRAITS) :], strict=True)
-    return NearestProfile(profile, tuple(name for name, left, right in pairs if left != right))
+    sharp = Program(build(Switches(profile.name)))
+    differences = tuple(
+        name
+        for name, conversation in COMMON.items()
+        if _render(template, conversation) != _render(sharp, conversation)
+    )
+    return NearestProfile(profile, differences)
+
+
+def _render(template: Program, conversation: Chat) -> Outcome:
+    """Render a conversation without the terseness prompt, and without keeping all reasoning."""
+    return template.render(conversation.context(terse=False, preserve_thinking=False))

@@ -12,9 +12,10 @@ from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.lfm25 import probes
 from sharp_gguf.families.lfm25.guard import LFM2_TOKENS
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
-from sharp_gguf.jinja.chats import Message, chat, say, user
+from sharp_gguf.jinja.chats import Chat, Message, chat, say, user
 
 _ADDITIONS = ("terseness", "terse-switch", "stand-down")
+"""These rules look for what Sharp adds, and not for a fault that it mends."""
 _SYSTEM_TEXT = re.compile(r"(?s)<\|im_start\|>system\n(.+)<\|im_end\|>\n<\|im_start\|>user")
 
 
@@ -22,10 +23,12 @@ class _Wording(NamedTuple):
     """The texts that a template adds by itself. They are its own choice, so any will do."""
 
     terse_on: str
+    """This is the system text that the template adds for `terse=true`."""
     terse_off: str
-    """Empty, unless the terseness prompt cannot be switched off."""
+    """This is empty, unless the terseness prompt cannot be switched off."""
     is_on_by_default: bool
     default_system: str
+    """A request without a system message gets this one."""
 
     def terseness(self, asked: bool | None) -> str:
         """Return the terseness prompt to expect for a request's `terse`, or for its absence."""
@@ -34,6 +37,14 @@ class _Wording(NamedTuple):
         if asked:
             return self.terse_on or "(a terseness prompt)"
         return ""
+
+
+class _Fit(NamedTuple):
+    """The result of comparing a template with one profile."""
+
+    profile: Profile
+    prompts_by_rule: Mapping[str, probes.Prompts]
+    faults_by_rule: Mapping[str, Sequence[Fault]]
 
 
 def rules_for(as_sent: Trial, identity: Identity) -> FamilyRules | None:
@@ -45,33 +56,44 @@ def rules_for(as_sent: Trial, identity: Identity) -> FamilyRules | None:
     candidates = list(PROFILES.values())
     if identity.kind in ("stock", "sharp") and identity.profile and not identity.is_outdated:
         candidates = [PROFILES[identity.profile]]
-    rows = {profile.name: _probes_of(profile, identity) for profile in candidates}
-    faults = {
-        name: {id_: list(_faults(as_sent, row, wording, identity)) for id_, row in by_id.items()}
-        for name, by_id in rows.items()
-    }
+    fits = [_fit(as_sent, profile, wording, identity) for profile in candidates]
 
-    def distance(name: str) -> tuple[int, bool, int]:
+    def distance(fit: _Fit) -> tuple[int, bool, int]:
         """Rank a profile. The template's own claim to one only breaks ties."""
-        counts = [len(found) for found in faults[name].values() if found]
-        return len(counts), name != identity.profile, sum(counts)
+        counts = [len(faults) for faults in fit.faults_by_rule.values() if faults]
+        return len(counts), fit.profile.name != identity.profile, sum(counts)
 
-    nearest = min(faults, key=distance)
+    nearest = min(fits, key=distance)
+    name = nearest.profile.name
+    rules = [_rule(rule_id, faults) for rule_id, faults in nearest.faults_by_rule.items()]
     notes = []
     if wording.terse_on != wording.terse_off:
         state = "on" if wording.is_on_by_default else "off"
         notes.append(f"terseness is {state} unless a request says otherwise")
-    changed = {
-        f"{id_}: {name}": probe.chat
-        for id_, row in rows[nearest].items()
-        for name, probe in row.items()
-        if id_ != "wire-format"
+    return FamilyRules(name, rules, notes, probes.unchanged_in(name), _changed_by_sharp(nearest))
+
+
+def _fit(as_sent: Trial, profile: Profile, wording: _Wording, identity: Identity) -> _Fit:
+    """Compare a template's prompts with all that are written out for one profile."""
+    prompts_by_rule = _prompts_for(profile, identity)
+    faults_by_rule = {
+        rule_id: list(_faults(as_sent, prompts, wording, identity))
+        for rule_id, prompts in prompts_by_rule.items()
     }
-    rules = [_rule(id_, found) for id_, found in faults[nearest].items()]
-    return FamilyRules(nearest, rules, notes, probes.unchanged_in(nearest), changed)
+    return _Fit(profile, prompts_by_rule, faults_by_rule)
 
 
-def _rule(id_: str, faults: Sequence[Fault]) -> Rule:
+def _changed_by_sharp(fit: _Fit) -> dict[str, Chat]:
+    """Return the conversations that Sharp is meant to render otherwise than stock, by name."""
+    changed = {}
+    for rule_id, prompts in fit.prompts_by_rule.items():
+        if rule_id != "wire-format":
+            for name, prompt in prompts.items():
+                changed[f"{rule_id}: {name}"] = prompt.chat
+    return changed
+
+
+def _rule(rule_id: str, faults: Sequence[Fault]) -> Rule:
     """Make a rule that fails in each runtime that gives one of these wrong prompts too."""
 
     def judge(trial: Trial) -> list[Fault]:
@@ -86,39 +108,41 @@ def _rule(id_: str, faults: Sequence[Fault]) -> Rule:
         return met
 
     return Rule(
-        id=id_,
-        title=probes.TITLES[id_],
-        symptom=probes.SYMPTOMS.get(id_, ""),
+        id=rule_id,
+        title=probes.TITLES[rule_id],
+        symptom=probes.SYMPTOMS.get(rule_id, ""),
         severity="error",
         fails_if="a prompt is not the written-out one for the model's profile.",
         advice="",
         judge=judge,
         needs_a_prompt=False,
         keeps_severity=True,
-        is_addition=id_ in _ADDITIONS,
+        is_addition=rule_id in _ADDITIONS,
     )
 
 
-def _probes_of(profile: Profile, identity: Identity) -> dict[str, dict[str, probes.ExpectedPrompt]]:
+def _prompts_for(profile: Profile, identity: Identity) -> dict[str, probes.Prompts]:
+    """Return the prompts that this template must give, by the id of their rule."""
     pinned = identity.baked.pins.get("preserve_thinking")
-    rows = probes.sharp_probes(profile, None if pinned is None else bool(pinned))
+    by_rule = probes.sharp_probes(profile, None if pinned is None else bool(pinned))
     if identity.edition == 1:  # it is judged by what it promised
-        del rows["attachments"]["reasoning parts"]
+        del by_rule["attachments"]["reasoning parts"]
     if identity.kind == "stock" and not identity.profile:  # its calls have another form
-        del rows["wire-format"]
-    return rows
+        del by_rule["wire-format"]
+    return by_rule
 
 
 def _faults(
-    as_sent: Trial, row: Mapping[str, probes.ExpectedPrompt], wording: _Wording, identity: Identity
+    as_sent: Trial, prompts: probes.Prompts, wording: _Wording, identity: Identity
 ) -> Iterator[Fault]:
+    """Yield a fault for each conversation whose prompt is not the written-out one."""
     # To keep or drop reasoning by a baked kwarg is a choice, not a fault.
     kwargs = {"terse": False}
     if identity.baked.values.keys() & {"preserve_thinking", "keep_past_thinking"}:
         kwargs["preserve_thinking"] = False
     if identity.keeps_cache:
         kwargs["keep_cache"] = False
-    for name, probe in row.items():
+    for name, probe in prompts.items():
         terseness = wording.terseness(probe.chat.kwargs.get("terse"))
         expected = probe.expected(terseness, wording.default_system)
         sent = replace(probe.chat, kwargs={**kwargs, **probe.chat.kwargs})
@@ -128,6 +152,7 @@ def _faults(
 
 
 def _wording_of(trial: Trial) -> _Wording:
+    """Learn a template's terseness prompt and default system text from its prompts."""
     # An empty system message leaves the terseness prompt alone, and no message adds any default.
     empty = say("system", "")
     terse_on = _system_text(trial, empty, terse=True)
@@ -135,9 +160,16 @@ def _wording_of(trial: Trial) -> _Wording:
     default_system = _system_text(trial, terse=False)
     if terse_off:
         default_system = default_system.removesuffix(terse_off).removesuffix("\n\n")
-    return _Wording(terse_on, terse_off, _system_text(trial, empty) == terse_on, default_system)
+    return _Wording(
+        terse_on=terse_on,
+        terse_off=terse_off,
+        is_on_by_default=_system_text(trial, empty) == terse_on,
+        default_system=default_system,
+    )
 
 
 def _system_text(trial: Trial, *first: Message, **kwargs: Any) -> str:
-    found = _SYSTEM_TEXT.search(trial.render(chat(*first, user(), **kwargs)).text or "")
-    return found[1] if found else ""
+    """Return the text of the system turn in the prompt for `first` and a question, if any."""
+    prompt = trial.render(chat(*first, user(), **kwargs)).text or ""
+    system_turn = _SYSTEM_TEXT.search(prompt)
+    return system_turn[1] if system_turn else ""

@@ -7,30 +7,43 @@ from sharp_gguf.runtimes.llama_parsers import PARSERS
 
 LFM2_TOKENS = ("<|tool_list_start|>", "<|tool_list_end|>")
 TOOL_LIST = "List of tools: ["
+_TOOL_LIST_WORDS = TOOL_LIST.removesuffix("[")
+"""Some of Liquid's own templates print the same prompt, and have the bracket elsewhere."""
 
 
 def problems(text: str) -> list[ParserFault]:
-    found = []
+    """List what in a template's source keeps llama.cpp from using its LFM2.5 parser in full."""
+    faults = []
     if TOOL_LIST not in text:
-        nearly = TOOL_LIST.removesuffix("[") in text
-        cost = "llama.cpp will pick another parser" if nearly else None
-        found.append(ParserFault(f"it lacks `{TOOL_LIST}`", cost))
+        cost = "llama.cpp will pick another parser" if _TOOL_LIST_WORDS in text else None
+        faults.append(ParserFault(f"it lacks `{TOOL_LIST}`", cost))
     if "<think>" not in text:
-        found.append(
-            ParserFault("it lacks `<think>`", "llama.cpp will leave reasoning in the answer")
-        )
-    found += [ParserFault(f"it holds LFM2's `{token}`") for token in LFM2_TOKENS if token in text]
-    earlier = takewhile(lambda parser: parser.name != "LFM2.5", PARSERS)
-    if first := next((parser for parser in earlier if parser.matches(text)), None):
-        found.append(ParserFault(f"llama.cpp would pick its {first.name} parser first"))
-    return found
+        cost = "llama.cpp will leave reasoning in the answer"
+        faults.append(ParserFault("it lacks `<think>`", cost))
+    for token in LFM2_TOKENS:
+        if token in text:
+            faults.append(ParserFault(f"it holds LFM2's `{token}`"))
+    for parser in takewhile(lambda parser: parser.name != "LFM2.5", PARSERS):
+        if parser.matches(text):
+            faults.append(ParserFault(f"llama.cpp would pick its {parser.name} parser first"))
+            break
+    return faults
+
+
+def is_for_lfm2(text: str) -> bool:
+    """Tell whether a template lists its tools between LFM2's tokens, which LFM2.5 does not use."""
+    return all(token in text for token in LFM2_TOKENS)
 
 
 def marks(text: str) -> tuple[str, ...]:
-    """Some of Liquid's own templates list their tools in the usual way, and lack a sign of that."""
-    is_lfm2 = all(token in text for token in LFM2_TOKENS)
-    if not (is_lfm2 or TOOL_LIST.removesuffix("[") in text):
+    """Return the texts that llama.cpp searches for, and that a template in Liquid's format lacks.
+
+    A template in any other format gets none, because llama.cpp would then misread its replies.
+    """
+    if is_for_lfm2(text):
+        needed = ["<think>"]
+    elif _TOOL_LIST_WORDS in text:
+        needed = [TOOL_LIST, "<think>"]
+    else:
         return ()
-    return tuple(
-        mark for mark in (*([] if is_lfm2 else [TOOL_LIST]), "<think>") if mark not in text
-    )
+    return tuple(mark for mark in needed if mark not in text)

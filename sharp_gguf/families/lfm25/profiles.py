@@ -14,10 +14,21 @@ class Profile(NamedTuple):
     escapes: bool = True
     """String arguments are escaped and lists are JSON; otherwise both are printed plainly."""
     sees_images: bool = False
+    """An `image` part becomes the model's `<image>` token, and not a placeholder."""
 
     @property
-    def reply_start(self) -> str:
-        return "<|im_start|>assistant\n" + ("<think>" if self.opens_think else "")
+    def variables(self) -> dict[str, str | bool]:
+        """The values that the profile gives the template's first variables, in their order."""
+        reply_start = "<|im_start|>assistant\n"
+        if self.opens_think:
+            reply_start += "<think>"
+        return {
+            "reply_start": reply_start,
+            "opens_think": self.opens_think,
+            "keep_from": self.keep_from,
+            "escapes": self.escapes,
+            "sees_images": self.sees_images,
+        }
 
 
 THINK = Profile("think", opens_think=True)
@@ -37,3 +48,4 @@ STOCK_BY_SHA256: dict[str, Profile | None] = {
     # VL-450M writes tool calls in another format.
     "309e586e2eda3d7f2db1e2a045bfb07f4c83798b23f7ac587954426302d508e9": None,
 }
+"""We know Liquid's templates by their hashes alone. None stands for one that no profile suits."""
