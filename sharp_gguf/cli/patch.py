@@ -15,6 +15,7 @@ from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import patch as library
 from sharp_gguf.errors import UsageError, concerning
 from sharp_gguf.planning.options import TemplateOptions
+from sharp_gguf.stores.selecting import installed_as
 
 
 @with_template_flags
@@ -82,7 +83,12 @@ def _are_many(paths: list[str]) -> bool:
     if len(paths) > 2 or any(map(_is_a_wildcard, paths)):
         return True
     # A second path that is not there was meant as an output.
-    return len(paths) == 2 and os.path.lexists(paths[1])
+    return len(paths) == 2 and (os.path.lexists(paths[1]) or _is_installed(paths[1]))
+
+
+def _is_installed(name: str) -> bool:
+    """Tell whether a word that is no path is the name of an installed model."""
+    return any(model.listed_as for model in installed_as(name, or_cached=True))
 
 
 def _is_one_model(folder: Path) -> bool:
