@@ -98,6 +98,7 @@ def models_below(folder: Location, avoid: Path | None = None) -> list[Found]:
 
 
 def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iterator[Found]:
+    """Yield the models below a folder. `visited` keeps a link from leading in a circle."""
     from sharp_gguf.models.folder import is_model_folder
 
     visited.add(file_key(folder))
@@ -122,7 +123,7 @@ def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iter
 
 
 def _has_magic(file: Location) -> bool:
-    """On the hub only names count, since a look at each file would cost a request."""
+    """Tell whether a local file starts as a GGUF does. On the hub, that would cost a request."""
     with suppress(OSError):
         return isinstance(file, Path) and file.is_file() and looks_like_gguf(file)
     return False
@@ -130,8 +131,10 @@ def _has_magic(file: Location) -> bool:
 
 def file_key(location: Location) -> Hashable:
     """Return what all the shards of a set, and all the ways to reach one file, have in common."""
-    if location.parent != location and (first := first_shard_name(location.name)) != location.name:
-        location = location.parent / first
+    if location.parent != location:
+        first_shard = first_shard_name(location.name)
+        if first_shard != location.name:
+            location = location.parent / first_shard
     if isinstance(location, Path):
         with suppress(OSError):
             status = location.stat()

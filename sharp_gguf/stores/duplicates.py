@@ -20,7 +20,8 @@ def once_each(found: Iterable[Found]) -> list[Found]:
     files_seen: set[Hashable] = set()
     spellings: dict[Hashable, Path] = {}
     for model in found:
-        path, name_in_cache = model.location, None
+        path = model.location
+        name_in_cache = None
         if isinstance(path, Path):
             first = spellings.setdefault(folded(path.absolute()), path)
             if first is not path and same_file(first, path):
@@ -34,6 +35,7 @@ def once_each(found: Iterable[Found]) -> list[Found]:
 
 
 def _name_in_cache(path: Path) -> tuple[str, str] | None:
+    """Return a cached model's repository and its first file, whichever snapshot it is in."""
     cached = cached_at(path)
     if cached is None:
         return None

@@ -51,6 +51,7 @@ def find_installed() -> list[Found]:
 
 
 def _search(program: str, folder: Path) -> list[Found]:
+    """Return the models in one program's folder. An error is returned as one more entry."""
     search = _in_ollama if program == "Ollama" else _in_folder
     found: list[Found] = []
     try:
@@ -66,7 +67,9 @@ def _search(program: str, folder: Path) -> list[Found]:
 def installed_at(path: Path) -> Found:
     """Return the model in this file, with its installed name if that means this very file."""
     cached = cached_at(path)
-    for model in named(f"{cached.name}/{cached.inner}") if cached else ():
+    if cached is None:
+        return Found(path, path)
+    for model in named(f"{cached.name}/{cached.inner}"):
         if os.path.abspath(str(model.location)) == os.path.abspath(path):
             return model
     return Found(path, path)
@@ -75,32 +78,38 @@ def installed_at(path: Path) -> Found:
 def named(name: str) -> list[Found]:
     """Find models by a name in `--installed`'s table, by `owner/repo`, or by `owner/repo:QUANT`."""
     models = [model._replace(searched=False) for model in find_installed() if model.listed_as]
-    if exact := [model for model in models if model.listed_as in (name, f"{name}:latest")]:
-        return exact
+    exact = [model for model in models if model.listed_as in (name, f"{name}:latest")]
     repository, _, quant = name.partition(":")
-    below = [
+    if exact or "/" not in repository:
+        return exact
+    in_repository = [
         (str(model.listed_as)[len(repository) + 1 :], model)
         for model in models
-        if "/" in repository and f"{model.listed_as}/".lower().startswith(f"{repository.lower()}/")
+        if f"{model.listed_as}/".lower().startswith(f"{repository.lower()}/")
     ]
-    files = with_quant([inner for inner, _ in below], quant)
-    return [model for inner, model in below if inner in files or not (inner or quant)]
+    files = with_quant([inner for inner, _ in in_repository], quant)
+    if not quant:
+        files = [*files, ""]  # the repository itself, if it is a model folder
+    return [model for inner, model in in_repository if inner in files]
 
 
 def not_downloaded(name: Path) -> list[Found]:
     """Return an error for a name that reads as `owner/repo[:QUANT]`, and is not meant as a path."""
-    if not (found := _REPOSITORY.fullmatch(name.as_posix())) or name.parent.exists():
+    match = _REPOSITORY.fullmatch(name.as_posix())
+    if not match or name.parent.exists():
         return []
-    repository, quant = found.groups()
-    fetch = command("hf", "download", repository, *(["--include", f"*{quant}*"] if quant else []))
-    advice = f"To fetch it: {fetch}"
-    if cached := [shell_word(model.address) for model in named(repository)]:
+    repository, quant = match.groups()
+    only_the_quant = ["--include", f"*{quant}*"] if quant else []
+    advice = f"To fetch it: {command('hf', 'download', repository, *only_the_quant)}"
+    cached = [shell_word(model.address) for model in named(repository)]
+    if cached:
         advice = "\n".join([advice, "These are cached:", *cached])
     error = StorageError("is no file, and no cached model has that name", path=name, advice=advice)
     return [Found(name, name, error=error)]
 
 
 def _in_ollama(store: Path) -> Iterator[Found]:
+    """Yield each name in one of Ollama's folders, and an error for what cannot be listed."""
     manifests, unreadable = ollama.manifests_in(store)
     for model in manifests:
         yield Found(model, PurePath(model.name), listed_as=model.listed_as)
@@ -110,13 +119,12 @@ def _in_ollama(store: Path) -> Iterator[Found]:
 
 
 def _in_folder(folder: Path) -> Iterator[Found]:
-    """Newer builds of llama.cpp lay their cache out as Hugging Face does."""
+    """Yield each model below a folder. Of a cached one, only the current snapshot is taken."""
     others = ("datasets--", "spaces--")
     found = [model for model in models_below(folder) if not str(model.relative).startswith(others)]
     listed = set()
-    for model in sorted(
-        found, key=lambda model: (model.relative.parts[:1], not _is_current(folder, model))
-    ):
+    found.sort(key=lambda model: (model.relative.parts[:1], not _is_current(folder, model)))
+    for model in found:
         if _UNFINISHED.fullmatch(model.location.name):
             continue
         cached = cached_at(folder / model.relative)
@@ -127,13 +135,14 @@ def _in_folder(folder: Path) -> Iterator[Found]:
 
 
 def _is_current(folder: Path, model: Found) -> bool:
-    """Whether it is in the snapshot that the repository's `main` points at."""
+    """Tell whether it is in the snapshot that the repository's `main` points at."""
     parts = model.relative.parts
     main = folder.joinpath(*parts[:1], "refs", "main")
     return len(parts) > 2 and pointer_in(main) == parts[2]
 
 
 def _unfinished(folder: Path) -> Iterator[Found]:
+    """Yield an error for each download below the folder that has not finished."""
     for parent, _, names in os.walk(folder):
         for name in sorted(filter(_UNFINISHED.fullmatch, names)):
             path = Path(parent, name)

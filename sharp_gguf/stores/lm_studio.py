@@ -44,7 +44,8 @@ def _homes() -> list[Path]:
 def _model_folders_of(home: Path) -> Iterator[Path]:
     """Yield the folder that its settings name for models, and then the usual one."""
     with suppress(SharpError, LookupError, TypeError):
-        if moved := parse_json(read_small(home / "settings.json"))["downloadsFolder"]:
+        moved = parse_json(read_small(home / "settings.json"))["downloadsFolder"]
+        if moved:
             yield Path(os.path.expanduser(moved))
     yield home / "models"
 
@@ -72,6 +73,7 @@ def _templates_saved_in(file: Path) -> Iterator[bytes | None]:
 
 
 def _jinja_in(value: Any) -> bytes | None:
+    """Return the template in a saved setting, or None if that is not a Jinja template."""
     match value:
         case {"type": "jinja", "jinjaPromptTemplate": {"template": str(text)}}:
             return unpad(text.encode(errors="replace")).strip()

@@ -23,7 +23,8 @@ from sharp_gguf.storage.read_back import is_result_of
 from sharp_gguf.storage.undo import Slots
 from sharp_gguf.stores.shared_files import store_holding
 
-_QUICK_SAMPLES, _REMOTE_SAMPLES = 256, 8
+_QUICK_SAMPLES = 256
+_REMOTE_SAMPLES = 8
 _ANOTHER_OUTPUT = "Choose another output."
 _IN_PLACE_OR_ANOTHER = (
     "To change models where they are, use --in-place. For a copy, choose another output."
@@ -66,11 +67,11 @@ def settle_existing(plan: Plan, *, force: bool, resume: bool, progress: Progress
     # A set without its first shard is what a killed run leaves.
     resume = resume or not os.path.lexists(plan.subject)
     total_bytes = sum(change.size_bytes for change in existing)
-    right: list[Change] = []
+    finished: list[Change] = []
     if resume:
         advance = counting(total_bytes, progress)
-        right = [change for change in existing if is_result_of(change, change.target, advance)]
-    in_the_way = [change for change in existing if change not in right]
+        finished = [change for change in existing if is_result_of(change, change.target, advance)]
+    in_the_way = [change for change in existing if change not in finished]
 
     # Every shard is looked at before --force is advised for the first.
     advance = counting(total_bytes, progress)
@@ -80,7 +81,7 @@ def settle_existing(plan: Plan, *, force: bool, resume: bool, progress: Progress
     for change in in_the_way:
         refuse_to_replace(change.target, force, detail)
     changes = [
-        replace(change, action="keep") if change in right else change for change in plan.changes
+        replace(change, action="keep") if change in finished else change for change in plan.changes
     ]
     return replace(plan, changes=tuple(changes), replace=bool(in_the_way))
 
@@ -130,7 +131,8 @@ def refuse_to_replace(existing: Path, force: bool, detail: str = "") -> None:
     """
     if existing.exists() and not existing.is_file():
         raise RefusedError("exists, and is not a regular file", path=existing)
-    if store := store_holding(existing):
+    store = store_holding(existing)
+    if store:
         raise RefusedError(f"is in {store}", path=existing, advice=_ANOTHER_OUTPUT)
     if undo.SUFFIX in existing.name:
         raise RefusedError("is an undo record", path=existing, advice=_ANOTHER_OUTPUT)

@@ -46,11 +46,13 @@ class OwnFile(Store[Path]):
         return job._replace(finish=already_changed(path, _TAKEN_BACK)(job.finish))
 
     def _change_at(self, location: Path, edit: Edit, run: Run) -> Job:
+        """Plan the change to the model at `location`, as a split if that is asked for and helps."""
         model = read_model(location, self.surroundings())
         slots, guard, result = edit.decide(model, None, run.pad)
         plan, warnings = plan_in_place(model, slots, guard)
         refuse_shared(plan, self._if_shared(edit.command, model))
-        path, notes = on_disk(model.location), result.notes
+        path = on_disk(model.location)
+        notes = result.notes
         is_a_copy = splitting.is_a_copy(plan, model)
         if is_a_copy and run.split:
             plan, warnings = splitting.plan_split(model, slots, guard)
@@ -62,8 +64,9 @@ class OwnFile(Store[Path]):
             with_split = edit.command.on(model.location).with_run(split=True)
             advice = f"This needs next to none, but renames the model: {with_split}"
             plan = replace(plan, if_full=advice)
-        templates = dict(reversed(model.templates_in(slots)))
-        if reason := lm_studio.why_overridden(path, templates.get(DEFAULT, b"")):
+        templates = model.templates_by_name(slots)
+        reason = lm_studio.why_overridden(path, templates.get(DEFAULT, b""))
+        if reason:
             warnings.append(reason)
         all_warnings = (*result.warnings, *warnings)
         planned = replace(result, output=path, plan=plan, notes=notes, warnings=all_warnings)
@@ -94,18 +97,19 @@ class OwnFile(Store[Path]):
     def restore(self, force: bool) -> Job:
         """Plan the way back. A model that was split can be named by its old name or a new one."""
         location = self.location
-        if back := _plan_unsplit(location):
+        back = _plan_unsplit(location)
+        if back:
             previous = None
             if back.record:
                 model = OwnFile(back.names.first).open_model()
                 require_explained(model, back.record, force)
                 previous = identify(model.templates.get(DEFAULT))
-            whole = back.names.unsplit
+            unsplit = back.names.unsplit
             planned = Result(
-                str(location), "planned", output=whole, previous=previous, plan=back.plan
+                str(location), "planned", output=unsplit, previous=previous, plan=back.plan
             )
             job = Job(planned, partial(_unsplit, force))
-            return job.noting(f"its name is {whole.name} again") if back.plan.work else job
+            return job.noting(f"its name is {unsplit.name} again") if back.plan.work else job
         if not os.path.lexists(location):
             names = splitting.names_for(location)  # a split may have been undone, or never begun
             if location in names and names.unsplit.is_file():
@@ -177,6 +181,7 @@ def _could_be_a_copy(name: str, original: str) -> bool:
 
 
 def _finish(planned: Result, run: Run) -> Result:
+    """Carry a change out. A split that fails halfway is taken back at once."""
     try:
         return carry_out(planned, "patched", run)
     except BaseException:
@@ -187,6 +192,7 @@ def _finish(planned: Result, run: Run) -> Result:
 
 
 def _plan_unsplit(location: Path) -> splitting.WayBack | None:
+    """Plan the way back from a split, if there was one. Files that are shared are refused."""
     back = splitting.plan_unsplit(location)
     if back:
         refuse_shared(back.plan, "Copy both shards with the undo record, and restore the copy.")
@@ -199,23 +205,25 @@ def _after_a_split(target: Path, run: Run) -> tuple[Path, bool]:
     if back is None:
         return target, False
     if back.record:
-        return target if target.is_file() else back.names.first, False
+        name_now = target if target.is_file() else back.names.first
+        return name_now, False
     if not run.dry_run:
         execute(back.plan)
     elif back.plan.work:
         raise RefusedError("an earlier --split was stopped", advice="Run it again, or `restore`.")
-    return target if target.is_file() else back.names.unsplit, bool(back.plan.work)
+    name_now = target if target.is_file() else back.names.unsplit
+    return name_now, bool(back.plan.work)
 
 
 def _unsplit(force: bool, planned: Result, run: Run) -> Result:
     """Undo the split, and go on to undo what was changed before it."""
     done = carry_out(planned, "restored", run)
-    whole = planned.plan.other_name if planned.plan else None
-    if run.dry_run or not whole:
+    unsplit = planned.plan.other_name if planned.plan else None
+    if run.dry_run or not unsplit:
         return done
-    state = f"The split was undone, and {whole.name} is as it was before that."
-    with already_changed(whole, state):
-        store = Store(whole)
+    state = f"The split was undone, and {unsplit.name} is as it was before that."
+    with already_changed(unsplit, state):
+        store = Store(unsplit)
         model = store.open_model()
         if history_of(model).record is None:
             result = restored(model, done.plan, model.slots, [])

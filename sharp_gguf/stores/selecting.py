@@ -20,20 +20,20 @@ def find_models(
     """Return the models at paths, wildcards and names, even missing ones: opening will say so."""
     if isinstance(addresses, str | os.PathLike):
         addresses = [addresses]
-    found, has_paths = [], False
+    found = []
+    has_paths = False
     for address in addresses:
-        if named := installed_as(address, or_cached):
+        named = installed_as(address, or_cached)
+        if named:
             found += named
             continue
         for location in _expand(address):
-            found += _given(location, avoid)
+            found += _models_at(location, avoid)
             has_paths = True
     if not found:
-        advice = (
-            "Name the model, not its undo record."
-            if has_paths
-            else "`inspect --installed` lists those on this machine."
-        )
+        advice = "`inspect --installed` lists those on this machine."
+        if has_paths:
+            advice = "Name the model, not its undo record."
         raise UsageError("no model was given", advice=advice)
     return once_each(found)
 
@@ -92,14 +92,15 @@ def find(address: Address) -> Location:
 
 
 def _expand(address: Address) -> list[Location]:
-    """Wildcards work as in a shell, for the shells that leave them alone."""
+    """Return the paths that a wildcard matches, since Windows' shells leave that to us."""
     location = locate(address)
     if not isinstance(location, Path) or os.path.lexists(location):
         return [location]
     return [*map(Path, sorted(glob.glob(str(location), recursive=True)))] or [location]
 
 
-def _given(location: Location, avoid: Path | None) -> list[Found]:
+def _models_at(location: Location, avoid: Path | None) -> list[Found]:
+    """Return the file at a location, or the models below it, or an entry with the error."""
     name = PurePath(location.name)
     try:
         with concerning(location):
@@ -108,7 +109,8 @@ def _given(location: Location, avoid: Path | None) -> list[Found]:
             if not location.is_dir():
                 named = Found(location, PurePath(location.name))
                 return [] if undo.SUFFIX in location.name else [named]
-            if below := models_below(location, avoid):
+            below = models_below(location, avoid)
+            if below:
                 return below
             if (location / "chat_template.jinja").is_file():
                 return [Found(location, name)]

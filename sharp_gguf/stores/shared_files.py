@@ -10,13 +10,14 @@ from sharp_gguf.storage.plan import Plan
 
 _MAX_HOPS = 40
 _SHARED_BLOB = re.compile(r"([0-9a-f]{2})/\1[0-9a-f]{62}")
-"""In the store that the cache's repositories share."""
+"""The folder and the name of a blob that all repositories of a Hugging Face cache share."""
 
 
 def refuse_shared(plan: Plan, advice: str) -> None:
     """Refuse a plan that would change such a file in place."""
     for change in plan.work:
-        if reason := why_shared(change.source):
+        reason = why_shared(change.source)
+        if reason:
             cause = f"cannot be changed in place: {reason}"
             raise RefusedError(cause, path=change.source, advice=advice)
 
@@ -29,9 +30,11 @@ def is_shared_blob(path: Path) -> bool:
 
 def why_shared(path: Path) -> str | None:
     """Return the reason not to change the file at `path`, which need not exist, if there is one."""
-    if store := store_holding(path):
+    store = store_holding(path)
+    if store:
         return f"it is in {store}, where a file's name promises its hash"
-    if path.is_file() and (links := path.stat().st_nlink) > 1:
+    links = path.stat().st_nlink if path.is_file() else 0
+    if links > 1:
         return f"it has {links} hard links, and all of them would change"
     return None
 

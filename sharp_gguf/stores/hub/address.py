@@ -22,23 +22,27 @@ _PROJECTOR = re.compile(r"(?i)mmproj[^/]*\.gguf$")
 
 def parse(address: str) -> "HubPath":
     """Read an `hf://` address, or the address of a repository's or a file's web page."""
+    file_in_query = ""
     if address.startswith("hf://"):
-        found, shown = _ADDRESS.fullmatch(address), ""
+        match = _ADDRESS.fullmatch(address)
     else:
         parts = urlsplit(address if "://" in address else f"https://{address}")
-        found = _PAGE.fullmatch(unquote(parts.path))
-        shown = parse_qs(parts.query).get("show_file_info", [""])[0]
-    if not found:
+        match = _PAGE.fullmatch(unquote(parts.path))
+        file_in_query = parse_qs(parts.query).get("show_file_info", [""])[0]
+    if not match:
         raise UsageError("is not of the form hf://owner/repo[:QUANT or /file]", path=address)
-    revision = found["revision"] and unquote(found["revision"])
-    return HubPath(Repo(found["repo"], revision), found["path"] or shown, found["quant"])
+    revision = match["revision"] and unquote(match["revision"])
+    return HubPath(Repo(match["repo"], revision), match["path"] or file_in_query, match["quant"])
 
 
 class HubFile:
     """The part of a binary file's interface that our readers use. Each read is one request."""
 
     def __init__(self, repo: Repo, path: str, size_bytes: int) -> None:
-        self._repo, self._path, self._size_bytes, self._offset = repo, path, size_bytes, 0
+        self._repo = repo
+        self._path = path
+        self._size_bytes = size_bytes
+        self._offset = 0
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +60,7 @@ class HubFile:
         count_bytes = min(count_bytes, self._size_bytes - self._offset)
         if count_bytes <= 0:
             return b""
-        data = self._repo.fetch(self._path, self._offset, count_bytes)[0]
+        data = self._repo.fetch(self._path, self._offset, count_bytes).data
         self._offset += len(data)
         return data
 
@@ -68,7 +72,7 @@ class HubPath(Remote):
     repo: Repo
     path: str
     quant: str | None = None
-    """Stands for a file, until it is resolved."""
+    """A quant's name, which stands for a file until the path is resolved."""
 
     def __str__(self) -> str:
         revision = f"@{self.repo.revision}" if self.repo.revision else ""
@@ -90,7 +94,8 @@ class HubPath(Remote):
     def only_model(self) -> Self:
         """Return the GGUF below it that has the quant's name, as `llama-server -hf` picks it."""
         below = [path for path in self.repo.files if path.startswith(f"{self.path}/".lstrip("/"))]
-        models, matches = with_quant(below, None), with_quant(below, self.quant)
+        models = with_quant(below, None)
+        matches = with_quant(below, self.quant)
         if len(matches) == 1:
             return replace(self, path=matches[0], quant=None)
         choices = [shell_word(HubPath(self.repo, path)) for path in matches or models]

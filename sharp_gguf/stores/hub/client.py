@@ -19,14 +19,21 @@ Answer = TypeVar("Answer")
 _BUSY = (429, 500, 502, 503, 504)
 
 
+class Part(NamedTuple):
+    """The answer to a request for some bytes of a file."""
+
+    data: bytes
+    file_size_bytes: int
+
+
 class Offer(NamedTuple):
     """A file that can be downloaded."""
 
     size_bytes: int
     digest: str
-    """SHA-256. For a small file that git keeps itself, git's SHA-1."""
+    """Its SHA-256, or git's SHA-1 for a small file that git keeps itself."""
     stream: Callable[[int], Iterable[bytes]]
-    """Its bytes from an offset on."""
+    """A function that yields its bytes from an offset on."""
     cached: Path | None = None
     """What may be a copy of it on this machine."""
 
@@ -42,7 +49,7 @@ class Repo:
 
     @lazy
     def files(self) -> dict[str, int]:
-        """The size of every file, by its path."""
+        """Ask once for the size of every file, by its path."""
         return _persistently(self._list)
 
     def _list(self) -> dict[str, int]:
@@ -59,23 +66,24 @@ class Repo:
             return self.files.get(path)
         if path not in self.sizes:
             try:
-                self.sizes[path] = self.fetch(path, 0, 1)[1]
+                self.sizes[path] = self.fetch(path, offset=0, count_bytes=1).file_size_bytes
             except FileNotFoundError:
                 self.sizes[path] = None
         return self.sizes[path]
 
-    def fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
+    def fetch(self, path: str, offset: int, count_bytes: int) -> Part:
         """Return some bytes of a file, and its size. No more is read, whatever the server sends."""
         return _persistently(partial(self._fetch, path, offset, count_bytes))
 
-    def _fetch(self, path: str, offset: int, count_bytes: int) -> tuple[bytes, int]:
+    def _fetch(self, path: str, offset: int, count_bytes: int) -> Part:
         with self._get(path, f"{offset}-{offset + count_bytes - 1}") as reply:
             if reply.status_code == 416:
-                return b"", 0
-            given = reply.headers.get("Content-Range", "")
-            if sent := re.fullmatch(rf"bytes {offset}-\d+/(\d+)", given):
-                size_bytes = int(sent[1])
-            elif offset == 0 and not given and "Content-Length" in reply.headers:
+                return Part(b"", 0)
+            content_range = reply.headers.get("Content-Range", "")
+            as_asked = re.fullmatch(rf"bytes {offset}-\d+/(\d+)", content_range)
+            if as_asked:
+                size_bytes = int(as_asked[1])
+            elif offset == 0 and not content_range and "Content-Length" in reply.headers:
                 size_bytes = int(reply.headers["Content-Length"])
             else:
                 raise StorageError(
@@ -89,40 +97,52 @@ class Repo:
                     break
             if len(data) < min(count_bytes, size_bytes - offset):
                 raise DroppedError("the hub ended its answer early", advice="Try again.")
-            return bytes(data[:count_bytes]), size_bytes
+            return Part(bytes(data[:count_bytes]), size_bytes)
 
     def offer(self, path: str) -> Offer:
         """Ask for a file's size and hash, and look for a copy of it in the cache."""
         with _hub_errors():
-            from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
-            from huggingface_hub import try_to_load_from_cache as in_cache
+            from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
             url = hf_hub_url(self.name, path, revision=self.revision)
-            found = get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS, retry_on_errors=True)
-        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", digest := found.etag or ""):
-            raise StorageError(
-                "the hub gives no hash for this file, so a download cannot be checked"
-            )
-        size_bytes = found.size or self.size_of(path) or 0
+            metadata = get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS, retry_on_errors=True)
+        digest = metadata.etag or ""
+        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", digest):
+            cause = "the hub gives no hash for this file, so a download cannot be checked"
+            raise StorageError(cause)
+        size_bytes = metadata.size or self.size_of(path) or 0
+        return Offer(
+            size_bytes=size_bytes,
+            digest=digest,
+            stream=partial(self._stream, path, size_bytes),
+            cached=self._in_cache(path, digest, metadata.commit_hash or self.revision),
+        )
+
+    def _in_cache(self, path: str, digest: str, revision: str | None) -> Path | None:
+        """Return the cache's blob of this hash, or else its file of this path and revision."""
+        from huggingface_hub import constants, try_to_load_from_cache
+
         folder = f"models--{self.name.replace('/', '--')}"
-        cached: object = os.path.join(constants.HF_HUB_CACHE, folder, "blobs", digest)
-        if not os.path.isfile(str(cached)):
-            cached = None
-            with suppress(ValueError):  # a name that the cache cannot hold
-                cached = in_cache(self.name, path, revision=found.commit_hash or self.revision)
-        stream = partial(self._stream, path, size_bytes)
-        return Offer(size_bytes, digest, stream, Path(cached) if isinstance(cached, str) else None)
+        blob = Path(constants.HF_HUB_CACHE, folder, "blobs", digest)
+        if os.path.isfile(blob):
+            return blob
+        with suppress(ValueError):  # a name that the cache cannot hold
+            file = try_to_load_from_cache(self.name, path, revision=revision)
+            if isinstance(file, str):
+                return Path(file)
+        return None
 
     def _stream(self, path: str, size_bytes: int, offset: int) -> Iterator[bytes]:
         """Yield a file from an offset on. `hf_hub_download` would start again after a stop."""
         with self._get(path, f"{offset}-{size_bytes - 1}") as reply:
-            unwanted = 0 if reply.status_code == 206 else offset
+            skipped_bytes = 0 if reply.status_code == 206 else offset
             for chunk in reply.iter_bytes():
-                yield chunk[unwanted:]
-                unwanted = max(unwanted - len(chunk), 0)
+                yield chunk[skipped_bytes:]
+                skipped_bytes = max(skipped_bytes - len(chunk), 0)
 
     @contextmanager
     def _get(self, path: str, span: str) -> Iterator[Any]:
+        """Open the reply to a request for a span of a file, which is given as `FIRST-LAST`."""
         with _hub_errors():
             from huggingface_hub import hf_hub_url
             from huggingface_hub.utils import (
@@ -146,6 +166,7 @@ class Repo:
 
 
 def _persistently(ask: Callable[[], Answer]) -> Answer:
+    """Call `ask`, and call it again after a pause if the connection was dropped."""
     for pause_seconds in _PAUSES_SECONDS:
         with suppress(DroppedError):
             return ask()
@@ -155,6 +176,7 @@ def _persistently(ask: Callable[[], Answer]) -> Answer:
 
 @contextmanager
 def _hub_errors() -> Iterator[None]:
+    """Require `huggingface_hub` and a usable token, and turn its errors into ours."""
     try:
         from huggingface_hub import get_token
     except ImportError:

@@ -41,7 +41,7 @@ class Download:
     """One model on its way from the hub into a patched file."""
 
     def __init__(self, remote: Model, output: Path, edit: Edit, run: Run) -> None:
-        """Every refusal comes here, before anything but the header is fetched."""
+        """Plan the download, and raise every refusal before more than the header is fetched."""
         if not isinstance(remote, GgufModel):
             raise UsageError("is not a GGUF, and only those are downloaded")
         self._remote = remote
@@ -61,68 +61,74 @@ class Download:
         """Download, check and patch in the hidden folder, and then move the files out of it."""
         if run.dry_run:
             return planned
-        folder, targets, fetches = self._folder, self._targets, self._fetches
-        staged = [folder / target.name for target in targets]
+        staged = [self._folder / target.name for target in self._targets]
         # The executor locks the output itself, so this lock has another name.
-        with locked(beside(folder, "", "ing")), concerning(self._remote.location, _KEPT):
+        lock_name = beside(self._folder, "", "ing")
+        with locked(lock_name), concerning(self._remote.location, _KEPT):
             self._take_stock(staged)
-            advance = counting(2 * sum(fetch.offer.size_bytes for fetch in fetches), run.progress)
-            for fetch, target in zip(fetches, targets, strict=True):
-                fetch.complete(
-                    ([target] if target != targets[0] and target.is_file() else []), advance
-                )
-            for fetch, path in zip(fetches, staged, strict=True):
-                os.replace(fetch.part, path)
-            model = OwnFile(staged[0]).open_model()
-            if model.binding() != self._remote.binding() or model.slots != self._remote.slots:
-                cause = "the file changed on the hub during this run"
-                raise StorageError(cause, advice="Try again.")
-            in_place = plan_in_place(model, self._decision.slots, self._decision.guard)[0]
+            model = self._download(staged, run)
+            in_place, _ = plan_in_place(model, self._decision.slots, self._decision.guard)
+            new_record = in_place.record.new if in_place.record else None
             try:
                 digest = execute(in_place, verify=run.verify, progress=run.progress)
-                record = self._move_out(
-                    staged, in_place.record.new if in_place.record else None, run
-                )
+                record = self._move_out(staged, new_record, run)
             except StorageError as error:
                 error.state = _KEPT
                 raise
-            shutil.rmtree(
-                folder, ignore_errors=True
-            )  # the output is written, whatever happens here
+            # The output is written, whatever happens here.
+            shutil.rmtree(self._folder, ignore_errors=True)
         plan = planned.plan and replace(planned.plan, record=record)
         return replace(
             planned, status="patched", plan=plan, verified=digest is not None, tensor_sha256=digest
         )
 
+    def _download(self, staged: list[Path], run: Run) -> Model:
+        """Bring every shard to its name in the hidden folder, and open the model there."""
+        total_bytes = sum(fetch.offer.size_bytes for fetch in self._fetches)
+        advance = counting(2 * total_bytes, run.progress)  # each byte is written, and hashed
+        for fetch, target in zip(self._fetches, self._targets, strict=True):
+            # A killed run may have moved a later shard out already.
+            may_be_ours = target != self._targets[0] and target.is_file()
+            fetch.complete([target] if may_be_ours else [], advance)
+        for fetch, path in zip(self._fetches, staged, strict=True):
+            os.replace(fetch.part, path)
+        model = OwnFile(staged[0]).open_model()
+        if model.binding() != self._remote.binding() or model.slots != self._remote.slots:
+            raise StorageError("the file changed on the hub during this run", advice="Try again.")
+        return model
+
     def _refuse_to_replace(self, force: bool) -> None:
         """Refuse outputs that exist, but for the later shards that a killed run left."""
-        is_whole = os.path.lexists(self._targets[0])
+        has_first_shard = os.path.lexists(self._targets[0])
         # Samples spare a useless download. Every byte is compared once it is here.
         for target, shard in zip(self._targets, self._remote.shards, strict=True):
             refuse_another_model(target, shard.location, exactly=False)
         for target, fetch in zip(self._targets, self._fetches, strict=True):
-            if store := store_holding(target):
+            store = store_holding(target)
+            if store:
                 raise RefusedError(f"is in {store}", path=target, advice="Choose another output.")
-            if os.path.lexists(target) and (is_whole or force or not fetch.is_in(target)):
+            if os.path.lexists(target) and (has_first_shard or force or not fetch.is_in(target)):
                 refuse_to_replace(target, force)
 
     def _outline(self) -> Plan:
         """Describe the files that there will be, for `--dry-run` and the report."""
-        remote, slots = self._remote, self._decision.slots
-        splices = remote.splices(slots, copying=False)
-        changes = (
+        slots = self._decision.slots
+        splices = self._remote.splices(slots, copying=False)
+        changes = [
             Change(
-                target,
-                Stamp(0, shard.header.size_bytes, 0),
-                target,
-                "write",
-                () if index else splices,
-                shard.header.data_offset,
+                source=target,
+                stamp=Stamp(inode=0, size_bytes=shard.header.size_bytes, modified_ns=0),
+                target=target,
+                action="write",
+                data_offset=shard.header.data_offset,
             )
-            for index, (shard, target) in enumerate(zip(remote.shards, self._targets, strict=True))
-        )
-        held = Record("0" * 64, b"", remote.held(slots), remote.held(slots), slots)
-        record = self._record_change(held if splices else None)
+            for shard, target in zip(self._remote.shards, self._targets, strict=True)
+        ]
+        changes[0] = replace(changes[0], splices=splices)
+        held = self._remote.held(slots)
+        # Only the size of this record is used. The real one is made from the downloaded file.
+        stand_in = Record(binding="0" * 64, gap=b"", original=held, before=held, after=slots)
+        record = self._record_change(stand_in if splices else None)
         return Plan(self._targets[0], tuple(changes), in_place=False, record=record)
 
     def _record_change(self, new: Record | None) -> RecordChange | None:
@@ -149,7 +155,8 @@ class Download:
         record = undo.record_for(staged[0])
         for path in set(self._folder.iterdir()) - {record, *staged, *self._parts()}:
             path.unlink()
-        for path, target, fetch in list(zip(staged, self._targets, self._fetches, strict=True))[1:]:
+        _, *later_shards = zip(staged, self._targets, self._fetches, strict=True)
+        for path, target, fetch in later_shards:
             if record.exists() and not path.exists() and fetch.is_in(target):
                 fetch.complete([target], lambda _: None)  # a kill came between the renames
                 os.replace(fetch.part, path)
@@ -164,6 +171,7 @@ class Download:
         return [fetch.part for fetch in self._fetches]
 
     def _move_out(self, staged: list[Path], new: Record | None, run: Run) -> RecordChange | None:
+        """Give the patched shards the output's names, and return the change to its record."""
         pairs = zip(staged, self._targets, strict=True)
         moves = tuple(Change(path, stamp_of(path), target, "rename") for path, target in pairs)
         plan = Plan(self._targets[0], moves, in_place=False, record=self._record_change(new))

@@ -12,7 +12,8 @@ from sharp_gguf.storage.plan import Change, stamp_of
 from sharp_gguf.storage.read_back import hub_digest
 from sharp_gguf.stores.hub.client import Offer
 
-_FRUITLESS_TRIES, _PAUSE_SECONDS = 3, 1
+_FRUITLESS_TRIES = 3
+_PAUSE_SECONDS = 1
 
 
 class Fetch(NamedTuple):
@@ -20,14 +21,17 @@ class Fetch(NamedTuple):
 
     offer: Offer
     part: Path
-    """Named by the hash, so that a newer file is never joined to the start of an older one."""
+    """It is named by the hash, so a newer file is never joined to the start of an older one."""
 
     def complete(self, nearby: Sequence[Path], advance: Advance) -> None:
         """Make `part` whole, from a copy in `nearby` or in the cache, or else from the hub."""
         held_bytes = self.part.stat().st_size if self.part.exists() else 0
-        copies = [*nearby, *filter(None, [self.offer.cached])]
-        for path in copies if held_bytes < self.offer.size_bytes else ():
-            if self.is_in(path, advance):
+        copies = list(nearby)
+        if self.offer.cached:
+            copies.append(self.offer.cached)
+        is_unfinished = held_bytes < self.offer.size_bytes
+        for path in copies:
+            if is_unfinished and self.is_in(path, advance):
                 disk.discard(self.part)
                 write_new(Change(path, stamp_of(path), self.part, "write"), self.part, advance)
                 return
@@ -42,9 +46,12 @@ class Fetch(NamedTuple):
             raise error
 
     def _stream(self, advance: Advance) -> None:
-        size_bytes, tries = self.offer.size_bytes, 0
+        """Append the rest of the file, and go on after a dropped connection while bytes come."""
+        size_bytes = self.offer.size_bytes
+        tries = 0
         with self.part.open("ab") as file:
-            while (offset := file.tell()) < size_bytes:
+            while file.tell() < size_bytes:
+                offset = file.tell()
                 try:
                     for chunk in self.offer.stream(offset):
                         file.write(chunk)

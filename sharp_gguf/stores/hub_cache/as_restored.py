@@ -17,7 +17,7 @@ class AsRestored(Remote):
 
     path: Path
     changes: Mapping[Path, Change]
-    """By their sources."""
+    """The changes that a restore would make, each by the path of its source."""
 
     def __str__(self) -> str:
         return str(self.path)
@@ -78,7 +78,8 @@ class _Spliced:
         return self._offset
 
     def read(self, count_bytes: int, /) -> bytes:
-        data, start = b"", self._offset
+        data = b""
+        start = self._offset  # counted from the start of each piece in turn
         for piece in self._change.pieces():
             part = piece[max(start, 0) : max(start + count_bytes, 0)]
             if isinstance(part, bytes):

@@ -77,7 +77,8 @@ def plan_detour(repository: Path, changes: Iterable[Change]) -> Plan | None:
     for change in changes:
         if not (change.source.is_symlink() and is_shared_blob(blob_of(change.source))):
             continue
-        shared, blob = change.source.resolve(), change.target
+        shared = change.source.resolve()
+        blob = change.target
         if not os.path.lexists(blob):
             points_to = os.path.relpath(shared, blob.parent.resolve())
             detours.append(pointing(repository, blob, points_to))
@@ -118,22 +119,26 @@ def link_of(change: Change) -> str | None:
 def back_in_its_blob(repository: Path, change: Change, link: str | None) -> Change:
     """Aim a restore. `link` comes back if its target is there, and is kept for this repository."""
     blob = blob_of(change.source) if change.source.is_symlink() else change.source
-    if link and blob.parent.name == "blobs" and not blob.is_symlink():
-        shared = blob.parent / link
-        with suppress(OSError):
-            users = shared.with_name(f"{shared.name}.refs").read_text(errors="replace").splitlines()
-            if shared.stat().st_size == change.size_bytes and "/".join(blob.parts[-3:]) in users:
-                new_link = pointing(repository, blob, link).link
-                return replace(
-                    change, target=blob, action="link", link=new_link, spares_source=True
-                )
+    is_a_file_of_its_own = blob.parent.name == "blobs" and not blob.is_symlink()
+    if link and is_a_file_of_its_own and _is_kept_for(blob.parent / link, blob, change.size_bytes):
+        new_link = pointing(repository, blob, link).link
+        return replace(change, target=blob, action="link", link=new_link, spares_source=True)
     return in_its_blob(repository, change)
+
+
+def _is_kept_for(shared: Path, blob: Path, size_bytes: int) -> bool:
+    """Tell whether a shared blob has this size, and still lists `blob` among its users."""
+    with suppress(OSError):
+        users = shared.with_name(f"{shared.name}.refs").read_text(errors="replace").splitlines()
+        return shared.stat().st_size == size_bytes and "/".join(blob.parts[-3:]) in users
+    return False
 
 
 @contextmanager
 def _changing(plan: Plan) -> Iterator[None]:
     """Keep downloads off the plan's files, and leave nothing of ours that is of no more use."""
-    repository, names = plan.subject, set()
+    repository = plan.subject
+    names = set()
     for change in plan.work:
         if change.target.parent.name == "blobs":
             names.add(publishers_blob(change.target).name)
@@ -150,6 +155,7 @@ def _changing(plan: Plan) -> Iterator[None]:
 
 
 def _tidy(repository: Path) -> None:
+    """Remove our blobs that nothing links to, our temporary link, and our empty folders."""
     for file in (*unused_blobs(repository), repository / RECORDS / _TEMPORARY_LINK):
         disk.discard(file)
     for folder, _, _ in os.walk(repository / RECORDS, topdown=False):
@@ -162,16 +168,20 @@ def _locked(path: Path) -> Iterator[None]:
     """Hold the lock that `huggingface_hub` holds while it downloads or links a blob."""
     from filelock import FileLock, Timeout
 
-    made = [new for new in (path, *path.parents[:2]) if not os.path.lexists(new)]
+    # The lock and its folders are removed afterwards, if they were not there before.
+    created = [entry for entry in (path, *path.parents[:2]) if not os.path.lexists(entry)]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path, timeout=0):
             yield
     except Timeout:
-        made = []
+        created = []
         advice = "Try again when it has finished."
         raise RefusedError("another program is downloading it", advice=advice) from None
     finally:
-        for new in made:
+        for entry in created:
             with suppress(OSError):
-                (os.unlink if new == path else os.rmdir)(new)
+                if entry == path:
+                    os.unlink(entry)
+                else:
+                    os.rmdir(entry)

@@ -13,7 +13,8 @@ _LLAMA_CPP_VARIABLES = ("LLAMA_CACHE", "XDG_CACHE_HOME", "LOCALAPPDATA", "HOME",
 
 def _variable(name: str) -> list[Path]:
     """Return the folder that a variable names, expanded as `huggingface_hub` does it."""
-    return [Path(os.path.expandvars(value)).expanduser()] if (value := os.environ.get(name)) else []
+    value = os.environ.get(name)
+    return [Path(os.path.expandvars(value)).expanduser()] if value else []
 
 
 def hugging_face_caches() -> list[Path]:
@@ -62,7 +63,9 @@ def template_file_for(model: Path) -> Path:
 
 
 def _name_in_cache(model: Path) -> tuple[str, str] | None:
-    if cached := cached_at(model):
+    """Return a cached model's repository and its path in that, or None if it is in no cache."""
+    cached = cached_at(model)
+    if cached:
         return cached.name, cached.inner
     path = os.path.abspath(model)
     for cache in _llama_cpp_caches_given(*map(os.environ.get, _LLAMA_CPP_VARIABLES)):

@@ -12,15 +12,16 @@ from sharp_gguf.errors import SharpError
 from sharp_gguf.models.base import DEFAULT
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.undo import Record, Slots
-from sharp_gguf.stores.hub_cache.layout import Cached, cached_at
+from sharp_gguf.stores.hub_cache.layout import SnapshotPath, cached_at
 
 
 def next_file_record(path: Path, name: str, held: bytes | None, new: bytes) -> Record:
     """Return the record at `path` as it is after a write. It remembers an edit made before that."""
-    before, after = {name: held}, {name: new}
+    before = {name: held}
+    after = {name: new}
     old = undo.load(path)
     if old is None:
-        return Record(undo.WHOLE, b"", before, before, after)
+        return Record(binding=undo.WHOLE, gap=b"", original=before, before=before, after=after)
     binding = undo.EDITED if is_edited(old, held) else undo.WHOLE
     return replace(old, binding=binding, before=before, after=after)
 
@@ -40,7 +41,7 @@ def is_edited(record: Record, held: bytes | None) -> bool:
     return held not in known
 
 
-def file_records(folder: Cached) -> dict[Cached, Record]:
+def file_records(folder: SnapshotPath) -> dict[SnapshotPath, Record]:
     """Return those files of a model folder that have a record, each with that record."""
     if not folder.has_records:
         return {}

@@ -16,9 +16,10 @@ from sharp_gguf.storage import undo
 OLD_BLOB = ".sharp-"
 """Release 0.4.0 made blobs of its own. In their names, this follows the name of the publisher's."""
 RECORDS = ".sharp"
+"""The folder of a repository that holds our undo records."""
 
 
-class Cached(NamedTuple):
+class SnapshotPath(NamedTuple):
     """A file or a folder in a snapshot."""
 
     repository: Path
@@ -58,20 +59,24 @@ class Cached(NamedTuple):
         """Whether we have changed anything in its repository."""
         return (self.repository / RECORDS).is_dir()
 
-    def in_each_snapshot(self) -> list["Cached"]:
+    def in_each_snapshot(self) -> list["SnapshotPath"]:
         """Return itself, and then what has the same path in another snapshot."""
         commits = sorted(os.listdir(self.repository / "snapshots"))
         others = (self._replace(commit=commit) for commit in commits if commit != self.commit)
         return [self, *(other for other in others if other.path.exists())]
 
 
-def cached_at(path: Path) -> Cached | None:
+def cached_at(path: Path) -> SnapshotPath | None:
     """Return where a path is in a snapshot, going by its spelling alone."""
     spelling = os.path.abspath(path)
     parts = Path(spelling).parts if "models--" in spelling else ()
     for index, (folder, below) in enumerate(pairwise(parts[:-1])):
         if folder.startswith("models--") and below == "snapshots":
-            return Cached(Path(*parts[: index + 1]), parts[index + 2], "/".join(parts[index + 3 :]))
+            return SnapshotPath(
+                repository=Path(*parts[: index + 1]),
+                commit=parts[index + 2],
+                inner="/".join(parts[index + 3 :]),
+            )
     return None
 
 
@@ -127,7 +132,8 @@ def links_in(repository: Path) -> Iterator[Path]:
 def unused_blobs(repository: Path, pattern: str = f"*{OLD_BLOB}*") -> list[Path]:
     """Return the blobs that no snapshot links to: by default, among those that we made."""
     with suppress(OSError):  # a listing that fails must not make a blob look unused
-        if blobs := list((repository / "blobs").glob(pattern)):
+        blobs = list((repository / "blobs").glob(pattern))
+        if blobs:
             linked = {blob_of(link).name for link in links_in(repository)}
             return [blob for blob in blobs if blob.name not in linked]
     return []

@@ -35,7 +35,8 @@ def back_to_the_publishers(repository: Path, changes: Iterable[Change]) -> Itera
             yield in_its_blob(repository, change)
             continue
         change = replace(change, spares_source=True)
-        if not (blob := publishers_blob(blob_of(link))).is_file():
+        blob = publishers_blob(blob_of(link))
+        if not blob.is_file():
             check = partial(_require_hash, name=blob.name)
             yield replace(change, target=blob, action="write", check=check)
         spelling = os.path.join(os.path.dirname(os.readlink(link)), blob.name)
@@ -44,6 +45,7 @@ def back_to_the_publishers(repository: Path, changes: Iterable[Change]) -> Itera
 
 
 def _require_hash(path: Path, name: str) -> None:
+    """Raise unless a blob that we have made again has the hash by which it is named."""
     if _HASH.fullmatch(name) and hub_digest(path, name) != name:
         cause = "the publisher's file is gone, and what the undo record gives has another hash"
         raise StorageError(cause, advice="Download it again with `hf download --force-download`.")
@@ -60,13 +62,19 @@ def plan_leftovers(repository: Path) -> Plan:
 
 
 def _is_original(blob: Path, record_path: Path) -> bool:
+    """Tell whether `blob` is the publisher's file that this undo record was made from."""
+    if not _HASH.fullmatch(blob.name):
+        return False
     with suppress(SharpError, OSError):
-        if _HASH.fullmatch(blob.name) and (record := undo.load(record_path)):
-            if not looks_like_gguf(blob):
-                return any(old and old in read_small(blob) for old in record.original.values())
-            with blob.open("rb") as file:
-                header = scan(file, blob.stat().st_size)
-                templates = undo.without_settings(record.original)
-                is_alike = all(header.string(key) == held for key, held in templates.items())
-                return is_alike and binding_of(file, header, record.original)[0] == record.binding
+        record = undo.load(record_path)
+        if record is None:
+            return False
+        if not looks_like_gguf(blob):
+            return any(old and old in read_small(blob) for old in record.original.values())
+        with blob.open("rb") as file:
+            header = scan(file, blob.stat().st_size)
+            templates = undo.without_settings(record.original)
+            if any(header.string(key) != held for key, held in templates.items()):
+                return False
+            return binding_of(file, header, record.original).digest == record.binding
     return False

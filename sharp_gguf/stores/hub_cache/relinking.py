@@ -25,7 +25,7 @@ from sharp_gguf.storage.undo import Slots
 from sharp_gguf.stores.hub_cache.as_restored import AsRestored
 from sharp_gguf.stores.hub_cache.blobs import in_its_blob, link_of, plan_detour, plan_in
 from sharp_gguf.stores.hub_cache.file_records import next_file_record
-from sharp_gguf.stores.hub_cache.layout import Cached, cached_at, links_in, record_of_blob
+from sharp_gguf.stores.hub_cache.layout import SnapshotPath, cached_at, links_in, record_of_blob
 from sharp_gguf.stores.hub_cache.old_blobs import plan_leftovers
 from sharp_gguf.stores.hub_cache.restoring import plan_model_back
 from sharp_gguf.stores.hub_cache.surroundings import InSnapshot, open_cached
@@ -42,11 +42,11 @@ _ALL_BUT_TIDIED = "The model was changed. The same command clears up after that.
 class Relink:
     """One change to a model in a snapshot. All its steps are planned before any is taken."""
 
-    def __init__(self, cached: Cached, edit: Edit, run: Run) -> None:
+    def __init__(self, cached: SnapshotPath, edit: Edit, run: Run) -> None:
         model = open_cached(cached)
         self._cached = cached_at(on_disk(model.location)) or cached
         self._slots, self._guard, result = edit.decide(model, None, run.pad)
-        self._templates = dict(reversed(model.templates_in(self._slots)))
+        self._templates = model.templates_by_name(self._slots)
         versions = self._cached.in_each_snapshot()
         old_versions = [version for version in versions if version.has_old_record]
         self._is_a_move = bool(old_versions)
@@ -55,23 +55,26 @@ class Relink:
         else:
             plan, warnings = _plan_blobs(self._cached, model, self._slots, self._guard)
             first_plans = []
-        first_plans += filter(None, [plan_detour(cached.repository, plan.work)])
+        detour = plan_detour(cached.repository, plan.work)
+        if detour:
+            first_plans.append(detour)
         self._twins = _twins(cached.repository, plan.work)
-        note = _about_the_change(plan.work, self._twins)
+        note = _about_the_change(plan.work, self._twins) if plan.work else None
         in_step = plan_in_step(model, self._templates.get(DEFAULT, b""))
         self.planned = replace(
             result,
             output=on_disk(model.location),
             first_plans=tuple(first_plans),
             plan=plan,
-            last_plans=tuple(filter(None, [in_step])),
+            last_plans=(in_step,) if in_step else (),
             warnings=(*result.warnings, *warnings),
-            notes=(*result.notes, *self._notes(note if plan.work else None, in_step)),
+            notes=(*result.notes, *self._notes(note, in_step)),
             where="in the cache",
-            relink_note=note if plan.work else None,
+            relink_note=note,
         )
 
     def _notes(self, about_the_change: str | None, in_step: Plan | None) -> Iterator[str]:
+        """Yield what a user is told besides the change itself."""
         if self._is_a_move:
             yield "what release 0.4.0 relinked is first restored, which frees its copy"
         if about_the_change:
@@ -80,7 +83,7 @@ class Relink:
             yield f"the template file {in_step.subject} gets the same template"
 
     def _plan_move(
-        self, model: Model, old_versions: Sequence[Cached]
+        self, model: Model, old_versions: Sequence[SnapshotPath]
     ) -> tuple[list[Plan], Plan, list[str]]:
         """Plan to undo what release 0.4.0 did, and to change the publisher's blob after that.
 
@@ -93,16 +96,15 @@ class Relink:
             step = plan_model_back(repository, open_cached(version), force=False, is_old=True)
             undoing += step.plans
         record = history_of(model).record
-        settings = undo.settings_in(
-            {**model.held(record.original if record else ()), **self._slots}
-        )
-        back = _changes_back(model) if self._cached in old_versions else {}
-        view = AsRestored(on_disk(model.location), back)
+        recorded_names = record.original if record else ()
+        settings = undo.settings_in({**model.held(recorded_names), **self._slots})
+        changes_back = _changes_back(model) if self._cached in old_versions else {}
+        view = AsRestored(on_disk(model.location), changes_back)
         published = read_model(view, InSnapshot(self._cached))
-        default, tool_use = self._templates.get(DEFAULT), self._templates.get(TOOL_USE)
-        templates = (
-            published.slots if default is None else published.slots_for(default, tool_use, 0)
-        )
+        templates = published.slots
+        if DEFAULT in self._templates:
+            for_tools = self._templates.get(TOOL_USE)
+            templates = published.slots_for(self._templates[DEFAULT], for_tools, spare_bytes=0)
         self._slots = {**templates, **settings}
         plan, warnings = _plan_blobs(self._cached, published, self._slots, self._guard)
         undoing[0] = replace(undoing[0], more_records=plan.records)
@@ -131,9 +133,11 @@ class Relink:
         """Plan the main step again if the first steps, or a twin's change, replaced its files."""
         if not (planned.first_plans or self._twins):
             return planned.plan
-        return _plan_blobs(self._cached, open_cached(self._cached), self._slots, self._guard)[0]
+        plan, _ = _plan_blobs(self._cached, open_cached(self._cached), self._slots, self._guard)
+        return plan
 
     def _clear_up(self, planned: Result) -> None:
+        """Bring the template file up to date, and remove the records whose file is gone."""
         for plan in planned.last_plans:
             execute(plan)
         leftovers = plan_leftovers(self._cached.repository)
@@ -142,12 +146,13 @@ class Relink:
 
 
 def _changes_back(model: Model) -> dict[Path, Change]:
+    """Return what a restore of the model would change, each by the path of its source."""
     plans = plan_restore(model, force=False).plans
     return {change.source: change for plan in plans for change in plan.work}
 
 
 def _plan_blobs(
-    cached: Cached, model: Model, slots: Slots, guard: Guard | None
+    cached: SnapshotPath, model: Model, slots: Slots, guard: Guard | None
 ) -> tuple[Plan, list[str]]:
     """Return the plan that gives the model's blobs these slots, and its warnings."""
     repository = cached.repository
@@ -168,7 +173,7 @@ def _plan_blobs(
 
 
 def _sized_as_restored(change: Change, view: AsRestored) -> Change:
-    """Such a change is only shown and counted. It is planned again before it is made."""
+    """Give a change its source's size after the restore, so that it can be shown and counted."""
     if change.action == "keep":
         return change
     back = view.changes.get(change.source)
@@ -177,6 +182,7 @@ def _sized_as_restored(change: Change, view: AsRestored) -> Change:
 
 
 def _record_path(repository: Path, change: Change) -> Path:
+    """Return where the undo record of the file that a change writes goes."""
     in_snapshot = cached_at(change.target)
     if in_snapshot:  # a cache without links
         return in_snapshot.record_by_commit
@@ -184,8 +190,10 @@ def _record_path(repository: Path, change: Change) -> Path:
 
 
 def _file_record(repository: Path, folder: Model, change: Change) -> RecordChange:
+    """Plan the undo record of one changed file of a model folder."""
     inner = change.source.relative_to(on_disk(folder.location))
-    held, path = read_small(folder.location / inner.as_posix()), _record_path(repository, change)
+    held = read_small(folder.location / inner.as_posix())
+    path = _record_path(repository, change)
     record = next_file_record(path, change.source.name, held, applied(held, change.splices))
     link = link_of(change) or record.link
     return RecordChange.of(path, replace(record, weights=folder.weights_digest(), link=link))
@@ -202,6 +210,7 @@ def _twins(repository: Path, changes: Sequence[Change]) -> list[str]:
 
 
 def _about_the_change(changes: Sequence[Change], twins: Sequence[str]) -> str:
+    """Say which snapshots, files and programs see the change."""
     if all(change.source.is_symlink() for change in changes):
         reach = "every snapshot that has this file gets the change"
     else:

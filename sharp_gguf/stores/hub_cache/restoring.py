@@ -37,7 +37,7 @@ from sharp_gguf.stores.hub_cache.file_records import (
     template_in_files,
 )
 from sharp_gguf.stores.hub_cache.layout import (
-    Cached,
+    SnapshotPath,
     cached_at,
     record_of_blob,
     repositories_changed,
@@ -49,7 +49,7 @@ from sharp_gguf.stores.hub_cache.surroundings import open_cached
 from sharp_gguf.stores.store import Job, LeftBehind, finish_restoring
 
 Steps = Callable[[], Iterator[Result]]
-"""Plans, from what the disk holds now, each step that is still to be undone."""
+"""A function that plans, from what the disk holds now, each step that is still to be undone."""
 _PARTLY = "Some of it was restored already. The same command does the rest."
 
 
@@ -61,24 +61,28 @@ def in_steps(name: str, steps: Steps) -> Job | None:
     first, *later = planned
     warnings = dict.fromkeys(warning for step in planned for warning in step.warnings)
     last_plans = tuple(plan for step in later for plan in step.plans)
-    whole = replace(first, path=name, warnings=tuple(warnings), last_plans=last_plans)
-    return Job(whole, partial(_take_steps, steps))
+    in_all = replace(first, path=name, warnings=tuple(warnings), last_plans=last_plans)
+    return Job(in_all, partial(_take_steps, steps))
 
 
 def _take_steps(steps: Steps, planned: Result, run: Run) -> Result:
-    """Each step is planned afresh, since an earlier one, or another model, may share its blobs."""
+    """Take the steps, each planned afresh, since an earlier one may have changed its blobs."""
     if run.dry_run:
         return finish_restoring(planned, run)
-    step = next(steps(), None)
-    if step and finish_restoring(step, run).status == "restored":
+    if _take_next_step(steps, run):
         with already_changed(planned.path, _PARTLY):
-            for step in iter(lambda: next(steps(), None), None):
-                if finish_restoring(step, run).status == "unchanged":
-                    break
+            while _take_next_step(steps, run):
+                pass
     return replace(planned, status="restored" if planned.has_work else "unchanged")
 
 
-def changed_snapshots(path: Path) -> list[Cached]:
+def _take_next_step(steps: Steps, run: Run) -> bool:
+    """Undo the first thing that is still to be undone, and return whether there was any."""
+    step = next(steps(), None)
+    return step is not None and finish_restoring(step, run).status == "restored"
+
+
+def changed_snapshots(path: Path) -> list[SnapshotPath]:
     """Return the model in each snapshot in which it has an undo record, its own snapshot first."""
     cached = cached_at(path.with_name(first_shard_name(path.name)))
     if not (cached and cached.has_records):
@@ -99,7 +103,8 @@ def steps_back(path: Path, force: bool) -> Iterator[Result]:
         if not records <= records_seen:
             yield step
         records_seen |= records
-    cached, file = cached_at(path), template_file_for(path)
+    cached = cached_at(path)
+    file = template_file_for(path)
     if cached:
         _require_records(cached)
     if file.is_file():
@@ -112,7 +117,7 @@ def steps_back(path: Path, force: bool) -> Iterator[Result]:
         yield from _tidying(cached.repository)
 
 
-def _require_records(cached: Cached) -> None:
+def _require_records(cached: SnapshotPath) -> None:
     """Refuse a model that holds our template in a file that no record knows of."""
     if changed_snapshots(cached.path) or not cached.path.exists():
         return
@@ -121,13 +126,15 @@ def _require_records(cached: Cached) -> None:
         raise UnsupportedError(cause, advice=_download_again(cached))
 
 
-def _download_again(cached: Cached) -> str:
+def _download_again(cached: SnapshotPath) -> str:
+    """Return the advice that gets the publisher's file back without an undo record."""
     only = [cached.inner] if cached.path.is_file() else []
     download = command("hf", "download", cached.name, *only, "--force-download")
     return f"To get the publisher's file back: {download}"
 
 
-def _plan_snapshot_back(cached: Cached, force: bool) -> Result:
+def _plan_snapshot_back(cached: SnapshotPath, force: bool) -> Result:
+    """Plan the restore of a model in one snapshot, by its one record or by those of its files."""
     model = open_cached(cached)
     if model.record_path.exists():
         return plan_model_back(cached.repository, model, force, is_old=cached.has_old_record)
@@ -138,20 +145,22 @@ def _plan_snapshot_back(cached: Cached, force: bool) -> Result:
     removals = [RecordChange.of(file.record_path, None) for file in records]
     plan = plan_in(cached.repository, changes, removals, cached.path)
     template = template_in_files(record.original for record in records.values())
-    return restored(model, plan, {"chat_template.jinja": template} if template else model.slots, [])
+    slots = {"chat_template.jinja": template} if template else model.slots
+    return restored(model, plan, slots, warnings=[])
 
 
 def plan_model_back(repository: Path, model: Model, force: bool, *, is_old: bool) -> Result:
     """Plan the restore of a model with one record. `is_old` says that release 0.4.0 wrote it."""
     planned = plan_restore(model, force)
-    plan, record = planned.plan, undo.load(model.record_path)
+    plan = planned.plan
+    record = undo.load(model.record_path)
     assert plan is not None
     assert record is not None
     if is_old:
         changes = list(back_to_the_publishers(repository, plan.changes))
     else:
         # A link to the shared blob would discard an edit to another key.
-        is_unedited = record.binding == model.binding(record.original)[0]
+        is_unedited = record.binding == model.binding(record.original).digest
         first, *others = plan.changes
         changes = [back_in_its_blob(repository, first, record.link if is_unedited else None)]
         changes += [in_its_blob(repository, change) for change in others]
@@ -159,7 +168,9 @@ def plan_model_back(repository: Path, model: Model, force: bool, *, is_old: bool
 
 
 def _file_back(repository: Path, file: Path, record: Record, force: bool) -> Change:
-    stamp, held = stamp_of(file), read_small(file)
+    """Return the change that gives a small file its recorded bytes. An edit needs `force`."""
+    stamp = stamp_of(file)
+    held = read_small(file)
     if is_edited(record, held) and not force:
         advice = "To discard the edit and put the publisher's file back, use --force."
         raise RefusedError("was edited since we changed it", path=file, advice=advice)
@@ -175,6 +186,7 @@ def has_leftovers(repository: Path) -> bool:
 
 
 def _tidying(repository: Path) -> Iterator[Result]:
+    """Yield the step that clears a repository's leftovers away, if it has any."""
     if has_leftovers(repository):
         yield Result(str(repository), "planned", output=repository, plan=plan_leftovers(repository))
 
@@ -187,12 +199,15 @@ def _unlinked(repository: Path) -> dict[Path, Record]:
 
 
 class _LoneBlob(Surroundings):
+    """A changed blob that no snapshot links to, and that is opened by its own name."""
+
     def record_path(self, model: Model) -> Path:
         blob = Path(str(model.location))
         return record_of_blob(blob.parents[1], blob)
 
 
 def _plan_blob_back(repository: Path, blob: Path, record: Record, force: bool) -> Result:
+    """Plan the restore of a changed blob that no snapshot links to."""
     if is_for_a_whole_file(record):
         change = _file_back(repository, blob, record, force)
         removal = RecordChange.of(record_of_blob(repository, blob), None)

@@ -20,15 +20,21 @@ from sharp_gguf.stores.hub_cache.file_records import (
     is_for_a_whole_file,
     template_in_files,
 )
-from sharp_gguf.stores.hub_cache.layout import OLD_BLOB, Cached, blob_of, cached_at, recorded_files
+from sharp_gguf.stores.hub_cache.layout import (
+    OLD_BLOB,
+    SnapshotPath,
+    blob_of,
+    cached_at,
+    recorded_files,
+)
 
 
 def fingerprint_of(model: Model) -> str:
     """Return what ties a template file's record to its model, since it does not lie with that."""
-    return f"{model.binding()[0]} {model.weights_digest()}"
+    return f"{model.binding().digest} {model.weights_digest()}"
 
 
-def open_cached(cached: Cached) -> Model:
+def open_cached(cached: SnapshotPath) -> Model:
     """Open the model at this path of a snapshot."""
     return read_model(cached.path, InSnapshot(cached))
 
@@ -51,6 +57,7 @@ class WithTemplateFile(Surroundings):
         return read_small(file)
 
     def _records(self, model: Model) -> list[Path]:
+        """Return the paths of the undo records, whose times tell when the model was changed."""
         return [model.record_path]
 
 
@@ -59,11 +66,11 @@ class InSnapshot(WithTemplateFile):
 
     takes_new_files = False
 
-    def __init__(self, cached: Cached) -> None:
+    def __init__(self, cached: SnapshotPath) -> None:
         self._cached = cached
         self.name = cached.name
 
-    def _of(self, model: Model) -> Cached:
+    def _of(self, model: Model) -> SnapshotPath:
         """Return where the model is. A split set is opened by any shard, and known by its first."""
         return cached_at(on_disk(model.location)) or self._cached
 
@@ -85,17 +92,20 @@ class InSnapshot(WithTemplateFile):
         if not cached.has_records:
             return
         # A record of release 0.4.0 has no hash of the weights, but its commit vouches for them.
-        if cached.has_old_record and (old := undo.load(cached.record_by_commit)):
-            written = dict(reversed(model.templates_in(old.after)))
+        old = undo.load(cached.record_by_commit) if cached.has_old_record else None
+        if old:
+            written = model.templates_by_name(old.after)
             yield LostTemplates(written, fits=model.held(old.original) == old.original)
-        if records := file_records(cached):
+        records = file_records(cached)
+        if records:
             weights = model.weights_digest()
-            ours = [record.after for record in records.values() if record.weights == weights]
+            our_files = [record.after for record in records.values() if record.weights == weights]
             fits = all(
                 read_small(file.path) in record.original.values()
                 for file, record in records.items()
             )
-            if template := template_in_files(ours):
+            template = template_in_files(our_files)
+            if template:
                 yield LostTemplates({DEFAULT: template}, fits)
         for other in cached.in_each_snapshot()[1:]:
             with suppress(SharpError):
@@ -121,6 +131,7 @@ class InSnapshot(WithTemplateFile):
 
 
 def _is_the_same_model(model: Model, other: Model) -> bool:
+    """Tell whether two downloads have the same weights and the same vocabulary."""
     has_same_weights = model.weights_digest() == other.weights_digest()
     return has_same_weights and model.vocabulary().by_id == other.vocabulary().by_id
 
@@ -140,6 +151,7 @@ def _settings_lost(record: Record, folder: Path) -> Slots:
 
 
 def _keys_in(data: bytes | None) -> dict[str, Any]:
+    """Parse a JSON file. One that is absent, or holds no object, has no keys."""
     document = parse_json(data) if data else None
     return document if isinstance(document, dict) else {}
 

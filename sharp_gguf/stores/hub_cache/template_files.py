@@ -68,7 +68,9 @@ def plan_in_step(model: Model, template: bytes) -> Plan | None:
 
 
 def _plan_file(file: Path, template: bytes, fingerprint: str) -> Plan:
-    stamp, record_path = stamp_of(file), undo.record_for(file)
+    """Plan to write a template file, with the record that ties it to the model's `fingerprint`."""
+    stamp = stamp_of(file)
+    record_path = undo.record_for(file)
     old = read_small(file) if stamp else b""
     splices = (Splice("the template", 0, old, template),) if template != old else ()
     change = Change(file, stamp, file, "write" if splices else "keep", splices)
@@ -100,7 +102,9 @@ def plan_removal(name: str, file: Path, force: bool) -> Result:
 
 
 def _is_edited(file: Path) -> bool:
-    held, record = read_small(file), undo.load(undo.record_for(file))
+    """Tell by its record, or else by its text, whether someone has changed a template file."""
+    held = read_small(file)
+    record = undo.load(undo.record_for(file))
     return is_edited(record, held) if record else identify(held).kind == "edited"
 
 
@@ -125,5 +129,9 @@ def _serving(model: Model, template: FileText, settings: Settings) -> tuple[str,
             str(path) for path in model.location.parent.iterdir() if "mmproj" in path.name.lower()
         )
         served = served._replace(projector=next(iter(beside), None))
-    able = (runtime for runtime in RUNTIMES if model.form in runtime.formats)
-    return next((tuple(words) for runtime in able if (words := runtime.command(served))), None)
+    for runtime in RUNTIMES:
+        if model.form in runtime.formats:
+            words = runtime.command(served)
+            if words:
+                return tuple(words)
+    return None

@@ -12,16 +12,19 @@ from sharp_gguf.runtimes.ollama import why_too_old, why_unused
 from sharp_gguf.stores.ollama.client import OllamaServer
 from sharp_gguf.stores.ollama.layout import OllamaModel
 
-OLLAMA_ID, _TITLE = "ollama-rendering", "Ollama renders this template"
+OLLAMA_ID = "ollama-rendering"
+_TITLE = "Ollama renders this template"
 
 
 def judge_ollama(
     model: OllamaModel, architecture: str | None, template: ChatTemplate, seconds: float
 ) -> Finding:
     """Judge an installed model. Ollama has to load it only if nothing known settles the matter."""
-    server, parts = OllamaServer(), model.own_parts()
-    sure = [part for part in parts if part != "Go template"]
-    if why := why_too_old(server.version) or why_unused(architecture, sure):
+    server = OllamaServer()
+    # Ollama passes over some Go templates, so only a rendered prompt can tell about those.
+    decisive_parts = [part for part in model.own_parts() if part != "Go template"]
+    why = why_too_old(server.version) or why_unused(architecture, decisive_parts)
+    if why:
         mismatch = Mismatch(OLLAMA_ID, "the embedded template", why, why)
         return Finding(
             OLLAMA_ID,
@@ -30,10 +33,8 @@ def judge_ollama(
             advice=f"{why[0].upper()}{why[1:]}.",
             spoils_requests=False,
         )
-    stored, obstacles = (
-        model.stored("messages") or [],
-        model.obstacles(architecture, template.program.text),
-    )
+    stored = model.stored("messages") or []
+    obstacles = model.obstacles(architecture, template.program.text)
     return ask_ollama(server, model.listed_as, template, stored, obstacles, seconds)
 
 

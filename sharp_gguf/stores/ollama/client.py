@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any
 
@@ -12,26 +11,38 @@ from sharp_gguf.jinja.chats import Message
 from sharp_gguf.lazy import lazy
 from sharp_gguf.servers.endpoint import Endpoint, Reply
 
-_QUICK_SECONDS, _SLOW_SECONDS = 30, 24 * 3600
+_QUICK_SECONDS = 30
+_SLOW_SECONDS = 24 * 3600
+_USUAL_PORT = 11434
+_PORTS_BY_SCHEME = {"http": 80, "https": 443}
+_GO_FIELD = re.compile(r"\{\{-? *(if |range )?\.")
 _IF_DOWN = "Start it with `ollama serve`, or set OLLAMA_HOST to its address."
 
 
 def address() -> str:
     """Read `OLLAMA_HOST` as Ollama does: any of its parts may be left out."""
-    given = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'").strip()
-    scheme, has_scheme, rest = given.partition("://")
-    usual_port = {"http": 80, "https": 443}.get(scheme, 11434) if has_scheme else 11434
-    scheme, rest = (scheme, rest) if has_scheme else ("http", given)
+    text = os.environ.get("OLLAMA_HOST", "").strip().strip("\"'").strip()
+    scheme, has_scheme, rest = text.partition("://")
+    if has_scheme:
+        usual_port = _PORTS_BY_SCHEME.get(scheme, _USUAL_PORT)
+    else:
+        scheme, rest, usual_port = "http", text, _USUAL_PORT
     server, slash, path = rest.partition("/")
-    found = re.fullmatch(r"(\[[^][]*\]|[^][:]*):([^][:]*)", server)
-    host, port = found.groups() if found else (server, "")
-    with suppress(ValueError):
-        number = ip_address(host.strip("[]") or "0.0.0.0")
-        if number.is_unspecified:  # "listen everywhere" means this machine to a client
-            number = ip_address("::1" if number.version == 6 else "127.0.0.1")
-        host = f"[{number}]" if number.version == 6 else str(number)
+    with_port = re.fullmatch(r"(\[[^][]*\]|[^][:]*):([^][:]*)", server)
+    host, port = with_port.groups() if with_port else (server, "")
     is_port = port.isascii() and port.isdigit() and int(port) < 1 << 16
-    return f"{scheme}://{host}:{port if is_port else usual_port}{slash}{path}"
+    return f"{scheme}://{_for_a_client(host)}:{port if is_port else usual_port}{slash}{path}"
+
+
+def _for_a_client(host: str) -> str:
+    """Spell a host as a URL needs it. One that means "listen everywhere" is this machine."""
+    try:
+        number = ip_address(host.strip("[]") or "0.0.0.0")
+    except ValueError:  # a name
+        return host
+    if number.is_unspecified:
+        number = ip_address("::1" if number.version == 6 else "127.0.0.1")
+    return f"[{number}]" if number.version == 6 else str(number)
 
 
 class OllamaServer:
@@ -47,9 +58,10 @@ class OllamaServer:
 
     @lazy
     def version(self) -> str:
-        """The version that it reports, which also proves that it is Ollama."""
+        """Ask once for its version, which also proves that it is Ollama."""
         reply = self._send("GET", "/api/version")
-        if not isinstance(version := reply.fields.get("version"), str):
+        version = reply.fields.get("version")
+        if not isinstance(version, str):
             raise self._endpoint.error("is not Ollama: it gives no version", _IF_DOWN)
         return version
 
@@ -65,9 +77,7 @@ class OllamaServer:
         reply = self._send("POST", "/api/show", {"model": name})
         self._require(reply, f"describe {name}")
         shown = str(reply.fields.get("template") or "").strip()
-        return shown not in ("", "{{ .Prompt }}") and bool(
-            re.search(r"\{\{-? *(if |range )?\.", shown)
-        )
+        return shown != "{{ .Prompt }}" and _GO_FIELD.search(shown) is not None
 
     def has_blob(self, digest: str) -> bool:
         """Ask whether it holds a file with this SHA-256, which then needs no upload."""
@@ -109,10 +119,10 @@ class OllamaServer:
             ) from None
 
     def _require(self, reply: Reply, what: str) -> None:
+        """Raise unless Ollama has done `what`, with its own words for the cause."""
         if reply.status not in (200, 201) or reply.error:
             cause = reply.error or f"HTTP {reply.status}"
-            full = "no space" in cause or "not enough space" in cause
-            advice = (
-                "Free some space on the disk of Ollama's store." if full else "Its log says more."
-            )
+            advice = "Its log says more."
+            if "no space" in cause or "not enough space" in cause:
+                advice = "Free some space on the disk of Ollama's store."
             raise self._endpoint.error(f"could not {what}: {cause}", advice)

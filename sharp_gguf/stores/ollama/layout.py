@@ -4,9 +4,9 @@ import os
 import re
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sharp_gguf.decoding import parse_json
 from sharp_gguf.errors import FormatError, StorageError, UnsupportedError, UsageError, concerning
@@ -15,16 +15,18 @@ from sharp_gguf.models.locations import Readable, Remote, read_small
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.runtimes import ollama
 
-_DEFAULTS = ("registry.ollama.ai", "library")
+_DEFAULT_HOST = "registry.ollama.ai"
+_DEFAULT_NAMESPACE = "library"
 _HOST_IN_V2 = "ollama.com"
 COPY_ENDING = "-sharp"
+_MOST_NAMES_SHOWN = 20
 _PART = r"\w[\w.-]*"
 _ADDRESS = re.compile(
     rf"ollama://(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII
 )
 _DIGEST = re.compile(r"sha256[:-]([0-9a-f]{64})")
 _RUNNERS = ("llamacpp", "ggml")
-"""Those that load a GGUF, in the order in which Ollama prefers them."""
+"""The runners that load a GGUF, in the order in which Ollama prefers them."""
 _HIDDEN_TAG = re.compile(rf"({'|'.join(_RUNNERS)})/[0-9a-f]{{64}}")
 """Ollama keeps each conversion under such a name, which is no model of the user's."""
 
@@ -32,66 +34,103 @@ _HIDDEN_TAG = re.compile(rf"({'|'.join(_RUNNERS)})/[0-9a-f]{{64}}")
 def stores() -> list[Path]:
     """Return the folders in which Ollama may keep its models."""
     usual = Path.home() / ".ollama" / "models"
-    if given := os.environ.get("OLLAMA_MODELS"):
-        return [Path(given).expanduser(), usual]
+    moved = os.environ.get("OLLAMA_MODELS")
+    if moved:
+        return [Path(moved).expanduser(), usual]
     service = [Path("/usr/share/ollama/.ollama/models")] if sys.platform == "linux" else []
     return [usual, *service]
 
 
 def parse(address: str) -> "OllamaModel":
     """Read an `ollama://` address, and fill in Ollama's default host, namespace and tag."""
-    if not (found := _ADDRESS.fullmatch(address)):
+    match = _ADDRESS.fullmatch(address)
+    if not match:
         raise UsageError("is not of the form ollama://NAME[:TAG]", path=address)
-    host, namespace, model, tag = found.groups()
-    host = None if host == _HOST_IN_V2 else host
-    return OllamaModel((host or _DEFAULTS[0], namespace or _DEFAULTS[1], model, tag or "latest"))
+    host, namespace, model, tag = match.groups()
+    if host in (None, _HOST_IN_V2):
+        host = _DEFAULT_HOST
+    return OllamaModel(host, namespace or _DEFAULT_NAMESPACE, model, tag or "latest")
 
 
 def manifests_in(store: Path) -> tuple[dict["OllamaModel", Path], list[OSError]]:
     """Return each model's manifest, and why any folder cannot be listed. The newer layout wins."""
-    level, unreadable = [store / "manifests", store / "manifests-v2"], []
+    paths = [store / "manifests", store / "manifests-v2"]
+    unreadable = []
     for _ in ("host", "namespace", "model", "tag"):
-        folders, level = level, []
+        folders, paths = paths, []
         for folder in folders:
             try:
-                level += [folder / name for name in sorted(os.listdir(folder)) if name[0] != "."]
+                paths += [folder / name for name in sorted(os.listdir(folder)) if name[0] != "."]
             except (FileNotFoundError, NotADirectoryError):
                 pass
             except OSError as error:
                 unreadable.append(error)
-    found = {}
-    for path in filter(os.path.exists, level):
-        if _HIDDEN_TAG.fullmatch(f"{path.parent.name}/{path.name}"):
+    manifests = {}
+    for path in filter(os.path.exists, paths):
+        host_folder, namespace, model, tag = path.parts[-4:]
+        if _HIDDEN_TAG.fullmatch(f"{model}/{tag}"):
             continue
-        host = path.parts[-4].replace("%3A", ":")
-        found[OllamaModel((_DEFAULTS[0] if host == _HOST_IN_V2 else host, *path.parts[-3:]))] = path
-    return found, unreadable
+        host = host_folder.replace("%3A", ":")
+        if host == _HOST_IN_V2:
+            host = _DEFAULT_HOST
+        manifests[OllamaModel(host, namespace, model, tag)] = path
+    return manifests, unreadable
 
 
-def _is_a_runners(kind: Any) -> bool:
-    return isinstance(kind, dict) and kind.get("runner") in _RUNNERS
+def _blob_in(store: Path, digest: object) -> Path | None:
+    """Return the file that a manifest's digest names, or None if the store lacks it."""
+    match = _DIGEST.fullmatch(str(digest))
+    if not match:
+        return None
+    blob = store / "blobs" / f"sha256-{match[1]}"
+    return blob if blob.is_file() else None
+
+
+def _runners_manifest(store: Path, entries: list[Any]) -> Any:
+    """Return the manifest that Ollama runs, of one for each runner. An old file is listed first."""
+    digests = {
+        entry["runner"]: entry.get("digest")
+        for entry in entries
+        if isinstance(entry, dict) and entry.get("runner") in _RUNNERS
+    }
+    for runner in _RUNNERS:
+        blob = _blob_in(store, digests.get(runner))
+        if blob:
+            return parse_json(read_small(blob))
+    return {"layers": []}
+
+
+class _Manifest(NamedTuple):
+    """The list of a model's files, with the store in which they lie."""
+
+    store: Path
+    config: Any
+    layers: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class OllamaModel(Remote):
     """A name in Ollama, which reads as the GGUF that its manifest leads to."""
 
-    parts: tuple[str, ...]
-    """Its host, namespace, name and tag."""
+    host: str
+    namespace: str
+    model: str
+    tag: str
 
     @property
     def listed_as(self) -> str:
-        """As `ollama list` shows it."""
-        *owner, model, tag = self.parts
-        shown = owner
-        if owner[0] == _DEFAULTS[0]:
-            shown = [] if owner[1] == _DEFAULTS[1] else owner[1:]
-        return f"{'/'.join([*shown, model])}:{tag}"
+        """Its name as `ollama list` shows it, without the default host and namespace."""
+        name = f"{self.model}:{self.tag}"
+        if self.host != _DEFAULT_HOST:
+            return f"{self.host}/{self.namespace}/{name}"
+        if self.namespace != _DEFAULT_NAMESPACE:
+            return f"{self.namespace}/{name}"
+        return name
 
     @property
     def name(self) -> str:
         """A file name for a copy, made of its name and its tag."""
-        return f"{self.parts[2]}-{self.parts[3]}.gguf"
+        return f"{self.model}-{self.tag}.gguf"
 
     def __str__(self) -> str:
         return f"ollama://{self.listed_as}"
@@ -107,26 +146,21 @@ class OllamaModel(Remote):
     def on_disk(self) -> Path:
         """Return the blob that holds its GGUF, and refuse a model with none or several."""
         models = self.layers("model")
-        if len(models) != 1:
-            cause = (
-                "is split into several files"
-                if models
-                else "has no GGUF: it runs in the cloud, or on MLX"
-            )
-            raise UnsupportedError(cause, path=self)
+        if not models:
+            raise UnsupportedError("has no GGUF: it runs in the cloud, or on MLX", path=self)
+        if len(models) > 1:
+            raise UnsupportedError("is split into several files", path=self)
         return models[0]
 
     def copy_at(self) -> "OllamaModel":
         """Return the name of its mended copy, which is on the default host."""
-        *owner, model, tag = self.parts
-        owner = [_DEFAULTS[0], owner[1]]
-        return OllamaModel((*owner, f"{model}{COPY_ENDING}", tag))
+        return replace(self, host=_DEFAULT_HOST, model=f"{self.model}{COPY_ENDING}")
 
     def copied_from(self) -> "OllamaModel | None":
         """Return the name of which this would be the mended copy, going by its ending alone."""
-        *owner, model, tag = self.parts
-        is_a_copy = model.endswith(COPY_ENDING)
-        return OllamaModel((*owner, model.removesuffix(COPY_ENDING), tag)) if is_a_copy else None
+        if not self.model.endswith(COPY_ENDING):
+            return None
+        return replace(self, model=self.model.removesuffix(COPY_ENDING))
 
     def doubtful_parts(self) -> list[str]:
         """Name what it has, with which some versions of Ollama refuse to create a model."""
@@ -150,27 +184,32 @@ class OllamaModel(Remote):
 
         A Go template that Ollama would pass over for `embedded` does not count.
         """
-        config = self._blob(self._manifest[1].get("config"), optional=True)
-        settings = parse_json(read_small(config)) if config else {}
-        named = settings if isinstance(settings, dict) else {}
-        kinds: tuple[ollama.OwnPart, ...] = ("renderer", "parser", "Go template")
-        in_go = [
-            text
-            for text in self.texts("template")
-            if embedded is None or not ollama.prefers_embedded(text, embedded)
-        ]
-        held = (named.get("renderer"), named.get("parser"), in_go)
-        return [kind for kind, found in zip(kinds, held, strict=True) if found]
+        config_file = self._blob(self._manifest.config)
+        config = parse_json(read_small(config_file)) if config_file else {}
+        if not isinstance(config, dict):
+            config = {}
+        parts: list[ollama.OwnPart] = []
+        if config.get("renderer"):
+            parts.append("renderer")
+        if config.get("parser"):
+            parts.append("parser")
+        for go_template in self.texts("template"):
+            if embedded is None or not ollama.prefers_embedded(go_template, embedded):
+                return [*parts, "Go template"]
+        return parts
 
     def layers(self, kind: str) -> list[Path]:
         """Return its files of one kind: `model`, `projector`, `system`, `params` and so on."""
-        listed = self._manifest[1]["layers"]
-        found = (
-            layer
-            for layer in listed
-            if layer.get("mediaType") == f"application/vnd.ollama.image.{kind}"
-        )
-        return list(filter(None, map(self._blob, found)))
+        files = []
+        for layer in self._manifest.layers:
+            if layer.get("mediaType") != f"application/vnd.ollama.image.{kind}":
+                continue
+            file = self._blob(layer)
+            if file is None:
+                cause = "a file that its manifest names is missing"
+                raise FormatError(cause, path=self, advice=self._pull_again)
+            files.append(file)
+        return files
 
     def texts(self, kind: str) -> list[str]:
         """Return the text in each of its files of one kind."""
@@ -180,70 +219,55 @@ class OllamaModel(Remote):
         """Return the JSON in its `params` or its `messages`, or None."""
         return next((parse_json(read_small(path)) for path in self.layers(kind)), None)
 
-    def _blob(self, layer: Any, optional: bool = False) -> Path | None:
-        digest = _DIGEST.fullmatch(str(layer.get("digest"))) if isinstance(layer, dict) else None
-        blob = digest and self._manifest[0] / "blobs" / f"sha256-{digest[1]}"
-        if blob and blob.is_file():
-            return blob
-        if optional:
+    def _blob(self, layer: Any) -> Path | None:
+        """Return the file that an entry of its manifest names, or None if that is missing."""
+        if not isinstance(layer, dict):
             return None
-        raise FormatError(
-            "a file that its manifest names is missing", path=self, advice=self._pull_again
-        )
+        return _blob_in(self._manifest.store, layer.get("digest"))
 
     @property
     def _pull_again(self) -> str:
         return f"Get it again: ollama pull {shell_word(self.listed_as)}"
 
     @lazy
-    def _manifest(self) -> tuple[Path, dict[str, Any]]:
-        """Its store, and its manifest."""
+    def _manifest(self) -> _Manifest:
+        """Read its manifest once. A missing or a damaged one is an error."""
         store, path = self._find()
         with concerning(self), suppress(FormatError):
             manifest = parse_json(read_small(path))
-            match manifest:
-                case {"manifests": list(kinds)}:  # one for each runner
-                    manifest = self._for_llama_cpp(store, kinds)
-            layers = (
-                manifest.get("layers") or []
-                if isinstance(manifest, dict) and "layers" in manifest
-                else None
-            )
-            if isinstance(layers, list) and all(isinstance(layer, dict) for layer in layers):
-                return store, {**manifest, "layers": layers}
+            if isinstance(manifest, dict) and isinstance(manifest.get("manifests"), list):
+                manifest = _runners_manifest(store, manifest["manifests"])
+            if isinstance(manifest, dict) and "layers" in manifest:
+                layers = manifest["layers"] or []
+                if isinstance(layers, list) and all(isinstance(layer, dict) for layer in layers):
+                    return _Manifest(store, manifest.get("config"), layers)
         raise FormatError(f"its manifest is damaged ({path})", path=self, advice=self._pull_again)
 
-    def _for_llama_cpp(self, store: Path, kinds: list[Any]) -> Any:
-        """Return the manifest that Ollama runs. A converted model lists its old file first."""
-        digests = {kind.get("runner"): kind.get("digest") for kind in kinds if _is_a_runners(kind)}
-        for runner in _RUNNERS:
-            digest = _DIGEST.fullmatch(str(digests.get(runner)))
-            blob = digest and store / "blobs" / f"sha256-{digest[1]}"
-            if blob and blob.is_file():
-                return parse_json(read_small(blob))
-        return {"layers": []}
-
     def _find(self) -> tuple[Path, Path]:
-        """Ollama ignores the case of a name."""
-        listed = {store: manifests_in(store) for store in stores()}
-        held = [
-            (name, store, paths[name]) for store, (paths, _) in listed.items() for name in paths
-        ]
-        for name, store, path in sorted(held, key=lambda found: found[0] != self):
-            if self.is_named(name.parts):
-                return store, path
-        for _, unreadable in listed.values():
-            for error in unreadable:
-                cause = f"Ollama's store cannot be read: {error.strerror} ({error.filename})"
-                advice = "Check its permissions. The Linux service's belongs to the group `ollama`."
-                raise StorageError(cause, path=self, advice=advice)
-        names = [name for name, _, _ in held]
-        alike = [name for name in names if self.parts[2].lower() in name.parts[2].lower()]
+        """Return its store and its manifest's path. Another letter case counts, as in Ollama."""
+        installed: dict[OllamaModel, tuple[Path, Path]] = {}
+        unreadable: list[OSError] = []
+        for store in stores():
+            manifests, errors = manifests_in(store)
+            unreadable += errors
+            for name, path in manifests.items():
+                installed.setdefault(name, (store, path))
+        for name in (self, *installed):  # so that its own spelling wins
+            if name in installed and self.has_the_name_of(name):
+                return installed[name]
+        if unreadable:
+            error = unreadable[0]
+            cause = f"Ollama's store cannot be read: {error.strerror} ({error.filename})"
+            advice = "Check its permissions. The Linux service's belongs to the group `ollama`."
+            raise StorageError(cause, path=self, advice=advice)
         advice = f"Looked in: {', '.join(map(str, stores()))}. OLLAMA_MODELS names another store."
-        if alike or names:
-            advice = f"It has: {', '.join(str(model) for model in (alike or names)[:20])}"
+        if installed:
+            alike = [name for name in installed if self.model.lower() in name.model.lower()]
+            shown = (alike or list(installed))[:_MOST_NAMES_SHOWN]
+            advice = f"It has: {', '.join(map(str, shown))}"
         raise StorageError("Ollama has no model of that name", path=self, advice=advice)
 
-    def is_named(self, parts: tuple[str, ...]) -> bool:
+    def has_the_name_of(self, other: "OllamaModel") -> bool:
         """Compare names as Ollama does, in any letter case."""
-        return [part.lower() for part in parts] == [part.lower() for part in self.parts]
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return all(part.lower() == other_part.lower() for part, other_part in pairs)

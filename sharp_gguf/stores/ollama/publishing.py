@@ -43,12 +43,12 @@ class Upload:
     """One changed model on its way into Ollama, under a new name."""
 
     def __init__(self, model: Model, output: OllamaModel, edit: Edit, run: Run) -> None:
-        """Every refusal comes here, before anything is sent."""
+        """Plan the upload, and raise every refusal before anything is sent."""
         old = model.location if isinstance(model.location, OllamaModel) else None
-        if old and old.is_named(output.parts):
+        if old and old.has_the_name_of(output):
             advice = f"The old model is never changed. Name a new one, such as {old.copy_at()}."
             raise RefusedError("the output is the same model as the input", advice=advice)
-        on_disk(model.location)
+        on_disk(model.location)  # which refuses a model on the hub
         slots, guard, result = edit.decide(model, output, run.pad)
         if run.pad is not False and not isinstance(edit, Setting):
             slots = _away_from_go_templates(model, slots)
@@ -58,27 +58,33 @@ class Upload:
             cause = "is not one GGUF file, which is what Ollama takes"
             raise UnsupportedError(cause, advice=advice)
         self._change = change = replace(change, target=Path(output.name), action="write")
-        self._model, self._old, self._output, self._server = model, old, output, OllamaServer()
-        self._template = dict(model.templates_in(slots)).get(DEFAULT, b"").decode(errors="replace")
-        self._obstacles = self._vet(run)
-        parts = old.own_parts(model.text() or "") if old else []
-        cautions = (
-            *(f"Ollama will ignore the template: {reason}" for reason in self._obstacles),
-            parts and f"the new model is {ollama.what_is_lost(parts)}",
-            ollama.about_generate(self._server.version),
-            is_hidden_once_converted(model) and not self._obstacles and CONVERTED,
-        )
+        self._model = model
+        self._old = old
+        self._output = output
+        self._server = OllamaServer()
+        self._template = model.templates_by_name(slots).get(DEFAULT, b"").decode(errors="replace")
+        self._obstacles = self._refuse_if_useless(run)
         needed = size(ollama.SPACE_FACTOR * change.size_bytes)
         self.planned = replace(
             result,
             published=str(output),
             plan=Plan(change.target, (change,), in_place=False),
-            warnings=(
-                *result.warnings,
-                *(caution for caution in cautions if isinstance(caution, str)),
-            ),
+            warnings=(*result.warnings, *self._warnings()),
             notes=(f"while it creates the model, Ollama needs up to {needed} free in its store",),
         )
+
+    def _warnings(self) -> Iterator[str]:
+        """Yield what may keep the template from the prompt, and what the new model loses."""
+        for reason in self._obstacles:
+            yield f"Ollama will ignore the template: {reason}"
+        lost_parts = self._old.own_parts(self._model.text() or "") if self._old else []
+        if lost_parts:
+            yield f"the new model is {ollama.what_is_lost(lost_parts)}"
+        about_generate = ollama.about_generate(self._server.version)
+        if about_generate:
+            yield about_generate
+        if is_hidden_once_converted(self._model) and not self._obstacles:
+            yield CONVERTED
 
     def finish(self, planned: Result, run: Run) -> Result:
         """Upload the changed bytes, create the model, and confirm that Ollama renders them."""
@@ -91,9 +97,10 @@ class Upload:
             raise
         return replace(planned, status="patched", verified=run.verify, tensor_sha256=digest)
 
-    def _vet(self, run: Run) -> list[str]:
-        """Refuse what would be a useless upload. Returns what was overruled."""
-        server, output = self._server, self._output
+    def _refuse_if_useless(self, run: Run) -> list[str]:
+        """Refuse a useless upload, and return the reasons that `--skip-checks` has overruled."""
+        server = self._server
+        output = self._output
         too_old = ollama.why_too_old(server.version)
         reason = too_old or ollama.why_unused(self._model.architecture)
         if reason and not run.skip_checks:
@@ -107,9 +114,8 @@ class Upload:
                 advice = f"{what_works(self._old)} --skip-checks goes on anyway."
                 raise RefusedError(f"Ollama would ignore the template: {CONVERTED}", advice=advice)
             reason = reason or CONVERTED
-        if self._old and (
-            part := ollama.refused_in_create(server.version, self._old.doubtful_parts())
-        ):
+        part = self._old and ollama.refused_in_create(server.version, self._old.doubtful_parts())
+        if part:
             cause = f"has {part}, with which this Ollama creates no model"
             raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
         if server.has_model(output.listed_as):
@@ -137,11 +143,17 @@ class Upload:
             raise RefusedError("already exists", path=output, advice=advice)
 
     def _create(self, run: Run) -> str | None:
-        change, server, name = self._change, self._server, self._output.listed_as
-        # Two passes: Ollama wants the hash before the bytes.
-        advance = counting(2 * change.size_bytes + run.verify * change.carried_bytes, run.progress)
-        data = [(change.source, change.data_offset or 0)]
-        digest = data_digests(data, advance)[1] if run.verify else None
+        """Upload the files and create the model. With `verify`, return the tensor data's hash."""
+        change = self._change
+        server = self._server
+        name = self._output.listed_as
+        total_bytes = 2 * change.size_bytes  # Ollama wants the hash before the bytes
+        if run.verify:
+            total_bytes += change.carried_bytes
+        advance = counting(total_bytes, run.progress)
+        digest = None
+        if run.verify:
+            digest = data_digests([(change.source, change.data_offset or 0)], advance).of_all
         fields = _carried_over(server, self._old) if self._old else {"files": {}}
         fields["files"] = {"model.gguf": _upload(server, change, advance), **fields["files"]}
         if stamp_of(change.source) != change.stamp:
@@ -159,22 +171,23 @@ class Upload:
         return digest
 
     def _confirm(self, stored: Sequence[Message]) -> None:
+        """Raise unless Ollama renders the new template. `stored` are the model's own messages."""
         name = self._output.listed_as
         removal = f"To remove it: {command('ollama', 'rm', name)}"
         if self._server.has_go_template(name):
             cause = "Ollama attached a Go template of its own, which hides the new one"
             raise StorageError(cause, advice=f"Padding keeps it from doing so. {removal}")
         subject = TemplateCache().load(self._template, None, self._model.vocabulary())
-        found = ask_ollama(self._server, name, subject, stored, self._obstacles, _LOADING_SECONDS)
-        if not found.passed:
-            shown = found.mismatches[0].actual[:200]
+        finding = ask_ollama(self._server, name, subject, stored, self._obstacles, _LOADING_SECONDS)
+        if not finding.passed:
+            shown = finding.mismatches[0].actual[:200]
             cause = f"Ollama does not render the new template. It renders: {shown!r}"
-            raise StorageError(cause, advice=f"{found.advice} {removal}")
+            raise StorageError(cause, advice=f"{finding.advice} {removal}")
 
 
 def _away_from_go_templates(model: Model, slots: Slots) -> Slots:
     """Pad a template that is not ours, or `create` may attach a Go template that is like it."""
-    templates = dict(reversed(model.templates_in(slots)))
+    templates = model.templates_by_name(slots)
     default = templates.get(DEFAULT)
     if default is None or identify(default).claim:
         return slots
@@ -183,16 +196,16 @@ def _away_from_go_templates(model: Model, slots: Slots) -> Slots:
 
 
 def _carried_over(server: OllamaServer, old: OllamaModel) -> dict[str, Any]:
-    """All of the old model but its Go template, renderer and parser, which would hide ours."""
+    """Return the fields for `create` that keep all but what would hide our template."""
 
     def files(kind: str) -> dict[str, str]:
-        found = {}
+        digests_by_name = {}
         for index, path in enumerate(old.layers(kind)):
             digest = path.name.removeprefix("sha256-")
             if not server.has_blob(digest):  # a server with another store
                 _upload(server, Change(path, stamp_of(path), path, "write"), lambda _: None)
-            found[f"{kind}-{index}.gguf"] = f"sha256:{digest}"
-        return found
+            digests_by_name[f"{kind}-{index}.gguf"] = f"sha256:{digest}"
+        return digests_by_name
 
     licences = old.texts("license")
     optional = {
@@ -207,6 +220,8 @@ def _carried_over(server: OllamaServer, old: OllamaModel) -> dict[str, Any]:
 
 
 def _upload(server: OllamaServer, change: Change, advance: Advance) -> str:
+    """Send the file that `change` makes, unless Ollama has it already, and return its digest."""
+
     def chunks() -> Iterator[bytes]:
         with concerning(change.source):
             for chunk in filter(None, chunks_of(change)):

@@ -34,6 +34,8 @@ _MAY_NOT_LOAD = (
 
 
 class _InAManifest(Surroundings):
+    """A model whose manifest may name something that takes the place of its template."""
+
     def __init__(self, name: OllamaModel) -> None:
         self._name = name
 
@@ -78,15 +80,18 @@ class InOllama(Store[OllamaModel]):
 
     def change_installed(self, edit: Edit, run: Run) -> Job | Result:
         """Plan its copy, or the renewal of that, if Ollama would run the copy's template."""
-        model, copy = self.open_model(), self.copy_at()
-        if original := self._original():
+        model = self.open_model()
+        copy = self.copy_at()
+        original = self._original()
+        if original:
             raise UnsupportedError(f"is the mended copy of {original.listed_as}")
         self._require_it_runs_the_template(model, edit.command)
         self._require_a_fit_server(model)
         earlier = self._mended_copy(model)
         decision = edit.decide(earlier or model, copy, pad=True)
         if decision.slots == (earlier or model).slots:
-            name, published = str(self.location), str(copy) if earlier else None
+            name = str(self.location)
+            published = str(copy) if earlier else None
             return replace(decision.result, path=name, status="unchanged", published=published)
         held = model.holding(earlier.templates) if earlier else model
         job = InOllama(copy)._upload(held, edit, run._replace(force=earlier is not None))
@@ -178,11 +183,11 @@ class InOllama(Store[OllamaModel]):
     def _unused_name(self) -> OllamaModel:
         """Return the name of its mended copy, with a number added if that name is taken."""
         name = self.copy_at()
-        *owner, stem, tag = name.parts
+        stem = name.model
         number = 1
         while name.exists():
             number += 1
-            name = OllamaModel((*owner, f"{stem}-{number}", tag))
+            name = replace(name, model=f"{stem}-{number}")
         return name
 
     def _original(self) -> OllamaModel | None:
@@ -192,16 +197,19 @@ class InOllama(Store[OllamaModel]):
 
     def _require_it_runs_the_template(self, model: Model, command: Command) -> None:
         """Refuse a model whose mended copy Ollama would render with something else."""
-        if reason := ollama.why_unused(model.architecture):
+        reason = ollama.why_unused(model.architecture)
+        if reason:
             raise UnsupportedError(f"Ollama would ignore a mended template: {reason}")
-        if parts := self.location.own_parts(model.text() or ""):
+        parts = self.location.own_parts(model.text() or "")
+        if parts:
             cause = f"Ollama renders it with its own {' and '.join(parts)}, which a copy would lose"
             by_hand = self.advised_for_a_copy(command, model)
             raise UnsupportedError(cause, advice=f"To make the copy all the same: {by_hand}")
 
     def _mended_copy(self, model: Model) -> Model | None:
         """Return what `fix` has made of the model. Another model of that name is an error."""
-        if not (destination := self.copy_at()).exists():
+        destination = self.copy_at()
+        if not destination.exists():
             return None
         copy = InOllama(destination).open_model()
         is_alike = copy.weights_digest() == model.weights_digest()
