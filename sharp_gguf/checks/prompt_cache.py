@@ -13,7 +13,7 @@ from sharp_gguf.checks.rule import reads_tools
 from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import Chat
-from sharp_gguf.jinja.portable import conditions
+from sharp_gguf.jinja.conditions import conditions
 from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.overlay.stored import KEEPS, CacheSwitch, ForcedTest
 from sharp_gguf.runtimes.runtime import Runtime

@@ -55,9 +55,8 @@ class TemplateCache:
     def of(self, target: Target) -> "ChatTemplate":
         text = target.text(DEFAULT) or ""
         if target.form == "gguf" and not self._loaded:  # reading a vocabulary takes about as long
-            for is_main in (True, False):
-                compile_ahead(text, (), is_main)
-            compile_ahead(text, steps_for(USUAL), for_main=False)
+            compile_ahead(text, ())
+            compile_ahead(text, steps_for(USUAL))  # the workers are busy while these are built
         return self.load(text, target.text(TOOL_USE), target.vocabulary())
 
     def load(

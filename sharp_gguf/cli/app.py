@@ -78,8 +78,7 @@ def main() -> None:
     # numpy comes with gguf's writer. Nothing here multiplies matrices, so it needs no threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.argv[1:2] in (["check"], ["fix"]):  # their children start while the rest is loaded
-        for is_main in (True, False):
-            import_module("sharp_gguf.jinja.sandbox").start(is_main)
+        import_module("sharp_gguf.jinja.sandbox").start_both()
     # Loading is most of a run, so only the command that was named is loaded.
     named = [name for name in sys.argv[1:2] if name in COMMANDS]
     app = _app(named or COMMANDS)

@@ -1,1 +1,1 @@
-"""Templates as text, for any family: the sandbox, baking, padding and the overlay."""
+"""Templates as text, for any family: rendering them safely, respelling and padding them."""

@@ -82,16 +82,17 @@ def bake(text: str, baked: Baked) -> str:
         return text
     if not baked.values:
         return plain
-    first, body = banner.split(plain)
+    banner_line, body = banner.split(plain)
     terse = baked.values.get("terse")
     if terse is not None:
-        first = re.sub(r"terse o\w+", "terse on" if terse else "terse off", first)
-    return f"{first}{{# sharp-gguf kwargs: {_record(baked)} #}}{_statements(baked)}\n{body}"
+        banner_line = re.sub(r"terse o\w+", "terse on" if terse else "terse off", banner_line)
+    comment = f"{{# sharp-gguf kwargs: {_record(baked)} #}}"
+    return f"{banner_line}{comment}{_statements(baked)}\n{body}"
 
 
 def unbake(text: str) -> tuple[Baked, str]:
     """Return what is baked into `text`, and `text` without it."""
-    first, rest = banner.split(text)
+    banner_line, rest = banner.split(text)
     found = _LINE.match(rest)
     if found is None:
         return Baked(), text
@@ -102,10 +103,11 @@ def unbake(text: str) -> tuple[Baked, str]:
         return Baked(), text  # someone else's comment that only resembles ours
     if is_deeper(record, MAX_JSON_DEPTH):
         return Baked(), text
-    return baked, first + rest[found.end() :]
+    return baked, banner_line + rest[found.end() :]
 
 
 def _thinking_in(record: Mapping[str, Any]) -> ThinkingPins | None:
+    """Read what a stored record says of `--thinking`, if it says anything."""
     if "thinking" not in record:
         return None
     fields = record["thinking"]
@@ -114,6 +116,7 @@ def _thinking_in(record: Mapping[str, Any]) -> ThinkingPins | None:
 
 
 def _record(baked: Baked) -> str:
+    """Write the kwargs as JSON that holds no `#`, which could end the comment around it."""
     record: dict[str, Any] = {"defaults": _sorted(baked.defaults), "pins": _sorted(baked.pins)}
     if baked.thinking:
         level, keys, unless = baked.thinking
@@ -122,22 +125,26 @@ def _record(baked: Baked) -> str:
 
 
 def _statements(baked: Baked) -> str:
-    def pinned(values: Mapping[str, Any]) -> str:
-        return "".join(f"{{% set {key} = {literal(values[key])} %}}" for key in sorted(values))
-
-    line = ""
-    for key, value in _sorted(baked.defaults).items():
-        line += f"{{% set {key} = {key} if {key} is defined else ({literal(value)}) %}}"
+    """Write the Jinja that sets the kwargs."""
+    defaults = "".join(
+        f"{{% set {key} = {key} if {key} is defined else ({literal(value)}) %}}"
+        for key, value in _sorted(baked.defaults).items()
+    )
     if not (baked.thinking and baked.thinking.unless):
-        return line + pinned(baked.pins)
-    says_off = " or ".join(
+        return defaults + _pinning(baked.pins)
+    request_says_off = " or ".join(
         f"({key} is defined and {key} == {literal(value)})"
         for key, value in _sorted(baked.thinking.unless).items()
     )
-    yielding = pinned({key: baked.pins[key] for key in baked.thinking.keys})
+    thinking_pins = _pinning({key: baked.pins[key] for key in baked.thinking.keys})
     # This comes first, so that it sees the request's kwargs and none of the baked ones.
-    thinking = f"{{% if not ({says_off}) %}}{yielding}{{% endif %}}"
-    return thinking + line + pinned(baked.without_thinking().pins)
+    thinking = f"{{% if not ({request_says_off}) %}}{thinking_pins}{{% endif %}}"
+    return thinking + defaults + _pinning(baked.without_thinking().pins)
+
+
+def _pinning(values: Mapping[str, Any]) -> str:
+    """Write the Jinja that sets these kwargs, whatever a request says."""
+    return "".join(f"{{% set {key} = {literal(values[key])} %}}" for key in sorted(values))
 
 
 def _sorted(values: Mapping[str, Any]) -> dict[str, Any]:

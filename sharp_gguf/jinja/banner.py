@@ -10,6 +10,8 @@ _LINE = re.compile(
 
 
 class Banner(NamedTuple):
+    """What a bundled template says of itself. `str` gives the line."""
+
     title: str
     edition: int
     profile: str
@@ -17,20 +19,30 @@ class Banner(NamedTuple):
     keeps_cache: bool = False
 
     def __str__(self) -> str:
-        switches = f"profile {self.profile}, terse {'on' if self.terse else 'off'}"
-        switches += ", cache kept" if self.keeps_cache else ""
-        return f"{{#- {self.title} (sharp-gguf edition {self.edition}, {switches}) -#}}\n"
+        switches = [f"profile {self.profile}", "terse on" if self.terse else "terse off"]
+        if self.keeps_cache:
+            switches.append("cache kept")
+        details = ", ".join([f"sharp-gguf edition {self.edition}", *switches])
+        return f"{{#- {self.title} ({details}) -#}}\n"
 
 
 def read(text: str) -> Banner | None:
+    """Return what the first line of a template says, or None if that is no banner of ours."""
     found = _LINE.match(text)
     if found is None:
         return None
-    switches = found["profile"], found["terse"] == "on", bool(found["keeps"])
-    return Banner(found["title"], int(found["edition"]), *switches)
+    return Banner(
+        title=found["title"],
+        edition=int(found["edition"]),
+        profile=found["profile"],
+        terse=found["terse"] == "on",
+        keeps_cache=bool(found["keeps"]),
+    )
 
 
 def split(text: str) -> tuple[str, str]:
-    """Our banner line, or an empty string, and the text after it."""
+    """Return our banner line, or an empty string, and the text after it."""
     found = _LINE.match(text)
-    return (found[0], text[found.end() :]) if found else ("", text)
+    if found is None:
+        return "", text
+    return found[0], text[found.end() :]

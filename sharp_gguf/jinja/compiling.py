@@ -1,46 +1,66 @@
 """Compiling a template once, so that it can run as in Jinja2 or as in llama.cpp's engine.
 
-It runs in the child. The environment's `engine` decides at each rendering.
+Wherever the two differ, the compiled code calls a hook in `environment.py`, which acts for the
+engine that is set at that moment. This runs in the child process.
 """
 
 import re
 from io import StringIO
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from jinja2 import Environment, Template, meta, nodes
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.visitor import NodeTransformer
 
-from sharp_gguf.jinja.constructs import REJECTED_BY, Construct, packed
+from sharp_gguf.jinja.construct_search import constructs_at
+from sharp_gguf.jinja.constructs import JINJA2, REJECTED_BY, Construct, packed
+from sharp_gguf.jinja.environment import SwitchableEnvironment
 from sharp_gguf.jinja.portable import with_hooks
-from sharp_gguf.jinja.source_facts import constructs_at
+from sharp_gguf.jinja.source_facts import survey
 
 _MISTRALS_CHECK = re.compile(r"\{%- if (\(message\['content'\] is none or .*?== 0\)) %\}")
 
 
-def for_both_engines(text: str) -> str:
-    """With a call wherever only the source's spelling tells what llama.cpp would do."""
-    if "[TOOL_CALLS]" in text:  # it switches off Mistral's check for an empty turn
-        text = _MISTRALS_CHECK.sub(r"{%- if sharp_armed() and \1 %}", text)
+class Compiled(NamedTuple):
+    """A template that is ready to run, and the facts about its source, as JSON."""
+
+    template: Template
+    facts: dict[str, Any]
+
+
+def compile_template(environment: SwitchableEnvironment, text: str) -> Compiled:
+    """Compile a template with its hooks. Jinja2's errors are raised if it is not valid."""
+    environment.switch_to(JINJA2)
+    tree = environment.parse(_with_hooks_in_source(text))
+    facts = survey(environment, text, tree)
+    _HookInserter().visit(tree)
+    tree.set_environment(environment)
+
+    generator = _Generator(environment)
+    generator.optimizer = None  # it would fold constants, on which the two engines differ
+    generator.visit(tree)
+    code = compile(cast(StringIO, generator.stream).getvalue(), "<template>", "exec")
+    facts["reads"] = sorted(generator.undeclared_identifiers - environment.globals.keys())
+    return Compiled(Template.from_code(environment, code, environment.make_globals(None)), facts)
+
+
+def _with_hooks_in_source(text: str) -> str:
+    """Call a hook wherever only the spelling, and not the tree, tells what llama.cpp would do."""
+    if "[TOOL_CALLS]" in text:  # llama.cpp switches off Mistral's check for an empty turn
+        text = _MISTRALS_CHECK.sub(r"{%- if sharp_in_jinja2() and \1 %}", text)
     return with_hooks(text, "[sharp_dotted({}, {})]", "sharp_left_out()")
 
 
-def hooked(tree: nodes.Template, environment: Environment) -> nodes.Template:
-    """The tree itself is changed."""
-    _Hooks().visit(tree)
-    tree.set_environment(environment)
-    return tree
-
-
-class _Hooks(NodeTransformer):
-    """Where the engines differ and Jinja2 has no hook, a filter is put in."""
+class _HookInserter(NodeTransformer):
+    """Puts a filter into the tree wherever the engines differ and Jinja2 offers no hook."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         rejected = [construct for construct in constructs_at(node) if construct in REJECTED_BY]
-        new = super().visit(node, *args, **kwargs)
-        for construct in rejected if isinstance(new, nodes.Expr) else ():
-            new = _rejected(new, construct)
-        return new
+        new_node = super().visit(node, *args, **kwargs)
+        if rejected and isinstance(new_node, nodes.Expr):
+            for construct in rejected:
+                new_node = _marked_as_rejected(new_node, construct)
+        return new_node
 
     def visit_CallBlock(self, node: nodes.CallBlock) -> nodes.Node:
         call = node.call
@@ -51,7 +71,8 @@ class _Hooks(NodeTransformer):
     def visit_AssignBlock(self, node: nodes.AssignBlock) -> nodes.Node:
         self.generic_visit(node)
         if node.filter:
-            node.filter = _rejected(node.filter, next(constructs_at(node)))
+            (construct,) = constructs_at(node)
+            node.filter = _marked_as_rejected(node.filter, construct)
         return node
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
@@ -61,10 +82,10 @@ class _Hooks(NodeTransformer):
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
         self.generic_visit(node)
-        if not isinstance(cut := node.arg, nodes.Slice):
+        if not isinstance(node.arg, nodes.Slice):
             return node
-        bounds = (bound or nodes.Const(None) for bound in (cut.start, cut.stop, cut.step))
-        return _hook("slice", node.node, *bounds)
+        bounds = node.arg.start, node.arg.stop, node.arg.step
+        return _hook("slice", node.node, *(bound or nodes.Const(None) for bound in bounds))
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
         self.generic_visit(node)
@@ -72,81 +93,89 @@ class _Hooks(NodeTransformer):
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Node:
         self.generic_visit(node)
-        first, *others = node.ops
-        has_a_constant = any(isinstance(side, nodes.Const) for side in (node.expr, first.expr))
-        if others or (first.op in ("eq", "ne") and has_a_constant):
+        if len(node.ops) > 1:  # llama.cpp rejects a chain altogether
             return node
-        return _hook("compare", node.expr, nodes.Const(first.op), first.expr)
+        left, operator, right = node.expr, node.ops[0].op, node.ops[0].expr
+        has_a_constant = isinstance(left, nodes.Const) or isinstance(right, nodes.Const)
+        if operator in ("eq", "ne") and has_a_constant:  # the engines agree on these
+            return node
+        return _hook("compare", left, nodes.Const(operator), right)
 
 
-def _rejected(value: nodes.Expr, construct: Construct) -> nodes.Filter:
+def _marked_as_rejected(value: nodes.Expr, construct: Construct) -> nodes.Filter:
+    """Wrap an expression, so that a rendering that reaches it notes the construct."""
     return _hook("rejected", value, nodes.Const(packed(construct)))
 
 
-def _hook(name: str, value: nodes.Expr, *others: nodes.Expr) -> nodes.Filter:
-    return nodes.Filter(value, f"hook.{name}", list(others), [], None, None, lineno=value.lineno)
+def _hook(name: str, value: nodes.Expr, *arguments: nodes.Expr) -> nodes.Filter:
+    """Build the node for `value | hook.NAME(arguments)`."""
+    return nodes.Filter(value, f"hook.{name}", list(arguments), [], None, None, lineno=value.lineno)
+
+
+class _HeldBack(NamedTuple):
+    """The output of an `if`, which waits in a buffer until it is known whether a jump drops it."""
+
+    outer_frame: Frame
+    buffer_name: str
 
 
 class _Generator(meta.TrackingCodeGenerator):
-    """It notes the variables as `jinja2.meta` does, but writes the code too, in the same pass."""
+    """Writes a template's Python code, and notes the variables that it takes from its caller."""
 
-    write = CodeGenerator.write
+    write = CodeGenerator.write  # the base class only takes notes, and writes nothing
 
     def __init__(self, environment: Environment) -> None:
         super().__init__(environment)
-        self._first_rounds: list[str] = []
-        self._held_back: tuple[Frame, str] | None = None
+        self._first_round_flags: list[str] = []
+        """For each open loop, the name of a variable that is true in its first round."""
+        self._held_back: _HeldBack | None = None
 
     def writeline(self, x: str, node: nodes.Node | None = None, extra: int = 0) -> None:
-        """llama.cpp assigns to an attribute of any mapping, and not only of a namespace."""
+        """Write a line, but let llama.cpp assign to any mapping, and not only to a namespace."""
         if x.startswith("if not isinstance("):
             x = x.replace(", Namespace)", ", environment.assignable)")
         super().writeline(x, node, extra)
 
     def visit_For(self, node: nodes.For, frame: Frame) -> None:
-        self._first_rounds.append(self.temporary_identifier())
-        self.writeline(f"{self._first_rounds[-1]} = True")
-        outer, self._held_back = self._held_back, None
+        flag = self.temporary_identifier()
+        self._first_round_flags.append(flag)
+        self.writeline(f"{flag} = True")
+        held_back_outside = self._held_back
+        self._held_back = None
         super().visit_For(node, frame)
-        self._held_back = outer
-        self._first_rounds.pop()
+        self._held_back = held_back_outside
+        self._first_round_flags.pop()
 
     def enter_frame(self, frame: Frame) -> None:
-        """In llama.cpp, what one round of a loop sets is still set in the next."""
+        """Reset a loop's variables in every round, but only in the first for llama.cpp."""
         if not frame.loop_frame:
-            return super().enter_frame(frame)
-        self.writeline(f"if {self._first_rounds[-1]} or not environment.as_llama_cpp:")
+            super().enter_frame(frame)
+            return
+        flag = self._first_round_flags[-1]
+        self.writeline(f"if {flag} or not environment.as_llama_cpp:")
         self.indent()
-        self.writeline(f"{self._first_rounds[-1]} = False")
+        self.writeline(f"{flag} = False")
         super().enter_frame(frame)
-        return self.outdent()
+        self.outdent()
 
     def visit_If(self, node: nodes.If, frame: Frame) -> None:
-        """llama.cpp drops what an `if` has printed when a `continue` or a `break` leaves it."""
-        if self._held_back or not (
-            self._first_rounds and any(node.find_all((nodes.Continue, nodes.Break)))
-        ):
-            return super().visit_If(node, frame)
-        self.buffer(inner := frame.copy())
-        self._held_back = frame, str(inner.buffer)
-        super().visit_If(node, inner)
+        """Buffer the output of an `if` that a jump may leave, since llama.cpp then drops it."""
+        is_outermost_in_a_loop = self._first_round_flags and not self._held_back
+        if not (is_outermost_in_a_loop and any(node.find_all((nodes.Continue, nodes.Break)))):
+            super().visit_If(node, frame)
+            return
+        buffered_frame = frame.copy()
+        self.buffer(buffered_frame)
+        self._held_back = _HeldBack(frame, str(buffered_frame.buffer))
+        super().visit_If(node, buffered_frame)
         self._held_back = None
-        return self.simple_write(f"concat({inner.buffer})", frame)
+        self.simple_write(f"concat({buffered_frame.buffer})", frame)
 
     def visit_Continue(self, node: nodes.Continue | nodes.Break, frame: Frame) -> None:
+        """Print what was held back before the jump, as Jinja2 would have and llama.cpp does not."""
         if self._held_back:
-            outer, printed = self._held_back
-            self.simple_write(f"'' if environment.as_llama_cpp else concat({printed})", outer)
+            output = f"'' if environment.as_llama_cpp else concat({self._held_back.buffer_name})"
+            self.simple_write(output, self._held_back.outer_frame)
         self.writeline(type(node).__name__.lower(), node)
 
     visit_Break = visit_Continue
-
-
-def compiled(environment: Environment, tree: nodes.Template) -> tuple[Template, set[str]]:
-    """The template, and the variables that it takes from its caller."""
-    generator = _Generator(environment)
-    generator.optimizer = None  # it would fold constants, on which the two engines differ
-    generator.visit(tree)
-    code = compile(cast(StringIO, generator.stream).getvalue(), "<template>", "exec")
-    reads = generator.undeclared_identifiers - environment.globals.keys()
-    return Template.from_code(environment, code, environment.make_globals(None)), reads

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 LLAMA_CPP, JAVASCRIPT, MINIJINJA = "llama.cpp", "@huggingface/jinja", "minijinja"
 KEYWORDS = ("if", "elif", "else", "and", "or", "not", "in")
+"""The words after which an expression starts, though a lexer sees them as names."""
 
 
 class Syntax(Enum):
@@ -17,13 +18,13 @@ class Syntax(Enum):
     SORTED_JSON = "sorted keys in JSON"
     STAR_IN_CALL = "* in a call"
     TWO_STARS_IN_CALL = "** in a call"
-    SIGNED_VARIABLE = "a sign before a variable"
-    SIGN_AFTER_KEYWORD = "a sign after a keyword"
+    SIGNED_VARIABLE = "a + or - before a variable"
+    SIGN_AFTER_KEYWORD = "a minus sign after a keyword"
     COUNTED_REPLACE = "`replace` with a count"
     SEVERAL_AFFIXES = "several prefixes or suffixes at once"
     TEST_WITH_ARGUMENT = "a test with an argument"
     BARE_TEST_ARGUMENT = "a test's argument without brackets"
-    ODD_KEY = "a key that is no string"
+    ODD_KEY = "a key that is not a string"
     STRING_OF_MAPPING = "`| string` on a mapping"
     STRING_OF_NULL = "`| string` on null"
     HIDDEN_ITEMS = "`.items()` on a mapping with the key `items`"
@@ -31,7 +32,7 @@ class Syntax(Enum):
     CHAINED_COMPARISON = "a chain of comparisons"
     RECURSIVE_LOOP = "a recursive loop"
     ODD_NUMBER = "a number in another notation"
-    SHORT_TUPLE = "a tuple of one or none"
+    SHORT_TUPLE = "a tuple with fewer than two items"
     BARE_TUPLE = "a tuple without brackets"
     NON_ASCII_NAME = "a name outside ASCII"
     CHAINED_BLOCK_FILTERS = "chained filters on a block"
@@ -58,15 +59,21 @@ GENERATION_TAG, CALL_TAG = Named("tag", "generation"), Named("tag", "call")
 
 def packed(construct: Construct) -> tuple[str, ...]:
     """Return a construct as plain data, for JSON or for a template's compiled code."""
-    return (construct.name,) if isinstance(construct, Syntax) else tuple(construct)
+    if isinstance(construct, Syntax):
+        return (construct.name,)
+    return construct.kind, construct.name
 
 
 def unpacked(data: Sequence[str]) -> Construct:
     """Return the construct that `packed` has made `data` of."""
-    return Syntax[data[0]] if len(data) == 1 else Named(*data)
+    if len(data) == 1:
+        return Syntax[data[0]]
+    kind, name = data
+    return Named(kind, name)
 
 
 def _each(kind: str, names: str) -> list[Construct]:
+    """Return a construct of this kind for each of the names, which spaces divide."""
     return [Named(kind, name) for name in names.split()]
 
 
@@ -129,6 +136,7 @@ _REJECTED: dict[tuple[str, ...], list[Construct]] = {
 REJECTED_BY = {
     construct: engines for engines, constructs in _REJECTED.items() for construct in constructs
 }
+"""For each construct that some engine rejects, the names of the engines that do."""
 
 _UNREAD_BY_BOTH: tuple[Construct, ...] = (
     Syntax.UNUSUAL_ESCAPE,
@@ -154,7 +162,7 @@ UNREAD_BY: dict[str, tuple[Construct, ...]] = {
     JAVASCRIPT: (*_UNREAD_BY_BOTH, Syntax.TEST_WITH_ARGUMENT),
     MINIJINJA: (Syntax.BARE_TUPLE, Named("tag", "print")),
 }
-"""By engine: it loads no template that has one of these. The others raise once they are reached."""
+"""The constructs that keep each engine from loading a template. Others raise only if reached."""
 RAISING_IN_LLAMA_CPP = frozenset(
     construct for construct, engines in REJECTED_BY.items() if LLAMA_CPP in engines
 ).difference(UNREAD_BY[LLAMA_CPP])
@@ -165,8 +173,9 @@ class Engine(NamedTuple):
 
     name: str
     build: int = 0
+    """The build's number, for llama.cpp. It also names the engine in an order to the child."""
     takes: frozenset[Construct] = frozenset()
-    """What this build takes, of all that the lists above say that it rejects."""
+    """The constructs that this build takes, though the lists above name its engine."""
 
     @property
     def unreadable(self) -> tuple[Construct, ...]:

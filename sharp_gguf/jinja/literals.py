@@ -7,11 +7,13 @@ from typing import Any
 
 # The only escapes that all engines know. Every other character is written as itself.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
+_UNESCAPED = {"n": "\n", "r": "\r"}
+_FIRST_SEPARATOR = 0xA6
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 
 
 def literal(value: Any, hidden: Sequence[str] = ()) -> str:
-    """A one-line expression for `value`. None of the texts in `hidden` appears in it whole."""
+    """Write `value` as a one-line expression, in which no text of `hidden` can be found."""
     match value:
         case None | bool():
             return str(value).lower()
@@ -21,7 +23,9 @@ def literal(value: Any, hidden: Sequence[str] = ()) -> str:
             from decimal import Decimal
 
             digits = format(Decimal(repr(value)), "f")
-            return digits if "." in digits else digits + ".0"
+            if "." not in digits:
+                digits += ".0"
+            return digits
         case str():
             return _string(value, hidden)
         case dict():
@@ -34,29 +38,35 @@ def literal(value: Any, hidden: Sequence[str] = ()) -> str:
 
 
 def _string(text: str, hidden: Sequence[str]) -> str:
+    """Write a string, with a separator in each hidden word that the expression takes out again."""
     # @huggingface/jinja rewrites what looks like a tag even inside a string, so cut those apart.
     cuts = [r"(?<=\{)(?=[%#-])"]
-    cuts += [
-        f"(?<={re.escape(word[0])})(?={re.escape(word[1:])})" for word in hidden if word in text
-    ]
+    for word in hidden:
+        if word in text:
+            cuts.append(f"(?<={re.escape(word[0])})(?={re.escape(word[1:])})")
     pieces = re.split("|".join(cuts), text)
     if len(pieces) == 1:
         return f'"{text.translate(_ESCAPES)}"'
     # Joining the pieces with `+` would be too deep for the engines' parsers, in a long text.
-    used = {*text, *"".join(hidden)}
-    wedge = next(
-        char for char in map(chr, itertools.count(0xA6)) if char not in used and char.isprintable()
-    )
-    return f'("{wedge.join(pieces).translate(_ESCAPES)}"|replace("{wedge}",""))'
+    separator = _character_not_in(text + "".join(hidden))
+    escaped = separator.join(pieces).translate(_ESCAPES)
+    return f'("{escaped}"|replace("{separator}",""))'
+
+
+def _character_not_in(text: str) -> str:
+    used = set(text)
+    candidates = map(chr, itertools.count(_FIRST_SEPARATOR))
+    return next(char for char in candidates if char not in used and char.isprintable())
 
 
 def text_after(opening: str, source: str) -> str | None:
-    """The text that `literal` wrote behind the first match of the pattern `opening`."""
-    found = re.search(
-        rf'(?s){opening}\(?({_STRING}(?:\s*\+\s*{_STRING})*)(?:\|replace\("(.)")?', source
-    )
+    """Read back the string that `literal` wrote after the first match of the pattern `opening`."""
+    # Stored overlays may also hold it as several strings that are joined with `+`.
+    strings = rf"(?P<strings>{_STRING}(?:\s*\+\s*{_STRING})*)"
+    removal = r'(?:\|replace\("(?P<separator>.)")?'
+    found = re.search(rf"(?s){opening}\(?{strings}{removal}", source)
     if not found:
         return None
-    spelt = "".join(piece[1:-1] for piece in re.findall(_STRING, found[1]))
-    text = re.sub(r"\\(.)", lambda escape: {"n": "\n", "r": "\r"}.get(escape[1], escape[1]), spelt)
-    return text.replace(found[2] or "", "")
+    escaped = "".join(string[1:-1] for string in re.findall(_STRING, found["strings"]))
+    text = re.sub(r"\\(.)", lambda escape: _UNESCAPED.get(escape[1], escape[1]), escaped)
+    return text.replace(found["separator"] or "", "")

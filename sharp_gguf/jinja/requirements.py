@@ -1,6 +1,6 @@
 """What a template needs of a request before it renders one at all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,19 +11,24 @@ from sharp_gguf.jinja.sandbox import Program
 QUESTION = "How far is the moon?"
 _SYSTEM_ROLES = ("system", "developer")
 _STAND_INS = ("stand-in", [{"name": "stand-in"}])
+"""The values that are tried for variables which only the template's vendor knows."""
 
 
 @dataclass(frozen=True)
 class InputRequirements:
+    """What must be added to a plain conversation, or changed in it, for a template to take it."""
+
     parts_only: bool = False
     """Content must be a list of parts. Runtimes convert a string for such a template."""
     tools: Sequence[Any] | None = None
     """What a request without tools must pass, for a template that never tests for them."""
     needs_system: bool = False
+    """The conversation must open with a system message."""
     variables: Mapping[str, Any] = field(default_factory=dict)
     """The variables of its own that it cannot do without, with values that stand in for them."""
 
     def fit(self, plain: Chat) -> Chat:
+        """Return a conversation that meets these requirements, and otherwise says the same."""
         if self == _NONE:
             return plain
         messages = list(plain.messages)
@@ -38,14 +43,17 @@ _NONE = InputRequirements()
 
 
 def in_parts(message: Message) -> Message:
+    """Return a message with a list of one part in place of its content, if that is a string."""
     content = message.get("content")
-    return {**message, "content": [text_part(content)]} if isinstance(content, str) else message
+    if not isinstance(content, str):
+        return message
+    return {**message, "content": [text_part(content)]}
 
 
 def requirements_of(
     program: Program, supplied: Mapping[str, Any], engine: Engine = JINJA2
 ) -> InputRequirements | None:
-    """The least that puts a user's message in the prompt, or None if nothing does.
+    """Find the least that puts a user's message in the prompt, or None if nothing does.
 
     `supplied` holds the variables that the model provides, such as its special tokens.
     """
@@ -54,23 +62,23 @@ def requirements_of(
         context = requirements.fit(chat(user(QUESTION))).context(**supplied)
         return QUESTION in (program.render(context, engine=engine).text or "")
 
-    shapes = [
-        InputRequirements(parts_only, tools, needs_system)
-        for needs_system in (False, True)
-        for tools in (None, [], [WEATHER_TOOL])
-        for parts_only in (False, True)
-    ]
-    if found := next(filter(works, shapes), None):
-        return found
-    unknown = sorted(program.reads - chat().context(**supplied).keys())
-    filled = (
-        replace(shape, variables=dict.fromkeys(unknown, value))
-        for value in _STAND_INS
-        for shape in shapes
-    )
-    if found := next(filter(works, filled), None):
-        for name in unknown:
-            fewer = {key: value for key, value in found.variables.items() if key != name}
-            if works(without := replace(found, variables=fewer)):
-                found = without
+    unknown_names = sorted(program.reads - chat().context(**supplied).keys())
+    found = next(filter(works, _candidates(unknown_names)), None)
+    if found is None:
+        return None
+    for needless_name in list(found.variables):
+        fewer = {name: value for name, value in found.variables.items() if name != needless_name}
+        simpler = replace(found, variables=fewer)
+        if works(simpler):
+            found = simpler
     return found
+
+
+def _candidates(unknown_names: Sequence[str]) -> Iterator[InputRequirements]:
+    """Yield the requirements that are worth a try, from the least to the most."""
+    with_stand_ins = [dict.fromkeys(unknown_names, value) for value in _STAND_INS]
+    for variables in ({}, *with_stand_ins):
+        for needs_system in (False, True):
+            for tools in (None, [], [WEATHER_TOOL]):
+                for parts_only in (False, True):
+                    yield InputRequirements(parts_only, tools, needs_system, variables)

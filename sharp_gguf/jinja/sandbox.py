@@ -1,4 +1,4 @@
-"""Rendering other people's templates in a child process that is stopped if they run away."""
+"""Rendering other people's templates in a child process that has limits on time and memory."""
 
 import json
 import os
@@ -11,32 +11,53 @@ from typing import Any, NamedTuple
 
 from sharp_gguf.errors import TemplateError
 from sharp_gguf.jinja.constructs import JINJA2, Construct, Engine, unpacked
+from sharp_gguf.jinja.jumps import JUMP
+from sharp_gguf.jinja.portable import UNSET
+from sharp_gguf.jinja.worker import Step as Step
 from sharp_gguf.jinja.worker import Worker
 
 TIME_LIMIT_SECONDS = 6.0
 _SECONDS_A_MESSAGE = 0.005
 """Each rendering adds this to the allowance, so that much honest work does not use it up."""
 
-Step = tuple[str, str, tuple[str, ...]]
-"""For a trial: the source that a pass needs, the pass, and the list that it sees as `given`."""
-
 SOME_DAY = "2026-03-14T15:09:26"
-_FOR_PASSES = {"messages", "tools", "reasoning_effort", "eos_token", "documents", "datetime"}
-_FOR_PASSES |= {"sharp_keeps"}
-_OUR_NAMES = {"sharp_unset", "sharp_jump", "sharp_keeps"}
+"""The time on a template's clock, unless another is given, so that prompts can be compared."""
 
-_workers: dict[bool, Worker] = {}
-_guards = {False: threading.RLock(), True: threading.RLock()}
-"""The main thread has a worker, and all others share a second, so that a run can use two cores."""
+_READ_BY_PASSES = {
+    "messages",
+    "tools",
+    "reasoning_effort",
+    "eos_token",
+    "documents",
+    "datetime",
+    "sharp_keeps",
+}
+_OUR_VARIABLES = {UNSET, JUMP, "sharp_keeps"}
 
 
-def _forget() -> None:
-    _workers.clear()
-    _guards.update({False: threading.RLock(), True: threading.RLock()})
+class _WorkerSeat:
+    """A worker that is started when it is needed, and that one thread at a time may use."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.lock = threading.RLock()
+        self._worker: Worker | None = None
+
+    def worker(self) -> Worker:
+        with self.lock:
+            if self._worker is None or not self._worker.usable:
+                self._worker = Worker()
+            return self._worker
 
 
-if hasattr(os, "register_at_fork"):  # a thread that holds a guard is not in the child
-    os.register_at_fork(after_in_child=_forget)
+# The main thread has a worker, and all others share a second, so that a run can use two cores.
+_MAIN_SEAT, _SECOND_SEAT = _WorkerSeat(), _WorkerSeat()
+
+if hasattr(os, "register_at_fork"):  # a thread that holds a lock is not in the forked process
+    os.register_at_fork(after_in_child=_MAIN_SEAT.clear)
+    os.register_at_fork(after_in_child=_SECOND_SEAT.clear)
 
 
 class CompileError(TemplateError):
@@ -81,32 +102,36 @@ class Outcome:
     """The constructs that it has reached, of those that some engine rejects, each with its line."""
 
     def __str__(self) -> str:
-        return f"(error: {self.error})" if self.text is None else self.text
+        if self.text is None:
+            return f"(error: {self.error})"
+        return self.text
 
 
 class Program:
     """A template that compiles. All that is asked of it shares one allowance of time.
 
-    `TemplateError` is raised if it does not compile, or once it has run away.
+    `TemplateError` is raised if it does not compile, or once it has passed a limit.
     """
 
     def __init__(self, text: str) -> None:
-        self.text, self._left_seconds = text, TIME_LIMIT_SECONDS
-        self._rendered = defaultdict[object, dict[str, Outcome]](dict)
-        """By the way of rendering, and then by the context."""
-        (survey,) = self._ask({"steps": ()}, [""])
-        self.reads = frozenset[str](survey["reads"])
+        self.text = text
+        self._seconds_left = TIME_LIMIT_SECONDS
+        self._outcomes = defaultdict[object, dict[str, Outcome]](dict)
+        """What has been rendered, by the steps and settings, and then by the context."""
+        (facts,) = self._ask(steps=(), settings={}, contexts=[""])
+        self.reads = frozenset[str](facts["reads"])
         """The variables that the template takes from its caller."""
-        self._needs = self.reads | _FOR_PASSES
-        self.kwargs = self.reads.intersection(survey["kwargs"]) - _OUR_NAMES
-        """Those of `reads` that are surely meant for the caller to set."""
-        self.constructs = {unpacked(data): int(line) for data, line in survey["constructs"]}
+        self._needed_variables = self.reads | _READ_BY_PASSES
+        self.kwargs = self.reads.intersection(facts["kwargs"]) - _OUR_VARIABLES
+        """The variables in `reads` that are surely meant for the caller to set."""
+        self.constructs = {unpacked(data): int(line) for data, line in facts["constructs"]}
         """The tags, filters, methods and so on that it uses, each with its first line."""
-        self.loops_over_parts: bool = survey["loops_over_parts"]
-        self.fields = frozenset[str](survey["fields"])
-        """Those that it reads of a message, as far as its source shows."""
+        self.loops_over_parts: bool = facts["loops_over_parts"]
+        """Whether its source shows a loop over a message's content, as vLLM would judge."""
+        self.fields = frozenset[str](facts["fields"])
+        """The fields that it reads of a message, as far as its source shows."""
         self.markers = frozenset[str](re.findall(r"<[^<>\s]{1,60}>", text))
-        """They stand in for a vocabulary."""
+        """The texts in it that look like special tokens. They stand in for a vocabulary."""
 
     def render(
         self,
@@ -117,12 +142,20 @@ class Program:
         engine: Engine = JINJA2,
         watch: bool = False,
     ) -> Outcome:
-        """`now` is the template's clock, in ISO format. It stands still unless it is given."""
-        return self.render_all([self.spelt(context)], now, steps, engine, watch)[0]
+        """Render the template with these variables, after the overlay's passes in `steps`.
 
-    def spelt(self, context: Mapping[str, Any]) -> str:
-        """As JSON, without what neither the template nor a pass reads: runtimes then share more."""
-        return json.dumps({key: context[key] for key in sorted(context.keys() & self._needs)})
+        `now` is the template's clock, in ISO format. `watch` fills in the outcome's `reading`.
+        """
+        (outcome,) = self.render_all([self.as_json(context)], now, steps, engine, watch=watch)
+        return outcome
+
+    def as_json(self, context: Mapping[str, Any]) -> str:
+        """Return the variables that the template or a pass reads, as `render_all` takes them.
+
+        The others are left out, so that runtimes which differ only in those share a rendering.
+        """
+        names = sorted(context.keys() & self._needed_variables)
+        return json.dumps({name: context[name] for name in names})
 
     def render_all(
         self,
@@ -130,36 +163,45 @@ class Program:
         now: str,
         steps: Sequence[Step],
         engine: Engine = JINJA2,
+        *,
         watch: bool = False,
     ) -> list[Outcome]:
-        """`contexts` are as `spelt` gives them."""
-        known = self._rendered[tuple(steps), now, engine.build, watch]
-        if new := [context for context in dict.fromkeys(contexts) if context not in known]:
-            if self._left_seconds > 0:
-                turns = sum(context.count('"role"') for context in new)
-                self._left_seconds += _SECONDS_A_MESSAGE * turns
-            way = {"steps": steps, "now": now, "engine": engine.build, "watch": watch}
-            for context, answer in zip(new, self._ask(way, new), strict=True):
-                known[context] = _outcome(answer)
-        return [known[context] for context in contexts]
+        """Render many contexts from `as_json`, which is quicker than one at a time."""
+        outcomes = self._outcomes[tuple(steps), now, engine.build, watch]
+        new_contexts = [context for context in dict.fromkeys(contexts) if context not in outcomes]
+        if new_contexts:
+            if self._seconds_left > 0:
+                message_count = sum(context.count('"role"') for context in new_contexts)
+                self._seconds_left += _SECONDS_A_MESSAGE * message_count
+            settings = {"now": now, "engine": engine.build, "watch": watch}
+            answers = self._ask(steps, settings, new_contexts)
+            outcomes.update(zip(new_contexts, map(_outcome_in, answers), strict=True))
+        return [outcomes[context] for context in contexts]
 
-    def _ask(self, way: Mapping[str, Any], asked: Sequence[str]) -> list[dict[str, Any]]:
-        with _guards[_is_main()]:
+    def _ask(
+        self, steps: Sequence[Step], settings: Mapping[str, Any], contexts: Sequence[str]
+    ) -> list[dict[str, Any]]:
+        """Get this thread's worker to answer, and take its time off the allowance."""
+        seat = _this_threads_seat()
+        with seat.lock:
             try:
-                if self._left_seconds <= 0:
+                if self._seconds_left <= 0:
                     raise TimeoutError
-                answers, used_seconds = start().ask(self.text, way, asked, self._left_seconds)
+                answers, used_seconds = seat.worker().ask(
+                    self.text, steps, settings, contexts, self._seconds_left
+                )
             except TimeoutError:
-                self._left_seconds = 0
-                cause = f"the template runs away: stopped after {TIME_LIMIT_SECONDS:g} s"
+                self._seconds_left = 0
+                cause = f"the template was stopped, as it did not end in {TIME_LIMIT_SECONDS:g} s"
                 raise TemplateError(cause) from None
-            self._left_seconds = min(self._left_seconds - used_seconds, TIME_LIMIT_SECONDS)
+            self._seconds_left = min(self._seconds_left - used_seconds, TIME_LIMIT_SECONDS)
         if "syntax" in answers[0]:
-            raise CompileError(self.text, *answers[0]["syntax"])
+            line, message = answers[0]["syntax"]
+            raise CompileError(self.text, line, message)
         return answers
 
 
-def _outcome(answer: Mapping[str, Any]) -> Outcome:
+def _outcome_in(answer: Mapping[str, Any]) -> Outcome:
     if answer.keys() == {"text", "cpu_seconds"}:  # as nearly all are
         return Outcome(answer["text"], None)
     return Outcome(
@@ -171,19 +213,26 @@ def _outcome(answer: Mapping[str, Any]) -> Outcome:
     )
 
 
-def start(for_main: bool | None = None) -> Worker:
-    """This thread's worker. Asked for early, it starts up while the caller reads its models."""
-    with _guards[is_main := _is_main() if for_main is None else for_main]:
-        if not ((worker := _workers.get(is_main)) and worker.usable):
-            worker = _workers[is_main] = Worker()
-        return worker
+def start() -> Worker:
+    """Start this thread's worker early, so that it loads while the caller reads its models."""
+    return _this_threads_seat().worker()
 
 
-def compile_ahead(text: str, steps: Sequence[Step], for_main: bool) -> None:
-    """While the caller has other work."""
-    with _guards[for_main]:
-        start(for_main).compile_ahead(text, steps)
+def start_both() -> None:
+    """Start both workers early, for a command that will choose mends on two threads."""
+    _MAIN_SEAT.worker()
+    _SECOND_SEAT.worker()
 
 
-def _is_main() -> bool:
-    return threading.current_thread() is threading.main_thread()
+def compile_ahead(text: str, steps: Sequence[Step]) -> None:
+    """Have both workers compile a template, and the second these passes too, without waiting."""
+    with _MAIN_SEAT.lock:
+        _MAIN_SEAT.worker().compile_ahead(text, ())
+    with _SECOND_SEAT.lock:
+        _SECOND_SEAT.worker().compile_ahead(text, steps)
+
+
+def _this_threads_seat() -> _WorkerSeat:
+    if threading.current_thread() is threading.main_thread():
+        return _MAIN_SEAT
+    return _SECOND_SEAT

@@ -1,4 +1,4 @@
-"""The child process that runs `child.py`, and the watch that is kept on it."""
+"""Starting the child process that runs `child.py`, talking to it, and stopping it at its limits."""
 
 import atexit
 import json
@@ -10,146 +10,204 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
 from sharp_gguf.errors import TemplateError
 
-# Linux enforces the first limit. Elsewhere we look at the child's memory, and stop it well below
-# the promised 1 GiB, since it grows between two looks.
-_HARD_BYTES, _WATCHED_BYTES, _ANSWER_BYTES = 900 << 20, 512 << 20, 64 << 20
+Step = tuple[str, str, tuple[str, ...]]
+"""One pass of the overlay, to run alone: the source of its set-up, its own, and its arguments."""
+
+_ENFORCED_MEMORY_BYTES = 900 << 20
+"""Linux refuses the child more than this."""
+_WATCHED_MEMORY_BYTES = 512 << 20
+"""Other systems get this limit, well below 1 GiB, since the child grows between two looks."""
+_ANSWER_BYTES = 64 << 20
 _LOOK_SECONDS = 0.01
 _CLOCK_FACTOR = 20
 """A template is limited by the processor's time, so that a busy machine does not fail it. This
 many times that limit may pass on the clock."""
-_MAX_TEXTS, _AHEAD_SECONDS = 96, 120
-_START = (
-    "import gc, sys; gc.disable(); sys.path.insert(0, sys.argv[1]); import sharp_gguf; "
-    "del sys.path[0]; from sharp_gguf.jinja.child import main; gc.freeze(); "
-    "gc.set_threshold(200_000); gc.enable(); main()"
-)
+_MOST_TEXTS = 96
+_COMPILE_AHEAD_SECONDS = 120
+
+# The child imports this very package, but nothing else from the folder that holds it.
+_CHILD_PROGRAM = """
+import gc, sys
+gc.disable()
+sys.path.insert(0, sys.argv[1])
+import sharp_gguf
+del sys.path[0]
+from sharp_gguf.jinja.child import main
+gc.freeze()
+gc.set_threshold(200_000)
+gc.enable()
+main()
+"""
+
+
+class _Limit(Enum):
+    """What the child can be stopped for using too much of."""
+
+    TIME = auto()
+    MEMORY = auto()
 
 
 class Worker:
-    """It costs as much to start as a hundred renderings do, so one serves every template."""
+    """One child process. It costs a hundred renderings to start, so it serves every template."""
 
     def __init__(self) -> None:
-        root, limits = Path(__file__).parents[2], (_HARD_BYTES, _ANSWER_BYTES)
-        command = [sys.executable, "-P", "-c", _START, *map(str, (root, *limits))]
-        pipe = subprocess.PIPE
-        self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
-        self._owner_id, self._engine_id = os.getpid(), 0
+        package_root = Path(__file__).parents[2]
+        arguments = [str(package_root), str(_ENFORCED_MEMORY_BYTES), str(_ANSWER_BYTES)]
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-c", _CHILD_PROGRAM, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        self._parent_pid = os.getpid()
+        self._python_pid = 0
+        """The child reports this once it is ready. On Windows, `_child` may only be a launcher."""
         self._keys: dict[str, str] = {}
-        self._busy, self._stopped_for = threading.Event(), ""
-        self._began = self._allowed_seconds = self._used_seconds = 0.0
+        """The key by which the child knows each text that it has been sent."""
+        self._is_answering = threading.Event()
+        self._asked_at = 0.0
+        self._allowed_seconds = 0.0
+        self._used_seconds = 0.0
+        """The child's processor time, up to the end of its last answer."""
+        self._passed_limit: _Limit | None = None
         atexit.register(self.stop)
 
     @property
     def usable(self) -> bool:
-        return self._owner_id == os.getpid() and self._child.poll() is None
+        """Whether the child still runs, and belongs to this process and not to one that forked."""
+        return self._parent_pid == os.getpid() and self._child.poll() is None
 
     def ask(
         self,
         text: str,
-        way: Mapping[str, Any],
-        asked: Sequence[str],
-        seconds: float,
+        steps: Sequence[Step],
+        settings: Mapping[str, Any],
+        contexts: Sequence[str],
+        allowed_seconds: float,
     ) -> tuple[list[dict[str, Any]], float]:
-        """An answer for each context, and the processor's time that they took.
+        """Return an answer for each context, and the processor time that they took together.
 
-        Raises `TimeoutError` after `seconds` of that. After any error the worker is gone.
+        `answering.Order` describes the contexts, and the fields that go into `settings`.
+        `TimeoutError` is raised after `allowed_seconds`. After any error the child is gone.
         Waking the child costs more than a rendering does, so it pays to ask for many at once.
         """
-        child = self._child
-        assert child.stdin is not None
-        assert child.stdout is not None
-        self._wait_until_ready()
-        order = {**way, **self._order(text, way["steps"]), "asked": asked}
-        request = json.dumps(order | {"seconds": seconds * _CLOCK_FACTOR + 2}).encode() + b"\n"
-        answers, line = list[dict[str, Any]](), b""
-        self._began, self._allowed_seconds = time.monotonic(), seconds
-        self._busy.set()
-        try:
-            with suppress(OSError):  # it has ended, which is explained below
-                child.stdin.write(request)
-                child.stdin.flush()
-            for _ in asked:
-                line = child.stdout.readline()
-                if not line.endswith(b"\n") or (answer := json.loads(line)) is None:
-                    break
-                answers.append(answer)
-        finally:
-            self._busy.clear()
-            log = self.stop() if len(answers) < len(asked) else ""
-        if len(answers) == len(asked):
-            before, self._used_seconds = self._used_seconds, answers[-1]["cpu_seconds"]
-            return answers, self._used_seconds - before
-        if line.rstrip() == b"null" or self._stopped_for == "memory":
-            raise TemplateError("the template runs away: stopped for using too much memory")
-        if self._stopped_for:
-            raise TimeoutError
-        last_line = log.strip().rpartition("\n")[2]
-        raise TemplateError(
-            f"the template renderer ended with code {child.returncode}: {last_line}"
-        )
-
-    def compile_ahead(self, text: str, steps: Sequence[tuple[str, str, Any]]) -> None:
-        """It gives no answer. The next question waits for it, and is charged its time."""
-        assert self._child.stdin is not None
-        order = self._order(text, steps) | {"asked": [], "seconds": _AHEAD_SECONDS}
-        with suppress(OSError):
-            self._child.stdin.write(json.dumps(order).encode() + b"\n")
-            self._child.stdin.flush()
-
-    def _order(self, text: str, steps: Sequence[tuple[str, str, Any]]) -> dict[str, Any]:
-        """A text is sent once. When the child holds too many, it starts afresh."""
-        if forget := len(self._keys) > _MAX_TEXTS:
-            self._keys.clear()
-        new = {}
-        for unsent in (text, *(source for step in steps for source in step[:2])):
-            if unsent not in self._keys:
-                new[self._keys.setdefault(unsent, str(len(self._keys)))] = unsent
-        keyed = [(self._keys[start], self._keys[own], given) for start, own, given in steps]
-        return {"forget": forget, "texts": new, "key": self._keys[text], "steps": keyed}
-
-    def _wait_until_ready(self) -> None:
         assert self._child.stdout is not None
-        # On Windows, a virtual environment's `python` only launches the real one.
-        if not self._engine_id and len(words := self._child.stdout.readline().split()) == 2:
-            self._engine_id, self._used_seconds = int(words[0]), float(words[1])
-            threading.Thread(target=self._watch, daemon=True).start()
+        self._wait_until_ready()
+        answers: list[dict[str, Any]] = []
+        error_output = ""
+        self._asked_at = time.monotonic()
+        self._allowed_seconds = allowed_seconds
+        self._is_answering.set()
+        try:
+            clock_seconds = allowed_seconds * _CLOCK_FACTOR + 2
+            self._send(text, steps, {**settings, "asked": contexts, "seconds": clock_seconds})
+            for _ in contexts:
+                line = self._child.stdout.readline()
+                if line.rstrip() == b"null":
+                    self._passed_limit = _Limit.MEMORY
+                    break
+                if not line.endswith(b"\n"):
+                    break
+                answers.append(json.loads(line))
+        finally:
+            self._is_answering.clear()
+            # Answers that are left unread, as after Ctrl-C, would be taken for the next order's.
+            if len(answers) < len(contexts):
+                error_output = self.stop()
+        if len(answers) < len(contexts):
+            raise self._why_it_ended(error_output)
+        used_before = self._used_seconds
+        self._used_seconds = answers[-1]["cpu_seconds"]
+        return answers, self._used_seconds - used_before
+
+    def compile_ahead(self, text: str, steps: Sequence[Step]) -> None:
+        """Have these compiled, without waiting. The next question is charged for the time."""
+        self._send(text, steps, {"asked": [], "seconds": _COMPILE_AHEAD_SECONDS})
 
     def stop(self) -> str:
         """End the child, and return what it wrote to standard error."""
         atexit.unregister(self.stop)
-        if self._owner_id != os.getpid():
+        if self._parent_pid != os.getpid():
             return ""
         self._child.kill()
-        log = self._child.communicate()[1]
-        self._busy.set()  # lets the watcher end
-        return log.decode(errors="replace")
+        _, error_output = self._child.communicate()
+        self._is_answering.set()  # wakes the watching thread, so that it ends
+        return error_output.decode(errors="replace")
+
+    def _send(self, text: str, steps: Sequence[Step], fields: Mapping[str, Any]) -> None:
+        """Write an order. Each text is sent once, and a child that holds too many starts afresh."""
+        assert self._child.stdin is not None
+        forget = len(self._keys) > _MOST_TEXTS
+        if forget:
+            self._keys.clear()
+        new_texts = {}
+
+        def key_of(source: str) -> str:
+            if source not in self._keys:
+                self._keys[source] = str(len(self._keys))
+                new_texts[self._keys[source]] = source
+            return self._keys[source]
+
+        key = key_of(text)
+        keyed_steps = [
+            (key_of(set_up), key_of(source), arguments) for set_up, source, arguments in steps
+        ]
+        order = {**fields, "forget": forget, "texts": new_texts, "key": key, "steps": keyed_steps}
+        with suppress(OSError):  # the child has ended, which shows when its answers are missing
+            self._child.stdin.write(json.dumps(order).encode() + b"\n")
+            self._child.stdin.flush()
+
+    def _why_it_ended(self, error_output: str) -> Exception:
+        if self._passed_limit is _Limit.MEMORY:
+            return TemplateError("the template was stopped, as it needs too much memory")
+        if self._passed_limit is _Limit.TIME:
+            return TimeoutError()
+        last_line = error_output.strip().rpartition("\n")[2]
+        code = self._child.returncode
+        return TemplateError(f"the process that runs templates ended with code {code}: {last_line}")
+
+    def _wait_until_ready(self) -> None:
+        """Read the child's first line, unless that has been done, and start to watch it."""
+        assert self._child.stdout is not None
+        if self._python_pid:
+            return
+        words = self._child.stdout.readline().split()
+        if len(words) == 2:
+            self._python_pid = int(words[0])
+            self._used_seconds = float(words[1])
+            threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
-        while self._busy.wait() and self._child.returncode is None:
-            if excess := self._excess():
-                self._stopped_for = excess
+        """Look at the child again and again while it answers, and end it if it passes a limit."""
+        while self._is_answering.wait() and self._child.returncode is None:
+            limit = self._limit_passed_now()
+            if limit:
+                self._passed_limit = limit
                 with suppress(OSError):
-                    os.kill(self._engine_id, signal.SIGTERM)
+                    os.kill(self._python_pid, signal.SIGTERM)
                 return
             time.sleep(_LOOK_SECONDS)
 
-    def _excess(self) -> str:
-        began, allowed_seconds = self._began, self._allowed_seconds
-        passed_seconds = time.monotonic() - began
-        if sys.platform == "linux" and passed_seconds < allowed_seconds:
-            return ""
+    def _limit_passed_now(self) -> _Limit | None:
+        asked_at, allowed_seconds = self._asked_at, self._allowed_seconds
+        clock_seconds = time.monotonic() - asked_at
+        if sys.platform == "linux" and clock_seconds < allowed_seconds:
+            return None  # which spares a usual run the import below
         import psutil
 
-        used_seconds = 0.0
+        cpu_seconds = 0.0
         with suppress(psutil.Error):
-            process = psutil.Process(self._engine_id)
-            if sys.platform != "linux" and process.memory_info().rss > _WATCHED_BYTES:
-                return "memory"
-            used_seconds = sum(process.cpu_times()[:2]) - self._used_seconds
-        is_late = max(used_seconds, passed_seconds / _CLOCK_FACTOR) > allowed_seconds
-        return "time" if is_late and self._busy.is_set() and began == self._began else ""
+            process = psutil.Process(self._python_pid)
+            if sys.platform != "linux" and process.memory_info().rss > _WATCHED_MEMORY_BYTES:
+                return _Limit.MEMORY
+            times = process.cpu_times()
+            cpu_seconds = times.user + times.system - self._used_seconds
+        is_late = max(cpu_seconds, clock_seconds / _CLOCK_FACTOR) > allowed_seconds
+        is_the_same_order = self._is_answering.is_set() and asked_at == self._asked_at
+        return _Limit.TIME if is_late and is_the_same_order else None

@@ -137,7 +137,7 @@ class Imitation:
             supplied = {name: defaults[name] for name in defaults.keys() & program.reads}
             supplied |= runtime.given(self.supplied)
             variables = runtime.variables(runtime.hand_over(chat, traits), supplied, now)
-            self.shared.contexts[key] = program.spelt(variables)
+            self.shared.contexts[key] = program.as_json(variables)
         return self.shared.contexts[key]
 
     def _render_batch(

@@ -187,7 +187,7 @@ def test_a_rule_that_does_not_apply_is_never_passed():
     ("text", "problem"),
     [
         ("{% if %}", "syntax error"),
-        ("{{ 'a' * 10 ** 10 }}", "runs away"),
+        ("{{ 'a' * 10 ** 10 }}", "too much memory"),
         ("{{ text }}<|speech|>", "not for chat"),
         ("{{ raise_exception('Give a source_lang_code.') if messages }}", "for translation"),
     ],

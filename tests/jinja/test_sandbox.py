@@ -23,7 +23,7 @@ def rendered(text, contexts):
 
 
 def test_every_vendors_template_renders_as_in_transformers():
-    contexts = [one.context() for one in COMMON.values()]
+    contexts = [chat.context() for chat in COMMON.values()]
     for text in map(stock, ALL_NAMES):
         assert [outcome.text for outcome in rendered(text, contexts)] == outcomes(text)
 
@@ -37,7 +37,7 @@ def test_every_vendors_template_renders_as_in_transformers():
 )
 def test_an_endless_template_is_stopped(text, monkeypatch):
     monkeypatch.setattr(sandbox, "TIME_LIMIT_SECONDS", 1.0)
-    with pytest.raises(TemplateError, match="runs away: stopped after 1 s"):
+    with pytest.raises(TemplateError, match="stopped, as it did not end in 1 s"):
         rendered(text, [{"messages": []}])
 
 
@@ -50,7 +50,7 @@ def test_an_endless_template_is_stopped(text, monkeypatch):
     ],
 )
 def test_a_hungry_template_is_stopped(text):
-    with pytest.raises(TemplateError, match=r"runs away: .* memory"):
+    with pytest.raises(TemplateError, match="stopped, as it needs too much memory"):
         rendered(text, [{}])
 
 
@@ -98,7 +98,7 @@ def test_a_forked_child_renders_while_another_thread_holds_the_worker():
     held, done = threading.Event(), threading.Event()
 
     def hold():
-        with sandbox._guards[True]:
+        with sandbox._MAIN_SEAT.lock:
             held.set()
             done.wait()
 
@@ -114,7 +114,7 @@ def test_a_forked_child_renders_while_another_thread_holds_the_worker():
 
 def test_many_renderings_at_once_keep_their_order_and_their_own_errors():
     program = sandbox.Program("{{ messages[0] if messages else raise_exception('none') }}")
-    contexts = [program.spelt({"messages": list(one)}) for one in ("a", "b", "", "a", "c")]
+    contexts = [program.as_json({"messages": list(text)}) for text in ("a", "b", "", "a", "c")]
     found = program.render_all(contexts, "2026-01-01", [])
     assert list(map(str, found)) == ["a", "b", "(error: none)", "a", "c"]
 

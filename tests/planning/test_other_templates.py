@@ -99,7 +99,7 @@ def test_a_source_that_cannot_be_read(other, name, data, cause):
         (" \n", "is empty"),
         ("a\n{% endif %}", r"(?s)syntax error on line 2.*\{% endif %\}"),
         ("Hello", "does not put a user's message in the prompt"),
-        ("{{ 'a' * 10 ** 10 }}", "runs away"),
+        ("{{ 'a' * 10 ** 10 }}", "too much memory"),
         (ECHO, "fails the LFM2.5 guard"),
     ],
 )
