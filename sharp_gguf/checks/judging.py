@@ -36,8 +36,7 @@ def judge(
 ) -> Judgement:
     """Run the general rules and the family's on one template, which `trials` have in each runtime.
 
-    What is met only where the model is not first meant to run is a warning: beside the reference
-    runtime, or in other hosts that cannot run the template as it is.
+    A fault is only a warning if it is met in no runtime that decides, as `_is_decisive` has it.
     """
     in_force = [rule for rule in _rules_with(family) if rule.id not in leaving_out]
     tried = [trial.runtime for trial in trials]
@@ -62,7 +61,7 @@ def judge(
 
 
 def _rules_with(family: FamilyRules | None) -> list[Rule]:
-    """Put the family's rules behind `renders`, and leave out the general ones that they replace."""
+    """Put the family's rules after `renders`, and leave out the general ones that they replace."""
     added = family.rules if family else ()
     replaced = {rule.id for rule in added}
     first, *others = rules.RULES
@@ -70,6 +69,11 @@ def _rules_with(family: FamilyRules | None) -> list[Rule]:
 
 
 def _is_decisive(trial: Trial, tried: Sequence[Runtime]) -> bool:
+    """Tell whether a fault in this runtime keeps its severity.
+
+    If the reference runtime is tried, that alone decides. The stand-in for other hosts does not
+    decide about a template that it cannot run at all.
+    """
     if any(runtime.is_reference for runtime in tried):
         return trial.runtime.is_reference
     if trial.runtime.is_stand_in and len(tried) > 1:
@@ -92,15 +96,15 @@ def _merged(results: Sequence[tuple[Runtime, Finding]], tried: Sequence[Runtime]
     for finding in failed:
         known = {mismatch.probe for mismatch in mismatches}
         mismatches += [mismatch for mismatch in finding.mismatches if mismatch.probe not in known]
-    meeting = [runtime for runtime, finding in results if not finding.passed]
+    affected = [runtime for runtime, finding in results if not finding.passed]
     breaks_chat_in = (name for finding in failed for name in finding.breaks_chat_in)
     has_error = any(finding.severity == "error" for finding in failed)
     return replace(
         failed[0],
         mismatches=tuple(mismatches),
         severity="error" if has_error else "warning",
-        runtimes=names_among(meeting, tried),
-        builds=builds_among(meeting, tried),
+        runtimes=names_among(affected, tried),
+        builds=builds_among(affected, tried),
         breaks_chat_in=tuple(dict.fromkeys(breaks_chat_in)),
     )
 

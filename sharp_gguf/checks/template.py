@@ -38,25 +38,28 @@ _SPECIAL_TOKEN = re.compile(r"\b(?:unk|sep|pad|cls|mask)_token\b")
 _USUAL_FIELDS = {"role", "content", "name", "id", "type", "tool_calls", "tool_call_id", "refusal"}
 _USUAL_FIELDS |= {*REASONING_FIELDS, "reasoning_details"}
 _NO_SWITCHES = {"raise_exception", "datetime", "strftime_now", "tojson", *Chat([]).context()}
-_KEPT = 16
+_MOST_TEMPLATES = 16
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 
 class TemplateCache:
-    """It gives equal templates as one object, so that a run works on each distinct one once."""
+    """Gives equal templates as one object, so that a run works on each distinct one only once."""
 
     def __init__(self) -> None:
-        self._compiled = lru_cache(maxsize=2 * _KEPT)(self._compile)
-        self._loaded: list[ChatTemplate] = []
-        self._guard = threading.Lock()
+        self._compiled = lru_cache(maxsize=2 * _MOST_TEMPLATES)(self._compile)
+        self._templates: list[ChatTemplate] = []
+        """The latest ones, with the newest first."""
+        self._lock = threading.Lock()
 
     def of(self, target: Target) -> "ChatTemplate":
+        """Return the template that a target holds, with its vocabulary."""
         text = target.text(DEFAULT) or ""
-        if target.form == "gguf" and not self._loaded:  # reading a vocabulary takes about as long
+        if target.form == "gguf" and not self._templates:
+            # The children compile while this process builds the passes and reads the vocabulary.
             compile_ahead(text, ())
-            compile_ahead(text, steps_for(USUAL))  # the workers are busy while these are built
+            compile_ahead(text, steps_for(USUAL))
         return self.load(text, target.text(TOOL_USE), target.vocabulary())
 
     def load(
@@ -66,31 +69,42 @@ class TemplateCache:
         vocabulary: Vocabulary | None = None,
         kwargs: Mapping[str, Any] | None = None,
     ) -> "ChatTemplate":
-        """Raises `TemplateError` if a text does not compile."""
-        with self._guard:
-            programs = self._program(text), self._program(for_tools or text)
-            wanted = *programs, vocabulary or Vocabulary(), dict(kwargs or {})
-            for known in self._loaded:
-                if (known.program, known.tool_program, known.vocabulary, known.kwargs) == wanted:
+        """Return the template with these parts. `TemplateError` says that one does not compile."""
+        with self._lock:
+            template = ChatTemplate(
+                program=self._program(text),
+                tool_program=self._program(for_tools or text),
+                vocabulary=vocabulary or Vocabulary(),
+                kwargs=dict(kwargs or {}),
+                cache=self,
+            )
+            for known in self._templates:
+                if _parts_of(known) == _parts_of(template):
                     return known
-            self._loaded = [template := ChatTemplate(*wanted, self), *self._loaded[:_KEPT]]
+            self._templates = [template, *self._templates[:_MOST_TEMPLATES]]
         return template
 
     def _program(self, text: str) -> Program:
-        found = self._compiled(text)
-        if isinstance(found, Program):
-            return found
-        # A new error each time, since whoever catches one adds its model's path.
-        if isinstance(found, CompileError):
-            raise CompileError(text, found.line, found.message)
-        raise TemplateError(found.cause)
+        compiled = self._compiled(text)
+        if isinstance(compiled, Program):
+            return compiled
+        # The error is a new one each time, since whoever catches one adds its model's path.
+        if isinstance(compiled, CompileError):
+            raise CompileError(text, compiled.line, compiled.message)
+        raise TemplateError(compiled.cause)
 
     @staticmethod
     def _compile(text: str) -> Program | TemplateError:
+        """Compile a text, and return its error in place of raising it, so that that is cached."""
         try:
             return Program(text)
         except TemplateError as error:
             return error
+
+
+def _parts_of(template: "ChatTemplate") -> tuple[object, ...]:
+    """Return all on which a template's prompts depend."""
+    return template.program, template.tool_program, template.vocabulary, template.kwargs
 
 
 def located(message: str, text: str, line: int | None, name: str = DEFAULT) -> SourceError:
@@ -109,23 +123,26 @@ def vendors_sha256(text: str) -> str:
     return hashlib.sha256(vendors_text(text).encode(errors="replace")).hexdigest()
 
 
-@lru_cache(maxsize=_KEPT)
+@lru_cache(maxsize=_MOST_TEMPLATES)
 def _vendors_part(text: str) -> tuple[str, int]:
+    """Return the vendor's template in `text`, and the number of our lines above it."""
     vendors = vendors_text(text)
     return vendors, len(lines_of(text)) - len(lines_of(vendors))
 
 
 @dataclass(frozen=True, eq=False)
 class ChatTemplate:
+    """A model's compiled template, with all else that its prompts depend on."""
+
     program: Program
     tool_program: Program
-    """It serves the requests with tools."""
+    """The program for requests with tools. Most models have only one, and then this is it."""
     vocabulary: Vocabulary
     kwargs: Mapping[str, Any]
-    """They go into every request."""
+    """The kwargs that go into every request."""
     cache: TemplateCache
     analysis_lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
-    """It keeps two threads from choosing the same template's mends at once."""
+    """The lock that keeps two threads from choosing the same template's mends at once."""
     _shared_work: SharedWork = field(default_factory=SharedWork, repr=False)
     _trials: "dict[tuple[Runtime, frozenset[Mend]], Trial]" = field(
         default_factory=dict, repr=False
@@ -133,11 +150,15 @@ class ChatTemplate:
 
     @property
     def texts(self) -> tuple[str, str]:
+        """The sources of the default program and of the one for tools."""
         return self.program.text, self.tool_program.text
 
     @lazy
     def supplied(self) -> dict[str, Any]:
-        """A model that has no BOS token prints none. A lone template gets tokens that stand in."""
+        """Return the variables that come from the model: its special tokens and the kwargs.
+
+        A model that has no BOS token prints none. A lone template gets tokens that stand in.
+        """
         tokens = {"bos_token": "", "eos_token": ""}
         if not self.vocabulary.tokens:
             names = {*tokens, *_SPECIAL_TOKEN.findall(self.program.text)}
@@ -146,46 +167,52 @@ class ChatTemplate:
 
     @lazy
     def requirements(self) -> InputRequirements | None:
-        """In Jinja2. None if nothing puts a user's message in the prompt."""
+        """Find what it needs in Jinja2, or None if nothing puts a user's message in a prompt."""
         return requirements_of(self.program, self.supplied)
 
     @lazy
     def switches(self) -> list[str]:
-        """The kwargs that it reads, and that are for a request to set."""
+        """Return the kwargs that it reads, and that are for a request to set."""
         reads = (self.program.kwargs | self.tool_program.kwargs) - _NO_SWITCHES
         return sorted(name for name in reads if not name.endswith("_token"))
 
     @lazy
     def own_fields(self) -> list[str]:
-        """Those of a message that the template reads, and that no common format of request has."""
+        """Return the fields of a message that it reads, and that no common kind of request has."""
         read = (self.program.fields | self.tool_program.fields) - _USUAL_FIELDS
         return sorted(name for name in read if name.isidentifier() and not hasattr(dict, name))
 
     @property
     def runs_anywhere(self) -> bool:
-        """llama.cpp's engine runs some templates that Jinja2's sandbox forbids."""
+        """Whether any runtime renders it. llama.cpp runs some that Jinja2's sandbox forbids."""
         return any(self.trial(runtime).requirements for runtime in RUNTIMES)
 
     def locate(self, message: str, line: int | None, program: Program) -> SourceError:
         """Place an error that one of its two programs has at `line`."""
-        return located(
-            message, program.text, line, DEFAULT if program is self.program else TOOL_USE
-        )
+        name = DEFAULT if program is self.program else TOOL_USE
+        return located(message, program.text, line, name)
 
     def program_for(self, chat: Chat) -> Program:
         """Return the program that renders this conversation."""
         return self.tool_program if chat.tools else self.program
 
     def with_texts(self, text: str, for_tools: str | None = None, **more: Any) -> "ChatTemplate":
-        """`more` are further kwargs."""
+        """Return the same model with other template texts, and with `more` kwargs."""
         return self.cache.load(text, for_tools, self.vocabulary, {**self.kwargs, **more})
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> "ChatTemplate":
+        """Return the same template in a model with other tokens or token settings."""
         return self.cache.load(*self.texts, vocabulary, self.kwargs)
 
     def vendors(self, *, with_baked: bool = False) -> "ChatTemplate":
-        """The same model without what we put before its templates."""
-        kwargs = unbake(self.program.text)[0].without("terse").values if with_baked else {}
+        """Return the same model without what we have put before its templates.
+
+        `with_baked` keeps the kwargs that we have baked in, other than `terse`.
+        """
+        kwargs = {}
+        if with_baked:
+            baked, _ = unbake(self.program.text)
+            kwargs = baked.without("terse").values
         text, for_tools = map(vendors_text, self.texts)
         return self.cache.load(text, for_tools, self.vocabulary, kwargs)
 
@@ -210,7 +237,7 @@ class ChatTemplate:
 
     @contextmanager
     def served_by(self, program: str) -> Iterator["Trial"]:
-        """In a real `llama-server`, for as long as the context lasts."""
+        """Give the template as this real `llama-server` renders it, while the context lasts."""
         from sharp_gguf.servers.llama_stub import serving
 
         with serving(program, *self.texts, self.supplied) as real:
@@ -235,18 +262,25 @@ class PerTemplate(Generic[Key, Value]):
 
 
 class Trial:
-    """Any of its methods raises `TemplateError` if the template runs away."""
+    """A template in one runtime, with some mends.
 
-    def __init__(self, template: ChatTemplate, renderer: Renderer, wraps: bool = False) -> None:
-        """`wraps` says that a mend gives lists of parts to a template that takes nothing else."""
-        self.template, self.renderer, self.runtime = template, renderer, renderer.runtime
-        self.requirements = needs = template.requirements or requirements_of(
+    Any of its methods raises `TemplateError` if the template needs too much time or memory.
+    """
+
+    def __init__(self, template: ChatTemplate, renderer: Renderer, *, wraps: bool = False) -> None:
+        """Pass `wraps` if a mend gives lists of parts to a template that takes nothing else."""
+        self.template = template
+        self.renderer = renderer
+        self.runtime = renderer.runtime
+        requirements = template.requirements or requirements_of(
             template.program, template.supplied, self.runtime.engine
         )
-        if needs and self.runtime.fits_content:
-            self.requirements = replace(needs, parts_only=False, tools=None)
-        elif needs and wraps:
-            self.requirements = replace(needs, parts_only=False)
+        if requirements and self.runtime.fits_content:
+            requirements = replace(requirements, parts_only=False, tools=None)
+        elif requirements and wraps:
+            requirements = replace(requirements, parts_only=False)
+        self.requirements = requirements
+        """What a request must still bring, beyond what the runtime and the mends see to."""
         self._outcomes: dict[str, Outcome] = {}
 
     @property
@@ -272,24 +306,28 @@ class Trial:
         return self.template.locate(outcome.error, line, self.template.program_for(chat))
 
     def fit(self, chat: Chat) -> Chat:
-        return self.requirements.fit(chat) if self.requirements else chat
+        """Return the conversation with whatever the template needs in order to render at all."""
+        if self.requirements is None:
+            return chat
+        return self.requirements.fit(chat)
 
     def render(self, chat: Chat, now: str = SOME_DAY) -> Outcome:
-        """`chat` as it stands. Most rules `fit` it first."""
+        """Render a conversation exactly as it stands. Most rules `fit` it first."""
         return next(iter(self.renderer.render_all([chat], now)))
 
     def prompt(self, chat: Chat) -> str:
-        """The prompt for the fitted `chat`, or an empty string if the template raises."""
+        """Return the prompt for the fitted `chat`, or an empty string if the template raises."""
         return self.outcome(chat).text or ""
 
     def expect(self, chats: Iterable[Chat]) -> None:
-        """Their outcomes will be asked for, and are quicker to get together."""
-        if new := {chat.key: chat for chat in chats if chat.key not in self._outcomes}:
-            outcomes = self.renderer.render_all(map(self.fit, new.values()))
-            self._outcomes.update(zip(new, outcomes, strict=True))
+        """Render conversations whose outcomes will be asked for, which is quicker together."""
+        new_chats = {chat.key: chat for chat in chats if chat.key not in self._outcomes}
+        if new_chats:
+            outcomes = self.renderer.render_all(map(self.fit, new_chats.values()))
+            self._outcomes.update(zip(new_chats, outcomes, strict=True))
 
     def outcome(self, chat: Chat) -> Outcome:
-        """For the fitted `chat`. The rules ask for the same few again and again."""
+        """Render the fitted `chat`, only once, since the rules ask for the same few many times."""
         if chat.key not in self._outcomes:
             self.expect([chat])
         return self._outcomes[chat.key]

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
@@ -17,6 +16,7 @@ from sharp_gguf.families.findings import family_rules
 from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, Engine
+from sharp_gguf.lazy import lazy
 from sharp_gguf.models.base import Target
 from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.planning.result import Example
@@ -29,39 +29,60 @@ class Scope(NamedTuple):
 
     runtimes: tuple[Runtime, ...]
     ignored: frozenset[str] = frozenset()
+    """The ids of the rules that get no mend."""
     family: Family | None = None
 
     @classmethod
     def of(
         cls, target: Target | None, ignored: frozenset[str], also: Sequence[str] = ()
     ) -> "Scope":
-        """The runtimes that load it, and those that `also` names."""
-        loaders = for_form(target.form if target else "file")
-        runtimes = (known for known in for_form("file") if known in loaders or known.name in also)
-        return cls(tuple(runtimes), ignored, match_family(target).family if target else None)
+        """Make the scope for the runtimes that load a target, and for those that `also` names."""
+        every_runtime = for_form("file")
+        if target is None:
+            return cls(tuple(every_runtime), ignored)
+        loaders = for_form(target.form)
+        runtimes = [
+            runtime for runtime in every_runtime if runtime in loaders or runtime.name in also
+        ]
+        return cls(tuple(runtimes), ignored, match_family(target).family)
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The runtimes' names. Two builds of a runtime share one."""
         return tuple(dict.fromkeys(runtime.name for runtime in self.runtimes))
+
+    def runtimes_with(self, engine: Engine) -> list[Runtime]:
+        """Return the runtimes that render with any build of this engine."""
+        return [runtime for runtime in self.runtimes if runtime.engine.name == engine.name]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis:
+    """What the rules say of a template before and after `fix`, and the mends that lie between."""
+
     before: Judgement
     after: Judgement
-    """Of what `fix` writes."""
     trials: tuple[Trial, ...]
-    """What `fix` writes, in each runtime."""
+    """The template that `fix` writes, in each runtime."""
     choices: Mapping[str, ChosenMends] = field(default_factory=dict)
-    """For an overlay: its mends, by the name of the engine."""
+    """The overlay's mends, by the name of the engine. It is empty if there is no overlay."""
     beneath: ChatTemplate | None = None
-    """For an overlay: the template that goes beneath it, respelt if llama.cpp needs that."""
+    """The vendor's template as it goes under the overlay: respelt, if llama.cpp needs that."""
     marks: tuple[str, ...] = ()
-    can_keep_cache: bool = False
-    """Whether a quick search has found what makes its prompts only grow."""
+    """The texts that the overlay holds so that a runtime picks the right parser."""
 
     def mends(self, engine: Engine) -> list[Mend]:
+        """Return the mends that the overlay runs in this engine."""
         return list(self.choices.get(engine.name, ChosenMends()).mends)
+
+    @lazy
+    def can_keep_cache(self) -> bool:
+        """Tell, by a quick search, whether `--keep-cache` would make its prompts only grow."""
+        if self.beneath is None:
+            return False
+        runtime = self.trials[0].runtime
+        switch = find_switch(self.beneath, runtime, self.mends(runtime.engine), thorough=False)
+        return switch is not None
 
     def cures(self, rule: str, runtimes: Collection[str] | None = None) -> bool:
         """Say whether a rule holds after the fix, in these runtimes or else in all.
@@ -77,28 +98,44 @@ class Analysis:
     @property
     def mended(self) -> tuple[str, ...]:
         """The rules that failed before, and now pass in every runtime."""
-        return tuple(finding.id for finding in _faults(self.before) if self.cures(finding.id))
+        failed_before = (finding.id for finding in _template_faults(self.before))
+        return tuple(rule for rule in failed_before if self.cures(rule))
 
     @property
     def left(self) -> dict[str, str]:
         """The rules that still fail, each with the reason."""
-        reasons = {rule: why for own in self.choices.values() for rule, why in own.left.items()}
-        return {found.id: reasons.get(found.id, found.summary) for found in _faults(self.after)}
+        reasons: dict[str, str] = {}
+        for chosen in self.choices.values():
+            reasons.update(chosen.left)
+        return {
+            finding.id: reasons.get(finding.id, finding.summary)
+            for finding in _template_faults(self.after)
+        }
 
     def examples(self) -> Iterator[Example]:
-        for finding in map(self.before.failed.__getitem__, self.mended):
-            if (first := finding.mismatches[0]).request:
-                met = [trial for trial in self.trials if trial.runtime.name in finding.runtimes]
-                met.sort(key=lambda trial: not trial.runtime.is_reference)
-                prompt = (met or self.trials)[0].render(Chat.of(first.request))
-                yield Example(finding.id, first.request, first.actual, str(prompt))
+        """Yield a request for each mended rule that has one, with its prompt before and after."""
+        for rule in self.mended:
+            finding = self.before.failed[rule]
+            mismatch = finding.mismatches[0]
+            if mismatch.request:
+                after = self._trial_to_show(finding).render(Chat.of(mismatch.request))
+                yield Example(rule, mismatch.request, mismatch.actual, str(after))
+
+    def _trial_to_show(self, finding: Finding) -> Trial:
+        """Pick a runtime that had the fault, and the reference runtime if that is one of them."""
+        affected = [trial for trial in self.trials if trial.runtime.name in finding.runtimes]
+        references = [trial for trial in affected if trial.runtime.is_reference]
+        return (references or affected or self.trials)[0]
 
 
-def _faults(judgement: Judgement) -> list[Finding]:
-    """Those that a template can have. Token settings are mended apart."""
-    others = {rule.id for rule in rules.TOKEN_RULES}
-    failed = judgement.failed.values()
-    return [finding for finding in failed if not (finding.is_addition or finding.id in others)]
+def _template_faults(judgement: Judgement) -> list[Finding]:
+    """Return the failed findings that are about the template. Token settings are mended apart."""
+    token_rules = {rule.id for rule in rules.TOKEN_RULES}
+    return [
+        finding
+        for finding in judgement.failed.values()
+        if not finding.is_addition and finding.id not in token_rules
+    ]
 
 
 _ANALYSES = PerTemplate[Scope, Analysis]()
@@ -106,57 +143,81 @@ _JUDGEMENTS = PerTemplate[tuple[Family | None, tuple[Trial, ...]], Judgement]()
 
 
 def analyse(bare: ChatTemplate, scope: Scope) -> Analysis:
-    """For an overlay on one template. The quants of a model share the result."""
+    """Choose and judge the mends of an overlay on `bare`. A model's quants share the result."""
     with bare.analysis_lock:
-        return _ANALYSES.get(bare, scope, lambda: _with_mends(bare, scope))
+        return _ANALYSES.get(bare, scope, lambda: _analyse_anew(bare, scope))
 
 
-def _with_mends(bare: ChatTemplate, scope: Scope) -> Analysis:
-    text = bare.program.text
-    marks: tuple[str, ...] = ()
-    if scope.family and any(runtime.parser_for for runtime in scope.runtimes):
-        marks = scope.family.marks(text)
-    for respell in dict.fromkeys(runtime.respell for runtime in scope.runtimes):
-        text = respell(text)
-    beneath = bare.with_texts(text)
-    marked = bare.with_texts(f"{{# {' '.join(marks)} #}}\n{text}") if marks else beneath
+def _analyse_anew(bare: ChatTemplate, scope: Scope) -> Analysis:
+    beneath = _respelt(bare, scope)
+    marks = _parser_marks(bare, scope)
+    with_marks = beneath
+    if marks:
+        with_marks = bare.with_texts(f"{{# {' '.join(marks)} #}}\n{beneath.program.text}")
 
-    def chosen(engine: Engine) -> ChosenMends:
-        sharing = [runtime for runtime in scope.runtimes if runtime.engine.name == engine.name]
-        choice = choose(marked, sharing, scope.ignored) if sharing else ChosenMends()
-        if engine is JINJA2 and is_beside:  # so that it renders them while it has the passes
-            judge([marked.trial(runtime, choice.mends) for runtime in sharing])
-        return choice
+    bare_trials = [bare.trial(runtime) for runtime in scope.runtimes]
+    if scope.runtimes_with(LLAMA_ENGINE):
+        # The second thread has a child process of its own, so each engine gets a core.
+        with ThreadPoolExecutor(1) as pool:
+            second_thread = pool.submit(_choose_and_render, with_marks, scope, JINJA2)
+            before = judged(bare_trials, scope.family)
+            for_llama_cpp = _choose(with_marks, scope, LLAMA_ENGINE)
+            for_jinja2 = second_thread.result()
+    else:
+        before = judged(bare_trials, scope.family)
+        for_llama_cpp = ChosenMends()
+        for_jinja2 = _choose(with_marks, scope, JINJA2)
 
-    with ThreadPoolExecutor(1) as pool:  # which has a child process of its own
-        is_beside = any(runtime.engine != JINJA2 for runtime in scope.runtimes)
-        usual = pool.submit(chosen, JINJA2).result if is_beside else partial(chosen, JINJA2)
-        before = judged(list(map(bare.trial, scope.runtimes)), scope.family)
-        choices = {LLAMA_ENGINE.name: chosen(LLAMA_ENGINE)}
-        first = scope.runtimes[0]
-        mends = list(
-            (choices.get(first.engine.name) or choices.setdefault(JINJA2.name, usual())).mends
-        )
-        can_keep_cache = find_switch(beneath, first, mends, thorough=False) is not None
-        choices[JINJA2.name] = choices.get(JINJA2.name) or usual()
-
-    def mended(runtime: Runtime) -> Trial:
-        return marked.trial(runtime, choices[runtime.engine.name].mends)
-
-    trials = tuple(map(mended, scope.runtimes))
+    choices = {LLAMA_ENGINE.name: for_llama_cpp, JINJA2.name: for_jinja2}
+    mended_trials = tuple(
+        with_marks.trial(runtime, choices[runtime.engine.name].mends) for runtime in scope.runtimes
+    )
+    as_sent = with_marks.trial(mends=for_jinja2.mends)
     return Analysis(
         before=before,
-        after=judged(trials, scope.family, marked.trial(mends=choices[JINJA2.name].mends)),
-        trials=trials,
+        after=judged(mended_trials, scope.family, as_sent),
+        trials=mended_trials,
         choices=choices,
         beneath=beneath,
         marks=marks,
-        can_keep_cache=can_keep_cache,
     )
 
 
+def _respelt(bare: ChatTemplate, scope: Scope) -> ChatTemplate:
+    """Return the template in a spelling that the engine of each runtime takes."""
+    text = bare.program.text
+    for respell in dict.fromkeys(runtime.respell for runtime in scope.runtimes):
+        text = respell(text)
+    return bare.with_texts(text)
+
+
+def _parser_marks(bare: ChatTemplate, scope: Scope) -> tuple[str, ...]:
+    """Return the texts that the template lacks, and by which a runtime would pick its parser."""
+    if scope.family and any(runtime.parser_for for runtime in scope.runtimes):
+        return scope.family.marks(bare.program.text)
+    return ()
+
+
+def _choose(template: ChatTemplate, scope: Scope, engine: Engine) -> ChosenMends:
+    """Choose the mends for all the runtimes that share an engine."""
+    runtimes = scope.runtimes_with(engine)
+    if not runtimes:
+        return ChosenMends()
+    return choose(template, runtimes, scope.ignored)
+
+
+def _choose_and_render(template: ChatTemplate, scope: Scope, engine: Engine) -> ChosenMends:
+    """Choose the mends, and leave in the cache all the prompts that judging them will ask for.
+
+    This thread's child has the passes compiled already, and would otherwise be idle.
+    """
+    chosen = _choose(template, scope, engine)
+    judge([template.trial(runtime, chosen.mends) for runtime in scope.runtimes_with(engine)])
+    return chosen
+
+
 def compare(held: Sequence[Trial], written: Sequence[Trial], family: Family | None) -> Analysis:
-    """For a template that takes the place of another as a whole."""
+    """Judge a template and the one that replaces it, where no mends are to be chosen."""
     before, after = judged(held, family), judged(written, family)
     return Analysis(before=before, after=after, trials=tuple(written))
 
@@ -164,10 +225,14 @@ def compare(held: Sequence[Trial], written: Sequence[Trial], family: Family | No
 def judged(
     trials: Sequence[Trial], family: Family | None, as_sent: Trial | None = None
 ) -> Judgement:
-    """By the general rules, and by the family's, which take the place of those with their ids."""
+    """Run the general rules and the family's on these trials, unless that has been done.
+
+    The family's rules use `as_sent`, in which no runtime rewrites a request. By default it has
+    no mends.
+    """
     template = trials[0].template
-    return _JUDGEMENTS.get(
-        template,
-        (family, tuple(trials)),
-        lambda: judge(trials, family=family_rules(family, as_sent or template.trial())),
-    )
+
+    def judge_anew() -> Judgement:
+        return judge(trials, family=family_rules(family, as_sent or template.trial()))
+
+    return _JUDGEMENTS.get(template, (family, tuple(trials)), judge_anew)
