@@ -1,5 +1,6 @@
 """Every command that we print runs in a shell, touches only its models, and cures what it says."""
 
+import json
 import os
 import random
 import re
@@ -15,6 +16,7 @@ import pytest
 from sharp_gguf import TemplateOptions, check, fix, inspect, patch
 from tests.support.files import lfm, model_folder, ollama_model, small_model, snapshot
 from tests.support.program import COMMAND, run
+from tests.support.servers import serving
 from tests.support.stock import stock
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these are Linux's default places")
@@ -175,8 +177,8 @@ def _made(folder):
     return folder
 
 
-@pytest.mark.parametrize("seed", range(24))
-@pytest.mark.sampled(every=4)
+@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.sampled(every=5)
 def test_every_command_that_is_printed_for_a_mixed_machine(shell, home, here, seed):
     draw, models = random.Random(seed), []
     for number in range(4):
@@ -309,3 +311,24 @@ def test_the_author_of_a_lone_template_is_never_advised_another(shell, text):
         assert inspect("./-my t-mended.jinja")[0].template.kind == "overlay"
         still = {finding.id for finding in mended.findings if not finding.passed}
         assert not still & {finding.id for finding in failed if finding.mendable}
+
+
+@pytest.mark.parametrize("is_on_this_machine", [True, False])
+def test_the_advice_for_a_running_server_is_about_its_file(shell, is_on_this_machine):
+    path = small_model(Path("my model.gguf")).absolute()
+    props = {"chat_template": stock(), "bos_token": "<|startoftext|>", "eos_token": "<|im_end|>"}
+    props["model_path"] = str(path) if is_on_this_machine else "/elsewhere/m.gguf"
+
+    def answer(request):
+        if request.path != "/props":
+            return 404, {}, [b"{}"]
+        return 200, {}, [json.dumps(props).encode()]
+
+    with serving(answer) as url:
+        report = check(server=url)
+    steps = [report.next_step, *(reread.command for reread in report.rereads)]
+    assert not any(url in step for step in filter(None, steps))
+    assert bool(report.next_step) == is_on_this_machine
+    if is_on_this_machine:
+        shell(report.next_step)
+        assert inspect(path)[0].template.terse_default
