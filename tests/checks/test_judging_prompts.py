@@ -11,14 +11,14 @@ from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import assistant, call, chat, result, user
 from sharp_gguf.jinja.parts import is_attachment
-from sharp_gguf.runtimes.known import REFERENCE
+from sharp_gguf.runtimes.known import reference
 
 TURNS = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
 REPLY = "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 
 
 def trial_of(text):
-    return TemplateCache().load(text).trial(REFERENCE)
+    return TemplateCache().load(text).trial(reference())
 
 
 def weather_tool(description="Purpose-one", **properties):
@@ -103,7 +103,7 @@ def test_prompts_that_only_grow_never_depart_from_each_other():
 def test_the_cache_switch_of_a_template_without_tools_may_change_its_second_prompt():
     stars_past_turns = "{{ '*' if m.role == 'user' and not loop.last and not steady }}"
     text = TURNS.replace("{{ m.content }}", stars_past_turns + "{{ m.content }}") + REPLY
-    switch = find_switch(TemplateCache().load(text), REFERENCE, [])
+    switch = find_switch(TemplateCache().load(text), reference(), [])
     assert switch.kwargs == {"steady": True}
 
 

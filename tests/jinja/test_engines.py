@@ -5,7 +5,7 @@ import pytest
 from sharp_gguf.jinja.chats import user
 from sharp_gguf.jinja.constructs import Syntax
 from sharp_gguf.jinja.sandbox import Program
-from sharp_gguf.runtimes.known import REFERENCE, RUNTIMES
+from sharp_gguf.runtimes.known import RUNTIMES, reference
 from tests.support.engines import as_llama_server
 from tests.support.programs import BUILDS
 
@@ -22,7 +22,7 @@ PROMPTS = {
 @pytest.mark.parametrize("text", PROMPTS)
 def test_one_engines_prompt_is_never_given_for_another(text):
     program = Program(text)
-    engines = (REFERENCE.engine, OLDER, NEWER)
+    engines = (reference().engine, OLDER, NEWER)
     assert [program.render({}, engine=engine).text for engine in engines] == PROMPTS[text]
 
 
