@@ -47,7 +47,7 @@ def advised(command: Command, target: Target, address: str | None = None) -> Com
         if is_edited(target):  # its author made that edit, and an export would lose it
             return None
         return command.as_an_export(target, store.unused_template_copy_at())
-    if target.form == "folder" and not target.is_local:
+    if store.gives_only_its_template(target):
         match = match_family(target)
         if match.bundled and match.identity.kind == "stock":
             command = command.with_template(profile=match.identity.profile)

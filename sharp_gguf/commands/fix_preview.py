@@ -244,7 +244,7 @@ class FixPreview:
     def _token_cures(self, base: Target | None) -> dict[str, _TokenCure]:
         """Return the cure of each rule about tokens that has one, by the rule's id."""
         model = self._target
-        if not isinstance(model, Model) or (model.form == "folder" and not model.is_local):
+        if not isinstance(model, Model) or store_of(model.location).gives_only_its_template(model):
             return {}
         template = self._held.vendors()
         by_fix = token_mends.mend_tokens(model, template).cures

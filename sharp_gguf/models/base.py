@@ -49,6 +49,8 @@ class Surroundings:
     """What the model is called, if the name of its folder does not say."""
     takes_new_files = True
     """Whether a loader would see a file that is added to the model's folder."""
+    keeps_undo_records = True
+    """Whether the model can have an undo record. One that is only ever read cannot."""
 
     def record_path(self, model: "Model") -> Path:
         """Return where the model's undo record lies, or would lie."""
@@ -147,11 +149,6 @@ class Model(Target, ABC):
     def subject(self) -> Path:
         """The real file or folder, for the lock."""
         return on_disk(self.location).resolve()
-
-    @property
-    def is_local(self) -> bool:
-        """Whether it has a path of its own, beside which an undo record can lie."""
-        return isinstance(self.location, Path)
 
     @property
     def record_path(self) -> Path:

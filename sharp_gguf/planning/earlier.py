@@ -14,7 +14,7 @@ from sharp_gguf.storage.undo import Record
 
 def lost_by(model: Model) -> LostTemplates | None:
     """Return the templates that we wrote for the model, if it holds none of ours any more."""
-    if not model.is_local or _holds_our_template(model):
+    if not model.surroundings.keeps_undo_records or _holds_our_template(model):
         return None
     record = _record_of(model)
     if record:
@@ -32,7 +32,7 @@ def lost_by(model: Model) -> LostTemplates | None:
 
 def lost_settings(model: Model) -> Settings:
     """Return the settings that we had changed, and that a new download has taken back."""
-    if not model.is_local:
+    if not model.surroundings.keeps_undo_records:
         return Settings()
     lost = dict(model.surroundings.replaced_settings(model))
     record = _record_of(model)
@@ -46,7 +46,7 @@ def lost_settings(model: Model) -> Settings:
 
 def original_templates(model: Model) -> dict[str, bytes]:
     """Return the templates that the model had before we changed it, if its record has them."""
-    record = _record_of(model) if model.is_local else None
+    record = _record_of(model) if model.surroundings.keeps_undo_records else None
     return model.templates_by_name(record.original) if record else {}
 
 
@@ -71,7 +71,7 @@ def as_if_written_whole(model: Model) -> Model:
 
     Such a template starts as ours do and differs from ours, but it is nobody's edit either.
     """
-    if not (model.is_local and _is_edited(model)):
+    if not (model.surroundings.keeps_undo_records and _is_edited(model)):
         return model
     record = undo.load(model.record_path)
     if record is None:

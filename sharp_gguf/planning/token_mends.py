@@ -187,7 +187,7 @@ class TokenTrial:
         """What the model came with, if we changed it. Else a list is thinned, and EOS replaced."""
         model, known = self._model, self._now.vocabulary
         with suppress(SharpError):
-            if model.is_local and (record := history_of(model).record):
+            if model.surroundings.keeps_undo_records and (record := history_of(model).record):
                 slots = settings_in(record.original).items()
                 stops = {name: old for name, old in slots if re.search("eo[stm]_token", name)}
                 yield model.settings_for(stops)

@@ -73,6 +73,12 @@ def finish_restoring(planned: Result, run: Run) -> Result:
     return carry_out(planned, "restored", run)
 
 
+class OnlyRead(Surroundings):
+    """The surroundings of a model that is never changed where it is."""
+
+    keeps_undo_records = False
+
+
 class Store(Generic[At]):
     """Where one model lives, and how it is read, changed, restored and advised on there."""
 
@@ -81,7 +87,7 @@ class Store(Generic[At]):
 
     def surroundings(self) -> Surroundings:
         """Return what the model's own files cannot tell."""
-        return Surroundings()
+        return Surroundings() if isinstance(self.location, Path) else OnlyRead()
 
     def open_target(self) -> Target:
         """Open whatever is at the location, be it a model or a lone template."""
@@ -126,6 +132,10 @@ class Store(Generic[At]):
     def as_output(self, source: "Store[Location]", *, is_a_folder: bool) -> Location:
         """Return where the copy of `source` goes if a user gives this location as the output."""
         return self.location
+
+    def gives_only_its_template(self, model: Model) -> bool:
+        """Tell whether neither the model nor a copy can be changed, as for a folder on the hub."""
+        return model.form == "folder" and not isinstance(self.location, Path)
 
     def copy_at(self) -> Location:
         """Return where a patched copy would go, apart from that of any other model."""

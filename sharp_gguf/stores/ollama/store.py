@@ -20,7 +20,7 @@ from sharp_gguf.status import MendStatus
 from sharp_gguf.stores.ollama.conversion import CONVERTED, is_hidden_once_converted, what_works
 from sharp_gguf.stores.ollama.layout import OllamaModel
 from sharp_gguf.stores.shared_files import why_shared
-from sharp_gguf.stores.store import Job, ServerReport, Store, unused
+from sharp_gguf.stores.store import Job, OnlyRead, ServerReport, Store, unused
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.template import ChatTemplate
@@ -33,7 +33,7 @@ _MAY_NOT_LOAD = (
 )
 
 
-class _InAManifest(Surroundings):
+class _InAManifest(OnlyRead):
     """A model whose manifest may name something that takes the place of its template."""
 
     def __init__(self, name: OllamaModel) -> None:
