@@ -43,6 +43,9 @@ def status_of(
     status = _by_its_files(target, has_faults, mending)
     if isinstance(target, Model):
         status = store_of(target.location).status(target, status, mending)
+    why_bypassed = target.why_bypassed() if status.in_effect else None
+    if why_bypassed:
+        return MendStatus("overridden", why_bypassed)
     if isinstance(status.advice, Command) and not status.advice.targets:
         return status._replace(advice=advised(status.advice, target, address))
     return status

@@ -132,6 +132,10 @@ class Target:
         """Return the warnings that would remain if `template` were written to `at`."""
         return ()
 
+    def why_bypassed(self) -> str | None:
+        """Return why a runtime that loads it would not use its template, if that is known."""
+        return None
+
     def files(self) -> list[Location]:
         """Return every file that it was read from."""
         return [self.location]

@@ -55,6 +55,11 @@ _VLLM_RENDERS_ITSELF = re.compile(
 _IN_THE_CONFIG = f"{KEY}tokenizer_config.chat_template"
 """The slot of a template that is added to a folder which takes no new files."""
 _VISION_KEYS = {"vision_config", "image_token_id", "image_token_index"}
+_RENDERED_BY_VLLM = "vLLM renders this model's prompts with code of its own, and no template"
+_HIDDEN = (
+    f"transformers never loads this template: the files in {NAMED_FOLDER} hide it, "
+    f"and there is no {JINJA}"
+)
 
 
 def is_model_folder(names: set[str]) -> bool:
@@ -266,19 +271,28 @@ class FolderModel(Model):
             for copy in self._copies
             if copy.name == DEFAULT and unpad(copy.literal.value) != self.templates[DEFAULT]
         ]
-        if self._hides_json and JINJA not in self._present and DEFAULT in self.templates:
-            warnings.append(
-                f"transformers never loads this template: the files in {NAMED_FOLDER} hide it, "
-                f"and there is no {JINJA}"
-            )
+        if self._is_hidden_from_transformers():
+            warnings.append(_HIDDEN)
         return (*super().warnings(), *warnings)
 
     def obstacles(self, template: bytes | None, at: Location) -> tuple[str, ...]:
         """Name the loaders that use code of their own for this model, and no template."""
         reasons = bypasses(self._document(TOKENIZER))
         if self._is_rendered_by_vllm_itself():
-            reasons += ("vLLM renders this model's prompts with code of its own, and no template",)
+            reasons += (_RENDERED_BY_VLLM,)
         return reasons
+
+    def why_bypassed(self) -> str | None:
+        """Return why mlx-lm, vLLM or transformers would not use its template, if one would not."""
+        reasons = list(bypasses(self._document(TOKENIZER)))
+        if self._is_rendered_by_vllm_itself() and not self.is_for_mlx:  # which vLLM cannot load
+            reasons.append(_RENDERED_BY_VLLM)
+        if self._is_hidden_from_transformers():
+            reasons.append(_HIDDEN)
+        return reasons[0] if reasons else None
+
+    def _is_hidden_from_transformers(self) -> bool:
+        return self._hides_json and JINJA not in self._present and DEFAULT in self.templates
 
     def _is_rendered_by_vllm_itself(self) -> bool:
         names: list[object] = [self.architecture]

@@ -269,3 +269,19 @@ def test_a_connection_that_drops_during_create_may_have_made_the_model(new, mode
             patch(model, "ollama://new")
     assert list(new.models) == ["new:latest"]
     assert "may have created new:latest" in caught.value.state
+
+
+@pytest.mark.parametrize(
+    ("files", "config", "expected"),
+    [
+        ({}, {}, "in effect"),
+        ({"tokenizer_config.json": {"chat_template_type": "custom"}}, {}, "overridden"),
+        ({"tekken.json": "{}"}, {}, "overridden"),
+        ({"tekken.json": "{}"}, {"quantization": {"bits": 4}}, "in effect"),
+    ],
+    ids=["plain", "mlx-lm runs code", "vLLM runs code", "vLLM cannot load it"],
+)
+def test_a_folder_whose_runtime_uses_no_template_is_not_in_effect(here, files, config, expected):
+    files = {"chat_template.jinja": stock(), **files}
+    folder = model_folder(here / "m", files, {"model_type": "lfm2", **config})
+    assert [fix(folder)[0].mend_status.name, status(folder)] == [expected] * 2
