@@ -13,6 +13,7 @@ from sharp_gguf import (
     TemplateOptions,
     check,
     check_all,
+    fix,
     inspect,
     patch,
     read_template,
@@ -204,3 +205,21 @@ def test_check_says_the_same_of_an_installed_model_as_of_its_address(new, home):
     named, (listed,) = check("ollama://old"), check_all(installed=True)
     assert named.findings == listed.findings
     assert "names a renderer" in named.findings[-1].advice
+
+
+def test_renewing_a_copy_keeps_what_its_user_has_saved_in_it(new, home):
+    store = home / ".ollama/models"
+    ollama_model(store, "library/m/latest", lfm(), system="The publisher's.")
+    fix("ollama://m")
+    digest = new.models["m-sharp:latest"]["files"]["model.gguf"].partition(":")[2]
+    mended = (store / "blobs" / f"sha256-{digest}").read_bytes()
+    ollama_model(store, "library/m-sharp/latest", mended, system="Mine.", params='{"num_ctx": 9}')
+
+    assert fix("ollama://m", terse=True)[0].status == "patched"
+    renewed = new.models["m-sharp:latest"]
+    assert (renewed["system"], renewed["parameters"]) == ("Mine.", {"num_ctx": 9})
+    assert inspect("ollama://m-sharp")[0].template.terse_default
+
+    ollama_model(store, "library/m-sharp/latest", mended, {"renderer": "mine"})
+    (refused,) = fix("ollama://m", terse=True)
+    assert "its own renderer" in refused.error.cause

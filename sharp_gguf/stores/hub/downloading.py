@@ -18,7 +18,7 @@ from sharp_gguf.planning.restoring import plan_restore
 from sharp_gguf.planning.result import Result, carry_out
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.copying import require_free
-from sharp_gguf.storage.executor import counting, execute
+from sharp_gguf.storage.executor import UNCHANGED, counting, execute
 from sharp_gguf.storage.locking import locked
 from sharp_gguf.storage.names import beside
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, Stamp, in_place_action, stamp_of
@@ -71,9 +71,14 @@ class Download:
             new_record = in_place.record.new if in_place.record else None
             try:
                 digest = execute(in_place, verify=run.verify, progress=run.progress)
+            except StorageError as error:  # so far, only the hidden folder is written to
+                error.state = _KEPT
+                raise
+            try:
                 record = self._move_out(staged, new_record, run)
             except StorageError as error:
-                error.state = _KEPT
+                if error.state == UNCHANGED:
+                    error.state = _KEPT
                 raise
             # The output is written, whatever happens here.
             shutil.rmtree(self._folder, ignore_errors=True)

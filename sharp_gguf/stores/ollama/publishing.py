@@ -19,6 +19,7 @@ from sharp_gguf.jinja import padding
 from sharp_gguf.jinja.chats import Message
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model
 from sharp_gguf.models.locations import on_disk
+from sharp_gguf.models.vocabulary import Vocabulary
 from sharp_gguf.phrases import command, size
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
@@ -42,10 +43,15 @@ _LOADING_SECONDS = 600
 class Upload:
     """One changed model on its way into Ollama, under a new name."""
 
-    def __init__(self, model: Model, output: OllamaModel, edit: Edit, run: Run) -> None:
-        """Plan the upload, and raise every refusal before anything is sent."""
+    def __init__(
+        self, model: Model, output: OllamaModel, edit: Edit, run: Run, *, renewing: bool = False
+    ) -> None:
+        """Plan the upload, and raise every refusal before anything is sent.
+
+        `renewing` says that `model` is a copy that we made, which the new one takes the place of.
+        """
         old = model.location if isinstance(model.location, OllamaModel) else None
-        if old and old.has_the_name_of(output):
+        if old and old.has_the_name_of(output) and not renewing:
             advice = f"The old model is never changed. Name a new one, such as {old.copy_at()}."
             raise RefusedError("the output is the same model as the input", advice=advice)
         on_disk(model.location)  # which refuses a model on the hub
@@ -64,6 +70,8 @@ class Upload:
         self._server = OllamaServer()
         self._template = model.templates_by_name(slots).get(DEFAULT, b"").decode(errors="replace")
         self._obstacles = self._refuse_if_useless(run)
+        if not renewing and self._server.has_model(output.listed_as):
+            self._refuse_to_replace(force=run.force)
         needed = size(ollama.SPACE_FACTOR * change.size_bytes)
         self.planned = replace(
             result,
@@ -118,8 +126,6 @@ class Upload:
         if part:
             cause = f"has {part}, with which this Ollama creates no model"
             raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
-        if server.has_model(output.listed_as):
-            self._refuse_to_replace(force=run.force)
         return [reason] if reason else []
 
     def _refuse_to_replace(self, *, force: bool) -> None:
@@ -159,6 +165,7 @@ class Upload:
         if stamp_of(change.source) != change.stamp:
             cause = "the input changed during this run"
             raise RefusedError(cause, advice="Try again once it is still.")
+        vocabulary = self._model.vocabulary()  # Ollama deletes the file of a model that it replaces
         if run.before_commit:
             run.before_commit()
         # Ollama goes on with a `create` whose client has gone.
@@ -167,17 +174,17 @@ class Upload:
             server.create(name, fields)
         created = f"The model {name} was created. The input is unchanged."
         with already_changed(self._output, created):
-            self._confirm(fields.get("messages", []))
+            self._confirm(fields.get("messages", []), vocabulary)
         return digest
 
-    def _confirm(self, stored: Sequence[Message]) -> None:
+    def _confirm(self, stored: Sequence[Message], vocabulary: Vocabulary) -> None:
         """Raise unless Ollama renders the new template. `stored` are the model's own messages."""
         name = self._output.listed_as
         removal = f"To remove it: {command('ollama', 'rm', name)}"
         if self._server.has_go_template(name):
             cause = "Ollama attached a Go template of its own, which hides the new one"
             raise StorageError(cause, advice=f"Padding keeps it from doing so. {removal}")
-        subject = TemplateCache().load(self._template, None, self._model.vocabulary())
+        subject = TemplateCache().load(self._template, None, vocabulary)
         finding = ask_ollama(self._server, name, subject, stored, self._obstacles, _LOADING_SECONDS)
         if not finding.passed:
             shown = finding.mismatches[0].actual[:200]

@@ -74,6 +74,14 @@ class InOllama(Store[OllamaModel]):
         upload = Upload(model, self.location, edit, run)
         return Job(upload.planned, upload.finish)
 
+    def _renew(self, model: Model, edit: Edit, run: Run) -> Job:
+        """Plan to make a mended copy anew from itself, so that a user's changes to it stay."""
+        from sharp_gguf.stores.ollama.publishing import Upload
+
+        self._require_it_runs_the_template(model, edit.command)
+        upload = Upload(model, self.location, edit, run, renewing=True)
+        return Job(upload.planned, upload.finish)
+
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
         """Plan its mended copy."""
         return self.change_installed(fixing, run)
@@ -93,8 +101,10 @@ class InOllama(Store[OllamaModel]):
             name = str(self.location)
             published = str(copy) if earlier else None
             return replace(decision.result, path=name, status="unchanged", published=published)
-        held = model.holding(earlier.templates) if earlier else model
-        job = InOllama(copy)._upload(held, edit, run._replace(force=earlier is not None))
+        if earlier:
+            job = InOllama(copy)._renew(earlier, edit, run)
+        else:
+            job = InOllama(copy)._upload(model, edit, run._replace(force=False))
         return job.noting(
             f"use it as {copy.listed_as}", f"to undo: {command('ollama', 'rm', copy.listed_as)}"
         )
