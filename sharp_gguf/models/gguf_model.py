@@ -389,7 +389,7 @@ def check_written(path: Path, slots: Slots, guard: Guard | None) -> None:
         if guard and wanted and is_a_template:
             fault = guard(header.text(key) or "")
             if fault:
-                raise StorageError(f"the written template fails the guard: {fault}")
+                raise StorageError(f"the written template failed its last check: {fault}")
 
 
 def _read_shard(location: Location) -> Shard:

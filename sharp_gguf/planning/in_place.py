@@ -113,7 +113,7 @@ def history_of(model: Model, path: Path | None = None) -> History:
     if edited_slots:
         why_kept = "holds the original of something that another program has changed since"
     elif drops_an_original(recorded, model):
-        why_kept = "holds a template that the model has no place for any more"
+        why_kept = "holds the original of a template whose file is gone"
     today = replace(record, binding=binding, original=original, before=held, after=held)
     return History(path, data, today, why_kept)
 

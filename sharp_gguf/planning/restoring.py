@@ -41,7 +41,7 @@ def _without_a_record(model: Model, identity: Identity, force: bool) -> Slots:
         default = vendors_text(model.text(DEFAULT) or "")
         for_tools = vendors_text(model.text(TOOL_USE) or "")
         return model.slots_for(default.encode(), for_tools.encode() or None, spare_bytes=None)
-    way = "--force takes off what we put before the template, and any edit in that part is lost."
+    way = "--force takes the mends off the template, and any edit that was made to them is lost."
     if identity.claim == "sharp":
         source = model.base_model or "hf://OWNER/REPO"
         options = TemplateOptions(source=source, drop=["all"])
@@ -61,8 +61,8 @@ def require_explained(model: Model, record: Record, force: bool) -> None:
     elif edited_slots and not force:
         what = "a setting" if all(map(undo.is_setting, edited_slots)) else "its template"
         raise RefusedError(
-            f"{what} was edited, or replaced by something else, since {model.record_path.name}",
-            advice="If the model was downloaded again, delete the record. "
+            f"{what} was edited, or replaced by something else, since sharp-gguf changed it",
+            advice=f"If the model was downloaded again, delete {model.record_path.name}. "
             "To discard the change and put what was recorded back, use --force.",
         )
 
@@ -72,10 +72,10 @@ def _require_force_for_a_changed_header(
 ) -> None:
     """Refuse a record that fits no longer. `force` counts only if the model has a write of ours."""
     name = model.record_path.name
-    cause = f"the undo record {name} belongs to another file, or the header has changed"
+    cause = f"the undo record {name} belongs to another file, or a setting has changed"
     removes_the_file = bool(record.split) or is_in_our_file(record, model)
     if not (removes_the_file or holds_our_write(record, model)):
-        raise RefusedError(cause, advice="If the model was downloaded again, delete the record.")
+        raise RefusedError(cause, advice=f"If the model was downloaded again, delete {name}.")
     if not force:
         fate = "discards" if removes_the_file or edited_slots else "keeps"
         advice = f"If another program edited it, --force restores and {fate} that edit."

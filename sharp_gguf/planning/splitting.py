@@ -134,7 +134,7 @@ def _head_splice(model: GgufModel) -> Splice:
 def _why_not(model: GgufModel, names: SplitNames) -> str | None:
     """Return why the model cannot be split, or None if it can."""
     if len(model.shards) > 1:
-        return "it is a set already, and its first shard holds tensors"
+        return "it is split already, and its first file holds weights too"
     if plain_path(model.location).is_symlink():
         return "it is a link, which would then point at nothing"
     if model.subject != names.unsplit:

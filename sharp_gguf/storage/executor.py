@@ -17,6 +17,7 @@ from sharp_gguf.storage.read_back import check_carried_over, check_splices, data
 
 UNCHANGED = "Nothing was changed."
 """The state that an error tells if it came before the first write to a model."""
+_MAYBE_REPLACED = "The input is unchanged. The output may be old, new or incomplete: try again."
 _WRITTEN = "The change was made. Only clearing up after it was not finished."
 
 
@@ -167,7 +168,8 @@ def _confirm(plan: Plan) -> None:
             _confirm_old_bytes(change, plan)
         needs_a_free_name = change.action == "rename" if plan.in_place else not plan.replace
         if needs_a_free_name and os.path.lexists(change.target):
-            raise RefusedError("appeared during this run", path=change.target)
+            cause = "appeared during this run, and is not replaced"
+            raise RefusedError(cause, path=change.target, advice="Move it away, and try again.")
 
 
 def _confirm_old_bytes(change: Change, plan: Plan) -> None:
@@ -181,7 +183,7 @@ def _confirm_old_bytes(change: Change, plan: Plan) -> None:
 
 
 def _input_changed(path: Path | None = None) -> RefusedError:
-    advice = "Try again once it is still."
+    advice = "Try again when no other program is writing to it."
     return RefusedError("the input changed during this run", path=path, advice=advice)
 
 
@@ -192,7 +194,7 @@ def _commit_outputs(plan: Plan) -> None:
     """
     first = plan.changes[0]
     replaces_a_file = any(os.path.lexists(change.target) for change in plan.work)
-    state = "The input is unchanged." if replaces_a_file else UNCHANGED
+    state = _MAYBE_REPLACED if replaces_a_file else UNCHANGED
     try:
         with concerning(first.target, state):
             if len(plan.work) > 1 and first.action != "keep":
@@ -245,7 +247,7 @@ def _commit_in_place(plan: Plan, read_back: _ReadBack) -> None:
     if plan.other_record and plan.other_record.new is None:  # the new record has taken it in
         _remove_record(plan.other_record, plan)
     state = (
-        "The header may be the old one or the new one; no tensor was touched. "
+        "The change may be only partly made. The weights were not touched. "
         f"`{our_command('restore', plan.model or plan.subject)}` gives the original back."
     )
     with already_changed(plan.subject, state):

@@ -62,7 +62,7 @@ class OwnFile(Store[Path]):
             )
         elif is_a_copy and splitting.can_split(model):
             with_split = edit.command.on(model.location).with_run(split=True)
-            advice = f"This needs next to none, but renames the model: {with_split}"
+            advice = f"This needs next to no space, but renames the model: {with_split}"
             plan = replace(plan, if_full=advice)
         templates = model.templates_by_name(slots)
         reason = lm_studio.why_overridden(path, templates.get(DEFAULT, b""))
@@ -210,7 +210,8 @@ def _after_a_split(target: Path, run: Run) -> tuple[Path, bool]:
     if not run.dry_run:
         execute(back.plan)
     elif back.plan.work:
-        raise RefusedError("an earlier --split was stopped", advice="Run it again, or `restore`.")
+        advice = "Leave out --dry-run, or use `restore`. Either takes the split back first."
+        raise RefusedError("an earlier --split was stopped", advice=advice)
     name_now = target if target.is_file() else back.names.unsplit
     return name_now, bool(back.plan.work)
 

@@ -32,7 +32,7 @@ def why_shared(path: Path) -> str | None:
     """Return the reason not to change the file at `path`, which need not exist, if there is one."""
     store = store_holding(path)
     if store:
-        return f"it is in {store}, where a file's name promises its hash"
+        return f"it is in {store}, whose files must stay as they were downloaded"
     links = path.stat().st_nlink if path.is_file() else 0
     if links > 1:
         return f"it has {links} hard links, and all of them would change"

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import Fixing
 
 At = TypeVar("At", bound=Location, covariant=True)
-_ONLY_READ = "is not on this machine, and is only read"
+_ONLY_READ = "is not on this machine, so it cannot be changed in place"
 
 
 class Job(NamedTuple):
@@ -121,7 +121,7 @@ class Store(Generic[At]):
         fits = not any(splice.growth_bytes for change in plan.changes for splice in change.splices)
         if fits and self.is_changeable:
             in_place = edit.command.on(model.location).with_run(force=False)
-            plan = replace(plan, if_full=f"This needs none: {in_place}")
+            plan = replace(plan, if_full=f"This needs next to no space: {in_place}")
         planned = replace(result, output=plan.subject, plan=plan)
         return Job(planned, write_outputs, outputs_may_exist=True)
 

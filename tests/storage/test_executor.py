@@ -225,7 +225,7 @@ def test_the_written_header_must_hold_the_template_and_pass_the_guard(model):
         patch(model, "out.gguf")
     opened = open_model(model)
     plan = plan_copy(opened, opened.slots, lambda _: "it is wrong", Path("out.gguf"))
-    with pytest.raises(StorageError, match="fails the guard: it is wrong"):
+    with pytest.raises(StorageError, match="failed its last check: it is wrong"):
         execute(plan)
 
 

@@ -77,7 +77,7 @@ def test_what_cannot_be_split_is_refused(here):
         ("a.bin", lfm(), "does not end in .gguf"),
         ("b.gguf", Gguf({KEY: lfm().entries[KEY]} | lfm().entries), "no room"),
         ("c.gguf", lfm().having({"split.count": (UINT16, 0)}), "from an earlier set"),
-        ("s-00001-of-00002.gguf", lfm().having(place), "a set already"),
+        ("s-00001-of-00002.gguf", lfm().having(place), "split already"),
     ]:
         source.write(here / name)
         before = snapshot(here)

@@ -87,7 +87,7 @@ class Repo:
                 size_bytes = int(reply.headers["Content-Length"])
             else:
                 raise StorageError(
-                    "the server ignores range requests, so the header cannot be read alone",
+                    "the server ignores range requests, so a part of the file cannot be read",
                     advice="Download the file, and give its local path.",
                 )
             data = bytearray()

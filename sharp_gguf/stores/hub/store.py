@@ -31,7 +31,9 @@ class OnTheHub(Store[HubPath]):
         download = store.advised(edit.command, model)
         edit.decide(model, download.output, run.pad)  # which refuses what the download would
         advice = f"To download and patch it: {download}"
-        raise RefusedError("is not on this machine, and is only read", advice=advice)
+        raise RefusedError(
+            "is not on this machine, so it cannot be changed in place", advice=advice
+        )
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
         """Refuse, and name the command that downloads a mended copy."""

@@ -35,7 +35,7 @@ _HALF_MOVED = (
     "What release 0.4.0 changed may be undone already, and the new change is not made yet. "
     "Your choices are on record: the same command finishes the work."
 )
-_DETOURED = "The model holds what it held. Its link may lead to the same bytes by another way."
+_DETOURED = "The model's content is unchanged, and it loads as before. Only a link may be new."
 _ALL_BUT_TIDIED = "The model was changed. The same command clears up after that."
 
 
@@ -76,7 +76,7 @@ class Relink:
     def _notes(self, about_the_change: str | None, in_step: Plan | None) -> Iterator[str]:
         """Yield what a user is told besides the change itself."""
         if self._is_a_move:
-            yield "what release 0.4.0 relinked is first restored, which frees its copy"
+            yield "the change that release 0.4.0 made is undone first, which frees its copy"
         if about_the_change:
             yield about_the_change
         if in_step:

@@ -122,7 +122,7 @@ def _require_records(cached: SnapshotPath) -> None:
     if changed_snapshots(cached.path) or not cached.path.exists():
         return
     if identify(open_cached(cached).templates.get(DEFAULT)).is_our_work:
-        cause = "holds a template of ours, and its undo record is gone"
+        cause = "holds a template written by sharp-gguf, and its undo record is gone"
         raise UnsupportedError(cause, advice=_download_again(cached))
 
 
@@ -173,7 +173,7 @@ def _file_back(repository: Path, file: Path, record: Record, force: bool) -> Cha
     held = read_small(file)
     if is_edited(record, held) and not force:
         advice = "To discard the edit and put the publisher's file back, use --force."
-        raise RefusedError("was edited since we changed it", path=file, advice=advice)
+        raise RefusedError("was edited since sharp-gguf changed it", path=file, advice=advice)
     (original,) = record.original.values()
     splices = (Splice(file.name, 0, held, original or b""),) if held != original else ()
     change = Change(file, stamp, file.resolve(), "write" if splices else "keep", splices)
@@ -216,7 +216,7 @@ def _plan_blob_back(repository: Path, blob: Path, record: Record, force: bool) -
     try:
         model = read_model(blob, _LoneBlob())
     except FormatError as error:  # a first shard, which has no name to find the others by
-        cause = "was changed, and no snapshot links to it any more"
+        cause = "was changed, and no downloaded model uses it any more"
         advice = "Download the model again, which links it. Then restore that."
         raise RefusedError(cause, path=blob, advice=advice) from error
     return plan_model_back(repository, model, force, is_old=False)

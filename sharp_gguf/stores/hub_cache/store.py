@@ -112,7 +112,7 @@ class InCache(OwnFile):
         if not is_waiting:
             return usual
         fix = replace(mending, verb="fix")
-        return MendStatus("needs a flag", "only a template file was written", fix)
+        return MendStatus("needs a flag", "the latest change is only in a template file", fix)
 
     def advised(self, command: Command, model: Model, address: str | None = None) -> Command:
         """Add `--relink`, so that the model is served changed under its own name."""

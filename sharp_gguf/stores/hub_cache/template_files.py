@@ -94,7 +94,7 @@ def plan_removal(name: str, file: Path, force: bool) -> Result:
     record_path = undo.record_for(file)
     removal = RecordChange.of(record_path, None) if record_path.exists() else None
     change = Change(file, stamp_of(file), file, "remove")
-    plan = Plan(file, (change,), in_place=True, record=removal)
+    plan = Plan(file, (change,), in_place=True, record=removal, model=Path(name))
     warning = (
         f"a command that names the template file {file} will stop working: leave that flag out"
     )
@@ -111,7 +111,7 @@ def _is_edited(file: Path) -> bool:
 def _refuse_if_edited(file: Path, *, force: bool) -> None:
     if not force and file.is_file() and _is_edited(file):
         advice = "Move it elsewhere to keep it. --force discards the edit."
-        raise RefusedError("was edited since we wrote it", path=file, advice=advice)
+        raise RefusedError("was edited since sharp-gguf wrote it", path=file, advice=advice)
 
 
 def _serving(model: Model, template: FileText, settings: Settings) -> tuple[str, ...] | None:

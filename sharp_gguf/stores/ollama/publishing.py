@@ -164,7 +164,7 @@ class Upload:
         fields["files"] = {"model.gguf": _upload(server, change, advance), **fields["files"]}
         if stamp_of(change.source) != change.stamp:
             cause = "the input changed during this run"
-            raise RefusedError(cause, advice="Try again once it is still.")
+            raise RefusedError(cause, advice="Try again when no other program is writing to it.")
         vocabulary = self._model.vocabulary()  # Ollama deletes the file of a model that it replaces
         if run.before_commit:
             run.before_commit()
