@@ -1,1 +1,1 @@
-"""Judging a template by rendering with it."""
+"""This package judges a chat template by rendering test conversations with it."""

@@ -48,7 +48,7 @@ class _Case(NamedTuple):
         return self.probe.outcome(self.under(mends)).text
 
     def problem(self, mends: Collection[Mend]) -> PromptFault | None:
-        return self.probe.problem(self.under(mends))
+        return self.probe.prompt_fault(self.under(mends))
 
     def alternatives(self) -> list[set[Mend]]:
         """Return the ways to try. None adds the word `tools`, which promises support for them."""
@@ -173,7 +173,7 @@ def _render(cases: Sequence[_Case], mends: Collection[Mend]) -> None:
     """Render the cases all together, which is quicker than one by one."""
     for _, group in groupby(cases, lambda case: case.runtime):
         of_a_runtime = list(group)
-        chats = (chat for case in of_a_runtime for chat in (case.probe.chat, *case.probe.given))
+        chats = (chat for case in of_a_runtime for chat in (case.probe.chat, *case.probe.rests_on))
         of_a_runtime[0].under(mends).expect(chats)
 
 

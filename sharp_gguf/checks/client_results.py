@@ -1,4 +1,4 @@
-"""What `check` reports about a client."""
+"""This module defines what `check` reports about a client."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,16 +9,16 @@ WORST_FIRST: tuple[Grade, ...] = ("error", "degraded", "ok")
 
 @dataclass(frozen=True, kw_only=True)
 class ClientResult:
-    """How one client's requests fare with a model, in the runtime where they fare worst."""
+    """A result says how one client's requests fare with a model, where they fare worst."""
 
     name: str
     version: str
-    """The version whose requests were captured."""
+    """Its requests were captured from this version."""
     result: Grade
     """`degraded` means that every request renders, but something is lost or misplaced."""
     rules: tuple[str, ...] = ()
-    """The ids of the rules that explain it. `request` stands for a cause that no rule names."""
+    """The rules with these ids explain it. `request` stands for a cause that no rule names."""
     runtimes: tuple[str, ...] = ()
-    """The runtimes in which it gets this result."""
+    """The client gets this result in these runtimes."""
     builds: tuple[int, ...] = ()
-    """The builds of llama.cpp in which it does, if not in all."""
+    """If only some builds of llama.cpp give this result, these are the ones."""

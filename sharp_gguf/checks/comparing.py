@@ -1,18 +1,19 @@
-"""Findings that set a template beside another: `--stock` and `--base`."""
+"""This module makes the findings that compare two templates, for `--stock` and `--base`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
+from sharp_gguf.checks.anonymising import marked
 from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.checks.findings import Finding, Mismatch, compare
 from sharp_gguf.checks.marks import marked_chat
 from sharp_gguf.checks.requests import failure_of
 from sharp_gguf.checks.rules import attachments, tool_schemas
-from sharp_gguf.checks.shrinking import marked
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.jinja.chats import Chat, assistant, chat, say, user
 
-_SAID = {"terse": False, "preserve_thinking": False}
+_NEUTRAL_KWARGS = {"terse": False, "preserve_thinking": False}
+"""These switch off what our own templates add on purpose, which is no difference to report."""
 _FOR_A_BASE = (
     COMMON
     | ODD
@@ -34,8 +35,9 @@ _FOR_A_BASE = (
 
 
 def no_drift(template: ChatTemplate, stock: ChatTemplate, chats: Mapping[str, Chat]) -> Finding:
+    """Judge whether a template renders `chats` as `stock` does, wherever that renders them well."""
     title = f"no drift from the other template in {len(chats)} conversations"
-    mismatches = differences(template, stock, chats, if_rendered=True)
+    mismatches = differences(template, stock, chats, allows_cures=True)
     advice = "If the other template is the right one, embed it with `patch --template`."
     return Finding(
         "no-drift",
@@ -54,8 +56,13 @@ def against_base(
     source: str,
     tokens: tuple[Mismatch, ...],
 ) -> Finding:
-    """`source` names the base in a command. `tokens` are the settings in which the two differ."""
-    mismatches = tokens + differences(template, base, _FOR_A_BASE if chats is None else chats)
+    """Judge whether a model renders, starts and stops as its base model does.
+
+    `source` names the base in a command. `tokens` are the settings in which the two differ.
+    """
+    if chats is None:
+        chats = _FOR_A_BASE
+    mismatches = tokens + differences(template, base, chats)
     advice = f"To take the base model's template, patch with --template {source}"
     title = "renders, starts and stops as the base model does"
     return Finding(
@@ -71,23 +78,26 @@ def against_base(
 
 def differences(
     template: ChatTemplate,
-    other: ChatTemplate,
+    reference: ChatTemplate,
     chats: Mapping[str, Chat],
-    if_rendered: bool = False,
+    *,
+    allows_cures: bool = False,
 ) -> tuple[Mismatch, ...]:
-    """Both get one model's special tokens, so that only the templates are compared.
+    """Return a mismatch for each conversation that the two templates render differently.
 
-    With `if_rendered`, a conversation that `other` does not render whole may come out otherwise.
+    Both get one model's special tokens, so that only the templates are compared. With
+    `allows_cures`, a conversation that `reference` gets wrong may come out differently.
     """
-    ours = template.trial()
-    theirs = other.with_texts(*other.texts, **template.supplied).trial()
-    said = {
-        name: ours.fit(replace(value, kwargs=_SAID | dict(value.kwargs)))
-        for name, value in chats.items()
-    }
-    found = ((name, sent, theirs.render(sent), ours.render(sent)) for name, sent in said.items())
-    return compare(
-        (name, sent, old, new)
-        for name, sent, old, new in found
-        if not (if_rendered and old.text != new.text and failure_of(theirs, marked(sent)))
-    )
+    trial = template.trial()
+    reference_trial = reference.with_texts(*reference.texts, **template.supplied).trial()
+    probes = []
+    for name, conversation in chats.items():
+        kwargs = {**_NEUTRAL_KWARGS, **conversation.kwargs}
+        sent = trial.fit(replace(conversation, kwargs=kwargs))
+        expected = reference_trial.render(sent)
+        actual = trial.render(sent)
+        differs = expected.text != actual.text
+        if allows_cures and differs and failure_of(reference_trial, marked(sent)):
+            continue
+        probes.append((name, sent, expected, actual))
+    return compare(probes)

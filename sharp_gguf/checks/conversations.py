@@ -1,4 +1,4 @@
-"""Ordinary conversations, for comparing one template or one engine with another."""
+"""These ordinary conversations serve to compare one template or one engine with another."""
 
 from dataclasses import replace
 
@@ -30,6 +30,7 @@ _TWO_ROUNDS = (
 
 
 def _calling(**arguments: object) -> Chat:
+    """Return a tool loop whose one call has these arguments."""
     return chat(user(), assistant("", call("run", arguments)), _RESULT, tools=_TOOLS)
 
 
@@ -76,8 +77,8 @@ COMMON: dict[str, Chat] = {
         user(), assistant("So CONTINUE_FINAL_MESSAGE_TAG ", _OSLO), add_generation_prompt=False
     ),
 }
+"""Any client may send these conversations."""
 
-# Valid, but less usual.
 ODD: dict[str, Chat] = {
     "no messages": chat(),
     "null content": chat(user(), assistant(None, _OSLO), _RESULT, tools=_TOOLS),
@@ -87,12 +88,14 @@ ODD: dict[str, Chat] = {
     "an unwrapped call": chat(user(), assistant("", _OSLO["function"]), _RESULT),
     "empty string arguments": chat(user(), assistant("", call("a", "{}"), call("b", "")), _RESULT),
 }
+"""These conversations are valid, but less usual."""
 
 
 def _well_formed() -> dict[str, Chat]:
     question, both, first, second = TWO_CALLS.messages
     later = assistant("", call("weather", {"city": "Argument-three"}, 3))
-    third, waiting = result("Result-three", number=3), assistant("Answer-one")
+    third = result("Result-three", number=3)
+    waiting = assistant("Answer-one")
     listing = [{"type": "file", "name": "Result-one"}, {"type": "dir", "name": "Result-two"}]
     parts = [text_part("Instruction-one"), text_part("Instruction-two")]
     shapes = {
@@ -107,4 +110,4 @@ def _well_formed() -> dict[str, Chat]:
 
 
 WELL_FORMED = _well_formed()
-"""Conversations of marks that no rule asks for. If one renders whole, no mend may change it."""
+"""No rule asks for these conversations, but a mend may not change one that renders correctly."""

@@ -1,4 +1,4 @@
-"""What `check` reports."""
+"""This module defines what `check` reports, and draws the verdicts from the findings."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -20,7 +20,7 @@ NO_TOOLS = "no-tools"
 
 
 class Effect(Enum):
-    """What becomes of a request, as a user notices it."""
+    """An effect is what becomes of a request. Each value ends a sentence about that request."""
 
     NO_START = "keeps the server from starting"
     RAISES = "gets an HTTP error"
@@ -35,26 +35,28 @@ class Effect(Enum):
 
 @dataclass(frozen=True)
 class SourceError:
-    """An engine's error, with its place in the vendor's template."""
+    """This is a template engine's error, with its line in the vendor's template."""
 
     message: str
     line: int | None = None
-    """It is counted without anything that we put before the template. None if it is not known."""
+    """The line is counted without anything that we put before the template, if it is known."""
     source: str | None = None
-    """The text of that line."""
+    """This is the text of that line."""
     template: str = DEFAULT
-    """The name of the model's template that holds the line."""
+    """This names the template that holds the line, since a model may have several."""
 
 
 class PromptFault(NamedTuple):
-    """What is wrong with one prompt."""
+    """This says what is wrong with the prompt for one conversation."""
 
     text: str
     effect: Effect = Effect.GARBLES
     lost: tuple[str, ...] = ()
-    """The marks that it lacks."""
+    """The prompt lacks these marks."""
     error: SourceError | None = None
-    """What an engine that we do not imitate would say in place of the prompt."""
+    """An engine that we do not imitate would give this error in place of the prompt."""
+    moved: tuple[str, ...] = ()
+    """The first of these marks comes too early, before the second if there is one."""
 
 
 RAISES = PromptFault("the template raises an error", Effect.RAISES)
@@ -62,43 +64,45 @@ RAISES = PromptFault("the template raises an error", Effect.RAISES)
 
 @dataclass(frozen=True)
 class Mismatch:
-    """One request, setting or construct with which a rule fails."""
+    """A mismatch is one request, setting or construct with which a rule fails."""
 
     probe: str
     expected: str
     actual: str
     problem: str | None = None
-    """What is wrong, in words. None if `expected` is the exact text that should have come out."""
+    """This says what is wrong. It is None if `expected` is the exact text that was due."""
     _: KW_ONLY
     request: Mapping[str, Any] | None = None
-    """The request that meets it, as `render` takes it."""
+    """This request shows the fault, and `render` takes it as it is."""
     rule: str | None = None
-    """For a user's own request: the rule that its failure belongs to, if one fits."""
+    """A user's own request fails for the reason that this rule names, if any rule does."""
     cured: bool | None = None
-    """For a user's own request: whether it renders whole with the mends, which were tried."""
+    """A user's own request was tried with the mends, and then rendered correctly."""
     runtimes: tuple[str, ...] = ()
-    """For a user's own request: those in which it fails in this way."""
+    """A user's own request fails in this way in these runtimes."""
     builds: tuple[int, ...] = ()
-    """For a user's own request: the builds of llama.cpp in which it does, if not in all."""
+    """If a user's own request fails in only some builds of llama.cpp, these are the ones."""
     blame: Blame | None = None
-    """Whether the template, the server or the client is at fault, where that is in question."""
+    """This says whether the template, the server or the client is at fault, if that is in doubt."""
     advice: str | None = None
-    """For a user's own request: what to change."""
+    """This says what to change so that a user's own request works."""
     effect: Effect | None = None
     error: SourceError | None = None
-    """If the template raises an error, or uses a construct that an engine rejects."""
+    """This is set if the template raises an error, or uses a construct that an engine rejects."""
     stands_alone: bool = False
     """`problem` says what it is about, so that `probe` need not be printed before it."""
 
     @property
     def summary(self) -> str:
-        """What is wrong, and with what, in one line."""
+        """One line says what is wrong, and with which request."""
         problem = self.problem or "the prompt is not the right one"
         return problem if self.stands_alone else f"{self.probe}: {problem}"
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is the result of one rule, which has passed if it has no mismatches."""
+
     id: str
     title: str
     mismatches: tuple[Mismatch, ...] = ()
@@ -106,59 +110,63 @@ class Finding:
     _: KW_ONLY
     severity: Severity = "error"
     advice: str | None = None
-    """What to do about a failure by hand."""
+    """This says how to cure a failure by hand."""
     mendable: bool = False
-    """Whether the report's `next_step` was tried, and makes it pass."""
+    """The report's `next_step` was tried, and makes the rule pass."""
     is_addition: bool = False
     """It is about something that a bundled template adds, whose absence is no fault."""
     runtimes: tuple[str, ...] = ()
-    """Those that meet the failure."""
+    """The rule fails in these runtimes."""
     breaks_chat_in: tuple[str, ...] = ()
-    """Those of `runtimes` in which it spoils even an ordinary chat."""
+    """In these of the `runtimes`, the failure spoils even an ordinary chat."""
     spoils_requests: bool = True
-    """False if it is about a setting or a comparison, and costs no request anything."""
+    """This is false for a setting or a comparison whose failure costs no request anything."""
     builds: tuple[int, ...] = ()
-    """The builds of llama.cpp that meet the failure, if not all do."""
+    """If the rule fails in only some builds of llama.cpp, these are the ones."""
     symptom: str | None = None
-    """What a user would notice, where that is not `summary`."""
+    """This says what a user would notice, where `summary` does not."""
     effect: Effect | None = None
 
     @property
     def passed(self) -> bool:
+        """A rule has passed if no request or setting fails it."""
         return not self.mismatches
 
     @property
     def summary(self) -> str:
-        """The first mismatch in one line."""
+        """One line describes the first mismatch. Only a failed finding has one."""
         first = self.mismatches[0]
-        return first.problem if first.problem and first.probe == self.id else first.summary
+        if first.problem and first.probe == self.id:
+            return first.problem
+        return first.summary
 
     @property
     def error(self) -> SourceError | None:
-        """The engine's error for the smallest request that has one."""
+        """This is the engine's error for the smallest request that has one."""
         return next((mismatch.error for mismatch in self.mismatches if mismatch.error), None)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a model is fit for in one runtime."""
+    """A verdict says whether a model is fit for chat and for agents in one runtime."""
 
     runtime: str
     chat: bool
     agents: bool
     reasons: tuple[str, ...] = ()
-    """The ids of the findings that stand against it. `no-tools` means that it is told of none."""
+    """The findings with these ids count against it. `no-tools` means that it gets no tools."""
     loads: bool = True
-    """Whether the runtime loads a model of this format at all."""
+    """The runtime loads a model of this format at all."""
     builds: tuple[int, ...] = ()
-    """The builds of llama.cpp that it is for, if another gets another verdict."""
+    """If the builds of llama.cpp get different verdicts, this one is for these builds."""
     imitated: bool = True
-    """False if the runtime's own program rendered the requests."""
+    """This is false if the runtime's real program rendered the requests."""
     is_stand_in: bool = False
     """It is for many hosts that we do not imitate, and for no program in particular."""
 
     @property
     def summary(self) -> str:
+        """These words complete "the model is ..."."""
         if not self.chat:
             return "fit for neither chat nor agents"
         if NO_TOOLS in self.reasons:
@@ -170,20 +178,20 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Reread:
-    """A prompt that does not start with the one before it."""
+    """A server must read a prompt again if it does not start with the prompt before it."""
 
     blame: Blame
     cause: str
     request: str | None = None
-    """The later of a user's two requests. None if it is about the template in general."""
+    """This names the later of a user's two requests, unless it is about the template in general."""
     place: str | None = None
-    """Where its prompt leaves the earlier one."""
+    """This says where the later prompt first differs from the earlier one."""
     characters: int | None = None
-    """How much of the earlier prompt lies behind that place."""
+    """This many characters of the earlier prompt follow that place."""
     command: str | None = None
-    """It was tried, and cures this."""
+    """This command was tried, and keeps the cache in use."""
     advice: str | None = None
-    """What to change in the client, if that is known."""
+    """This says what to change in the client, if that is known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,69 +209,76 @@ class ServerState:
 
 @dataclass(frozen=True)
 class CheckReport:
+    """A report holds all that `check` has found out about one model or template."""
+
     path: str
     profile: str | None
-    """The profile that the template renders most like. None for a family without profiles."""
+    """The template renders most like this profile of its family, if that has profiles."""
     findings: tuple[Finding, ...]
     _: KW_ONLY
     notes: tuple[str, ...] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)
-    """The rules that do not apply, or are ignored, each with the reason."""
+    """This gives the reason for each rule that does not apply or is ignored, by its id."""
     strict: bool = False
-    """Whether a failed warning fails the report."""
+    """A failed warning fails the report too."""
     advice: Advice | None = None
-    """The command that mends some of what failed."""
+    """This command mends some of what has failed."""
     error: SharpError | None = None
-    """Why the target was not checked. An `UnsupportedError` means there was nothing to check."""
+    """This kept the model from being checked. An `UnsupportedError` means there was no need."""
     address: str | None = None
-    """What to type for it. It names this model and nothing else."""
+    """Typed in a command, this names the model and nothing else."""
     listed_as: str | None = None
-    """For an installed model, the name that its program shows."""
+    """An installed model's program shows it under this name."""
     runtime: str | None = None
-    """The one runtime that it was judged for."""
+    """If the model was judged for a single runtime, this names it."""
     verdicts: tuple[Verdict, ...] = ()
-    """One for each runtime. Leaving a rule out does not change them."""
+    """Each runtime has a verdict. Ignoring a rule does not change them."""
     clients: tuple[ClientResult, ...] = ()
-    """How the requests of real clients fare. One that could not be judged is left out."""
+    """These say how real clients' requests fare. A client that could not be judged is left out."""
     mend_status: MendStatus | None = None
     rereads: tuple[Reread, ...] = ()
-    """Where a server cannot use its prompt cache. That is advice, and fails nothing."""
+    """These say where a server cannot use its prompt cache. They are advice, and fail nothing."""
     remarks: tuple[str, ...] = ()
-    """What to know about the requests that were given."""
+    """These are notes on the user's own requests."""
     template_name: str | None = None
     """What the template is, in plain words. None if we neither know it nor have changed it."""
     is_lone_template: bool = False
     """Whether it is a template without a model."""
     server: ServerState | None = None
     template_sha256: str | None = None
-    """Of the vendor's template, without anything that we put before it."""
+    """This is the hash of the vendor's template, without anything that we put before it."""
 
     @property
     def passed(self) -> bool:
-        failed = (finding for finding in self.findings if not finding.passed)
-        return not (
-            self.error or any(self.strict or finding.severity == "error" for finding in failed)
-        )
+        """A report passes if the model was checked and has no error, nor a warning if `strict`."""
+        if self.error:
+            return False
+        failed = [finding for finding in self.findings if not finding.passed]
+        if self.strict:
+            return not failed
+        return all(finding.severity != "error" for finding in failed)
 
     @property
     def next_step(self) -> str | None:
+        """This is the command line that mends some of what has failed, if there is one."""
         return str(self.advice) if self.advice else None
 
     @property
     def was_skipped(self) -> bool:
+        """The file was passed over, because it is of a kind that has nothing to check."""
         return isinstance(self.error, UnsupportedError)
 
 
 def compare(probes: Iterable[tuple[str, Chat, Outcome, Outcome]]) -> tuple[Mismatch, ...]:
-    """From each probe's name, conversation, expected outcome and actual outcome."""
-    return smallest_first(
+    """Return a mismatch for each probe whose two prompts differ, the smallest request first.
+
+    A probe is given as its name, its conversation, the expected outcome and the actual one.
+    """
+    mismatches = [
         Mismatch(name, str(expected), str(actual), request=chat.request())
         for name, chat, expected, actual in probes
         if expected.text != actual.text
-    )
-
-
-def smallest_first(mismatches: Iterable[Mismatch]) -> tuple[Mismatch, ...]:
+    ]
     return tuple(sorted(mismatches, key=lambda mismatch: len(str(mismatch.request))))
 
 
@@ -284,10 +299,13 @@ def verdict_in(runtime: Runtime, findings: Iterable[Finding], *, has_tools: bool
 
 
 def _counts_against(finding: Finding, runtime: Runtime) -> bool:
+    """Tell whether a finding is a fault in this runtime, and in this build of it."""
     if finding.is_addition or runtime.name not in finding.runtimes:
         return False
     build = runtime.engine.build
-    return not (build and finding.builds) or build in finding.builds
+    if build and finding.builds:
+        return build in finding.builds
+    return True
 
 
 def verdicts(

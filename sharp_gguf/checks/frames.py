@@ -1,4 +1,4 @@
-"""The text that a template puts around its turns, found between the marks."""
+"""This module finds the text that a template puts around its turns, between the marks."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,62 +7,86 @@ from sharp_gguf.checks.marks import ANSWER, ASKED, FOLLOW_UP, HISTORY, LOOP, MAR
 from sharp_gguf.checks.rule import DoesNotApply, need_history, reads_tools
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import survives
-from sharp_gguf.jinja.chats import assistant, chat, user
+from sharp_gguf.jinja.chats import Chat, assistant, user
 
 
 class Frames(NamedTuple):
+    """A template prints these texts between the messages of a plain chat."""
+
     before_answer: str
-    """From the end of a question to its past answer."""
+    """This runs from the end of a question to its past answer."""
     after_answer: str
-    """From the end of that answer to the next question."""
+    """This runs from the end of that answer to the next question."""
     opening: str
-    """What follows a last question when a reply is asked for."""
+    """This follows a last question when a reply is asked for."""
     not_opening: str
-    """What follows it when none is."""
+    """This follows a last question when no reply is asked for."""
     after_last_answer: str
+    """This follows an answer that ends the chat."""
+
+
+class Closings(NamedTuple):
+    """A template closes a turn of the assistant's with one of these texts."""
+
+    in_mid_chat: str
+    at_the_end: str
+
+
+_WITHOUT_A_REPLY = {"add_generation_prompt": False}
 
 
 def frames_of(trial: Trial) -> Frames:
+    """Return the texts around a plain chat's turns, or raise `DoesNotApply` if that chat fails."""
     need_history(trial)
-    off = {"add_generation_prompt": False}
     history = trial.prompt(HISTORY)
     if not 0 <= history.rfind(QUESTION) < history.rfind(ANSWER) < history.rfind(FOLLOW_UP):
         raise DoesNotApply("`history` fails")
+    unanswered = Chat([user(QUESTION)], kwargs=_WITHOUT_A_REPLY)
+    answered = Chat([user(QUESTION), assistant(ANSWER)], kwargs=_WITHOUT_A_REPLY)
     return Frames(
-        after(history, QUESTION).partition(ANSWER)[0],
-        after(history, ANSWER).partition(FOLLOW_UP)[0],
-        after(trial.prompt(ASKED), QUESTION),
-        after(trial.prompt(chat(user(QUESTION), tools=None, **off)), QUESTION),
-        after(trial.prompt(chat(user(QUESTION), assistant(ANSWER), tools=None, **off)), ANSWER),
+        before_answer=after(history, QUESTION).partition(ANSWER)[0],
+        after_answer=after(history, ANSWER).partition(FOLLOW_UP)[0],
+        opening=after(trial.prompt(ASKED), QUESTION),
+        not_opening=after(trial.prompt(unanswered), QUESTION),
+        after_last_answer=after(trial.prompt(answered), ANSWER),
     )
 
 
-def closings(trial: Trial) -> tuple[str, str]:
-    """What closes an assistant's turn: before another turn, and at the end."""
-    frames, eos = frames_of(trial), trial.template.supplied["eos_token"]
-    last = frames.after_last_answer
+def closings(trial: Trial) -> Closings:
+    """Return what the template prints after an answer's text."""
+    frames = frames_of(trial)
+    eos = trial.template.supplied["eos_token"]
+    at_the_end = frames.after_last_answer
     # Some templates end every finished conversation with EOS, whoever spoke last. If the turn
     # has a closing marker of its own, the model writes that one and then goes on.
     if eos and frames.not_opening.rstrip().endswith(eos) and eos not in frames.opening:
-        own = last.rstrip().removesuffix(eos)
-        last = own if MARKER.search(own) else last
-    return frames.after_answer, last
+        without_eos = at_the_end.rstrip().removesuffix(eos)
+        if MARKER.search(without_eos):
+            at_the_end = without_eos
+    return Closings(in_mid_chat=frames.after_answer, at_the_end=at_the_end)
 
 
-def after_a_call(trial: Trial) -> tuple[str, str] | None:
-    """What closes a turn of calls: before their result, and at the end. None if it prints none."""
-    last = replace(LOOP, messages=LOOP.messages[:2], kwargs={"add_generation_prompt": False})
+def after_a_call(trial: Trial) -> Closings | None:
+    """Return what the template prints after a call's arguments, or None if it prints no calls."""
     if not (reads_tools(trial) and survives(trial, LOOP)):
         return None
-    between = after(trial.prompt(LOOP).partition("Result-one")[0], "Argument-one")
-    return between, after(trial.prompt(last), "Argument-one")
+    up_to_the_result = trial.prompt(LOOP).partition("Result-one")[0]
+    ending_in_a_call = replace(LOOP, messages=LOOP.messages[:2], kwargs=_WITHOUT_A_REPLY)
+    return Closings(
+        in_mid_chat=after(up_to_the_result, "Argument-one"),
+        at_the_end=after(trial.prompt(ending_in_a_call), "Argument-one"),
+    )
 
 
 def closer_of_a_call(trial: Trial) -> str | None:
-    """The call's own last marker, or else the one that opens the result, as for an answer."""
-    between, last = after_a_call(trial) or ("", "")
-    closes_turns = MARKER.search(closings(trial)[1])
-    markers = (
-        MARKER.findall(last)[::-1] if closes_turns else MARKER.findall(between.removeprefix(last))
-    )
+    """Return the marker at which a model should stop after a call, if there is one.
+
+    If the template closes answers with a marker, that is the call's last marker. If it only opens
+    turns, that is the first marker of the result's turn.
+    """
+    in_mid_chat, at_the_end = after_a_call(trial) or Closings("", "")
+    if MARKER.search(closings(trial).at_the_end):
+        markers = MARKER.findall(at_the_end)[::-1]
+    else:
+        markers = MARKER.findall(in_mid_chat.removeprefix(at_the_end))
     return next(iter(markers), None)

@@ -1,8 +1,11 @@
-"""Whether a template's prompts only grow, and the search for what makes them do so."""
+"""This module finds out whether a chat's prompts only grow, and how to make them do so.
+
+A server can use its cache only as far as a prompt starts with the prompt before it.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from os.path import commonprefix
@@ -18,117 +21,206 @@ from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.overlay.stored import KEEPS, CacheSwitch, ForcedTest
 from sharp_gguf.runtimes.runtime import Runtime
 
-_LOOPS = "user, call, result, call with text, result, answer, user, call, result, answer, user"
-_POSITION = re.compile(r"(?i)loop\.|index|idx|last")
+_LONG_LOOPS = "user, call, result, call with text, result, answer, user, call, result, answer, user"
+_SHORT_LOOP = "user, call, result, call, result, answer, user"
+_LONG_CHAT = "user, answer, user, answer, user"
+_SHORT_CHAT = "user, answer, user"
+_REQUESTS_IN_THE_FIRST_LOOP = 3
+_ABOUT_A_POSITION = re.compile(r"(?i)loop\.|index|idx|last")
 _MOST_TESTS = 3
+"""At most this many conditions of each kind are forced."""
 _FORCIBLE = PerTemplate[None, ChatTemplate]()
 
 
 class Departures(NamedTuple):
-    """How often a prompt leaves the one before it. Less is better."""
+    """These count the prompts that do not start with the one before them. Less is better."""
 
     in_a_loop: int = 0
     at_a_question: int = 0
     at_the_end: int = 0
-    """Only in the last few characters, which open the reply."""
+    """These differ only in the last few characters, which open the reply."""
 
     @property
     def rereads(self) -> int:
+        """This many prompts make a server read earlier messages again."""
         return self.in_a_loop + self.at_a_question
 
 
 def growing(trial: Trial, thorough: bool = True) -> list[list[Chat]]:
-    """Conversations, each as the requests that an agent sends one after another."""
-    has_loops = reads_tools(trial) and survives(trial, LOOP)
-    turns = _LOOPS if has_loops else "user, answer, user, answer, user"
-    plain = marked_chat(
-        turns if thorough else turns.replace(" with text", "").partition(", user")[0] + ", user"
-    )
-    thinking = [
-        message | {"reasoning_content": f"Thought-{number}x"}
-        if message["role"] == "assistant"
-        else message
-        for number, message in enumerate(plain.messages)
-    ]
-    whole = [replace(plain, messages=thinking), plain]
+    """Return some conversations, each as the requests that an agent sends one after another."""
+    if reads_tools(trial) and survives(trial, LOOP):
+        plain = marked_chat(_LONG_LOOPS if thorough else _SHORT_LOOP)
+    else:
+        plain = marked_chat(_LONG_CHAT if thorough else _SHORT_CHAT)
+    reasoned = _with_reasoning(plain)
+    conversations = [reasoned, plain]
     if thorough:
-        whole += [replace(plain, kwargs={"enable_thinking": False})]
-        whole += [replace(whole[0], messages=[*marked_chat("system").messages, *thinking])]
+        instructed = [*marked_chat("system").messages, *reasoned.messages]
+        conversations.append(replace(plain, kwargs={"enable_thinking": False}))
+        conversations.append(replace(reasoned, messages=instructed))
+    return [_requests_of(chat) for chat in conversations]
+
+
+def _with_reasoning(chat: Chat) -> Chat:
+    messages = list(chat.messages)
+    for index, message in enumerate(chat.messages):
+        if message["role"] == "assistant":
+            messages[index] = message | {"reasoning_content": f"Thought-{index}x"}
+    return replace(chat, messages=messages)
+
+
+def _requests_of(chat: Chat) -> list[Chat]:
+    """Cut a conversation off at each message to which the model replies."""
     return [
-        [
-            replace(chat, messages=chat.messages[:count])
-            for count, last in enumerate(chat.messages, 1)
-            if last["role"] in ("user", "tool")
-        ]
-        for chat in whole
+        replace(chat, messages=chat.messages[:count])
+        for count, last in enumerate(chat.messages, 1)
+        if last["role"] in ("user", "tool")
     ]
 
 
 def departures(trial: Trial, conversations: Sequence[Sequence[Chat]]) -> Departures:
-    trial.expect(chat for chats in conversations for chat in chats)
-    counts = Counter[str]()
-    for earlier, later in (pair for chats in conversations for pair in pairwise(chats)):
-        old, new = trial.prompt(earlier), trial.prompt(later)
-        if old and new and (same := len(commonprefix([old, new]))) < len(old):  # noqa: RUF071
-            is_deep = same <= old.rfind(earlier.messages[-1]["content"])
-            asks = later.messages[-1]["role"] == "user"
-            counts[("at_a_question" if asks else "in_a_loop") if is_deep else "at_the_end"] += 1
-    return Departures(**counts)
+    """Count the prompts that do not start with the one before them, in `growing` conversations."""
+    trial.expect(request for requests in conversations for request in requests)
+    in_a_loop = at_a_question = at_the_end = 0
+    for requests in conversations:
+        for earlier, later in pairwise(requests):
+            old_prompt = trial.prompt(earlier)
+            new_prompt = trial.prompt(later)
+            if not new_prompt or new_prompt.startswith(old_prompt):
+                continue
+            shared_chars = len(commonprefix([old_prompt, new_prompt]))  # noqa: RUF071
+            if shared_chars > old_prompt.rfind(earlier.messages[-1]["content"]):
+                at_the_end += 1
+            elif later.messages[-1]["role"] == "user":
+                at_a_question += 1
+            else:
+                in_a_loop += 1
+    return Departures(in_a_loop, at_a_question, at_the_end)
 
 
 def find_switch(
     template: ChatTemplate, runtime: Runtime, mends: Sequence[Mend], thorough: bool = True
 ) -> CacheSwitch | None:
-    """The template's own kwarg, or else the conditions that tell past turns from current ones.
+    """Find what keeps a server from reading earlier messages again, or return None.
 
-    None if nothing ends the rereading. Unless it is `thorough`, it stops at the first cure.
+    That is a kwarg of the template's, or else a fixed value for the conditions by which it tells
+    past turns from current ones. Unless the search is `thorough`, it stops at the first cure.
     """
-    bare = template.trial(runtime, mends)
-    conversations = growing(bare, thorough)
-    best, found = departures(bare, conversations), CacheSwitch()
-    spans = sorted(conditions(text := template.program.text), reverse=True)
-    # The first loop stays as it is, unless its own steps are what is read again.
-    kept = 1 if best.in_a_loop else 3 if len(conversations[0]) > 3 else 1
+    search = _SwitchSearch(template, runtime, mends, thorough=thorough)
+    if search.can_gain:
+        search.try_each(search.with_a_kwarg())
+    for _ in range(_MOST_TESTS):
+        if search.can_gain:
+            search.try_each(search.with_a_forced_test(about_a_position=True))
+    # Any other condition is a long shot, which a few characters at the end are not worth.
+    for _ in range(_MOST_TESTS):
+        if search.score.rereads:
+            search.try_each(search.with_a_forced_test(about_a_position=False))
+    return None if search.score.rereads else search.best
 
-    def tried(switch: CacheSwitch) -> Departures | None:
+
+class _SwitchSearch:
+    """A search keeps the best switch so far, and tries to improve on it one step at a time."""
+
+    def __init__(
+        self, template: ChatTemplate, runtime: Runtime, mends: Sequence[Mend], *, thorough: bool
+    ) -> None:
+        self._template = template
+        self._mends = mends
+        self._thorough = thorough
+        self._unswitched = template.trial(runtime, mends)
+        self._conversations = growing(self._unswitched, thorough=thorough)
+        self._condition_spans = sorted(conditions(template.program.text), reverse=True)
+        self.best = CacheSwitch()
+        self.score = departures(self._unswitched, self._conversations)
+        # The first loop's prompts stay as they are, unless its own steps are what is read again.
+        self._unchanged_requests = 1
+        if not self.score.in_a_loop and len(self._conversations[0]) > _REQUESTS_IN_THE_FIRST_LOOP:
+            self._unchanged_requests = _REQUESTS_IN_THE_FIRST_LOOP
+
+    @property
+    def can_gain(self) -> bool:
+        """Some departure is left that this search cares about."""
+        return bool(self.score.rereads or (self._thorough and self.score.at_the_end))
+
+    def with_a_kwarg(self) -> list[CacheSwitch]:
+        """Return a switch for each value of each kwarg that the template leaves to a request."""
+        return [
+            CacheSwitch({name: value})
+            for name in self._template.switches
+            if name not in self._template.kwargs
+            for value in (True, False)
+        ]
+
+    def with_a_forced_test(self, *, about_a_position: bool) -> list[CacheSwitch]:
+        """Return each way to force one more condition of this kind than the best switch does."""
+        text = self._template.program.text
+        forced_starts = {test.start for test in self.best.tests}
+        switches = []
+        for start, end in self._condition_spans:
+            is_about_a_position = bool(_ABOUT_A_POSITION.search(text, start, end))
+            if start in forced_starts or is_about_a_position != about_a_position:
+                continue
+            for value in (True, False):
+                tests = [*self.best.tests, ForcedTest(start, end, value)]
+                switches.append(self.best._replace(tests=tests))
+        return switches
+
+    def try_each(self, switches: Sequence[CacheSwitch]) -> None:
+        """Make the best of `switches` the best so far, if it is better and does no harm."""
+        for switch in switches:
+            score = self._better_score(switch)
+            if score is None:
+                continue
+            self.best = switch
+            self.score = score
+            if not (self._thorough or score.rereads):
+                return
+
+    def _better_score(self, switch: CacheSwitch) -> Departures | None:
+        """Return a switch's score, or None if it is no better than the best or spoils a prompt."""
         forced = {str(test.start): test.value for test in switch.tests}
-        kwargs: Mapping[str, Any] = {**switch.kwargs, KEEPS: True, "sharp_forced": forced}
-        trial = (_forcible(template, spans) if forced else template).trial(runtime, mends)
-        sent = [[replace(c, kwargs={**c.kwargs, **kwargs}) for c in own] for own in conversations]
-        if not thorough and departures(trial, sent[:1]) >= departures(bare, conversations[:1]):
+        template = self._template
+        if forced:
+            template = _forcible(template, self._condition_spans)
+        trial = template.trial(self._unswitched.runtime, self._mends)
+        kwargs = {**switch.kwargs, KEEPS: True, "sharp_forced": forced}
+        switched = [_with_kwargs(requests, kwargs) for requests in self._conversations]
+        if not self._thorough:  # the first conversation alone rules most switches out
+            unswitched_score = departures(self._unswitched, self._conversations[:1])
+            if departures(trial, switched[:1]) >= unswitched_score:
+                return None
+        score = departures(trial, switched)
+        if score >= self.score or self._does_harm(trial, switched):
             return None
-        score = departures(trial, sent)
-        for olds, news in zip(conversations, sent, strict=True) if score < best else ():
-            for number, (old, new) in enumerate(zip(olds, news, strict=True)):
-                before, after = bare.prompt(old), trial.prompt(new)
-                marks, now = Counter(marks_in(before)), Counter(marks_in(after))
-                is_whole = marks <= now and all(now[mark] <= max(marks[mark], 1) for mark in now)
-                if not is_whole or (number < kept and before != after):
-                    return None
-                if survives(bare, old) and not survives(trial, new):
-                    return None
         return score
 
-    def own_switches() -> Iterator[CacheSwitch]:
-        for name in (name for name in template.switches if name not in template.kwargs):
-            yield from (CacheSwitch({**found.kwargs, name: value}) for value in (True, False))
+    def _does_harm(self, trial: Trial, switched: Sequence[Sequence[Chat]]) -> bool:
+        """Tell whether a switch changes an early prompt, or loses, doubles or moves a text."""
+        for old_requests, new_requests in zip(self._conversations, switched, strict=True):
+            for index, (old, new) in enumerate(zip(old_requests, new_requests, strict=True)):
+                old_prompt = self._unswitched.prompt(old)
+                new_prompt = trial.prompt(new)
+                if index < self._unchanged_requests and old_prompt != new_prompt:
+                    return True
+                if _loses_or_doubles_a_text(old_prompt, new_prompt):
+                    return True
+                if survives(self._unswitched, old) and not survives(trial, new):
+                    return True
+        return False
 
-    def tests(about_a_position: bool) -> Iterator[CacheSwitch]:
-        for start, end in spans:
-            is_new = all(test.start != start for test in found.tests)
-            if is_new and bool(_POSITION.search(text, start, end)) == about_a_position:
-                for value in (True, False):
-                    yield found._replace(tests=[*found.tests, ForcedTest(start, end, value)])
 
-    for stage in (None, *[True] * _MOST_TESTS, *[False] * _MOST_TESTS):
-        if not (best.rereads or (thorough and best.at_the_end and stage is not False)):
-            break
-        for switch in list(own_switches() if stage is None else tests(stage)):
-            if (score := tried(switch)) is not None and score < best:
-                best, found = score, switch
-                if not (thorough or best.rereads):
-                    break
-    return None if best.rereads else found
+def _with_kwargs(requests: Sequence[Chat], kwargs: Mapping[str, Any]) -> list[Chat]:
+    return [replace(request, kwargs={**request.kwargs, **kwargs}) for request in requests]
+
+
+def _loses_or_doubles_a_text(old_prompt: str, new_prompt: str) -> bool:
+    """Tell whether any mark's count has changed, except that a dropped one may now appear once."""
+    old_counts = Counter(marks_in(old_prompt))
+    new_counts = Counter(marks_in(new_prompt))
+    if not old_counts <= new_counts:
+        return True
+    return any(count > max(old_counts[mark], 1) for mark, count in new_counts.items())
 
 
 def _forcible(template: ChatTemplate, spans: Sequence[tuple[int, int]]) -> ChatTemplate:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from sharp_gguf.checks import rules
+from sharp_gguf.checks.anonymising import marked
 from sharp_gguf.checks.findings import RAISES, Effect, Finding, Mismatch, PromptFault, SourceError
 from sharp_gguf.checks.request_fields import idle_fields, ignored_effort
 from sharp_gguf.checks.rule import DoesNotApply, Probe
 from sharp_gguf.checks.rules.attachments import lost_or_leaked
 from sharp_gguf.checks.rules.effort import far_level
 from sharp_gguf.checks.rules.inline_reasoning import second_block
-from sharp_gguf.checks.shrinking import marked, shrunk
+from sharp_gguf.checks.shrinking import shrunk
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.errors import UsageError
 from sharp_gguf.jinja.chats import Chat

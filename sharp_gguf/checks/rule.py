@@ -1,4 +1,4 @@
-"""What a rule is, and running one."""
+"""This module defines what a rule is, and runs one on a template."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -23,74 +23,84 @@ from sharp_gguf.runtimes.request_faults import Blame
 from sharp_gguf.runtimes.runtime import Runtime
 
 Alternatives = list[Mend | tuple[Mend, ...]]
+"""These are the ways to cure a probe. The mends in a tuple are tried together."""
 
 
 class DoesNotApply(Exception):
-    """Raised by a judgement, with the reason. The rule is then neither passed nor failed."""
+    """A rule raises this, with the reason, if it cannot judge. It is then skipped, not passed."""
 
 
 class Fault(NamedTuple):
-    """One thing that a rule has found wrong in one runtime."""
+    """A fault is one thing that a rule has found wrong in one runtime."""
 
     probe: str
+    """This names the request, setting or construct that shows the fault."""
     chat: Chat | None
     expected: str
     actual: str
     problem: PromptFault | None
-    """None if `expected` is the exact prompt that should have come out."""
+    """This says what is wrong. It is None if `expected` is the exact prompt that was due."""
     severity: Severity | None = None
-    """If not the rule's."""
+    """This overrides the rule's severity."""
     breaks_chat: bool = False
-    """It spoils an ordinary chat, though it is only a warning where the model does not load."""
+    """The fault spoils an ordinary chat in this runtime, even if it is only a warning."""
     error: SourceError | None = None
     stands_alone: bool = False
-    """The problem's text says what it is about."""
+    """The problem's text names its subject, so `probe` need not be printed before it."""
 
 
 class Probe(NamedTuple):
-    """A conversation that must render whole. It can be put to the template again under mends."""
+    """A probe is a test conversation whose every text must reach the prompt, in its place.
+
+    Unlike a `Fault` it can be rendered again with mends, which is how mends are chosen.
+    """
 
     name: str
     chat: Chat
     mends: Sequence[Mend | tuple[Mend, ...]] = ()
-    """What to try if it fails, the least first. A tuple's mends are tried together."""
-    given: Sequence[Chat] = ()
-    """One cause gets one row: it counts only if these simpler conversations render whole."""
-    problem_in: Callable[[Trial, Chat, str], PromptFault | None] = lost_in
-    """What is wrong with a prompt."""
+    """These are tried in order if the probe fails. The mends in a tuple are tried together."""
+    rests_on: Sequence[Chat] = ()
+    """The probe counts only if these simpler chats pass, so that one cause is reported once."""
+    fault_in: Callable[[Trial, Chat, str], PromptFault | None] = lost_in
+    """This function finds what is wrong with the conversation's prompt."""
     severity: Severity | None = None
+    """This overrides the rule's severity."""
     is_fitted: bool = True
-    """If not, it is sent as it stands, without what the template is known to need."""
+    """The conversation is first given what the template is known to need, as by `Trial.fit`."""
 
     def outcome(self, trial: Trial) -> Outcome:
         """Render the conversation in this trial."""
-        return trial.outcome(self.chat) if self.is_fitted else trial.render(self.chat)
+        if self.is_fitted:
+            return trial.outcome(self.chat)
+        return trial.render(self.chat)
 
-    def problem(self, trial: Trial) -> PromptFault | None:
-        """Return what is wrong with the conversation's prompt, whether that counts or not."""
+    def prompt_fault(self, trial: Trial) -> PromptFault | None:
+        """Return what is wrong with the conversation's prompt, whether the probe counts or not."""
         prompt = self.outcome(trial).text
         if prompt is not None:
-            return self.problem_in(trial, self.chat, prompt)
-        obstacle = trial.renderer.start_up_error
-        return PromptFault(obstacle, Effect.NO_START) if obstacle else RAISES
+            return self.fault_in(trial, self.chat, prompt)
+        start_up_error = trial.renderer.start_up_error
+        if start_up_error:
+            return PromptFault(start_up_error, Effect.NO_START)
+        return RAISES
 
     def counts(self, trial: Trial) -> bool:
-        """Tell whether it can be judged, which it can if its simpler conversations render."""
-        return all(survives(trial, simpler) for simpler in self.given)
+        """Tell whether the probe can be judged, which it can if its simpler chats pass."""
+        return all(survives(trial, simpler) for simpler in self.rests_on)
 
     def fault(self, trial: Trial) -> Fault | None:
-        """Return the fault to report, or None if it passes or cannot be judged."""
-        problem = self.problem(trial)
+        """Return the fault to report, or None if the probe passes or cannot be judged."""
+        problem = self.prompt_fault(trial)
         if problem is None or not self.counts(trial):
             return None
         sent = trial.fit(self.chat) if self.is_fitted else self.chat
         outcome = self.outcome(trial)
         return Fault(
-            self.name,
-            sent,
-            "a prompt with every text, in order",
-            str(outcome),
-            problem,
+            probe=self.name,
+            chat=sent,
+            expected="a prompt with every text, in order",
+            actual=str(outcome),
+            problem=problem,
             severity=self.severity,
             error=problem.error or trial.error_in(outcome, sent),
         )
@@ -101,61 +111,66 @@ _ITEMS = PerTemplate[tuple[Judge, Trial], list[Probe | Fault]]()
 
 
 class Rule(NamedTuple):
-    """One thing that a template must do, with the way to judge it and the words to report it."""
+    """A rule is one thing that a template must do, with its test and the words to report it."""
 
     id: str
     title: str
+    """This completes "the template passes if it ..."."""
     symptom: str
-    """What a user notices. `{probe}` names the request, and `{fails}` what becomes of it."""
+    """This says what a user notices. `{probe}` names the request, and `{fails}` is its `Effect`."""
     severity: Severity
     fails_if: str
-    """For the manual."""
+    """This completes "it fails if ..." in the manual."""
     advice: str
-    """What to do by hand."""
+    """This says how to cure a failure by hand."""
     judge: Judge
-    """It gives the rule's conversations, or the faults that it has found in some other way."""
+    """This function gives the rule's probes, or the faults that it has found in some other way."""
     mends: Sequence[Mend] = ()
-    """The kinds of mend that its probes name."""
+    """Its probes may name these kinds of mend."""
     spoils: Literal["chat", "requests", "nothing"] = "requests"
-    """An error in a rule about `chat` makes a model unfit for any use."""
+    """An error in a rule that spoils `chat` makes a model unfit for any use."""
     is_met_by: Callable[[Runtime], bool] = lambda _: True
+    """This function tells whether the fault can occur in a runtime at all."""
     needs_a_prompt: bool = True
-    """It can judge only where a lone question renders."""
+    """The rule can judge only where a single question renders."""
     keeps_severity: bool = False
-    """An error stays one even if the reference runtime does not meet it."""
+    """An error stays an error even if the reference runtime does not meet it."""
     is_addition: bool = False
-    """It is about something that a bundled template adds, whose absence is no fault."""
+    """The rule is about something that a bundled template adds, whose absence is no fault."""
     blame: Blame | None = None
-    """Who is at fault when it fails, if that is not the template."""
+    """This says who is at fault when the rule fails, if that is not the template."""
 
     def items(self, trial: Trial) -> list[Probe | Fault]:
-        """Return its probes and faults for a trial, or raise `DoesNotApply`."""
+        """Return the rule's probes and faults for a trial, or raise `DoesNotApply`."""
         return _ITEMS.get(trial.template, (self.judge, trial), lambda: self._items_met(trial))
 
     def _items_met(self, trial: Trial) -> list[Probe | Fault]:
-        never = DoesNotApply(f"{trial.runtime.name} never meets it")
+        """Call the judge, and leave out the probes that the runtime would never hand on."""
+        never_met = DoesNotApply(f"{trial.runtime.name} never meets it")
         if not self.is_met_by(trial.runtime):
-            raise never
-        every = list(self.judge(trial))
-        met = [
+            raise never_met
+        items = list(self.judge(trial))
+        items_met = [
             item
-            for item in every
+            for item in items
             if isinstance(item, Fault) or trial.reaches_the_template(item.chat)
         ]
-        if every and not met:
-            raise never
-        return met
+        if items and not items_met:
+            raise never_met
+        return items_met
 
     def run(self, trial: Trial) -> Finding:
-        """Judge a trial. If none of its probes can be judged, raise `DoesNotApply`."""
+        """Judge a trial. If none of the rule's probes can be judged, raise `DoesNotApply`."""
         items = self.items(trial)
         probes = [item for item in items if isinstance(item, Probe)]
         trial.expect(probe.chat for probe in probes)
-        found = (item.fault(trial) if isinstance(item, Probe) else item for item in items)
-        faults = [fault for fault in found if fault]
+        faults = []
+        for item in items:
+            fault = item.fault(trial) if isinstance(item, Probe) else item
+            if fault:
+                faults.append(fault)
         if faults:
-            faults.sort(key=lambda fault: len(str(fault.chat and fault.chat.request())))
-            return self._failed(faults, trial.runtime)
+            return self._failed(sorted(faults, key=_request_size), trial.runtime)
         if probes and not any(probe.counts(trial) for probe in probes):
             raise DoesNotApply("a simpler request fails already")
         return self._passed()
@@ -170,6 +185,7 @@ class Rule(NamedTuple):
         )
 
     def _failed(self, faults: Sequence[Fault], runtime: Runtime) -> Finding:
+        """Make one finding of a runtime's faults, of which the first gives the symptom."""
         has_error = any((fault.severity or self.severity) == "error" for fault in faults)
         breaks_chat = has_error and self.spoils == "chat"
         breaks_chat = breaks_chat or any(fault.breaks_chat for fault in faults)
@@ -187,10 +203,10 @@ class Rule(NamedTuple):
 
     def _mismatch(self, fault: Fault) -> Mismatch:
         return Mismatch(
-            fault.probe,
-            fault.expected,
-            fault.actual,
-            fault.problem.text if fault.problem else None,
+            probe=fault.probe,
+            expected=fault.expected,
+            actual=fault.actual,
+            problem=fault.problem.text if fault.problem else None,
             request=fault.chat.request() if fault.chat else None,
             blame=self.blame,
             error=fault.error,
@@ -198,6 +214,7 @@ class Rule(NamedTuple):
         )
 
     def _symptom(self, fault: Fault) -> str | None:
+        """Fill in the rule's symptom for a fault. A server that does not start overrides it."""
         if not (self.symptom and fault.problem):
             return self.symptom or None
         if fault.problem.effect is Effect.NO_START:
@@ -205,17 +222,21 @@ class Rule(NamedTuple):
         return self.symptom.format(probe=fault.probe, fails=fault.problem.effect.value)
 
 
+def _request_size(fault: Fault) -> int:
+    return len(str(fault.chat.request())) if fault.chat else 0
+
+
 class FamilyRules(NamedTuple):
-    """What a family adds to `check` for one of its models."""
+    """A family adds these rules, notes and conversations to `check` for one of its models."""
 
     profile: str
     rules: Sequence[Rule]
-    """Each takes the place of the general rule with its id."""
+    """Each of these takes the place of the general rule with its id, if there is one."""
     notes: Sequence[str]
     unchanged: Mapping[str, Chat]
-    """The conversations that its bundled template renders as the vendor's does."""
+    """The family's bundled template renders these conversations as the vendor's does."""
     probes: Mapping[str, Chat]
-    """Those that it renders otherwise."""
+    """The family's bundled template renders these conversations differently."""
 
 
 def need_history(trial: Trial) -> None:

@@ -1,204 +1,96 @@
-"""From a user's request to the smallest one, made of marks alone, that fails in the same way."""
+"""This module cuts a failing conversation down to a small one that fails in the same way."""
 
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from sharp_gguf.checks.marks import INSTRUCTING, numeral
-from sharp_gguf.checks.rules.attachments import part_of
+from sharp_gguf.checks.marks import INSTRUCTING
 from sharp_gguf.jinja.chats import Chat, Message
-from sharp_gguf.jinja.parts import REASONING_FIELDS, TEXTS, is_attachment
+from sharp_gguf.jinja.parts import REASONING_FIELDS
 
 Item = TypeVar("Item")
-_STEERING = re.compile(
-    r"(</?think>|</?tool_response>|<\|[\w:]{1,30}\|>|<__media__>|/(?:no_)?think\b)"
-)
-"""What a template may look for in a text. It stays."""
-_TELLING_NAMES = ("description", "items", "type", "properties", "required")
-_UNMARKED = "text"
-"""It stands for a text that a template may leave out."""
-_A_SWITCH = re.compile(r"[a-z_-]{1,20}")
 _MOST_TRIALS = 150
+_SHORT_SPAN = 4
+"""A stretch of at most this many items is left out at every position in turn."""
+_EDGE = ""
+"""This stands for a conversation's start or end, among the kinds of its messages."""
+_USUAL_NEIGHBOURS = {
+    (_EDGE, "user"),
+    ("user", _EDGE),
+    ("tool", _EDGE),
+    ("user", "assistant"),
+    ("assistant", "user"),
+    *((role, "user") for role in INSTRUCTING),
+}
 
 
-class _Marker:
-    def __init__(self) -> None:
-        self._numbers = itertools.count(1)
+def shrunk(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:
+    """Leave out rounds, kwargs, tools and details for as long as the conversation `fails`.
 
-    def mark(self, kind: str) -> str:
-        return f"{kind}-{next(self._numbers):05}"
+    No two roles become neighbours that were none before, since that could be another fault.
+    """
+    neighbours = _odd_neighbours(chat.messages)
+    trials = itertools.count()
 
-    def text(self, text: str, has_inline_reasoning: bool = False) -> str:
-        thought, tag, answer = (
-            text.rpartition("</think>") if has_inline_reasoning else ("", "", text)
-        )
-        pieces = enumerate(_STEERING.split(answer, 8))
-        said = (
-            piece if odd % 2 or not piece.strip() else self.mark("Text") for odd, piece in pieces
-        )
-        return (
-            ("<think>" if "<think>" in thought else "")
-            + _UNMARKED * bool(thought)
-            + tag
-            + "".join(said)
-        )
+    def still_fails(smaller: Chat) -> bool:
+        if not smaller.messages or not _odd_neighbours(smaller.messages) <= neighbours:
+            return False
+        return next(trials) < _MOST_TRIALS and fails(smaller)
 
-    def data(self, value: Any, keeps_keys: bool = False) -> Any:
-        """A number or a key may be as private as a text."""
-        if isinstance(value, dict):
-            return {
-                key if keeps_keys or key in _TELLING_NAMES else f"key{number}": self.data(held)
-                for number, (key, held) in enumerate(value.items(), 1)
-            }
-        if isinstance(value, list):
-            return [self.data(item) for item in value]
-        return self.mark("Value") if isinstance(value, str) and value.strip() else _blanked(value)
-
-    def message(self, given: Message) -> Message:
-        thoughts = [name for name in REASONING_FIELDS if given.get(name)]
-        marked = given | dict.fromkeys(thoughts, self.mark("Thought") if thoughts else "")
-
-        def text(said: str) -> str:
-            is_inline = not thoughts or said.lstrip().startswith("<think>")
-            return self.text(said, given["role"] == "assistant" and is_inline)
-
-        def part(given_part: Any) -> Any:
-            kind = given_part.get("type") if isinstance(given_part, dict) else None
-            if kind in TEXTS and isinstance(given_part.get("text"), str):
-                return {"type": kind, "text": text(given_part["text"])}
-            if is_attachment(given_part):
-                return part_of(str(kind))
-            if kind == "tool_reference":  # it names a tool
-                return _blanked(given_part) | {"type": kind, "name": given_part.get("name")}
-            if isinstance(kind, str) and (given["role"] != "tool" or kind in given_part):
-                return _blanked(given_part) | {"type": kind}
-            is_named = isinstance(kind, str) and _A_SWITCH.fullmatch(kind)
-            return self.data(given_part) | {"type": kind} if is_named else self.data(given_part)
-
-        if isinstance(content := given.get("content"), list):
-            marked["content"] = list(map(part, content))
-        elif content:
-            marked["content"] = text(content) if isinstance(content, str) else self.data(content)
-        if calls := given.get("tool_calls"):
-            marked["tool_calls"] = list(map(self._call, calls))
-        known = ["role", "content", "tool_calls", "tool_call_id", *REASONING_FIELDS]
-        known += ["name"] if given["role"] == "tool" else []
-        return {key: value if key in known else _blanked(value) for key, value in marked.items()}
-
-    def _call(self, made: Message) -> Message:
-        if "function" in made:
-            return made | {"function": self._call(made["function"])}
-        return (
-            made | {"arguments": self.data(made["arguments"], True)}
-            if "arguments" in made
-            else made
-        )
-
-    def tool(self, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return _blanked(given)
-        if "function" in given:
-            return given | {"function": self.tool(given["function"])}
-        marked = given | ({"description": self.mark("Purpose")} if given.get("description") else {})
-        return marked | {key: self._schema(given[key], 0) for key in given.keys() & {"parameters"}}
-
-    def _choice(self, given: Any) -> Any:
-        if type(given) is int:
-            return numeral(next(self._numbers))
-        return self.mark("Choice") if isinstance(given, str) else given
-
-    def _schema(self, given: Any, depth: int) -> Any:
-        if not isinstance(given, dict):
-            return (
-                [self._schema(item, depth) for item in given] if isinstance(given, list) else given
-            )
-        texts = given.keys() & {"description", "title", "default", "examples", "enum", "const"}
-        marked = {key: _blanked(value) if key in texts else value for key, value in given.items()}
-        if depth == 1 and given.get("description"):
-            marked["description"] = self.mark("Detail")
-        if depth in (1, 3) and isinstance(choices := given.get("enum"), list):
-            marked["enum"] = list(map(self._choice, choices))
-        for key in given.keys() & {"items", "anyOf", "oneOf", "allOf", "additionalProperties"}:
-            marked[key] = self._schema(given[key], depth + 2)
-        for key in ("$defs", "definitions", "properties"):
-            if isinstance(held := given.get(key), dict):
-                marked[key] = {
-                    name: self._schema(value, depth + 1 + (key != "properties"))
-                    for name, value in held.items()
-                }
-        if isinstance(fields := marked.get("properties"), dict):
-            names = {
-                name: name if name in _TELLING_NAMES else self.mark("Field") for name in fields
-            }
-            marked["properties"] = {names[name]: value for name, value in fields.items()}
-            if isinstance(required := given.get("required"), list):
-                marked["required"] = [names[name] for name in names if name in required]
-        return marked
+    chat = _with_fewest_rounds(chat, still_fails)
+    chat = _with_fewest_kwargs(chat, still_fails)
+    chat = _with_fewest_tools(chat, still_fails)
+    while True:
+        smaller = next(filter(still_fails, _with_one_detail_less(chat)), None)
+        if smaller is None:
+            return chat
+        chat = smaller
 
 
-def _blanked(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _blanked(held) for key, held in value.items()}
-    if isinstance(value, list):
-        return [_blanked(item) for item in value]
-    if type(value) in (int, float):
-        return type(value)(7.5) if value else value
-    return _UNMARKED if isinstance(value, str) and value else value
-
-
-def marked(plain: Chat) -> Chat:
-    """The names of its tools and their arguments, its ids, and kwargs of one word stay."""
-    marker = _Marker()
-    tools = plain.tools and list(map(marker.tool, plain.tools))
-    kwargs = {
-        key: value if _A_SWITCH.fullmatch(str(value)) or type(value) is int else _blanked(value)
-        for key, value in plain.kwargs.items()
-    }
-    return Chat(list(map(marker.message, plain.messages)), tools, kwargs)
-
-
-def shrunk(plain: Chat, fails: Callable[[Chat], bool]) -> Chat:
-    """No two roles come to meet that did not meet before: that could be another fault."""
-    meetings, trials = _meetings(plain.messages), itertools.count()
-
-    def still(smaller: Chat) -> bool:
-        is_alike = smaller.messages and _meetings(smaller.messages) <= meetings
-        return bool(is_alike) and next(trials) < _MOST_TRIALS and fails(smaller)
-
+def _with_fewest_rounds(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:
     def having(rounds: Sequence[list[Message]]) -> Chat:
-        return replace(plain, messages=[message for turns in rounds for message in turns])
+        return replace(chat, messages=list(itertools.chain.from_iterable(rounds)))
 
-    plain = having(_least(_rounds(plain.messages), lambda rounds: still(having(rounds))))
-    for key in list(plain.kwargs):
-        fewer = replace(
-            plain, kwargs={name: value for name, value in plain.kwargs.items() if name != key}
-        )
-        plain = fewer if still(fewer) else plain
-    tools = _least(list(plain.tools or ()), lambda some: still(replace(plain, tools=some or None)))
-    plain = replace(plain, tools=tools or None)
-    while smaller := next(filter(still, _with_less_inside(plain)), None):
-        plain = smaller
-    return plain
+    return having(_fewest(_rounds(chat.messages), lambda rounds: fails(having(rounds))))
 
 
-def _least(items: list[Item], suffice: Callable[[list[Item]], bool]) -> list[Item]:
-    """Leave out ever shorter stretches, from the end."""
+def _with_fewest_kwargs(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:
+    for left_out in list(chat.kwargs):
+        kwargs = {name: value for name, value in chat.kwargs.items() if name != left_out}
+        smaller = replace(chat, kwargs=kwargs)
+        if fails(smaller):
+            chat = smaller
+    return chat
+
+
+def _with_fewest_tools(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:
+    def having(tools: list[Any]) -> Chat:
+        return replace(chat, tools=tools or None)
+
+    return having(_fewest(list(chat.tools or ()), lambda tools: fails(having(tools))))
+
+
+def _fewest(items: list[Item], suffice: Callable[[list[Item]], bool]) -> list[Item]:
+    """Leave out ever shorter stretches, from the end, wherever the remaining items `suffice`."""
     span = len(items)
     while span:
         end = len(items)
         while end > 0:
             fewer = items[: max(end - span, 0)] + items[end:]
-            items, end = (
-                (fewer, end - span) if suffice(fewer) else (items, end - (span if span > 4 else 1))
-            )
-        span = span - 1 if span <= 4 else max(span // 2, 4)
+            if suffice(fewer):
+                items = fewer
+                end -= span
+            elif span > _SHORT_SPAN:
+                end -= span
+            else:
+                end -= 1
+        span = max(span // 2, _SHORT_SPAN) if span > _SHORT_SPAN else span - 1
     return items
 
 
 def _rounds(messages: Sequence[Message]) -> list[list[Message]]:
-    """A call and its results stay or go together."""
+    """Group each message with the results that follow it, so that they stay or go together."""
     rounds: list[list[Message]] = []
     for message in messages:
         if message["role"] != "tool" or not rounds:
@@ -207,45 +99,57 @@ def _rounds(messages: Sequence[Message]) -> list[list[Message]]:
     return rounds
 
 
-def _meetings(messages: Sequence[Message]) -> set[tuple[str, str]]:
+def _odd_neighbours(messages: Sequence[Message]) -> set[tuple[str, str]]:
+    """Return the kinds of message that follow each other here, but not in every plain chat."""
     kinds = ["call" if message.get("tool_calls") else message["role"] for message in messages]
-    usual = {("", "user"), ("user", ""), ("tool", ""), *((role, "user") for role in INSTRUCTING)}
-    usual |= {("user", "assistant"), ("assistant", "user")}
-    return set(itertools.pairwise(["", *kinds, ""])) - usual
+    return set(itertools.pairwise([_EDGE, *kinds, _EDGE])) - _USUAL_NEIGHBOURS
 
 
-def _with_less_inside(plain: Chat) -> Iterator[Chat]:
-    """Without reasoning, with one call fewer, or with half of a tool's parameters."""
-    unreasoned = [
+def _with_one_detail_less(chat: Chat) -> Iterator[Chat]:
+    """Yield the chat without reasoning, with one call fewer, or with half a tool's parameters."""
+    without_reasoning = [
         {key: value for key, value in message.items() if key not in REASONING_FIELDS}
-        for message in plain.messages
+        for message in chat.messages
     ]
-    if unreasoned != plain.messages:
-        yield replace(plain, messages=unreasoned)
-    for index, message in enumerate(plain.messages):
+    if without_reasoning != chat.messages:
+        yield replace(chat, messages=without_reasoning)
+    for index, message in enumerate(chat.messages):
         calls = message.get("tool_calls") or []
-        for gone in calls if len(calls) > 1 else ():
-            messages = list(plain.messages)
-            messages[index] = message | {"tool_calls": [call for call in calls if call is not gone]}
-            yield replace(
-                plain,
-                messages=[
-                    message
-                    for message in messages
-                    if message.get("tool_call_id", 0) != gone.get("id")
-                ],
-            )
-    for index, tool in enumerate(tools := list(plain.tools or ())):
-        function = tool.get("function") if isinstance(tool, dict) else None
-        schema = function.get("parameters") if isinstance(function, dict) else None
-        fields = schema.get("properties") if isinstance(schema, dict) else None
-        if isinstance(function, dict) and isinstance(schema, dict) and isinstance(fields, dict):
-            names = list(fields)
-            for kept in (names[: len(names) // 2], names[len(names) // 2 :]) if names[1:] else ():
-                less = schema | {"properties": {name: fields[name] for name in kept}}
-                if isinstance(required := less.get("required"), list):
-                    less["required"] = [name for name in required if name in kept]
-                if "$ref" not in str(less["properties"]):
-                    less.pop("$defs", None)
-                fewer = tool | {"function": function | {"parameters": less}}
-                yield replace(plain, tools=[*tools[:index], fewer, *tools[index + 1 :]])
+        if len(calls) > 1:
+            for call in calls:
+                yield _without_call(chat, index, call)
+    tools = list(chat.tools or ())
+    for index, tool in enumerate(tools):
+        for smaller_tool in _halves_of(tool):
+            yield replace(chat, tools=[*tools[:index], smaller_tool, *tools[index + 1 :]])
+
+
+def _without_call(chat: Chat, index: int, left_out: Message) -> Chat:
+    """Return the conversation without one call of the message at `index`, and its result."""
+    messages = list(chat.messages)
+    calls = [call for call in messages[index]["tool_calls"] if call is not left_out]
+    messages[index] = messages[index] | {"tool_calls": calls}
+
+    def is_its_result(message: Message) -> bool:
+        return "tool_call_id" in message and message["tool_call_id"] == left_out.get("id")
+
+    return replace(chat, messages=list(itertools.filterfalse(is_its_result, messages)))
+
+
+def _halves_of(tool: Any) -> Iterator[Message]:
+    """Yield the tool with each half of its parameters, if it has at least two."""
+    fields = tool
+    for key in ("function", "parameters", "properties"):
+        fields = fields.get(key) if isinstance(fields, dict) else None
+    if not isinstance(fields, dict) or len(fields) < 2:
+        return
+    names = list(fields)
+    middle = len(names) // 2
+    for kept in (names[:middle], names[middle:]):
+        kept_fields = {name: fields[name] for name in kept}
+        schema = tool["function"]["parameters"] | {"properties": kept_fields}
+        if isinstance(schema.get("required"), list):
+            schema["required"] = [name for name in schema["required"] if name in kept]
+        if "$ref" not in str(schema["properties"]):
+            schema.pop("$defs", None)
+        yield tool | {"function": tool["function"] | {"parameters": schema}}

@@ -123,7 +123,7 @@ def _misplaced_result(
     for mark in marks_in(result.get("content"))[:1]:
         place = prompt.index(mark)
         if place < (_place_of(call.arguments, prompt) or 0):
-            yield PromptFault(f"{mark} comes before its call", Effect.MOVES)
+            yield PromptFault(f"{mark} comes before its call", Effect.MOVES, moved=(mark,))
         if layout.after_a_name is not None:
             borne = [
                 name for name in names if prompt.endswith(name + layout.after_a_name, 0, place)

@@ -1,4 +1,4 @@
-"""How a template's thinking is switched, found by rendering."""
+"""This module finds out by rendering how a template's thinking is switched."""
 
 import json
 import re
@@ -16,25 +16,26 @@ _OFF_WORDS = ("none", "no_think", "off", "disabled", "chat")
 _ON_WORDS = ("enabled", "on", "thinking", "think", "high")
 _EFFORTS = ("low", "medium", "high")
 _ONE_EFFORT = re.compile(r"(low|medium|high)_effort")
-"""A flag that asks for one effort. The model thinks whether it is true or false."""
+"""Such a flag asks for one effort. The model thinks whether it is true or false."""
 _OPEN_BLOCK = re.compile(r"(?i)[<\[][^/<>\[\]]*think[^<>\[\]]*[>\]]\s*\Z")
 _ANY_WORD = "Kwarg-one"
 
 
 class ThinkingSwitches(NamedTuple):
-    """All that is known of how one template's thinking is switched."""
+    """This holds all that is known of how one template's thinking is switched."""
 
     levels: Mapping[str, Mapping[str, Any]]
-    """For each of off, on, low, medium and high that it has, the kwargs that give that level."""
+    """These kwargs give each of the levels off, on, low, medium and high that the template has."""
     ways_off: Mapping[str, Any]
-    """Each kwarg that turns thinking off by itself, with the value that does so."""
+    """Each of these kwargs turns thinking off by itself, when it has this value."""
     is_off_unasked: bool
+    """Thinking is off in a request that says nothing about it."""
     opens_a_block: bool
-    """Whether the prompt opens the reasoning when thinking is on, so that the reply does not."""
+    """The prompt opens the reasoning when thinking is on, so that the reply does not."""
 
     @property
     def keys(self) -> set[str]:
-        """The name of every kwarg that takes part."""
+        """The kwargs with these names take part in switching thinking."""
         return {*self.ways_off, *(key for kwargs in self.levels.values() for key in kwargs)}
 
 
@@ -69,7 +70,8 @@ def thinking_switches(template: ChatTemplate) -> Mapping[str, Mapping[str, Any]]
 
 def how_it_thinks(template: ChatTemplate) -> str:
     """Say in one sentence how a request switches thinking, or what has pinned it."""
-    baked, switches = unbake(template.program.text)[0], find_switches(template.vendors())
+    baked, _ = unbake(template.program.text)
+    switches = find_switches(template.vendors())
     if not switches.levels:
         return "the template has no switch for thinking"
     pins = {key: value for key, value in baked.pins.items() if key in switches.keys}
@@ -86,6 +88,7 @@ def how_it_thinks(template: ChatTemplate) -> str:
 
 
 def _prompt(template: ChatTemplate, kwargs: Mapping[str, Any]) -> str:
+    """Render a single question with these kwargs. An error gives an empty string."""
     return template.trial().prompt(Chat(ASKED.messages, None, dict(kwargs)))
 
 
@@ -97,7 +100,9 @@ def _pairs_to_try(template: ChatTemplate, name: str) -> Iterator[tuple[Any, Any]
     """Yield the values that may mean off and on to this kwarg, the likeliest first."""
     if _ONE_EFFORT.fullmatch(name):
         return
-    pairs: list[tuple[Any, Any]] = [(0, -1)] if "budget" in name else []
+    pairs: list[tuple[Any, Any]] = []
+    if "budget" in name:
+        pairs.append((0, -1))
     is_printed = "True" in _prompt(template, {name: True})
     if not is_printed:
         pairs.append((False, True))

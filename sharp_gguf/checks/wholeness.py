@@ -59,7 +59,7 @@ def _problems(trial: Trial, plain: Chat, prompt: str) -> Iterator[PromptFault]:
     yield from _missing(printed, plain, prompt)
     for first, second in _in_order(plain.messages, trial.template.own_fields):
         if prompt.index(second) < prompt.index(first):
-            yield PromptFault(f"{second} comes before {first}", Effect.MOVES)
+            yield PromptFault(f"{second} comes before {first}", Effect.MOVES, moved=(second, first))
     as_read = replace(plain, messages=paired_by_order(plain.messages))
     if as_read != plain and trial.prompt(as_read) == trial.prompt(plain):
         yield PromptFault("a result reads as that of another call", Effect.MISPAIRS)

@@ -1,4 +1,7 @@
-"""The requests that real clients sent, with every text replaced. `scripts.clients` writes them."""
+"""This module reads the requests that real clients sent, in which every text is replaced.
+
+`scripts.clients` captures them.
+"""
 
 import json
 from functools import cache
@@ -11,7 +14,7 @@ _PATH = Path(__file__).with_name("requests.jsonl")
 
 
 class Client(NamedTuple):
-    """One version of a client, with what it sent in a tool loop, after it, and in a long chat."""
+    """This holds what one version of a client sent in a tool loop, after it, and in a long chat."""
 
     name: str
     version: str

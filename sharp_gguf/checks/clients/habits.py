@@ -1,4 +1,7 @@
-"""Which rules explain a client's failure: its habits are taken away, and put back one by one."""
+"""This module finds the rules that explain a client's failure.
+
+The client's habits are taken out of its request, and put back one by one until it fails again.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -11,15 +14,15 @@ from sharp_gguf.checks.rule import Rule
 from sharp_gguf.jinja.chats import Chat, Message
 
 _BASIC_RULES = ("renders", "engines", "history", "system", "tools", "simple-requests")
-"""Their requests are so plain that every client meets what they find."""
+"""These rules' requests are so plain that every client meets what they find."""
 
 
 class Habit(NamedTuple):
-    """Something that a client does, and that a template may stumble over."""
+    """A habit is something that a client does, and that a template may stumble over."""
 
     rule: Rule
     without: Callable[[Chat], Chat]
-    """It gives the conversation of a client that does not have the habit."""
+    """This function gives the conversation of a client that does not have the habit."""
 
 
 def _keeping(is_kept: Callable[[Sequence[Message], Message], bool]) -> Callable[[Chat], Chat]:
@@ -36,10 +39,12 @@ def _keeping(is_kept: Callable[[Sequence[Message], Message], bool]) -> Callable[
 
 
 def _changing(change: Callable[[Message], Message]) -> Callable[[Chat], Chat]:
+    """Return a step that applies `change` to each message of a conversation."""
     return lambda chat: replace(chat, messages=list(map(change, chat.messages)))
 
 
 def _has_begun(earlier: Sequence[Message]) -> bool:
+    """Tell whether the chat has got past its leading system messages."""
     return any(message["role"] not in INSTRUCTING for message in earlier)
 
 
@@ -56,7 +61,7 @@ def _is_no_late_system(earlier: Sequence[Message], message: Message) -> bool:
 
 
 def _is_no_second_question(earlier: Sequence[Message], message: Message) -> bool:
-    roles = [other["role"] for other in earlier if other["role"] not in INSTRUCTING]
+    roles = [turn["role"] for turn in earlier if turn["role"] not in INSTRUCTING]
     return message["role"] != "user" or roles[-1:] != ["user"]
 
 
@@ -98,7 +103,8 @@ def _with_short_ids(message: Message) -> Message:
 
 def _with_single_calls(chat: Chat) -> Chat:
     """Keep only the first of parallel calls, and its result."""
-    kept, dropped_ids = [], set[str]()
+    kept = []
+    dropped_ids: set[str] = set()
     for message in chat.messages:
         calls = message.get("tool_calls", [])
         dropped_ids.update(call["id"] for call in calls[1:])
@@ -110,6 +116,7 @@ def _with_single_calls(chat: Chat) -> Chat:
 
 
 def _with_results_in_order(chat: Chat) -> Chat:
+    """Sort each round's results into the order of their calls."""
     messages = list(chat.messages)
     for start, message in enumerate(chat.messages, 1):
         ids = [call["id"] for call in message.get("tool_calls", ())]
@@ -141,7 +148,7 @@ _HABITS = (
     Habit(rules.call_text.RULE, _changing(_without_text_beside_a_call)),
     Habit(rules.reasoning_field.RULE, _changing(_without_reasoning)),
 )
-"""In the order in which they are put back, so that a loop is there before what happens in it."""
+"""The habits are put back in this order, so that a loop is there before what happens in it."""
 
 
 def rules_behind(chat: Chat, fails: Callable[[Chat], bool], failed: Collection[str]) -> list[str]:
@@ -149,6 +156,7 @@ def rules_behind(chat: Chat, fails: Callable[[Chat], bool], failed: Collection[s
     absent = [habit for habit in _HABITS if habit.rule.id in failed and habit.without(chat) != chat]
     if fails(_without(chat, absent)):
         return [rule for rule in _BASIC_RULES if rule in failed]
+    # A habit that can be put back without a failure is harmless. Those that stay absent are not.
     for habit in list(absent):
         others = [other for other in absent if other is not habit]
         if not fails(_without(chat, others)):

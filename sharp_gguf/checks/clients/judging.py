@@ -1,4 +1,4 @@
-"""Putting the clients' requests to a template, and grading what comes of them."""
+"""This module puts the clients' requests to a template, and grades what comes of them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -6,13 +6,13 @@ from functools import cache
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
+from sharp_gguf.checks.anonymising import marked
 from sharp_gguf.checks.client_results import WORST_FIRST, ClientResult, Grade
 from sharp_gguf.checks.clients.captured import Client, captured_clients
 from sharp_gguf.checks.clients.habits import rules_behind
 from sharp_gguf.checks.findings import NO_TOOLS, Finding, Verdict
 from sharp_gguf.checks.marks import marked_chat, tool
 from sharp_gguf.checks.requests import ID as NO_RULE
-from sharp_gguf.checks.shrinking import marked
 from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
 from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja.chats import Chat
@@ -21,13 +21,13 @@ from sharp_gguf.runtimes.known import builds_among
 from sharp_gguf.runtimes.runtime import Runtime
 
 _MARKED: dict[str, Chat] = {}
-"""By a conversation's key. Most runtimes take a request in alike, and so share its marked form."""
+"""This holds each conversation's marked form by its key, since most runtimes read it alike."""
 _CURED = PerTemplate[tuple[tuple[Trial, ...], str], tuple[str, ...]]()
-"""By the mended trials and the model's form. The quants of one model share the answer."""
+"""This caches the cured clients by mended trials and form, since a model's quants share them."""
 
 
 class ClientsReport(NamedTuple):
-    """The results of the clients that could be judged, and what to know beside them."""
+    """This holds the results of the clients that could be judged, and notes on them."""
 
     results: tuple[ClientResult, ...]
     notes: tuple[str, ...]
@@ -37,18 +37,20 @@ class ClientsReport(NamedTuple):
 def judge_clients(trials: Sequence[Trial], form: str, findings: Sequence[Finding]) -> ClientsReport:
     """Grade each client in those of one template's `trials` that load a model of this form.
 
-    `findings` are the rules' own for that template. A result names those that explain it.
+    `findings` are what the rules say of that template. A result names those that explain it.
     """
     runtimes = _loaders([trial.runtime for trial in trials], form)
-    benches = [_Bench(trial) for trial in trials if trial.runtime in runtimes]
+    graders = [_Grader(trial) for trial in trials if trial.runtime in runtimes]
     results = []
     for client in captured_clients():
-        grades = {bench: bench.grade(client) for bench in benches if _takes(bench.runtime, client)}
+        grades = {
+            grader: grader.grade(client) for grader in graders if _takes(grader.runtime, client)
+        }
         if not grades:
             continue
         worst = _worst(grades.values())
-        meeting = [bench for bench in grades if grades[bench] == worst]
-        result = _result(client, worst, [bench.runtime for bench in meeting], runtimes)
+        meeting = [grader for grader in grades if grades[grader] == worst]
+        result = _result(client, worst, [grader.runtime for grader in meeting], runtimes)
         if worst != "ok":
             result = replace(result, rules=meeting[0].rules_behind(client, findings))
         results.append(result)
@@ -72,8 +74,8 @@ def cured_clients(held: ChatTemplate, mended: tuple[Trial, ...], form: str) -> t
 
     def work_out() -> tuple[str, ...]:
         loaders = _loaders([trial.runtime for trial in mended], form)
-        before = [_Bench(held.trial(runtime)) for runtime in loaders]
-        after = [_Bench(trial) for trial in mended if trial.runtime in loaders]
+        before = [_Grader(held.trial(runtime)) for runtime in loaders]
+        after = [_Grader(trial) for trial in mended if trial.runtime in loaders]
         failing = (client for client in captured_clients() if not _is_ok(client, before))
         return tuple(client.name for client in failing if _is_ok(client, after))
 
@@ -82,23 +84,30 @@ def cured_clients(held: ChatTemplate, mended: tuple[Trial, ...], form: str) -> t
 
 def with_clients(verdict: Verdict, results: Sequence[ClientResult]) -> Verdict:
     """Return the verdict, made unfit for agents if a client gets an error in its runtime."""
-    reasons = [
-        rule
-        for result in results
-        if result.result == "error" and verdict.runtime in result.runtimes
-        if not (verdict.builds and result.builds) or set(verdict.builds) & set(result.builds)
-        for rule in result.rules
-    ]
+    reasons: list[str] = []
+    for result in results:
+        if result.result == "error" and _is_about(result, verdict):
+            reasons += result.rules
     if not (reasons and verdict.agents):
         return verdict
     return replace(verdict, agents=False, reasons=tuple(dict.fromkeys(reasons)))
 
 
-class _Bench:
-    """One template in one runtime, which grades each conversation once."""
+def _is_about(result: ClientResult, verdict: Verdict) -> bool:
+    """Tell whether a client gets its result in the verdict's runtime, and in one of its builds."""
+    if verdict.runtime not in result.runtimes:
+        return False
+    if verdict.builds and result.builds:
+        return not set(verdict.builds).isdisjoint(result.builds)
+    return True
+
+
+class _Grader:
+    """A grader judges clients for one template in one runtime, and each conversation only once."""
 
     def __init__(self, trial: Trial) -> None:
-        self.runtime, self._trial = trial.runtime, trial
+        self.runtime = trial.runtime
+        self._trial = trial
         self._grades: dict[str, Grade] = {}
 
     def grade(self, client: Client) -> Grade:
@@ -106,7 +115,9 @@ class _Bench:
         if self._is_refused(client):
             return "error"
         grades = self._graded(_received(self.runtime, client.name))
-        return _worst(grades if self._lists_tools() else [*grades, "degraded"])
+        if not self._lists_tools():
+            grades.append("degraded")
+        return _worst(grades)
 
     def rules_behind(self, client: Client, findings: Sequence[Finding]) -> tuple[str, ...]:
         """Return the ids of the rules that explain why the client is not `ok`."""
@@ -139,6 +150,7 @@ class _Bench:
         return self._graded([chat]) != ["ok"]
 
     def _graded(self, chats: Sequence[Chat]) -> list[Grade]:
+        """Grade each conversation, and render together those that have no grade yet."""
         new = [chat for chat in chats if chat.key not in self._grades]
         for chat, outcome in zip(new, self._trial.renderer.render_all(new), strict=True):
             if outcome.text is None:
@@ -173,8 +185,8 @@ def _takes(runtime: Runtime, client: Client) -> bool:
     return all(request.route in runtime.routes for request in client.requests)
 
 
-def _is_ok(client: Client, benches: Sequence[_Bench]) -> bool:
-    return all(bench.grade(client) == "ok" for bench in benches if _takes(bench.runtime, client))
+def _is_ok(client: Client, graders: Sequence[_Grader]) -> bool:
+    return all(grader.grade(client) == "ok" for grader in graders if _takes(grader.runtime, client))
 
 
 def _worst(grades: Iterable[Grade]) -> Grade:
@@ -184,6 +196,7 @@ def _worst(grades: Iterable[Grade]) -> Grade:
 def _result(
     client: Client, grade: Grade, meeting: Sequence[Runtime], tried: Sequence[Runtime]
 ) -> ClientResult:
+    """Make a result for a grade that the client gets in `meeting`, out of the runtimes `tried`."""
     return ClientResult(
         name=client.name,
         version=client.version,
@@ -194,6 +207,7 @@ def _result(
 
 
 def _notes(runtimes: Sequence[Runtime]) -> Iterator[str]:
+    """Yield where a client is not judged, and what a server does to it with every model."""
     for client in captured_clients():
         unknown = [runtime.name for runtime in runtimes if not _takes(runtime, client)]
         if unknown:
@@ -201,6 +215,6 @@ def _notes(runtimes: Sequence[Runtime]) -> Iterator[str]:
             yield f"{client.name} speaks {route}, which is not judged for {listed(unknown)}"
         for request in client.requests:
             for runtime in runtimes:
-                # What it objects to before it knows any trait of a template, it does for all.
+                # A fault that needs no trait of a template occurs with every template.
                 for request_fault in runtime.request_faults(request, frozenset()):
                     yield f"for {client.name}, with every model, {request_fault.cause}"

@@ -1,4 +1,4 @@
-"""The general rules: one a file, each listed once here."""
+"""Each general rule has a file in this package, and is listed here in the order of a report."""
 
 from sharp_gguf.checks.rules import (
     attachments,
@@ -44,7 +44,7 @@ TOKEN_RULES = (
     tokenizer.RULE,
     pre_tokenizer.RULE,
 )
-"""A setting mends these, and no overlay."""
+"""A change to the model's settings mends these rules, and no overlay can."""
 _OTHERS = (
     renders.RULE,
     history.RULE,

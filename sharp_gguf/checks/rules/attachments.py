@@ -32,10 +32,11 @@ _FIELDS: dict[str, Message] = {
 
 
 def part_of(kind: str) -> Message:
+    """Return a small attachment of this type, whose data can be looked for in a prompt."""
     return {"type": kind, **_FIELDS[kind]}
 
 
-_PARTS = list(map(part_of, ATTACHMENTS))
+_PARTS = [part_of(kind) for kind in ATTACHMENTS]
 
 
 @cache
@@ -45,55 +46,71 @@ def _attaching(kind: str) -> Chat:
 
 @cache
 def in_a_result(*kinds: str) -> Chat:
+    """Return a tool loop whose result is a text part and one attachment of each type."""
     return changed(LOOP, 2, content=[text_part("Result-one"), *map(part_of, kinds)])
 
 
-def _leaks(_template: Trial, _plain: Chat, prompt: str) -> PromptFault | None:
-    return PromptFault("its data reaches the prompt") if _DATA in prompt else None
+def _leaks(_trial: Trial, _chat: Chat, prompt: str) -> PromptFault | None:
+    if _DATA in prompt:
+        return PromptFault("its data reaches the prompt")
+    return None
 
 
-def lost_or_leaked(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
-    """The model asked for a result's attachment, so it must at least learn that one came."""
+def lost_or_leaked(trial: Trial, conversation: Chat, prompt: str) -> PromptFault | None:
+    """Find what `lost_in` does, an attachment's data, or a result's attachment that left no trace.
 
-    def bare(message: Message) -> Message:
-        if message["role"] != "tool" or not isinstance(parts := message.get("content"), list):
-            return message
-        return message | {"content": [part for part in parts if part not in _PARTS]}
-
-    without = replace(plain, messages=list(map(bare, plain.messages)))
-    if without != plain and prompt.split() == trial.prompt(without).split():
+    The model asked for a result's attachment, so it must at least learn that one came.
+    """
+    messages = [_without_attached_results(message) for message in conversation.messages]
+    without = replace(conversation, messages=messages)
+    if without != conversation and prompt.split() == trial.prompt(without).split():
         return PromptFault("a result's attachment is dropped without a marker or a placeholder")
-    return _leaks(trial, plain, prompt) or lost_in(trial, plain, prompt)
+    return _leaks(trial, conversation, prompt) or lost_in(trial, conversation, prompt)
+
+
+def _without_attached_results(message: Message) -> Message:
+    parts = message.get("content")
+    if message["role"] != "tool" or not isinstance(parts, list):
+        return message
+    return message | {"content": [part for part in parts if part not in _PARTS]}
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     for kind in ATTACHMENTS:
         omit = mends.OMIT("any", kind)
         ways: Alternatives = [omit, (omit, *flattening(trial, "user"))]
-        yield Probe(f"a part of type {kind}", _attaching(kind), ways, problem_in=_leaks)
+        yield Probe(f"a part of type {kind}", _attaching(kind), ways, fault_in=_leaks)
     for kind in ATTACHMENTS:
-        name, ways = (
+        yield Probe(
             f"a result with a part of type {kind}",
-            [mends.OMIT("tool", kind), mends.OMIT("any", kind)],
+            in_a_result(kind),
+            mends=[mends.OMIT("tool", kind), mends.OMIT("any", kind)],
+            rests_on=[in_a_result()],
+            fault_in=lost_or_leaked,
         )
-        yield Probe(name, in_a_result(kind), ways, [in_a_result()], lost_or_leaked)
 
 
 def flattening(trial: Trial, role: str) -> tuple[mends.Mend, ...]:
-    """A user's list stays one if the template has a marker of its own for a part of it."""
-    kept = _handled(trial.bare) if role == "user" else ()
-    return mends.FLATTEN(role), *(mends.FLATTEN("keep", kind) for kind in kept)
+    """Return the mends that turn a role's lists of parts into text.
+
+    A user's list stays a list if the template has a marker of its own for one of its parts.
+    """
+    flatten = [mends.FLATTEN(role)]
+    if role == "user":
+        flatten += [mends.FLATTEN("keep", kind) for kind in _kinds_with_a_marker(trial.bare)]
+    return tuple(flatten)
 
 
-def _handled(trial: Trial) -> list[str]:
+def _kinds_with_a_marker(trial: Trial) -> list[str]:
+    """Return the types of attachment for which the template prints a marker, and not the data."""
     trial.expect(map(_attaching, ATTACHMENTS))
-    without = set(MARKER.findall(trial.prompt(ASKED)))
-    prompts = {kind: trial.prompt(_attaching(kind)) for kind in ATTACHMENTS}
-    return [
-        kind
-        for kind, prompt in prompts.items()
-        if _DATA not in prompt and set(MARKER.findall(prompt)) - without
-    ]
+    usual_markers = set(MARKER.findall(trial.prompt(ASKED)))
+    kinds = []
+    for kind in ATTACHMENTS:
+        prompt = trial.prompt(_attaching(kind))
+        if _DATA not in prompt and set(MARKER.findall(prompt)) - usual_markers:
+            kinds.append(kind)
+    return kinds
 
 
 RULE = Rule(

@@ -12,13 +12,17 @@ from sharp_gguf.checks.template import Trial
 def _judge(trial: Trial) -> Iterator[Fault]:
     bos = trial.template.supplied["bos_token"]
     twice = re.compile(rf"\s*{re.escape(bos)}\s*{re.escape(bos)}")
-    doubled = [
-        opening for opening in (ASKED, INSTRUCTED) if bos and twice.match(trial.prompt(opening))
-    ]
-    for plain in doubled[:1]:
-        problem = PromptFault(f"the prompt starts with {bos} twice")
-        yield Fault("the start", trial.fit(plain), f"one {bos}", trial.prompt(plain), problem)
-    if not (doubled or trial.template.vocabulary.variables.get("bos_token")):
+    for chat in (ASKED, INSTRUCTED):
+        if bos and twice.match(trial.prompt(chat)):
+            yield Fault(
+                probe="the start",
+                chat=trial.fit(chat),
+                expected=f"one {bos}",
+                actual=trial.prompt(chat),
+                problem=PromptFault(f"the prompt starts with {bos} twice"),
+            )
+            return
+    if not trial.template.vocabulary.variables.get("bos_token"):
         raise DoesNotApply("no BOS token is known")
 
 

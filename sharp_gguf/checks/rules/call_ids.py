@@ -13,13 +13,15 @@ _IDS = {
     "that is short": ("call_0", "length"),
     "of nine signs with an underscore": ("call_1234", "signs"),
 }
+"""Each id comes with the trait of it that a template may reject."""
 
 
 def _judge(_: Trial) -> Iterator[Probe]:
-    (made,) = LOOP.messages[1]["tool_calls"]
-    for name, (id_, trait) in _IDS.items():
-        plain = changed(changed(LOOP, 1, tool_calls=[made | {"id": id_}]), 2, tool_call_id=id_)
-        yield Probe(f"an id {name}", plain, [mends.IDS(trait)], [LOOP])
+    (call,) = LOOP.messages[1]["tool_calls"]
+    for name, (call_id, trait) in _IDS.items():
+        chat = changed(LOOP, 1, tool_calls=[call | {"id": call_id}])
+        chat = changed(chat, 2, tool_call_id=call_id)
+        yield Probe(f"an id {name}", chat, [mends.IDS(trait)], rests_on=[LOOP])
 
 
 RULE = Rule(

@@ -12,6 +12,8 @@ from sharp_gguf.runtimes.known import unsplit_by_name
 
 _BARS = re.compile(r"[|\uff5c]|^</?s>$")
 _ROLE_NAME = re.compile(r"(?i)<\|?(system|user|assistant|human|bot|prompter)\|?>|\[/?INST\]")
+_MARKERS_IN_A_ROW = rf"(?:\s*+(?:{MARKER.pattern})\s*+\w{{0,12}}+)+"
+"""Each marker in such a row may be followed by one word, such as a role's name."""
 _IN_A_SENTENCE = re.compile(rf"(?<=[^\W\d] )(?:{MARKER.pattern})(?=[,.]? \w)")
 
 
@@ -21,54 +23,57 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         raise DoesNotApply("there is no vocabulary")
     texts = _framing(trial)
     markers = dict.fromkeys(marker for text in texts for marker in MARKER.findall(text))
-    by_type = vocabulary.tokens if vocabulary.whole is None else vocabulary.whole
-    whole = unsplit_by_name(vocabulary.tokens) | {marker for marker in markers if marker in by_type}
-    # A token may be longer than its marker, as `<|user|>\\n` is in some vocabularies.
-    longer = [token for token in vocabulary.whole or () if any(token in text for text in texts)]
-    split = [
-        marker for marker in markers if marker not in whole and not any(marker in t for t in longer)
-    ]
-    for marker in split:
+    unsplit_by_type = vocabulary.tokens if vocabulary.whole is None else vocabulary.whole
+    unsplit = unsplit_by_name(vocabulary.tokens)
+    unsplit |= {marker for marker in markers if marker in unsplit_by_type}
+    # A token may be longer than its marker, as `<|user|>\n` is in some vocabularies.
+    printed = [token for token in vocabulary.whole or () if any(token in text for text in texts)]
+    for marker in markers:
+        if marker in unsplit or any(marker in token for token in printed):
+            continue
         if marker in vocabulary.tokens:
             problem = f"{marker} is typed as a normal token, so it is split like ordinary text"
-        elif _must_be_a_token(marker, trial, whole):
+        elif _must_be_a_token(marker, trial, unsplit):
             problem = f"{marker} is not in the vocabulary"
         else:
             continue
         yield Fault(
-            marker,
-            trial.fit(HISTORY),
-            f"{marker} as one token",
-            trial.prompt(HISTORY),
-            PromptFault(problem),
+            probe=marker,
+            chat=trial.fit(HISTORY),
+            expected=f"{marker} as one token",
+            actual=trial.prompt(HISTORY),
+            problem=PromptFault(problem),
             stands_alone=True,
         )
 
 
 def _framing(trial: Trial) -> list[str]:
-    """The text between the turns, and the edges of what precedes them, but not its prose."""
+    """Return the texts between the turns, and the edges of a preamble without its prose."""
     frames = frames_of(trial)
     texts = [frames.before_answer, frames.after_answer, frames.opening, frames.after_last_answer]
-    start, found, rest = trial.prompt(INSTRUCTED).partition(INSTRUCTION)
     preambles = [trial.prompt(ASKED).partition(QUESTION)[0]]
-    preambles += [start, rest.partition(QUESTION)[0]] if found else []
-    edge = rf"(?:\s*+(?:{MARKER.pattern})\s*+\w{{0,12}}+)+"
-    for text in preambles:
-        texts += re.findall(rf"\A{edge}", text) + re.findall(rf"{edge}[\s:]*\Z", text[-200:])
+    before_system, system_text, after_system = trial.prompt(INSTRUCTED).partition(INSTRUCTION)
+    if system_text:
+        preambles += [before_system, after_system.partition(QUESTION)[0]]
+    for preamble in preambles:
+        texts += re.findall(rf"\A{_MARKERS_IN_A_ROW}", preamble)
+        texts += re.findall(rf"{_MARKERS_IN_A_ROW}[\s:]*\Z", preamble[-200:])
     return [_IN_A_SENTENCE.sub("", text) for text in texts]
 
 
-def _must_be_a_token(marker: str, trial: Trial, whole: frozenset[str]) -> bool:
+def _must_be_a_token(marker: str, trial: Trial, unsplit: frozenset[str]) -> bool:
+    """Tell whether a marker that the vocabulary lacks was meant as a token, and not as text."""
     if _ROLE_NAME.match(marker):
         # Some models were trained with every role spelt out, and only the turn's end as a token.
-        closed = any(token in text for token in whole for text in closings(trial))
-        return any(map(_ROLE_NAME.match, whole)) or (not closed and "|" in marker)
+        closes_with_a_token = any(token in text for token in unsplit for text in closings(trial))
+        has_role_tokens = any(_ROLE_NAME.match(token) for token in unsplit)
+        return has_role_tokens or (not closes_with_a_token and "|" in marker)
     if _BARS.search(marker):
         return True
     # Words in angle brackets may be XML, which has an opening and a closing form.
     name = marker.strip("</>")
-    paired = all(tag in trial.template.program.text for tag in (f"<{name}>", f"</{name}>"))
-    return marker.startswith("<") and "_" in name and not paired
+    is_xml = all(tag in trial.template.program.text for tag in (f"<{name}>", f"</{name}>"))
+    return marker.startswith("<") and "_" in name and not is_xml
 
 
 RULE = Rule(

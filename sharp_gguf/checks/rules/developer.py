@@ -26,27 +26,34 @@ _PLACES = [
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     knows_the_role = _AS_A_ROLE.search(vendors_text(trial.template.program.text))
-
-    def problem_in(tried: Trial, plain: Chat, prompt: str) -> PromptFault | None:
-        usual = tried.prompt(INSTRUCTED).lower().count("developer")
-        if not knows_the_role and prompt.lower().count("developer") > usual:
-            return PromptFault("it is printed under a role name that the template never mentions")
-        return lost_in(tried, plain, prompt)
-
+    fault_in = lost_in if knows_the_role else _lost_or_named
     for place, turns in _PLACES:
         # If a system message fails there too, the place is at fault, which has a rule of its own.
-        given = [] if place == "first" else [marked_chat(turns.replace("developer", "system"))]
-        ways: Alternatives = [
-            mends.DEVELOPER(place),
-            (mends.DEVELOPER("first"), mends.DEVELOPER(place)),
-        ]
-        if reads_tools(trial) and turns.count("developer") == 1 and "call" not in turns:
-            armed = [
-                replace(plain, tools=LOOP.tools) for plain in (marked_chat(turns), *given, ASKED)
-            ]
-            yield Probe(f"{turns}, with tools", armed[0], ways, armed[1:], problem_in)
-        narrower = [mends.DEVELOPER(place, "unarmed")] if reads_tools(trial) else []
-        yield Probe(turns, marked_chat(turns), [*ways, *narrower], given, problem_in)
+        simpler = []
+        if place != "first":
+            simpler.append(marked_chat(turns.replace("developer", "system")))
+        chat = marked_chat(turns)
+        mend = mends.DEVELOPER(place)
+        ways: Alternatives = [mend, (mends.DEVELOPER("first"), mend)]
+        if reads_tools(trial):
+            if turns.count("developer") == 1 and "call" not in turns:
+                rests_on = [_with_tools(simple) for simple in (*simpler, ASKED)]
+                yield Probe(f"{turns}, with tools", _with_tools(chat), ways, rests_on, fault_in)
+            # The mend for requests without tools serves where the wider ones would do harm.
+            ways = [*ways, mends.DEVELOPER(place, "unarmed")]
+        yield Probe(turns, chat, ways, simpler, fault_in)
+
+
+def _with_tools(chat: Chat) -> Chat:
+    return replace(chat, tools=LOOP.tools)
+
+
+def _lost_or_named(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+    """Find what `lost_in` does, or the role's name, which this model was not trained to read."""
+    usual_count = trial.prompt(INSTRUCTED).lower().count("developer")
+    if prompt.lower().count("developer") > usual_count:
+        return PromptFault("it is printed under a role name that the template never mentions")
+    return lost_in(trial, chat, prompt)
 
 
 RULE = Rule(

@@ -25,10 +25,10 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     for level in EFFORTS:
         others = [other for other in _nearest_first(trial.template, level) if other != level]
         ways = [mends.EFFORT(level, other) for other in others]
-        yield Probe(f"the level `{level}`", _asking(ASKED, level), ways, problem_in=_problem_in)
+        yield Probe(f"the level `{level}`", _asking(ASKED, level), ways, fault_in=_lost_or_far)
 
 
-def _problem_in(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+def _lost_or_far(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
     return lost_in(trial, chat, prompt) or far_level(trial, trial.fit(chat))
 
 
@@ -53,7 +53,7 @@ def far_level(trial: Trial, chat: Chat) -> PromptFault | None:
 
 
 def _nearest_first(template: ChatTemplate, level: str) -> list[str]:
-    """Sort the template's own levels by their distance from `level`. The higher of two leads."""
+    """Sort the template's levels by their distance from `level`. In a tie the higher is first."""
     rank = EFFORTS.index(level)
 
     def distance(other: str) -> tuple[int, int]:
@@ -73,12 +73,17 @@ def _levels_of(template: ChatTemplate) -> list[str]:
     fallback = trial.prompt(_asking(ASKED, "unheard-of"))
     prompts = {level: trial.prompt(_asking(ASKED, level)) for level in EFFORTS}
     taken = [level for level in EFFORTS if prompts[level]]
-    statements = re.findall(r"(?s)\{%.*?%\}|\{\{.*?\}\}", vendors_text(template.program.text))
-    about_effort = " ".join(statement for statement in statements if "effort" in statement)
-    named = re.findall(r"""['"](\w+)['"]""", about_effort)
+    named = _words_about_effort(template)
     if not any(prompts[level] == fallback and level in named for level in taken):
         return taken
     return [level for level in taken if prompts[level] != fallback or level in named]
+
+
+def _words_about_effort(template: ChatTemplate) -> list[str]:
+    """Return the quoted words in those of the template's statements that speak of an effort."""
+    statements = re.findall(r"(?s)\{%.*?%\}|\{\{.*?\}\}", vendors_text(template.program.text))
+    about_effort = " ".join(statement for statement in statements if "effort" in statement)
+    return re.findall(r"""['"](\w+)['"]""", about_effort)
 
 
 def _asking(chat: Chat, level: str) -> Chat:

@@ -16,10 +16,10 @@ from sharp_gguf.runtimes.rendering import Imitation
 from sharp_gguf.runtimes.runtime import Runtime
 
 _EXPECTED = "Jinja that every engine takes"
-_SHOWING = replace(
+_REVEALING_LOOP = replace(
     LOOP, tools=[tool(items={"type": "array", "description": "", "items": {"type": "string"}})]
 )
-"""It shows what only a rendering can."""
+"""This tool loop meets the constructs that cannot be seen in a template's source."""
 _SHOWN_BY_RENDERING = (Syntax.HIDDEN_ITEMS, Syntax.STRING_OF_MAPPING)
 _NULLS = {
     "default": replace(
@@ -35,49 +35,54 @@ def _judge(trial: Trial) -> Iterator[Probe | Fault]:
     if isinstance(trial.renderer, Imitation):  # a real engine speaks for itself
         for program in dict.fromkeys([trial.template.program, trial.template.tool_program]):
             yield from _in_the_source(trial, program)
-    for place, plain in _NULLS.items():
-        if trial.bare.prompt(plain) and trial.prompt(plain):
-            yield Probe(f"a null {place}", plain, [mends.SPELL(place)], problem_in=_rejected_null)
+    for place, chat in _NULLS.items():
+        if trial.bare.prompt(chat) and trial.prompt(chat):
+            yield Probe(f"a null {place}", chat, [mends.SPELL(place)], fault_in=_rejected_null)
     for construct in _SHOWN_BY_RENDERING:
-        if _is_rejected(construct, trial.runtime) and construct in trial.outcome(_SHOWING).met:
-            yield _fault(trial, construct, _SHOWING)
+        if (
+            _is_rejected(construct, trial.runtime)
+            and construct in trial.outcome(_REVEALING_LOOP).met
+        ):
+            yield _in_a_rendering(trial, construct, _REVEALING_LOOP)
     if trial.runtime.fits_content and trial.bare.fit(ASKED).tools is None:
         yield Probe("a request that leaves `tools` undefined", ASKED, [mends.NO_LIST])
 
 
 def _in_the_source(trial: Trial, program: Program) -> Iterator[Fault]:
+    """Yield a fault for each construct in the source that this runtime's engines reject."""
     for construct, line in program.constructs.items():
         if _is_rejected(construct, trial.runtime):
             error = trial.template.locate(_rejection(construct), line, program)
             subject = f"line {error.line}" if error.line else "it"
             yield Fault(
-                str(construct),
-                None,
-                _EXPECTED,
-                error.source or "",
-                PromptFault(f"{subject} {_use_of(construct)}"),
+                probe=str(construct),
+                chat=None,
+                expected=_EXPECTED,
+                actual=error.source or "",
+                problem=PromptFault(f"{subject} {_use_of(construct)}"),
                 breaks_chat=_breaks_chat(trial, construct, program),
                 error=error,
                 stands_alone=True,
             )
 
 
-def _fault(trial: Trial, construct: Construct, chat: Chat) -> Fault:
+def _in_a_rendering(trial: Trial, construct: Construct, chat: Chat) -> Fault:
     """Report a construct that only a rendering shows."""
     outcome = trial.outcome(chat)
     program = trial.template.program_for(chat)
     return Fault(
-        str(construct),
-        trial.fit(chat),
-        _EXPECTED,
-        str(outcome),
-        PromptFault(f"a tool loop {_use_of(construct)}"),
+        probe=str(construct),
+        chat=trial.fit(chat),
+        expected=_EXPECTED,
+        actual=str(outcome),
+        problem=PromptFault(f"a tool loop {_use_of(construct)}"),
         error=trial.template.locate(_rejection(construct), outcome.met[construct], program),
         stands_alone=True,
     )
 
 
 def _rejected_null(trial: Trial, chat: Chat, _prompt: str) -> PromptFault | None:
+    """Find a null that the template turns into a string, if this runtime's engines reject that."""
     construct = Syntax.STRING_OF_NULL
     met = trial.outcome(chat).met
     if construct not in met or not _is_rejected(construct, trial.runtime):
@@ -88,6 +93,7 @@ def _rejected_null(trial: Trial, chat: Chat, _prompt: str) -> PromptFault | None
 
 
 def _is_rejected(construct: Construct, runtime: Runtime) -> bool:
+    """Tell whether the runtime's engine, or one that it stands in for, rejects the construct."""
     engines = {runtime.engine.name, *runtime.other_engines}
     is_listed = not engines.isdisjoint(REJECTED_BY.get(construct, ()))
     return is_listed and construct not in runtime.engine.takes

@@ -20,26 +20,34 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     if len(re.findall(r"\s\w+", frames.opening)) > _PROSE_WORDS:
         raise DoesNotApply("the template wraps the conversation in a task of its own")
     header = _header(frames)
-    for probe, plain, mark in (
+    for name, chat, last_mark in (
         ("one question", ASKED, QUESTION),
         ("three turns", HISTORY, FOLLOW_UP),
     ):
-        prompt = trial.prompt(plain)
-        if not header.search("".join(units(prompt.rpartition(mark)[2]))):
-            expected = f"a prompt that ends as a past turn begins: {frames.before_answer}"
-            problem = PromptFault("the prompt does not open the assistant's turn")
-            yield Fault(probe, trial.fit(plain), expected, prompt, problem)
+        prompt = trial.prompt(chat)
+        ending = prompt.rpartition(last_mark)[2]
+        if not header.search("".join(units(ending))):
+            yield Fault(
+                probe=name,
+                chat=trial.fit(chat),
+                expected=f"a prompt that ends as a past turn begins: {frames.before_answer}",
+                actual=prompt,
+                problem=PromptFault("the prompt does not open the assistant's turn"),
+            )
 
 
 def _header(frames: Frames) -> re.Pattern[str]:
-    """What tells the start of a past answer from the start of a question."""
-    if header := role_header(frames.before_answer, frames.after_answer):
+    """Return a pattern for what tells the start of a past answer from the start of a question."""
+    header = role_header(frames.before_answer, frames.after_answer)
+    if header:
         return re.compile(re.escape("".join(header)), re.IGNORECASE)
-    past, for_user = units(frames.before_answer), set(units(frames.after_answer))
-    shared = zip(past, units(frames.not_opening), strict=False)
-    closing = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], shared))
-    for unit in past[closing:]:
-        if unit not in for_user and not _REASONING.search(unit):
+    before_answer = units(frames.before_answer)
+    before_question = set(units(frames.after_answer))
+    # What also follows a question that gets no reply only closes the user's turn.
+    pairs = zip(before_answer, units(frames.not_opening), strict=False)
+    closing = list(takewhile(lambda pair: pair[0] == pair[1], pairs))
+    for unit in before_answer[len(closing) :]:
+        if unit not in before_question and not _REASONING.search(unit):
             return re.compile(re.escape(unit))
     raise DoesNotApply("the template gives the assistant's turn no header of its own")
 

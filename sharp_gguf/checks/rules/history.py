@@ -10,15 +10,15 @@ from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja.chats import Chat
 
 
-def _once_each(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
-    is_doubled = any(prompt.count(message["content"]) > 1 for message in plain.messages)
-    return lost_in(trial, plain, prompt) or (
-        PromptFault("a text is doubled") if is_doubled else None
-    )
+def _lost_or_doubled(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+    fault = lost_in(trial, chat, prompt)
+    if fault is None and any(prompt.count(message["content"]) > 1 for message in chat.messages):
+        return PromptFault("a text is doubled")
+    return fault
 
 
 def _judge(_: Trial) -> Iterator[Probe]:
-    yield Probe("three turns", HISTORY, problem_in=_once_each)
+    yield Probe("three turns", HISTORY, fault_in=_lost_or_doubled)
 
 
 RULE = Rule(

@@ -22,7 +22,7 @@ _MUST_KEEP = (
     "user, call with text, result, call, result",
     "user, call with text, result, answer, user, call, result, answer",
 )
-"""Conversations in which a mend must lose nothing, with each of the template's switches."""
+"""A mend must lose nothing in these conversations, with each of the template's switches."""
 
 
 def second_block(chat: Chat, prompt: str) -> PromptFault | None:
@@ -35,26 +35,28 @@ def second_block(chat: Chat, prompt: str) -> PromptFault | None:
 
 
 def _starts_with_a_block(message: Message) -> bool:
-    content = message.get("content")
-    for part in content[:1] if isinstance(content, list) else ():
-        content = part.get("text") if isinstance(part, dict) else part
-    is_an_answer = message["role"] == "assistant" and isinstance(content, str)
-    return is_an_answer and str(content).lstrip().startswith("<think>")
+    text = message.get("content")
+    if isinstance(text, list) and text:
+        first_part = text[0]
+        text = first_part.get("text") if isinstance(first_part, dict) else first_part
+    if message["role"] != "assistant" or not isinstance(text, str):
+        return False
+    return text.lstrip().startswith("<think>")
 
 
 def _with_blocks(turns: str) -> Chat:
+    """Return a conversation of marks in which each text of the assistant's has a think block."""
     chat = marked_chat(turns)
-    messages = []
-    for number, message in enumerate(chat.messages):
-        block = (
-            f"<think>\nThought-{number}x\n</think>\n\n" if message["role"] == "assistant" else ""
-        )
-        messages.append(message | {"content": block + message["content"]})
+    messages = list(chat.messages)
+    for index, message in enumerate(chat.messages):
+        if message["role"] == "assistant":
+            block = f"<think>\nThought-{index}x\n</think>\n\n"
+            messages[index] = message | {"content": block + message["content"]}
     return replace(chat, messages=messages)
 
 
-def _problem_in(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-    """Reasoning may be dropped on purpose, so only the text behind it must be there."""
+def _doubled_or_lost(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+    """Find a second think block, or a lost answer. Reasoning may be dropped on purpose."""
     answers = [
         message | {"content": message["content"].rpartition("</think>")[2].lstrip()}
         for message in chat.messages
@@ -68,32 +70,40 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         if "call" in turns and not reads_tools(trial):
             continue
         chat = _with_blocks(turns)
-        has_two = second_block(chat, trial.prompt(chat))
-        ways = list(_harmless_mends(trial)) if has_two else []
+        ways = []
+        if second_block(chat, trial.prompt(chat)):
+            ways = _harmless_mends(trial)
         # To many templates the block is only text, and text beside a call has a rule of its own.
         with_text = marked_chat(turns.replace("call", "call with text"))
-        yield Probe(place, chat, ways, [with_text], _problem_in)
+        yield Probe(place, chat, ways, rests_on=[with_text], fault_in=_doubled_or_lost)
 
 
-def _harmless_mends(trial: Trial) -> Iterator[Mend]:
-    """Yield those that cost no text. A template may drop a field where it prints a content."""
+def _harmless_mends(trial: Trial) -> list[Mend]:
+    """Return the widest mend that moves the block into a field and costs no text, if any does.
+
+    A template may drop a field of reasoning in a place where it would print the content.
+    """
     template = trial.template
     if "preserve_thinking" not in template.program.reads:  # the pass would add that kwarg
-        return
-    settings = [{}, *({name: value} for name in template.switches for value in (True, False))]
+        return []
+    fields = replayed_fields(trial.bare)
+    if not fields:
+        return []
+    settings: list[dict[str, bool]] = [{}]
+    for name in template.switches:
+        settings += [{name: True}, {name: False}]
     chats = [
         replace(_with_blocks(turns), kwargs=kwargs) for turns in _MUST_KEEP for kwargs in settings
     ]
     unmended = template.trial(trial.runtime)
     unmended.expect(chats)
-    for field in replayed_fields(trial.bare)[:1]:
-        for reach in ("any", "running"):
-            mend = mends.UNFOLD(field, reach)
-            mended = template.trial(trial.runtime, [mend])
-            mended.expect(chats)
-            if all(_marks(unmended, chat) <= _marks(mended, chat) for chat in chats):
-                yield mend
-                break
+    for reach in ("any", "running"):
+        mend = mends.UNFOLD(fields[0], reach)
+        mended = template.trial(trial.runtime, [mend])
+        mended.expect(chats)
+        if all(_marks(unmended, chat) <= _marks(mended, chat) for chat in chats):
+            return [mend]
+    return []
 
 
 def _marks(trial: Trial, chat: Chat) -> set[str]:

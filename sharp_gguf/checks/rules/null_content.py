@@ -15,19 +15,27 @@ _NULL = re.compile(r"\bNone|\bnull")
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
-    def problem_in(tried: Trial, plain: Chat, prompt: str) -> PromptFault | None:
-        usual = _NULL.findall(tried.prompt(changed(plain, 1, content="a")) or tried.prompt(LOOP))
-        prints_none = len(_NULL.findall(prompt)) > len(usual)
-        return PromptFault("it prints None") if prints_none else lost_in(tried, plain, prompt)
-
     need_history(trial)
-    for place, plain in (("alone", HISTORY), ("calling", LOOP)):
-        for kind, sent, least in (
-            ("null", changed(plain, 1, content=None), "empty"),
-            ("missing", changed(plain, 1, "content"), "missing"),
+    for place, usual in (("alone", HISTORY), ("calling", LOOP)):
+        for kind, chat, least_filler in (
+            ("null", changed(usual, 1, content=None), "empty"),
+            ("missing", changed(usual, 1, "content"), "missing"),
         ):
-            ways = [mends.NULL(place, filler) for filler in (least, "space", "null")]
-            yield Probe(f"{kind} content, {place}", sent, ways, [plain], problem_in)
+            yield Probe(
+                f"{kind} content, {place}",
+                chat,
+                mends=[mends.NULL(place, filler) for filler in (least_filler, "space", "null")],
+                rests_on=[usual],
+                fault_in=_printed_or_lost,
+            )
+
+
+def _printed_or_lost(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+    """Find a `None` or `null` that the same chat with a text lacks, or what `lost_in` does."""
+    usual_prompt = trial.prompt(changed(chat, 1, content="a")) or trial.prompt(LOOP)
+    if len(_NULL.findall(prompt)) > len(_NULL.findall(usual_prompt)):
+        return PromptFault("it prints None")
+    return lost_in(trial, chat, prompt)
 
 
 RULE = Rule(

@@ -13,8 +13,8 @@ _SHAPES = (("a list", ["Argument-one"], "data"), ("a string", "Argument-one", "t
 
 def _judge(_: Trial) -> Iterator[Probe]:
     for name, arguments, way in _SHAPES:
-        plain = changed(LOOP, 1, tool_calls=[call("weather", arguments)])
-        yield Probe(f"arguments that are {name}", plain, [mends.OBJECT(way)], [LOOP])
+        chat = changed(LOOP, 1, tool_calls=[call("weather", arguments)])
+        yield Probe(f"arguments that are {name}", chat, [mends.OBJECT(way)], rests_on=[LOOP])
 
 
 RULE = Rule(

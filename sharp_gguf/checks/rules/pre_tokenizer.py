@@ -8,24 +8,24 @@ from sharp_gguf.checks.template import Trial
 
 
 def _judge(trial: Trial) -> Iterator[Fault]:
-    if (name := trial.template.vocabulary.pre_tokenizer) is None:
+    name = trial.template.vocabulary.pre_tokenizer
+    if name is None:
         raise DoesNotApply("there is no BPE vocabulary of a GGUF")
-    if name not in (trial.runtime.pre_tokenizers or ()):
+    if name in (trial.runtime.pre_tokenizers or ()):
+        return
+    if name:
+        problem = f"`tokenizer.ggml.pre` is `{name}`, and a build that does not know it cannot load"
+    else:
         problem = "`tokenizer.ggml.pre` is missing, so llama.cpp guesses how to cut text into words"
-        if name:
-            problem = (
-                f"`tokenizer.ggml.pre` is `{name}`, and a build that does not know it cannot load"
-            )
-        expected = "a name that llama.cpp knows"
-        yield Fault(
-            "tokenizer.ggml.pre",
-            None,
-            expected,
-            problem,
-            PromptFault(problem),
-            breaks_chat=bool(name),
-            stands_alone=True,
-        )
+    yield Fault(
+        probe="tokenizer.ggml.pre",
+        chat=None,
+        expected="a name that llama.cpp knows",
+        actual=problem,
+        problem=PromptFault(problem),
+        breaks_chat=bool(name),
+        stands_alone=True,
+    )
 
 
 RULE = Rule(

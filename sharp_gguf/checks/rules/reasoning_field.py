@@ -24,13 +24,13 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     def past(field: str) -> Chat:
         return changed(HISTORY, 1, **{field: "Thought-one"})
 
-    def problem_in(tried: Trial, _: Chat, prompt: str) -> PromptFault | None:
+    def fault_in(tried: Trial, _: Chat, prompt: str) -> PromptFault | None:
         is_kept = any("Thought-one" in tried.bare.prompt(past(name)) for name in read)
         lost = PromptFault("the prompt lacks Thought-one", Effect.LOSES)
         return lost if is_kept and "Thought-one" not in prompt else None
 
     for field in REASONING_FIELDS:
-        yield Probe(f"past reasoning in `{field}`", past(field), ways, [rounds], problem_in)
+        yield Probe(f"past reasoning in `{field}`", past(field), ways, [rounds], fault_in)
         yield Probe(f"reasoning in `{field}`", thinking_in(field), ways, [rounds])
     field = replayed_field(trial) or trial.runtime.reasoning_fields[0]
     for name, when, turns in call_text.loops():

@@ -8,6 +8,7 @@ from sharp_gguf.checks.findings import RAISES, PromptFault
 from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
+from sharp_gguf.jinja.requirements import InputRequirements
 from sharp_gguf.overlay import mends
 
 _OTHER_JOBS = {
@@ -17,9 +18,10 @@ _OTHER_JOBS = {
 
 
 def _judge(trial: Trial) -> Iterator[Probe | Fault]:
-    requirements, outcome = trial.requirements, trial.render(ASKED)
+    requirements = trial.requirements
+    outcome = trial.render(ASKED)
     if requirements is None:
-        problem = _why_not(trial, raises=outcome.text is None)
+        problem = _why_no_prompt(trial, raises=outcome.text is None)
     elif requirements.variables:
         names = ", ".join(f"`{name}`" for name in requirements.variables)
         problem = (
@@ -29,27 +31,41 @@ def _judge(trial: Trial) -> Iterator[Probe | Fault]:
     elif requirements.needs_system:
         problem = "the template works only if the request has a system message"
     else:
-        # llama.cpp's trial of a call looks like another host's request, and gets that host's mends.
-        as_text = [] if trial.bare.prompt(LOOP) else [mends.ARGUMENTS]
-        yield Probe("one question", ASKED, [mends.NO_LIST, mends.SYSTEM, *as_text])
-        if requirements.tools is not None:  # this runtime passes a null where a request has none
-            sent = replace(requirements, tools=None).fit(ASKED)
-            yield Probe("a question without tools", sent, [mends.NO_LIST("empty")], is_fitted=False)
+        yield from _probes(trial, requirements)
         return
-    expected, error = f"a prompt with {QUESTION}", trial.error_in(outcome, ASKED)
-    yield Fault("one question", ASKED, expected, str(outcome), PromptFault(problem), error=error)
+    yield Fault(
+        probe="one question",
+        chat=ASKED,
+        expected=f"a prompt with {QUESTION}",
+        actual=str(outcome),
+        problem=PromptFault(problem),
+        error=trial.error_in(outcome, ASKED),
+    )
 
 
-def _why_not(trial: Trial, raises: bool) -> str:
-    text = trial.template.program.text
-    if not text.strip():
+def _probes(trial: Trial, requirements: InputRequirements) -> Iterator[Probe]:
+    """Yield the simplest requests, for a template that needs nothing unusual of a client."""
+    ways = [mends.NO_LIST, mends.SYSTEM]
+    # llama.cpp's trial of a call looks like another host's request, and gets that host's mends.
+    if not trial.bare.prompt(LOOP):
+        ways.append(mends.ARGUMENTS)
+    yield Probe("one question", ASKED, ways)
+    if requirements.tools is not None:  # this runtime passes a null where a request has none
+        chat = replace(requirements, tools=None).fit(ASKED)
+        yield Probe("a question without tools", chat, [mends.NO_LIST("empty")], is_fitted=False)
+
+
+def _why_no_prompt(trial: Trial, *, raises: bool) -> str:
+    """Say why nothing gets a user's message into the prompt."""
+    program = trial.template.program
+    if not program.text.strip():
         return "the template is empty"
-    if "messages" not in trial.template.program.reads:
+    if "messages" not in program.reads:
         return "the template is not for chat: it never reads `messages`"
     # A chat template that also takes sound has a place for tools.
-    if "tools" not in trial.template.program.reads:
+    if "tools" not in program.reads:
         for job, sign in _OTHER_JOBS.items():
-            if sign.search(text):
+            if sign.search(program.text):
                 return f"the template is not for chat: it seems to be for {job}"
     return RAISES.text if raises else "the user's message is not in the prompt"
 

@@ -18,9 +18,13 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     for name, turns in _TURNS.items():
         chat = marked_chat(turns)
         if trial.arriving(chat) is not chat:
-            problem = PromptFault(f"{trial.runtime.program} drops the text", Effect.LOSES)
-            actual = str(trial.outcome(chat))
-            yield Fault(f"text beside {name}", chat, "a prompt with every text", actual, problem)
+            yield Fault(
+                probe=f"text beside {name}",
+                chat=chat,
+                expected="a prompt with every text",
+                actual=str(trial.outcome(chat)),
+                problem=PromptFault(f"{trial.runtime.program} drops the text", Effect.LOSES),
+            )
             return
 
 

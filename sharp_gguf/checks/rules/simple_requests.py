@@ -31,9 +31,10 @@ def rule_over(others: Sequence[Rule]) -> Rule:
 
 
 def _judge(others: Sequence[Rule], trial: Trial) -> list[Probe]:
+    """Return a probe for each failing simple request that none of the `others` reports."""
     items = list(_items_of(others, trial))
     probes = (item for item in items if isinstance(item, Probe))
-    rested_on = {chat.key: chat for probe in probes for chat in probe.given}
+    rested_on = {chat.key: chat for probe in probes for chat in probe.rests_on}
     trial.expect(rested_on.values())
     failing = [
         chat
@@ -74,8 +75,8 @@ def _is_part_of(part: Chat, chat: Chat) -> bool:
         return False
     if part.tools and not chat.tools:
         return False
-    remaining = iter(chat.messages)
-    return all(any(_is_like(turn, other) for other in remaining) for turn in part.messages)
+    remaining = iter(chat.messages)  # each search goes on where the last one stopped
+    return all(any(_is_like(turn, later) for later in remaining) for turn in part.messages)
 
 
 def _is_like(simpler: Message, message: Message) -> bool:
@@ -98,6 +99,7 @@ def _kind_of(message: Message) -> str:
 
 
 def _described(chat: Chat) -> str:
+    """Name a conversation by the kinds of its turns, as in `user, call, result`."""
     turns = []
     for message in chat.messages:
         has_reasoning = any(map(message.get, REASONING_FIELDS))

@@ -13,19 +13,30 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     vocabulary = trial.template.vocabulary
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
-    special = unsplit_by_name(vocabulary.tokens)
+    special_by_name = unsplit_by_name(vocabulary.tokens)
+
+    def is_meant_for_stopping(token: str) -> bool:
+        if token in special_by_name or token in (vocabulary.whole or ()):
+            return True
+        # A few models end a turn with blank lines. BPE spells a line break as U+010A.
+        is_blank_lines = len(token) > 1 and not token.strip("\n\u010a")
+        return is_blank_lines or bool(MARKER.fullmatch(token))
+
     for key, tokens in vocabulary.stop_keys.items():
-        for id_, token in tokens.items():
-            # A few models end a turn with blank lines.
-            is_meant = token is not None and (
-                token in special or token in (vocabulary.whole or ()) or MARKER.fullmatch(token)
+        for token_id, token in tokens.items():
+            if token is not None and is_meant_for_stopping(token):
+                continue
+            problem = f"`{key}` names the ordinary token {token_id}"
+            if token is not None:
+                problem += f" {token!r}"
+            yield Fault(
+                probe=key,
+                chat=None,
+                expected="a control token",
+                actual=problem,
+                problem=PromptFault(problem),
+                stands_alone=True,
             )
-            if not (is_meant or (token and token.strip("\n\u010a") == "" and len(token) > 1)):
-                shown = "" if token is None else f" {token!r}"
-                text = f"`{key}` names the ordinary token {id_}{shown}"
-                yield Fault(
-                    key, None, "a control token", text, PromptFault(text), stands_alone=True
-                )
 
 
 RULE = Rule(

@@ -11,19 +11,27 @@ from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import with_text_arguments
 
 AS_TEXT = replace(LOOP, messages=list(map(with_text_arguments, LOOP.messages)))
+"""This tool loop has its arguments as JSON text, as the OpenAI API carries them."""
 
 
 def _judge(trial: Trial) -> Iterator[Fault]:
     if not survives(trial, LOOP):
         raise DoesNotApply("a simpler request fails already")
-    decoded, prompt = trial.prompt(LOOP), trial.prompt(AS_TEXT)
+    expected = trial.prompt(LOOP)
+    actual = trial.prompt(AS_TEXT)
+    if actual and _normalised(actual) != _normalised(expected):
+        yield Fault(
+            probe="arguments as JSON text",
+            chat=trial.fit(AS_TEXT),
+            expected=expected,
+            actual=actual,
+            problem=PromptFault("the call is printed in another form than with decoded arguments"),
+        )
 
-    def levelled(text: str) -> str:
-        return "".join(text.replace("'", '"').split())
 
-    if prompt and levelled(prompt) != levelled(decoded):
-        problem = PromptFault("the call is printed in another form than with decoded arguments")
-        yield Fault("arguments as JSON text", trial.fit(AS_TEXT), decoded, prompt, problem)
+def _normalised(prompt: str) -> str:
+    """Remove the differences in quotes and spaces between one way to spell JSON and another."""
+    return "".join(prompt.replace("'", '"').split())
 
 
 RULE = Rule(

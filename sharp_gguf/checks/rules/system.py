@@ -9,18 +9,27 @@ from sharp_gguf.overlay import mends
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
-    for name, plain, given in (
+    question_with_tools = marked_chat("user", with_tools=True)
+    for name, chat, without_system in (
         ("system, user", INSTRUCTED, ASKED),
         ("system, three turns", marked_chat("system, user, answer, user"), HISTORY),
-        ("system, user, with tools", marked_chat("system, user", True), marked_chat("user", True)),
+        (
+            "system, user, with tools",
+            marked_chat("system, user", with_tools=True),
+            question_with_tools,
+        ),
     ):
-        probe = Probe(name, plain, [mends.NO_LIST, mends.SYSTEM], [given])
-        yield probe if trial.prompt(plain) else probe._replace(severity="warning")
-    in_a_loop, ways = (
+        probe = Probe(name, chat, [mends.NO_LIST, mends.SYSTEM], rests_on=[without_system])
+        if not trial.prompt(chat):  # an error is noticed, which a silent loss is not
+            probe = probe._replace(severity="warning")
+        yield probe
+    yield Probe(
+        "system, in a tool loop",
         marked_chat("system, user, call, result"),
-        [mends.SYSTEM_IN_LOOP, mends.SYSTEM],
+        mends=[mends.SYSTEM_IN_LOOP, mends.SYSTEM],
+        rests_on=[INSTRUCTED, LOOP],
+        severity="warning",
     )
-    yield Probe("system, in a tool loop", in_a_loop, ways, [INSTRUCTED, LOOP], severity="warning")
 
 
 RULE = Rule(

@@ -27,38 +27,52 @@ _ROLES = {
     "assistant": (HISTORY, 1, "output_text"),
     "tool": (LOOP, 2, "input_text"),
 }
+"""Each role has a chat, its message's index there, and its type of part in the Responses API."""
 
 
-def in_parts(plain: Chat, index: int, kind: str = "text") -> Chat:
+def in_parts(chat: Chat, index: int, kind: str = "text") -> Chat:
+    """Return the conversation with two parts of this type as the content of one message."""
     parts = [{"type": kind, "text": text} for text in (FIRST_PART, SECOND_PART)]
-    return changed(plain, index, content=parts)
+    return changed(chat, index, content=parts)
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     if trial.bare.requirements and trial.bare.requirements.parts_only:
-        yield Probe("a string", ASKED, [mends.WRAP], problem_in=_needs_parts)
-    for role, (plain, index, other) in _ROLES.items():
-        flatten, usual = flattening(trial, role), in_parts(plain, index)
+        yield Probe("a string", ASKED, [mends.WRAP], fault_in=_needs_parts)
+    for role, (chat, index, responses_type) in _ROLES.items():
+        flatten = flattening(trial, role)
+        with_parts = in_parts(chat, index)
         if role != "tool" or not reads_tools(trial):  # or else `tool-loop` tries this
-            yield Probe(f"text parts from the {role}", usual, [flatten], [plain])
-        name, ways = f"{other} parts from the {role}", (mends.RETYPE, flatten)
-        yield Probe(name, in_parts(plain, index, other), ways, [usual])
+            yield Probe(f"text parts from the {role}", with_parts, [flatten], rests_on=[chat])
+        yield Probe(
+            f"{responses_type} parts from the {role}",
+            in_parts(chat, index, responses_type),
+            mends=[mends.RETYPE, flatten],
+            rests_on=[with_parts],
+        )
     for place, turns, index in (
         ("second", "system, system, user", 1),
         ("reminder", "user, answer, system, user", 2),
         ("reminder", "user, system", 1),
     ):
-        plain, later = marked_chat(turns), mends.FLATTEN(place)
-        yield Probe(f"text parts in {turns}", in_parts(plain, index), [later], [plain])
-    beside = marked_chat("user, call with text, result")
-    way, given = flattening(trial, "assistant"), [beside, in_parts(HISTORY, 1)]
-    yield Probe("text parts beside a call", in_parts(beside, 1), [way], given)
+        chat = marked_chat(turns)
+        ways = [mends.FLATTEN(place)]
+        yield Probe(f"text parts in {turns}", in_parts(chat, index), ways, rests_on=[chat])
+    text_beside_a_call = marked_chat("user, call with text, result")
+    yield Probe(
+        "text parts beside a call",
+        in_parts(text_beside_a_call, 1),
+        mends=[flattening(trial, "assistant")],
+        rests_on=[text_beside_a_call, in_parts(HISTORY, 1)],
+    )
 
 
-def _needs_parts(trial: Trial, plain: Chat, _: str) -> PromptFault | None:
-    with_a_string = replace(trial.fit(plain), messages=plain.messages)
-    is_taken = QUESTION in str(trial.render(with_a_string))
-    return None if is_taken else PromptFault("it takes only lists of parts")
+def _needs_parts(trial: Trial, chat: Chat, _prompt: str) -> PromptFault | None:
+    """Find out whether a content that is a plain string still fails to reach the prompt."""
+    with_a_string = replace(trial.fit(chat), messages=chat.messages)
+    if QUESTION in str(trial.render(with_a_string)):
+        return None
+    return PromptFault("it takes only lists of parts")
 
 
 RULE = Rule(

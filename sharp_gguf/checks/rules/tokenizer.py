@@ -12,46 +12,56 @@ from sharp_gguf.runtimes.known import stops_by_name
 
 
 def lacks_add_bos(trial: Trial) -> bool:
-    bos, prompt = trial.template.supplied["bos_token"], trial.prompt(ASKED)
+    """Tell whether the template prints BOS while the model does not say whether hosts add one."""
+    bos = trial.template.supplied["bos_token"]
+    prompt = trial.prompt(ASKED)
     # A BOS token that also opens every turn, as `<|im_start|>` can, is not printed as a BOS.
     prints_bos = bos and prompt.startswith(bos) and bos not in prompt.partition(QUESTION)[2]
     return bool(prints_bos) and trial.template.vocabulary.adds_bos is None
 
 
 def _judge(trial: Trial) -> Iterator[Fault]:
-    vocabulary = trial.template.vocabulary
-    if vocabulary.stops is None:
+    stops = trial.template.vocabulary.stops
+    if stops is None:
         raise DoesNotApply("there is no vocabulary")
     if lacks_add_bos(trial):
-        bos, prompt = trial.template.supplied["bos_token"], trial.prompt(ASKED)
-        problem = f"the template prints {bos}, and `add_bos_token` is missing"
+        bos = trial.template.supplied["bos_token"]
         yield Fault(
-            "BOS", trial.fit(ASKED), "`add_bos_token`, true or false", prompt, PromptFault(problem)
+            probe="BOS",
+            chat=trial.fit(ASKED),
+            expected="`add_bos_token`, true or false",
+            actual=trial.prompt(ASKED),
+            problem=PromptFault(f"the template prints {bos}, and `add_bos_token` is missing"),
         )
-    if not survives(trial, HISTORY):
-        return
+    if survives(trial, HISTORY):
+        yield from _missing_stops(trial, stops)
+
+
+def _missing_stops(trial: Trial, all_stops: frozenset[str]) -> Iterator[Fault]:
+    """Yield a fault for each file whose stop ids miss an end of turn that llama.cpp knows."""
+    vocabulary = trial.template.vocabulary
     closing = "".join(closings(trial))
-    by_name = [token for token in stops_by_name(vocabulary.tokens) if token in closing]
-    for file, stops in (vocabulary.stops_in or {"": vocabulary.stops}).items():
-        if by_name and not any(stop in closing for stop in stops):
-            token = min(by_name, key=closing.index)
-            problem = f"the turn ends in {token}, which no stop id names" + (
-                f" in {file}" if file else ""
-            )
-            expected, prompt = f"a stop id naming {token}", trial.prompt(HISTORY)
-            is_endless = bool(vocabulary.stops) and not any(
-                stop in closing for stop in vocabulary.stops
-            )
-            name = f"stop {file}".strip()
-            yield Fault(
-                name,
-                trial.fit(HISTORY),
-                expected,
-                prompt,
-                PromptFault(problem),
-                breaks_chat=is_endless,
-                stands_alone=True,
-            )
+    known_by_name = [token for token in stops_by_name(vocabulary.tokens) if token in closing]
+    if not known_by_name:
+        return
+    token = min(known_by_name, key=closing.index)
+    never_stops = bool(all_stops) and not any(stop in closing for stop in all_stops)
+    stops_by_file = vocabulary.stops_in or {"": all_stops}
+    for file, stops in stops_by_file.items():
+        if any(stop in closing for stop in stops):
+            continue
+        problem = f"the turn ends in {token}, which no stop id names"
+        if file:
+            problem += f" in {file}"
+        yield Fault(
+            probe=f"stop {file}".strip(),
+            chat=trial.fit(HISTORY),
+            expected=f"a stop id naming {token}",
+            actual=trial.prompt(HISTORY),
+            problem=PromptFault(problem),
+            breaks_chat=never_stops,
+            stands_alone=True,
+        )
 
 
 RULE = Rule(

@@ -5,18 +5,20 @@ from dataclasses import replace
 
 from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED, numeral, tool
-from sharp_gguf.checks.rule import Probe, Rule, need_tools
+from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_tools
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.overlay import mends
 
-_NULL, _NUMBER = {"type": "null"}, {"type": "integer"}
+_NULL = {"type": "null"}
+_NUMBER = {"type": "integer"}
 _CHOICE = {"type": "string", "enum": ["Choice-one", "Choice-two"]}
 _REFERENCE = {"$ref": "#/$defs/Place"}
 
 
 def _record(name: str) -> Message:
+    """Return the schema of an object with one field of this name."""
     return {
         "type": "object",
         "properties": {name: {"type": "number", "description": ""}},
@@ -24,38 +26,45 @@ def _record(name: str) -> Message:
     }
 
 
-def _offering(described: Message) -> Chat:
-    return replace(ASKED, tools=[described])
+def _offering(offered_tool: Message) -> Chat:
+    return replace(ASKED, tools=[offered_tool])
 
 
 def _without(*path: str) -> Message:
-    holder = made = tool()
-    for key in ("function", *path[:-1]):
+    """Return the usual tool without the key that `path` leads to inside its `function`."""
+    *parents, left_out = path
+    incomplete = tool()
+    holder = incomplete["function"]
+    for key in parents:
         holder = holder[key]
-    del holder[path[-1]]
-    return made
+    del holder[left_out]
+    return incomplete
 
 
 def _with(schema: Message, name: str = "Field-one") -> Message:
-    made = tool(**{name: {**schema, "description": "Detail-two"}})
+    """Return the usual tool with one more parameter, and with any definition that it refers to."""
+    extended = tool(**{name: {**schema, "description": "Detail-two"}})
     if "$ref" in str(schema):
-        made["function"]["parameters"]["$defs"] = {"Place": _record("Field-two")}
-    return made
+        extended["function"]["parameters"]["$defs"] = {"Place": _record("Field-two")}
+    return extended
 
 
-def _lost_or_untyped(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
-    """A type is lost if another would give the same prompt, in a template that prints types."""
+def _lost_or_untyped(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+    """Find a parameter's lost type, or what `lost_in` does.
 
-    def retyped(typed: Chat) -> str:
-        return trial.prompt(
-            replace(typed, tools=json.loads(json.dumps(typed.tools).replace("integer", "boolean")))
-        )
+    A type is lost if another would give the same prompt, in a template that prints types.
+    """
+    has_a_plain_integer = "integer" in str(chat.tools) and "enum" not in str(chat.tools)
+    if has_a_plain_integer and trial.prompt(_retyped(chat)) == prompt:
+        simplest = _offering(_with(_NUMBER))
+        if trial.prompt(_retyped(simplest)) != trial.prompt(simplest):
+            return PromptFault("the parameter's type is lost", Effect.LOSES)
+    return lost_in(trial, chat, prompt)
 
-    usual = _offering(_with(_NUMBER))
-    is_typed = "integer" in str(plain.tools) and "enum" not in str(plain.tools)
-    if is_typed and retyped(plain) == prompt and retyped(usual) != trial.prompt(usual):
-        return PromptFault("the parameter's type is lost", Effect.LOSES)
-    return lost_in(trial, plain, prompt)
+
+def _retyped(chat: Chat) -> Chat:
+    """Return the conversation with a boolean wherever its tools have an integer."""
+    return replace(chat, tools=json.loads(json.dumps(chat.tools).replace("integer", "boolean")))
 
 
 _SHAPES: list[tuple[str, str, Message]] = [
@@ -106,23 +115,28 @@ _SHAPES: list[tuple[str, str, Message]] = [
         for name in ("description", "items", "type", "properties", "required")
     ),
 ]
-_OF_THE_TOOL = ("bare-function", "no-parameters")
+"""Each tool comes with its probe's name, and with the trait by which the mend knows its shape."""
+
+
+def _ways_for(trait: str) -> Alternatives:
+    """Return the mends to try for a shape: to rewrite the schema, or to tell it in words."""
+    rewrite = mends.SCHEMAS(trait)
+    tell = mends.SCHEMAS(trait, "told")
+    ways: Alternatives = [rewrite]
+    if trait in ("bare-function", "no-parameters"):  # vLLM gives a null for what a tool lacks
+        ways.append((rewrite, mends.SCHEMAS("nulls")))
+    return [*ways, tell, (rewrite, tell), (rewrite, mends.SCHEMAS("nested-object", "told"))]
+
+
 PROBES = [
     Probe(
         name,
-        _offering(described),
-        [
-            mends.SCHEMAS(trait),
-            # vLLM gives a null for what a tool lacks.
-            *([(mends.SCHEMAS(trait), mends.SCHEMAS("nulls"))] if trait in _OF_THE_TOOL else []),
-            mends.SCHEMAS(trait, "told"),
-            (mends.SCHEMAS(trait), mends.SCHEMAS(trait, "told")),
-            (mends.SCHEMAS(trait), mends.SCHEMAS("nested-object", "told")),
-        ],
-        [_offering(tool())],
-        _lost_or_untyped,
+        _offering(offered_tool),
+        mends=_ways_for(trait),
+        rests_on=[_offering(tool())],
+        fault_in=_lost_or_untyped,
     )
-    for name, trait, described in _SHAPES
+    for name, trait, offered_tool in _SHAPES
 ]
 
 

@@ -15,8 +15,12 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     need_history(trial)
     yield from tool_loop.probes(trial)
     # Once the two results are a user's texts, the template may want an answer between them.
-    plain, ways = marked_chat("user, call, result, system, stray"), [mends.LATE("tool", "other")]
-    yield Probe("a system message between two results", plain, ways, [LOOP])
+    yield Probe(
+        "a system message between two results",
+        marked_chat("user, call, result, system, stray"),
+        mends=[mends.LATE("tool", "other")],
+        rests_on=[LOOP],
+    )
 
 
 RULE = Rule(

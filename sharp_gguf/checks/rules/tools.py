@@ -17,21 +17,28 @@ _NO_PARAMETERS: Message = {
         "parameters": {"type": "object", "properties": {}, "required": []},
     },
 }
+_FORECAST: Message = WEATHER_TOOL | {"function": WEATHER_TOOL["function"] | {"name": "sky_report"}}
+"""No template's own prose holds this tool's name, as it might hold "weather"."""
 
 
 def _judge(trial: Trial) -> Iterator[Fault]:
     need_tools(trial)
-    forecast: Message = {
-        **WEATHER_TOOL,
-        "function": {**WEATHER_TOOL["function"], "name": "sky_report"},
-    }
-    for probe, tools in (("one tool", [forecast]), ("two tools", [forecast, _NO_PARAMETERS])):
-        outcome = trial.render(fitted := trial.fit(replace(ASKED, tools=tools)))
+    for probe, tools in (("one tool", [_FORECAST]), ("two tools", [_FORECAST, _NO_PARAMETERS])):
+        chat = trial.fit(replace(ASKED, tools=tools))
+        outcome = trial.render(chat)
         names = [tool["function"]["name"] for tool in tools]
-        fault = Fault(probe, fitted, f"a prompt with {', '.join(names)}", str(outcome), RAISES)
+        fault = Fault(
+            probe=probe,
+            chat=chat,
+            expected=f"a prompt with {', '.join(names)}",
+            actual=str(outcome),
+            problem=RAISES,
+        )
         if outcome.text is None:
-            yield fault._replace(error=trial.error_in(outcome, fitted))
-        elif lost := [name for name in names if name not in outcome.text]:
+            yield fault._replace(error=trial.error_in(outcome, chat))
+            continue
+        lost = [name for name in names if name not in outcome.text]
+        if lost:
             problem = PromptFault(f"the prompt lacks {', '.join(lost)}", Effect.LOSES)
             yield fault._replace(problem=problem, severity="warning")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import PromptFault, Severity
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.frames import after_a_call, closings
 from sharp_gguf.checks.marks import HISTORY, LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
@@ -17,22 +17,22 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
     stops = vocabulary.stops | stops_by_name(vocabulary.tokens)
-    for name, what, plain, closing in (
+    for probe, turn, chat, closing in (
         ("three turns", "an answer", HISTORY, closings(trial)),
         (AFTER_A_CALL, "a call", LOOP, after_a_call(trial)),
     ):
-        if closing and not any(stop in text for stop in stops for text in closing):
-            expected = f"a turn that ends in one of: {' '.join(sorted(stops)) or '(none is named)'}"
-            problem = f"{what} is followed by {closing[0].strip()!r}, which holds no stop token"
-            severity: Severity | None = "warning" if plain is LOOP else None
-            yield Fault(
-                name,
-                trial.fit(plain),
-                expected,
-                trial.prompt(plain),
-                PromptFault(problem),
-                severity,
-            )
+        if closing is None or any(stop in text for stop in stops for text in closing):
+            continue
+        stop_names = " ".join(sorted(stops)) or "(none is named)"
+        ending = closing.in_mid_chat.strip()
+        yield Fault(
+            probe=probe,
+            chat=trial.fit(chat),
+            expected=f"a turn that ends in one of: {stop_names}",
+            actual=trial.prompt(chat),
+            problem=PromptFault(f"{turn} is followed by {ending!r}, which holds no stop token"),
+            severity="warning" if probe == AFTER_A_CALL else None,
+        )
 
 
 RULE = Rule(

@@ -11,11 +11,12 @@ from sharp_gguf.overlay import mends
 def _judge(_: Trial) -> Iterator[Probe]:
     ways = [mends.SECOND, mends.SYSTEM]
     yield Probe("system, system, user", marked_chat("system, system, user"), ways)
-    with_tools, given = (
-        marked_chat("system, system, user", True),
-        [marked_chat("system, user", True)],
+    yield Probe(
+        "system, system, user, with tools",
+        marked_chat("system, system, user", with_tools=True),
+        ways,
+        rests_on=[marked_chat("system, user", with_tools=True)],
     )
-    yield Probe("system, system, user, with tools", with_tools, ways, given)
 
 
 RULE = Rule(
