@@ -115,7 +115,15 @@ def calculated(sign: str, left: Any, right: Any, usual: Callable[[Any, Any], Any
     formats_a_string = sign == "%" and isinstance(left, str)
     if sign == "~" or has_a_boolean or repeats_a_list or formats_a_string:
         refuse(f"llama.cpp cannot use `{sign}` on {kind_of(left)} and {kind_of(right)}")
+    if sign == "%" and isinstance(left, int | float) and isinstance(right, int | float):
+        return _remainder(left, right)
     return usual(left, right)
+
+
+def _remainder(left: float, right: float) -> float:
+    """Work out `%` as C does, where the result has the sign of the left side."""
+    remainder = abs(left) % abs(right)
+    return -remainder if left < 0 else remainder
 
 
 def compared(left: Any, comparison: str, right: Any, engine: Engine) -> bool:

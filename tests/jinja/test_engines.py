@@ -13,6 +13,7 @@ OLDER, NEWER = (runtime.engine for runtime in RUNTIMES if runtime.name == "llama
 
 
 PROMPTS = {
+    "{{ (0 - 7) % 3 }}": ["2", "-1", "-1"],
     "{% set n = namespace({'a': 1}) %}{{ n.a }}": ["1", None, "1"],
     "{% for a in [0] %}{{ loop.depth }}{% endfor %}.": ["1.", ".", "."],
 }

@@ -76,7 +76,7 @@ RULE = Rule(
     symptom="even a single question gets no prompt",
     severity="error",
     fails_if="a lone user message raises or is not in the prompt, or if `llama-server` would "
-    "not start. A template that does not compile, runs away or is not for chat fails too, and "
+    "not start. A template that does not compile, never ends or is not for chat fails too, and "
     "no other rule is then run.",
     advice="Embed the base model's template with `patch --template`.",
     judge=_judge,
