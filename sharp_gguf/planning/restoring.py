@@ -119,8 +119,8 @@ def restored(model: Model, plan: Plan | None, slots: Slots, warnings: list[str])
         warnings = [
             *warnings,
             "the model still holds a template written by sharp-gguf, since it already held that "
-            "when this undo record was started. An earlier record has the first original: put "
-            "that one beside the model, and restore again",
+            "when this undo record was started. If you have an earlier record, put that one "
+            "beside the model, and restore again",
         ]
     return Result(
         str(model.location),

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -172,8 +173,18 @@ def test_a_template_goes_into_a_file_that_the_repository_has(repositories):
     tokenizer = AutoTokenizer.from_pretrained("acme/f", cache_dir=cache(), local_files_only=True)
     assert "Sharp" in tokenizer.chat_template
     assert "chat_template.jinja" not in str(tree(cache()))
-    restore("acme/f")
+    (restored,) = restore("acme/f")
     assert tree(cache()) == before
+    assert (restored.template.is_our_work, restored.warnings) == (False, ())
+
+
+def test_a_model_that_was_published_with_our_template_is_restored_to_that(repositories):
+    patch(small_model(Path("stock.gguf")), repositories.publish("acme/p/p.gguf"))
+    repositories.download("acme/p")
+    before = tree(cache())
+    assert fix("acme/p", relink=True, terse=False)[0].status == "patched"
+    (restored,) = restore("acme/p")
+    assert (restored.status, tree(cache())) == ("restored", before)
 
 
 def test_a_name_that_is_not_downloaded_lists_those_that_are(gguf):

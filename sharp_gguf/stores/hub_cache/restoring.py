@@ -94,8 +94,16 @@ def changed_snapshots(path: Path) -> list[SnapshotPath]:
     ]
 
 
-def steps_back(path: Path, force: bool) -> Iterator[Result]:
-    """Yield the undoing of a cached model in each snapshot, of its template file, and the rest."""
+def has_record_of_its_own(path: Path) -> bool:
+    """Tell whether a cached model has an undo record in the very snapshot that `path` is in."""
+    return cached_at(path.with_name(first_shard_name(path.name))) in changed_snapshots(path)
+
+
+def steps_back(path: Path, force: bool, *, had_record: bool) -> Iterator[Result]:
+    """Yield the undoing of a cached model in each snapshot, of its template file, and the rest.
+
+    If it `had_record` before the first step, a template of ours that is left is its publisher's.
+    """
     records_seen: set[Path] = set()
     for version in changed_snapshots(path):
         step = _plan_snapshot_back(version, force)
@@ -105,7 +113,7 @@ def steps_back(path: Path, force: bool) -> Iterator[Result]:
         records_seen |= records
     cached = cached_at(path)
     file = template_file_for(path)
-    if cached:
+    if cached and not had_record:
         _require_records(cached)
     if file.is_file():
         yield template_files.plan_removal(str(path), file, force)
@@ -144,8 +152,9 @@ def _plan_snapshot_back(cached: SnapshotPath, force: bool) -> Result:
     ]
     removals = [RecordChange.of(file.record_path, None) for file in records]
     plan = plan_in(cached.repository, changes, removals, cached.path)
-    template = template_in_files(record.original for record in records.values())
-    slots = {"chat_template.jinja": template} if template else model.slots
+    original = template_in_files(record.original for record in records.values())
+    written = template_in_files(record.after for record in records.values())
+    slots = {"chat_template.jinja": original} if original or written else model.slots
     return restored(model, plan, slots, warnings=[])
 
 

@@ -69,7 +69,8 @@ class InCache(OwnFile):
 
     def restore(self, force: bool) -> Job:
         """Plan the undoing in every snapshot, and the removal of the template file."""
-        steps = partial(restoring.steps_back, self.location, force)
+        had_record = restoring.has_record_of_its_own(self.location)
+        steps = partial(restoring.steps_back, self.location, force, had_record=had_record)
         rest = restoring.in_steps(str(self.location), steps)
         if self._in_snapshot:
             return rest or Job(plan_restore(self.open_model(), force), finish_restoring)
