@@ -1,83 +1,62 @@
-"""Time sharp-gguf beside its peers in one run, and print Markdown. Linux only.
+"""Time sharp-gguf beside its peers, and print the tables of docs/benchmarks.md. Linux only.
 
-It needs the `benchmark` extra and `trl` installed, Ollama for the upload, root for the XFS and
-Btrfs rows, and 30 GB of free space for the row at the real size.
+It needs the `benchmark` extra and `trl` installed, `llama-server`, Ollama for the upload, root for
+the XFS and Btrfs rows, and 35 GB of free space for the rows at the real size.
 """
 
 import argparse
+import sys
 import tempfile
-from collections.abc import Callable
+import time
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from typing import NamedTuple
 
-from scripts.benchmark import patching
-from scripts.benchmark.timing import make
-from scripts.loop_disk import CannotMountError
-
-GROUPS = (
-    "peers",
-    "start-up",
-    "scale",
-    "many",
-    "clones",
-    "real-size",
-    "places",
-    "relink",
-    "check",
-    "fix",
-    "rendering",
-    "faults",
-)
+from scripts.benchmark.timing import Workspace
 
 
-def _late(name: str) -> ModuleType:
-    """A large parent would show in its children's peak memory, so the largest groups come last."""
-    return import_module(f"scripts.benchmark.{name}")
+class Group(NamedTuple):
+    """One section of the page, and the function that prints its tables."""
+
+    heading: str
+    module: str
+    function: str
 
 
-def _clones(model: Path, runs: int) -> None:
-    for kind in ("xfs", "btrfs"):
-        try:
-            patching.cloning(model, kind, runs)
-        except CannotMountError as error:
-            print(f"| {kind} | | | not run: {error} |")
-
-
-def _places(model: Path, runs: int) -> None:
-    _late("places").installed(model, runs)
-    _late("places").transfers(model)
+# A large parent shows in its children's peak memory. So a group's module is loaded only when its
+# turn has come, and the groups that load the most are last.
+GROUPS = {
+    "patch": Group("Patching and inspecting", "patching", "beside_peers"),
+    "real-size": Group("At the real size", "patching", "at_real_size"),
+    "clones": Group("On XFS and Btrfs", "patching", "with_shared_data"),
+    "set": Group("Setting a key", "patching", "setting_a_key"),
+    "many": Group("Many models", "patching", "many_models"),
+    "check": Group("Checking and mending", "checking", "one_model"),
+    "installed": Group("Checking and mending all installed models", "checking", "installed_models"),
+    "transfers": Group("Downloads and uploads", "stores", "transfers"),
+    "relink": Group("Relinking", "stores", "relinking"),
+    "rendering": Group("Rendering under an overlay", "rendering", "in_llama_server"),
+    "faults": Group("Finding faults", "finding", "scores"),
+}
 
 
 def main() -> None:
+    """Run the groups. How long each took goes to standard error."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=float, default=2, help="tensor data in the model")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=3, help="more runs give steadier figures")
     parser.add_argument("--dir", type=Path, help="where to work; by default the temporary folder")
-    parser.add_argument("--earlier", type=Path, help="the sharp-gguf program of the last release")
     parser.add_argument("--only", choices=GROUPS, action="append", help="these groups of rows")
-    given = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=given.dir) as name:
-        folder, runs = Path(name), given.runs
-        model = make(folder / "model.gguf", given.gib)
-        groups: dict[str, Callable[[], None]] = {
-            "peers": lambda: patching.against_peers(model, runs),
-            "start-up": lambda: patching.against_the_last_release(model, given.earlier, runs),
-            "scale": lambda: patching.at_scale(model, given.gib, runs),
-            "many": lambda: patching.many_models(folder, runs),
-            "clones": lambda: _clones(model, runs),
-            "check": lambda: _late("checking").run_all(folder, runs),
-            "fix": lambda: _late("checking").fixing(folder),
-            "rendering": lambda: _late("checking").rendering(runs),
-            "real-size": lambda: patching.at_real_size(folder),
-            "places": lambda: _places(model, runs),
-            "relink": lambda: _late("places").relinking(model, runs),
-            "faults": lambda: _late("finding").scores(folder),
-        }
-        print("| command | time | peak memory | ratio |\n|---|---|---|---|")
-        for group in given.only or GROUPS:
-            if group != "start-up" or given.earlier:
-                groups[group]()
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=options.dir) as folder:
+        workspace = Workspace(Path(folder), options.gib, options.runs)
+        for name in options.only or GROUPS:
+            group = GROUPS[name]
+            started = time.monotonic()
+            print(f"\n## {group.heading}", flush=True)
+            module = import_module(f"scripts.benchmark.{group.module}")
+            getattr(module, group.function)(workspace)
+            print(f"{name}: {time.monotonic() - started:.0f} s", file=sys.stderr)
 
 
 if __name__ == "__main__":

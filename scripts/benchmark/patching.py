@@ -1,159 +1,154 @@
-"""`patch`, `batch` and `inspect` on local files."""
+"""The time of `patch`, `batch`, `set` and `inspect` on local files.
+
+The peers that take ten seconds or more are run once: no noise could hide so large a difference.
+"""
 
 import os
 import shutil
-import sys
-from functools import partial
 from pathlib import Path
 
-from scripts.benchmark.timing import BIN, MIB, SHARP, Command, in_place, make, race, row, run, times
-from scripts.loop_disk import loop_disk, used_bytes
+from scripts.benchmark.timing import (
+    MIB,
+    SHARP,
+    Workspace,
+    at_home,
+    cells,
+    copy_sparse,
+    in_place,
+    make,
+    program,
+    race,
+    restore,
+    row,
+    run,
+    table,
+    times,
+)
+from scripts.loop_disk import CannotMountError, loop_disk, used_bytes
+
+REAL_BYTES = 14.5e9
+"""The size of LFM2.5-24B-A2B's Q4_K_M."""
+SMALL_MODELS = 1000
 
 
-def against_peers(model: Path, runs: int) -> None:
+def beside_peers(workspace: Workspace) -> None:
+    """Time `patch` and `inspect`, and the other programs that do their jobs."""
+    model, runs = workspace.model, workspace.runs
     out, template = model.with_name("out.gguf"), model.with_name("sharp.jinja")
     run([SHARP, "export", "-o", template])
+    new_metadata = [program("gguf-new-metadata"), model, out, "--chat-template-file", template]
     synced_cp = ["sh", "-c", 'cp "$0" "$1" && sync "$1"', model, out]
-    new_metadata = [BIN / "gguf-new-metadata", model, out, "--chat-template-file", template]
-    (peer,) = race(min(runs, 3), [new_metadata], out.unlink)
-    cp, ours = race(runs, [synced_cp, [SHARP, "patch", model, out]], out.unlink)
+    (peer,) = race(1, [new_metadata], out.unlink)
+    cp, copied = race(runs, [synced_cp, [SHARP, "patch", model, out]], out.unlink)
+    (patched,) = race(3 * runs, [in_place(model)], lambda: restore(model))
+    table()
     row("`gguf-new-metadata`", peer)
     row("`cp`, then `sync`", cp)
-    row(
-        "`patch IN OUT`",
-        ours,
-        f"{times(peer, ours)} faster than `gguf-new-metadata`; {times(ours, cp)} `cp`'s time",
-    )
-    (ours,) = race(3 * runs, [in_place(model)], lambda: run([SHARP, "restore", model]))
-    row("`patch --in-place`", ours, f"{times(peer, ours)} faster than `gguf-new-metadata`")
+    note = f"{times(peer, copied)} faster than `gguf-new-metadata`; {times(copied, cp)} `cp`'s time"
+    row("`patch IN OUT`", copied, note)
+    row("`patch --in-place`", patched, f"{times(peer, patched)} faster than `gguf-new-metadata`")
 
-    (dump,) = race(min(runs, 3), [[BIN / "gguf-dump", model]])
-    small, ours = race(3 * runs, [[BIN / "gguf-inspect", model], [SHARP, "inspect", model]])
+    (dump,) = race(1, [[program("gguf-dump"), model]])
+    quick, ours = race(3 * runs, [[program("gguf-inspect"), model], [SHARP, "inspect", model]])
     row("`gguf-dump`", dump)
-    row("`gguf-inspect`", small)
-    row(
-        "`inspect`",
-        ours,
-        f"{times(dump, ours)} faster than `gguf-dump`; {times(ours, small)} `gguf-inspect`'s time",
+    row("`gguf-inspect`", quick)
+    note = (
+        f"{times(dump, ours)} faster than `gguf-dump`; {times(ours, quick)} `gguf-inspect`'s time"
     )
+    row("`inspect`", ours, note)
 
 
-def against_one_in_place(model: Path, name: str, command: Command, target: Path, runs: int) -> None:
-    ours, other = race(
-        3 * runs, [in_place(model), command], lambda: run([SHARP, "restore", model, target])
-    )
-    row(name, other, f"{times(other, ours)} the time of one in place")
-
-
-def at_scale(model: Path, gib: float, runs: int) -> None:
-    """With sparse files, since a patch in place neither reads nor writes tensor data."""
-    large = make(model.with_name("large.gguf"), 10 * gib, "--sparse")
-    against_one_in_place(model, f"in place, {10 * gib:g} GiB", in_place(large), large, runs)
-    large.unlink()
-    quants = model.with_name("quants")
-    quants.mkdir()
-    for index in range(8):
-        make(quants / f"{index}.gguf", gib, "--sparse")
-    against_one_in_place(
-        model, "`batch --in-place`, 8 quants", [SHARP, "batch", quants, "--in-place"], quants, runs
-    )
-    shutil.rmtree(quants)
-
-
-def cloning(model: Path, kind: str, runs: int) -> None:
-    wording = model.with_name("long-prompt.txt")
-    wording.write_text("Be brief. " * 300)
-    with loop_disk(kind, 2 * model.stat().st_size + 1024 * MIB, model.parent) as mount:
-        source, out = Path(shutil.copy(model, mount)), mount / "out.gguf"
-
-        def reset() -> None:
-            out.unlink(missing_ok=True)
-            run([SHARP, "restore", source])
-
-        for slot, extra in (("kept", []), ("grown", ["--terse-prompt", wording])):
-            command = [SHARP, "patch", source, out, *extra]
-            before = used_bytes(mount)
-            run(command)
-            space = f"{(used_bytes(mount) - before) / MIB:.2f} MiB of new space"
-            reset()
-            single, ours = race(3 * runs, [in_place(source), command], reset)
-            row(
-                f"`patch IN OUT`, {kind}, slot {slot}",
-                ours,
-                f"{times(ours, single)} the time in place there; {space}",
-            )
-
-
-def against_the_last_release(model: Path, earlier: Path, runs: int) -> None:
-    """Start-up, beside an earlier `sharp-gguf` and beside what any Typer program pays."""
-    commands: list[Command] = [[sys.executable, "-c", "import typer"]]
-    for words in (["inspect", model], ["patch", model, "--in-place"]):
-        commands += [[earlier, *words], [SHARP, *words]]
-    floor, *timings = race(5 * runs, commands, lambda: run([SHARP, "restore", model]))
-    row("`python -c 'import typer'`", floor)
-    for name, old, new in zip(
-        ("inspect", "patch --in-place"), timings[::2], timings[1::2], strict=True
-    ):
-        row(
-            f"`{name}`, the last release", old, f"importing Typer alone is {times(floor, old)} this"
-        )
-        row(f"`{name}`, beside it", new, f"{times(new, old)} its time")
-
-
-def many_models(folder: Path, runs: int) -> None:
-    """With headers of a few kilobytes, so that only the number of models counts."""
-    small = make(folder / "small.gguf", 0, "--vocabulary", 512, "--sparse")
-    header, size_bytes = small.read_bytes().rstrip(b"\0") + bytes(64), small.stat().st_size
-    places = [folder / "300", folder / "3000"]
-    for place in places:
-        place.mkdir()
-        for index in range(int(place.name)):
-            (path := place / f"{index}.gguf").write_bytes(header)
-            os.truncate(path, size_bytes)
-    few, many = race(runs, [[SHARP, "inspect", place] for place in places])
-    row("`inspect`, 3,000 small models", many, f"{times(many, few)} the time of 300")
-    batches: list[Command] = [[SHARP, "batch", place, "--in-place"] for place in places]
-    few, many = race(1, batches)
-    row("`batch --in-place`, 3,000 small models", many, f"{times(many, few)} the time of 300")
-    for place in places:
-        shutil.rmtree(place)
-
-
-def at_real_size(folder: Path) -> None:
-    """LFM2.5-24B-A2B's Q4_K_M has 14.5 GB. One run each."""
-    model, out = make(folder / "real.gguf", 14.5e9 / (1 << 30)), folder / "out.gguf"
-    run([SHARP, "export", "--force", "-o", template := folder / "sharp.jinja"])
-    new_metadata = [BIN / "gguf-new-metadata", model, out, "--chat-template-file", template]
-    peer, copy = race(1, [new_metadata, [SHARP, "patch", model, out]], out.unlink)
-    (ours,) = race(1, [in_place(model)])
-    row("`gguf-new-metadata`, 14.5 GB", peer)
-    row("`patch IN OUT`, 14.5 GB", copy, f"{times(peer, copy)} faster")
-    row("`patch --in-place`, 14.5 GB", ours, f"{times(peer, ours)} faster")
-    run([SHARP, "restore", model])
-    _setting(model, out)
+def at_real_size(workspace: Workspace) -> None:
+    """Time `patch` on a model as large as those that people run."""
+    model = make(workspace.folder / "real.gguf", REAL_BYTES / (1 << 30))
+    out = workspace.folder / "out.gguf"
+    (copied,) = race(1, [[SHARP, "patch", model, out]], out.unlink)
+    (patched,) = race(workspace.runs, [in_place(model)], lambda: restore(model))
+    table()
+    row("`patch IN OUT`, 14.5 GB", copied)
+    row("`patch --in-place`, 14.5 GB", patched, f"{times(copied, patched)} faster")
     model.unlink()
 
 
-def _setting(model: Path, out: Path) -> None:
-    eos, undo = "tokenizer.ggml.eos_token_id", partial(run, [SHARP, "restore", model])
-    (peer,) = race(1, [[BIN / "gguf-set-metadata", model, eos, 2, "--force"]])
-    patched, ours = race(
-        5, [in_place(model), [SHARP, "set", model, f"{eos}=4", "--in-place"]], undo
-    )
-    row("`gguf-set-metadata`, 14.5 GB", peer)
-    row(
-        "`set --in-place`, 14.5 GB",
-        ours,
-        f"{times(peer, ours)} faster; {times(ours, patched)} a patch in place",
-    )
-    (cp,) = race(1, [["sh", "-c", 'cp "$0" "$1" && sync "$1"', model, out]], out.unlink)
-    growing, before = (
-        [SHARP, "set", model, "general.author=me", "--in-place", "--split"],
-        used_bytes(model.parent),
-    )
+def with_shared_data(workspace: Workspace) -> None:
+    """Time `patch IN OUT` on the file systems in which two files can share their data."""
+    table()
+    for kind, name in (("xfs", "XFS"), ("btrfs", "Btrfs")):
+        try:
+            _cloning(workspace, kind, f"`patch IN OUT`, {name}")
+        except CannotMountError as error:
+            cells(f"`patch IN OUT`, {name}", "", "", f"not run: {error}")
+
+
+def _cloning(workspace: Workspace, kind: str, row_name: str) -> None:
+    disk_bytes = 2 * workspace.model.stat().st_size + 1024 * MIB
+    with loop_disk(kind, disk_bytes, workspace.folder) as mount:
+        source, out = Path(shutil.copy(workspace.model, mount)), mount / "out.gguf"
+
+        def reset() -> None:
+            out.unlink(missing_ok=True)
+            restore(source)
+
+        command = [SHARP, "patch", source, out]
+        bytes_before = used_bytes(mount)
+        run(command)
+        space = f"{(used_bytes(mount) - bytes_before) / MIB:.2f} MiB of new space"
+        reset()
+        patched, cloned = race(2 * workspace.runs, [in_place(source), command], reset)
+    row(row_name, cloned, f"{times(cloned, patched)} the time in place there; {space}")
+
+
+def setting_a_key(workspace: Workspace) -> None:
+    """Time a `set` that keeps the header's size, and one that adds a key."""
+    model = Path(shutil.copy(workspace.model, workspace.folder / "setting.gguf"))
+    eos = "tokenizer.ggml.eos_token_id"
+    same_size = [SHARP, "set", model, f"{eos}=4", "--in-place"]
+    growing = [SHARP, "set", model, "general.author=me", "--in-place", "--split"]
+    (peer,) = race(1, [[program("gguf-set-metadata"), model, eos, 2, "--force"]])
+    changed, added = race(2 * workspace.runs, [same_size, growing], lambda: restore(model))
+    bytes_before = used_bytes(model.parent)
     run(growing)
-    space = f"{(used_bytes(model.parent) - before) / MIB:.1f} MiB of new space"
-    undo()
-    (ours,) = race(5, [growing], undo)
-    row("`cp`, then `sync`, 14.5 GB", cp)
-    row("`set --in-place --split`, 14.5 GB", ours, f"{times(cp, ours)} faster; {space}")
+    space = f"{(used_bytes(model.parent) - bytes_before) / MIB:.1f} MiB of new space"
+    table()
+    row("`gguf-set-metadata`", peer)
+    row("`set --in-place`", changed, f"{times(peer, changed)} faster")
+    row("`set --in-place --split`", added, space)
+    restore(model)
+    model.unlink()
+
+
+def many_models(workspace: Workspace) -> None:
+    """Time whole folders. The files are sparse, since no tensor is read or written."""
+    home = workspace.folder / "many"
+    quants, installed = home / "quants", home / ".lmstudio" / "models"
+    quants.mkdir(parents=True)
+    installed.mkdir(parents=True)
+    quant = make(quants / "model.gguf", workspace.gib, "--sparse")
+    copy_sparse(quant, 8)
+    run(["cp", "--sparse=always", quant, installed])
+    copy_sparse(installed / quant.name, 50)
+
+    commands = [in_place(quant), [SHARP, "batch", quants, "--in-place"]]
+    single, eight = race(workspace.runs, commands, lambda: restore(quants))
+    (fifty,) = race(workspace.runs, [[*at_home(home), SHARP, "inspect", "--installed"]])
+    table()
+    row("`batch --in-place`, 8 quants", eight, f"{times(eight, single)} the time of one")
+    row("`inspect --installed`, 50 models", fifty)
+
+    small = _small_models(home / "small")
+    inspected, patched = race(1, [[SHARP, "inspect", small], [SHARP, "batch", small, "--in-place"]])
+    row(f"`inspect`, {SMALL_MODELS:,} small models", inspected)
+    row(f"`batch --in-place`, {SMALL_MODELS:,} small models", patched)
+    shutil.rmtree(home)
+
+
+def _small_models(folder: Path) -> Path:
+    """Fill a folder with models whose headers are so small that only their number counts."""
+    folder.mkdir()
+    first = make(folder / "0.gguf", 0, "--sparse", tokens=512)
+    header = first.read_bytes().rstrip(b"\0") + bytes(64)
+    for index in range(1, SMALL_MODELS):
+        path = folder / f"{index}.gguf"
+        path.write_bytes(header)
+        os.truncate(path, first.stat().st_size)
+    return folder
