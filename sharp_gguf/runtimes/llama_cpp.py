@@ -1,7 +1,7 @@
 """llama.cpp's `llama-server` as a runtime, in an older and a newer build."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -22,7 +22,7 @@ from sharp_gguf.runtimes.llama_parsers import SEARCHED
 from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.parsers import parser_for
 from sharp_gguf.runtimes.request_faults import ROUTES
-from sharp_gguf.runtimes.runtime import Render, Runtime, ServingSetup
+from sharp_gguf.runtimes.runtime import Render, Runtime, ServingSetup, Traits
 
 _MEDIA_TYPES = ("image_url", "input_audio")
 """The server takes these parts if it has a projector. The template then sees a marker, as text."""
@@ -72,11 +72,15 @@ def _prompt_with_prefill(render: Render, chat: Chat) -> Outcome:
     return Outcome(f"{outcome.text}{prefill}", None)
 
 
+def _defaults(tokens: Set[str], traits: Traits) -> Mapping[str, Any]:
+    """Switch thinking on, unless the server has found no reasoning in the template."""
+    return {"enable_thinking": llama_requests.LlamaTrait.NO_REASONING not in traits}
+
+
 def _variables(chat: Chat, supplied: Mapping[str, Any], now: str) -> dict[str, Any]:
     """Return the template's variables. A null one stays undefined, unless the request set it."""
     dates = llama_requests.dates(datetime.fromisoformat(now))
-    defaults = {"enable_thinking": True, **dates, **supplied}
-    context = chat.context(**defaults)
+    context = chat.context(**{**dates, **supplied})
     return {key: value for key, value in context.items() if value is not None or key in chat.kwargs}
 
 
@@ -142,6 +146,7 @@ LLAMA_CPP = Runtime(
     is_unanswerable=llama_refusals.is_unanswerable,
     prompt=_prompt_with_prefill,
     hand_over=llama_requests.as_handed_over,
+    defaults=_defaults,
     variables=_variables,
     finish=llama_requests.finished,
     reasoning_fields=("reasoning_content",),

@@ -36,6 +36,8 @@ class LlamaTrait(Enum):
     NO_SYSTEM_ROLE = auto()
     NO_OBJECT_ARGUMENTS = auto()
     """The template wants a call's arguments as JSON text."""
+    NO_REASONING = auto()
+    """The template reads `enable_thinking`, but the server finds no reasoning in it."""
     CALLS_IN_JSON = auto()
     CALLS_IN_TAGS = auto()
     """A grammar for such calls leaves a parameter that is a string free."""

@@ -20,6 +20,7 @@ from sharp_gguf.jinja.chats import (
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE, Engine
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
+from sharp_gguf.runtimes.llama_reasoning import finds_reasoning
 from sharp_gguf.runtimes.llama_requests import LlamaTrait, traits_of
 from sharp_gguf.runtimes.runtime import LoadedTemplate, StartUp, StartUpFault
 
@@ -99,7 +100,24 @@ def _traits_by_trial(
     with_system = _trial(template, engine, _WITH_SYSTEM)
     if not (with_system.reading.reads_content or _INSTRUCTION in (with_system.text or "")):
         traits.append(LlamaTrait.NO_SYSTEM_ROLE)
+    if _is_switched_off(template, engine, is_newer=is_newer):
+        traits.append(LlamaTrait.NO_REASONING)
     return traits
+
+
+def _is_switched_off(template: LoadedTemplate, engine: Engine, *, is_newer: bool) -> bool:
+    """Tell whether the template has a switch for thinking that the server turns off unasked.
+
+    The parsers that the server picks by name are all taken to support reasoning.
+    """
+    program = template.program
+    if "enable_thinking" not in program.reads or llama_cpp_parser(program.text) != OTHER:
+        return False
+
+    def render(conversation: Chat) -> str | None:
+        return _trial(template, engine, conversation).text
+
+    return not finds_reasoning(program.text, render, is_newer=is_newer)
 
 
 def _call_traits(template: LoadedTemplate, engine: Engine) -> list[LlamaTrait]:

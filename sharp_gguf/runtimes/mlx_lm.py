@@ -80,7 +80,7 @@ def _with_string_content(message: Message) -> Message:
     return message | {"content": content}
 
 
-def _defaults(tokens: Set[str]) -> Mapping[str, Any]:
+def _defaults(tokens: Set[str], traits: Traits) -> Mapping[str, Any]:
     """Switch thinking on for a model whose vocabulary has tokens for it, and off for any other."""
     return {"enable_thinking": any(tokens >= pair for pair in _THINKING_TOKENS)}
 

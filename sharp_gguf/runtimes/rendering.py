@@ -133,7 +133,7 @@ class Imitation:
         runtime = self.runtime
         key = (runtime, traits, chat.key, now)
         if key not in self.shared.contexts:
-            defaults = runtime.defaults(self.tokens or program.markers)
+            defaults = runtime.defaults(self.tokens or program.markers, traits)
             supplied = {name: defaults[name] for name in defaults.keys() & program.reads}
             supplied |= runtime.given(self.supplied)
             variables = runtime.variables(runtime.hand_over(chat, traits), supplied, now)

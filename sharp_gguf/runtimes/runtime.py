@@ -126,8 +126,8 @@ class Runtime:
     """This makes a conversation's prompt, given a function that runs the template."""
     hand_over: Callable[[Chat, Traits], Chat] = lambda chat, traits: chat
     """This gives the conversation as a template with these traits gets it."""
-    defaults: Callable[[Set[str]], Mapping[str, Any]] = lambda tokens: {}
-    """This gives the kwargs that it supplies for a model with this vocabulary."""
+    defaults: Callable[[Set[str], Traits], Mapping[str, Any]] = lambda tokens, traits: {}
+    """This gives the kwargs that it supplies for this vocabulary and a template's traits."""
     variables: Callable[[Chat, Mapping[str, Any], str], dict[str, Any]] = (
         lambda chat, supplied, now: chat.context(**supplied)
     )
