@@ -86,6 +86,8 @@ class Mismatch:
     """This says whether the template, the server or the client is at fault, if that is in doubt."""
     advice: str | None = None
     """This says what to change so that a user's own request works."""
+    messages: tuple[int, ...] = ()
+    """The messages with these numbers are enough to make a user's own request fail."""
     effect: Effect | None = None
     error: SourceError | None = None
     """This is set if the template raises an error, or uses a construct that an engine rejects."""

@@ -25,26 +25,26 @@ class IdleFields(NamedTuple):
 
 def idle_fields(request: Request, trial: Trial) -> IdleFields:
     """Find the fields that belong in `chat_template_kwargs`, and the kwargs that nothing reads."""
-    template, found = trial.template, IdleFields([], [])
+    template, idle = trial.template, IdleFields([], [])
     for field in misplaced_fields(request, template.switches):
         problem = f"a top-level `{field}` never reaches the template"
         wanted = {field: request.body[field]}
         moved = replace(request.chat, kwargs={**wanted, **request.chat.kwargs})
         if trial.render(moved).text in (None, trial.render(request.chat).text):
-            found.notes.append(problem)
+            idle.notes.append(problem)
             continue
         advice = f"Put it in `chat_template_kwargs`: {json.dumps(wanted)}."
         if any(field in kwargs for kwargs in thinking_switches(template).values()):
-            advice += " If the client cannot, `fix --thinking` pins it."
-        found.request_faults.append(RequestFault(problem, "client", advice, refuses=False))
+            advice += " If the client cannot, `fix --thinking` sets it in the model."
+        idle.request_faults.append(RequestFault(problem, "client", advice, refuses=False))
     kwargs = request.body.get("chat_template_kwargs") or {}
     unread = kwargs.keys() - template.program.reads - set(_READ_BY_THE_RUNTIME)
-    found.notes.extend(f"the template never reads `{key}`" for key in sorted(unread))
-    return found
+    idle.notes.extend(f"the template never reads `{key}`" for key in sorted(unread))
+    return idle
 
 
 def ignored_effort(request: Request, trial: Trial) -> RequestFault | None:
-    """Object if this runtime makes nothing of a top-level effort that the template could follow."""
+    """Return a fault if the runtime ignores a top-level effort that the template could follow."""
     effort = request.body.get(_EFFORT)
     if not effort or not request.chat.messages:
         return None

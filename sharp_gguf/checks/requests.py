@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.anonymising import marked
 from sharp_gguf.checks.findings import RAISES, Effect, Finding, Mismatch, PromptFault, SourceError
+from sharp_gguf.checks.marks import marks_in
+from sharp_gguf.checks.pointing import about_lost, message_numbers, without_marks
 from sharp_gguf.checks.request_fields import idle_fields, ignored_effort
 from sharp_gguf.checks.rule import DoesNotApply, Probe
 from sharp_gguf.checks.rules.attachments import lost_or_leaked
@@ -21,12 +23,16 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.runtimes.known import builds_among, names_among, read_logged_error, runnable
 from sharp_gguf.runtimes.openai_requests import Request, request_in
 from sharp_gguf.runtimes.rendering import Imitation, prompt_for
-from sharp_gguf.runtimes.request_faults import RequestFault
+from sharp_gguf.runtimes.request_faults import CHAT, RequestFault
 from sharp_gguf.runtimes.runtime import Runtime, ServerError
 
 ID = "request"
 NO_CURE = "No template can cure this."
 _EXPECTED = "a prompt with every text, call and result"
+_HOW_MESSAGES_COUNT = (
+    "messages are counted as the server converts them, where the system prompt is message 1 and "
+    "each tool result is a message of its own"
+)
 _NO_TOOLS = PromptFault(
     "the model is never told of the tools: the template has no place for them", Effect.LOSES
 )
@@ -86,7 +92,7 @@ class Preview(Protocol):
         """Return the id of the rule whose mend cures this request, or None."""
 
 
-class _Found(NamedTuple):
+class _RuntimeFault(NamedTuple):
     """One way in which a request fails in one runtime."""
 
     mismatch: Mismatch
@@ -126,85 +132,94 @@ def failure_of(trial: Trial, plain: Chat) -> RenderingFault | None:
 
 
 def judge_requests(
-    requests: Sequence[UserRequest], variants: Sequence[Trial], preview: Preview
+    requests: Sequence[UserRequest], trials: Sequence[Trial], preview: Preview
 ) -> tuple[Finding, list[str]]:
     """Return the finding for the user's requests, with each cause given once, and some notes.
 
-    `variants` are one template in each runtime.
+    `trials` are one template in each runtime.
     """
-    alike: dict[Hashable, list[_Found]] = {}
+    by_cause: dict[Hashable, list[_RuntimeFault]] = {}
     notes: list[str] = []
-    for sent in requests:
-        failures, its_notes = _judge_one(sent, variants, preview)
+    for request in requests:
+        faults, its_notes = _judge_one(request, trials, preview)
         notes += its_notes
-        for found in failures:
-            cause = found.kind if sent.is_logged else (sent.name, found.cause)
-            alike.setdefault((cause, found.mismatch.rule, found.mismatch.cured), []).append(found)
-    tried = [variant.runtime for variant in variants]
-    mismatches, met = [], []
-    for group in alike.values():
-        meeting = [found.runtime for found in group]
-        met += meeting
-        names, builds = names_among(meeting, tried), builds_among(meeting, tried)
-        mismatches.append(replace(group[0].mismatch, runtimes=names, builds=builds))
-    count = "request" if len(requests) == 1 else f"{len(requests)} requests"
+        for fault in faults:
+            # A log repeats one fault in many requests. Those in a file each get their own answer.
+            cause = fault.kind if request.is_logged else (request.name, fault.cause)
+            by_cause.setdefault((cause, fault.mismatch.rule, fault.mismatch.cured), []).append(
+                fault
+            )
+    tried = [trial.runtime for trial in trials]
+    mismatches, failing_anywhere = [], []
+    for alike in by_cause.values():
+        failing = [fault.runtime for fault in alike]
+        failing_anywhere += failing
+        names, builds = names_among(failing, tried), builds_among(failing, tried)
+        mismatches.append(replace(alike[0].mismatch, runtimes=names, builds=builds))
+    subject = "request" if len(requests) == 1 else f"{len(requests)} requests"
     finding = Finding(
         ID,
-        f"renders your {count} whole",
+        f"gets all of your {subject} to the model",
         tuple(mismatches),
         advice=" ".join(dict.fromkeys(str(mismatch.advice) for mismatch in mismatches)) or None,
         mendable=bool(mismatches) and all(mismatch.cured for mismatch in mismatches),
-        runtimes=names_among(met, tried),
-        builds=builds_among(met, tried),
+        runtimes=names_among(failing_anywhere, tried),
+        builds=builds_among(failing_anywhere, tried),
     )
     return finding, list(dict.fromkeys(notes))
 
 
 def _judge_one(
-    sent: UserRequest, variants: Sequence[Trial], preview: Preview
-) -> tuple[list[_Found], list[str]]:
-    logged = read_logged_error(sent.error) if sent.error else None
-    failures: list[_Found] = []
-    notes = []
-    request = sent.read() if sent.read else None
-    if request is None:
-        notes.append("newer builds of llama-server log an error without its request, even with -v")
-        request = _request_that_raises(variants[0].template, logged)
-    if request is not None:
-        failures, its_notes = _in_each_runtime(sent.name, request, variants, preview)
-        notes += its_notes
-    if logged is None or any(found.runtime.read_error for found in failures):
-        return failures, notes
+    user_request: UserRequest, trials: Sequence[Trial], preview: Preview
+) -> tuple[list[_RuntimeFault], list[str]]:
+    """Return one request's faults, and notes. An error in a log that none explains is a fault too."""
+    name = user_request.name
+    logged = read_logged_error(user_request.error) if user_request.error else None
+    request = user_request.read() if user_request.read else None
+    is_a_guess = request is None
+    if is_a_guess:
+        request = _request_that_raises(trials[0].template, logged)
+    faults, notes = _in_each_runtime(name, request, trials, preview) if request else ([], [])
+    if is_a_guess:
+        notes.insert(
+            0, "newer builds of llama-server log an error without its request, even with -v"
+        )
+        faults = [fault._replace(mismatch=replace(fault.mismatch, messages=())) for fault in faults]
+    if logged is None or any(fault.runtime.read_error for fault in faults):
+        return faults, notes
     if request is not None and logged.is_from_template:  # it has been mended since
-        return failures, notes
+        return faults, notes
     problem = f"the log shows the error: {logged.gist}"
     advice = "Look that message up in docs/symptoms.md."
-    unexplained = Mismatch(sent.name, _EXPECTED, problem, problem, advice=advice)
-    for variant in variants:
-        if variant.runtime.read_error:
-            failures.append(_Found(unexplained, variant.runtime, logged.gist, logged.gist))
-    return failures, notes
+    unexplained = Mismatch(name, _EXPECTED, problem, problem, advice=advice)
+    for trial in trials:
+        if trial.runtime.read_error:
+            faults.append(_RuntimeFault(unexplained, trial.runtime, logged.gist, logged.gist))
+    return faults, notes
 
 
 def _in_each_runtime(
-    name: str, request: Request, variants: Sequence[Trial], preview: Preview
-) -> tuple[list[_Found], list[str]]:
-    judges = [variant for variant in variants if request.route in variant.runtime.routes]
-    left_out = [variant.runtime.name for variant in variants if variant not in judges]
+    name: str, request: Request, trials: Sequence[Trial], preview: Preview
+) -> tuple[list[_RuntimeFault], list[str]]:
+    """Return a request's faults in the runtimes that take its format, and notes."""
+    judges = [trial for trial in trials if request.route in trial.runtime.routes]
+    left_out = [trial.runtime.name for trial in trials if trial not in judges]
     notes = []
     if left_out:
         notes.append(f"a request for {request.route} is not judged for {' or '.join(left_out)}")
     if not judges:
         raise UsageError(notes[0], path=name, advice="Give it as Chat Completions.")
     idle = idle_fields(request, judges[0])
-    failures = [
-        _objected(name, request_fault, trial.runtime)
+    faults = [
+        _outside_the_template(name, request_fault, trial.runtime)
         for request_fault in idle.request_faults
         for trial in judges
     ]
     for trial in judges:
-        failures += _judged(name, request, trial, preview)
-    return failures, [*notes, *request.warnings, *idle.notes]
+        faults += _in_one_runtime(name, request, trial, preview)
+    if request.route != CHAT and any(fault.mismatch.blame == "template" for fault in faults):
+        notes.append(_HOW_MESSAGES_COUNT)
+    return faults, [*notes, *request.warnings, *idle.notes]
 
 
 def _request_that_raises(template: ChatTemplate, logged: ServerError | None) -> Request | None:
@@ -221,9 +236,10 @@ def _request_that_raises(template: ChatTemplate, logged: ServerError | None) -> 
     return None
 
 
-def _objected(
+def _outside_the_template(
     name: str, request_fault: RequestFault, runtime: Runtime, *, lead: str = ""
-) -> _Found:
+) -> _RuntimeFault:
+    """Report what the server or the client does wrong. `lead` goes before the advice."""
     mismatch = Mismatch(
         name,
         _EXPECTED,
@@ -233,16 +249,20 @@ def _objected(
         blame=request_fault.blame,
         advice=f"{lead} {request_fault.advice}".strip(),
     )
-    return _Found(mismatch, runtime, request_fault, request_fault.kind or request_fault)
+    return _RuntimeFault(mismatch, runtime, request_fault, request_fault.kind or request_fault)
 
 
-def _judged(name: str, request: Request, trial: Trial, preview: Preview) -> Iterator[_Found]:
+def _in_one_runtime(
+    name: str, request: Request, trial: Trial, preview: Preview
+) -> Iterator[_RuntimeFault]:
+    """Yield what the runtime holds against a request, and then what the template gets wrong."""
     runtime, sent = trial.runtime, trial.renderer.receive(request)
     request_faults = trial.renderer.request_faults(request)
-    fatal = _fatal_objection(sent, trial)
-    request_faults += [fatal] if fatal else []
+    fatal = _fatal_fault(sent, trial)
+    if fatal:
+        request_faults.append(fatal)
     for request_fault in request_faults:
-        yield _objected(name, request_fault, runtime, lead=NO_CURE)
+        yield _outside_the_template(name, request_fault, runtime, lead=NO_CURE)
     is_hopeless = fatal or runtime.is_unanswerable(sent) or not sent.messages
     if is_hopeless or (request.undecodable and request_faults):
         return
@@ -251,13 +271,13 @@ def _judged(name: str, request: Request, trial: Trial, preview: Preview) -> Iter
         return  # a server that refuses a request shows no prompt for it either
     ignored = ignored_effort(request, trial)
     if ignored:
-        yield _objected(name, ignored, runtime)
+        yield _outside_the_template(name, ignored, runtime)
     found = _in_the_template(name, sent, trial, preview)
     if found:
         yield found
 
 
-def _fatal_objection(sent: Chat, trial: Trial) -> RequestFault | None:
+def _fatal_fault(sent: Chat, trial: Trial) -> RequestFault | None:
     """Return what the runtime does to a conversation that leaves nothing to judge a template by."""
     runtime = trial.runtime
     refusal, cut = runtime.refusal(sent), runtime.cut(sent)
@@ -271,42 +291,70 @@ def _fatal_objection(sent: Chat, trial: Trial) -> RequestFault | None:
     return request_fault
 
 
-def _in_the_template(name: str, sent: Chat, trial: Trial, preview: Preview) -> _Found | None:
+def _in_the_template(name: str, sent: Chat, trial: Trial, preview: Preview) -> _RuntimeFault | None:
+    """Return what the template gets wrong in a conversation, and whether the mends cure that."""
     runtime, in_marks = trial.runtime, marked(sent)
-    failure = _failure_as_sent(trial, sent, in_marks)
-    if failure is None:
+    fault = _failure_as_sent(trial, sent, in_marks)
+    if fault is None:
         return None
     mended = preview.mended(runtime)
-    left = _failure_as_sent(mended, sent, in_marks) if mended else None
-    cured = mended is not None and left is None
-    when = ""
-    if mended and left and not left.is_like(failure):
-        # The mends get past the first fault, and another lies behind it.
-        when, trial, failure = " once it is mended", mended, left
-    mismatch = Mismatch(
-        name,
-        _EXPECTED,
-        failure.actual,
-        effect=failure.problem.effect,
-        cured=cured,
-        blame="template",
-        advice=_advice(failure, cured=cured),
-    )
-    least = _smallest_failing(trial, in_marks)
-    if least:
-        failure = failure_of(trial, least) or failure
-        mismatch = replace(mismatch, request=least.request(), rule=preview.rule_for(runtime, least))
-    if least and not (cured or runtime.reaches_the_template(least)):
+    fault_left = _failure_as_sent(mended, sent, in_marks) if mended else None
+    cured = mended is not None and fault_left is None
+    if mended and fault_left and not fault_left.is_like(fault):
+        trial, fault = mended, fault_left  # the mends get past the first fault, and meet another
+    is_behind_another = trial is mended
+    mismatch = _pointing_at(name, fault, in_marks, cured=cured)
+    if is_behind_another:
+        mismatch = replace(mismatch, problem=f"{mismatch.problem}, even once it is mended")
+    smallest = _smallest_failing(trial, in_marks)
+    if smallest:
+        fault = failure_of(trial, smallest) or fault
+        mismatch = replace(
+            mismatch,
+            actual=fault.actual,
+            request=smallest.request(),
+            rule=preview.rule_for(runtime, smallest),
+            messages=_messages_to_blame(fault, smallest, in_marks),
+        )
+    if smallest and not (cured or runtime.reaches_the_template(smallest)):
         advice = f"{NO_CURE} Send reasoning as `{runtime.reasoning_fields[0]}`."
         mismatch = replace(mismatch, blame="client", advice=advice)
-    problem = failure.problem
-    mismatch = replace(
-        mismatch, actual=failure.actual, problem=problem.text + when, error=failure.error
+    return _RuntimeFault(
+        mismatch,
+        runtime,
+        cause=(fault.problem, is_behind_another),
+        kind=(fault.kind, is_behind_another),
     )
-    is_behind_another = trial is mended
-    return _Found(
-        mismatch, runtime, (problem, is_behind_another), (failure.kind, is_behind_another)
+
+
+def _pointing_at(name: str, fault: RenderingFault, in_marks: Chat, *, cured: bool) -> Mismatch:
+    """Put a template's fault into words that name the user's messages, and none of our marks."""
+    problem = without_marks(in_marks, fault.problem.text)
+    if fault.problem.lost:
+        problem = about_lost(in_marks, fault.problem.lost)
+    error = fault.error
+    if error:
+        error = replace(error, message=without_marks(in_marks, error.message))
+    return Mismatch(
+        name,
+        _EXPECTED,
+        fault.actual,
+        problem,
+        effect=fault.problem.effect,
+        cured=cured,
+        blame="template",
+        advice=_advice(fault, cured=cured),
+        error=error,
     )
+
+
+def _messages_to_blame(fault: RenderingFault, smallest: Chat, in_marks: Chat) -> tuple[int, ...]:
+    """Return the numbers of the smallest request's messages, if they tell the user anything."""
+    if fault.problem.lost or fault.has_no_place:
+        return ()
+    numbers = message_numbers(in_marks, marks_in(smallest.messages))
+    are_all_known = len(numbers) == len(smallest.messages)  # an empty message has no mark
+    return numbers if are_all_known and 1 < len(numbers) < len(in_marks.messages) else ()
 
 
 def _advice(failure: RenderingFault, *, cured: bool) -> str:
@@ -316,10 +364,11 @@ def _advice(failure: RenderingFault, *, cured: bool) -> str:
         return (
             "No mend cures this. Use a model that was made for that, or describe them in a message."
         )
-    return "No mend cures this. Change the client, or embed another template with `patch`."
+    return "No mend cures this. Change the client, or that part of the template."
 
 
 def _smallest_failing(trial: Trial, in_marks: Chat) -> Chat | None:
+    """Shrink a conversation for as long as it fails alike. None if its marks do not fail."""
     first = failure_of(trial, in_marks)
     if first is None:
         return None

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from sharp_gguf.checks.conversations import COMMON, ODD
@@ -20,96 +19,116 @@ from sharp_gguf.runtimes.known import runnable
 from sharp_gguf.servers.endpoint import RejectedError
 from sharp_gguf.servers.llama_server import LlamaServer, is_served_as
 
+HOLDS = "server-template"
+"""The id of the finding about which template a server has."""
+RENDERS = "server-rendering"
+"""The id of the finding about the prompts that it makes."""
+RESTART = "Restart the server with this model, and without --chat-template or --chat-template-file."
+_HOLDS_TITLE = "the server holds this template"
 _FOR_ANY_FAMILY = (
-    *("one question", "system text", "past reasoning", "other scripts", "later system text"),
-    *("tools", "tools and system text", "a call with text", "a tool loop"),
+    "one question",
+    "system text",
+    "past reasoning",
+    "other scripts",
+    "later system text",
+    "tools",
+    "tools and system text",
+    "a call with text",
+    "a tool loop",
 )
 # llama.cpp always supplies the last two, with values that depend on its build and its options.
-_SAID = {"terse": False, "enable_thinking": True, "preserve_thinking": False}
-HOLDS = "the server holds this template"
-RESTART = "Restart the server with this model, and without --chat-template or --chat-template-file."
+_STATED_KWARGS = {"terse": False, "enable_thinking": True, "preserve_thinking": False}
+_TIME_OF_DAY = re.compile(r"\b\d\d:\d\d(:\d\d)?\b")
 
 
 def ask_server(
     server: LlamaServer,
     templates: Sequence[ChatTemplate],
     file_name: str,
-    own: FamilyRules | None,
+    family: FamilyRules | None,
 ) -> list[Finding]:
-    """`templates` are the model's own, and the one from our template file if there is that."""
-    held = _as_lexed(templates[0].program.text)
+    """Find out whether a server has one of these templates, and makes the prompts that it should.
+
+    `templates` are the model's own, and the one from our template file if there is that.
+    """
+    wanted = _describe(templates[0].program.text)
     try:
         props = server.props(file_name)
     except RejectedError as error:
-        failure = Mismatch(
-            "/props", _describe(held), error.cause, "the server cannot load the model"
-        )
-        advice, where = "Its log names the cause.", (runnable().name,)
-        return [Finding("server-template", HOLDS, (failure,), advice=advice, breaks_chat_in=where)]
-    served = _as_lexed(props["chat_template"])
-    other = Mismatch(
-        "/props", _describe(held), _describe(served), "the server holds another template"
-    )
-    same = [ours for ours in templates if is_served_as(_as_lexed(ours.program.text), served)]
-    template = (same or templates)[0]
-    holding = Finding("server-template", HOLDS, () if same else (other,), spoils_requests=False)
+        return [_cannot_load(wanted, error.cause)]
+    served = props["chat_template"]
+    matching = [template for template in templates if is_the_same(template.program.text, served)]
+    holding = Finding(HOLDS, _HOLDS_TITLE, spoils_requests=False)
+    if matching:
+        template = matching[0]
+        advice = "llama.cpp's engine rejects or misreads part of the template: see `engines`."
+    else:
+        template, advice = templates[0], RESTART
+        other = Mismatch("/props", wanted, _describe(served), "the server holds another template")
+        holding = replace(holding, mismatches=(other,), advice=advice)
+    rendering = _compare_prompts(server, template, server_chats(family), props)
+    return [holding, rendering if rendering.passed else replace(rendering, advice=advice)]
 
-    chats = server_chats(own)
-    probes = [(name, chat, *_both(server, template, chat, props)) for name, chat in chats.items()]
-    rendering = Finding(
-        "server-rendering",
-        f"the server renders {len(chats)} conversations alike",
-        compare(probes),
-        symptom="the server makes other prompts than this template gives",
+
+def _cannot_load(wanted: str, cause: str) -> Finding:
+    return Finding(
+        HOLDS,
+        _HOLDS_TITLE,
+        (Mismatch("/props", wanted, cause, "the server cannot load the model", stands_alone=True),),
+        advice="Its log names the cause.",
+        breaks_chat_in=(runnable().name,),
     )
-    advice = (
-        RESTART
-        if not same
-        else "llama.cpp's engine rejects or misreads part of the template: see `engines`."
-    )
-    return [
-        finding if finding.passed else replace(finding, advice=advice)
-        for finding in (holding, rendering)
-    ]
 
 
 def stale_server(model: str) -> Finding:
-    problem = f"{model} is mended, and the server has not loaded that"
-    stale = Mismatch("/props", "the mended template", problem, problem)
+    """Return the finding for a server that was started before its model was changed."""
+    problem = f"{model} has changed, and the server has not loaded that"
     return Finding(
-        "server-template",
         HOLDS,
-        (stale,),
+        _HOLDS_TITLE,
+        (Mismatch("/props", "the changed model", problem, problem, stands_alone=True),),
         severity="warning",
         advice=RESTART,
         spoils_requests=False,
     )
 
 
-def server_chats(own: FamilyRules | None) -> dict[str, Chat]:
-    """The conversations that llama.cpp takes, each ending as a real request does."""
-    if own is None:
+def server_chats(family: FamilyRules | None) -> dict[str, Chat]:
+    """Return by name the conversations that llama.cpp takes, each ending as a real request does."""
+    if family is None:
         named = {name: COMMON[name] for name in _FOR_ANY_FAMILY}
     else:
-        named = {**COMMON, "null content": ODD["null content"], **own.probes}
+        named = {**COMMON, "null content": ODD["null content"], **family.probes}
     chats = {}
     for name, chat in named.items():
-        if runnable().reaches_the_template(chat):
-            # A final assistant message would be taken as the start of the reply.
-            ending = [user()] if chat.messages[-1]["role"] == "assistant" else []
-            kwargs = {**_SAID, **chat.kwargs}
-            for key in ("bos_token", "add_generation_prompt"):
-                kwargs.pop(key, None)
-            chats[name] = Chat([*chat.messages, *ending], chat.tools, kwargs)
+        if not runnable().reaches_the_template(chat):
+            continue
+        messages = list(chat.messages)
+        if messages[-1]["role"] == "assistant":  # it would be taken as the start of the reply
+            messages.append(user())
+        kwargs = {**_STATED_KWARGS, **chat.kwargs}
+        for key in ("bos_token", "add_generation_prompt"):
+            kwargs.pop(key, None)
+        chats[name] = Chat(messages, chat.tools, kwargs)
     return chats
 
 
-def _both(
-    server: LlamaServer, template: ChatTemplate, chat: Chat, props: Mapping[str, Any]
-) -> tuple[Outcome, Outcome]:
-    """Our prompt and the server's. Builds differ in what they rewrite, so ours is the nearest."""
+def _compare_prompts(
+    server: LlamaServer, template: ChatTemplate, chats: Mapping[str, Chat], props: Mapping[str, Any]
+) -> Finding:
+    """Set the server's prompt for each conversation beside the nearest that the template gives."""
     tokens = {key: str(props.get(key) or "") for key in llama_requests.SPECIAL_TOKENS}
-    return nearest(template, [chat], server.prompt(chat), tokens, props.get("chat_template_caps"))
+    capabilities = props.get("chat_template_caps")
+    probes = []
+    for name, chat in chats.items():
+        expected, actual = nearest(template, [chat], server.prompt(chat), tokens, capabilities)
+        probes.append((name, chat, expected, actual))
+    return Finding(
+        RENDERS,
+        f"the server renders {len(chats)} conversations alike",
+        compare(probes),
+        symptom="the server makes other prompts than this template gives",
+    )
 
 
 def nearest(
@@ -119,41 +138,54 @@ def nearest(
     tokens: Mapping[str, str],
     capabilities: object,
 ) -> tuple[Outcome, Outcome]:
-    """Of the prompts that a server may make of these chats, the one it did make, or the first.
+    """Return the prompt to expect of a server, and the one that it made, ready to be compared.
 
-    Both it and `actual` come back without their BOS token and the time of day.
+    Builds differ in what they rewrite. So of all that a server may make of these chats, the one
+    that it did make is expected, or else the first. Neither keeps its BOS token or time of day.
     """
-    dates = llama_requests.dates(now := datetime.now())
+    actual = _comparable(actual, tokens)
+    candidates = [
+        _comparable(outcome, tokens)
+        for chat in chats
+        for outcome in _possible_prompts(template, chat, tokens, capabilities)
+    ]
+    same = [outcome for outcome in candidates if outcome.text == actual.text]
+    return (same or candidates)[0], actual
 
-    def levelled(outcome: Outcome) -> Outcome:
-        if outcome.text is None:
-            return outcome
-        text = outcome.text.removeprefix(tokens["bos_token"])
-        return replace(outcome, text=re.sub(r"\b\d\d:\d\d(:\d\d)?\b", "(the time)", text))
 
-    def ours(chat: Chat) -> Iterator[Outcome]:
-        program = template.tool_program if chat.tools else template.program
-        for traits in llama_requests.possible_traits(program.text, capabilities):
-            seen = llama_requests.as_handed_over(chat, traits)
-            for context in (seen.context(**tokens, **dates), seen.context(**tokens)):
-                without_none = {key: value for key, value in context.items() if value is not None}
-                render = partial(program.render, without_none, now.isoformat())
-                yield levelled(render())
-                if theirs := render(
-                    engine=runnable().engine
-                ).text:  # an error there is still a finding
-                    yield levelled(Outcome(llama_requests.finished(theirs, chat, traits), None))
+def _possible_prompts(
+    template: ChatTemplate, chat: Chat, tokens: Mapping[str, str], capabilities: object
+) -> Iterator[Outcome]:
+    """Yield what any build may make of a conversation, in Jinja2 and in llama.cpp's engine."""
+    now, program = datetime.now(), template.program_for(chat)
+    dates = llama_requests.dates(now)
+    for traits in llama_requests.possible_traits(program.text, capabilities):
+        rewritten = llama_requests.as_handed_over(chat, traits)
+        for context in (rewritten.context(**tokens, **dates), rewritten.context(**tokens)):
+            variables = {key: value for key, value in context.items() if value is not None}
+            yield program.render(variables, now.isoformat())
+            prompt = program.render(variables, now.isoformat(), engine=runnable().engine).text
+            if prompt:  # an error in that engine alone is still a finding
+                yield Outcome(llama_requests.finished(prompt, chat, traits), None)
 
-    actual, candidates = levelled(actual), [outcome for chat in chats for outcome in ours(chat)]
-    return next(
-        (outcome for outcome in candidates if outcome.text == actual.text), candidates[0]
-    ), actual
+
+def _comparable(outcome: Outcome, tokens: Mapping[str, str]) -> Outcome:
+    if outcome.text is None:
+        return outcome
+    text = outcome.text.removeprefix(tokens["bos_token"])
+    return replace(outcome, text=_TIME_OF_DAY.sub("(the time)", text))
+
+
+def is_the_same(held: str, served: str) -> bool:
+    """Tell whether a server that reports the `served` template was given the `held` one."""
+    return is_served_as(_as_lexed(held), _as_lexed(served))
 
 
 def _as_lexed(template: str) -> bytes:
-    """`/props` shows a template after its lexer has normalised the newlines."""
+    """Take the padding off, and normalise the line ends as llama.cpp does before it reports."""
     return unpad(template.encode(errors="replace")).replace(b"\r\n", b"\n").rstrip(b"\n")
 
 
-def _describe(template: bytes) -> str:
-    return f"a template of {len(template)} bytes, SHA-256 {hashlib.sha256(template).hexdigest()}"
+def _describe(template: str) -> str:
+    lexed = _as_lexed(template)
+    return f"a template of {len(lexed)} bytes, SHA-256 {hashlib.sha256(lexed).hexdigest()}"

@@ -1,4 +1,4 @@
-"""Where the prompt for a request leaves that for the one before it, and whose doing that is."""
+"""From where a server must read a prompt again that follows another, and whose doing that is."""
 
 import json
 import re
@@ -36,7 +36,7 @@ class ClientChange(Enum):
 
 
 class Succession(NamedTuple):
-    """Two requests of one conversation."""
+    """Two requests of one conversation, one right after the other."""
 
     earlier: UserRequest
     later: UserRequest
@@ -46,10 +46,17 @@ class Succession(NamedTuple):
     """Whether a user's message is among the new ones."""
 
 
-class _Outline(NamedTuple):
-    """A request without its texts."""
+class RequestsToCheck(NamedTuple):
+    """What `--request` gives: each request alone, and the pairs that continue a conversation."""
 
-    sent: UserRequest
+    requests: list[UserRequest]
+    successions: list[Succession]
+
+
+class _Outline(NamedTuple):
+    """A request with a hash for each of its parts, so that its texts need not be kept."""
+
+    request: UserRequest
     turns: list[int]
     thoughts: list[int]
     system: int
@@ -61,73 +68,93 @@ def _digest(*values: object) -> int:
     return hash(json.dumps(values, sort_keys=True))
 
 
+def _outline_of(request: UserRequest, chat: Chat) -> _Outline:
+    leading = list(takewhile(lambda message: message["role"] in INSTRUCTING, chat.messages))
+    turns = chat.messages[len(leading) :]
+    return _Outline(
+        request=request,
+        turns=[_digest(turn["role"], _texts(turn), turn.get("tool_calls")) for turn in turns],
+        thoughts=[_digest(*filter(None, map(turn.get, REASONING_FIELDS))) for turn in turns],
+        system=_digest(leading),
+        tools=hash(json.dumps(chat.tools)),  # the order of their keys shows in a prompt
+        kwargs=_digest(chat.kwargs),
+    )
+
+
 class Conversations:
-    """It is told requests in order, and keeps the latest of the last few conversations."""
+    """The latest request of each of the last few conversations, in a stream of requests."""
 
     def __init__(self) -> None:
-        self._open: deque[_Outline] = deque(maxlen=_OPEN_CONVERSATIONS)
+        self._latest: deque[_Outline] = deque(maxlen=_OPEN_CONVERSATIONS)
 
-    def add(self, sent: UserRequest, chat: Chat) -> Succession | None:
-        leading = list(takewhile(lambda said: said["role"] in INSTRUCTING, chat.messages))
-        turns = chat.messages[len(leading) :]
-        new = _Outline(
-            sent,
-            [_digest(turn["role"], _texts(turn), turn.get("tool_calls")) for turn in turns],
-            [_digest(*filter(None, map(turn.get, REASONING_FIELDS))) for turn in turns],
-            *(_digest(leading), hash(json.dumps(chat.tools)), _digest(chat.kwargs)),
-        )
-        ends = {index: _end_of(old, new) for index, old in enumerate(self._open)}
-        best = max(
-            filter(ends.get, ends),
-            key=lambda at: (
-                len({*self._open[at].turns} & {*new.turns}),
-                self._open[at].system == new.system,
-                at,
-            ),
-            default=None,
-        )
-        if best is None:
-            self._open.append(new)
+    def add(self, request: UserRequest, chat: Chat) -> Succession | None:
+        """Take the next request, and pair it with the one that it continues, if there is one."""
+        new = _outline_of(request, chat)
+        old = self._take_predecessor(new)
+        self._latest.append(new)
+        if old is None:
             return None
-        old, end = self._open[best], ends[best]
-        del self._open[best]
-        self._open.append(new)
-        changes = {
-            ClientChange.TOOLS: old.tools != new.tools,
-            ClientChange.SYSTEM: old.system != new.system,
-            ClientChange.TRIMMED: end < len(old.turns),
-            ClientChange.REWRITTEN: old.turns != new.turns[:end],
-            ClientChange.REASONING: old.thoughts != new.thoughts[:end],
-            ClientChange.KWARGS: old.kwargs != new.kwargs,
-        }
-        asks = any(turn["role"] == "user" for turn in turns[end:])
+        old_turns = _count_old_turns(old, new)
+        new_messages = len(new.turns) - old_turns
         return Succession(
-            old.sent, sent, next(filter(changes.get, changes), None), len(turns) - end, asks
+            earlier=old.request,
+            later=request,
+            change=_change_between(old, new, old_turns),
+            new_messages=new_messages,
+            asks=any(message["role"] == "user" for message in chat.messages[-new_messages:]),
         )
 
+    def _take_predecessor(self, new: _Outline) -> _Outline | None:
+        """Remove and return the request that `new` continues. The most alike and latest wins."""
 
-def _end_of(old: _Outline, new: _Outline) -> int:
-    """How many of the new turns the old request had too. 0 if it is of another conversation."""
-    count = len(old.turns)
-    if old.turns == new.turns[:count]:
-        return count if count < len(new.turns) else 0
-    last_two = (
-        end
-        for end in range(len(new.turns) - 1, 0, -1)
-        if new.turns[max(end - 2, 0) : end] == old.turns[-min(end, 2) :]
-    )
-    has_same_start = (
-        old.turns[:1] == new.turns[:1] and new.turns[count - 1 : count] == old.turns[-1:]
-    )
-    return (
-        next(last_two, count if has_same_start and count < len(new.turns) else 0)
-        if count > 1
-        else 0
-    )
+        def likeness(index: int) -> tuple[int, bool, int]:
+            old = self._latest[index]
+            return len(set(old.turns) & set(new.turns)), old.system == new.system, index
+
+        continued = [index for index, old in enumerate(self._latest) if _count_old_turns(old, new)]
+        if not continued:
+            return None
+        index = max(continued, key=likeness)
+        predecessor = self._latest[index]
+        del self._latest[index]
+        return predecessor
+
+
+def _count_old_turns(old: _Outline, new: _Outline) -> int:
+    """Count the turns of `new` that are not new. It is 0 if `new` does not continue `old`."""
+    old_count = len(old.turns)
+    has_grown = old_count < len(new.turns)
+    if old.turns == new.turns[:old_count]:
+        return old_count if has_grown else 0
+    if old_count <= 1:
+        return 0
+    # In a chat that was trimmed, the last two turns of the old request are somewhere else.
+    for end in range(len(new.turns) - 1, 0, -1):
+        last_turns = new.turns[max(end - 2, 0) : end]
+        if last_turns == old.turns[-len(last_turns) :]:
+            return end
+    # In one that was rewritten, its first and its last turn are where they were.
+    if has_grown and new.turns[0] == old.turns[0] and new.turns[old_count - 1] == old.turns[-1]:
+        return old_count
+    return 0
+
+
+def _change_between(old: _Outline, new: _Outline, old_turns: int) -> ClientChange | None:
+    """Return the first thing that the client has changed, other than adding turns."""
+    has_happened = {
+        ClientChange.TOOLS: old.tools != new.tools,
+        ClientChange.SYSTEM: old.system != new.system,
+        ClientChange.TRIMMED: old_turns < len(old.turns),
+        ClientChange.REWRITTEN: old.turns != new.turns[:old_turns],
+        ClientChange.REASONING: old.thoughts != new.thoughts[:old_turns],
+        ClientChange.KWARGS: old.kwargs != new.kwargs,
+    }
+    return next((change for change, happened in has_happened.items() if happened), None)
 
 
 def _texts(message: Message) -> list[str]:
-    parts = content if isinstance(content := message.get("content"), list) else [content]
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [content]
     texts = (part.get("text", part) if isinstance(part, dict) else part for part in parts)
     return [str(text) for text in texts if text]
 
@@ -135,33 +162,46 @@ def _texts(message: Message) -> list[str]:
 def reread_in(
     pair: Succession, trial: Trial, cure: Callable[[Runtime], tuple[Trial, str] | None]
 ) -> Reread | None:
-    """`cure` gives the template as it would be with the cache kept, and the command for that."""
+    """Return what a server must read again for the later request, or None if its cache serves.
+
+    `cure` gives the template as it would be with the cache kept, and the command for that.
+    """
     earlier, later = (
-        trial.renderer.receive(sent.read()) for sent in (pair.earlier, pair.later) if sent.read
+        trial.renderer.receive(request.read())
+        for request in (pair.earlier, pair.later)
+        if request.read
     )
-    faithful = replace(earlier, messages=[*earlier.messages, *later.messages[-pair.new_messages :]])
-    if (at := _departure(trial, earlier, later)) is None:
+    offset = _first_difference(trial, earlier, later)
+    if offset is None:
         return None
-    prompt, anyway = str(trial.render(earlier)), _departure(trial, earlier, faithful)
-    cause = "the template prints an earlier turn otherwise once another follows"
-    found = Reread(
+    prompt = str(trial.render(earlier))
+    reread = Reread(
         blame="template",
-        cause=cause,
+        cause="the template prints an earlier turn differently once another follows",
         request=pair.later.name,
-        place=_place(earlier.messages, prompt, at),
-        characters=len(prompt) - at,
+        place=_message_at(earlier.messages, prompt, offset),
+        characters=len(prompt) - offset,
     )
-    if pair.change and (anyway is None or at < anyway):
-        place = "the tools" if pair.change is ClientChange.TOOLS else found.place
-        cause = f"the client {pair.change.value}"
-        advice = _about_the_header(earlier, later)
-        return replace(found, blame="client", cause=cause, place=place, advice=advice)
-    kept = cure(trial.runtime)
-    return (
-        replace(found, command=kept[1])
-        if kept and _departure(kept[0], earlier, faithful) is None
-        else found
+    # This is what a client would have sent that only adds messages.
+    only_grown = replace(
+        earlier, messages=[*earlier.messages, *later.messages[-pair.new_messages :]]
     )
+    offset_anyway = _first_difference(trial, earlier, only_grown)
+    if pair.change and (offset_anyway is None or offset < offset_anyway):
+        return replace(
+            reread,
+            blame="client",
+            cause=f"the client {pair.change.value}",
+            place="the tools" if pair.change is ClientChange.TOOLS else reread.place,
+            advice=_about_the_header(earlier, later),
+        )
+    cured = cure(trial.runtime)
+    if cured is None:
+        return reread
+    cured_trial, command = cured
+    if _first_difference(cured_trial, earlier, only_grown) is None:
+        return replace(reread, command=command)
+    return reread
 
 
 def _about_the_header(earlier: Chat, later: Chat) -> str | None:
@@ -180,27 +220,39 @@ def _about_the_header(earlier: Chat, later: Chat) -> str | None:
     )
 
 
-def _departure(trial: Trial, earlier: Chat, later: Chat) -> int | None:
-    """The few characters that open the reply do not count."""
+def _first_difference(trial: Trial, earlier: Chat, later: Chat) -> int | None:
+    """Return the offset at which two prompts part, or None if the later starts with the earlier.
+
+    The few characters that open the reply do not count.
+    """
     unopened = replace(earlier, kwargs={**earlier.kwargs, "add_generation_prompt": False})
-    old, new, plain = (
-        outcome.text for outcome in trial.renderer.render_all([earlier, later, unopened])
-    )
+    outcomes = trial.renderer.render_all([earlier, later, unopened])
+    old, new, without_opening = (outcome.text for outcome in outcomes)
     if old is None or new is None:
         return None
-    same, settled = (len(commonprefix([old, other])) for other in (new, plain or old))  # noqa: RUF071
-    return same if same < len(old[:settled].rstrip()) else None
+    history = _common_start(old, without_opening or old).rstrip()
+    offset = len(_common_start(old, new))
+    return offset if offset < len(history) else None
 
 
-def _place(messages: Sequence[Message], prompt: str, offset: int) -> str:
-    """The first message that does not lie wholly before `offset`."""
-    end, first_call = 0, next((said for said in messages if said.get("tool_calls")), None)
+def _common_start(first: str, second: str) -> str:
+    return commonprefix([first, second])  # noqa: RUF071 - these are no paths
+
+
+def _message_at(messages: Sequence[Message], prompt: str, offset: int) -> str:
+    """Name the first message whose texts do not all lie before this offset of its prompt."""
+    end, has_seen_a_call = 0, False
     for number, message in enumerate(messages, 1):
-        names = [str(made.get("function", made).get("name")) for made in calls_of(message)]
+        names = [str(call["function"].get("name")) for call in calls_of(message)]
         for text in (*_texts(message), *names):
-            if (found := prompt.find(text := text.strip()[-200:], end)) >= 0:
-                end = found + len(text)
+            ending = text.strip()[-200:]
+            start = prompt.find(ending, end)
+            if start >= 0:
+                end = start + len(ending)
+        kind = _KINDS.get(message["role"], "the system text")
+        if names:
+            kind = "a call" if has_seen_a_call else "the first call"
+            has_seen_a_call = True
         if end > offset:
-            kind = "the first call" if message is first_call else "a call" if names else None
-            return f"{kind or _KINDS.get(message['role'], 'the system text')} (message {number})"
+            return f"{kind} (message {number})"
     return "its end"

@@ -5,8 +5,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from sharp_gguf.cli import check_views as views
-from sharp_gguf.cli import options, reports, terminal
+from sharp_gguf.checks.findings import CheckReport
+from sharp_gguf.cli import help_groups, options, reports, terminal
+from sharp_gguf.cli.check_table import show_reports
+from sharp_gguf.cli.check_views import show_report
 from sharp_gguf.cli.next_steps import Selection
 from sharp_gguf.cli.progress import Bars
 from sharp_gguf.cli.render import Runtime
@@ -20,7 +22,7 @@ def check(
         list[str] | None,
         Option(
             metavar="FILE",
-            help="Also judge this request (Chat Completions, Responses or Anthropic), or those "
+            help="Judge this request (Chat Completions, Responses or Anthropic), or those "
             "in a log of llama-server -v. - reads standard input.",
         ),
     ] = None,
@@ -29,24 +31,44 @@ def check(
     verbose: Annotated[
         bool, Option("--verbose", help="Also show the requests, the notes and what passed.")
     ] = False,
-    strict: Annotated[bool, Option("--strict", help="A failed warning fails the run too.")] = False,
+    strict: Annotated[
+        bool,
+        Option(
+            "--strict", help="Exit with 1 for a warning too.", rich_help_panel=help_groups.RULES
+        ),
+    ] = False,
     ignore: options.Ignore = None,
     stock: Annotated[
-        str | None, Option(metavar="OTHER", help="Also check that all else renders as OTHER does.")
+        str | None,
+        Option(
+            metavar="OTHER",
+            help="Also check that a patch has changed no prompt of OTHER, the original.",
+            rich_help_panel=help_groups.COMPARING,
+        ),
     ] = None,
     base: Annotated[
         str | None,
         Option(
-            metavar="OTHER", help="Also warn of what renders otherwise than in this base model."
+            metavar="OTHER",
+            help="Also warn of any difference from OTHER, the base model.",
+            rich_help_panel=help_groups.COMPARING,
         ),
     ] = None,
     server: Annotated[
-        str | None, Option(metavar="URL", help="Ask a running llama-server too, or alone.")
+        str | None,
+        Option(
+            metavar="URL", help="Say which template this running llama-server has, and judge it."
+        ),
     ] = None,
     model: options.RoutersModel = None,
     api_key: options.ApiKey = None,
     timeout: Annotated[
-        float, Option(metavar="SECONDS", help="How long the server may take in all.")
+        float,
+        Option(
+            metavar="SECONDS",
+            help="How long the server may take in all.",
+            rich_help_panel=help_groups.SERVER,
+        ),
     ] = 10,
     as_json: options.Json = False,
 ) -> None:
@@ -85,12 +107,17 @@ def check(
     elif as_json:
         terminal.print_json({"files": [reports.check(report) for report in found]})
     elif len(found) == 1 and not installed:
-        views.report(found[0], verbose)
+        show_report(found[0], verbose=verbose)
     else:
-        views.table(found, Selection(targets or (), installed), verbose)
+        show_reports(found, Selection(targets or (), installed), verbose=verbose)
+    _exit_by_verdict(found, installed=installed)
+
+
+def _exit_by_verdict(found: list[CheckReport], *, installed: bool) -> None:
+    """Print the errors, and exit with 1 if a model failed or none of those named was checked."""
     checked = [report for report in found if not report.was_skipped]
     for report in checked:
         if report.error and not installed:  # an installed one has its line in the table
             terminal.show_error(report.error)
-    if not ((checked or installed) and all(report.passed for report in checked)):
+    if not (checked or installed) or not all(report.passed for report in checked):
         raise typer.Exit(1)

@@ -1,281 +1,172 @@
-"""How `check`'s reports look to a person."""
+"""How `check`'s report on one target looks to a person."""
 
-import sys
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from sharp_gguf.checks.findings import CheckReport, Effect, Finding, Mismatch, Reread
-from sharp_gguf.checks.rules import TOKEN_RULES
-from sharp_gguf.cli import evidence_views, next_steps
-from sharp_gguf.cli.client_views import show_clients
-from sharp_gguf.cli.terminal import Cell, say, shortened, show_table, text_of, width
+from sharp_gguf.checks import requests
+from sharp_gguf.checks.findings import NO_TOOLS, CheckReport, Finding, ServerState, Verdict
+from sharp_gguf.cli.client_views import about_clients, show_clients
+from sharp_gguf.cli.finding_views import MARKS, faults_of, named_runtimes, show_finding
+from sharp_gguf.cli.request_views import show_cache_advice, show_requests
+from sharp_gguf.cli.terminal import say, show_table
 from sharp_gguf.phrases import listed
-from sharp_gguf.runtimes.known import runnable, with_builds
 
-_CONTEXT_CHARS, _SPAN_CHARS, _PROMPT_CHARS = 30, 70, 300
-_MARKS = {"error": ("FAIL", "red"), "warning": ("warn", "yellow")}
-_MISMATCHES_SHOWN = 5
-_ABOUT_TOKENS = [rule.id for rule in TOKEN_RULES]
-_ASKED_FOR = ("server-template", "server-rendering", "request")
-"""A user who gives --server or --request wants these answered first."""
-_INDENT = " " * 6
+_AIMS = {"outdated": "renew it", "edited": "discard the edit", "lost": "bring the change back"}
+"""By status, what the advised command is for, if that is not to mend faults."""
+_TOLD_OTHERWISE = ("not mended", "needs nothing", "edited")
+"""The statuses that the findings show already."""
 
 
-def report(report: CheckReport, verbose: bool) -> None:
-    name = report.listed_as or report.path
-    say(name + (f", judged as the `{report.profile}` profile" if report.profile else ""))
-    faults = _faults(report)
-    asked = [finding for finding in report.findings if finding.id in _ASKED_FOR]
-    is_stale = _answers(report, asked, verbose)
-    show_clients(report, verbose=verbose)
-    say(_headline(report), "red" if not report.passed else "yellow" if faults else "green")
-    for finding in faults:
-        if finding not in asked:
-            _failure(report, finding, verbose)
-    if not is_stale:
-        _next_step(report, faults)
-    _rereads([found for found in report.rereads if not found.request], verbose)
-    if verbose:
-        _details(report)
-    counted = [finding for finding in report.findings if not finding.is_addition or finding.passed]
-    marks = Counter(_mark(finding)[0] for finding in counted)
-    counts = f"{marks['pass']} passed, {marks['FAIL']} failed"
-    counts += f", {marks['warn']} warned" if marks["warn"] else ""
-    counts += f", {len(report.skipped)} skipped" if report.skipped else ""
-    say(counts if verbose else f"{counts}. --verbose shows more.")
+def show_report(report: CheckReport, *, verbose: bool) -> None:
+    """Answer what was asked: about a server, about a request, or else about the model."""
+    server = report.server
+    if server and server.must_restart:
+        _show_restart(server, report)
+        if not verbose:
+            return
+    asked = next((finding for finding in report.findings if finding.id == requests.ID), None)
+    if asked is None:
+        _show_model(report, verbose=verbose)
+    elif verbose:
+        show_requests(report, asked, verbose=verbose)
+        say()
+        _show_model(report, verbose=verbose)
+    else:
+        _show_only_requests(report, asked)
 
 
-def _judged_for(report: CheckReport) -> set[str]:
-    return {verdict.runtime for verdict in report.verdicts if not verdict.is_stand_in}
+def _show_restart(server: ServerState, report: CheckReport) -> None:
+    """Say what the server runs, and that it has to be restarted to run anything else."""
+    say(f"The server's template is {server.template_name}.")
+    if server.other_template_name is None:
+        say(f"The token settings of {server.other_model} have changed since the server started.")
+    else:
+        say(f"That of {server.other_model} is {server.other_template_name}.")
+    how = f"{server.other_model}, and without --chat-template or --chat-template-file"
+    if report.is_lone_template:
+        how = f"--chat-template-file {server.other_model}"
+    say(f"Restart the server with {how}.", "red")
 
 
-def _faults(report: CheckReport) -> list[Finding]:
-    """The worst first."""
-
-    def rank(finding: Finding) -> tuple[bool, ...]:
-        return (
-            finding.id not in _ASKED_FOR,
-            _judged_for(report).isdisjoint(finding.runtimes),
-            finding.severity != "error",
-            finding.effect not in (Effect.NO_START, Effect.RAISES),
-        )
-
-    failed = (finding for finding in report.findings if not (finding.passed or finding.is_addition))
-    return sorted(failed, key=rank)
-
-
-def _rereads(rereads: Sequence[Reread], verbose: bool) -> None:
-    """The costliest of each cause."""
-    by_cost = sorted(rereads, key=lambda found: -(found.characters or 0))
-    for cause in dict.fromkeys(found.cause for found in by_cost):
-        alike = [found for found in by_cost if found.cause == cause]
-        for found in alike if verbose else alike[:1]:
-            cure = f" To keep the cache: {found.command}" if found.command else ""
-            cure += f" {found.advice}" if found.advice else ""
-            if not found.request:
-                say(f"Prompt cache: {cause}.{cure}")
-                continue
-            more = f" So it is for {len(alike) - 1} more." if alike[1:] and not verbose else ""
-            say(
-                f"The prompt for {found.request} leaves the one before it at {found.place}.",
-                "yellow",
-            )
-            say(
-                f"{_INDENT}All behind that is read again, {found.characters} characters: "
-                f"{cause}.{more}{cure}"
-            )
-
-
-def _answers(report: CheckReport, asked: Sequence[Finding], verbose: bool) -> bool:
-    """Returns whether the server runs another template than the model's."""
-    by_id = {finding.id: finding for finding in asked}
-    holds, renders, request = map(by_id.get, _ASKED_FOR)
-    if holds and not holds.passed:
-        say("The server does not run this model's template.", "red")
-        _failure(report, holds, verbose)
-    elif holds:
-        say("The server runs this template.", "green")
-        if renders and not renders.passed:
-            _failure(report, renders, verbose)
-    if request and request.passed:
-        say(f"The template {request.title}.", "green")
-    elif request:
-        _requests(report, request, verbose)
-    _rereads([found for found in report.rereads if found.request], verbose)
-    for remark in () if verbose else report.remarks:
+def _show_only_requests(report: CheckReport, asked: Finding) -> None:
+    """Print the answer about the user's requests, and give all other faults one line."""
+    if report.server:
+        say(_what_it_holds(report))
+    show_requests(report, asked, verbose=False)
+    for remark in report.remarks:
         say(f"Note: {remark}.")
-    return bool(holds and not holds.passed)
+    others = [finding for finding in faults_of(report) if finding is not asked]
+    if others:
+        failed = sum(finding.severity == "error" for finding in others)
+        counts = f"{failed} failed and {len(others) - failed} warned"
+        say(f"Of the other checks of this template, {counts}. --verbose lists them.")
+    if report.next_step and any(mismatch.cured for mismatch in asked.mismatches):
+        say(f"To mend the template: {report.next_step}")
 
 
-def _where(runtimes: Collection[str], builds: Sequence[int]) -> str:
-    return listed(with_builds(name, builds) for name in runtimes)
-
-
-def _headline(report: CheckReport) -> str:
-    """Whether it is fit for chat and for agents, in the runtimes that load it."""
-    alike: dict[str, list[str]] = {}
-    for verdict in report.verdicts:
-        alike.setdefault(verdict.summary, []).append(_where([verdict.runtime], verdict.builds))
-    sentences = [f"In {listed(names)} it is {summary}." for summary, names in alike.items()]
-    is_asked = any(finding.id == "server-rendering" for finding in report.findings)
-    if any(verdict.imitated for verdict in report.verdicts) and not is_asked:
-        has_one = runnable().name in _judged_for(report)
-        sentences.append(
-            f"(By imitation{': --llama-server asks the real one' if has_one else ''}.)"
-        )
-    if not report.passed and all(verdict.agents for verdict in report.verdicts):
-        sentences.insert(0, "It fails for what is listed here, which spoils no chat.")
-    return " ".join(sentences)
-
-
-def _next_step(report: CheckReport, faults: Sequence[Finding]) -> None:
-    status, count = report.mend_status, sum(finding.mendable for finding in faults)
-    if status and status.name not in ("not mended", "needs nothing"):
+def _show_model(report: CheckReport, *, verbose: bool) -> None:
+    """Print how clients fare with the template, then each fault, and last what to run."""
+    faults = faults_of(report)
+    say(f"{_what_it_holds(report)} {about_clients(report)}".strip())
+    show_clients(report, verbose=verbose)
+    _show_other_template(report.server)
+    _show_verdicts(report)
+    listed_faults = [finding for finding in faults if finding.id != requests.ID]
+    if listed_faults:
+        say()
+        for finding in listed_faults:
+            show_finding(report, finding, verbose=verbose)
+        say()
+    if verbose:
+        _show_details(report)
+    status = report.mend_status
+    if status and status.name not in _TOLD_OTHERWISE and not (report.server and status.in_effect):
         say(f"Status: {status.name} ({status.reason}).")
+    show_cache_advice(report)
+    say(_counts(report, verbose=verbose))
     if report.next_step:
-        share = (
-            "this"
-            if count == len(faults) < 2
-            else "these"
-            if count == len(faults)
-            else f"{count} of these"
-            if count
-            else "a part of this"
+        say(f"To {_aim(report, faults)}: {report.next_step}")
+
+
+def _what_it_holds(report: CheckReport) -> str:
+    """Say which template was judged, and where it is."""
+    if report.server and not report.server.must_restart:
+        return f"The server's template is {report.server.template_name}."
+    name = report.listed_as or report.path
+    if report.template_name:
+        return f"The template in {name} is {report.template_name}."
+    kind = "a template without a model" if report.is_lone_template else "the vendor's template"
+    profile = f", which is judged as the `{report.profile}` profile" if report.profile else ""
+    return f"{name} holds {kind}{profile}."
+
+
+def _show_other_template(server: ServerState | None) -> None:
+    """Say so if a server's template is not its model's, though that may be meant."""
+    if server and server.other_model and not server.must_restart:
+        say(
+            f"The template in {server.other_model} is {server.other_template_name}. Unless you "
+            "gave the server a template file, restart the server to load that."
         )
-        aims = {"outdated": "renew it", "edited": "discard the edit"}
-        say(f"To {aims.get(status.name if status else '', f'mend {share}')}: {report.next_step}")
 
 
-def _details(report: CheckReport) -> None:
-    say()
-    rows = ((_mark(finding), finding.id, finding.title) for finding in report.findings)
+def _show_verdicts(report: CheckReport) -> None:
+    """Say what the model is fit for, wherever the clients' results do not show that."""
+    runtimes_by_summary: dict[str, list[str]] = {}
+    for verdict in report.verdicts:
+        if not _is_shown_by_clients(verdict, report):
+            runtime = named_runtimes([verdict.runtime], verdict.builds)
+            runtimes_by_summary.setdefault(verdict.summary, []).append(runtime)
+    for summary, runtimes in runtimes_by_summary.items():
+        say(f"In {listed(runtimes)} it is {summary}.")
+    if not report.passed and all(verdict.agents for verdict in report.verdicts):
+        say("It fails only for what is listed here, which spoils no chat.")
+
+
+def _is_shown_by_clients(verdict: Verdict, report: CheckReport) -> bool:
+    if not (report.clients and verdict.chat) or NO_TOOLS in verdict.reasons:
+        return False
+    all_are_ok = all(client.result == "ok" for client in report.clients)
+    return verdict.agents == all_are_ok
+
+
+def _aim(report: CheckReport, faults: Sequence[Finding]) -> str:
+    """Say what the advised command does."""
+    if report.mend_status and report.mend_status.name in _AIMS:
+        return _AIMS[report.mend_status.name]
+    mendable = sum(finding.mendable for finding in faults)
+    if mendable == len(faults):
+        return f"mend all {mendable}" if mendable > 1 else "mend it"
+    return f"mend {mendable} of these {len(faults)}" if mendable else "mend a part of this"
+
+
+def _counts(report: CheckReport, *, verbose: bool) -> str:
+    """Count the checks by their result, and say if no real server took part."""
+    results = Counter(_result_of(finding)[0] for finding in report.findings)
+    line = f"{results['pass']} passed, {results['FAIL']} failed"
+    if results["warn"]:
+        line += f", {results['warn']} warned"
+    if report.skipped:
+        line += f", {len(report.skipped)} skipped"
+    if not report.server and any(verdict.imitated for verdict in report.verdicts):
+        line += ", in a simulation of each runtime"
+    return f"{line}." if verbose else f"{line}. --verbose shows more."
+
+
+def _show_details(report: CheckReport) -> None:
+    """List every rule with its result, those that were skipped, and the notes."""
+    rows = ((_result_of(finding), finding.id, finding.title) for finding in report.findings)
     show_table(["result", "rule", "check"], rows)
-    for reason in dict.fromkeys(report.skipped.values()):
-        ids = ", ".join(rule for rule, why in report.skipped.items() if why == reason)
-        say(f"Skipped {ids}: {reason}.")
+    rules_by_reason: dict[str, list[str]] = {}
+    for rule, reason in report.skipped.items():
+        rules_by_reason.setdefault(reason, []).append(rule)
+    for reason, rules in rules_by_reason.items():
+        say(f"Skipped {', '.join(rules)}: {reason}.")
     for note in report.notes:
         say(f"Note: {note}.")
 
 
-def table(reports: Sequence[CheckReport], given: next_steps.Selection, verbose: bool) -> None:
-    """`given` are the words by which the user named the models."""
-    rows: list[list[Cell]] = [
-        [
-            report.listed_as or report.path,
-            _result(report),
-            report.mend_status.name if report.mend_status else "",
-        ]
-        for report in reports
-    ]
-    columns = zip(*rows, ["model", "result", "status"], strict=True)
-    used = sum(2 + max(len(text_of(cell)) for cell in column) for column in columns)
-    room = max(width(sys.stdout) - used, 60)
-    for row, report in zip(rows, reports, strict=True):
-        row.append(_worst(report, room))
-    show_table(["model", "result", "status", "worst fault"], rows)
-    waiting = [
-        next_steps.Row(report.path, report.advice, report.mend_status, report.was_skipped)
-        for report in reports
-    ]
-    next_steps.show("To mend them", waiting, given)
-    for report in reports if verbose else ():
-        say(f"{report.listed_as or report.path}:")
-        for finding in _faults(report):
-            _failure(report, finding, verbose=False)
-    counts = Counter(_result(report)[0] for report in reports)
-    summary = ", ".join(f"{count} {result}" for result, count in counts.items())
-    is_told = verbose or counts.keys().isdisjoint(["failed", "warned"])
-    say(summary if is_told else f"{summary}. --verbose lists every fault.")
-
-
-def _worst(report: CheckReport, count_chars: int) -> str:
-    if report.error:
-        return report.error.cause.partition("\n")[0]
-    if not (faults := _faults(report)):
-        return ""
-    more = f", and {len(faults) - 1} more" if faults[1:] else ""
-    end = f" ({faults[0].id}){more}"
-    return shortened(_symptom(faults[0]), count_chars - len(end)) + end
-
-
-def _result(report: CheckReport) -> tuple[str, str]:
-    if report.error:
-        return ("skipped", "") if report.was_skipped else ("not checked", "red")
-    if not report.passed:
-        return "failed", "red"
-    return ("warned", "yellow") if _faults(report) else ("passed", "green")
-
-
-def _mark(finding: Finding) -> tuple[str, str]:
+def _result_of(finding: Finding) -> tuple[str, str]:
+    """Return a word and its colour. To lack what Sharp adds is no fault."""
     if finding.passed:
         return "pass", "green"
-    return ("absent", "") if finding.is_addition else _MARKS[finding.severity]
-
-
-def _symptom(finding: Finding) -> str:
-    return finding.symptom or finding.summary
-
-
-def _failure(report: CheckReport, finding: Finding, verbose: bool) -> None:
-    """Print a failed finding. What `fix` mends takes one line, and another for an error."""
-    loaders, met = _judged_for(report), finding.runtimes
-    is_everywhere = not met or (loaders <= set(met) and not finding.builds)
-    shown = [name for name in met if name in loaders] or met
-    only = "" if is_everywhere else f", only in {_where(shown, finding.builds)}"
-    label, colour = _MARKS[finding.severity]
-    say(f"{label}  {_symptom(finding)} ({finding.id}{only})", colour)
-    is_by_hand = finding.id in _ABOUT_TOKENS or not finding.mendable
-    count = _MISMATCHES_SHOWN if verbose or finding.id == "base" else 1
-    for number, mismatch in enumerate(finding.mismatches[:count]):
-        is_told_by_error = mismatch.error and mismatch.stands_alone
-        if (verbose or is_by_hand) and (finding.symptom or number) and not is_told_by_error:
-            say(f"{_INDENT}{mismatch.summary if number else finding.summary}")
-        if verbose or (is_by_hand and not mismatch.problem):
-            _mismatch(mismatch, verbose)
-    if finding.error and not verbose:
-        evidence_views.show_error(finding.error, verbose=False)
-    if verbose:
-        evidence_views.show_origin(report)
-    if finding.advice and is_by_hand:
-        say(f"{_INDENT}{finding.advice}")
-
-
-def _requests(report: CheckReport, finding: Finding, verbose: bool) -> None:
-    label, colour = _MARKS[finding.severity]
-    for mismatch in finding.mismatches:
-        where, rule = _where(mismatch.runtimes, mismatch.builds), mismatch.rule or finding.id
-        say(f"{label}  {mismatch.probe} fails in {where}: {mismatch.problem} ({rule})", colour)
-        if verbose or mismatch.error:
-            _mismatch(mismatch, verbose)
-        if verbose:
-            evidence_views.show_origin(report)
-        is_said = mismatch.cured or not mismatch.blame
-        blame = "" if is_said else f"The {mismatch.blame} is at fault. "
-        say(f"{_INDENT}{blame}{mismatch.advice}")
-
-
-def _mismatch(mismatch: Mismatch, verbose: bool) -> None:
-    """`--json` has the texts whole."""
-    if verbose:
-        evidence_views.show_request(mismatch)
-    if mismatch.error:
-        evidence_views.show_error(mismatch.error, verbose=verbose)
-        return
-    expected, actual = mismatch.expected, mismatch.actual
-    if mismatch.problem:
-        if actual != mismatch.problem:
-            cut = "..." if len(actual) > _PROMPT_CHARS else ""
-            say(f"{_INDENT}gives:    {cut}{actual[-_PROMPT_CHARS:]}")
-        return
-    start = _same_chars(expected, actual)
-    same_end = _same_chars(expected[start:][::-1], actual[start:][::-1])
-    for label, text in (("expected:", expected), ("actual:  ", actual)):
-        end = len(text) - same_end
-        before = ("..." if start > _CONTEXT_CHARS else "") + text[:start][-_CONTEXT_CHARS:]
-        span, after = shortened(text[start:end], _SPAN_CHARS), shortened(text[end:], _CONTEXT_CHARS)
-        say(f"{_INDENT}{label} {before}«{span}»{after}")
-
-
-def _same_chars(said: str, other: str) -> int:
-    pairs = enumerate(zip(said, other, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(said), len(other)))
+    return ("absent", "") if finding.is_addition else MARKS[finding.severity]

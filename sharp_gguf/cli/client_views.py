@@ -11,18 +11,25 @@ from sharp_gguf.phrases import listed
 _COLOURS = {"error": "red", "degraded": "yellow", "ok": "green"}
 
 
+def about_clients(report: CheckReport) -> str:
+    """Return one sentence on how all the clients fare, or nothing if none was judged."""
+    if not report.clients:
+        return ""
+    runtimes = _runtimes_of(report)
+    return f"In {listed(runtimes)}, {_summary(report, runtimes)}."
+
+
 def show_clients(report: CheckReport, *, verbose: bool) -> None:
-    """Print one sentence about all clients, and below it a line of clients for each result.
+    """Print a line of clients for each result.
 
     With `verbose`, each client has a line of its own, with its version and its rules.
     """
     if not report.clients:
         return
-    runtimes = list(dict.fromkeys(name for client in report.clients for name in client.runtimes))
-    say(f"In {listed(runtimes)}, {_summary(report, runtimes)}.")
+    runtimes = _runtimes_of(report)
     for grade in WORST_FIRST:
         graded = [client for client in report.clients if client.result == grade]
-        lines = [", ".join(client.name + _place(client, runtimes) for client in graded)]
+        lines = [", ".join(client.name + _only_in(client, runtimes) for client in graded)]
         if verbose:
             lines = [_in_full(client, runtimes) for client in graded]
         for line in filter(None, lines):
@@ -31,6 +38,10 @@ def show_clients(report: CheckReport, *, verbose: bool) -> None:
     others = [client.name for client in captured_clients() if client.name not in judged]
     if others:
         say(f"  unknown   {', '.join(others)} (their requests are not judged for this runtime)")
+
+
+def _runtimes_of(report: CheckReport) -> list[str]:
+    return list(dict.fromkeys(name for client in report.clients for name in client.runtimes))
 
 
 def _summary(report: CheckReport, runtimes: Sequence[str]) -> str:
@@ -51,11 +62,11 @@ def _summary(report: CheckReport, runtimes: Sequence[str]) -> str:
 
 
 def _in_full(client: ClientResult, runtimes: Sequence[str]) -> str:
-    named = f"{client.name} {client.version}{_place(client, runtimes)}"
+    named = f"{client.name} {client.version}{_only_in(client, runtimes)}"
     return f"{named}: {', '.join(client.rules)}" if client.rules else named
 
 
-def _place(client: ClientResult, runtimes: Sequence[str]) -> str:
+def _only_in(client: ClientResult, runtimes: Sequence[str]) -> str:
     """Return where the client gets its result, in brackets, or nothing if that is everywhere."""
     if client.builds:
         return f" (in build {listed(client.builds)})"

@@ -47,36 +47,37 @@ def inspect(
             terminal.write_exactly(library.read_template(targets[0]))
         elif diff is None:
             found = library.inspect(*targets, installed=installed, metadata=metadata)
-            _show(found, Selection(targets or (), installed), as_json)
+            _show(found, Selection(targets, installed), as_json=as_json)
         elif as_json:
             text = library.diff(targets[0], diff)
             terminal.print_json({"identical": not text, "diff": text})
         else:
-            views.diff(library.diff(targets[0], diff))
+            views.show_diff(library.diff(targets[0], diff))
 
 
-def _show(inspections: list[library.Inspection], given: Selection, as_json: bool) -> None:
+def _show(inspections: list[library.Inspection], given: Selection, *, as_json: bool) -> None:
+    """Print the inspections, and exit with 1 if a target could not be read."""
     if not inspections:
         terminal.nothing_installed(as_json)
     elif as_json:
-        terminal.print_json(
-            {"files": [reports.inspection(inspection) for inspection in inspections]}
-        )
+        terminal.print_json({"files": list(map(reports.inspection, inspections))})
     elif len(inspections) > 1 or given.installed:
-        views.inspection_table(inspections, given)
+        views.show_inspections(inspections, given)
     elif not inspections[0].error:
-        views.inspection(inspections[0])
+        views.show_inspection(inspections[0])
     for inspection in inspections:
         if inspection.metadata and not as_json:
-            views.metadata(inspection.path, inspection.metadata)
+            views.show_metadata(inspection.path, inspection.metadata)
         terminal.warn(inspection.warnings, inspection.path)
-        if (
-            inspection.error and not inspection.program
-        ):  # an installed one has its line in the table
+        # An installed model's error has its line in the table.
+        if inspection.error and not inspection.program:
             terminal.show_error(inspection.error)
-    if any(
-        inspection.error
-        and not (inspection.program and isinstance(inspection.error, UnsupportedError))
-        for inspection in inspections
-    ):
+    if any(map(_fails_the_run, inspections)):
         raise typer.Exit(1)
+
+
+def _fails_the_run(inspection: library.Inspection) -> bool:
+    """Tell whether it could not be read. An installed file of a kind we do not know is no error."""
+    if inspection.program and isinstance(inspection.error, UnsupportedError):
+        return False
+    return inspection.error is not None

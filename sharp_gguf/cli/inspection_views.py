@@ -11,119 +11,69 @@ from sharp_gguf.commands.inspect import Inspection
 from sharp_gguf.models.settings import Field
 from sharp_gguf.phrases import size
 
-_ADDED = {True: ", added", False: ", not added", None: ", and `add_bos_token` is missing"}
+_IS_BOS_ADDED = {True: "added", False: "not added", None: "and `add_bos_token` is missing"}
 _VALUE_CHARS = 100
+_HASH = "template SHA-256"
+_HEADINGS = ("program", "model", "quant", "size", "template", _HASH, "parser", "status", "notes")
+_LEAST_TELLING_FIRST = (_HASH, "parser", "program", "size", "quant")
+_FOLDED_NOTES_CHARS = 30
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def inspection(inspected: Inspection) -> None:
-    def kwargs(values: Mapping[str, Any]) -> str:
-        return ", ".join(f"{key}={json.dumps(values[key], ensure_ascii=False)}" for key in values)
-
-    template = inspected.template
-    slot = (
-        f" in a slot of {inspected.slot_bytes}"
-        if inspected.slot_bytes not in (None, template.size_bytes)
-        else ""
-    )
-    guard = None
-    if inspected.guard_problems is not None:
-        guard = (
-            f"FAILS: {'; '.join(inspected.guard_problems)}"
-            if inspected.guard_problems
-            else "passes"
-        )
-    status = inspected.mend_status
-    show_fields(
-        inspected.listed_as or inspected.path,
-        {
-            "path": inspected.listed_as and inspected.path,
-            "name": inspected.name,
-            "type": inspected.accessory,
-            "architecture": inspected.architecture,
-            "quant": inspected.quant,
-            "size": inspected.size_bytes and size(inspected.size_bytes),
-            "shards": inspected.shards if (inspected.shards or 0) > 1 else None,
-            "template": str(template),
-            "template size": template.sha256 and f"{template.size_bytes} bytes{slot}",
-            "SHA-256": template.sha256,
-            "mends": ", ".join(template.mends or ()),
-            "beneath it": template.base_sha256,
-            "named templates": ", ".join(inspected.named_templates),
-            "baked defaults": kwargs(template.baked.defaults),
-            "baked pins": kwargs(template.baked.pins),
-            "BOS": inspected.specials.bos
-            and inspected.specials.bos + _ADDED[inspected.specials.adds_bos],
-            "EOS": inspected.specials.eos,
-            "llama.cpp parser": inspected.llama_cpp_parser,
-            "guard": guard,
-            "status": status and f"{status.name}: {status.reason}",
-            "undo record": inspected.format != "file"
-            and ("yes" if inspected.undo_record else "no"),
-            "next": list(inspected.steps),
-        },
-    )
+def show_inspection(inspected: Inspection) -> None:
+    """Print all that is known of one target, a fact on each line."""
+    template, specials, status = inspected.template, inspected.specials, inspected.mend_status
+    fields: dict[str, object] = {
+        "path": inspected.listed_as and inspected.path,
+        "name": inspected.name,
+        "type": inspected.accessory,
+        "architecture": inspected.architecture,
+        "quant": inspected.quant,
+        "size": inspected.size_bytes and size(inspected.size_bytes),
+        "shards": _is_split(inspected) and inspected.shards,
+        "template": str(template),
+        "template size": template.sha256 and _template_size(inspected),
+        _HASH: template.sha256,
+        "mends": ", ".join(template.mends or ()),
+        "without the mends": template.base_sha256 and f"SHA-256 {template.base_sha256}",
+        "named templates": ", ".join(inspected.named_templates),
+        "defaults": _pairs(template.baked.defaults),
+        "pinned": _pairs(template.baked.pins),
+        "BOS": specials.bos and f"{specials.bos}, {_IS_BOS_ADDED[specials.adds_bos]}",
+        "EOS": specials.eos,
+        "llama.cpp parser": inspected.llama_cpp_parser,
+        "verified": inspected.guard_problems == () and inspected.guard_summary,
+        "FAULT": list(inspected.guard_problems or ()),
+        "status": status and f"{status.name}: {status.reason}",
+    }
+    if inspected.format != "file":
+        fields["undo record"] = "yes" if inspected.undo_record else "no"
+    fields["next"] = list(inspected.steps)
+    show_fields(inspected.listed_as or inspected.path, fields)
 
 
-def inspection_table(inspections: Sequence[Inspection], given: next_steps.Selection) -> None:
-    def row(inspected: Inspection) -> list[Cell]:
-        if inspected.error:
-            return [*names(inspected), "", "", "", "", "", "", (inspected.error.cause, "red")]
-        notes = {
-            "differs from its siblings": inspected.differs_from_siblings,
-            "its BOS or EOS differs from its siblings'": inspected.tokens_differ_from_siblings,
-            "fails the guard": inspected.guard_problems,
-            inspected.accessory or "": inspected.accessory,
-            f"{inspected.shards} shards": (inspected.shards or 0) > 1,
-            f"baked: {', '.join(inspected.template.baked.values)}": inspected.template.baked.values,
-            "undo record": inspected.undo_record,
-        }
-        alarming = (
-            inspected.differs_from_siblings
-            or inspected.tokens_differ_from_siblings
-            or inspected.guard_problems
-        )
-        return [
-            *names(inspected),
-            inspected.quant or "",
-            size(inspected.size_bytes) if inspected.size_bytes else "",
-            str(inspected.template),
-            (inspected.template.sha256 or "")[:8],
-            inspected.llama_cpp_parser or "",
-            inspected.mend_status.name if inspected.mend_status else "",
-            (
-                "; ".join(note for note, holds in notes.items() if holds),
-                "yellow" if alarming else "",
-            ),
-        ]
+def _is_split(inspected: Inspection) -> bool:
+    return (inspected.shards or 0) > 1
 
-    def names(inspected: Inspection) -> list[Cell]:
-        return (
-            [inspected.program or "", inspected.listed_as or inspected.path]
-            if installed
-            else [inspected.listed_as or inspected.path]
-        )
 
-    installed = any(inspection.program for inspection in inspections)
-    headings = (["program"] if installed else []) + [
-        "model",
-        "quant",
-        "size",
-        "template",
-        "SHA-256",
-        "parser",
-        "status",
-        "notes",
-    ]
-    columns = dict(zip(headings, zip(*map(row, inspections), strict=True), strict=True))
-    widths = {name: max(len(text_of(cell)) for cell in cells) for name, cells in columns.items()}
-    shown = [name for name in headings if widths[name]]
-    for name in ("SHA-256", "parser", "program", "size", "quant"):  # the least telling goes first
-        room = width(sys.stdout) - sum(
-            min(max(widths[own], len(own)), 30 if own == "notes" else 200) + 2 for own in shown
-        )
-        shown = [own for own in shown if own != name or room >= 0 or not sys.stdout.isatty()]
-    show_table(shown, zip(*(columns[name] for name in shown), strict=True))
-    waiting = [
+def _template_size(inspected: Inspection) -> str:
+    used_bytes, room_bytes = inspected.template.size_bytes, inspected.slot_bytes
+    if room_bytes in (None, used_bytes):
+        return f"{used_bytes} bytes"
+    return f"{used_bytes} bytes, padded to {room_bytes}"
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    spelt = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
+    return ", ".join(spelt)
+
+
+def show_inspections(inspections: Sequence[Inspection], given: next_steps.Selection) -> None:
+    """Print a row for each target, and below the table the commands that would mend them."""
+    rows = [_row(inspected) for inspected in inspections]
+    headings = _headings_that_fit(rows)
+    show_table(headings, [[row.get(heading, "") for heading in headings] for row in rows])
+    steps = [
         next_steps.Row(
             inspected.path,
             inspected.mend_status.advice if inspected.mend_status else None,
@@ -132,27 +82,80 @@ def inspection_table(inspections: Sequence[Inspection], given: next_steps.Select
         )
         for inspected in inspections
     ]
-    next_steps.show("To mend them", waiting, given)
+    next_steps.show("To mend them", steps, given)
 
 
-def metadata(path: str, fields: Mapping[str, Field]) -> None:
-    def shown(field: Field) -> str:
-        text = json.dumps(field.value, ensure_ascii=False)
-        if len(text) > _VALUE_CHARS or (field.length or 0) > len(
-            field.value if field.length else ""
-        ):
-            text = f"{text[:-1][:_VALUE_CHARS]}..."
-        if field.length is not None:
-            return f"{field.length} items: {text}"
-        return text if field.token is None else f"{text} {field.token}"
+def _row(inspected: Inspection) -> dict[str, Cell]:
+    """Return a target's cells by their headings."""
+    row: dict[str, Cell] = {
+        "program": inspected.program or "",
+        "model": inspected.listed_as or inspected.path,
+    }
+    if inspected.error:
+        return row | {"notes": (inspected.error.cause, "red")}
+    return row | {
+        "quant": inspected.quant or "",
+        "size": size(inspected.size_bytes) if inspected.size_bytes else "",
+        "template": str(inspected.template),
+        _HASH: (inspected.template.sha256 or "")[:8],
+        "parser": inspected.llama_cpp_parser or "",
+        "status": inspected.mend_status.name if inspected.mend_status else "",
+        "notes": _notes(inspected),
+    }
 
+
+def _notes(inspected: Inspection) -> Cell:
+    """Return what sets a target apart, with what is wrong first and in colour."""
+    alarms = []
+    if inspected.differs_from_siblings:
+        alarms.append("differs from its siblings")
+    if inspected.tokens_differ_from_siblings:
+        alarms.append("its BOS or EOS differs from its siblings'")
+    if inspected.guard_problems:
+        alarms.append("llama.cpp would misread its replies")
+    facts = [inspected.accessory] if inspected.accessory else []
+    if _is_split(inspected):
+        facts.append(f"{inspected.shards} shards")
+    if inspected.undo_record:
+        facts.append("undo record")
+    return "; ".join([*alarms, *facts]), "yellow" if alarms else ""
+
+
+def _headings_that_fit(rows: Sequence[Mapping[str, Cell]]) -> list[str]:
+    """Leave out the empty columns and, on a narrow terminal, those that tell least."""
+    widths = {}
+    for heading in _HEADINGS:
+        widest = max(len(text_of(row.get(heading, ""))) for row in rows)
+        if widest:
+            widths[heading] = max(widest, len(heading))
+    if "notes" in widths:
+        widths["notes"] = min(widths["notes"], _FOLDED_NOTES_CHARS)
+    for heading in _LEAST_TELLING_FIRST:
+        table_chars = sum(widths.values()) + 2 * len(widths)
+        if sys.stdout.isatty() and table_chars > width(sys.stdout):
+            widths.pop(heading, None)
+    return list(widths)
+
+
+def show_metadata(path: str, fields: Mapping[str, Field]) -> None:
+    """Print every key of a model's header, with its type and the start of its value."""
     say()
     say(path)
-    show_table(
-        ["key", "type", "value"], ([key, value.type, shown(value)] for key, value in fields.items())
-    )
+    rows = [[key, field.type, _value_of(field)] for key, field in fields.items()]
+    show_table(["key", "type", "value"], rows)
 
 
-def diff(text: str) -> None:
+def _value_of(field: Field) -> str:
+    text = json.dumps(field.value, ensure_ascii=False)
+    has_more_items = field.length and field.length > len(field.value)
+    if len(text) > _VALUE_CHARS or has_more_items:
+        text = f"{text[:-1][:_VALUE_CHARS]}..."  # without the closing bracket or quote
+    if field.length is not None:
+        return f"{field.length} items: {text}"
+    return text if field.token is None else f"{text} {field.token}"
+
+
+def show_diff(text: str) -> None:
+    """Print a unified diff in colour, or say that there is no difference."""
     for line in (text or "The templates are identical.").split("\n"):
-        say(line.expandtabs(4), {"+": "green", "-": "red", "@": "cyan"}.get(line[:1]), folds=False)
+        say(line.expandtabs(4), _DIFF_COLOURS.get(line[:1]), folds=False)

@@ -128,7 +128,8 @@ def _finding(finding: "Finding") -> Fields:
         "symptom": None if finding.passed else finding.symptom or finding.summary,
         "mendable": finding.mendable,
         "mismatches": [
-            _fields_of(mismatch, "effect", "stands_alone") for mismatch in finding.mismatches
+            _fields_of(mismatch, "effect", "stands_alone", "messages")
+            for mismatch in finding.mismatches
         ],
     }
 

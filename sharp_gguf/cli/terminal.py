@@ -65,7 +65,7 @@ def _styled(text: str, colour: str | None) -> str:
 
 def sentence(words: str) -> str:
     """Give a clause a capital letter and a full stop. A name such as llama.cpp keeps its case."""
-    first_word = words.partition(" ")[0]
+    first_word = words.partition(" ")[0].rstrip(",:")
     if first_word.isalpha() and first_word.islower():
         words = words[0].upper() + words[1:]
     return words if words.endswith((".", "?", "!")) else f"{words}."

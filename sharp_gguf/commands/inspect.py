@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sharp_gguf.commands.advising import advised
+from sharp_gguf.commands.odd_quants import odd_quants
 from sharp_gguf.commands.status import status_of
 from sharp_gguf.container.constants import TEMPLATE_KEY
 from sharp_gguf.errors import SharpError
@@ -17,7 +18,7 @@ from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.models.gguf_model import GgufModel
 from sharp_gguf.models.locations import Address
 from sharp_gguf.models.settings import Field
-from sharp_gguf.models.siblings import Sibling, sibling_of, standing_out
+from sharp_gguf.models.siblings import Sibling, sibling_of
 from sharp_gguf.models.vocabulary import Specials
 from sharp_gguf.overlay.stored import folded
 from sharp_gguf.planning.advice import Command
@@ -35,6 +36,10 @@ _AIMS = {
     "outdated": "renew it",
     "edited": "discard the edit",
 }
+
+
+_LONG_LINE_CHARS = 300
+_BETWEEN_TAGS = re.compile(r"(?<=[%}]\})(?=\{[{%])")
 
 
 class NextStep(NamedTuple):
@@ -67,7 +72,9 @@ class Inspection:
     named_templates: tuple[str, ...] = ()
     llama_cpp_parser: str | None = None
     guard_problems: tuple[str, ...] | None = None
-    """None if the guard does not apply: only a family with a bundled template has one."""
+    """Why llama.cpp would misread its replies. None if we do not know that for its family."""
+    guard_summary: str | None = None
+    """What its template holds if there are no such problems, in words."""
     undo_record: bool = False
     differs_from_siblings: bool = False
     warnings: tuple[str, ...] = ()
@@ -86,7 +93,7 @@ class Inspection:
 
     @property
     def next_step(self) -> str | None:
-        """`steps` in one line."""
+        """All of its `steps` in one line."""
         return "; ".join(map(str, self.steps)) or None
 
 
@@ -98,19 +105,24 @@ def inspect(*targets: Address, installed: bool = False, metadata: bool = False) 
     """
     models = select(targets, installed)
     opened = for_each(models, partial(_open, metadata=metadata), _unread)
-    odd = standing_out([sibling for _, sibling in opened if sibling])
-    by_tokens = [sibling and sibling._replace(trait=report.specials) for report, sibling in opened]
-    odd_tokens = standing_out(list(filter(None, by_tokens)))
+    by_template: dict[Target, Sibling] = {}
+    by_tokens: dict[Target, Sibling] = {}
+    for inspection, target in opened:
+        sibling = sibling_of(target) if target else None
+        if target and sibling:
+            by_template[target] = sibling
+            by_tokens[target] = sibling._replace(trait=inspection.specials)
+    odd_templates, odd_tokens = odd_quants(by_template), odd_quants(by_tokens)
     return [
         replace(
-            report,
-            tokens_differ_from_siblings=tokens in odd_tokens,
-            differs_from_siblings=sibling in odd,
+            inspection,
+            differs_from_siblings=target in odd_templates,
+            tokens_differ_from_siblings=target in odd_tokens,
             program=found.program,
             listed_as=found.listed_as,
             address=found.address,
         )
-        for found, (report, sibling), tokens in zip(models, opened, by_tokens, strict=True)
+        for found, (inspection, target) in zip(models, opened, strict=True)
     ]
 
 
@@ -123,28 +135,29 @@ def diff(target: Address, other: Address) -> str:
     """Return a unified diff from one default template to another, or "" if they are the same."""
     import difflib
 
-    def lines(address: Address) -> list[str]:
-        text = (template := read_template(address)).decode(errors="backslashreplace")
-        if (identity := identify(template)).kind == "overlay" and not identity.is_outdated:
-            text = folded(text)
-        # A compact template is one long line, which no one could read a diff of.
-        return [
-            piece
-            for line in text.split("\n")
-            for piece in (re.split(r"(?<=[%}]\})(?=\{[{%])", line) if len(line) > 300 else [line])
-        ]
-
-    return "\n".join(
-        difflib.unified_diff(lines(target), lines(other), str(target), str(other), lineterm="")
-    )
+    before, after = _readable_lines(target), _readable_lines(other)
+    return "\n".join(difflib.unified_diff(before, after, str(target), str(other), lineterm=""))
 
 
-def _open(found: Found, metadata: bool) -> tuple[Inspection, Sibling | None]:
+def _readable_lines(address: Address) -> list[str]:
+    """Return a template's lines, with a verified overlay summed up and long lines broken."""
+    template = read_template(address)
+    text, identity = template.decode(errors="backslashreplace"), identify(template)
+    if identity.kind == "overlay" and not identity.is_outdated:
+        text = folded(text)
+    lines = []
+    for line in text.split("\n"):
+        # A compact template is one long line, of which no one could read a diff.
+        lines += _BETWEEN_TAGS.split(line) if len(line) > _LONG_LINE_CHARS else [line]
+    return lines
+
+
+def _open(found: Found, metadata: bool) -> tuple[Inspection, Target | None]:
     target = open_target(found.location)
-    report = replace(
-        _describe(target, found.address), metadata=target.metadata() if metadata else None
-    )
-    return report, sibling_of(target)
+    inspection = _describe(target, found.address)
+    if metadata:
+        inspection = replace(inspection, metadata=target.metadata())
+    return inspection, target
 
 
 def _unread(found: Found, error: SharpError) -> tuple[Inspection, None]:
@@ -152,12 +165,16 @@ def _unread(found: Found, error: SharpError) -> tuple[Inspection, None]:
 
 
 def _describe(target: Target, address: str) -> Inspection:
+    """Read what can be told of one target without looking at the others."""
     text = target.text()
     has_record = isinstance(target, Model) and store_of(target.location).has_undo_record
     match = match_family(target)
-    guard = match.guard or (
-        owner_of(match.identity.profile) if match.identity.claim == "sharp" else None
-    )
+    family = match.guard
+    if family is None and match.identity.claim == "sharp":
+        family = owner_of(match.identity.profile)
+    guard_problems = None
+    if family and text is not None:
+        guard_problems = guard_findings(family, text, target.text(TOOL_USE))
     stored = target.slots[TEMPLATE_KEY] if isinstance(target, GgufModel) else None
     is_a_model = isinstance(target, Model) and not target.accessory
     has_a_status = is_a_model and (text is not None or has_record)
@@ -176,9 +193,8 @@ def _describe(target: Target, address: str) -> Inspection:
         slot_bytes=None if stored is None else len(stored),
         named_templates=tuple(sorted(target.templates.keys() - {DEFAULT})),
         llama_cpp_parser=None if text is None else parser_for(text).name,
-        guard_problems=guard_findings(guard, text, target.text(TOOL_USE))
-        if guard and text is not None
-        else None,
+        guard_problems=guard_problems,
+        guard_summary=family.guard_summary if family else None,
         undo_record=has_record,
         warnings=target.warnings(),
         specials=_specials(target),

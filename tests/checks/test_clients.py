@@ -172,7 +172,8 @@ def test_a_model_that_is_never_told_of_its_tools_is_degraded(tmp_path):
 
 def test_the_report_opens_with_the_clients_and_keeps_its_exit_code(here):
     model = Model(stock("qwen3_5_think"), "", "<|im_end|>").write(here / "qwen.gguf")
-    assert run("check", model, code=0).out.splitlines()[1:4] == [
+    assert run("check", model.name, code=0).out.splitlines()[:3] == [
+        "qwen.gguf holds the vendor's template. "
         "In llama.cpp, chat works, but 2 of 6 clients get an HTTP error.",
         "  error     Claude Code, Codex",
         "  ok        OpenCode, pydantic-ai, OpenAI Agents SDK, LangChain",

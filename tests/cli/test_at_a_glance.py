@@ -24,15 +24,21 @@ def test_one_model(here):
     path = Model(stock("qwen3_5_think"), "", "<|im_end|>").write(here / "m.gguf")
     lines = lines_of("check", path.name)
     assert len(lines) <= 24  # one screen, with the clients and the line of each error
-    assert lines[1] == "In llama.cpp, chat works, but 2 of 6 clients get an HTTP error."
-    assert lines[4].startswith("In llama.cpp and other hosts it is fit for chat, but")
-    assert "warn  a system message in mid-chat gets an HTTP error (late-system)" in lines
+    assert lines[:4] == [
+        "m.gguf holds the vendor's template. "
+        "In llama.cpp, chat works, but 2 of 6 clients get an HTTP error.",
+        "  error     Claude Code, Codex",
+        "  ok        OpenCode, pydantic-ai, OpenAI Agents SDK, LangChain",
+        "",
+    ]
+    assert lines[4].startswith("warn  A system message in mid-chat ")
+    assert lines[-1] == "To mend all 9: sharp-gguf fix m.gguf"
     assert sum("transformers" in line for line in lines) == 0
     assert [
         '"messages"' in "".join(said) for said in (lines, lines_of("check", path.name, "--verbose"))
     ] == [False, True]
     fix(path, small_model(here / "lfm.gguf"))
-    assert [len(lines_of("check", name)) for name in ("m.gguf", "lfm.gguf")] == [7, 7]
+    assert [len(lines_of("check", name)) for name in ("m.gguf", "lfm.gguf")] == [5, 5]
 
 
 def test_many_models_get_one_command(here):

@@ -175,7 +175,7 @@ def test_names_from_a_file_stay_text(here):
 def test_inspect_shows_baked_kwargs_and_a_diff(model):
     run("patch", model, "out.gguf", "--pin", "preserve_thinking=true", "--default", "mood=so so")
     out = run("inspect", "out.gguf").out
-    assert 'baked defaults    mood="so so"\n  baked pins        preserve_thinking=true\n' in out
+    assert 'defaults          mood="so so"\n  pinned            preserve_thinking=true\n' in out
     assert "\n+{#- LFM2.5 Sharp" in run("inspect", model, "--diff", "out.gguf").out
     assert "identical" in run("inspect", model, "--diff", model).out
 

@@ -130,14 +130,14 @@ def test_a_server_names_its_model_and_a_stale_one_is_the_first_thing_said(qwen):
         assert run("fix", "--server", server.url, "--relink", "--json").files[0]["in_effect"]
         for words, code in (([], 0), ([QWEN], 1)):
             said = run("check", *words, "--server", server.url, code=code).out
-            assert said.splitlines()[1] == "The server does not run this model's template."
+            assert said.splitlines()[0] == "The server's template is the vendor's."
             assert ("Restart the server" in said, "sharp-gguf fix" in said) == (True, False)
     restore(QWEN)
     (done,) = fix(QWEN)
     with by_name(*done.command[1:]) as server:
         assert server.send(CHAT, LATE)[0] == 200
         said = run("check", QWEN, "--server", server.url).out
-    assert said.splitlines()[1] == "The server runs this template."
+    assert said.startswith("The server's template is the vendor's with ")
     assert "will stop working" in restore(QWEN)[0].warnings[0]
 
 

@@ -69,8 +69,8 @@ def test_what_llama_cpp_alone_meets_fails_only_a_check_for_it():
 
 def test_the_report_starts_with_the_answer_and_folds_the_passes():
     short, long = (run("check", QWEN, *more).out for more in ([], ["--verbose"]))
-    assert "2 of 6 clients get an HTTP error" in short.splitlines()[1]
-    assert "fit for chat, but some of what agents send goes wrong" in short.splitlines()[4]
+    assert "2 of 6 clients get an HTTP error" in short.splitlines()[0]
+    assert short.splitlines()[-1].startswith("To mend all ")
     assert ("history" in short, "history" in long) == (False, True)
 
 
@@ -104,7 +104,7 @@ def test_a_failing_codex_request_gets_its_cause_and_a_cure_that_works(here):
     body = json.loads(CODEX.read_bytes())
     body["tools"] = [listed for listed in body["tools"] if listed["type"] == "function"]
     said = run("check", "qwen.gguf", "--request", "-", stdin=json.dumps(body).encode()).out
-    assert "renders your request whole" in said
+    assert "The template gets all of your request to the model." in said
 
 
 @pytest.mark.parametrize(
