@@ -172,7 +172,7 @@ def judge_requests(
 def _judge_one(
     user_request: UserRequest, trials: Sequence[Trial], preview: Preview
 ) -> tuple[list[_RuntimeFault], list[str]]:
-    """Return one request's faults, and notes. An error in a log that none explains is a fault too."""
+    """Return one request's faults, and notes. A logged error that none explains is one too."""
     name = user_request.name
     logged = read_logged_error(user_request.error) if user_request.error else None
     request = user_request.read() if user_request.read else None

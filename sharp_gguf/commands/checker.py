@@ -18,7 +18,7 @@ from sharp_gguf.checks.template import ChatTemplate, Trial, located
 from sharp_gguf.checks.thinking import how_it_thinks
 from sharp_gguf.commands import origins
 from sharp_gguf.commands.advising import advised, is_edited, mending_command
-from sharp_gguf.commands.fix_preview import FixPreview
+from sharp_gguf.commands.fix_preview import FixPreview, with_advice
 from sharp_gguf.commands.requests import Requests, read_requests
 from sharp_gguf.commands.status import status_of
 from sharp_gguf.errors import TemplateError, UsageError, concerning
@@ -297,7 +297,9 @@ class Checker:
             symptom=rule.symptom,
         )
         clients = failing_clients(tried, target.form)
-        report = CheckReport(str(target.location), None, (finding,), clients=clients)
+        report = CheckReport(
+            str(target.location), None, (with_advice(finding, target),), clients=clients
+        )
         return self._concluded(target, report, tried, has_tools=False)
 
     def _concluded(

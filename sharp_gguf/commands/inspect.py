@@ -145,7 +145,7 @@ def _readable_lines(address: Address) -> list[str]:
     text, identity = template.decode(errors="backslashreplace"), identify(template)
     if identity.kind == "overlay" and not identity.is_outdated:
         text = folded(text)
-    lines = []
+    lines: list[str] = []
     for line in text.split("\n"):
         # A compact template is one long line, of which no one could read a diff.
         lines += _BETWEEN_TAGS.split(line) if len(line) > _LONG_LINE_CHARS else [line]

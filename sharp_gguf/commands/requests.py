@@ -30,7 +30,7 @@ _WHAT_TO_SAVE = (
 
 
 def read_requests(sources: Requests) -> RequestsToCheck:
-    """Read bodies and files. A file holds one body, one a line, a list of them, or a server's log."""
+    """Read bodies and files. A file holds one body, one a line, a list, or a server's log."""
     to_check, conversations = RequestsToCheck([], []), Conversations()
 
     def add(name: str, records: _Records) -> None:
