@@ -45,6 +45,14 @@ def about_lost(marked_chat: Chat, lost: Sequence[str]) -> str:
     return f"{what} never reaches the model"
 
 
+def about_moved(marked_chat: Chat, moved: Sequence[str]) -> str | None:
+    """Say which messages reach the model out of order, or return None if the marks are in none."""
+    numbers = message_numbers(marked_chat, moved)
+    if not numbers:
+        return None
+    return f"the parts of {named_messages(numbers)} reach the model in the wrong order"
+
+
 def without_marks(marked_chat: Chat, text: str) -> str:
     """Replace each mark in a sentence, or in an engine's error, with where it stands."""
 

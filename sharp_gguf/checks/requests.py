@@ -10,7 +10,7 @@ from sharp_gguf.checks import rules
 from sharp_gguf.checks.anonymising import marked
 from sharp_gguf.checks.findings import RAISES, Effect, Finding, Mismatch, PromptFault, SourceError
 from sharp_gguf.checks.marks import marks_in
-from sharp_gguf.checks.pointing import about_lost, message_numbers, without_marks
+from sharp_gguf.checks.pointing import about_lost, about_moved, message_numbers, without_marks
 from sharp_gguf.checks.request_fields import idle_fields, ignored_effort
 from sharp_gguf.checks.rule import DoesNotApply, Probe
 from sharp_gguf.checks.rules.attachments import lost_or_leaked
@@ -332,6 +332,8 @@ def _pointing_at(name: str, fault: RenderingFault, in_marks: Chat, *, cured: boo
     problem = without_marks(in_marks, fault.problem.text)
     if fault.problem.lost:
         problem = about_lost(in_marks, fault.problem.lost)
+    elif fault.problem.moved:
+        problem = about_moved(in_marks, fault.problem.moved) or problem
     error = fault.error
     if error:
         error = replace(error, message=without_marks(in_marks, error.message))
@@ -350,7 +352,7 @@ def _pointing_at(name: str, fault: RenderingFault, in_marks: Chat, *, cured: boo
 
 def _messages_to_blame(fault: RenderingFault, smallest: Chat, in_marks: Chat) -> tuple[int, ...]:
     """Return the numbers of the smallest request's messages, if they tell the user anything."""
-    if fault.problem.lost or fault.has_no_place:
+    if fault.problem.lost or fault.problem.moved or fault.has_no_place:
         return ()
     numbers = message_numbers(in_marks, marks_in(smallest.messages))
     are_all_known = len(numbers) == len(smallest.messages)  # an empty message has no mark
