@@ -69,7 +69,7 @@ def _guard_rule(family: Family) -> Rule:
 
     return Rule(
         id=_GUARD,
-        title=f"guard: llama.cpp reads {family.name}'s replies rightly",
+        title=f"llama.cpp can read {family.name}'s replies",
         symptom="",
         severity="error",
         fails_if="its source would make a runtime pick another parser than the family's.",

@@ -242,7 +242,7 @@ def from_a_later_release(text: str) -> str | None:
     identity = _by_text(unbaked)
     family = owner_of(identity.profile)
     if family and (identity.edition or 0) > family.edition:
-        return f"edition {identity.edition} of the {family.name} template"
+        return f"version {identity.edition} of our {family.name} template"
     return None
 
 

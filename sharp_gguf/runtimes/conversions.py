@@ -13,7 +13,7 @@ from sharp_gguf.runtimes.request_faults import CHAT, MESSAGES, RESPONSES, Reques
 BILLING_HEADER = "x-anthropic-billing-header:"
 """Claude Code starts its system text with this. The stamp in it changes with each request."""
 _STAMP = re.compile(rf"\A({BILLING_HEADER}(?:(?!cch=).)*cch=).{{5}};", re.DOTALL)
-_SEND_AS_TEXT = "Have the client send what it holds as text."
+_SEND_AS_TEXT = "Have the client send its content as text."
 
 
 class ConvertedRequest(NamedTuple):
@@ -49,7 +49,7 @@ def _route_of(body: dict[str, Any]) -> str:
     """Tell a body's format from its fields, and raise `FormatError` if we do not read that."""
     if "messages" not in body:
         if "contents" in body:
-            advice = "The Chat Completions, Responses and Anthropic Messages formats are read."
+            advice = "Give it in the Chat Completions, Responses or Anthropic Messages format."
             raise FormatError("the request is in the Gemini format", advice=advice)
         return RESPONSES if "input" in body else CHAT
     messages = _objects_in(body["messages"])
@@ -123,8 +123,8 @@ class _Converter(ABC):
 
     def _leave_out(self, what: str, advice: str) -> None:
         """Note what llama-server drops while it answers the rest."""
-        self._warnings.append(f"llama-server's conversion leaves out {what}, and so does ours")
-        cause = f"llama-server drops {what} without a word"
+        self._warnings.append(f"the prompt leaves out {what}, as llama-server does")
+        cause = f"llama-server silently drops {what}"
         self._faults.append(RequestFault(cause, "server", advice, refuses=False))
 
     @abstractmethod
@@ -180,7 +180,7 @@ class _FromResponses(_Converter):
             case {"role": "assistant", "content": content}:
                 if "type" not in item:
                     what = "an assistant's item without a `type`"
-                    self._refuse(what, "Give it the type `message`.")
+                    self._refuse(what, "Have the client give it the type `message`.")
                 parts = self._parts(content, accepted=("input_text", "output_text"))
                 _open_reply(messages)["content"] += parts
             case {"role": "user" | "system" | "developer" as role, "content": content}:
@@ -303,7 +303,7 @@ class _FromAnthropic(_Converter):
                     text = self._text_of(block.get("content", ""))
                     results.append(_tool_result(block.get("tool_use_id", ""), text))
                 case "redacted_thinking":
-                    warning = "redacted thinking is left out, as llama-server leaves it"
+                    warning = "the prompt leaves out redacted thinking, as llama-server does"
                     self._warnings.append(warning)
                 case block_type:
                     self._leave_out(f"a block of type `{block_type}`", _SEND_AS_TEXT)
@@ -316,7 +316,10 @@ class _FromAnthropic(_Converter):
         if isinstance(content, str):
             return content
         for block_type in sorted({block["type"] for block in content} - {"text"}):
-            self._leave_out(f"a result's block of type `{block_type}`", _SEND_AS_TEXT)
+            self._leave_out(
+                f"a block of type `{block_type}` in a tool result or the system prompt",
+                _SEND_AS_TEXT,
+            )
         return "".join(block["text"] for block in content if block["type"] == "text")
 
 

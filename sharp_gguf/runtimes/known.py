@@ -43,7 +43,10 @@ def named(name: str | None, has_program: bool = False) -> tuple[Runtime, ...]:
     if not has_program:
         return tuple(runtime for runtime in RUNTIMES if name in (None, runtime.name))
     if name not in (None, runnable().name):
-        raise UsageError("--llama-server judges for llama.cpp, and --runtime names another")
+        raise UsageError(
+            f"--llama-server runs llama.cpp, but --runtime asks for {name}",
+            advice="Leave one of them out.",
+        )
     return (runnable(),)
 
 

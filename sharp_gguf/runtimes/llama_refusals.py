@@ -22,8 +22,8 @@ def two_replies(chat: Chat) -> RequestFault | None:
     """Return the fault of a request whose last two messages are both the assistant's."""
     if [message["role"] for message in chat.messages[-2:]] != ["assistant", "assistant"]:
         return None
-    cause = "llama-server refuses a request that ends in two messages of the assistant's"
-    advice = "Start the server with --no-prefill-assistant, with which it renders."
+    cause = "llama-server refuses a request that ends in two assistant messages"
+    advice = "Start the server with --no-prefill-assistant, and it accepts the request."
     return RequestFault(cause, "server", advice)
 
 
@@ -45,17 +45,19 @@ def request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
         yield RequestFault(f"llama-server refuses {what}", "client", advice)
     for what in _unfit_schemas(request, traits):
         advice = "Correct that in the schema, or take it out."
-        yield RequestFault(f"llama-server cannot build its grammar: {what}", "client", advice)
+        yield RequestFault(f"llama-server refuses a schema: {what}", "client", advice)
     if is_unanswerable(request.chat):
         cause = (
-            "the last message is an empty one of the assistant's, "
-            "so llama-server ends the prompt in no turn"
+            "the last message is an empty assistant message, "
+            "so llama-server does not start the model's reply"
         )
         advice = "Have the client leave it out, or start the server with --no-prefill-assistant."
         yield RequestFault(cause, "client", advice, refuses=False)
     if without_dropped_text(request.chat, traits) is not request.chat:
-        cause = "llama-server drops the text beside a call before this template sees it"
-        advice = "Have the client send that text as an assistant's turn of its own."
+        cause = (
+            "llama-server drops the text that comes with a tool call, so the model never sees it"
+        )
+        advice = "Have the client send that text as a separate assistant message."
         yield RequestFault(cause, "server", advice, refuses=False)
     if request.body.get("documents"):
         cause = "llama-server drops top-level `documents`"
@@ -64,7 +66,7 @@ def request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
 
 def _arguments_fault(arguments: UndecodableArguments) -> RequestFault:
     """Describe the server's error at arguments that it cannot decode for the template."""
-    cause = f"llama-server answers 500 to the call in message {arguments.message_number}"
+    cause = f"llama-server answers HTTP 500 to the tool call in message {arguments.message_number}"
     if arguments.text.strip():
         cause += ", whose arguments are not JSON"
         kind = FaultKind.BROKEN_ARGUMENTS
@@ -109,7 +111,7 @@ def _non_strings(fields: Message, *keys: str) -> Iterator[str]:
     """Name each of `keys` that is among the fields with a value other than a string."""
     for key in keys:
         if not isinstance(fields.get(key, ""), str):
-            yield f"`{key}` that is no string"
+            yield f"a value of `{key}` that is not a string"
 
 
 def _bad_fields(body: Mapping[str, Any]) -> Iterator[str]:

@@ -29,7 +29,9 @@ def faults_in(root: Any, *, is_newer: bool) -> Iterator[SchemaFault]:
     for path, schema in _walk(root, ()):
         if not isinstance(schema, dict):
             if is_newer or schema is not None:
-                yield SchemaFault(path, "a schema that is no object", needs_a_grammar=not is_newer)
+                yield SchemaFault(
+                    path, "a schema that is not an object", needs_a_grammar=not is_newer
+                )
             continue
         if "$ref" in schema and not _resolves(schema["$ref"], root):
             yield SchemaFault(path, "a `$ref` that leads nowhere", needs_a_grammar=False)

@@ -64,10 +64,15 @@ def start_up(template: LoadedTemplate, *, is_newer: bool = False) -> StartUp:
     # The older build renders an example for its log, and stops if it cannot.
     takes_only_parts = LlamaTrait.NO_STRINGS in traits and LlamaTrait.NO_PARTS not in traits
     if takes_only_parts and LlamaTrait.NO_SYSTEM_ROLE in traits:
-        return StartUp(traits, StartUpFault("it cannot join a system prompt to parts"))
+        return StartUp(
+            traits,
+            StartUpFault(
+                "the template takes neither a system message nor content that is a string"
+            ),
+        )
     example = template.render_request(_SHORT_CHAT, traits)
     if example.text is None:
-        cause = "the template raises at a short chat with a system prompt"
+        cause = "the template gives an error for a short chat with a system prompt"
         return StartUp(traits, StartUpFault(cause, example.line))
     return StartUp(traits)
 

@@ -50,7 +50,7 @@ def _request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
         cause = f"mlx_lm.server refuses {what}"
         kind = FaultKind.BROKEN_ARGUMENTS
     else:
-        cause = f"mlx_lm.server hands the template as text {what}"
+        cause = f"mlx_lm.server does not decode {what}"
         kind = FaultKind.EMPTY_ARGUMENTS
     yield RequestFault(cause, "client", SEND_JSON_ARGUMENTS, refuses=bool(first.text), kind=kind)
 

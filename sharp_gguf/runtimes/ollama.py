@@ -100,7 +100,7 @@ def why_unused(architecture: str | None, parts: Sequence[OwnPart] = ()) -> str |
     """Say why no version of Ollama would run the embedded template, if that is so."""
     for part in parts:
         if part != "Go template":
-            return f"the model names a {part} of Ollama's own"
+            return f"Ollama uses its own built-in {part} for this model"
     if _RENDERED_BY_CODE.fullmatch(architecture or ""):
         return f"Ollama renders the `{architecture}` architecture with code of its own"
     if parts:

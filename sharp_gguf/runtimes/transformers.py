@@ -27,7 +27,7 @@ def _tidied(message: Message) -> Message:
 def _request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
     """Yield a fault if the request holds something that cannot be passed as a message."""
     if request.unknown:
-        cause = f"the request has {request.unknown}, which has no form as a chat message"
+        cause = f"the request has {request.unknown}, which cannot be turned into a chat message"
         yield RequestFault(cause, "client", "Have the client send it as a message.")
 
 

@@ -68,7 +68,7 @@ def _refusal(chat: Chat) -> str | None:
     """Say so if a message holds anything but text."""
     for message in chat.messages:
         if any(_text_of(part) is None for part in _parts_of(message)):
-            return "vLLM takes only text, unless the model is made for more"
+            return "vLLM takes only text, unless the model is multimodal"
     return None
 
 

@@ -115,7 +115,7 @@ def _cause_in(log: IO[bytes]) -> str:
     log.seek(0)
     lines = log.read(_MAX_LOG_BYTES).decode(errors="replace").strip().splitlines()
     if not lines:
-        return "it ended without a word"
+        return "it ended without any message"
     errors = [line for line in lines if re.search(r"(?i)\berror\b", line)]
     line = errors[0] if errors else lines[-1]
     without_time_and_level = re.sub(r"^[\d.]+ [A-Z] ", "", line)

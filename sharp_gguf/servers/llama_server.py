@@ -114,7 +114,9 @@ class LlamaServer:
             if len(candidates) == 1:
                 return candidates[0]
         advice = f"Name one with --model: {', '.join(names)}" if names else "It lists no models."
-        raise self._endpoint.error("is a router, and it is unclear which model is meant", advice)
+        raise self._endpoint.error(
+            "runs as a router for several models, and it is unclear which one you mean", advice
+        )
 
     def _send(self, route: str, body: dict[str, Any] | None = None, if_late: str = "") -> Reply:
         """Make a request in the time that is left. `if_late` adds advice for a timeout."""

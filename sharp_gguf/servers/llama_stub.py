@@ -84,7 +84,7 @@ class RealLlamaCpp:
         chat = self.runtime.receive(request)
         if self.runtime.refusal(chat) or (is_from_template(error) and prompt_for(self, chat).error):
             return losses  # its rendering fails too, and is judged
-        advice = "Send the request to your own server, to see its whole message."
+        advice = "Send the request to your own server, to see the full error."
         unexpected = RequestFault(f"llama-server refuses it: {gist_of(error)}", "server", advice)
         return [unexpected, *losses]
 

@@ -50,7 +50,7 @@ class OpenAiServer:
             reason = f": {reply.error}" if reply.error else ""
             raise self._rejection(f"answered HTTP {reply.status}{reason}")
         if not reply.fields:
-            raise self._rejection("gave an answer that is cut off, or is no JSON object")
+            raise self._rejection("gave an answer that is cut off, or is not a JSON object")
         try:
             return _completion_in(reply.fields)
         except (AttributeError, LookupError, TypeError, ValueError, OverflowError):

@@ -204,7 +204,7 @@ def test_check_says_the_same_of_an_installed_model_as_of_its_address(new, home):
     ollama_model(home / ".ollama/models", "library/old/latest", lfm(), {"renderer": "x"})
     named, (listed,) = check("ollama://old"), check_all(installed=True)
     assert named.findings == listed.findings
-    assert "names a renderer" in named.findings[-1].advice
+    assert "its own built-in renderer" in named.findings[-1].advice
 
 
 def test_renewing_a_copy_keeps_what_its_user_has_saved_in_it(new, home):

@@ -68,14 +68,14 @@ SYMPTOMS = {
     "wire-format": "turns, tools or calls are not in the form that the model was trained on",
 }
 TITLES = {
-    "developer": "fix 1: developer is system",
-    "think-mention": "fix 2: an answer that mentions </think> survives",
-    "opening-tag": "fix 3: raw reasoning gets its opening tag",
-    "attachments": "fix 4: attachments stay out of the prompt",
-    "terseness": "terseness prompt",
-    "terse-switch": "the terse kwarg switches it",
-    "stand-down": "tool list stands down for [TOOL_REQUEST]",
-    "wire-format": "wire format: turns, tools, calls and reasoning",
+    "developer": "a developer message counts as a system message",
+    "think-mention": "an answer that mentions </think> keeps all its text",
+    "opening-tag": "past reasoning without <think> gets that tag",
+    "attachments": "the data of pictures and files stays out of the prompt",
+    "terseness": "the system prompt can ask for short answers",
+    "terse-switch": "a request can switch terseness with `terse`",
+    "stand-down": "the tool list is left out if LM Studio sends its own",
+    "wire-format": "turns, tools, calls and reasoning have the model's format",
 }
 
 

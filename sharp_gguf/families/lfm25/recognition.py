@@ -58,7 +58,7 @@ def traits(target: Target, identity: Identity) -> ModelTraits | None:
     if identity.kind == "lfm2":
         refusal = "has an LFM2 template, whose tool format is not LFM2.5's"
     elif identity.kind == "stock" and identity.profile is None:
-        refusal = "has VL-450M's stock template, whose tool call format has no Sharp profile"
+        refusal = "has VL-450M's stock template, whose tool call format Sharp does not support"
     return ModelTraits(
         guarded=identity.kind != "lfm2",
         refusal=refusal,
