@@ -43,7 +43,9 @@ def _replays_reasoning(render: Render) -> bool:
     if _REASONING in prompt:
         return bool(re.search(rf"{_REASONING}\s*{_MARKER}", prompt))
     calling = assistant("", call("weather", {"city": "Paris"}), reasoning_content=_REASONING)
-    return _REASONING in (render(chat(_QUESTION, calling, tools=[WEATHER_TOOL], **kwargs)) or "")
+    with_answer = render(chat(_QUESTION, answer, tools=[WEATHER_TOOL], **kwargs)) or ""
+    with_call = render(chat(_QUESTION, calling, tools=[WEATHER_TOOL], **kwargs)) or ""
+    return _REASONING in with_call and _REASONING not in with_answer
 
 
 def _switch_adds_tags(render: Render) -> bool:

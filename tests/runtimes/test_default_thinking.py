@@ -44,6 +44,10 @@ THINKS_UNASKED = {
     "past reasoning in tags": (template(head=ORDER, turn=TAGGED), True),
     "past reasoning without tags": (template(head=ORDER, turn="{{ m.reasoning_content }}"), False),
     "past reasoning beside a call": (template(head=ORDER, turn=BESIDE_A_CALL), True),
+    "past reasoning if there are tools": (
+        template(head=ORDER, turn="{% if tools %}" + TAGGED + "{% endif %}" + BESIDE_A_CALL),
+        False,
+    ),
     "early Qwen's source": (template(head=ORDER + "{# content.split('</think>') #}"), True),
     "Granite's source": (
         template(
