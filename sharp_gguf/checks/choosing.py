@@ -1,4 +1,4 @@
-"""Choosing a template's mends: the least that make its probes pass, and do no harm."""
+"""This module chooses a template's mends: the least that make its probes pass and do no harm."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -18,36 +18,39 @@ from sharp_gguf.overlay.passes import names_tools
 from sharp_gguf.runtimes.runtime import Runtime
 
 Chosen = Mapping[Mend, str]
-"""Each mend, with the id of the rule for which it was chosen."""
+"""This maps each mend to the id of the rule for which it was chosen."""
 
 
 class ChosenMends(NamedTuple):
-    """The mends for one engine. An overlay cannot tell apart the runtimes that share one."""
+    """These mends serve one engine, since an overlay cannot tell its runtimes apart."""
 
     mends: Mapping[Mend, str] = {}
     left: Mapping[str, str] = {}
-    """The rules that fail with them too, each with the reason."""
+    """These rules fail with the mends too, each for the reason that is given."""
 
 
 class _Case(NamedTuple):
-    """One probe in one runtime."""
+    """A case is one probe in one runtime, which can be tried with any mends."""
 
     bare: ChatTemplate
     runtime: Runtime
     rule: str
     probe: Probe
     needed: frozenset[Mend] = frozenset()
-    """The mends without which nothing renders. With these, the template still counts as bare."""
+    """Nothing renders without these mends. With them, the template still counts as bare."""
     may_change: bool = False
-    """A mend may change its prompt even if that was whole."""
+    """A mend may change its prompt even if that was right."""
 
     def under(self, mends: Collection[Mend]) -> Trial:
+        """Return the template in this case's runtime, with these mends."""
         return self.bare.trial(self.runtime, mends)
 
     def prompt(self, mends: Collection[Mend]) -> str | None:
+        """Return the probe's prompt with these mends, or None if the template raises an error."""
         return self.probe.outcome(self.under(mends)).text
 
-    def problem(self, mends: Collection[Mend]) -> PromptFault | None:
+    def fault(self, mends: Collection[Mend]) -> PromptFault | None:
+        """Return what is wrong with the probe's prompt with these mends, if anything is."""
         return self.probe.prompt_fault(self.under(mends))
 
     def alternatives(self) -> list[set[Mend]]:
@@ -60,7 +63,8 @@ class _Case(NamedTuple):
 
     def harm(self, mends: Collection[Mend]) -> Harm | None:
         """Return how these mends make the prompt worse than the bare one, if they do."""
-        before, after = self.prompt(self.needed), self.prompt(mends)
+        before = self.prompt(self.needed)
+        after = self.prompt(mends)
         if before is None or before == after:
             return None
         if self._was_right():
@@ -80,19 +84,21 @@ class _Case(NamedTuple):
         return self.harm({*chosen, *way})
 
     def _was_right(self) -> bool:
-        if self.may_change or self.problem(self.needed):
+        """Tell whether the bare prompt had no fault, so that any change to it is a harm."""
+        if self.may_change or self.fault(self.needed):
             return False
         return survives(self.under(self.needed), self.probe.chat)
 
 
 @dataclass
-class _Limits:
-    """What the search has learnt from the harm that its earlier choices did."""
+class _MendLimits:
+    """This holds what the search has learnt from the harm that its earlier choices did."""
 
     banned: set[Mend] = field(default_factory=set)
     restraints: dict[Mend, str] = field(default_factory=dict)
+    """Each of these mends holds another back where it would cost a text. The value is a rule."""
     reasons: dict[Mend, str] = field(default_factory=dict)
-    """For each ban and restraint, words that complete "the mend would ..."."""
+    """For each ban and restraint, these words complete "the mend would ..."."""
 
     def learn_from(self, case: _Case, harm: Harm, chosen: dict[Mend, str]) -> None:
         """Restrain the mend that harms a case, or else ban it. `chosen` changes to match."""
@@ -124,26 +130,28 @@ def choose(
     needed = _until_passing(_cases(bare, runtimes, rules.RULES[:1], {}), {}, ())
     mending = [rule for rule in rules.RULES if rule not in rules.TOKEN_RULES]
     probes = _cases(bare, runtimes, mending, needed)
-    cases = probes + _guards(bare, runtimes, needed)
+    cases = probes + _watched_cases(bare, runtimes, needed)
     cases.sort(key=lambda case: runtimes.index(case.runtime))
     _render(cases, needed)
-    failing = [case for case in probes if case.rule not in ignored and case.problem(needed)]
+    failing = [case for case in probes if case.rule not in ignored and case.fault(needed)]
     at_risk = [case for case in cases if case.prompt(needed) is not None]
-    limits = _Limits()
+    limits = _MendLimits()
     while True:
         chosen = _until_passing(failing, needed | limits.restraints, limits.banned)
         _render(cases, chosen)
         harmed = [case for case in at_risk if case.harm(chosen)]
         if not harmed:
-            return ChosenMends(chosen, _left(failing, chosen, limits))
+            return ChosenMends(chosen, _reasons_left(failing, chosen, limits))
         for case in harmed:
-            if harm := case.harm(chosen):
+            harm = case.harm(chosen)  # the lesson from an earlier case may have ended it
+            if harm:
                 limits.learn_from(case, harm, chosen)
 
 
 def _cases(
     bare: ChatTemplate, runtimes: Sequence[Runtime], among: Sequence[Rule], needed: Chosen
 ) -> list[_Case]:
+    """Return a case for each probe of the rules `among`, in each runtime where they apply."""
     found = []
     for runtime in runtimes:
         for rule in among:
@@ -156,7 +164,7 @@ def _cases(
     return found
 
 
-def _guards(bare: ChatTemplate, runtimes: Sequence[Runtime], needed: Chosen) -> list[_Case]:
+def _watched_cases(bare: ChatTemplate, runtimes: Sequence[Runtime], needed: Chosen) -> list[_Case]:
     """Return the cases that no rule asks for, and that only watch for harm."""
     found = []
     for runtime in runtimes:
@@ -180,28 +188,39 @@ def _render(cases: Sequence[_Case], mends: Collection[Mend]) -> None:
 def _until_passing(
     cases: Sequence[_Case], start: Chosen, banned: Collection[Mend]
 ) -> dict[Mend, str]:
-    """Add mends until no more help. It goes round, since one may need another's first."""
-    chosen, count = dict(start), -1
-    cases = [case for case in cases if case.probe.mends]
-    while count < len(chosen):
-        count, waiting = len(chosen), []
-        for _, group in groupby(cases, lambda case: (case.runtime, case.rule)):
-            of_a_rule = list(group)
-            _render(of_a_rule, chosen)
-            rendered = frozenset(chosen)  # a probe that passes with these is not tried again
-            for case in of_a_rule:
-                if _passes(case, rendered) or _passes(case, chosen):
-                    continue
-                if way := _cure(case, chosen, banned):
-                    chosen |= dict.fromkeys(sorted(way, key=str, reverse=True), case.rule)
-                else:
-                    waiting.append(case)
-        cases = waiting
-    return chosen
+    """Add mends until no more help. That takes rounds, since one mend may need another first."""
+    chosen = dict(start)
+    uncured = [case for case in cases if case.probe.mends]
+    while True:
+        more, uncured = _one_round(uncured, chosen, banned)
+        if len(more) == len(chosen):
+            return more
+        chosen = more
+
+
+def _one_round(
+    cases: Sequence[_Case], start: Chosen, banned: Collection[Mend]
+) -> tuple[dict[Mend, str], list[_Case]]:
+    """Try to cure each case once. Return all the mends so far, and the cases that still fail."""
+    chosen = dict(start)
+    uncured = []
+    for _, group in groupby(cases, lambda case: (case.runtime, case.rule)):
+        of_a_rule = list(group)
+        _render(of_a_rule, chosen)
+        rendered = frozenset(chosen)  # a probe that passes with these is not tried again
+        for case in of_a_rule:
+            if _passes(case, rendered) or _passes(case, chosen):
+                continue
+            cure = _cure(case, chosen, banned)
+            if cure:
+                chosen |= dict.fromkeys(sorted(cure, key=str, reverse=True), case.rule)
+            else:
+                uncured.append(case)
+    return chosen, uncured
 
 
 def _passes(case: _Case, mends: Collection[Mend]) -> bool:
-    return case.probe.counts(case.under(mends)) and not case.problem(mends)
+    return case.probe.counts(case.under(mends)) and not case.fault(mends)
 
 
 def _cure(case: _Case, chosen: Chosen, banned: Collection[Mend]) -> set[Mend]:
@@ -211,7 +230,7 @@ def _cure(case: _Case, chosen: Chosen, banned: Collection[Mend]) -> set[Mend]:
     for way in case.alternatives():
         further = way - chosen.keys()
         is_open = further and way.isdisjoint(banned)
-        if is_open and not case.problem({*chosen, *way}) and not case.cost(chosen, way):
+        if is_open and not case.fault({*chosen, *way}) and not case.cost(chosen, way):
             return further
     return set()
 
@@ -227,7 +246,8 @@ def _culprit(harmed: _Case, chosen: Chosen) -> Mend:
     )
 
 
-def _left(failing: Sequence[_Case], chosen: Chosen, limits: _Limits) -> dict[str, str]:
+def _reasons_left(failing: Sequence[_Case], chosen: Chosen, limits: _MendLimits) -> dict[str, str]:
+    """Return, by its id, why each rule still fails with the chosen mends."""
     left: dict[str, str] = {}
     for case in failing:
         if case.rule not in left and case.probe.fault(case.under(chosen)):
@@ -235,11 +255,15 @@ def _left(failing: Sequence[_Case], chosen: Chosen, limits: _Limits) -> dict[str
     return left
 
 
-def _why_left(case: _Case, chosen: Chosen, limits: _Limits) -> str:
+def _why_left(case: _Case, chosen: Chosen, limits: _MendLimits) -> str:
     name = case.probe.name
     for way in case.alternatives():
-        if reason := limits.reason_against(way):
+        reason = limits.reason_against(way)
+        if reason:
             return f"the mend for {name} would {reason}"
-        if not case.problem({*chosen, *way}) and (harm := case.cost(chosen, way)):
+        if case.fault({*chosen, *way}):
+            continue
+        harm = case.cost(chosen, way)
+        if harm:
             return f"the mend for {name} would {harm.value} it"
     return f"no rewrite of the request gets {name} past this template"

@@ -1,4 +1,4 @@
-"""The law that every mend obeys, and the conversations in which mends are apt to break it.
+"""This module states the law of mends, and lists conversations in which they may break it.
 
 What the bare prompt holds, the mended prompt holds too. An empty turn is made up only where the
 bare template raises an error.
@@ -29,7 +29,7 @@ _KEEPING_REASONING = {
 
 
 class Harm(Enum):
-    """What mends can do to a request. Each value completes "the mend would ... that request"."""
+    """A harm makes a request worse. Each value completes "the mend would ... that request"."""
 
     CHANGES = "change the prompt for"
     RAISES = "raise an error at"
@@ -37,30 +37,31 @@ class Harm(Enum):
     EMPTY_TURN = "make up an empty turn in"
 
 
-def loses_text(plain: Chat, bare_prompt: str, mended_prompt: str) -> bool:
-    """Tell whether the mended prompt lacks a mark of `plain` that the bare one holds."""
-    marks = MARK.findall(plain.key)
+def loses_text(chat: Chat, bare_prompt: str, mended_prompt: str) -> bool:
+    """Tell whether the mended prompt lacks a mark of `chat` that the bare one holds."""
+    marks = MARK.findall(chat.key)
     return any(mark in bare_prompt and mark not in mended_prompt for mark in marks)
 
 
 def _in_fields(turns: str) -> Chat:
     """Return a conversation of marks, with its reasoning under every name."""
-    plain = marked_chat(turns)
+    chat = marked_chat(turns)
     messages = []
-    for message in plain.messages:
+    for message in chat.messages:
         thought = message.get("reasoning_content")
         messages.append(message | dict.fromkeys(REASONING_FIELDS, thought) if thought else message)
-    return replace(plain, messages=messages)
+    return replace(chat, messages=messages)
 
 
 def _in_tags(turns: str) -> Chat:
     """Return a conversation of marks, with its reasoning at the start of each text."""
-    plain = marked_chat(turns)
-    return replace(plain, messages=[_with_tags(dict(message)) for message in plain.messages])
+    chat = marked_chat(turns)
+    return replace(chat, messages=[_with_tags(dict(message)) for message in chat.messages])
 
 
 def _with_tags(message: Message) -> Message:
-    if thought := message.pop("reasoning_content", None):
+    thought = message.pop("reasoning_content", None)
+    if thought:
         message["content"] = f"<think>{thought}</think>{message['content']}"
     return message
 
@@ -97,4 +98,4 @@ DELICATE: dict[str, Chat] = {
     ),
 }
 """Templates print reasoning only in some places, which a mend can move. These need not render
-whole, and a mend may change their prompts, but it may not make one worse."""
+correctly, and a mend may change their prompts, but it may not make one worse."""

@@ -1,4 +1,8 @@
-"""Conversations whose texts are unique marks, and looking for those marks in a prompt."""
+"""This module builds conversations whose texts are marks, and looks for marks in a prompt.
+
+A mark is a unique word, such as `Question-one`, whose first half is its kind. A marker is something
+else: a tag of the template's, such as `<|im_end|>`.
+"""
 
 import json
 import re
@@ -14,10 +18,11 @@ INSTRUCTION, FIRST_PART, SECOND_PART = "Instruction-one", "Part-one", "Part-two"
 INSTRUCTING = ("system", "developer")
 MARK = re.compile(r"[A-Z][a-z]+-[a-z0-9]+")
 MARKER = re.compile(r"<[^<>\s]{1,60}>|\[/?[A-Za-z_]{2,30}\]")
-"""Whatever has the shape of a control token."""
+"""This matches whatever has the shape of a control token."""
 _UNIT = re.compile(rf"{MARKER.pattern}|[^\W_]+|\S")
 _COUNT = ("one", "two", "three", "four", "five")
 _OF_NO_CALL = 9
+"""No call has this number in its id."""
 
 
 def tool(**fields: Message) -> Message:
@@ -40,6 +45,8 @@ def marked_chat(turns: str, with_tools: bool = False) -> Chat:
 
 
 def _marked_message(words: list[str], counts: Counter[str]) -> Message:
+    """Build the message for one turn. `counts` numbers each kind of mark, and is updated."""
+
     def mark(kind: str) -> str:
         counts[kind] += 1
         return f"{kind}-{_COUNT[counts[kind] - 1]}"
@@ -47,8 +54,8 @@ def _marked_message(words: list[str], counts: Counter[str]) -> Message:
     role, *details = words
     thought = {"reasoning_content": mark("Thought")} if "reasoning" in details else {}
     if role == "call":
-        made = call("weather", {"city": mark("Argument")}, counts["Argument"])
-        return assistant(mark("Remark") if "text" in details else "", made, **thought)
+        tool_call = call("weather", {"city": mark("Argument")}, counts["Argument"])
+        return assistant(mark("Remark") if "text" in details else "", tool_call, **thought)
     if role == "result":
         return result(mark("Result"), number=counts["Argument"])
     if role == "stray":
@@ -58,28 +65,25 @@ def _marked_message(words: list[str], counts: Counter[str]) -> Message:
     return say(role, mark("Question" if role == "user" else "Instruction"))
 
 
-def changed(plain: Chat, index: int, *gone: str, **fields: Any) -> Chat:
-    """Return the conversation with other fields in one message, and without those in `gone`."""
-    messages = list(plain.messages)
-    messages[index] = {
-        key: value for key, value in messages[index].items() if key not in gone
-    } | fields
-    return replace(plain, messages=messages)
+def changed(conversation: Chat, index: int, *left_out: str, **fields: Any) -> Chat:
+    """Return the conversation with `fields` set in one message, and `left_out` removed."""
+    messages = list(conversation.messages)
+    kept = {key: value for key, value in messages[index].items() if key not in left_out}
+    messages[index] = kept | fields
+    return replace(conversation, messages=messages)
 
 
-ASKED, HISTORY, INSTRUCTED = (
-    marked_chat("user"),
-    marked_chat("user, answer, user"),
-    marked_chat("system, user"),
-)
+ASKED = marked_chat("user")
+HISTORY = marked_chat("user, answer, user")
+INSTRUCTED = marked_chat("system, user")
 LOOP = marked_chat("user, call, result")
 TWO_ROUNDS = marked_chat("user, call, result, call, result")
-_ASKING, _FIRST, _GOT, _SECOND, _ALSO = TWO_ROUNDS.messages
-_BOTH = _FIRST | {"tool_calls": _FIRST["tool_calls"] + _SECOND["tool_calls"]}
-TWO_CALLS = replace(LOOP, messages=[_ASKING, _BOTH, _GOT, _ALSO])
+_QUESTION_TURN, _FIRST_CALL, _FIRST_RESULT, _SECOND_CALL, _SECOND_RESULT = TWO_ROUNDS.messages
+_BOTH_CALLS = _FIRST_CALL | {"tool_calls": _FIRST_CALL["tool_calls"] + _SECOND_CALL["tool_calls"]}
+TWO_CALLS = replace(LOOP, messages=[_QUESTION_TURN, _BOTH_CALLS, _FIRST_RESULT, _SECOND_RESULT])
 _CLOCK = call("clock", {"city": "Argument-two"}, 2)
 TWO_TOOLS = changed(
-    changed(TWO_CALLS, 1, tool_calls=[*_FIRST["tool_calls"], _CLOCK]), 3, name="clock"
+    changed(TWO_CALLS, 1, tool_calls=[*_FIRST_CALL["tool_calls"], _CLOCK]), 3, name="clock"
 )
 """Its two calls have different names, so a result that bears the wrong one shows."""
 
@@ -87,7 +91,16 @@ TWO_TOOLS = changed(
 def spread(second_name: str) -> Chat:
     """Return a loop with two calls, each in a turn of its own, and then their results."""
     second = assistant("", call(second_name, {"city": "Argument-two"}, 2))
-    return replace(LOOP, messages=[_ASKING, _FIRST, second, _GOT, _ALSO | {"name": second_name}])
+    return replace(
+        LOOP,
+        messages=[
+            _QUESTION_TURN,
+            _FIRST_CALL,
+            second,
+            _FIRST_RESULT,
+            _SECOND_RESULT | {"name": second_name},
+        ],
+    )
 
 
 def marks_in(value: object) -> list[str]:
@@ -112,14 +125,16 @@ def numeral(count: int) -> int:
 
 def thinking_in(field: str, turns: str = "user, call, result, call, result") -> Chat:
     """Return a conversation in which each call brings reasoning in `field`."""
-    plain = marked_chat(turns)
-    calling = (index for index, message in enumerate(plain.messages) if "tool_calls" in message)
+    conversation = marked_chat(turns)
+    calling = (
+        index for index, message in enumerate(conversation.messages) if "tool_calls" in message
+    )
     for count, index in zip(_COUNT, calling, strict=False):
-        plain = changed(plain, index, **{field: f"Thought-{count}"})
-    return plain
+        conversation = changed(conversation, index, **{field: f"Thought-{count}"})
+    return conversation
 
 
 def calls_of(message: Message) -> list[Message]:
     """Return a message's calls, each with a `function`, whether it came wrapped in one or not."""
     calls = message.get("tool_calls") or ()
-    return [{"id": made.get("id"), "function": made.get("function", made)} for made in calls]
+    return [{"id": entry.get("id"), "function": entry.get("function", entry)} for entry in calls]

@@ -1,4 +1,4 @@
-"""Which call each result of a conversation belongs to.
+"""This module finds the call that each result of a conversation belongs to.
 
 An id belongs to its own round. A result without one goes by its name, and else by order.
 """
@@ -11,7 +11,7 @@ from sharp_gguf.jinja.chats import Message
 
 
 class Call(NamedTuple):
-    """One call of a conversation. Its place tells it from another with the same id and name."""
+    """This is one tool call. Its turn and position tell it from another with its id and name."""
 
     turn: int
     position: int
@@ -23,41 +23,47 @@ class Call(NamedTuple):
 def calls_at(messages: Sequence[Message], turn: int) -> list[Call]:
     """Return the calls of the message with this index."""
     calls = []
-    for position, made in enumerate(calls_of(messages[turn])):
-        name, arguments = made["function"].get("name"), made["function"].get("arguments")
-        calls.append(Call(turn, position, made["id"], name, arguments))
+    for position, call in enumerate(calls_of(messages[turn])):
+        name = call["function"].get("name")
+        arguments = call["function"].get("arguments")
+        calls.append(Call(turn, position, call["id"], name, arguments))
     return calls
 
 
 def calls_answered(messages: Sequence[Message]) -> dict[int, Call]:
     """Return the call of each result that has one, by the result's index."""
     answered: dict[int, Call] = {}
-    owed: list[Call] = []
-    for calls, indexes in _rounds(messages):
+    owed: list[Call] = []  # the calls of earlier rounds that have no result yet
+    for calls, result_indexes in _rounds(messages):
         unanswered = list(calls)
-        for index in indexes:
-            result_id = messages[index].get("tool_call_id")
-            for call in (*unanswered, *reversed(owed)):
-                if result_id and call.id == result_id:
-                    answered[index] = call
-                    (unanswered if call in unanswered else owed).remove(call)
-                    break
-        for by_name in (True, False):
-            for index in indexes:
-                if index not in answered and (call := _free(messages[index], unanswered, by_name)):
-                    answered[index] = call
-                    unanswered.remove(call)
+        for find_call in (_by_id, _by_name, _by_order):
+            for index in result_indexes:
+                if index in answered:
+                    continue
+                # Only an id can reach back into an earlier round.
+                earlier = reversed(owed) if find_call is _by_id else []
+                call = find_call(messages[index], [*unanswered, *earlier])
+                if call is None:
+                    continue
+                answered[index] = call
+                waiting = unanswered if call in unanswered else owed
+                waiting.remove(call)
         owed += unanswered
     return answered
 
 
-def _free(result: Message, unanswered: Sequence[Call], by_name: bool) -> Call | None:
-    """Return the first call that a result can take although their ids do not say so."""
-    for call in unanswered:
-        ids_differ = call.id and result.get("tool_call_id")
-        if not ids_differ and (call.name == result.get("name") or not by_name):
-            return call
-    return None
+def _by_id(result: Message, calls: Sequence[Call]) -> Call | None:
+    result_id = result.get("tool_call_id")
+    return next((call for call in calls if result_id and call.id == result_id), None)
+
+
+def _by_name(result: Message, calls: Sequence[Call]) -> Call | None:
+    return _by_order(result, [call for call in calls if call.name == result.get("name")])
+
+
+def _by_order(result: Message, calls: Sequence[Call]) -> Call | None:
+    """Return the first call that ids do not rule out, as they do if both sides have one."""
+    return next((call for call in calls if not (call.id and result.get("tool_call_id"))), None)
 
 
 def _rounds(messages: Sequence[Message]) -> Iterator[tuple[list[Call], list[int]]]:
@@ -82,7 +88,7 @@ def paired_by_order(messages: Sequence[Message]) -> list[Message]:
     """
     answered = calls_answered(messages)
     places_answered = {(call.turn, call.position) for call in answered.values()}
-    read = list(messages)
+    as_read = list(messages)
     waiting: list[Call] = []
     for index, message in enumerate(messages):
         if message["role"] == "assistant":
@@ -95,6 +101,7 @@ def paired_by_order(messages: Sequence[Message]) -> list[Message]:
         elif message["role"] == "tool" and waiting:
             due = waiting.pop(0)
             if answered.get(index) in waiting:
-                labels = {"tool_call_id": due.id, "name": due.name}
-                read[index] = message | {key: labels[key] for key in labels if message.get(key)}
-    return read
+                identity = {"tool_call_id": due.id, "name": due.name}
+                present = {key: value for key, value in identity.items() if message.get(key)}
+                as_read[index] = message | present
+    return as_read

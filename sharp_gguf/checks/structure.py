@@ -1,7 +1,12 @@
-"""Whether a prompt's calls, results and end lie where the template's plain chats have them."""
+"""This module finds calls, results and endings that lie in the wrong turn of a prompt.
+
+We know no template's format in advance. Its `Layout` is learnt from its own plain chats, and other
+prompts are then held to that.
+"""
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from sharp_gguf.checks.findings import Effect, PromptFault
@@ -27,10 +32,12 @@ _ROLE = re.compile(r"(?i)assistant|model|bot(?![a-z])")
 
 
 class OpenTurn(NamedTuple):
-    """Where a template's plain chats have something lie in an open turn of the assistant's."""
+    """This says when a template's plain chats have the assistant's turn open at some point."""
 
     after_result: bool = False
+    """It is open there if a tool's result came last."""
     after_others: bool = False
+    """It is open there if a question or an answer came last."""
 
     def is_due(self, follows_a_result: bool) -> bool:
         """Tell whether the turn must be open at a place that does or does not follow a result."""
@@ -38,108 +45,144 @@ class OpenTurn(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """What has been learnt of a template. Nothing is asked of a prompt that its plain ones lack."""
+    """A layout says how a template frames turns. What could not be learnt is not checked."""
 
     closer: str = ""
+    """This marker ends a turn of the assistant's."""
     header: re.Pattern[str] | None = None
+    """This matches what opens a turn of the assistant's."""
     around_calls: OpenTurn = OpenTurn()
     at_the_end: OpenTurn = OpenTurn()
     after_a_name: str | None = None
-    """What stands between a result and the name that is printed before it."""
+    """This text stands between a tool's name and its result, if results are printed with names."""
 
     def is_open(self, prompt: str, index: int) -> bool:
         """Tell whether `index` lies in a turn of the assistant's."""
-        start = max(prompt.rfind(self.closer, 0, index), 0)
-        return bool(self.header and self.header.search(prompt, start, index))
+        if self.header is None:
+            return False
+        last_closer = max(prompt.rfind(self.closer, 0, index), 0)
+        return bool(self.header.search(prompt, last_closer, index))
 
 
 def role_header(before_answer: str, after_answer: str) -> tuple[str, str] | None:
     """Return the marker, if any, and the role's name that together open a past answer."""
-    past, for_user = units(before_answer), set(units(after_answer))
-    for index, unit in enumerate(past):
+    opening_an_answer = units(before_answer)
+    opening_a_question = set(units(after_answer))
+    for previous, unit in pairwise(["", *opening_an_answer]):
         role = _ROLE.search(unit)
-        if role and unit not in for_user:
-            previous = past[index - 1] if index else ""
-            is_marked = not MARKER.match(unit) and previous in for_user and MARKER.match(previous)
-            return previous if is_marked else "", role[0]
+        if not role or unit in opening_a_question:
+            continue
+        # In `<|im_start|>assistant` the marker is shared by all roles. `<|assistant|>` needs none.
+        follows_a_shared_marker = previous in opening_a_question and MARKER.match(previous)
+        if follows_a_shared_marker and not MARKER.match(unit):
+            return previous, role[0]
+        return "", role[0]
     return None
 
 
 def layout_of(bare: Trial) -> Layout:
     """Learn from four plain chats how a template opens turns and names results."""
     bare.expect([ASKED, HISTORY, LOOP, TWO_ROUNDS])
-    history, loop, rounds = map(bare.prompt, (HISTORY, LOOP, TWO_ROUNDS))
+    history = bare.prompt(HISTORY)
     before_answer = after(history, QUESTION).partition(ANSWER)[0]
     after_answer = after(history, ANSWER).partition(FOLLOW_UP)[0]
-    gap, has_result, _ = after(loop, "Argument-one").partition("Result-one")
-    layout = Layout(after_a_name=after(gap, "weather") if has_result and "weather" in gap else None)
-    markers = sorted(MARKER.findall(after_answer), key=lambda marker: marker not in before_answer)
+    after_a_name = _between_name_and_result(bare.prompt(LOOP))
+    markers = MARKER.findall(after_answer)
     header = role_header(before_answer, after_answer)
     if not (markers and header):
-        return layout
-    pattern = re.compile(r"\s*".join(map(re.escape, header)), re.IGNORECASE)
-    layout = layout._replace(closer=markers[0], header=pattern)
+        return Layout(after_a_name=after_a_name)
+    # A marker that also follows a question is the likeliest to close any turn.
+    closer = next((marker for marker in markers if marker in before_answer), markers[0])
+    header_pattern = re.compile(r"\s*".join(map(re.escape, header)), re.IGNORECASE)
+    layout = Layout(closer=closer, header=header_pattern, after_a_name=after_a_name)
+    return _with_open_turns(layout, bare)
 
-    def is_open_at(prompt: str, mark: str) -> bool:
-        return prompt.find(mark) > 0 and layout.is_open(prompt, prompt.find(mark))
 
-    asked = bare.prompt(ASKED)
+def _between_name_and_result(loop_prompt: str) -> str | None:
+    """Return the text from the tool's name to its result, or None if a result bears no name."""
+    gap, result, _ = after(loop_prompt, "Argument-one").partition("Result-one")
+    if result and "weather" in gap:
+        return after(gap, "weather")
+    return None
+
+
+def _with_open_turns(layout: Layout, bare: Trial) -> Layout:
+    """Add to a layout where the plain chats have the assistant's turn open."""
+
+    def is_open_at(chat: Chat, mark: str) -> bool:
+        prompt = bare.prompt(chat)
+        offset = prompt.find(mark)
+        return offset > 0 and layout.is_open(prompt, offset)
+
+    def ends_open(chat: Chat) -> bool:
+        prompt = bare.prompt(chat)
+        return layout.is_open(prompt, len(prompt))
+
+    prints_results = "Result-one" in after(bare.prompt(LOOP), "Argument-one")
     return layout._replace(
         around_calls=OpenTurn(
-            after_result=is_open_at(rounds, "Argument-two"),
-            after_others=is_open_at(loop, "Argument-one"),
+            after_result=is_open_at(TWO_ROUNDS, "Argument-two"),
+            after_others=is_open_at(LOOP, "Argument-one"),
         ),
         at_the_end=OpenTurn(
-            after_result=bool(has_result) and layout.is_open(loop, len(loop)),
-            after_others=layout.is_open(asked, len(asked)),
+            after_result=prints_results and ends_open(LOOP),
+            after_others=ends_open(ASKED),
         ),
     )
 
 
-def misplaced(layout: Layout, plain: Chat, prompt: str) -> Iterator[PromptFault]:
-    """Yield what lies in the wrong place in a prompt that holds every mark of `plain`."""
-    answered = calls_answered(plain.messages)
-    names: set[str] = set()
+def misplaced(layout: Layout, chat: Chat, prompt: str) -> Iterator[PromptFault]:
+    """Yield what lies in the wrong place in a prompt that holds every mark of `chat`."""
+    answered = calls_answered(chat.messages)
+    names_called: set[str] = set()
     follows_a_result = False
-    for index, message in enumerate(plain.messages):
-        for call in calls_at(plain.messages, index):
-            names.add(str(call.name))
-            called_at = _place_of(call.arguments, prompt)
-            must_be_open = called_at is not None and layout.around_calls.is_due(follows_a_result)
-            if must_be_open and not layout.is_open(prompt, called_at or 0):
+    for index, message in enumerate(chat.messages):
+        for call in calls_at(chat.messages, index):
+            names_called.add(str(call.name))
+            offset = _offset_of(call.arguments, prompt)
+            if offset is None or not layout.around_calls.is_due(follows_a_result):
+                continue
+            if not layout.is_open(prompt, offset):
                 yield PromptFault("a call lies in no turn of the assistant's", Effect.OUT_OF_TURN)
         if index in answered:
-            yield from _misplaced_result(layout, message, answered[index], names, prompt)
+            yield from _misplaced_result(layout, message, answered[index], names_called, prompt)
         if message["role"] not in INSTRUCTING and not message.get("tool_calls"):
             follows_a_result = message["role"] == "tool"
-    must_be_open = _asks_for_a_reply(plain) and layout.at_the_end.is_due(follows_a_result)
-    if must_be_open and not layout.is_open(prompt, len(prompt)):
+    must_end_open = _asks_for_a_reply(chat) and layout.at_the_end.is_due(follows_a_result)
+    if must_end_open and not layout.is_open(prompt, len(prompt)):
         yield PromptFault("the prompt ends in no turn of the assistant's", Effect.OUT_OF_TURN)
 
 
 def _misplaced_result(
-    layout: Layout, result: Message, call: Call, names: Collection[str], prompt: str
+    layout: Layout, result: Message, call: Call, names_called: Collection[str], prompt: str
 ) -> Iterator[PromptFault]:
-    for mark in marks_in(result.get("content"))[:1]:
-        place = prompt.index(mark)
-        if place < (_place_of(call.arguments, prompt) or 0):
-            yield PromptFault(f"{mark} comes before its call", Effect.MOVES, moved=(mark,))
-        if layout.after_a_name is not None:
-            borne = [
-                name for name in names if prompt.endswith(name + layout.after_a_name, 0, place)
-            ]
-            if borne and str(call.name) not in borne:
-                yield PromptFault("a result bears the name of another call", Effect.MISPAIRS)
+    """Yield a fault if a result comes before its call, or is printed under another's name."""
+    marks = marks_in(result.get("content"))
+    if not marks:
+        return
+    mark = marks[0]
+    result_offset = prompt.index(mark)
+    call_offset = _offset_of(call.arguments, prompt)
+    if call_offset is not None and result_offset < call_offset:
+        yield PromptFault(f"{mark} comes before its call", Effect.MOVES, moved=(mark,))
+    gap = layout.after_a_name
+    if gap is None:
+        return
+    printed_names = [name for name in names_called if prompt.endswith(name + gap, 0, result_offset)]
+    if printed_names and str(call.name) not in printed_names:
+        yield PromptFault("a result bears the name of another call", Effect.MISPAIRS)
 
 
-def _place_of(value: object, prompt: str) -> int | None:
+def _offset_of(value: object, prompt: str) -> int | None:
     """Return where the first mark of `value` lies in the prompt, or None if it has no mark."""
     marks = marks_in(value)
     return prompt.index(marks[0]) if marks else None
 
 
-def _asks_for_a_reply(plain: Chat) -> bool:
-    if plain.kwargs.get("continue_final_message"):
+def _asks_for_a_reply(chat: Chat) -> bool:
+    """Tell whether the prompt should end by opening a new turn of the assistant's."""
+    if chat.kwargs.get("continue_final_message"):
         return False
-    last_roles = [message["role"] for message in plain.messages[-1:]]
-    return bool(plain.kwargs.get("add_generation_prompt", True)) and last_roles != ["assistant"]
+    if chat.messages and chat.messages[-1]["role"] == "assistant":
+        return False
+    return bool(chat.kwargs.get("add_generation_prompt", True))

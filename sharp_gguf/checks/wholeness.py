@@ -1,4 +1,4 @@
-"""Whether a prompt is the whole of a conversation of marks: every text, in its place."""
+"""This module tests whether a prompt holds every text of a conversation of marks, in its place."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from sharp_gguf.checks.findings import RAISES, Effect, PromptFault
+from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED, INSTRUCTING, MARK, calls_of, marks_in, thinking_in, tool
 from sharp_gguf.checks.pairing import paired_by_order
 from sharp_gguf.checks.structure import Layout, layout_of, misplaced
@@ -18,67 +18,64 @@ from sharp_gguf.jinja.parts import REASONING_FIELDS
 
 _AS_DATA = re.compile(rf"""text\\?["']: ?\\?["']{MARK.pattern}""")
 _NUMERAL = re.compile(r"(?<=[\[ ])703\d{5}(?=[,\]])")
-_PROBLEMS = PerTemplate[tuple[str, str], PromptFault | None]()
-"""By the conversation's key and the prompt. All runtimes and mends share them."""
+_FAULTS = PerTemplate[tuple[str, str], PromptFault | None]()
+"""This caches faults by a conversation's key and its prompt, for all runtimes and mends."""
 
 
 class _Printed(NamedTuple):
-    """What a template prints in plain chats. What a vendor never prints is no loss."""
+    """This holds what a template prints in plain chats. What it never prints is no loss."""
 
     tool_marks: frozenset[str]
-    """The kinds of mark that it prints of a tool."""
+    """The template prints these kinds of a tool's marks."""
     reasoned_rounds: int | None
-    """For how many of a running loop's last rounds it prints the reasoning. None is all."""
+    """It prints the reasoning of this many of a running loop's last rounds. None means all."""
     layout: Layout
 
 
 _PRINTED = PerTemplate[None, _Printed]()
 
 
-def lost_in(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
-    """Return what keeps `prompt` from being the whole of `plain`, if anything does."""
-    return _PROBLEMS.get(
-        trial.template, (plain.key, prompt), lambda: next(_problems(trial, plain, prompt), None)
+def lost_in(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+    """Return the first text of `chat` that is lost, moved or garbled in `prompt`, if one is."""
+    return _FAULTS.get(
+        trial.template, (chat.key, prompt), lambda: next(_faults(trial, chat, prompt), None)
     )
 
 
-def problem_with(trial: Trial, plain: Chat) -> PromptFault | None:
-    """Render a conversation of marks, and return what is wrong with the outcome."""
-    prompt = trial.outcome(plain).text
-    return RAISES if prompt is None else lost_in(trial, plain, prompt)
-
-
-def survives(trial: Trial, plain: Chat) -> bool:
+def survives(trial: Trial, chat: Chat) -> bool:
     """Tell whether a conversation of marks renders with every text in its place."""
-    return problem_with(trial, plain) is None
+    prompt = trial.outcome(chat).text
+    return prompt is not None and lost_in(trial, chat, prompt) is None
 
 
-def _problems(trial: Trial, plain: Chat, prompt: str) -> Iterator[PromptFault]:
-    """Yield a prompt's problems. Only the first may be taken: the others presume that it is not."""
+def _faults(trial: Trial, chat: Chat, prompt: str) -> Iterator[PromptFault]:
+    """Yield a prompt's faults. Take only the first, since each test presumes the earlier ones."""
     printed = _PRINTED.get(trial.template, None, lambda: _printed_by(trial.bare))
-    yield from _missing(printed, plain, prompt)
-    for first, second in _in_order(plain.messages, trial.template.own_fields):
+    yield from _missing(printed, chat, prompt)
+    for first, second in _in_order(chat.messages, trial.template.own_fields):
         if prompt.index(second) < prompt.index(first):
             yield PromptFault(f"{second} comes before {first}", Effect.MOVES, moved=(second, first))
-    as_read = replace(plain, messages=paired_by_order(plain.messages))
-    if as_read != plain and trial.prompt(as_read) == trial.prompt(plain):
+    as_read = replace(chat, messages=paired_by_order(chat.messages))
+    if as_read != chat and trial.prompt(as_read) == trial.prompt(chat):
         yield PromptFault("a result reads as that of another call", Effect.MISPAIRS)
-    yield from misplaced(printed.layout, plain, prompt)
+    yield from misplaced(printed.layout, chat, prompt)
 
 
-def _missing(printed: _Printed, plain: Chat, prompt: str) -> Iterator[PromptFault]:
-    calls = [made["function"] for message in plain.messages for made in calls_of(message)]
-    offered = [offer for offer in plain.tools or () if "defer_loading" not in str(offer)]
-    wanted = marks_in([[message.get("content") for message in plain.messages], calls])
+def _missing(printed: _Printed, chat: Chat, prompt: str) -> Iterator[PromptFault]:
+    """Yield a fault for the marks, numbers and names of calls that the prompt lacks."""
+    calls = [call["function"] for message in chat.messages for call in calls_of(message)]
+    offered = [offer for offer in chat.tools or () if "defer_loading" not in str(offer)]
+    wanted = marks_in([[message.get("content") for message in chat.messages], calls])
     wanted += [mark for mark in marks_in(offered) if _kind_of(mark) in printed.tool_marks]
-    wanted += marks_in(list(_running_thoughts(plain.messages))[: printed.reasoned_rounds])
-    if lost := tuple(mark for mark in dict.fromkeys(wanted) if mark not in prompt):
+    wanted += marks_in(list(_running_thoughts(chat.messages))[: printed.reasoned_rounds])
+    lost = tuple(mark for mark in dict.fromkeys(wanted) if mark not in prompt)
+    if lost:
         yield PromptFault(f"the prompt lacks {', '.join(lost[:6])}", Effect.LOSES, lost)
     listed = json.dumps(offered) if printed.tool_marks else ""
     numbers = _NUMERAL.findall(listed) if "Choice" in printed.tool_marks else []
     if any(number not in prompt for number in numbers):
         yield PromptFault("the enum's numbers are lost", Effect.LOSES)
-    if _AS_DATA.search(prompt) and _has_text_parts(plain.messages):
+    if _AS_DATA.search(prompt) and _has_text_parts(chat.messages):
         yield PromptFault("the parts are printed as a data structure")
     for name, count in Counter(str(function.get("name")) for function in calls).items():
         times_listed = 1 if f'"name": "{name}"' in listed else 0
@@ -92,11 +89,12 @@ def _kind_of(mark: str) -> str:
 
 def _has_text_parts(messages: Sequence[Message]) -> bool:
     """Tell whether a `text` key can only be a part's. A tool's own data may have one too."""
-    contents = [message.get("content") for message in messages]
-    entries = (entry for body in contents for entry in (body if type(body) is list else [body]))
-    return not any(
-        type(entry) is dict and "text" in entry and "type" not in entry for entry in entries
-    )
+    for message in messages:
+        content = message.get("content")
+        for entry in content if isinstance(content, list) else [content]:
+            if isinstance(entry, dict) and "text" in entry and "type" not in entry:
+                return False
+    return True
 
 
 def replayed_fields(trial: Trial) -> list[str]:
@@ -116,7 +114,12 @@ def _printed_by(trial: Trial) -> _Printed:
     kinds = frozenset(_kind_of(mark) for mark in marks_in(described) if mark in prompt)
     fields = replayed_fields(trial)
     keeps_all = any("Thought-one" in trial.prompt(thinking_in(name)) for name in fields)
-    return _Printed(kinds, None if keeps_all else min(len(fields), 1), layout_of(trial))
+    last_round_only = 1 if fields else 0
+    return _Printed(
+        tool_marks=kinds,
+        reasoned_rounds=None if keeps_all else last_round_only,
+        layout=layout_of(trial),
+    )
 
 
 def _running_thoughts(messages: Sequence[Message]) -> Iterator[object]:
@@ -143,13 +146,16 @@ def _in_order(messages: Sequence[Message], own_fields: Sequence[str]) -> Iterato
             continue
         is_result = message["role"] == "tool"
         if message["role"] not in INSTRUCTING and not (is_result and was_result):
-            said, called = marks_in(message.get("content")), marks_in(calls_of(message)[:1])[:1]
+            marks = marks_in(message.get("content"))
+            first_call_mark = marks_in(calls_of(message)[:1])[:1]
             # With a field of the vendor's own, a message may hold a call and the later answer.
-            marks = said if any(message.get(field) for field in own_fields) else said + called
+            if not any(message.get(field) for field in own_fields):
+                marks += first_call_mark
             yield from pairwise(latest + marks)
-            if marks and not (was_a_call and called):
+            if marks and not (was_a_call and first_call_mark):
                 latest = marks[-1:]
-        was_result, was_a_call = is_result, bool(message.get("tool_calls"))
+        was_result = is_result
+        was_a_call = bool(message.get("tool_calls"))
 
 
 def _interrupts_a_round(messages: Sequence[Message], index: int) -> bool:

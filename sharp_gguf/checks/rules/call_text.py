@@ -32,12 +32,14 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     field = replayed_field(trial)
     for name, when, turns in loops():
         ways = ways_for(turns, when, "plain")
-        plain, given = marked_chat(turns), [marked_chat(turns.replace(" with text", ""))]
-        yield Probe(f"text in {name}", plain, ways, given)
+        chat = marked_chat(turns)
+        simpler = [marked_chat(turns.replace(" with text", ""))]
+        yield Probe(f"text in {name}", chat, ways, simpler)
         # Text that has no place of its own may still have one after the call's reasoning.
-        if field and when == "running" and not survives(trial, plain):
-            reasoned, ways = thinking_in(field, turns), ways_for(turns, when, "reasoned")
-            yield Probe(f"text and reasoning in {name}", reasoned, ways, given)
+        if field and when == "running" and not survives(trial, chat):
+            reasoned = thinking_in(field, turns)
+            ways = ways_for(turns, when, "reasoned")
+            yield Probe(f"text and reasoning in {name}", reasoned, ways, simpler)
 
 
 RULE = Rule(

@@ -20,24 +20,32 @@ _PLACES = {
     "between a result and a user": ("user, call, result, system, user", "tool user"),
     "between two rounds": ("user, call, result, system, call, result", "tool other"),
 }
+"""Each place has its turns, and the roles before and after it by which the mend knows it."""
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     need_history(trial)
-    for name, (turns, place) in _PLACES.items():
-        here, again = mends.LATE(*place.split()), mends.LATE("again")
-        given = [marked_chat(turns.replace(", system", ""))] if "call" in turns else []
-        yield Probe(f"a system message, {name}", marked_chat(turns), [here, again], given)
-        if "before another" not in name:
-            probe, plain = f"a second system message, {name}", marked_chat(f"system, {turns}")
-            earlier = (
-                marked_chat(f"system, {turns.replace(', system', '')}") if given else INSTRUCTED
-            )
-            yield Probe(probe, plain, [again, here], [earlier])
-    if field := replayed_field(trial):  # a user's turn in its place may cost that reasoning
+    for name, (turns, neighbours) in _PLACES.items():
+        at_this_place = mends.LATE(*neighbours.split())
+        after_a_first = mends.LATE("again")
+        simpler, simpler_instructed = [], [INSTRUCTED]
+        if "call" in turns:
+            loop = turns.replace(", system", "")
+            simpler, simpler_instructed = [marked_chat(loop)], [marked_chat(f"system, {loop}")]
+        ways = [at_this_place, after_a_first]
+        yield Probe(f"a system message, {name}", marked_chat(turns), ways, simpler)
+        if "system, system" not in turns:
+            chat = marked_chat(f"system, {turns}")
+            yield Probe(f"a second system message, {name}", chat, ways[::-1], simpler_instructed)
+    field = replayed_field(trial)
+    if field:  # a user's turn in its place may cost that reasoning
         turns = "user, call, result, answer, system"
-        ways, given = [mends.LATE("assistant", "end")], [marked_chat(turns)]
-        yield Probe("a system message after reasoning", thinking_in(field, turns), ways, given)
+        yield Probe(
+            "a system message after reasoning",
+            thinking_in(field, turns),
+            mends=[mends.LATE("assistant", "end")],
+            rests_on=[marked_chat(turns)],
+        )
 
 
 RULE = Rule(

@@ -16,16 +16,17 @@ from sharp_gguf.overlay import mends
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     rounds = marked_chat("user, call, result, call, result")
-    read = replayed_fields(trial.bare)
-    ways = [mends.REASONING(name, reach) for name in read[:1] for reach in ("any", "running")]
-    ways = [] if _would_start_thinking(trial, read) else ways
+    fields_printed = replayed_fields(trial.bare)
+    ways = []
+    if fields_printed and not _would_start_thinking(trial, fields_printed):
+        ways += [mends.REASONING(fields_printed[0], reach) for reach in ("any", "running")]
     ways.append(mends.FLATTEN("assistant"))  # llama.cpp makes a part of it, which may raise
 
     def past(field: str) -> Chat:
         return changed(HISTORY, 1, **{field: "Thought-one"})
 
     def fault_in(tried: Trial, _: Chat, prompt: str) -> PromptFault | None:
-        is_kept = any("Thought-one" in tried.bare.prompt(past(name)) for name in read)
+        is_kept = any("Thought-one" in tried.bare.prompt(past(name)) for name in fields_printed)
         lost = PromptFault("the prompt lacks Thought-one", Effect.LOSES)
         return lost if is_kept and "Thought-one" not in prompt else None
 
@@ -35,20 +36,25 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     field = replayed_field(trial) or trial.runtime.reasoning_fields[0]
     for name, when, turns in call_text.loops():
         ways = call_text.ways_for(turns, when, "reasoned")
-        given = [marked_chat(turns), thinking_in(field)]
-        yield Probe(f"reasoning and text in {name}", thinking_in(field, turns), ways, given)
+        simpler = [marked_chat(turns), thinking_in(field)]
+        yield Probe(f"reasoning and text in {name}", thinking_in(field, turns), ways, simpler)
 
 
-def _would_start_thinking(trial: Trial, read: Sequence[str]) -> bool:
-    """llama.cpp passes `enable_thinking=true` only if it finds that its own field is printed."""
-    runtime, text = trial.runtime, trial.template.program.text
-    derives_parser = runtime.parser_for and runtime.parser_for(text).is_derived
-    if "enable_thinking" not in runtime.supplied_kwargs or not derives_parser:
+def _would_start_thinking(trial: Trial, fields_printed: Sequence[str]) -> bool:
+    """Tell whether printing the runtime's own field of reasoning would switch thinking on.
+
+    llama.cpp passes `enable_thinking=true` only if it finds that its field is printed.
+    """
+    runtime = trial.runtime
+    if "enable_thinking" not in runtime.supplied_kwargs or runtime.parser_for is None:
         return False
-    on, off = (replace(ASKED, kwargs={"enable_thinking": value}) for value in (True, False))
-    return runtime.reasoning_fields[0] not in read and trial.bare.prompt(on) != trial.bare.prompt(
-        off
-    )
+    if not runtime.parser_for(trial.template.program.text).is_derived:
+        return False
+    if runtime.reasoning_fields[0] in fields_printed:
+        return False
+    thinking = replace(ASKED, kwargs={"enable_thinking": True})
+    not_thinking = replace(ASKED, kwargs={"enable_thinking": False})
+    return trial.bare.prompt(thinking) != trial.bare.prompt(not_thinking)
 
 
 RULE = Rule(

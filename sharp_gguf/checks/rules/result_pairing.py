@@ -26,10 +26,11 @@ def _round(*turns: Message) -> Chat:
     return replace(TWO_CALLS, messages=[TWO_CALLS.messages[0], *turns])
 
 
-def _loses_names(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
+def _loses_names(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
     """Also find a result that bears no name, where the template would have found it by an id."""
-    if problem := lost_in(trial, plain, prompt):
-        return problem
+    fault = lost_in(trial, chat, prompt)
+    if fault:
+        return fault
     with_ids = changed(changed(TWO_TOOLS, 2, "name"), 3, "name")
     if prompt.count("clock") < trial.prompt(with_ids).count("clock"):
         return PromptFault("a result lacks the name of its call", Effect.MISPAIRS)
@@ -37,33 +38,36 @@ def _loses_names(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
 
 
 def _odd_rounds() -> Iterator[Probe]:
+    """Yield rounds of two calls whose results do not match them one to one, in order."""
     _, calling, first, second = TWO_CALLS.messages
     _, calling_two, *named = TWO_TOOLS.messages
     without_ids = [_without(result, "tool_call_id") for result in (first, second)]
-    unlabelled = [_without(result, "tool_call_id", "name") for result in named]
-    idless_calls = [_without(made, "id") for made in calling_two["tool_calls"]]
+    anonymous = [_without(result, "tool_call_id", "name") for result in named]
+    idless_calls = [_without(call, "id") for call in calling_two["tool_calls"]]
     stray = second | {"tool_call_id": "call00009", "content": "Result-three"}
     with_a_stray = _round(calling, first, second, stray)
-    for name, plain, way in (
+    for name, chat, way in (
         ("results in another order", _round(calling, second, first), "order"),
         ("results without ids", _round(calling, *without_ids), "ids"),
         ("a result for the second call alone", _round(calling, second), "gaps"),
         ("one result too many", with_a_stray, "strays"),
     ):
-        yield Probe(name, plain, [mends.PAIR(way)], [TWO_CALLS])
-    for name, made in (
+        yield Probe(name, chat, [mends.PAIR(way)], [TWO_CALLS])
+    for name, turn in (
         ("results without ids or names", calling_two),
         ("calls and results without ids", calling_two | {"tool_calls": idless_calls}),
     ):
-        yield Probe(name, _round(made, *unlabelled), [mends.PAIR("ids")], [TWO_TOOLS], _loses_names)
-    plain, ways = changed(with_a_stray, -1, "name"), [mends.NAMES("strays")]
-    yield Probe("one result too many, without a name", plain, ways, [with_a_stray])
-    plain = _round(calling_two, named[0], user("Question-two"), named[1])
-    given = [TWO_TOOLS, marked_chat("user, call, result, user")]
-    yield Probe("a user's message between two results", plain, [mends.DEFER("between")], given)
+        yield Probe(name, _round(turn, *anonymous), [mends.PAIR("ids")], [TWO_TOOLS], _loses_names)
+    chat = changed(with_a_stray, -1, "name")
+    ways = [mends.NAMES("strays")]
+    yield Probe("one result too many, without a name", chat, ways, [with_a_stray])
+    chat = _round(calling_two, named[0], user("Question-two"), named[1])
+    simpler = [TWO_TOOLS, marked_chat("user, call, result, user")]
+    yield Probe("a user's message between two results", chat, [mends.DEFER("between")], simpler)
 
 
 def _strays(trial: Trial) -> Iterator[Probe]:
+    """Yield chats with a result whose call is gone, as it is after a client has trimmed them."""
     for before, turns in (
         ("user", "user"),
         ("assistant", "user, answer"),
@@ -72,13 +76,16 @@ def _strays(trial: Trial) -> Iterator[Probe]:
     ):
         quoting = mends.RESULTS(before)
         ways: Alternatives = [quoting, (quoting, mends.JOIN("user", "user"))]
-        plain, given = marked_chat(f"{turns}, stray"), [LOOP, marked_chat(turns)]
-        yield Probe(f"a result without its call ({turns})", plain, ways, given)
-    if field := replayed_field(trial):  # a user's turn in its place may cost that reasoning
+        chat = marked_chat(f"{turns}, stray")
+        simpler = [LOOP, marked_chat(turns)]
+        yield Probe(f"a result without its call ({turns})", chat, ways, simpler)
+    field = replayed_field(trial)
+    if field:  # a user's turn in its place may cost that reasoning
         turns = "user, call, result, answer, stray"
-        plain, given = thinking_in(field, turns), [marked_chat(turns)]
+        chat = thinking_in(field, turns)
+        simpler = [marked_chat(turns)]
         name = "a result without its call, after reasoning"
-        yield Probe(name, plain, [mends.RESULTS("assistant")], given)
+        yield Probe(name, chat, [mends.RESULTS("assistant")], simpler)
 
 
 RULE = Rule(

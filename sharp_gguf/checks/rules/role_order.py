@@ -10,12 +10,14 @@ from sharp_gguf.overlay import mends
 
 
 def _filling(*place: str) -> Alternatives:
+    """Return the ways to put a made-up turn at a place: an empty one, or else a space."""
     return [mends.FILL(*place), (mends.FILL(*place), mends.FILL("space"))]
 
 
-def _judge(trial: Trial) -> Iterator[Probe]:
-    need_history(trial)
-    joining, calling = mends.JOIN("assistant", "assistant"), mends.JOIN("assistant", "call")
+def _shapes() -> dict[str, Alternatives]:
+    """Return each unusual order of turns, with the mends that are particular to it."""
+    joining = mends.JOIN("assistant", "assistant")
+    calling = mends.JOIN("assistant", "call")
     shapes: dict[str, Alternatives] = {
         "user, answer, answer, user": [joining, *_filling("assistant", "assistant")],
         "user, answer, call, result": [calling, *_filling("assistant", "call")],
@@ -42,17 +44,23 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         }
     shapes["system, system, answer, user"] = _filling("systems", "assistant")
     shapes["system, system, call, result, user"] = _filling("systems", "call")
-    for turns, ways in shapes.items():
+    return shapes
+
+
+def _judge(trial: Trial) -> Iterator[Probe]:
+    need_history(trial)
+    for turns, ways in _shapes().items():
         lead = "system, " * turns.count("system")
-        given = [marked_chat(f"{lead}user, call, result" if "result" in turns else f"{lead}user")]
-        given += [marked_chat("user, call, result, user")] if turns.endswith("result, user") else []
-        yield Probe(turns, marked_chat(turns), [*ways, mends.ASK, *ALTERNATING], given)
+        simpler = [marked_chat(f"{lead}user, call, result" if "result" in turns else f"{lead}user")]
+        if turns.endswith("result, user"):
+            simpler.append(marked_chat("user, call, result, user"))
+        yield Probe(turns, marked_chat(turns), [*ways, mends.ASK, *ALTERNATING], simpler)
         if "result" not in turns and reads_tools(trial):
             yield Probe(
                 f"{turns}, with tools",
-                marked_chat(turns, True),
+                marked_chat(turns, with_tools=True),
                 [*ways, mends.ASK],
-                [marked_chat(f"{lead}user", True)],
+                [marked_chat(f"{lead}user", with_tools=True)],
             )
 
 

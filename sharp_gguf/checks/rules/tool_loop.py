@@ -35,26 +35,33 @@ MENDS = [
     mends.RESULTS,
     mends.NO_CALLS,
     mends.NAMES,
+    mends.NO_IDS,
+    mends.SPLIT,
+    mends.INTERLEAVE,
+    mends.FILL,
+    mends.ALTERNATE,
+    mends.JOIN,
 ]
-MENDS += [mends.NO_IDS, mends.SPLIT, mends.INTERLEAVE, mends.FILL, mends.ALTERNATE, mends.JOIN]
 
 
 def _form_of_calls(trial: Trial) -> Mend:
-    """The one that the template asks the model for, though it may not print past calls."""
+    """Return the mend that spells past calls in the form that the template asks the model for."""
     if any(parser.calls_in_python for parser in parsers_for(trial.template.tool_program.text)):
         return mends.PYTHON_CALLS
-    asked = trial.bare.prompt(marked_chat("user", True))
+    asked = trial.bare.prompt(marked_chat("user", with_tools=True))
     return mends.CALLS("json" if "<tool_call>" in asked and '"arguments"' in asked else "words")
 
 
 def probes(trial: Trial) -> Iterator[Probe]:
-    answered = marked_chat("user, answer, user", True)
+    """Yield the tool loops that any template should take, whether it reads `tools` or not."""
+    answered = marked_chat("user, answer, user", with_tools=True)
 
-    def as_no_calls(trial: Trial, plain: Chat, prompt: str) -> PromptFault | None:
-        adds = set(MARKER.findall(prompt)) - set(MARKER.findall(trial.prompt(answered)))
-        return lost_in(trial, plain, prompt) or (
-            PromptFault("it is printed as a call") if adds else None
-        )
+    def as_no_calls(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+        fault = lost_in(trial, chat, prompt)
+        new_markers = set(MARKER.findall(prompt)) - set(MARKER.findall(trial.prompt(answered)))
+        if fault is None and new_markers:
+            return PromptFault("it is printed as a call")
+        return fault
 
     for name, none in (("an empty list of calls", list[object]()), ("null for the calls", None)):
         yield Probe(
@@ -67,16 +74,17 @@ def probes(trial: Trial) -> Iterator[Probe]:
         mends.NULL("calling", "space"),
         mends.NO_IDS,
     ]
-    calls, results = _form_of_calls(trial), mends.RESULTS("any")
+    calls = _form_of_calls(trial)
+    results = mends.RESULTS("any")
     as_text: Alternatives = [calls, results, (calls, results)]
-    yield Probe("one call", LOOP, in_its_own_form + as_text, [marked_chat("user", True)])
+    yield Probe("one call", LOOP, in_its_own_form + as_text, [marked_chat("user", with_tools=True)])
 
     spreading: Alternatives = [mends.INTERLEAVE("any"), mends.JOIN("assistant", "assistant")]
     bridges: Alternatives = [
         mends.FILL("tool", "user"),
         (mends.FILL("tool", "user"), mends.FILL("space")),
     ]
-    for name, plain, ways in (
+    for name, chat, ways in (
         ("two calls", TWO_CALLS, [mends.SPLIT]),
         ("a result without a name", changed(LOOP, 2, "name"), [mends.NAMES("any")]),
         (
@@ -90,11 +98,11 @@ def probes(trial: Trial) -> Iterator[Probe]:
         ("a finished loop", marked_chat("user, call, result, answer, user"), []),
         ("a second loop", marked_chat("user, call, result, answer, user, call, result"), []),
     ):
-        yield Probe(name, plain, ways, [LOOP])
+        yield Probe(name, chat, ways, [LOOP])
 
 
 def _in_words(_trial: Trial, _plain: Chat, prompt: str) -> PromptFault | None:
-    """A model that has tools takes its past calls as examples."""
+    """Find a past call that a mend has put in words, which a model would take as an example."""
     problem = PromptFault("the template has no form for a past call", Effect.UNPARSED)
     return problem if "Called weather with" in prompt else None
 
