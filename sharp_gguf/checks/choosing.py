@@ -256,7 +256,8 @@ def _reasons_left(failing: Sequence[_Case], chosen: Chosen, limits: _MendLimits)
 
 
 def _why_left(case: _Case, chosen: Chosen, limits: _MendLimits) -> str:
-    name = case.probe.name
+    """Say in a sentence why no mend was chosen for a case."""
+    name = f'the test request "{case.probe.name}"'
     for way in case.alternatives():
         reason = limits.reason_against(way)
         if reason:
@@ -266,4 +267,4 @@ def _why_left(case: _Case, chosen: Chosen, limits: _MendLimits) -> str:
         harm = case.cost(chosen, way)
         if harm:
             return f"the mend for {name} would {harm.value} it"
-    return f"no rewrite of the request gets {name} past this template"
+    return f"no mend makes this template render {name} correctly"

@@ -36,16 +36,16 @@ _FOR_A_BASE = (
 
 def no_drift(template: ChatTemplate, stock: ChatTemplate, chats: Mapping[str, Chat]) -> Finding:
     """Judge whether a template renders `chats` as `stock` does, wherever that renders them well."""
-    title = f"no drift from the other template in {len(chats)} conversations"
+    title = f"renders {len(chats)} conversations as the --stock template does"
     mismatches = differences(template, stock, chats, allows_cures=True)
-    advice = "If the other template is the right one, embed it with `patch --template`."
+    advice = "If the --stock template is the right one, change this one where the prompts differ."
     return Finding(
         "no-drift",
         title,
         mismatches,
         advice=advice if mismatches else None,
         spoils_requests=False,
-        symptom="some chats get another prompt than from the other template",
+        symptom="some chats get another prompt than from the --stock template",
     )
 
 
@@ -72,7 +72,7 @@ def against_base(
         severity="warning",
         advice=advice if mismatches else None,
         spoils_requests=False,
-        symptom="it does not render, start or stop as its base model does",
+        symptom="the prompts, or the start or stop tokens, differ from the base model's",
     )
 
 

@@ -24,12 +24,12 @@ class Effect(Enum):
 
     NO_START = "keeps the server from starting"
     RAISES = "gets an HTTP error"
-    LOSES = "loses text on its way to the model"
+    LOSES = "reaches the model with some text missing"
     MOVES = "reaches the model out of order"
-    MISPAIRS = "gives the model one call's result as another's"
+    MISPAIRS = "lets the model take one call's result for another's"
     OUT_OF_TURN = "leaves a call or the reply outside the assistant's turn"
-    UNPARSED = "shows the model its calls in a form that no parser reads"
-    MISREAD = "silently gets a level that is not the nearest"
+    UNPARSED = "shows the model its earlier calls in a form that no server can parse"
+    MISREAD = "silently gets another level than the nearest one"
     GARBLES = "reaches the model garbled"
 
 

@@ -21,6 +21,20 @@ MARKER = re.compile(r"<[^<>\s]{1,60}>|\[/?[A-Za-z_]{2,30}\]")
 """This matches whatever has the shape of a control token."""
 _UNIT = re.compile(rf"{MARKER.pattern}|[^\W_]+|\S")
 _COUNT = ("one", "two", "three", "four", "five")
+_WORDS_BY_KIND = {
+    "Thought": "the assistant's reasoning",
+    "Purpose": "the description of a tool",
+    "Detail": "the description of a parameter",
+    "Field": "the name of a parameter",
+    "Choice": "a value of an enum",
+}
+_WORDS_BY_ROLE = {
+    "system": "a system message",
+    "developer": "a developer message",
+    "user": "a user message",
+    "assistant": "an earlier answer",
+    "tool": "a tool result",
+}
 _OF_NO_CALL = 9
 """No call has this number in its id."""
 
@@ -106,6 +120,27 @@ def spread(second_name: str) -> Chat:
 def marks_in(value: object) -> list[str]:
     """Return the marks in a text or in any JSON value, in order."""
     return MARK.findall(value if isinstance(value, str) else json.dumps(value))
+
+
+def kind_of(mark: str) -> str:
+    """Return the first half of a mark, such as `Question`."""
+    return mark.partition("-")[0]
+
+
+def in_words(conversation: Chat, mark: str) -> str:
+    """Say what a mark stands for, as in "the text of a tool result", since users never see marks.
+
+    No message's number is given, so the words stay true when the conversation is shrunk.
+    """
+    if kind_of(mark) in _WORDS_BY_KIND:
+        return _WORDS_BY_KIND[kind_of(mark)]
+    for message in conversation.messages:
+        if mark not in str(message.get("content")):
+            continue
+        if message.get("tool_calls"):
+            return "the text beside a tool call"
+        return f"the text of {_WORDS_BY_ROLE.get(message['role'], 'a message')}"
+    return "an argument of a tool call"
 
 
 def units(text: str) -> list[str]:

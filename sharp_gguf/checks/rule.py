@@ -13,7 +13,7 @@ from sharp_gguf.checks.findings import (
     Severity,
     SourceError,
 )
-from sharp_gguf.checks.marks import HISTORY
+from sharp_gguf.checks.marks import HISTORY, kind_of
 from sharp_gguf.checks.template import PerTemplate, Trial
 from sharp_gguf.checks.wholeness import lost_in, survives
 from sharp_gguf.jinja.chats import Chat
@@ -125,6 +125,8 @@ class Rule(NamedTuple):
     """This says how to cure a failure by hand."""
     judge: Judge
     """This function gives the rule's probes, or the faults that it has found in some other way."""
+    symptoms_of_loss: Mapping[str, str] = {}
+    """If a text is lost, the sentence for its kind of mark takes the place of `symptom`."""
     mends: Sequence[Mend] = ()
     """Its probes may name these kinds of mend."""
     spoils: Literal["chat", "requests", "nothing"] = "requests"
@@ -146,7 +148,7 @@ class Rule(NamedTuple):
 
     def _items_met(self, trial: Trial) -> list[Probe | Fault]:
         """Call the judge, and leave out the probes that the runtime would never hand on."""
-        never_met = DoesNotApply(f"{trial.runtime.name} never meets it")
+        never_met = DoesNotApply(f"this fault cannot occur in {trial.runtime.name}")
         if not self.is_met_by(trial.runtime):
             raise never_met
         items = list(self.judge(trial))
@@ -219,7 +221,10 @@ class Rule(NamedTuple):
             return self.symptom or None
         if fault.problem.effect is Effect.NO_START:
             return fault.problem.text
-        return self.symptom.format(probe=fault.probe, fails=fault.problem.effect.value)
+        symptom = self.symptom
+        if fault.problem.lost:
+            symptom = self.symptoms_of_loss.get(kind_of(fault.problem.lost[0]), symptom)
+        return symptom.format(probe=fault.probe, fails=fault.problem.effect.value)
 
 
 def _request_size(fault: Fault) -> int:

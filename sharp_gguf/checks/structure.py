@@ -143,14 +143,16 @@ def misplaced(layout: Layout, chat: Chat, prompt: str) -> Iterator[PromptFault]:
             if offset is None or not layout.around_calls.is_due(follows_a_result):
                 continue
             if not layout.is_open(prompt, offset):
-                yield PromptFault("a call lies in no turn of the assistant's", Effect.OUT_OF_TURN)
+                yield PromptFault(
+                    "a tool call is printed outside the assistant's turn", Effect.OUT_OF_TURN
+                )
         if index in answered:
             yield from _misplaced_result(layout, message, answered[index], names_called, prompt)
         if message["role"] not in INSTRUCTING and not message.get("tool_calls"):
             follows_a_result = message["role"] == "tool"
     must_end_open = _asks_for_a_reply(chat) and layout.at_the_end.is_due(follows_a_result)
     if must_end_open and not layout.is_open(prompt, len(prompt)):
-        yield PromptFault("the prompt ends in no turn of the assistant's", Effect.OUT_OF_TURN)
+        yield PromptFault("the prompt does not open the assistant's turn", Effect.OUT_OF_TURN)
 
 
 def _misplaced_result(
@@ -164,13 +166,15 @@ def _misplaced_result(
     result_offset = prompt.index(mark)
     call_offset = _offset_of(call.arguments, prompt)
     if call_offset is not None and result_offset < call_offset:
-        yield PromptFault(f"{mark} comes before its call", Effect.MOVES, moved=(mark,))
+        yield PromptFault("a tool result is printed before its call", Effect.MOVES, moved=(mark,))
     gap = layout.after_a_name
     if gap is None:
         return
     printed_names = [name for name in names_called if prompt.endswith(name + gap, 0, result_offset)]
     if printed_names and str(call.name) not in printed_names:
-        yield PromptFault("a result bears the name of another call", Effect.MISPAIRS)
+        yield PromptFault(
+            "a tool result is printed under the name of another call", Effect.MISPAIRS
+        )
 
 
 def _offset_of(value: object, prompt: str) -> int | None:

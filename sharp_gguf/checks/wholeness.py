@@ -9,12 +9,23 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from sharp_gguf.checks.findings import Effect, PromptFault
-from sharp_gguf.checks.marks import ASKED, INSTRUCTING, MARK, calls_of, marks_in, thinking_in, tool
+from sharp_gguf.checks.marks import (
+    ASKED,
+    INSTRUCTING,
+    MARK,
+    calls_of,
+    in_words,
+    kind_of,
+    marks_in,
+    thinking_in,
+    tool,
+)
 from sharp_gguf.checks.pairing import paired_by_order
 from sharp_gguf.checks.structure import Layout, layout_of, misplaced
 from sharp_gguf.checks.template import PerTemplate, Trial
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.phrases import listed
 
 _AS_DATA = re.compile(rf"""text\\?["']: ?\\?["']{MARK.pattern}""")
 _NUMERAL = re.compile(r"(?<=[\[ ])703\d{5}(?=[,\]])")
@@ -54,10 +65,13 @@ def _faults(trial: Trial, chat: Chat, prompt: str) -> Iterator[PromptFault]:
     yield from _missing(printed, chat, prompt)
     for first, second in _in_order(chat.messages, trial.template.own_fields):
         if prompt.index(second) < prompt.index(first):
-            yield PromptFault(f"{second} comes before {first}", Effect.MOVES, moved=(second, first))
+            text = f"{in_words(chat, second)} is moved ahead of {in_words(chat, first)}"
+            yield PromptFault(text, Effect.MOVES, moved=(second, first))
     as_read = replace(chat, messages=paired_by_order(chat.messages))
     if as_read != chat and trial.prompt(as_read) == trial.prompt(chat):
-        yield PromptFault("a result reads as that of another call", Effect.MISPAIRS)
+        yield PromptFault(
+            "the model cannot tell which call a tool result belongs to", Effect.MISPAIRS
+        )
     yield from misplaced(printed.layout, chat, prompt)
 
 
@@ -66,25 +80,28 @@ def _missing(printed: _Printed, chat: Chat, prompt: str) -> Iterator[PromptFault
     calls = [call["function"] for message in chat.messages for call in calls_of(message)]
     offered = [offer for offer in chat.tools or () if "defer_loading" not in str(offer)]
     wanted = marks_in([[message.get("content") for message in chat.messages], calls])
-    wanted += [mark for mark in marks_in(offered) if _kind_of(mark) in printed.tool_marks]
+    wanted += [mark for mark in marks_in(offered) if kind_of(mark) in printed.tool_marks]
     wanted += marks_in(list(_running_thoughts(chat.messages))[: printed.reasoned_rounds])
     lost = tuple(mark for mark in dict.fromkeys(wanted) if mark not in prompt)
     if lost:
-        yield PromptFault(f"the prompt lacks {', '.join(lost[:6])}", Effect.LOSES, lost)
-    listed = json.dumps(offered) if printed.tool_marks else ""
-    numbers = _NUMERAL.findall(listed) if "Choice" in printed.tool_marks else []
+        yield loss_of(chat, lost)
+    tools_text = json.dumps(offered) if printed.tool_marks else ""
+    numbers = _NUMERAL.findall(tools_text) if "Choice" in printed.tool_marks else []
     if any(number not in prompt for number in numbers):
-        yield PromptFault("the enum's numbers are lost", Effect.LOSES)
+        yield PromptFault("the numbers of an enum never reach the model", Effect.LOSES)
     if _AS_DATA.search(prompt) and _has_text_parts(chat.messages):
-        yield PromptFault("the parts are printed as a data structure")
+        yield PromptFault("a list of text parts is printed as raw data, not as its text")
     for name, count in Counter(str(function.get("name")) for function in calls).items():
-        times_listed = 1 if f'"name": "{name}"' in listed else 0
+        times_listed = 1 if f'"name": "{name}"' in tools_text else 0
         if prompt.count(name) < count + times_listed:
-            yield PromptFault("a call's name is lost", Effect.LOSES)
+            yield PromptFault("the name of a called tool never reaches the model", Effect.LOSES)
 
 
-def _kind_of(mark: str) -> str:
-    return mark.partition("-")[0]
+def loss_of(chat: Chat, marks: tuple[str, ...]) -> PromptFault:
+    """Return the fault of a prompt that lacks these marks, which names each kind of text once."""
+    subjects = list(dict.fromkeys(in_words(chat, mark) for mark in marks))
+    verb = "reaches" if len(subjects) == 1 else "reach"
+    return PromptFault(f"{listed(subjects)} never {verb} the model", Effect.LOSES, marks)
 
 
 def _has_text_parts(messages: Sequence[Message]) -> bool:
@@ -111,7 +128,7 @@ def replayed_field(trial: Trial) -> str | None:
 def _printed_by(trial: Trial) -> _Printed:
     described = tool(**{"Field-one": {"type": "string", "description": "", "enum": ["Choice-one"]}})
     prompt = trial.prompt(replace(ASKED, tools=[described]))
-    kinds = frozenset(_kind_of(mark) for mark in marks_in(described) if mark in prompt)
+    kinds = frozenset(kind_of(mark) for mark in marks_in(described) if mark in prompt)
     fields = replayed_fields(trial)
     keeps_all = any("Thought-one" in trial.prompt(thinking_in(name)) for name in fields)
     last_round_only = 1 if fields else 0

@@ -52,7 +52,7 @@ def test_each_finding_says_who_meets_it_and_a_runtime_skips_the_rest():
     )
     llama = check(QWEN, runtime="llama.cpp")
     assert failed(llama) == {rule: ("llama.cpp",) for rule in both if "llama.cpp" in both[rule]}
-    assert llama.skipped["attachments"] == "llama.cpp never meets it"
+    assert llama.skipped["attachments"] == "this fault cannot occur in llama.cpp"
     with pytest.raises(UsageError, match="there are: llama"):
         check(QWEN, runtime="ollama")
 
@@ -274,7 +274,7 @@ def test_an_enum_of_numbers_that_is_lost_fails_the_request():
     request = {"messages": [user()], "tools": [tool(size={"type": "integer", "enum": [1, 2]})]}
     (only,) = rows(check(stock_path("gemma4"), requests=[request]))["request"].mismatches
     assert (only.problem, only.rule, only.cured) == (
-        "the enum's numbers are lost",
+        "the numbers of an enum never reach the model",
         "tool-schemas",
         True,
     )

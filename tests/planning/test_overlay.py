@@ -284,14 +284,15 @@ def test_the_command_that_check_and_inspect_name_does_mend(here):
 def test_what_is_not_mended_is_said_with_the_reason(here):
     done = patch(small_model(here / "m", "deepseekv3", "deepseek2"), "o", template=OVERLAY)
     assert done.unmended == {
-        "think-mention": "no rewrite of the request gets a past answer past this template"
+        "think-mention": "no mend makes this template render "
+        'the test request "a past answer" correctly'
     }
 
 
 @pytest.mark.parametrize(
     ("cure", "reason"),
     [
-        (mends.SHIELD, "no rewrite of the request gets"),
+        (mends.SHIELD, "no mend makes this template render"),
         (mends.DEVELOPER("first"), "would change the prompt for"),
     ],
 )

@@ -52,7 +52,7 @@ def in_a_result(*kinds: str) -> Chat:
 
 def _leaks(_trial: Trial, _chat: Chat, prompt: str) -> PromptFault | None:
     if _DATA in prompt:
-        return PromptFault("its data reaches the prompt")
+        return PromptFault("an attachment's raw data is printed in the prompt")
     return None
 
 
@@ -64,7 +64,7 @@ def lost_or_leaked(trial: Trial, conversation: Chat, prompt: str) -> PromptFault
     messages = [_without_attached_results(message) for message in conversation.messages]
     without = replace(conversation, messages=messages)
     if without != conversation and prompt.split() == trial.prompt(without).split():
-        return PromptFault("a result's attachment is dropped without a marker or a placeholder")
+        return PromptFault("an attachment in a tool result is dropped without a trace")
     return _leaks(trial, conversation, prompt) or lost_in(trial, conversation, prompt)
 
 
@@ -116,11 +116,12 @@ def _kinds_with_a_marker(trial: Trial) -> list[str]:
 RULE = Rule(
     id="attachments",
     title="keeps attachments' data out of the prompt",
-    symptom="a picture or a file in a message {fails}",
+    symptom="a message with a picture or a file {fails}",
     severity="warning",
-    fails_if="an attachment raises, or its data reaches the prompt, or if one in a tool's "
-    "result is dropped silently.",
-    advice="Leave attachments out of requests to this model.",
+    fails_if="an attachment gets an error or its data is printed in the prompt, or if an "
+    "attachment in a tool result is dropped without a trace.",
+    advice="Make the template print a short placeholder for a part that the model cannot take. "
+    "Or have the client leave attachments out.",
     judge=_judge,
     mends=[mends.OMIT, mends.FLATTEN],
 )

@@ -32,7 +32,7 @@ RULE = Rule(
     symptom="every prompt starts with two BOS tokens, or lacks the one that it needs",
     severity="error",
     fails_if="the prompt itself starts with two BOS tokens.",
-    advice="Remove one from the template, and embed it with `patch --template`.",
+    advice="Make the template print the BOS token only once, at the very start.",
     judge=_judge,
     spoils="chat",
 )

@@ -11,7 +11,7 @@ _IDS = {
     "as OpenAI makes it": ("call_Zx81mQpL0aTe5RbnW2cYk7Hd", "length"),
     "as llama-server makes it": ("Zx81mQpL0aTe5RbnW2cYk7Hd4uVf9GsJ", "length"),
     "that is short": ("call_0", "length"),
-    "of nine signs with an underscore": ("call_1234", "signs"),
+    "of nine characters with an underscore": ("call_1234", "signs"),
 }
 """Each id comes with the trait of it that a template may reject."""
 
@@ -31,7 +31,8 @@ RULE = Rule(
     severity="warning",
     fails_if="a tool loop goes wrong with an id such as `call_` and 24 characters, or "
     "llama-server's 32.",
-    advice="Give each call an id of nine letters and digits.",
+    advice="Make the template shorten or pad an id, instead of rejecting it. Or have the "
+    "client give each call an id of nine letters and digits.",
     judge=_judge,
     mends=[mends.IDS],
 )

@@ -44,12 +44,14 @@ def _judge(trial: Trial) -> Iterator[Probe]:
 
 RULE = Rule(
     id="call-text",
-    title="keeps the text beside a call",
+    title="keeps the text beside a tool call",
     symptom="text beside a tool call {fails}",
+    symptoms_of_loss={"Remark": "text that the assistant wrote beside a tool call is dropped"},
     severity="warning",
-    fails_if="the text beside a call raises, is lost, comes after the call, or leaves the call "
-    "outside the assistant's turn.",
-    advice="Send the text as an assistant's turn of its own.",
+    fails_if="the text beside a call gets an error, is lost, comes after the call, or leaves the "
+    "call outside the assistant's turn.",
+    advice="Make the template print a message's `content` before its `tool_calls`, in the same "
+    "turn. Or have the client send the text as an assistant's message of its own.",
     judge=_judge,
     mends=[mends.CALL_TEXT],
 )

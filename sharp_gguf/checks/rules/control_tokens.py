@@ -78,13 +78,14 @@ def _must_be_a_token(marker: str, trial: Trial, unsplit: frozenset[str]) -> bool
 
 RULE = Rule(
     id="control-tokens",
-    title="frames its turns with the model's own tokens",
+    title="marks its turns with tokens that the model has",
     symptom="the model reads the markers between turns as ordinary text",
     severity="error",
-    fails_if="a marker that frames a turn is not in the vocabulary, or is typed so that it "
-    "would be split like ordinary text. A tag in the template's prose is no marker.",
-    advice="The template and the vocabulary do not belong together. Embed the model's own "
-    "template with `patch --template`, or convert the model again.",
+    fails_if="a marker around a turn, such as `<|im_start|>`, is not in the vocabulary, or has a "
+    "type with which it is split like ordinary text. A tag that the template only "
+    "mentions in a sentence does not count.",
+    advice="The template and the vocabulary do not belong together. Make the template use the "
+    "markers that the model was trained with, or convert the model again.",
     judge=_judge,
     spoils="chat",
 )

@@ -52,7 +52,9 @@ def _lost_or_named(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
     """Find what `lost_in` does, or the role's name, which this model was not trained to read."""
     usual_count = trial.prompt(INSTRUCTED).lower().count("developer")
     if prompt.lower().count("developer") > usual_count:
-        return PromptFault("it is printed under a role name that the template never mentions")
+        return PromptFault(
+            "the model gets the role name `developer`, which the template never uses"
+        )
     return lost_in(trial, chat, prompt)
 
 
@@ -60,10 +62,12 @@ RULE = Rule(
     id="developer",
     title="takes a developer message",
     symptom="a developer message {fails}",
+    symptoms_of_loss={"Instruction": "instructions are dropped if a chat has a developer message"},
     severity="warning",
-    fails_if="a `developer` message raises, is lost, or is printed under a role name that the "
-    "template never mentions.",
-    advice="Send it as `system`.",
+    fails_if="a `developer` message gets an error, is lost, or is printed under a role name that "
+    "the template never mentions.",
+    advice="Make the template treat the role `developer` as it treats `system`. Or have the "
+    "client send a `system` message.",
     judge=_judge,
     mends=[mends.DEVELOPER],
 )

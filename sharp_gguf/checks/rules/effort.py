@@ -93,11 +93,13 @@ def _asking(chat: Chat, level: str) -> Chat:
 RULE = Rule(
     id="effort",
     title="takes every level of `reasoning_effort`",
-    symptom="a request with some levels of `reasoning_effort` {fails}",
+    symptom="a request for {probe} of `reasoning_effort` {fails}",
     severity="warning",
-    fails_if="one of `none`, `minimal`, `low`, `medium`, `high`, `xhigh` and `max` raises, or is "
-    "silently taken for another level than the nearest that the template has.",
-    advice="Ask for a level that the template names.",
+    fails_if="one of `none`, `minimal`, `low`, `medium`, `high`, `xhigh` and `max` gets an "
+    "error, or is silently taken for another level than the nearest that the template "
+    "has.",
+    advice="Make the template map each level that it lacks to its nearest one. Or have the "
+    "client ask for a level that the template names.",
     judge=_judge,
     mends=[mends.EFFORT],
 )

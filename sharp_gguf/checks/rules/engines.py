@@ -53,7 +53,7 @@ def _in_the_source(trial: Trial, program: Program) -> Iterator[Fault]:
     for construct, line in program.constructs.items():
         if _is_rejected(construct, trial.runtime):
             error = trial.template.locate(_rejection(construct), line, program)
-            subject = f"line {error.line}" if error.line else "it"
+            subject = f"line {error.line}" if error.line else "the template"
             yield Fault(
                 probe=str(construct),
                 chat=None,
@@ -75,7 +75,7 @@ def _in_a_rendering(trial: Trial, construct: Construct, chat: Chat) -> Fault:
         chat=trial.fit(chat),
         expected=_EXPECTED,
         actual=str(outcome),
-        problem=PromptFault(f"a tool loop {_use_of(construct)}"),
+        problem=PromptFault(f"in a tool loop, the template {_use_of(construct)}"),
         error=trial.template.locate(_rejection(construct), outcome.met[construct], program),
         stands_alone=True,
     )
@@ -89,7 +89,7 @@ def _rejected_null(trial: Trial, chat: Chat, _prompt: str) -> PromptFault | None
         return None
     program = trial.template.program_for(chat)
     error = trial.template.locate(_rejection(construct), met[construct], program)
-    return PromptFault(f"it {_use_of(construct)}", error=error)
+    return PromptFault(f"the template {_use_of(construct)}", error=error)
 
 
 def _is_rejected(construct: Construct, runtime: Runtime) -> bool:
@@ -122,14 +122,15 @@ def _rejection(construct: Construct) -> str:
 
 RULE = Rule(
     id="engines",
-    title="uses only what other engines take",
-    symptom="it breaks in some programs' template engines",
+    title="uses only Jinja that every template engine runs",
+    symptom="some programs cannot run a line of the template",
     severity="warning",
-    fails_if="the source uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or "
-    "minijinja rejects, or if it needs `tools` in a request without any. It is then not fit for "
-    "agents in that host, nor for chat if an ordinary chat meets the construct. `generation` tags "
-    "are only a note.",
-    advice="Rewrite that line, and embed the result with `patch --template`.",
+    fails_if="it uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or minijinja "
+    "rejects, or if it needs `tools` in a request without any. It is then not fit for "
+    "agents in that program, nor for chat if an ordinary chat reaches that line. "
+    "`generation` tags only get a note.",
+    advice="Write that line without the construct that is rejected. docs/rules.md lists what "
+    "each engine rejects.",
     judge=_judge,
     needs_a_prompt=False,
     mends=[mends.NO_LIST, mends.SPELL],

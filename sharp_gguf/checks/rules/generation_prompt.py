@@ -59,8 +59,8 @@ RULE = Rule(
     severity="error",
     fails_if="the prompt does not go on to open the assistant's turn, although the template "
     "opens a past one with a header.",
-    advice="The model has to guess whose turn it is. Embed the base model's template with "
-    "`patch --template`.",
+    advice="If `add_generation_prompt` is true, make the template end with the same text that "
+    "opens an earlier answer.",
     judge=_judge,
     spoils="chat",
 )

@@ -13,7 +13,7 @@ from sharp_gguf.jinja.chats import Chat
 def _lost_or_doubled(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
     fault = lost_in(trial, chat, prompt)
     if fault is None and any(prompt.count(message["content"]) > 1 for message in chat.messages):
-        return PromptFault("a text is doubled")
+        return PromptFault("a message is printed twice")
     return fault
 
 
@@ -26,9 +26,9 @@ RULE = Rule(
     title="keeps a conversation's turns, once and in order",
     symptom="a chat of several turns {fails}",
     severity="error",
-    fails_if="a question, an answer and a question raise, or if one of them is lost, doubled or "
-    "out of order.",
-    advice="Embed the base model's template with `patch --template`.",
+    fails_if="a chat of a question, an answer and another question gets an error, or if one of "
+    "the three is lost, printed twice or out of order.",
+    advice="Make the template's loop over `messages` print each message once, in order.",
     judge=_judge,
     spoils="chat",
 )

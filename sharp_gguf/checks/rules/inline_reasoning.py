@@ -15,7 +15,7 @@ from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.mends import Mend
 
 _TWO_BLOCKS = re.compile(r"</?think>\s*<think>")
-_PLACES = {"a past answer": "user, answer, user", "a running loop": "user, call, result"}
+_PLACES = {"an earlier answer": "user, answer, user", "a tool call": "user, call, result"}
 _MUST_KEEP = (
     "user, answer",
     "user, answer, user, answer, user",
@@ -113,11 +113,13 @@ def _marks(trial: Trial, chat: Chat) -> set[str]:
 RULE = Rule(
     id="inline-reasoning",
     title="gives one think block to an answer that brings its own",
-    symptom="a think block inside the text of {probe} {fails}",
+    symptom="{probe} with a think block in its text {fails}",
     severity="warning",
-    fails_if="an assistant's text that starts with `<think>` raises, loses its answer, or gets a "
-    "second think block. It is mended only where the reasoning then stays in the prompt.",
-    advice="Send reasoning in `reasoning_content`, and not in the text.",
+    fails_if="an assistant's text that starts with `<think>` gets an error, loses its answer, or "
+    "gets a second think block. It is mended only where the reasoning then stays in the "
+    "prompt.",
+    advice="Make the template add a think block only if the text does not start with one. Or "
+    "have the client send reasoning in `reasoning_content`.",
     judge=_judge,
     mends=[mends.UNFOLD],
 )

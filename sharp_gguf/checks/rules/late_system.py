@@ -52,9 +52,11 @@ RULE = Rule(
     id="late-system",
     title="takes a system message in mid-conversation",
     symptom="a system message in mid-chat {fails}",
+    symptoms_of_loss={"Instruction": "a system message is dropped if one comes in mid-chat"},
     severity="warning",
-    fails_if="a system message after the first user turn raises or is lost.",
-    advice="Send it as part of a user message.",
+    fails_if="a system message after the first user message gets an error or is lost.",
+    advice="Make the template's loop print a system message where it stands, as a user's turn "
+    "if need be. Or have the client send it as part of a user message.",
     judge=_judge,
     mends=[mends.LATE],
 )

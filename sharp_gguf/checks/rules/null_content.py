@@ -34,17 +34,19 @@ def _printed_or_lost(trial: Trial, chat: Chat, prompt: str) -> PromptFault | Non
     """Find a `None` or `null` that the same chat with a text lacks, or what `lost_in` does."""
     usual_prompt = trial.prompt(changed(chat, 1, content="a")) or trial.prompt(LOOP)
     if len(_NULL.findall(prompt)) > len(_NULL.findall(usual_prompt)):
-        return PromptFault("it prints None")
+        return PromptFault("the missing text is printed as `None` or `null`")
     return lost_in(trial, chat, prompt)
 
 
 RULE = Rule(
     id="null-content",
     title="takes an assistant turn with null content",
-    symptom="an assistant's message without text {fails}",
+    symptom="a chat in which an assistant's message has no text {fails}",
     severity="warning",
-    fails_if="an assistant turn with null content raises or prints `None`, alone or beside a call.",
-    advice="Send an empty string.",
+    fails_if="an assistant's message with null content gets an error or is printed as `None`, "
+    "with or without a tool call.",
+    advice="Make the template read `message.content or ''`. Or have the client send an empty "
+    "string.",
     judge=_judge,
     mends=[mends.NULL],
 )

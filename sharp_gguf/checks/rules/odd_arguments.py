@@ -22,8 +22,9 @@ RULE = Rule(
     title="takes a call whose arguments are no object",
     symptom="a tool call with {probe} {fails}",
     severity="warning",
-    fails_if="arguments that are a JSON list or string raise, or are lost.",
-    advice="Have the client put such arguments in an object before it sends the call back.",
+    fails_if="arguments that are a JSON list or string get an error, or are lost.",
+    advice="Make the template test `arguments is mapping`, and print anything else with "
+    "`tojson`. Or have the client put such arguments in an object.",
     judge=_judge,
     mends=[mends.OBJECT],
 )

@@ -14,7 +14,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     if name in (trial.runtime.pre_tokenizers or ()):
         return
     if name:
-        problem = f"`tokenizer.ggml.pre` is `{name}`, and a build that does not know it cannot load"
+        problem = f"`tokenizer.ggml.pre` is `{name}`, a name that llama.cpp may refuse to load"
     else:
         problem = "`tokenizer.ggml.pre` is missing, so llama.cpp guesses how to cut text into words"
     yield Fault(
@@ -35,7 +35,7 @@ RULE = Rule(
     severity="warning",
     fails_if="a BPE vocabulary has no `tokenizer.ggml.pre`, or one that is not in our list of "
     "llama.cpp's. A build that is newer than the list may know more.",
-    advice="Only a sound GGUF of the same model knows the right name: give one to --base.",
+    advice="Only a working GGUF of the same model knows the right name. Give one to --base.",
     judge=_judge,
     spoils="nothing",
     is_met_by=lambda runtime: runtime.pre_tokenizers is not None,

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from sharp_gguf.checks.findings import Effect, PromptFault
+from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import ASKED, HISTORY, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.rules import call_text
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import replayed_field, replayed_fields
+from sharp_gguf.checks.wholeness import loss_of, replayed_field, replayed_fields
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.overlay import mends
@@ -25,10 +25,11 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     def past(field: str) -> Chat:
         return changed(HISTORY, 1, **{field: "Thought-one"})
 
-    def fault_in(tried: Trial, _: Chat, prompt: str) -> PromptFault | None:
+    def fault_in(tried: Trial, chat: Chat, prompt: str) -> PromptFault | None:
         is_kept = any("Thought-one" in tried.bare.prompt(past(name)) for name in fields_printed)
-        lost = PromptFault("the prompt lacks Thought-one", Effect.LOSES)
-        return lost if is_kept and "Thought-one" not in prompt else None
+        if is_kept and "Thought-one" not in prompt:
+            return loss_of(chat, ("Thought-one",))
+        return None
 
     for field in REASONING_FIELDS:
         yield Probe(f"past reasoning in `{field}`", past(field), ways, [rounds], fault_in)
@@ -59,13 +60,18 @@ def _would_start_thinking(trial: Trial, fields_printed: Sequence[str]) -> bool:
 
 RULE = Rule(
     id="reasoning-field",
-    title="replays a running loop's reasoning from any field",
+    title="keeps a tool loop's reasoning, whichever field it comes in",
     symptom="reasoning that an agent sends back {fails}",
+    symptoms_of_loss={
+        "Thought": "reasoning that an agent sends back is dropped",
+        "Remark": "text beside a tool call is dropped if the call has reasoning",
+    },
     severity="warning",
-    fails_if="a running loop's reasoning is replayed from one of `reasoning_content`, "
-    "`reasoning` and `thinking`, but not from another. It also fails if reasoning together with "
-    "text raises, or loses one of them.",
-    advice="Send reasoning in the field that the template reads.",
+    fails_if="the reasoning of an unfinished tool loop is printed from one of "
+    "`reasoning_content`, `reasoning` and `thinking`, but not from another. It also "
+    "fails if reasoning together with text gets an error, or one of the two is lost.",
+    advice="Make the template read `reasoning_content`, `reasoning` and `thinking` alike. Or "
+    "have the client send reasoning in the field that the template reads.",
     judge=_judge,
     mends=[mends.REASONING, mends.FLATTEN, mends.CALL_TEXT],
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sharp_gguf.checks.findings import RAISES, PromptFault
-from sharp_gguf.checks.marks import ASKED, LOOP, QUESTION
+from sharp_gguf.checks.marks import ASKED, LOOP
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.requirements import InputRequirements
@@ -26,7 +26,7 @@ def _judge(trial: Trial) -> Iterator[Probe | Fault]:
         names = ", ".join(f"`{name}`" for name in requirements.variables)
         problem = (
             f"the template works only with a variable of its own, {names}: "
-            "pass it in each request, or bake it in with --default"
+            "pass it in each request, or store it in the template with --default"
         )
     elif requirements.needs_system:
         problem = "the template works only if the request has a system message"
@@ -36,7 +36,7 @@ def _judge(trial: Trial) -> Iterator[Probe | Fault]:
     yield Fault(
         probe="one question",
         chat=ASKED,
-        expected=f"a prompt with {QUESTION}",
+        expected="a prompt with the user's message",
         actual=str(outcome),
         problem=PromptFault(problem),
         error=trial.error_in(outcome, ASKED),
@@ -73,12 +73,13 @@ def _why_no_prompt(trial: Trial, *, raises: bool) -> str:
 RULE = Rule(
     id="renders",
     title="renders a user's message",
-    symptom="even a single question gets no prompt",
+    symptom="even a single question does not reach the model",
     severity="error",
-    fails_if="a lone user message raises or is not in the prompt, or if `llama-server` would "
-    "not start. A template that does not compile, never ends or is not for chat fails too, and "
-    "no other rule is then run.",
-    advice="Embed the base model's template with `patch --template`.",
+    fails_if="a single user message gets an error or is missing from the prompt, or if "
+    "`llama-server` would not start. A template also fails if it does not compile, "
+    "never finishes or is not meant for chat, and no other rule is then run.",
+    advice="Make the template print each message of `messages`, and test whether an optional "
+    "variable such as `tools` is set before it is used.",
     judge=_judge,
     needs_a_prompt=False,
     spoils="chat",

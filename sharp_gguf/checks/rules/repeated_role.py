@@ -17,8 +17,9 @@ RULE = Rule(
     title="takes two user messages in a row",
     symptom="a chat with two user messages in a row {fails}",
     severity="warning",
-    fails_if="two user messages in a row raise, or one is lost.",
-    advice="Join them into one.",
+    fails_if="two user messages in a row get an error, or one of them is lost.",
+    advice="Make the template print both, and remove any test that the roles alternate. Or "
+    "have the client join them into one.",
     judge=_judge,
     mends=[mends.JOIN],
 )

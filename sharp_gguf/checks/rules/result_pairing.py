@@ -33,7 +33,7 @@ def _loses_names(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
         return fault
     with_ids = changed(changed(TWO_TOOLS, 2, "name"), 3, "name")
     if prompt.count("clock") < trial.prompt(with_ids).count("clock"):
-        return PromptFault("a result lacks the name of its call", Effect.MISPAIRS)
+        return PromptFault("a tool result is printed without the name of its call", Effect.MISPAIRS)
     return None
 
 
@@ -68,34 +68,37 @@ def _odd_rounds() -> Iterator[Probe]:
 
 def _strays(trial: Trial) -> Iterator[Probe]:
     """Yield chats with a result whose call is gone, as it is after a client has trimmed them."""
-    for before, turns in (
-        ("user", "user"),
-        ("assistant", "user, answer"),
-        ("interruption", "user, call, result, user"),
-        ("interruption", "user, call, result, system"),
+    for place, before, turns in (
+        ("after a question", "user", "user"),
+        ("after an answer", "assistant", "user, answer"),
+        ("after an interruption", "interruption", "user, call, result, user"),
+        ("after a system message", "interruption", "user, call, result, system"),
     ):
         quoting = mends.RESULTS(before)
         ways: Alternatives = [quoting, (quoting, mends.JOIN("user", "user"))]
         chat = marked_chat(f"{turns}, stray")
         simpler = [LOOP, marked_chat(turns)]
-        yield Probe(f"a result without its call ({turns})", chat, ways, simpler)
+        yield Probe(f"a result whose call was trimmed away ({place})", chat, ways, simpler)
     field = replayed_field(trial)
     if field:  # a user's turn in its place may cost that reasoning
         turns = "user, call, result, answer, stray"
         chat = thinking_in(field, turns)
         simpler = [marked_chat(turns)]
-        name = "a result without its call, after reasoning"
+        name = "a result whose call was trimmed away (after reasoning)"
         yield Probe(name, chat, [mends.RESULTS("assistant")], simpler)
 
 
 RULE = Rule(
     id="result-pairing",
-    title="gives each result to its own call",
+    title="matches each tool result with its call",
     symptom="a tool loop with {probe} {fails}",
+    symptoms_of_loss={"Result": "a tool result is dropped if the chat has {probe}"},
     severity="warning",
-    fails_if="a result raises, is lost or reads as another call's, when results come in another "
-    "order than their calls, without ids, without their call, or around a user's message.",
-    advice="Send one result for each call, with its id, in the order of the calls.",
+    fails_if="a result gets an error, is lost or is taken for another call's, when results come "
+    "in another order than their calls, without ids, without their call, or around a "
+    "user's message.",
+    advice="Make the template print every result, with the name or the id of its call. Or have "
+    "the client send one result for each call, with its id, in the order of the calls.",
     judge=_judge,
     mends=[mends.PAIR, mends.NAMES, mends.DEFER, mends.RESULTS, mends.JOIN],
 )

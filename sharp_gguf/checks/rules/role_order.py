@@ -66,12 +66,15 @@ def _judge(trial: Trial) -> Iterator[Probe]:
 
 RULE = Rule(
     id="role-order",
-    title="takes turns in any order",
-    symptom="a chat with turns in an unusual order, such as a trimmed one, {fails}",
+    title="takes messages in any order",
+    symptom="a chat with messages in an unusual order, such as a trimmed chat, {fails}",
     severity="warning",
-    fails_if="a text raises, is lost or moves when an assistant's turn comes first, when two "
-    "come in a row, when there is no user's message, or when the chat has been trimmed.",
-    advice="Let the user and the assistant take turns, and start with the user.",
+    fails_if="a chat gets an error, or a text is lost or moved, when an assistant's message "
+    "comes first, when two come in a row, when there is no user message, or when the "
+    "chat has been trimmed.",
+    advice="Make the template print each message where it stands, and remove any test of the "
+    "order of roles. Or have the client start with a user message, and let the roles "
+    "alternate.",
     judge=_judge,
     mends=[
         mends.JOIN,

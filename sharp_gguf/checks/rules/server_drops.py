@@ -36,8 +36,8 @@ RULE = Rule(
     fails_if="the server takes text out of a request for this kind of template. llama.cpp does so "
     "with the text beside a call: for GPT-OSS if the call has reasoning, and for early Gemma 4 "
     "templates always.",
-    advice="The server is at fault, so no mend can cure this. Send that text as an assistant's "
-    "turn of its own.",
+    advice="The server is at fault, so no change to the template cures this. Have the client "
+    "send that text as an assistant's message of its own.",
     judge=_judge,
     blame="server",
 )

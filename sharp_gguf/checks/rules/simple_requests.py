@@ -20,11 +20,11 @@ def rule_over(others: Sequence[Rule]) -> Rule:
     """Make the rule that reports what the probes of `others` rest on."""
     return Rule(
         id="simple-requests",
-        title="takes the simple requests on which other rules rest",
+        title="takes the simple requests that other rules build on",
         symptom="a request as simple as {probe} {fails}",
         severity="warning",
-        fails_if="such a request raises or loses text, and no other rule reports it. The rules "
-        "that rest on it cannot be judged, so the model is not fit for agents.",
+        fails_if="such a request gets an error or loses text, and no other rule reports it. The "
+        "rules that build on it cannot be judged, so the model is not fit for agents.",
         advice="Correct the template for that request, and check it again.",
         judge=partial(_judge, others),
     )

@@ -44,7 +44,8 @@ RULE = Rule(
     title="stops only at control tokens",
     symptom="the model stops in the middle of its answers",
     severity="error",
-    fails_if="a stop id names an ordinary token, as one from another model does.",
+    fails_if="one of the model's stop ids names an ordinary token, as an id from another model "
+    "does.",
     advice="Give that key the right token with `sharp-gguf set`, or remove it.",
     judge=_judge,
     spoils="chat",

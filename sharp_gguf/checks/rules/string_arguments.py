@@ -41,7 +41,8 @@ RULE = Rule(
     severity="warning",
     fails_if="a call whose arguments are JSON text renders, but not as it does with decoded "
     "arguments. Servers decode them first. A template that raises instead gets a note.",
-    advice="Decode a call's arguments with `json.loads` before you call `apply_chat_template`.",
+    advice="Make the template print arguments that are already a string as they are. Or decode "
+    "them with `json.loads` before you call `apply_chat_template`.",
     judge=_judge,
     spoils="nothing",
     is_met_by=lambda runtime: not (runtime.decodes_arguments or runtime.other_engines),

@@ -36,10 +36,14 @@ RULE = Rule(
     id="system",
     title="keeps the system prompt",
     symptom="a system prompt {fails}",
+    symptoms_of_loss={"Instruction": "the system prompt is dropped in some or all chats"},
     severity="error",
-    fails_if="a leading system message is not in the prompt. Raising instead, or losing it only "
-    "in a tool loop, is a warning.",
-    advice="Put the instructions in the first user message.",
+    fails_if="a system message at the start of a chat is missing from the prompt. It is only a "
+    "warning if the template raises an error instead, or loses the message only in a "
+    "tool loop.",
+    advice="Make the template print the system message, in the first user turn if the model "
+    "has no system role. Or have the client put its instructions in the first user "
+    "message.",
     judge=_judge,
     spoils="chat",
     mends=[mends.NO_LIST, mends.SYSTEM, mends.SYSTEM_IN_LOOP],

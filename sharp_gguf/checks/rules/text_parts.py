@@ -72,17 +72,20 @@ def _needs_parts(trial: Trial, chat: Chat, _prompt: str) -> PromptFault | None:
     with_a_string = replace(trial.fit(chat), messages=chat.messages)
     if QUESTION in str(trial.render(with_a_string)):
         return None
-    return PromptFault("it takes only lists of parts")
+    return PromptFault("the template takes only lists of parts, and no plain string")
 
 
 RULE = Rule(
     id="text-parts",
     title="takes content as a list of text parts",
     symptom="a message that is a list of text parts {fails}",
+    symptoms_of_loss={"Part": "a message is dropped if its content is a list of text parts"},
     severity="warning",
-    fails_if="a list of `text`, `input_text` or `output_text` parts raises, is lost, or is "
-    "printed as data. It also fails if it takes nothing but lists, and loses a string.",
-    advice="Send the form that the template takes.",
+    fails_if="a list of `text`, `input_text` or `output_text` parts gets an error, is lost, or "
+    "is printed as raw data. It also fails if the template takes nothing but lists, and "
+    "loses a plain string.",
+    advice="Make the template test `content is string`, and otherwise print the `text` of each "
+    "part. Or have the client send the form that the template takes.",
     judge=_judge,
     mends=[mends.FLATTEN, mends.RETYPE, mends.WRAP],
 )

@@ -21,10 +21,12 @@ RULE = Rule(
     id="think-mention",
     title="keeps an answer that mentions </think>",
     symptom="an earlier answer that mentions </think> {fails}",
+    symptoms_of_loss={"Part": "an earlier answer is cut short if it mentions </think>"},
     severity="warning",
-    fails_if="a past answer that mentions `</think>` is cut, although its reasoning came in a "
-    "field.",
-    advice="The template has to test for the reasoning field before it splits the answer.",
+    fails_if="an earlier answer that mentions `</think>` is cut short, although its reasoning "
+    "came in a field of its own.",
+    advice="Make the template split an answer at `</think>` only if the message has no field "
+    "of reasoning.",
     judge=_judge,
     mends=[mends.SHIELD],
 )

@@ -66,12 +66,13 @@ def _missing_stops(trial: Trial, all_stops: frozenset[str]) -> Iterator[Fault]:
 
 RULE = Rule(
     id="tokenizer",
-    title="starts and stops rightly in other hosts",
+    title="starts and stops at the right tokens outside llama.cpp",
     symptom="outside llama.cpp, the model starts or stops at the wrong token",
     severity="warning",
-    fails_if="the turn ends in a token that llama.cpp knows by name but no stop id names. A "
-    "folder's files are judged one by one. It also fails if the template prints BOS and "
-    "`add_bos_token` is missing, so that each host guesses whether to add another.",
+    fails_if="a turn ends in a token that llama.cpp knows by its name, but that is none of the "
+    "model's stop ids. A folder's files are judged one by one. It also fails if the "
+    "template prints the BOS token and `add_bos_token` is missing, so that each program "
+    "guesses whether to add another.",
     advice="Correct the tokenizer's settings: `eos_token_id` and `add_bos_token`. The "
     "template is not at fault.",
     judge=_judge,

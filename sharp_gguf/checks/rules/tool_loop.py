@@ -60,10 +60,13 @@ def probes(trial: Trial) -> Iterator[Probe]:
         fault = lost_in(trial, chat, prompt)
         new_markers = set(MARKER.findall(prompt)) - set(MARKER.findall(trial.prompt(answered)))
         if fault is None and new_markers:
-            return PromptFault("it is printed as a call")
+            return PromptFault("an answer without calls is printed as if it had one")
         return fault
 
-    for name, none in (("an empty list of calls", list[object]()), ("null for the calls", None)):
+    for name, none in (
+        ("an empty list of calls", list[object]()),
+        ("null in place of a list of calls", None),
+    ):
         yield Probe(
             name, changed(answered, 1, tool_calls=none), [mends.NO_CALLS], [answered], as_no_calls
         )
@@ -88,22 +91,26 @@ def probes(trial: Trial) -> Iterator[Probe]:
         ("two calls", TWO_CALLS, [mends.SPLIT]),
         ("a result without a name", changed(LOOP, 2, "name"), [mends.NAMES("any")]),
         (
-            "a user after the result",
+            "a user's message after the result",
             marked_chat("user, call, result, user"),
             [*bridges, *ALTERNATING],
         ),
         ("calls in two turns", spread("weather"), spreading),
         ("calls of two tools in two turns", spread("clock"), [mends.INTERLEAVE("named")]),
         ("two rounds", TWO_ROUNDS, []),
-        ("a finished loop", marked_chat("user, call, result, answer, user"), []),
-        ("a second loop", marked_chat("user, call, result, answer, user, call, result"), []),
+        ("an answer and a follow-up question", marked_chat("user, call, result, answer, user"), []),
+        (
+            "a follow-up question and more calls",
+            marked_chat("user, call, result, answer, user, call, result"),
+            [],
+        ),
     ):
         yield Probe(name, chat, ways, [LOOP])
 
 
 def _in_words(_trial: Trial, _plain: Chat, prompt: str) -> PromptFault | None:
     """Find a past call that a mend has put in words, which a model would take as an example."""
-    problem = PromptFault("the template has no form for a past call", Effect.UNPARSED)
+    problem = PromptFault("the template has no format for an earlier tool call", Effect.UNPARSED)
     return problem if "Called weather with" in prompt else None
 
 
@@ -117,13 +124,14 @@ def _judge(trial: Trial) -> Iterator[Probe]:
 
 RULE = Rule(
     id="tool-loop",
-    title="replays tool calls and their results",
+    title="shows the model its earlier tool calls and their results",
     symptom="a tool loop with {probe} {fails}",
     severity="warning",
-    fails_if="it reads `tools`, and a call or a result raises, is lost or lies outside its "
-    "turn. It is also tried with `tool_calls: []`, two calls, calls in two turns, a result in "
-    "parts or without a name, and a question after the result.",
-    advice="Avoid that shape of request, or embed a newer template with `patch --template`.",
+    fails_if="it reads `tools`, and a call or a result gets an error, is lost or lies outside "
+    "its turn. It is also tried with `tool_calls: []`, two calls, calls in two turns, a "
+    "result in parts or without a name, and a question after the result.",
+    advice="Make the template print every entry of `tool_calls`, which may be empty, and every "
+    "`tool` message. Or have the client avoid that kind of request.",
     judge=_judge,
     mends=[*MENDS, mends.FLATTEN],
 )

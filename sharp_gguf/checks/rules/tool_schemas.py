@@ -58,7 +58,7 @@ def _lost_or_untyped(trial: Trial, chat: Chat, prompt: str) -> PromptFault | Non
     if has_a_plain_integer and trial.prompt(_retyped(chat)) == prompt:
         simplest = _offering(_with(_NUMBER))
         if trial.prompt(_retyped(simplest)) != trial.prompt(simplest):
-            return PromptFault("the parameter's type is lost", Effect.LOSES)
+            return PromptFault("the type of a parameter never reaches the model", Effect.LOSES)
     return lost_in(trial, chat, prompt)
 
 
@@ -148,13 +148,15 @@ def _judge(trial: Trial) -> list[Probe]:
 RULE = Rule(
     id="tool-schemas",
     title="takes the schemas that clients give their tools",
-    symptom="a tool's schema with {probe} {fails}",
+    symptom="a tool whose definition has {probe} {fails}",
     severity="warning",
-    fails_if="a tool raises, or loses a name, a text or a type. It is tried with schemas that "
-    "lack a description, `properties` or `type`; that have a list of types, `anyOf`, `oneOf`, "
-    "`$ref`, an odd enum or nesting; and that have a parameter named after a keyword, such as "
-    "`items`.",
-    advice="Give every parameter one plain type and a description.",
+    fails_if="a tool gets an error, or loses a name, a description or a type. It is tried with "
+    "schemas that lack a description, `properties` or `type`; that have a list of "
+    "types, `anyOf`, `oneOf`, `$ref`, an unusual enum or nesting; and that have a "
+    "parameter named after a keyword, such as `items`.",
+    advice="Make the template test for each key of a schema before it reads it, and print what "
+    "it does not know with `tojson`. Or have the client give every parameter one plain "
+    "type and a description.",
     judge=_judge,
     mends=[mends.SCHEMAS],
 )

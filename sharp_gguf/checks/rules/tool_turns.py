@@ -25,12 +25,13 @@ def _judge(trial: Trial) -> Iterator[Probe]:
 
 RULE = Rule(
     id="tool-turns",
-    title="takes calls and results, though it has no tools",
-    symptom="a chat that holds {probe} {fails}",
+    title="takes tool calls and results, though it does not list tools",
+    symptom="a tool loop with {probe} {fails}",
     severity="warning",
-    fails_if="it does not read `tools`, and a call or a result raises or is lost. Mended or "
-    "not, the model is not told of its tools.",
-    advice="Send calls and results as plain text, or use a model that has tools.",
+    fails_if="it does not read `tools`, and a call or a result gets an error or is lost. Mended "
+    "or not, the model is not told of its tools.",
+    advice="Make the template print calls and results as plain text, or have the client send "
+    "them so. For an agent, use a model that was trained with tools.",
     judge=_judge,
     mends=[*tool_loop.MENDS, mends.LATE],
 )

@@ -36,20 +36,18 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         )
         if outcome.text is None:
             yield fault._replace(error=trial.error_in(outcome, chat))
-            continue
-        lost = [name for name in names if name not in outcome.text]
-        if lost:
-            problem = PromptFault(f"the prompt lacks {', '.join(lost)}", Effect.LOSES)
+        elif not all(name in outcome.text for name in names):
+            problem = PromptFault("the name of a tool never reaches the model", Effect.LOSES)
             yield fault._replace(problem=problem, severity="warning")
 
 
 RULE = Rule(
     id="tools",
-    title="lists the tools",
+    title="tells the model of its tools",
     symptom="a request with tools {fails}",
     severity="error",
-    fails_if="it reads `tools`, and a well-formed list raises. If a tool's name is only missing "
-    "from the prompt, that is a warning.",
-    advice="Embed the base model's template with `patch --template`.",
+    fails_if="it reads `tools`, and a valid list of tools gets an error. If a tool's name is "
+    "only missing from the prompt, that is a warning.",
+    advice="Make the template print every entry of `tools`, for example with `tool | tojson`.",
     judge=_judge,
 )

@@ -40,10 +40,12 @@ RULE = Rule(
     title="ends a turn in a token that llama.cpp stops at",
     symptom="the model writes on past the end of its turn",
     severity="error",
-    fails_if="llama.cpp would stop at no token in what closes an assistant's turn, so that the "
-    "model writes on. If that is so only after a tool call, it is a warning.",
-    advice="If the template is the right one, make that token a stop with `sharp-gguf set`. If it "
-    "is not, embed the right one with `patch --template`.",
+    fails_if="the text that closes an assistant's turn holds no token at which llama.cpp stops, "
+    "so that the model writes on. If that is so only after a tool call, it is a "
+    "warning.",
+    advice="If the template closes the turn with the right token, make that a stop token with "
+    "`sharp-gguf set`. If it does not, make it close the turn with the model's "
+    "end-of-turn token.",
     judge=_judge,
     spoils="chat",
 )

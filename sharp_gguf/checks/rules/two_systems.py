@@ -23,9 +23,11 @@ RULE = Rule(
     id="two-systems",
     title="takes two leading system messages",
     symptom="a chat that opens with two system messages {fails}",
+    symptoms_of_loss={"Instruction": "a system message is dropped if a chat opens with two"},
     severity="warning",
-    fails_if="one of two leading system messages raises or is lost.",
-    advice="Join them into one.",
+    fails_if="a chat that opens with two system messages gets an error, or loses one of them.",
+    advice="Make the template print every system message at the start, and not only "
+    "`messages[0]`. Or have the client join them into one.",
     judge=_judge,
     mends=[mends.SECOND, mends.SYSTEM],
 )
