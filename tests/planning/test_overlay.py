@@ -275,7 +275,8 @@ def test_the_command_that_check_and_inspect_name_does_mend(here):
     model = small_model(here / "it's a model.gguf", "qwen3_5_think", "qwen35")
     report = check(model.name)
     late = next(one for one in report.findings if one.id == "late-system")
-    assert (late.mendable, late.advice) == (True, "Send it as part of a user message.")
+    assert late.mendable
+    assert late.advice.endswith("Or have the client send it as part of a user message.")
     assert inspect(model.name)[0].next_step.endswith(report.next_step)
     assert "mended            developer, late-system" in run(*shlex.split(report.next_step)[1:]).out
     assert check(model, strict=True).passed
