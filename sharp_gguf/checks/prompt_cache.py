@@ -61,6 +61,16 @@ def growing(trial: Trial, thorough: bool = True) -> list[list[Chat]]:
     return [_requests_of(chat) for chat in conversations]
 
 
+def keeps_more_reasoning(template: ChatTemplate) -> bool:
+    """Tell whether a long chat's prompt holds more reasoning than it does with the vendor's own."""
+    ours, vendors = template.trial(), template.vendors().trial()
+    with_reasoning = growing(ours)[0]
+    last_request = with_reasoning[-1]
+    return ours.prompt(last_request).count("Thought-") > vendors.prompt(last_request).count(
+        "Thought-"
+    )
+
+
 def _with_reasoning(chat: Chat) -> Chat:
     messages = list(chat.messages)
     for index, message in enumerate(chat.messages):

@@ -67,13 +67,13 @@ def _refuse_if_broken(text: str, family: Family, choices: Choices) -> None:
     problems = family.guard(text)
     if problems:
         raise RefusedError(
-            f"the template fails the guard: {'; '.join(problem.text for problem in problems)}",
+            f"llama.cpp would misread replies: {'; '.join(problem.text for problem in problems)}",
             advice=f"llama.cpp would lose its {family.name} parser. "
-            "Take that text out of the prompt or the baked values.",
+            "Take that text out of the prompt, --default or --pin.",
         )
     if choices.kwargs.values:
         from sharp_gguf.planning.suitability import why_useless
 
         reason = why_useless(text)
         if reason:
-            raise RefusedError(f"with these baked values, {reason}")
+            raise RefusedError(f"with these values, {reason}")

@@ -113,7 +113,7 @@ class CustomTemplates:
         new = parser_for(text).name
         if old != new:
             cause = f"with this overlay, llama.cpp's parser would change from {old} to {new}"
-            raise RefusedError(cause, advice="Take its markers out of the baked values.")
+            raise RefusedError(cause, advice="Take its markers out of --default and --pin.")
         return made._replace(text=text)
 
 

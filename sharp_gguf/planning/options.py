@@ -17,7 +17,7 @@ from sharp_gguf.storage.plan import Progress
 
 THINKING = ("off", "on", "low", "medium", "high", "auto")
 DROPPABLE = ("system", "terse-prompt", "portable", "runtime", "template", "overlay", "all")
-"""What `--drop` takes, besides the name of a baked kwarg."""
+"""What `--drop` takes, besides the name of a --default or a --pin."""
 # Jinja's own words and functions, and the conversation itself.
 _RESERVED = re.compile(
     r"(?i:true|false|none)|and|or|not|in|is|if|else|self|loop|messages"
@@ -129,7 +129,9 @@ class TemplateOptions:
                 raise UsageError(f"`{key}` cannot be the name of a baked kwarg")
         for name in self.drop:
             if name not in DROPPABLE and not _is_a_kwarg(name):
-                raise UsageError(f"--drop takes a baked kwarg's name, or: {', '.join(DROPPABLE)}")
+                raise UsageError(
+                    f"--drop takes a --default or --pin name, or: {', '.join(DROPPABLE)}"
+                )
 
     def _refuse_contradictions(self) -> None:
         if self.source is not None and self.profile is not None:
@@ -138,7 +140,7 @@ class TemplateOptions:
             raise UsageError(f"`{key}` is given to both --default and --pin")
         baked_terse = {**self.defaults, **self.pins}.get("terse", self.terse)
         if self.terse is not None and baked_terse != self.terse:
-            raise UsageError("--terse or --no-terse contradicts the baked value of `terse`")
+            raise UsageError("--terse or --no-terse contradicts the value given to `terse`")
         needs_an_overlay = self.terse or self.terse_prompt or self.system or self.keep_cache
         if "overlay" in self.drop and (self.overlay or self.runtime or needs_an_overlay):
             raise UsageError("--drop overlay contradicts another option, which needs the overlay")
@@ -193,23 +195,23 @@ def _refuse_unspeakable(values: Mapping[str, Any], texts: list[str | None]) -> N
         if abs(int(digits)) > _MAX_INTEGER:
             advice = "llama.cpp cannot read it. In double quotes it would be a string."
             raise UsageError(
-                f"a baked integer is beyond the limit of ±{_MAX_INTEGER}", advice=advice
+                f"an integer to embed is beyond the limit of ±{_MAX_INTEGER}", advice=advice
             )
 
     def fraction(digits: str) -> None:
         if 0 < abs(float(digits)) < _MIN_FLOAT:
-            raise UsageError(f"a baked number is nearer to zero than the limit of {_MIN_FLOAT}")
+            raise UsageError(f"a number to embed is nearer to zero than the limit of {_MIN_FLOAT}")
 
     if is_deeper(values, _MAX_DEPTH + 1):
-        raise UsageError(f"a baked value is nested deeper than the limit of {_MAX_DEPTH}")
+        raise UsageError(f"a value to embed is nested deeper than the limit of {_MAX_DEPTH}")
     try:
         spelt = json.dumps([values, texts], allow_nan=False, ensure_ascii=False)
         size_bytes = len(spelt.encode())
     except (TypeError, ValueError) as error:
-        raise UsageError(f"a baked value is not JSON text: {error}") from None
+        raise UsageError(f"a value to embed is not JSON text: {error}") from None
     if size_bytes > MAX_TEXT_BYTES:
         limit = f"over the limit of {size(MAX_TEXT_BYTES)}"
-        raise UsageError(f"the prompts and baked values come to {size(size_bytes)}, {limit}")
+        raise UsageError(f"the prompts and values come to {size(size_bytes)}, {limit}")
     json.loads(spelt, parse_int=integer, parse_float=fraction)
     if "\\u0000" in spelt.replace("\\\\", ""):
         raise UsageError("a template cannot hold a NUL character: llama.cpp would end it there")

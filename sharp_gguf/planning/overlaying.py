@@ -118,7 +118,7 @@ def _side_effects(analysis: Analysis, *, is_respelt: bool) -> list[str]:
     if is_respelt:
         warnings.append(
             "llama.cpp rejects or misreads how the template spells something, so that "
-            "is spelt otherwise beneath the overlay, with the same meaning"
+            "is now spelt in another way, with the same meaning"
         )
     if "tool-turns" in analysis.mended:
         warnings.append(

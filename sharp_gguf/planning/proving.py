@@ -39,7 +39,7 @@ class Prover:
             if self._is_named:
                 raise
             warning = (
-                f"the mends were tried in an imitation alone, since {self._program} {error.cause}"
+                f"the mends were tried only in our simulation, since {self._program} {error.cause}"
             )
             return built._replace(warnings=(*built.warnings, warning))
         passed = {finding.id for finding in was.findings if finding.passed}

@@ -93,10 +93,10 @@ def _in_model(text: str, model: Target, name: str) -> Review:
     match = match_family(model)
     problems, warnings = [], []
     if family := match.guard:
-        found, guard = family.guard(text), f"the {family.name} guard"
-        warnings += [f"{guard}: {problem}" for problem in found if problem.cost]
+        found, check = family.guard(text), f"the check of {family.name}'s parser"
+        warnings += [f"{check}: {problem}" for problem in found if problem.cost]
         if failures := [problem.text for problem in found if not problem.cost]:
-            problems.append(f"the template fails {guard}: {'; '.join(failures)}")
+            problems.append(f"the template fails {check}: {'; '.join(failures)}")
     if match.traits.sees_images and name == DEFAULT and not why_useless(text):
         needed = _image_markers(model.text()) | {*filter(None, [match.traits.image_marker])}
         if needed - _image_markers(text):

@@ -88,7 +88,7 @@ class TemplateEdit:
             *self._about_the_source(choices, built, model),
             *self._about_kwargs(built.default),
             *needless_drops(known, self.options.drop),
-            *_costs(earlier, identify(built.default.encode())),
+            *self._about_the_cache(earlier, built.default),
         )
 
     @lazy
@@ -160,11 +160,18 @@ class TemplateEdit:
             from sharp_gguf.planning.suitability import never_read
 
             for key in never_read(text, keys):
-                yield f"the template never reads `{key}`, so baking it changes nothing"
+                yield f"the template never reads `{key}`, so that value changes nothing"
 
+    def _about_the_cache(self, earlier: Identity, text: str) -> Iterator[str]:
+        """Say what `--keep-cache` costs, the first time, and only if it adds to the prompt."""
+        identity = identify(text.encode())
+        if earlier.keeps_cache or not identity.keeps_cache:
+            return
+        if identity.claim == "overlay":
+            from sharp_gguf.checks.prompt_cache import keeps_more_reasoning
 
-def _costs(before: Identity, after: Identity) -> Iterator[str]:
-    if after.keeps_cache and not before.keeps_cache:
+            if not keeps_more_reasoning(self._custom.cache.load(text)):
+                return
         yield (
             "with --keep-cache, past reasoning stays in the context. "
             "That can fill the context sooner, and its effect on answers has not been measured"

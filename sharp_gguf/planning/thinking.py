@@ -51,7 +51,9 @@ def with_one_say(
         is_overruled = level_keys & {*wanted.kwargs.values, *options.drop}
         return replace(wanted, thinking=None) if is_overruled else wanted
     for key in sorted(given & level_keys):
-        raise UsageError(f"--thinking {options.thinking} sets `{key}`, so it cannot be baked too")
+        raise UsageError(
+            f"--thinking {options.thinking} sets `{key}`, so leave its --default or --pin out"
+        )
     overruled = level_keys | (switches.keys & wanted.kwargs.pins.keys())
     return replace(wanted, kwargs=wanted.kwargs.without(*(overruled - given)))
 

@@ -27,6 +27,6 @@ def why_not_on(architecture: str | None, kwargs: Mapping[str, Any]) -> tuple[str
 def needed_for_off(kwargs: Mapping[str, Any]) -> str:
     """Return the warning for a folder whose template is made never to think."""
     return (
-        "SGLang goes by the request, not by the template, and would take the whole answer for "
+        "SGLang goes by the request, not by the template, and would take all the answer for "
         f"reasoning. Start it with {command(_OPTION, json.dumps(kwargs))}"
     )

@@ -171,3 +171,10 @@ def test_the_fault_that_sets_a_quant_apart_comes_first_with_a_step_that_cures_it
     (step,) = re.findall(r"(?m)^Next step for .*m-Q5_0.gguf: sharp-gguf (.*)", said)
     run(*shlex.split(step))
     assert f"({rule})" not in run("check", "quants", *options, code=None).out
+
+
+@pytest.mark.parametrize(("name", "drops_reasoning"), [("qwen3_8", False), ("qwen3", True)])
+def test_the_cost_of_keeping_the_cache_is_said_only_where_it_applies(here, name, drops_reasoning):
+    model = small_model(here / "m.gguf", name, "qwen35")
+    (result,) = fix(model, keep_cache=True, llama_server=False)
+    assert any("past reasoning" in warning for warning in result.warnings) == drops_reasoning

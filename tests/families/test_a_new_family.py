@@ -53,7 +53,7 @@ def test_every_command_serves_it(here, monkeypatch):
     assert (songs(), inspect(model)[0].guard_problems) == ([True], ())
     assert "chirp" in export(template=TemplateOptions(profile="small")).text
     (here / "cat.jinja").write_text("cat" + STOCK)
-    with pytest.raises(RefusedError, match="fails the Finch guard: it holds a cat"):
+    with pytest.raises(RefusedError, match="fails the check of Finch's parser: it holds a cat"):
         patch(model, in_place=True, template="cat.jinja")
     restore(model)
     assert model.read_bytes() == original

@@ -100,7 +100,7 @@ def test_a_source_that_cannot_be_read(other, name, data, cause):
         ("a\n{% endif %}", r"(?s)syntax error on line 2.*\{% endif %\}"),
         ("Hello", "does not put a user's message in the prompt"),
         ("{{ 'a' * 10 ** 10 }}", "too much memory"),
-        (ECHO, "fails the LFM2.5 guard"),
+        (ECHO, "fails the check of LFM2.5's parser"),
     ],
 )
 def test_a_failed_check_refuses_unless_checks_are_skipped(model, text, cause):
@@ -194,7 +194,7 @@ def test_diff_ignores_padding_and_shows_what_differs(model, here):
 
 
 def test_a_baked_value_that_breaks_the_bundled_template_is_refused(model):
-    with pytest.raises(RefusedError, match="with these baked values"):
+    with pytest.raises(RefusedError, match="with these values"):
         patch(model, "out.gguf", template=TemplateOptions(pins={"tools": 5}))
 
 

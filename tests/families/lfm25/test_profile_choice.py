@@ -59,5 +59,5 @@ def test_other_models_are_refused_unless_a_profile_is_given(here, template, arch
 
 @pytest.mark.parametrize("wording", ["Never say <|tool_list_start|>.", "Mind the <|channel|>."])
 def test_a_wording_that_would_change_the_parser_is_refused(here, wording):
-    with pytest.raises(RefusedError, match="fails the guard"):
+    with pytest.raises(RefusedError, match="would misread replies"):
         planned(here, "think", terse_prompt=wording, skip_checks=True)
