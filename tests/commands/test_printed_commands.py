@@ -14,6 +14,10 @@ from pathlib import Path
 import pytest
 
 from sharp_gguf import TemplateOptions, check, fix, inspect, patch
+from sharp_gguf.checks.findings import Finding
+from sharp_gguf.checks.rules import RULES
+from sharp_gguf.commands.fix_preview import with_advice
+from sharp_gguf.stores.opening import open_template
 from tests.support.files import lfm, model_folder, ollama_model, small_model, snapshot
 from tests.support.program import COMMAND, run
 from tests.support.servers import serving
@@ -313,6 +317,15 @@ def test_the_author_of_a_lone_template_is_never_advised_another(shell, text):
         assert not still & {finding.id for finding in failed if finding.mendable}
 
 
+def test_no_rule_advises_the_author_to_embed_a_template(here):
+    Path("t.jinja").write_text(stock())
+    lone = open_template(Path("t.jinja"))
+    findings = [Finding(rule.id, rule.title, advice=rule.advice) for rule in RULES]
+    assert any("embed" in (finding.advice or "").lower() for finding in findings)
+    for finding in findings:
+        assert "embed" not in with_advice(finding, lone).advice.lower(), finding.id
+
+
 @pytest.mark.parametrize("is_on_this_machine", [True, False])
 def test_the_advice_for_a_running_server_is_about_its_file(shell, is_on_this_machine):
     path = small_model(Path("my model.gguf")).absolute()
@@ -320,9 +333,8 @@ def test_the_advice_for_a_running_server_is_about_its_file(shell, is_on_this_mac
     props["model_path"] = str(path) if is_on_this_machine else "/elsewhere/m.gguf"
 
     def answer(request):
-        if request.path != "/props":
-            return 404, {}, [b"{}"]
-        return 200, {}, [json.dumps(props).encode()]
+        fields = props if request.path == "/props" else {"prompt": "any"}
+        return 200, {}, [json.dumps(fields).encode()]
 
     with serving(answer) as url:
         report = check(server=url)
