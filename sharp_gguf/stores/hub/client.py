@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +14,7 @@ from sharp_gguf.errors import DroppedError, SharpError, StorageError, UsageError
 from sharp_gguf.lazy import lazy
 
 _TIMEOUT_SECONDS = 30
+_LARGE_BYTES = 256 << 10
 _PAUSES_SECONDS = (0.2, 1)
 Answer = TypeVar("Answer")
 _BUSY = (429, 500, 502, 503, 504)
@@ -73,6 +74,8 @@ class Repo:
 
     def fetch(self, path: str, offset: int, count_bytes: int) -> Part:
         """Return some bytes of a file, and its size. No more is read, whatever the server sends."""
+        if count_bytes >= _LARGE_BYTES:
+            return _large_part(self, path, offset, count_bytes)
         return _persistently(partial(self._fetch, path, offset, count_bytes))
 
     def _fetch(self, path: str, offset: int, count_bytes: int) -> Part:
@@ -163,6 +166,12 @@ class Repo:
                 if not (reply.status_code == 416 and span.startswith("0-")):  # an empty file
                     hf_raise_for_status(reply)
                 yield reply
+
+
+@lru_cache(maxsize=4)
+def _large_part(repo: Repo, path: str, offset: int, count_bytes: int) -> Part:
+    """Fetch a large part only once, since one command may ask for a vocabulary several times."""
+    return _persistently(partial(repo._fetch, path, offset, count_bytes))
 
 
 def _persistently(ask: Callable[[], Answer]) -> Answer:
