@@ -186,7 +186,7 @@ class FolderModel(Model):
 
     @lazy
     def _settings(self) -> dict[str, Document]:
-        """The JSON files that `set` edits, each by its name without `.json`."""
+        """Parse the JSON files that `set` edits, each by its name without `.json`."""
         return {
             stem: self._document(f"{stem}.json")
             for stem in STEMS

@@ -252,7 +252,7 @@ class GgufEditor:
 
     @lazy
     def _usual(self) -> dict[str, list[EntryType]]:
-        """The types that `gguf`'s writer gives each key that it knows for this architecture."""
+        """Ask `gguf`'s writer for the types of the keys that it knows for this architecture."""
         return usual_types(self._header.text(Keys.General.ARCHITECTURE) or "unknown")
 
 
