@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sharp_gguf.cli import next_steps
+from sharp_gguf.cli.result_words import parser_in_words
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table, text_of, width
 from sharp_gguf.commands.inspect import Inspection
 from sharp_gguf.models.settings import Field
@@ -41,7 +42,7 @@ def show_inspection(inspected: Inspection) -> None:
         "pinned": _pairs(template.baked.pins),
         "BOS": specials.bos and f"{specials.bos}, {_IS_BOS_ADDED[specials.adds_bos]}",
         "EOS": specials.eos,
-        "llama.cpp parser": inspected.llama_cpp_parser,
+        "llama.cpp parser": parser_in_words(inspected.llama_cpp_parser),
         "verified": inspected.guard_problems == () and inspected.guard_summary,
         "FAULT": list(inspected.guard_problems or ()),
         "status": status and f"{status.name}: {status.reason}",
@@ -98,7 +99,7 @@ def _row(inspected: Inspection) -> dict[str, Cell]:
         "size": size(inspected.size_bytes) if inspected.size_bytes else "",
         "template": str(inspected.template),
         _HASH: (inspected.template.sha256 or "")[:8],
-        "parser": inspected.llama_cpp_parser or "",
+        "parser": parser_in_words(inspected.llama_cpp_parser),
         "status": inspected.mend_status.name if inspected.mend_status else "",
         "notes": _notes(inspected),
     }

@@ -9,7 +9,7 @@ import typer
 
 from sharp_gguf.cli import reports, result_tables, terminal
 from sharp_gguf.cli.next_steps import Selection
-from sharp_gguf.cli.result_words import name_of, template_change
+from sharp_gguf.cli.result_words import name_of, parser_in_words, template_change
 from sharp_gguf.cli.terminal import say, show_fields
 from sharp_gguf.families.known import owner_of
 from sharp_gguf.phrases import command
@@ -122,7 +122,7 @@ def _fields(result: Result, plan: Plan, verb: Verb) -> dict[str, object]:
         "clients cured": ", ".join(result.cured_clients),
         **_status_fields(result),
         "proven in": result.proven_in,
-        "llama.cpp parser": result.llama_cpp_parser,
+        "llama.cpp parser": parser_in_words(result.llama_cpp_parser),
         "verified": verb == "patch" and _verified_text(result),
     }
     if not plan.in_place and len(plan.changes) > 1:

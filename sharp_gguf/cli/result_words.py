@@ -24,6 +24,11 @@ def template_change(result: Result) -> str:
     return describe_change(before, result.template)
 
 
+def parser_in_words(name: str | None) -> str:
+    """Name llama.cpp's parser for a model's replies. JSON calls the general one `other`."""
+    return "general" if name == "other" else name or ""
+
+
 def summary_of(result: Result) -> str:
     """Say in one cell of a table what is done to a model, or why nothing is."""
     if result.error:

@@ -117,12 +117,16 @@ def test_a_lost_text_is_named_by_its_message(here, shown, body, expected):
 
 def test_an_edit_of_the_exported_sharp_shows_its_lines_and_can_be_kept(model, shown):
     lines = ["{# mine #}", *export().text.split("\n")]
-    (number,) = (at for at, line in enumerate(lines, 1) if "answer first" in line)
-    lines[number - 1] = lines[number - 1].replace("answer first", "answer last")
+    (number,) = (
+        at for at, line in enumerate(lines, 1) if "[no result]" in line and "{#" not in line
+    )
+    lines[number - 1] = lines[number - 1].replace("[no result]", "[no reply]")
     Path("t.jinja").write_bytes("\r\n".join(lines).encode())
     said = "\n".join(shown("t.jinja"))
     assert "line 1 now: «{# mine #}»" in said
-    assert re.search(rf"line {number} was: .*answer «fir»st.*\n.*line {number} now: .*«la»st", said)
+    assert re.search(
+        rf"line {number} was: .*no re«sult».*\n.*line {number} now: .*no re«ply»", said
+    )
     assert "sharp-gguf export" not in said
     run(
         "patch",
@@ -130,7 +134,7 @@ def test_an_edit_of_the_exported_sharp_shows_its_lines_and_can_be_kept(model, sh
         "--in-place",
         *re.search(r"To keep the edit.* (--template \S+)\.", said)[1].split(),
     )
-    assert b"answer last" in stored_template(model)
+    assert b"[no reply]" in stored_template(model)
 
 
 def test_a_respelt_template_is_reported_with_its_vendors_line_and_hash(here):

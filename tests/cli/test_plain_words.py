@@ -14,7 +14,7 @@ from tests.support.stock import stock
 
 PRIVATE_WORDS = re.compile(
     r"(?i)\b(whole|slots?|guards?|imitations?|beneath|baked|labels?|editions?)\b"
-    r"|\bother( ->| \(|;|  |$)|-> other\b"
+    r"|(?-i:\bother( ->| \(|;)|(->|  | is) other(  |\.|$))"
 )
 MARK = re.compile(r"\b[A-Z][a-z]+-(one|two|three|four|five|\d{5}|\dx)\b")
 FIX = "fix m.gguf --no-llama-server"
@@ -91,6 +91,6 @@ def test_the_main_job_and_its_mistakes(here):
         "patch m.gguf o.gguf --pin terse=true --no-terse",
         "patch m.gguf o.gguf --drop a-b",
     )
-    edited = Path("m-sharp.gguf").read_bytes().replace(b"answer first", b"answer last.")
+    edited = Path("m-sharp.gguf").read_bytes().replace(b"[no result]", b"[no answer]")
     Path("m.gguf").write_bytes(edited)
     assert_plain("inspect m.gguf", "check m.gguf", FIX, "patch m.gguf --in-place", "restore m.gguf")
