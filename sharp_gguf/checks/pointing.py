@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from sharp_gguf.checks.marks import marks_in
+from sharp_gguf.checks.marks import kind_of, marks_in
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.phrases import listed
 
@@ -35,8 +35,8 @@ def named_messages(numbers: Sequence[int]) -> str:
 
 def about_lost(marked_chat: Chat, lost: Sequence[str]) -> str:
     """Say what never reaches the model. The first lost mark decides which kind of text is meant."""
-    kind = _kind_of(lost[0])
-    numbers = message_numbers(marked_chat, (mark for mark in lost if _kind_of(mark) == kind))
+    kind = kind_of(lost[0])
+    numbers = message_numbers(marked_chat, (mark for mark in lost if kind_of(mark) == kind))
     if numbers:
         what = f"{_PARTS_OF_A_MESSAGE.get(kind, 'the text')} of {named_messages(numbers)}"
     else:
@@ -62,10 +62,6 @@ def without_marks(marked_chat: Chat, text: str) -> str:
         return f"a text of {holder}"
 
     return _MARK.sub(where, text)
-
-
-def _kind_of(mark: str) -> str:
-    return mark.partition("-")[0]
 
 
 def _tool_with(marked_chat: Chat, mark: str) -> str:

@@ -30,28 +30,29 @@ from sharp_gguf.stores.known import store_of
 
 _A_BETTER_TEMPLATE = "Embed a better template with `patch --template`."
 _CORRECT_IT = "Correct the template, and check it again."
-_FOR_THE_AUTHOR = {
-    "renders": "Correct the template so that it renders, and check it again.",
-    "history": "Print each message of the chat once, in its order.",
-    "tools": "Print each tool's name, description and parameters when `tools` is given.",
-    "tool-loop": "Print every call and every result for this shape of request too.",
-    "generation-prompt": "Open the assistant's turn when `add_generation_prompt` is true.",
-    "bos": "Print the BOS token once at most.",
-    "engines": "Rewrite that line with Jinja that every engine runs.",
-    "turn-end": "End the assistant's turn with a token at which the model stops.",
-    "control-tokens": "Use only the special tokens that the model's vocabulary has.",
-    "no-drift": "Change the template until the two prompts agree, unless the change is meant.",
-    "base": "Change the template until the two prompts agree, unless the change is meant.",
-}
-"""Advice for a lone template, by rule, where the usual advice is to embed another template."""
+_MATCH_THE_BASE = "Change the template until the two prompts agree, unless the change is meant."
+_OR_EMBED_ANOTHER = "Or embed the base model's template with `patch --template`."
+_SIGNS_OF_A_WRONG_TEMPLATE = (
+    "renders",
+    "history",
+    "generation-prompt",
+    "bos",
+    "turn-end",
+    "control-tokens",
+    "tools",
+    "no-drift",
+)
+"""A model that fails one of these rules may hold a foreign or a damaged template."""
 
 
 def with_advice(finding: Finding, target: Target) -> Finding:
     """Say what to do about a failure by hand. Whoever checks a lone template is its author."""
-    if isinstance(target, Model | Reported):
-        return replace(finding, advice=finding.advice or _A_BETTER_TEMPLATE)
-    advice = _FOR_THE_AUTHOR.get(finding.id) or finding.advice or _CORRECT_IT
-    return replace(finding, advice=advice)
+    if not isinstance(target, Model | Reported):
+        advice = _MATCH_THE_BASE if finding.id == "base" else finding.advice
+        return replace(finding, advice=advice or _CORRECT_IT)
+    if finding.advice and finding.id in _SIGNS_OF_A_WRONG_TEMPLATE:
+        return replace(finding, advice=f"{finding.advice} {_OR_EMBED_ANOTHER}")
+    return replace(finding, advice=finding.advice or _A_BETTER_TEMPLATE)
 
 
 class _TokenCure(NamedTuple):
