@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from sharp_gguf.jinja.parts import ATTACHMENTS, EFFORTS, REASONING_FIELDS
+from sharp_gguf.lazy import lazy
 
 _SPARING = "sparing"
 
@@ -56,6 +57,16 @@ class Mend:
 
     def __call__(self, *words: str) -> "Mend":
         """Return the mend with these words as its argument. Unknown ones raise `ValueError`."""
+        if words not in self._with_arguments:
+            self._with_arguments[words] = self._with_argument(words)
+        return self._with_arguments[words]
+
+    @lazy
+    def _with_arguments(self) -> dict[tuple[str, ...], "Mend"]:
+        """Start the cache of its variants. The rules ask for the same few thousands of times."""
+        return {}
+
+    def _with_argument(self, words: tuple[str, ...]) -> "Mend":
         is_restraint = self.can_spare and words == (_SPARING,)
         if not (is_restraint or any(_fits(words, form) for form in self.takes)):
             raise ValueError(f"the mend `{self.name}` takes no argument {words}")
