@@ -321,7 +321,9 @@ def test_no_rule_advises_the_author_to_embed_a_template(here):
     Path("t.jinja").write_text(stock())
     lone = open_template(Path("t.jinja"))
     findings = [Finding(rule.id, rule.title, advice=rule.advice) for rule in RULES]
-    assert any("embed" in (finding.advice or "").lower() for finding in findings)
+    findings.append(Finding("without-advice", "has no advice of its own"))
+    model = open_template(small_model(Path("m.gguf")))
+    assert any("embed" in with_advice(finding, model).advice.lower() for finding in findings)
     for finding in findings:
         assert "embed" not in with_advice(finding, lone).advice.lower(), finding.id
 

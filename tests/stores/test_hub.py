@@ -54,6 +54,7 @@ def test_a_template_is_taken_from_the_hub(hub, model, source, ranges):
 
 
 def test_the_hub_is_only_read(hub, model):
+    shutil.copy(model, hub.folder / "m.gguf")
     small_model(hub.folder / "m.gguf")
     assert "not on this machine" in run("patch", "hf://acme/model/m.gguf", "--in-place", code=1).err
     assert "cannot be written" in run("patch", model, "hf://acme/model/m.gguf", code=2).err
