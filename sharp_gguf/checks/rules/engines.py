@@ -129,8 +129,7 @@ RULE = Rule(
     "rejects, or if it needs `tools` in a request without any. It is then not fit for "
     "agents in that program, nor for chat if an ordinary chat reaches that line. "
     "`generation` tags only get a note.",
-    advice="Write that line without the construct that is rejected. docs/rules.md lists what "
-    "each engine rejects.",
+    advice="Write that line in another way, without the construct that is rejected.",
     judge=_judge,
     needs_a_prompt=False,
     mends=[mends.NO_LIST, mends.SPELL],

@@ -49,7 +49,7 @@ def _odd_rounds() -> Iterator[Probe]:
     for name, chat, way in (
         ("results in another order", _round(calling, second, first), "order"),
         ("results without ids", _round(calling, *without_ids), "ids"),
-        ("a result for the second call alone", _round(calling, second), "gaps"),
+        ("a result for only the second of two calls", _round(calling, second), "gaps"),
         ("one result too many", with_a_stray, "strays"),
     ):
         yield Probe(name, chat, [mends.PAIR(way)], [TWO_CALLS])

@@ -31,7 +31,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
 RULE = Rule(
     id="server-drops",
     title="gets all of a request's text from the server",
-    symptom="the server drops {probe} before the template sees it",
+    symptom="the server drops {probe}, so the template never sees it",
     severity="warning",
     fails_if="the server takes text out of a request for this kind of template. llama.cpp does so "
     "with the text beside a call: for GPT-OSS if the call has reasoning, and for early Gemma 4 "

@@ -35,7 +35,7 @@ def _judge(trial: Trial) -> Iterator[Probe]:
 RULE = Rule(
     id="system",
     title="keeps the system prompt",
-    symptom="a system prompt {fails}",
+    symptom="a chat with a system prompt {fails}",
     symptoms_of_loss={"Instruction": "the system prompt is dropped in some or all chats"},
     severity="error",
     fails_if="a system message at the start of a chat is missing from the prompt. It is only a "

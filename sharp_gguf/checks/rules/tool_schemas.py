@@ -68,7 +68,7 @@ def _retyped(chat: Chat) -> Chat:
 
 
 _SHAPES: list[tuple[str, str, Message]] = [
-    ("no description of the tool", "bare-function", _without("description")),
+    ("no `description`", "bare-function", _without("description")),
     ("no parameters", "no-parameters", _without("parameters")),
     ("no `required`", "no-required", _without("parameters", "required")),
     (
