@@ -54,6 +54,7 @@ _MAY_NAME_ONE = {
     "checks/servers.py": "it compares our prompts with a running llama-server's",
     "checks/template.py": "a trial passes requests on unchanged, unless it is given a runtime",
     "commands/requests.py": "it reads llama-server's log",
+    "commands/logged_requests.py": "likewise",
     "families/lfm25/guard.py": "the guard is about llama.cpp's choice of a parser",
     "planning/analysis.py": "an overlay has one set of mends for each of two engines",
     "planning/overlaying.py": "it writes those two sets",
