@@ -3,6 +3,7 @@
 from sharp_gguf.families.identity import describe_change
 from sharp_gguf.phrases import size
 from sharp_gguf.planning.result import Result
+from sharp_gguf.runtimes.llama_parsers import OTHER
 
 
 def name_of(result: Result) -> str:
@@ -26,7 +27,7 @@ def template_change(result: Result) -> str:
 
 def parser_in_words(name: str | None) -> str:
     """Name llama.cpp's parser for a model's replies. JSON calls the general one `other`."""
-    return "general" if name == "other" else name or ""
+    return "general" if name == OTHER else name or ""
 
 
 def summary_of(result: Result) -> str:
