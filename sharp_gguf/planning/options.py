@@ -67,7 +67,7 @@ class TemplateOptions:
     ignore: Collection[str] = ()
     """The rules that are to get no mends."""
     drop: Collection[str] = ()
-    """Earlier choices to take back: any of `DROPPABLE`, or the name of a baked kwarg."""
+    """Earlier choices to take back: any of `DROPPABLE`, or the name of a --default or a --pin."""
     readable: bool = False
     """Write an overlay with its comments, on separate lines."""
     files: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -126,7 +126,7 @@ class TemplateOptions:
             raise UsageError(f"--thinking takes one of: {', '.join(THINKING)}")
         for key in (*self.defaults, *self.pins):
             if not _is_a_kwarg(key):
-                raise UsageError(f"`{key}` cannot be the name of a baked kwarg")
+                raise UsageError(f"`{key}` cannot be the name of a --default or a --pin")
         for name in self.drop:
             if name not in DROPPABLE and not _is_a_kwarg(name):
                 raise UsageError(
