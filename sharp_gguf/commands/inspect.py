@@ -229,5 +229,10 @@ def _steps(
         yield step("mend it, and add no prompt", Command("fix"))
     elif status.next_step:
         yield NextStep(_AIMS.get(status.name, "get the mends"), status.next_step)
-    if has_record and not (status and status.name == "lost"):
-        yield NextStep("undo", str(Command("restore").on(target.location, address)))
+    if not has_record or (status and status.name == "lost"):
+        return
+    restore = Command("restore").on(target.location, address)
+    if status and status.name == "edited":
+        yield NextStep("discard the edit, and undo", str(restore.with_run(force=True)))
+    else:
+        yield NextStep("undo", str(restore))

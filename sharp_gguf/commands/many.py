@@ -56,7 +56,7 @@ def _failure(path: object, error: SharpError) -> Result:
 
 def as_asked(models: Sequence[Found], jobs: Sequence[Job | Result]) -> list[Job | Result]:
     """Make it a failure to skip a model that was named, and not just found in a folder."""
-    judged = []
+    judged: list[Job | Result] = []
     for found, job in zip(models, jobs, strict=True):
         if isinstance(job, Result) and job.error and not found.searched:
             judged.append(replace(job, status="failed"))
