@@ -67,7 +67,8 @@ def rules_page() -> str:
     for rule in RULES:
         title = rule.title.replace("</think>", "`</think>`")
         mended = ", ".join(f"`{mend.name}`" for mend in rule.mends)
-        text = f"The template passes if it {title}. It gets {_A[rule.severity]} if {rule.fails_if}"
+        text = f"The template passes if it {title}. "
+        text += f"`check` reports {_A[rule.severity]} if {rule.fails_if}"
         text += f" **By hand:** {rule.advice}" + (f" **Mends:** {mended}." if mended else "")
         sections.append(f"## `{rule.id}`\n\n{textwrap.fill(text, 100, break_on_hyphens=False)}\n")
     groups = defaultdict[str, list[str]](list)

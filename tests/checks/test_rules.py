@@ -94,7 +94,7 @@ def test_tools_that_raise_are_an_error_and_tools_that_are_left_out_a_warning(her
 @pytest.mark.parametrize(
     ("source", "construct"),
     [
-        ("{{ {1: 2}[1] }}", "a key that is no string"),
+        ("{{ {1: 2}[1] }}", "a key that is not a string"),
         ("{{ tools[0] | string if tools }}", "`| string` on a mapping"),
         (
             "{{ tools[0].function.parameters.properties.items() | list | length if tools }}",

@@ -125,10 +125,10 @@ RULE = Rule(
     title="uses only Jinja that every template engine runs",
     symptom="some programs cannot run a line of the template",
     severity="warning",
-    fails_if="it uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or minijinja "
-    "rejects, or if it needs `tools` in a request without any. It is then not fit for "
-    "agents in that program, nor for chat if an ordinary chat reaches that line. "
-    "`generation` tags only get a note.",
+    fails_if="the template uses something that llama.cpp, `@huggingface/jinja` (LM Studio) or "
+    "minijinja rejects, or if it needs `tools` in a request without any. It is then not "
+    "fit for agents in that program, nor for chat if an ordinary chat reaches that "
+    "line. `generation` tags only get a note.",
     advice="Write that line in another way, without the construct that is rejected.",
     judge=_judge,
     needs_a_prompt=False,

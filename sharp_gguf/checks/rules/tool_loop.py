@@ -127,9 +127,9 @@ RULE = Rule(
     title="shows the model its earlier tool calls and their results",
     symptom="a tool loop with {probe} {fails}",
     severity="warning",
-    fails_if="it reads `tools`, and a call or a result gets an error, is lost or lies outside "
-    "its turn. It is also tried with `tool_calls: []`, two calls, calls in two turns, a "
-    "result in parts or without a name, and a question after the result.",
+    fails_if="the template reads `tools`, and a call or a result gets an error, is lost or lies "
+    "outside its turn. It is also tried with `tool_calls: []`, two calls, calls in two "
+    "turns, a result in parts or without a name, and a question after the result.",
     advice="Make the template print every entry of `tool_calls`, which may be empty, and every "
     "`tool` message. Or have the client avoid that kind of request.",
     judge=_judge,

@@ -28,8 +28,8 @@ RULE = Rule(
     title="takes tool calls and results, though it does not list tools",
     symptom="a tool loop with {probe} {fails}",
     severity="warning",
-    fails_if="it does not read `tools`, and a call or a result gets an error or is lost. Mended "
-    "or not, the model is not told of its tools.",
+    fails_if="the template does not read `tools`, and a call or a result gets an error or is "
+    "lost. Mended or not, the model is not told of its tools.",
     advice="Make the template print calls and results as plain text, or have the client send "
     "them so. For an agent, use a model that was trained with tools.",
     judge=_judge,

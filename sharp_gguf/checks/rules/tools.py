@@ -46,8 +46,8 @@ RULE = Rule(
     title="tells the model of its tools",
     symptom="a request with tools {fails}",
     severity="error",
-    fails_if="it reads `tools`, and a valid list of tools gets an error. If a tool's name is "
-    "only missing from the prompt, that is a warning.",
+    fails_if="the template reads `tools`, and a valid list of tools gets an error. If a tool's "
+    "name is only missing from the prompt, that is a warning.",
     advice="Make the template print every entry of `tools`, for example with `tool | tojson`.",
     judge=_judge,
 )
