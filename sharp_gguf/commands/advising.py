@@ -2,7 +2,7 @@
 
 from sharp_gguf.families.known import identify, match_family
 from sharp_gguf.models.base import Model, Target
-from sharp_gguf.models.template_file import Reported
+from sharp_gguf.models.template_file import ServerTemplate
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import Run, TemplateOptions
 from sharp_gguf.stores.known import store_of
@@ -40,7 +40,7 @@ def advised(command: Command, target: Target, address: str | None = None) -> Com
     A model is changed itself if its store allows that, and else a copy is. A template whose model
     is not at hand is exported. `address` is a shorter name for the target.
     """
-    if isinstance(target, Reported):
+    if isinstance(target, ServerTemplate):
         return None
     store = store_of(target.location)
     if not isinstance(target, Model):

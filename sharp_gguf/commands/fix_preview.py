@@ -20,7 +20,7 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.lazy import lazy
 from sharp_gguf.models.base import Model, Target
 from sharp_gguf.models.settings import Settings
-from sharp_gguf.models.template_file import Reported
+from sharp_gguf.models.template_file import ServerTemplate
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.analysis import Analysis, analyse, compare
@@ -47,7 +47,7 @@ _SIGNS_OF_A_WRONG_TEMPLATE = (
 
 def with_advice(finding: Finding, target: Target) -> Finding:
     """Say what to do about a failure by hand. Whoever checks a lone template is its author."""
-    if not isinstance(target, Model | Reported):
+    if not isinstance(target, Model | ServerTemplate):
         advice = _MATCH_THE_BASE if finding.id == "base" else finding.advice
         return replace(finding, advice=advice or _CORRECT_IT)
     if finding.advice and finding.id in _SIGNS_OF_A_WRONG_TEMPLATE:
@@ -191,7 +191,7 @@ class FixPreview:
     def _spelt(self, command: Command) -> str | None:
         """Aim an optional command at the target, unless the target is to be left as it is."""
         target = self._target
-        if command.run.force or isinstance(target, Reported):
+        if command.run.force or isinstance(target, ServerTemplate):
             return None
         if isinstance(target, Model) and store_of(target.location).patched_copy(target):
             return None

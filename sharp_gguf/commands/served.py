@@ -13,7 +13,7 @@ from sharp_gguf.families.identity import Identity
 from sharp_gguf.families.known import identify
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.models.base import DEFAULT, Model, Target
-from sharp_gguf.models.template_file import Reported
+from sharp_gguf.models.template_file import ServerTemplate
 from sharp_gguf.planning.earlier import with_template_file
 from sharp_gguf.servers.endpoint import RejectedError
 from sharp_gguf.servers.llama_server import LlamaServer
@@ -67,7 +67,7 @@ class RunningServer:
         client = self._client()
         props = client.props("")
         tokens = {key: str(props.get(key) or "") for key in _TOKENS}
-        return Reported(client.url, props["chat_template"], tokens)
+        return ServerTemplate(client.url, props["chat_template"], tokens)
 
     def loaded_model(self) -> LoadedModel | None:
         """Open the server's model, unless it is on another machine or has no template."""

@@ -106,7 +106,7 @@ class _ServerAddress(Remote):
         raise FormatError("is a server, which has no file to read")
 
 
-class Reported(Target):
+class ServerTemplate(Target):
     """A template that a server says it has."""
 
     form = "file"
