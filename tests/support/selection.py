@@ -111,7 +111,8 @@ class Deadline:
         if not hasattr(signal, "SIGALRM"):  # Windows has no way to interrupt a test
             return (yield)
         signal.signal(signal.SIGALRM, _give_up)
-        signal.setitimer(signal.ITIMER_REAL, LONGEST_TEST_SECONDS)
+        # The timer repeats, because Python drops an exception that is raised inside a finalizer.
+        signal.setitimer(signal.ITIMER_REAL, LONGEST_TEST_SECONDS, LONGEST_TEST_SECONDS)
         try:
             return (yield)
         finally:
