@@ -57,7 +57,7 @@ class _HookInserter(NodeTransformer):
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         rejected = [construct for construct in constructs_at(node) if construct in REJECTED_BY]
         new_node = super().visit(node, *args, **kwargs)
-        if rejected and isinstance(new_node, nodes.Expr):
+        if rejected and _is_a_value(new_node):
             for construct in rejected:
                 new_node = _marked_as_rejected(new_node, construct)
         return new_node
@@ -100,6 +100,13 @@ class _HookInserter(NodeTransformer):
         if operator in ("eq", "ne") and has_a_constant:  # the engines agree on these
             return node
         return _hook("compare", left, nodes.Const(operator), right)
+
+
+def _is_a_value(node: nodes.Node) -> bool:
+    """Tell whether a filter can go around a node. It cannot around the target `(a,)` of a `set`."""
+    if isinstance(node, nodes.Tuple):
+        return node.ctx == "load"
+    return isinstance(node, nodes.Expr)
 
 
 def _marked_as_rejected(value: nodes.Expr, construct: Construct) -> nodes.Filter:
