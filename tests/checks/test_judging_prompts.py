@@ -3,10 +3,10 @@
 import pytest
 
 from sharp_gguf import check
+from sharp_gguf.checks.anonymising import marked
 from sharp_gguf.checks.clients.habits import rules_behind
 from sharp_gguf.checks.marks import thinking_in
 from sharp_gguf.checks.prompt_cache import departures, find_switch
-from sharp_gguf.checks.shrinking import marked
 from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import assistant, call, chat, result, user
