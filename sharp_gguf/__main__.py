@@ -4,6 +4,7 @@ import gc
 
 
 def main() -> None:
+    """Run the command line, and exit with its code."""
     gc.disable()  # loading makes no garbage, and looking for some takes a tenth of a run
     from sharp_gguf.cli import app
 

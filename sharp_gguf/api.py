@@ -1,4 +1,4 @@
-"""Where each public name lives."""
+"""The public names, gathered from their modules. The package loads this on first use of one."""
 
 from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
 from sharp_gguf.commands.batch import batch

@@ -8,7 +8,7 @@ _WINDOWS_IN_USE = {5, 32, 33, 1224}
 
 
 class SharpError(Exception):
-    """The root of our errors: a file, the cause, the state of the user's data, the next step."""
+    """The root of our errors, which names a file, a cause, the data's state and what to do."""
 
     def __init__(self, cause: str, *, path: object = None, advice: str = "") -> None:
         super().__init__(cause)
@@ -16,12 +16,15 @@ class SharpError(Exception):
         self.path = None if path is None else str(path)
         self.advice = advice
         self.state = ""
+        """This says what has become of the user's data, such as that nothing was changed."""
         self.warnings: tuple[str, ...] = ()
-        """What the run had to say before it failed."""
+        """The run had these warnings before it failed."""
 
     def __str__(self) -> str:
-        first = f"{self.path}: {self.cause}" if self.path else self.cause
-        return "\n".join(line for line in (first, self.state, self.advice) if line)
+        headline = self.cause
+        if self.path:
+            headline = f"{self.path}: {self.cause}"
+        return "\n".join(line for line in (headline, self.state, self.advice) if line)
 
 
 class UsageError(SharpError):
@@ -60,22 +63,30 @@ class DroppedError(StorageError):
 def concerning(path: object, state: str = "") -> Iterator[None]:
     """Name `path` and the data's `state` in errors that lack them, the system's included."""
     try:
-        try:
+        with _translating_system_errors(path):
             yield
-        except OSError as error:
-            raise _from_system(error, path) from error
-        except RuntimeError as error:
-            if "can't start new thread" not in str(error):
-                raise
-            advice = "Lower --jobs, or raise this user's limit on processes."
-            raise StorageError("the system allows no more threads", advice=advice) from error
     except SharpError as error:
         error.path = error.path or str(path)
         error.state = error.state or state
         raise
 
 
+@contextmanager
+def _translating_system_errors(path: object) -> Iterator[None]:
+    """Raise a `StorageError` where the system denies us a file or a thread."""
+    try:
+        yield
+    except OSError as error:
+        raise _from_system(error, path) from error
+    except RuntimeError as error:
+        if "can't start new thread" not in str(error):
+            raise
+        advice = "Lower --jobs, or raise this user's limit on processes."
+        raise StorageError("the system allows no more threads", advice=advice) from error
+
+
 def _from_system(error: OSError, path: object) -> StorageError:
+    """Word an `OSError` for the user, with advice where its cause is a common one."""
     if getattr(error, "winerror", None) in _WINDOWS_IN_USE:
         return StorageError(
             "the file is in use by another program, or is write-protected",

@@ -34,21 +34,25 @@ def export(
     warnings += [f"`{rule}` is not mended: {why}" for rule, why in built.unmended.items()]
     if output is not None:
         path = plain_path(locate(output))
-        read = edit.source.files() if edit.source else []
-        inputs = [name for name in read if isinstance(name, Path)]
+        inputs = []
+        if edit.source:
+            inputs = [file for file in edit.source.files() if isinstance(file, Path)]
         with concerning(path, UNCHANGED):
             _write(path, built.default.encode(), inputs, force=force)
     return Text(built.default, tuple(warnings))
 
 
 def _write(path: Path, data: bytes, inputs: list[Path], *, force: bool) -> None:
+    """Write the template, unless that would replace an input, a model, or unasked any file."""
     another = "Choose another output."
     if replaces(path, inputs):
         raise RefusedError("is the same file as the input", advice=another)
-    held = first_bytes(path, len(data) + 1) if path.is_file() else None
-    if held == data:
+    existing = None
+    if path.is_file():
+        existing = first_bytes(path, len(data) + 1)
+    if existing == data:
         return
-    if held and (held.startswith(MAGIC) or path.suffix == ".safetensors"):
+    if existing and (existing.startswith(MAGIC) or path.suffix == ".safetensors"):
         advice = f"{another} To change a model's template, use `patch`."
         raise RefusedError("is a model, which would be replaced by text", advice=advice)
     if os.path.lexists(path):

@@ -33,13 +33,17 @@ def set_metadata(
     token id also takes the token's text. `token_types` gives tokens a type, such as `control`.
     An array is given as a list.
     """
-    removed = (remove,) if isinstance(remove, str) else tuple(remove)
-    settings = Settings(dict(values or {}), removed, dict(token_types or {}))
+    if isinstance(remove, str):
+        remove = [remove]
+    removed = tuple(remove)
+    settings = Settings(
+        values=dict(values or {}), removed=removed, token_types=dict(token_types or {})
+    )
     if not settings:
         raise UsageError("nothing to set: give KEY=VALUE, --remove or --token-type")
     has_text_keys = all(isinstance(key, str) for key in (*settings.values, *removed))
     if not has_text_keys or any(value is None for value in settings.values.values()):
         raise UsageError("a key must be a string, and a value cannot be None")
-    run = Run(force, dry_run, progress=progress, split=split)
+    run = Run(force=force, dry_run=dry_run, progress=progress, split=split)
     edit = Setting(Command("set", settings=settings, run=run))
     return change_one(model, output, edit, in_place=in_place)

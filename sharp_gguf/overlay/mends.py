@@ -19,27 +19,30 @@ class Mend:
 
     name: str
     takes: Sequence[Sequence[Collection[str]]] = field(default=((),), compare=False)
-    """The forms of its argument: for each word of a form, what that word can be."""
+    """Its argument has one of these forms. A form lists, for each word, what that word can be."""
     when: str = field(default="", compare=False)
-    """A quick test, on what `shared/look.jinja` has seen, that is false if its pass has no work."""
+    """This quick test, on what `shared/look.jinja` has seen, is false if its pass has no work."""
     needs: Sequence[str] = field(default=(), compare=False)
-    """The further files in `templates/overlay/shared` whose macros it calls."""
+    """Its pass calls the macros of these files in `templates/overlay/shared`, besides `edit`."""
     sets: str | None = field(default=None, compare=False)
-    """The variable besides `messages` to which it gives a new value."""
+    """Its pass gives a new value to this variable, besides `messages`."""
     in_trials: bool = field(default=False, compare=False)
     """It also runs while llama.cpp tries what the template can take."""
     at_start_up: bool = field(default=False, compare=False)
     """It can change what a server concludes from its trials."""
     makes_empty_turns: bool = field(default=False, compare=False)
-    """It is therefore chosen only against an error."""
+    """It can add a turn without text, and is therefore chosen only against an error."""
     can_spare: bool = field(default=False, compare=False)
     """Its pass takes the argument `sparing`, and then holds back where it could cost reasoning."""
     argument: str = ""
+    """These words say where it applies. Calling the mend sets them."""
 
     @property
     def condition(self) -> str:
         """The Jinja test under which its pass runs."""
-        tests = [] if self.in_trials else ["sharp.works"]
+        tests = []
+        if not self.in_trials:
+            tests.append("sharp.works")
         # What the user has asked for is done in every host, and for every request.
         if self not in (DEFAULT, TERSE):
             tests.append("sharp.mends")
@@ -74,9 +77,10 @@ class Mend:
 
 
 def _fits(words: Sequence[str], form: Sequence[Collection[str]]) -> bool:
+    """Tell whether an argument has as many words as this form, and only words that it allows."""
     if len(words) != len(form):
         return False
-    return all(word in known for word, known in zip(words, form, strict=True))
+    return all(word in allowed for word, allowed in zip(words, form, strict=True))
 
 
 def _shows(*runs: str, shape: str = "sharp.shape") -> str:
@@ -85,7 +89,7 @@ def _shows(*runs: str, shape: str = "sharp.shape") -> str:
 
 
 _ROLES = ("system", "user", "assistant", "tool")
-_PLACES = ("first", "second", "late")
+_POSITIONS = ("first", "second", "late")
 _OPENINGS = ("start", "system")
 _IS_ODD = "sharp.odd"
 _HAS_CALLS = "sharp.calls"
@@ -121,11 +125,12 @@ SCHEMA_TRAITS = (
     "named-properties",
     "named-required",
 )
+"""These are the shapes of a tool's schema that `SCHEMAS` can rewrite."""
 
 DEFAULT = Mend("default")
 DEVELOPER = Mend(
     "developer",
-    takes=[[_PLACES], [_PLACES, ["unarmed"]]],
+    takes=[[_POSITIONS], [_POSITIONS, ["unarmed"]]],
     when=_shows("developer"),
     needs=["parts"],
 )
@@ -299,12 +304,15 @@ ORDER = [
     NO_LIST,
     EFFORT,
 ]
+"""The passes run in this order, and each works on what those before it have left."""
 USUAL = frozenset([DEVELOPER, LATE, FLATTEN, OMIT, PAIR, OBJECT])
-"""Those that are tried on most templates."""
+"""These mends are tried on most templates."""
 
 
 def named(spelling: str) -> Mend:
     """Return the mend that `str` spells so. Any other spelling raises `ValueError`."""
     name, *words = spelling.split(" ")
-    (kind,) = (kind for kind in ORDER if kind.name == name)
-    return kind(*words)
+    for kind in ORDER:
+        if kind.name == name:
+            return kind(*words)
+    raise ValueError(f"no such mend: {name}")

@@ -10,20 +10,24 @@ from collections.abc import Sequence
 _TOKEN = re.compile(r"""(?s)\{#.*?#\}|"(?:[^"\\]|\\.)*+"|-?%\}|-\}\}|[=!]=|\w+|\s+|.""")
 _ENDS_AN_OPERAND = {"and", "or", "if", "else", ",", ":", "%}", "-%}", "-}}"}
 _GIVES_A_BOOLEAN = {"is", "in", "==", "!=", "<", ">"}
-_OPENING, _CLOSING = set("([{"), set(")]}")
+_OPENING = set("([{")
+_CLOSING = set(")]}")
 
 
 def with_safe_negations(source: str) -> str:
     """Return one of our Jinja sources with `not (x or false)` wherever it has `not x`."""
     tokens: list[str] = _TOKEN.findall(source)
-    places = [place for place, token in enumerate(tokens) if not token.isspace()]
-    words = [tokens[place] for place in places]
+    # The words are the tokens other than white space. `positions` leads from each to its token.
+    positions = [position for position, token in enumerate(tokens) if not token.isspace()]
+    words = [tokens[position] for position in positions]
     for index, word in enumerate(words):
         if word != "not" or words[index - 1] == "is" or words[index + 1] == "in":
             continue
-        if (last := _end_of_operand(words, index + 1)) is not None:
-            tokens[places[index + 1]] = "(" + tokens[places[index + 1]]
-            tokens[places[last]] += " or false)"
+        first = index + 1
+        last = _end_of_operand(words, first)
+        if last is not None:
+            tokens[positions[first]] = "(" + tokens[positions[first]]
+            tokens[positions[last]] += " or false)"
     return "".join(tokens)
 
 
@@ -36,5 +40,8 @@ def _end_of_operand(words: Sequence[str], first: int) -> int | None:
             return None
         if depth == 0 and (word in _ENDS_AN_OPERAND or word in _CLOSING):
             return index - 1
-        depth += (word in _OPENING) - (word in _CLOSING)
+        if word in _OPENING:
+            depth += 1
+        elif word in _CLOSING:
+            depth -= 1
     raise ValueError("a `not` has no end")

@@ -10,27 +10,33 @@ from typing import Any, NamedTuple
 from sharp_gguf.jinja import bundled, parts
 from sharp_gguf.jinja.literals import literal
 from sharp_gguf.jinja.sandbox import Step
-from sharp_gguf.overlay import mends
-from sharp_gguf.overlay import stored as overlay
+from sharp_gguf.overlay import mends, stored
 from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.overlay.negations import with_safe_negations
-from sharp_gguf.overlay.stored import KEEPS, CacheSwitch
+from sharp_gguf.overlay.stored import KEEPS, CacheSwitch, Label
 
 _SHARED = ("edit", "join", "parts", "strays", "reasoning", "rounds", "schema")
-"""The files in `templates/overlay/shared`. Each calls only the macros of those before it."""
+"""These files lie in `templates/overlay/shared`. Each calls only macros of those before it."""
 _COMMENT = re.compile(r"(?s)\{#.*?#\}")
 _IN_LLAMA_CPP = "sharp.llama"
-_SLOTS = (3, 6, 24, 96)
-"""The sizes of the mappings that can be built: a small one is much quicker than a large one."""
+_MAPPING_SIZES = (3, 6, 24, 96)
+"""A mapping is built in one of these sizes, since a small one is much quicker than a large one."""
 
 
 class Terseness(NamedTuple):
-    """The terseness prompt and its place. Its pass says what `leads` and `varies_with` do."""
+    """The terseness prompt, and where it goes in a request that has no system text."""
 
     prompt: str
     on: bool = True
+    """This says whether a request gets the prompt unless it asks otherwise."""
     leads: Sequence[str | None] = ("", "", "")
+    """The vendor's default system prompt, which must precede ours in a new system message.
+
+    There is one for a plain request, one with tools, and one with an empty system message.
+    None puts the terseness prompt before the user's text instead.
+    """
     varies_with: Sequence[str] = ()
+    """A request that has one of these kwargs gets another default system prompt."""
 
 
 class Overlay(NamedTuple):
@@ -38,45 +44,50 @@ class Overlay(NamedTuple):
 
     mends: Collection[Mend] = ()
     llama_mends: Collection[Mend] = ()
-    """What llama.cpp gets in their place: it hands a template other requests, in another engine."""
+    """llama.cpp gets these in place of `mends`: its requests and its engine are different."""
     terseness: Terseness | None = None
     system: str | None = None
     own_fields: Sequence[str] = ()
-    """The fields of a message that only this vendor's template knows."""
+    """Only this vendor's template knows these fields of a message, and the passes keep them."""
     marks: Sequence[str] = ()
-    """Texts for a runtime to find in the source, so that it picks the right parser."""
+    """A runtime finds these texts in the source, and so picks the right parser."""
     cache: CacheSwitch | None = None
     mended: Sequence[str] = ()
+    """These rules are mended. Like `ignored` and `runtimes`, they only go into the label."""
     ignored: Sequence[str] = ()
     runtimes: Sequence[str] = ()
     readable: bool = False
 
     def put_on(self, base: str, searched: Sequence[str]) -> str:
         """Return `base` under this overlay. Only its marks add one of the `searched` texts."""
-        hidden = [word for word in searched if word not in " ".join([base, *self.marks])]
-        label = json.dumps(self._label(base)).replace("#", "\\u0023")
-        for word in filter(label.__contains__, hidden):  # JSON reads an escape as its letter
-            escaped = re.sub(r"(?<=.)\w", lambda sign: f"\\u{ord(sign[0]):04x}", word, count=1)
-            label = label.replace(word, escaped)
-        beneath = self.cache.put_in(base) if self.cache else base
-        statements = self.statements(hidden)
-        return f"{{# sharp-gguf overlay {overlay.VERSION}: {label} #}}{statements}\n{beneath}"
+        allowed = " ".join([base, *self.marks])
+        hidden = [word for word in searched if word not in allowed]
+        label = _json_without(self._label(base), hidden)
+        comment = f"{{# sharp-gguf overlay {stored.VERSION}: {label} #}}"
+        if self.cache:
+            base = self.cache.put_in(base)
+        return f"{comment}{self.statements(hidden)}\n{base}"
 
     def statements(self, hidden: Sequence[str]) -> str:
         """Return the Jinja that rewrites a request. None of the texts in `hidden` appears in it."""
-        given = self._given(hidden)
-        kinds, frame = _in_order(given), _frame()
-        passes = [
-            (kind.name, frame.one_pass(kind.name, self._condition(kind), given[kind.name]))
-            for kind in kinds
-        ]
-        variables = sorted({kind.sets for kind in kinds if kind.sets})
-        source = "".join(
-            f"\n{{%- set {name} = {value} -%}}" for name, value in self._values(hidden).items()
-        )
-        source += frame.state(self.own_fields) + frame.whole(_helpers(kinds), passes, variables)
-        form = bundled.laid_out if self.readable else bundled.compact
-        return form(with_safe_negations(source), hidden) + overlay.LAST_STATEMENT
+        frame = _frame()
+        arguments = self._arguments_in_jinja(hidden)
+        kinds = _in_order(arguments)
+        passes = []
+        for kind in kinds:
+            one_pass = frame.one_pass(kind.name, self._condition(kind), arguments[kind.name])
+            passes.append((kind.name, one_pass))
+        changed_variables = sorted({kind.sets for kind in kinds if kind.sets})
+
+        source = ""
+        for name, value in self._values(hidden).items():
+            source += f"\n{{%- set {name} = {value} -%}}"
+        source += frame.state(self.own_fields)
+        source += frame.whole(_shared_macros(kinds), passes, changed_variables)
+        source = with_safe_negations(source)
+        if self.readable:
+            return bundled.laid_out(source, hidden) + stored.LAST_STATEMENT
+        return bundled.compact(source, hidden) + stored.LAST_STATEMENT
 
     def _values(self, hidden: Sequence[str]) -> dict[str, str]:
         """Return the variables that are set before any pass, each with its Jinja expression."""
@@ -93,19 +104,23 @@ class Overlay(NamedTuple):
             values["sharp_prompt"] = literal(self.terseness.prompt, hidden)
         return values
 
-    def _given(self, hidden: Sequence[str]) -> dict[str, str]:
+    def _arguments_in_jinja(self, hidden: Sequence[str]) -> dict[str, str]:
         """Return what each pass gets as `on`, as a Jinja expression, by the name of its mend."""
-        usual, llama = _arguments(self.mends), _arguments(self.llama_mends)
-        given = {}
-        for name in {*usual, *llama}:
-            for_llama, for_others = literal(llama.get(name, [])), literal(usual.get(name, []))
-            by_engine = f"({for_llama} if {_IN_LLAMA_CPP} else {for_others})"
-            given[name] = for_llama if for_llama == for_others else by_engine
+        usual_arguments = _arguments_by_name(self.mends)
+        llama_arguments = _arguments_by_name(self.llama_mends)
+        expressions = {}
+        for name in {*usual_arguments, *llama_arguments}:
+            for_llama = literal(llama_arguments.get(name, []))
+            for_others = literal(usual_arguments.get(name, []))
+            if for_llama == for_others:
+                expressions[name] = for_llama
+            else:
+                expressions[name] = f"({for_llama} if {_IN_LLAMA_CPP} else {for_others})"
         if self.system is not None:
-            given[mends.DEFAULT.name] = '{"text": sharp_system}'
+            expressions[mends.DEFAULT.name] = '{"text": sharp_system}'
         if self.terseness:
-            given[mends.TERSE.name] = _terse_argument(self.terseness, hidden)
-        return given
+            expressions[mends.TERSE.name] = _terse_argument(self.terseness, hidden)
+        return expressions
 
     def _condition(self, kind: Mend) -> str:
         """Return a pass's test. An engine that has no use for the pass is spared the most of it."""
@@ -120,6 +135,7 @@ class Overlay(NamedTuple):
         return kind.condition
 
     def _label(self, base: str) -> dict[str, object]:
+        """Return the label's JSON object. Its keys and their order are part of the format."""
         terse = self.terseness
         optional = {
             "ignored": self.ignored,
@@ -133,57 +149,92 @@ class Overlay(NamedTuple):
             "readable": self.readable,
         }
         # Editors change the ends of lines, and of a file.
-        plain = base.replace("\r\n", "\n").rstrip().encode(errors="replace")
-        return {
+        normalised = base.replace("\r\n", "\n").rstrip().encode(errors="replace")
+        required: dict[str, object] = {
             "mends": self.mended,
             "terse": terse and terse.on,
             "system": self.system is not None,
-            "revision": overlay.REVISION,
-            "base": hashlib.sha256(plain).hexdigest()[:16],
-        } | {key: value for key, value in optional.items() if value}
+            "revision": stored.REVISION,
+            "base": hashlib.sha256(normalised).hexdigest()[:16],
+        }
+        return required | {key: value for key, value in optional.items() if value}
+
+
+def _json_without(fields: Mapping[str, object], hidden: Sequence[str]) -> str:
+    """Write JSON that holds no `#`, which could end the comment, and none of the hidden texts."""
+
+    def escape(letter: re.Match[str]) -> str:
+        return f"\\u{ord(letter[0]):04x}"
+
+    text = json.dumps(fields).replace("#", "\\u0023")
+    for word in hidden:
+        with_one_escape = re.sub(r"(?<=.)\w", escape, word, count=1)
+        text = text.replace(word, with_one_escape)
+    return text
 
 
 def described_by(text: str) -> Overlay | None:
     """Return the overlay that the label of `text` describes, or None if none has such a label."""
-    if (label := overlay.take_off(text)[0]) is None:
+    label, _ = stored.take_off(text)
+    if label is None:
         return None
-    fields, (prompt, system) = label.fields, overlay.texts_in(text)
+    terse_prompt, system = stored.texts_in(text)
     try:
-        usual, llama = (
-            list(map(mends.named, fields.get(key, ()))) for key in ("passes", "llama_passes")
-        )
-        leads, varies_with = fields.get("placing", ((), ()))
-        terseness = None
-        if label.terse_default is not None:
-            first, second, third = (None if lead is None else str(lead) for lead in leads)
-            wording = prompt or bundled.TERSE_PROMPT
-            terseness = Terseness(wording, label.terse_default, [first, second, third], varies_with)
-        own_fields, marks = fields.get("own_fields", ()), fields.get("marks", ())
-        names = [*varies_with, *own_fields, *(label.cache.kwargs if label.cache else ())]
-        if not all(name.isidentifier() for name in names):
-            return None
-        return Overlay(
-            mends=usual,
-            llama_mends=llama,
-            terseness=terseness,
+        overlay = Overlay(
+            mends=list(map(mends.named, label.fields.get("passes", ()))),
+            llama_mends=list(map(mends.named, label.fields.get("llama_passes", ()))),
+            terseness=_terseness_in(label, terse_prompt),
             system=system,
-            own_fields=own_fields,
-            marks=list(map(str, marks)),
+            own_fields=label.fields.get("own_fields", ()),
+            marks=list(map(str, label.fields.get("marks", ()))),
             cache=label.cache,
             mended=label.mends,
             ignored=label.ignored,
             runtimes=label.runtimes,
-            readable=bool(fields.get("readable")),
+            readable=bool(label.fields.get("readable")),
         )
-    except (AttributeError, TypeError, ValueError):
+        if _has_only_plain_names(overlay):
+            return overlay
+    except (AttributeError, TypeError, ValueError):  # someone has edited the label
         return None
+    return None
+
+
+def _terseness_in(label: Label, prompt: str | None) -> Terseness | None:
+    """Read the terseness from a label. A malformed one raises `TypeError` or `ValueError`."""
+    if label.terse_default is None:
+        return None
+    stored_leads, varies_with = label.fields.get("placing", ((), ()))
+    plain, with_tools, with_empty_system = (
+        None if lead is None else str(lead) for lead in stored_leads
+    )
+    return Terseness(
+        prompt=prompt or bundled.TERSE_PROMPT,
+        on=label.terse_default,
+        leads=[plain, with_tools, with_empty_system],
+        varies_with=varies_with,
+    )
+
+
+def _has_only_plain_names(overlay: Overlay) -> bool:
+    """Tell whether all that goes into the Jinja unquoted is a name, and so cannot be code."""
+    names = list(overlay.own_fields)
+    if overlay.terseness:
+        names += overlay.terseness.varies_with
+    if overlay.cache:
+        names += overlay.cache.kwargs
+    return all(name.isidentifier() for name in names)
 
 
 @lru_cache(maxsize=256)
 def steps_for(chosen: frozenset[Mend]) -> tuple[Step, ...]:
     """Return the passes one by one, so that a trial of other mends compiles nothing again."""
-    given = _arguments(chosen)
-    return tuple((*_alone(kind), tuple(given[kind.name])) for kind in _in_order(given))
+    arguments = _arguments_by_name(chosen)
+    steps = []
+    for kind in _in_order(arguments):
+        preamble, one_pass = _standing_alone(kind)
+        steps.append((preamble, one_pass, tuple(arguments[kind.name])))
+    return tuple(steps)
 
 
 def description_of(mend: Mend) -> str:
@@ -199,6 +250,7 @@ def names_tools(mend: Mend) -> bool:
 
 
 def _terse_argument(terseness: Terseness, hidden: Sequence[str]) -> str:
+    """Return the Jinja mapping that the terseness pass gets as `on`."""
     varies = " or ".join(f"{kwarg} is defined" for kwarg in terseness.varies_with)
     tools_matter = terseness.leads[0] != terseness.leads[1] and "tools" not in hidden
     return (
@@ -209,48 +261,66 @@ def _terse_argument(terseness: Terseness, hidden: Sequence[str]) -> str:
 
 
 @cache
-def _alone(kind: Mend) -> tuple[str, str]:
+def _standing_alone(kind: Mend) -> tuple[str, str]:
     """Return what must run before a pass, and the pass. Most passes share the first."""
-    helpers = _helpers([mends.PAIR, kind])
-    start = "{% set sharp_offered = tools %}" + _frame().state(()) + helpers
-    return start, _frame().one_pass(kind.name, kind.condition, "given")
+    frame = _frame()
+    macros = _shared_macros([mends.PAIR, kind])  # `PAIR` needs nearly all of them
+    preamble = "{% set sharp_offered = tools %}" + frame.state(()) + macros
+    return preamble, frame.one_pass(kind.name, kind.condition, "given")
 
 
-def _arguments(chosen: Collection[Mend]) -> dict[str, list[str]]:
-    given: dict[str, list[str]] = {}
+def _arguments_by_name(chosen: Collection[Mend]) -> dict[str, list[str]]:
+    """Group the mends by their pass, which runs once and gets all their arguments, sorted."""
+    arguments: dict[str, list[str]] = {}
     for mend in sorted(chosen, key=lambda mend: mend.argument):
-        given.setdefault(mend.name, []).append(mend.argument)
-    return given
+        arguments.setdefault(mend.name, []).append(mend.argument)
+    return arguments
 
 
-def _in_order(given: Mapping[str, object]) -> list[Mend]:
-    if unknown := given.keys() - {kind.name for kind in mends.ORDER}:
+def _in_order(names: Collection[str]) -> list[Mend]:
+    """Return the mends of these names, without arguments, in the order of their passes."""
+    unknown = set(names) - {kind.name for kind in mends.ORDER}
+    if unknown:
         raise ValueError(f"no such mend: {', '.join(sorted(unknown))}")
-    return [kind for kind in mends.ORDER if kind.name in given]
+    return [kind for kind in mends.ORDER if kind.name in names]
 
 
-def _helpers(kinds: Sequence[Mend]) -> str:
-    needs = {_SHARED[0], *(name for kind in kinds for name in kind.needs)}
-    return str(_frame().helpers(sorted(needs, key=_SHARED.index), _SLOTS))
+def _shared_macros(kinds: Sequence[Mend]) -> str:
+    """Return the Jinja that defines the macros which these passes call."""
+    needed = {"edit"}
+    for kind in kinds:
+        needed.update(kind.needs)
+    return str(_frame().helpers(sorted(needed, key=_SHARED.index), _MAPPING_SIZES))
 
 
 @cache
 def _frame() -> Any:
+    """Load the macros of `overlay.jinja`, which put the passes together.
+
+    They write Jinja, so their own tags have other delimiters.
+    """
     from jinja2 import Environment, FunctionLoader, StrictUndefined
 
     environment = Environment(
-        *("<%", "%>", "<<", ">>", "<#", "#>"),
+        block_start_string="<%",
+        block_end_string="%>",
+        variable_start_string="<<",
+        variable_end_string=">>",
+        comment_start_string="<#",
+        comment_end_string="#>",
         loader=FunctionLoader(lambda name: bundled.source(name)),
         undefined=StrictUndefined,
     )
     environment.filters["literal"] = literal
-    given = {"parts": parts, "names_set_in": _names_set_in}
-    return environment.get_template("overlay.jinja", globals=given).module
+    variables = {"parts": parts, "names_set_in": _names_set_in}
+    return environment.get_template("overlay.jinja", globals=variables).module
 
 
 def _names_set_in(name: str) -> list[str]:
+    """Return the variables to which a pass assigns."""
     return sorted(set(re.findall(r"%- set (\w+) [=-]", _source_of(name))))
 
 
 def _source_of(name: str) -> str:
+    """Return the readable Jinja of the pass with this name."""
     return bundled.source(f"overlay/{name}.jinja")
