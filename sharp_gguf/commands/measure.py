@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -10,13 +10,14 @@ from sharp_gguf.errors import SharpError, UsageError, concerning
 from sharp_gguf.measuring.asking import Asker, schedule
 from sharp_gguf.measuring.log import Answer, Ask, MeasurementLog
 from sharp_gguf.measuring.report import Measurement, summed_up
-from sharp_gguf.measuring.tasks import BUNDLED, read_tasks
+from sharp_gguf.measuring.tasks import BUNDLED, Task, read_tasks
 from sharp_gguf.models.locations import Address, plain_path
-from sharp_gguf.servers.openai_server import OpenAiServer
+from sharp_gguf.servers.openai_server import Completion, OpenAiServer
 from sharp_gguf.storage.locking import locked
 from sharp_gguf.stores.known import locate
 
 _FAILURES_IN_A_ROW = 10
+"""After so many the server is taken to be down, and the run ends."""
 
 
 def measure(
@@ -46,48 +47,94 @@ def measure(
     if not (repeats <= 1000 and 0 < timeout_seconds <= 86400):
         raise UsageError("--repeats can be 1000 at most, and --timeout a day")
     client = OpenAiServer(server, api_key, timeout_seconds)
-    every = read_tasks(BUNDLED if tasks is None else plain_path(locate(tasks)))
-    asks = schedule(len(every[:limit]), repeats)
-    with concerning(client.url), ExitStack() as stack:
-        kept = None
-        if log is not None:
-            with concerning(path := plain_path(locate(log))):
-                stack.enter_context(locked(path))
-            kept = MeasurementLog(path, api_key)
-        asker = Asker(client, model or client.only_model(), every[:limit], max_tokens)
-        # More tasks or more repeats only add to a log, so neither is among its settings.
-        tasks_sha256 = hashlib.sha256(json.dumps(every, sort_keys=True).encode()).hexdigest()
-        settings = {"model": asker.model, "tasks": tasks_sha256, "max_tokens": max_tokens}
-        answers = dict(kept.answers) if kept else {}
-        missing = [ask for ask in asks if ask not in answers]
-        if kept:
-            kept.require(settings)
-        if missing:
-            proven = settings | {"terseness_prompt": asker.prove_the_switch()}
-            if kept:
-                kept.require(proven)
-                kept.begin(proven)
+    tasks_path = BUNDLED
+    if tasks is not None:
+        tasks_path = plain_path(locate(tasks))
+    all_tasks = read_tasks(tasks_path)
+    chosen_tasks = all_tasks[:limit]
+    asks = schedule(len(chosen_tasks), repeats)
 
-        failures: dict[Ask, str] = {}
-        stopped, in_a_row = None, 0
+    with concerning(client.url), ExitStack() as stack:
+        opened_log = None
+        if log is not None:
+            log_path = plain_path(locate(log))
+            with concerning(log_path):
+                stack.enter_context(locked(log_path))
+            opened_log = MeasurementLog(log_path, api_key)
+        asker = Asker(client, model or client.only_model(), chosen_tasks, max_tokens)
+        session = _Session(asker, asks, opened_log)
+        session.begin(all_tasks)
+        stopped = session.ask_the_rest(jobs, progress)
+    measurement = summed_up(asker.model, asks, session.answers, session.failures)
+    return replace(measurement, stopped=stopped)
+
+
+class _Session:
+    """One run of `measure`, which asks what its log lacks, and keeps each reply as it comes."""
+
+    def __init__(self, asker: Asker, asks: Sequence[Ask], log: MeasurementLog | None) -> None:
+        self._asker = asker
+        self._log = log
+        self._total = len(asks)
+        self.answers: dict[Ask, Answer] = {}
+        self.failures: dict[Ask, str] = {}
+        if log:
+            self.answers.update(log.answers)
+        self._missing = [ask for ask in asks if ask not in self.answers]
+
+    def begin(self, all_tasks: Sequence[Task]) -> None:
+        """Refuse a log of another measurement, and a server on which terseness has no switch."""
+        # More tasks or more repeats only add to a log, so neither is among its settings.
+        tasks_json = json.dumps(all_tasks, sort_keys=True)
+        settings = {
+            "model": self._asker.model,
+            "tasks": hashlib.sha256(tasks_json.encode()).hexdigest(),
+            "max_tokens": self._asker.max_tokens,
+        }
+        if self._log:
+            self._log.require(settings)
+        if not self._missing:
+            return
+        settings = settings | {"terseness_prompt": self._asker.prove_the_switch()}
+        if self._log:
+            self._log.require(settings)
+            self._log.begin(settings)
+
+    def ask_the_rest(self, jobs: int, progress: Callable[[int, int], None] | None) -> str | None:
+        """Send the missing requests. Return why the run ended early, or None if it did not."""
+        done = self._total - len(self._missing)
+        failures_in_a_row = 0
         try:
-            for done, (ask, reply) in enumerate(
-                asker.ask_all(missing, jobs), len(asks) - len(missing) + 1
-            ):
-                in_a_row = in_a_row + 1 if isinstance(reply, SharpError) else 0
+            for ask, reply in self._asker.ask_all(self._missing, jobs):
                 if isinstance(reply, SharpError):
-                    failures[ask] = reply.cause
-                    if kept:
-                        kept.add_failure(ask, reply.cause)
+                    failures_in_a_row += 1
+                    self._keep_failure(ask, reply)
                 else:
-                    answers[ask] = Answer(*reply[1:], every[ask.task].is_met_by(reply.content))
-                    if kept:
-                        kept.add(ask, answers[ask], reply.content)
+                    failures_in_a_row = 0
+                    self._keep_answer(ask, reply)
+                done += 1
                 if progress:
-                    progress(done, len(asks))
-                if in_a_row == _FAILURES_IN_A_ROW:
-                    stopped = "failing"
-                    break
+                    progress(done, self._total)
+                if failures_in_a_row == _FAILURES_IN_A_ROW:
+                    return "failing"
         except KeyboardInterrupt:
-            stopped = "interrupted"
-    return replace(summed_up(asker.model, asks, answers, failures), stopped=stopped)
+            return "interrupted"
+        return None
+
+    def _keep_failure(self, ask: Ask, error: SharpError) -> None:
+        """Note why a request got no answer. A later run with the same log sends it again."""
+        self.failures[ask] = error.cause
+        if self._log:
+            self._log.add_failure(ask, error.cause)
+
+    def _keep_answer(self, ask: Ask, reply: Completion) -> None:
+        """Judge a reply by its task, and keep what is counted of it."""
+        self.answers[ask] = Answer(
+            prompt_tokens=reply.prompt_tokens,
+            completion_tokens=reply.completion_tokens,
+            reasoning_tokens=reply.reasoning_tokens,
+            cut=reply.cut,
+            correct=self._asker.tasks[ask.task].is_met_by(reply.content),
+        )
+        if self._log:
+            self._log.add(ask, self.answers[ask], reply.content)

@@ -38,17 +38,22 @@ def restore(
         jobs = plan_each(models, lambda found: store_of(found.location).restore(force))
         jobs = as_asked(models, jobs)
         if installed:
-            for path, plan_undoing in left_behind([found.location for found in models], force):
-                if job := alone(path, plan_undoing):
+            locations = [found.location for found in models]
+            for path, plan_undoing in left_behind(locations, force):
+                job = alone(path, plan_undoing)
+                if job:
                     models.append(Found(path, path))
                     jobs.append(job)
-        plans = list(map(as_found, models, map(planned, jobs)))
+        plans = [as_found(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
         require_consent(plans, None if dry_run else confirm, installed)
-    results = [
-        alone(plan.path, partial(job.finish, plan, run)) if isinstance(job, Job) else plan
-        for job, plan in zip(jobs, plans, strict=True)
-    ]
-    return list(map(as_found, models, results))
+
+    results = []
+    for found, job, plan in zip(models, jobs, plans, strict=True):
+        result = plan
+        if isinstance(job, Job):
+            result = alone(plan.path, partial(job.finish, plan, run))
+        results.append(as_found(found, result))
+    return results
 
 
 def _is_of_interest(found: Found) -> bool:

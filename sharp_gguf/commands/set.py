@@ -10,7 +10,7 @@ from sharp_gguf.models.settings import Settings
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
-from sharp_gguf.planning.setting import Setting
+from sharp_gguf.planning.setting import SettingsEdit
 from sharp_gguf.storage.plan import Progress
 
 
@@ -45,5 +45,5 @@ def set_metadata(
     if not has_text_keys or any(value is None for value in settings.values.values()):
         raise UsageError("a key must be a string, and a value cannot be None")
     run = Run(force=force, dry_run=dry_run, progress=progress, split=split)
-    edit = Setting(Command("set", settings=settings, run=run))
+    edit = SettingsEdit(Command("set", settings=settings, run=run))
     return change_one(model, output, edit, in_place=in_place)

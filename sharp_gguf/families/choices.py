@@ -22,7 +22,7 @@ class SourceTemplates(NamedTuple):
 class Choices:
     """All that a template of ours is made from.
 
-    It is read back from a template as `Identity.choices`. `planning/choosing.py` lays a command's
+    It is read back from a template as `Identity.choices`. `planning/merging.py` lays a command's
     options over it, and `planning/builder.py` turns it into a template again.
     """
 

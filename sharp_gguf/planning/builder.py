@@ -10,7 +10,7 @@ from sharp_gguf.families.known import FAMILIES, match_family, owner_of
 from sharp_gguf.jinja.baking import bake
 from sharp_gguf.jinja.text import Text
 from sharp_gguf.models.base import Target
-from sharp_gguf.planning.options import BuiltTemplate
+from sharp_gguf.planning.edits import BuiltTemplate
 from sharp_gguf.planning.refusals import no_switch, spoils_the_cache
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def build(
         return custom().build(choices, choices.source, model)
     family, profile = _family_and_profile(choices.profile, model)
     if choices.thinking:
-        raise no_switch(choices.thinking, ())
+        raise no_switch(choices.thinking, levels=())
     for key, value in choices.kwargs.values.items():
         if choices.keep_cache and key in family.cache_kwargs and not value:
             raise spoils_the_cache(key, value)
@@ -48,26 +48,28 @@ def build(
     )
     text = bake(family.template(switches), choices.kwargs)
     _refuse_if_broken(text, family, choices)
-    return BuiltTemplate(text, None, family.first_fault, profile.warnings)
+    return BuiltTemplate(text, guard=family.first_fault, warnings=profile.warnings)
 
 
-def _family_and_profile(given: str | None, model: Target | None) -> tuple[Family, Text]:
+def _family_and_profile(chosen: str | None, model: Target | None) -> tuple[Family, Text]:
+    """Pick the bundled template and its profile: the chosen one, or else the model's."""
     if model is None:
-        owner = owner_of(given) or FAMILIES[0]
-        return owner, Text(given or owner.profiles[0])
+        owner = owner_of(chosen) or FAMILIES[0]
+        return owner, Text(chosen or owner.profiles[0])
     match = match_family(model)
-    family = owner_of(given) or match.bundled
+    family = owner_of(chosen) or match.bundled
     if family is None:
         advice = "--template embeds another, and --profile embeds Sharp anyway."
         raise NoBundledTemplateError(str(match.traits.refusal), advice=advice)
-    return family, family.choose_profile(model, match.beneath, given)
+    return family, family.choose_profile(model, match.beneath, chosen)
 
 
 def _refuse_if_broken(text: str, family: Family, choices: Choices) -> None:
-    problems = family.guard(text)
-    if problems:
+    """Refuse a bundled template that the user's own texts or kwargs have spoilt."""
+    faults = family.guard(text)
+    if faults:
         raise RefusedError(
-            f"llama.cpp would misread replies: {'; '.join(problem.text for problem in problems)}",
+            f"llama.cpp would misread replies: {'; '.join(fault.text for fault in faults)}",
             advice=f"llama.cpp would lose its {family.name} parser. "
             "Take that text out of the prompt, --default or --pin.",
         )

@@ -1,5 +1,6 @@
 """Someone else's template as it is to be embedded: baked, made portable, or under an overlay."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -11,12 +12,12 @@ from sharp_gguf.families.known import match_family
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.jinja.baking import Baked, bake
 from sharp_gguf.jinja.portable import without_generation_tags
-from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
+from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Target
 from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning import thinking
 from sharp_gguf.planning.analysis import Scope, analyse
-from sharp_gguf.planning.options import BuiltTemplate
-from sharp_gguf.planning.overlaying import CANNOT, Overlaid, kwarg_against_the_cache, overlaid
+from sharp_gguf.planning.edits import BuiltTemplate
+from sharp_gguf.planning.overlaying import NO_OVERLAY, Overlaid, kwarg_against_the_cache, overlaid
 from sharp_gguf.planning.refusals import no_switch, spoils_the_cache
 from sharp_gguf.planning.suitability import Review, never_read, review
 from sharp_gguf.runtimes.parsers import parser_for
@@ -26,12 +27,13 @@ class CustomTemplates:
     """The part of `build` that renders. It works on each distinct template once in a run."""
 
     def __init__(self, *, skip_checks: bool, readable: bool) -> None:
-        self._skip_checks, self._readable = skip_checks, readable
+        self._skip_checks = skip_checks
+        self._readable = readable
         self.cache = TemplateCache()
         self._overlay_once = lru_cache(maxsize=256)(self._overlay)
 
     def switches_of(self, text: str) -> ThinkingSwitches:
-        """Find how thinking is switched beneath our lines. A broken template has no switch."""
+        """Find how thinking is switched in the vendor's text. A broken template has no switch."""
         try:
             return find_switches(self.cache.load(vendors_text(text)))
         except TemplateError:  # the review says what is wrong with it
@@ -41,30 +43,37 @@ class CustomTemplates:
         self, choices: Choices, source: SourceTemplates, model: Target | None
     ) -> BuiltTemplate:
         """Give each of the source's templates the choices, and check that it suits the model."""
-        made, problems = {}, []
+        finished = {}
+        faults = []
         with concerning(source.location):
             warnings = self._about_thinking(choices, source, model)
             for name, original in source.texts.items():
-                text = without_generation_tags(original) if choices.portable else original
+                text = original
+                if choices.portable:
+                    text = without_generation_tags(original)
                 kwargs = self._kwargs_for(choices, text)
-                found = Review([], [])
-                if not source.is_the_models or text != original:
-                    suited = None if source.is_the_models else model
-                    found = review(bake(text, kwargs), bake(original, kwargs), suited, name)
-                made[name] = self._made(text, replace(choices, source=None, kwargs=kwargs), model)
-                problems += [_about(name, problem) for problem in found.problems]
-                warnings += found.warnings
-                warnings += [_about(name, warning) for warning in made[name].warnings]
-        if problems and not self._skip_checks:
+                reviewed = Review([], [])
+                if not source.is_the_models:
+                    reviewed = review(bake(text, kwargs), bake(original, kwargs), model, name)
+                elif text != original:  # it is known to suit the model, but we have changed it
+                    reviewed = review(bake(text, kwargs), bake(original, kwargs), None, name)
+                its_choices = replace(choices, source=None, kwargs=kwargs)
+                finished[name] = self._with_choices(text, its_choices, model)
+                faults += [_about(name, fault) for fault in reviewed.faults]
+                warnings += reviewed.warnings
+                warnings += [_about(name, warning) for warning in finished[name].warnings]
+        if faults and not self._skip_checks:
             advice = "Mend the template, or embed it as it is with --skip-checks."
-            raise RefusedError("\n".join(problems), path=source.location, advice=advice)
-        taken_from = None if source.is_the_models else source.location.name
-        built = _together(made, model)._replace(taken_from=taken_from)
-        return built.warning(*warnings, *problems)
+            raise RefusedError("\n".join(faults), path=source.location, advice=advice)
+        built = _together(finished, model)
+        if not source.is_the_models:
+            built = built._replace(taken_from=source.location.name)
+        return built.with_warnings(*warnings, *faults)
 
     def _about_thinking(
         self, choices: Choices, source: SourceTemplates, model: Target | None
     ) -> list[str]:
+        """Refuse a level of thinking that cannot be had, and warn of one that needs more."""
         level = choices.thinking
         if level is None:
             return []
@@ -79,6 +88,7 @@ class CustomTemplates:
         return thinking.warnings_for_a_folder(level, switches, architecture, may_refuse=may_refuse)
 
     def _kwargs_for(self, choices: Choices, text: str) -> Baked:
+        """Return the user's kwargs, with those that give this template its level of thinking."""
         if choices.thinking is None:
             return choices.kwargs
         switches = self.switches_of(text)
@@ -86,7 +96,8 @@ class CustomTemplates:
             return choices.kwargs
         return choices.kwargs.updated(thinking.pins_for(choices.thinking, switches))
 
-    def _made(self, text: str, choices: Choices, model: Target | None) -> Overlaid:
+    def _with_choices(self, text: str, choices: Choices, model: Target | None) -> Overlaid:
+        """Give one template the choices, by baked kwargs alone where those are enough."""
         is_terse_unread = bool(choices.terse and never_read(text, ["terse"]))
         if not (choices.overlay or is_terse_unread):
             return Overlaid(bake(text, _with_terse(choices)), mended=None)
@@ -99,22 +110,25 @@ class CustomTemplates:
             return self._overlay_once(bare, scope, choices)
         except TemplateError as error:
             advice = "Embed a working template with --template."
-            raise RefusedError(f"{CANNOT}: {error.cause}", advice=advice) from None
+            raise RefusedError(f"{NO_OVERLAY}: {error.cause}", advice=advice) from None
 
     def _overlay(self, bare: ChatTemplate, scope: Scope, choices: Choices) -> Overlaid:
+        """Put an overlay and the kwargs on a template, if llama.cpp then keeps its parser."""
         if choices.keep_cache:
             key = kwarg_against_the_cache(bare, self.switches_of(bare.program.text).keys)
             if key:
                 raise spoils_the_cache(key, bare.kwargs[key])
-        made = overlaid(bare, scope, choices, readable=self._readable)
-        has_its_own_switch = "terse" in bare.program.reads
-        text = bake(made.text, _with_terse(choices) if has_its_own_switch else choices.kwargs)
+        result = overlaid(bare, scope, choices, readable=self._readable)
+        kwargs = choices.kwargs
+        if "terse" in bare.program.reads:  # it has a switch of its own
+            kwargs = _with_terse(choices)
+        text = bake(result.text, kwargs)
         old = parser_for(bare.program.text + " ".join(analyse(bare, scope).marks)).name
         new = parser_for(text).name
         if old != new:
             cause = f"with this overlay, llama.cpp's parser would change from {old} to {new}"
             raise RefusedError(cause, advice="Take its markers out of --default and --pin.")
-        return made._replace(text=text)
+        return result._replace(text=text)
 
 
 def _with_terse(choices: Choices) -> Baked:
@@ -124,26 +138,39 @@ def _with_terse(choices: Choices) -> Baked:
     return choices.kwargs.updated(Baked({"terse": choices.terse}))
 
 
-def _together(made: dict[str, Overlaid], model: Target | None) -> BuiltTemplate:
+def _together(templates: dict[str, Overlaid], model: Target | None) -> BuiltTemplate:
     """Join the templates of one model. A rule is mended only if none of them still fails it."""
-    family = match_family(model).guard if model else None
-    if family and any(family.guard(template.text) for template in made.values()):
-        family = None
-    unmended = {
-        rule: _about(name, why)
-        for name in reversed(made)
-        for rule, why in made[name].unmended.items()
-    }
-    cured = (rule for template in made.values() for rule in template.mended or ())
-    mended = tuple(dict.fromkeys(rule for rule in cured if rule not in unmended))
-    return BuiltTemplate(
-        default=made[DEFAULT].text,
-        tool_use=made[TOOL_USE].text if TOOL_USE in made else None,
-        guard=family.first_fault if family else None,
-        mended=None if made[DEFAULT].mended is None else mended,
+    unmended = {}
+    for name in reversed(templates):  # so that the default template's reason is the one kept
+        for rule, why in templates[name].unmended.items():
+            unmended[rule] = _about(name, why)
+    built = BuiltTemplate(
+        default=templates[DEFAULT].text,
+        guard=_guard_passed_by(templates.values(), model),
         unmended=unmended,
     )
+    if TOOL_USE in templates:
+        built = built._replace(tool_use=templates[TOOL_USE].text)
+    if templates[DEFAULT].mended is None:
+        return built
+    mended = []
+    for template in templates.values():
+        mended += [rule for rule in template.mended or () if rule not in unmended]
+    return built._replace(mended=tuple(dict.fromkeys(mended)))
 
 
-def _about(name: str, finding: str) -> str:
-    return finding if name == DEFAULT else f"`{name}`: {finding}"
+def _guard_passed_by(templates: Iterable[Overlaid], model: Target | None) -> Guard | None:
+    """Return the check of the model's family, unless one of the templates is known to fail it."""
+    if model is None:
+        return None
+    family = match_family(model).guard
+    if family is None or any(family.guard(template.text) for template in templates):
+        return None
+    return family.first_fault
+
+
+def _about(name: str, sentence: str) -> str:
+    """Put a template's name before a sentence about it, unless it is the default template."""
+    if name == DEFAULT:
+        return sentence
+    return f"`{name}`: {sentence}"

@@ -16,8 +16,8 @@ from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse, compare
 from sharp_gguf.planning.earlier import lost_by, lost_settings
-from sharp_gguf.planning.edits import Decision, decision_for
-from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
+from sharp_gguf.planning.edits import BuiltTemplate, Decision, decision_for
+from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.setting import with_settings
 from sharp_gguf.planning.template_edit import TemplateEdit
@@ -36,20 +36,23 @@ class Fixing(TemplateEdit):
             raise UsageError("`fix` mends with the overlay: give --drop overlay to `patch`")
         super().__init__(command, source)
         self._base = source if command.source_is_base else None
-        self._prover, self.cache = prover, self._custom.cache
+        self._prover = prover
+        self.cache = self._custom.cache
 
     def trying(self, command: Command, source: Target | None = None) -> "Fixing":
         """Return the edit for another command, which shares all that has been rendered."""
         other = copy(self)
-        other.command, other.source = command, source
+        other.command = command
+        other.source = source
         return other
 
     def scope(self, target: Target) -> Scope:
         """Return what `target` is mended for, with the runtimes that an earlier run added."""
-        earlier = identify(target.templates.get(DEFAULT)).choices.runtimes
-        added = [*filter(None, [self.options.runtime])]
-        if not {"runtime", "all"}.intersection(self.options.drop):
-            added += earlier
+        added = []
+        if self.options.runtime:
+            added.append(self.options.runtime)
+        if {"runtime", "all"}.isdisjoint(self.options.drop):
+            added += identify(target.templates.get(DEFAULT)).choices.runtimes
         return Scope.of(target, frozenset(self.options.ignore), added)
 
     def analysis(self, target: Target) -> Analysis:
@@ -70,19 +73,13 @@ class Fixing(TemplateEdit):
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
         """Work out the template and the settings that the model is to hold."""
         built, settings = self.build(model)
-        decision = with_settings(decision_for(model, built, output, pad=True), model, settings)
-        notes = ["it has again what a new download had replaced"] if lost_by(model) else []
-        lost = lost_settings(model)
-        values = {key: value for key, value in lost.values.items() if key not in settings.values}
-        types = {} if settings.token_types else lost.token_types
-        still_lost = Settings(values, lost.removed, types)
-        if still_lost:
-            again = Command("set", settings=still_lost).on(model.location)
-            notes.append(f"it no longer holds an earlier change. To repeat that: {again}")
-        return decision._replace(result=replace(decision.result, notes=tuple(notes)))
+        decision = decision_for(model, built, output, pad=True)
+        decision = with_settings(decision, model, settings)
+        notes = _about_lost_changes(model, settings)
+        return decision._replace(result=replace(decision.result, notes=notes))
 
     def build(
-        self, model: Model, can_retype: bool = True, can_set: bool = True
+        self, model: Model, *, can_retype: bool = True, can_set: bool = True
     ) -> tuple[BuiltTemplate, Settings]:
         """Return the proven template and the token settings, as far as those can be changed."""
         if DEFAULT not in model.templates and not (self.source or lost_by(model)):
@@ -91,7 +88,8 @@ class Fixing(TemplateEdit):
         if DEFAULT in model.templates:
             with suppress(TemplateError):  # one that --base replaces need not compile
                 built = self._proven(built, model)
-        default, for_tools = vendors_text(built.default), vendors_text(built.tool_use or "")
+        default = vendors_text(built.default)
+        for_tools = vendors_text(built.tool_use or "")
         tokens = mend_tokens(
             model,
             self.cache.load(default, for_tools, model.vocabulary()),
@@ -104,17 +102,18 @@ class Fixing(TemplateEdit):
             mended=(*(built.mended or ()), *tokens.cures),
             unmended={**built.unmended, **tokens.left},
         )
-        return built.warning(*tokens.warnings), tokens.settings
+        return built.with_warnings(*tokens.warnings), tokens.settings
 
     def _gets_a_first_overlay(self, target: Target) -> bool:
         """Say whether one vendor's template gets an overlay, with no choice but terseness."""
         held, match = self.cache.of(target), match_family(target)
         gets_sharp = match.bundled and not match.has_foreign_template
         is_plain = held.program is held.tool_program and not match.identity.is_our_work
-        others = replace(self.options, terse=None, runtime=None, ignore=(), drop=())
-        return is_plain and not gets_sharp and others == TemplateOptions()
+        other_options = replace(self.options, terse=None, runtime=None, ignore=(), drop=())
+        return is_plain and not gets_sharp and other_options == TemplateOptions()
 
     def _cured_clients(self, built: BuiltTemplate, model: Model) -> tuple[str, ...]:
+        """Name the clients that work with the built template, and did not with the model's."""
         held, scope = self.cache.of(model), self.scope(model)
         if (built.default, built.tool_use or built.default) == held.texts:
             return ()
@@ -126,8 +125,10 @@ class Fixing(TemplateEdit):
         return cured_clients(held, tuple(map(written.trial, scope.runtimes)), model.form)
 
     def _proven(self, built: BuiltTemplate, model: Model) -> BuiltTemplate:
-        if built.mended is None:
-            analysis, ignored = self.analysis(model), self.options.ignore
+        """Fill in what a template mends, and have the real server confirm it if there is one."""
+        if built.mended is None:  # it is Sharp, or is as we left it, so no mends were chosen
+            analysis = self.analysis(model)
+            ignored = self.options.ignore
             left = {rule: why for rule, why in analysis.left.items() if rule not in ignored}
             built = built._replace(mended=analysis.mended, unmended=left)
         built = built._replace(cured_clients=self._cured_clients(built, model))
@@ -136,7 +137,10 @@ class Fixing(TemplateEdit):
         return built
 
     def _template_for(self, target: Target) -> BuiltTemplate:
-        start = self._as_we_left(target) if isinstance(target, Model) else target
+        """Return the template that the target is to hold, as yet unproven."""
+        start = target
+        if isinstance(target, Model):
+            start = self._as_we_left(target)
         choices = self.choices_for(start)
         self._refuse_to_lose_an_edit(start)
         if self._holds(start, choices):  # which spares choosing its mends again
@@ -151,3 +155,18 @@ class Fixing(TemplateEdit):
         texts = filter(None, [target.text(), target.text(TOOL_USE)])
         is_current = all(is_up_to_date(text, self.scope(target).names) for text in texts)
         return is_current and replace(choices, source=None, profile=held.profile) == held
+
+
+def _about_lost_changes(model: Model, mended_settings: Settings) -> tuple[str, ...]:
+    """Say which of the changes that a new download undid are made again, and which are not."""
+    notes = []
+    if lost_by(model):
+        notes.append("it has again what a new download had replaced")
+    lost = lost_settings(model)
+    values = {key: value for key, value in lost.values.items() if key not in mended_settings.values}
+    token_types = {} if mended_settings.token_types else lost.token_types
+    still_lost = Settings(values=values, removed=lost.removed, token_types=token_types)
+    if still_lost:
+        again = Command("set", settings=still_lost).on(model.location)
+        notes.append(f"it no longer holds an earlier change. To repeat that: {again}")
+    return tuple(notes)

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 from sharp_gguf.decoding import MAX_TEXT_BYTES, is_deeper
 from sharp_gguf.errors import UsageError
 from sharp_gguf.families.known import FAMILIES, owner_of
-from sharp_gguf.models.base import Guard
 from sharp_gguf.models.locations import Address
 from sharp_gguf.phrases import size
 from sharp_gguf.storage.plan import Progress
 
 THINKING = ("off", "on", "low", "medium", "high", "auto")
 DROPPABLE = ("system", "terse-prompt", "portable", "runtime", "template", "overlay", "all")
-"""What `--drop` takes, besides the name of a --default or a --pin."""
+"""`--drop` takes these, besides the name of a --default or a --pin."""
 # Jinja's own words and functions, and the conversation itself.
 _RESERVED = re.compile(
     r"(?i:true|false|none)|and|or|not|in|is|if|else|self|loop|messages"
@@ -25,13 +24,22 @@ _RESERVED = re.compile(
 )
 # Within these, every engine can still read a baked value, and does so quickly.
 _MAX_DEPTH = 32
-_MAX_INTEGER, _MIN_FLOAT = (1 << 63) - 1, 1e-300
-_KINDS: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(["terse_prompt", "system", "profile"], (str | None, "the text itself")),
-    **dict.fromkeys(["defaults", "pins"], (Mapping, "a mapping")),
-    **dict.fromkeys(["drop", "ignore"], (list | tuple | set | frozenset, "a list of names")),
+_MAX_INTEGER = (1 << 63) - 1
+_MIN_FLOAT = 1e-300
+_TEXT = (str | None, "the text itself")
+_MAPPING = (Mapping, "a mapping")
+_NAMES = (list | tuple | set | frozenset, "a list of names")
+_FIELD_TYPES: dict[str, tuple[Any, str]] = {
+    "terse_prompt": _TEXT,
+    "system": _TEXT,
+    "profile": _TEXT,
+    "defaults": _MAPPING,
+    "pins": _MAPPING,
+    "drop": _NAMES,
+    "ignore": _NAMES,
     "terse": (int | None, "True, False or None"),
 }
+"""A program can easily get these fields wrong. Each has its type, and that type in words."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,15 +49,15 @@ class TemplateOptions:
     terse: bool | None = None
     """Whether terseness is on unless a request says otherwise."""
     terse_prompt: str | None = None
-    """Other wording for the terseness prompt."""
+    """This replaces the wording of the terseness prompt."""
     profile: str | None = None
-    """The bundled template's profile. None detects it."""
+    """This picks a profile of the bundled template. With None, it is told from the model."""
     source: Address | None = None
-    """Where to take a template from, in place of the bundled one."""
+    """The template is taken from this file or model, in place of the bundled one."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Kwargs to bake in that a request can override."""
+    """These kwargs are stored in the template, and a request can override them."""
     pins: Mapping[str, Any] = field(default_factory=dict)
-    """Kwargs to bake in that nothing overrides."""
+    """These kwargs are stored in the template, and nothing overrides them."""
     portable: bool = False
     """Leave out the `generation` tags."""
     skip_checks: bool = False
@@ -57,21 +65,21 @@ class TemplateOptions:
     overlay: bool = False
     """Keep the model's own template, or the `source`, and put mends and terseness before it."""
     system: str | None = None
-    """The system prompt for a request that has none."""
+    """A request without a system prompt gets this one."""
     keep_cache: bool | None = None
     """Make each prompt of a growing conversation start with the one before it."""
     thinking: str | None = None
     """Set the template's own switch to one of `THINKING`. `auto` takes that back."""
     runtime: str | None = None
-    """A runtime to mend for, besides those that load the model."""
+    """The mends are also for this runtime, besides those that load the model."""
     ignore: Collection[str] = ()
-    """The rules that are to get no mends."""
+    """These rules get no mends."""
     drop: Collection[str] = ()
-    """Earlier choices to take back: any of `DROPPABLE`, or the name of a --default or a --pin."""
+    """These earlier choices are taken back. Each is in `DROPPABLE`, or a --default or a --pin."""
     readable: bool = False
     """Write an overlay with its comments, on separate lines."""
     files: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """By flag, the files that `terse_prompt` and `system` were read from, for `words` to name."""
+    """`terse_prompt` and `system` came from these files, which `words` looks up by flag."""
 
     def words(self) -> list[object]:
         """Spell every option as `patch`, `batch`, `fix` and `export` take it."""
@@ -91,12 +99,13 @@ class TemplateOptions:
             ("--system", self.system and self._file_for("--system")),
             ("--profile", self.profile),
             ("--template", self.source),
-            *(("--default", _key_value(*pair)) for pair in self.defaults.items()),
-            *(("--pin", _key_value(*pair)) for pair in self.pins.items()),
-            ("--runtime", self.runtime),
-            *(("--ignore", rule) for rule in sorted(self.ignore)),
-            *(("--drop", name) for name in sorted(self.drop)),
         ]
+        valued += [("--default", _key_value(key, value)) for key, value in self.defaults.items()]
+        valued += [("--pin", _key_value(key, value)) for key, value in self.pins.items()]
+        valued.append(("--runtime", self.runtime))
+        valued += [("--ignore", rule) for rule in sorted(self.ignore)]
+        valued += [("--drop", name) for name in sorted(self.drop)]
+
         words: list[object] = [flag for flag, is_given in switches.items() if is_given]
         for flag, value in valued:
             if value is not None:
@@ -104,21 +113,24 @@ class TemplateOptions:
         return words
 
     def _file_for(self, flag: str) -> Path:
+        """Return the file that this flag was given, or a placeholder if a program gave text."""
         return Path(self.files.get(flag, "FILE"))
 
     def __post_init__(self) -> None:
-        for name, (kind, wanted) in _KINDS.items():
+        """Refuse options that are wrong whatever model they are for."""
+        for name, (expected_type, in_words) in _FIELD_TYPES.items():
             value = getattr(self, name)
-            if not isinstance(value, kind):
-                raise UsageError(f"`{name}` takes {wanted}, not a {type(value).__name__}")
+            if not isinstance(value, expected_type):
+                raise UsageError(f"`{name}` takes {in_words}, not a {type(value).__name__}")
         self._refuse_unknown_names()
         self._refuse_contradictions()
         for flag, text in (("--terse-prompt", self.terse_prompt), ("--system", self.system)):
             if text is not None and not text.strip():
                 raise UsageError(f"the text for {flag} is empty")
-        _refuse_unspeakable({**self.defaults, **self.pins}, [self.terse_prompt, self.system])
+        _refuse_unreadable({**self.defaults, **self.pins}, [self.terse_prompt, self.system])
 
     def _refuse_unknown_names(self) -> None:
+        """Refuse a profile or a level that does not exist, and a name that no kwarg can have."""
         if self.profile is not None and owner_of(self.profile) is None:
             names = ", ".join(name for family in FAMILIES for name in family.profiles)
             raise UsageError(f"no profile `{self.profile}`; there are: {names}")
@@ -134,6 +146,7 @@ class TemplateOptions:
                 )
 
     def _refuse_contradictions(self) -> None:
+        """Refuse two options of which only one could be obeyed."""
         if self.source is not None and self.profile is not None:
             raise UsageError("--profile is for the bundled template only")
         for key in self.defaults.keys() & self.pins.keys():
@@ -147,74 +160,59 @@ class TemplateOptions:
 
 
 Template: TypeAlias = TemplateOptions | Address | None
-"""Options, or just the source of a template. None gives no option."""
+"""A public function takes options, or just the source of a template, or None for neither."""
 
 
 def as_options(template: Template) -> TemplateOptions:
     """Return the options that a public function's argument `template` stands for."""
-    return template if isinstance(template, TemplateOptions) else TemplateOptions(source=template)
-
-
-class BuiltTemplate(NamedTuple):
-    """The text that the choices come to for one model."""
-
-    default: str
-    tool_use: str | None = None
-    """Only if there is a template of its own for requests with tools."""
-    guard: Guard | None = None
-    """The guard that it passed, which is then run again on the written file."""
-    warnings: tuple[str, ...] = ()
-    mended: tuple[str, ...] | None = None
-    """None unless an overlay was tried."""
-    unmended: Mapping[str, str] = {}
-    proven_in: str | None = None
-    taken_from: str | None = None
-    """The name of its source, if that is not the model itself."""
-    cured_clients: tuple[str, ...] = ()
-    """The clients that are `ok` with it, and were not with the model's own template."""
-
-    def warning(self, *warnings: str) -> "BuiltTemplate":
-        """Return the same template with these warnings too, each of them once."""
-        return self._replace(warnings=tuple(dict.fromkeys([*self.warnings, *warnings])))
+    if isinstance(template, TemplateOptions):
+        return template
+    return TemplateOptions(source=template)
 
 
 def _key_value(key: str, value: object) -> str:
+    """Spell a kwarg as `--default` and `--pin` read it."""
     return f"{key}={json.dumps(value, ensure_ascii=False)}"
 
 
 def _is_a_kwarg(key: object) -> bool:
+    """Tell whether every engine would take `key` as the name of a free variable."""
     if not (isinstance(key, str) and key.isascii() and key.isidentifier()):
         return False
     return not _RESERVED.fullmatch(key)
 
 
-def _refuse_unspeakable(values: Mapping[str, Any], texts: list[str | None]) -> None:
+def _refuse_unreadable(values: Mapping[str, Any], texts: list[str | None]) -> None:
     """Refuse what could be written into a template, but not read back by every engine."""
-
-    def integer(digits: str) -> None:
-        if abs(int(digits)) > _MAX_INTEGER:
-            advice = "llama.cpp cannot read it. In double quotes it would be a string."
-            raise UsageError(
-                f"an integer to embed is beyond the limit of ±{_MAX_INTEGER}", advice=advice
-            )
-
-    def fraction(digits: str) -> None:
-        if 0 < abs(float(digits)) < _MIN_FLOAT:
-            raise UsageError(f"a number to embed is nearer to zero than the limit of {_MIN_FLOAT}")
-
     if is_deeper(values, _MAX_DEPTH + 1):
         raise UsageError(f"a value to embed is nested deeper than the limit of {_MAX_DEPTH}")
     try:
-        spelt = json.dumps([values, texts], allow_nan=False, ensure_ascii=False)
-        size_bytes = len(spelt.encode())
+        as_json = json.dumps([values, texts], allow_nan=False, ensure_ascii=False)
+        size_bytes = len(as_json.encode())
     except (TypeError, ValueError) as error:
         raise UsageError(f"a value to embed is not JSON text: {error}") from None
     if size_bytes > MAX_TEXT_BYTES:
         limit = f"over the limit of {size(MAX_TEXT_BYTES)}"
         raise UsageError(f"the prompts and values come to {size(size_bytes)}, {limit}")
-    json.loads(spelt, parse_int=integer, parse_float=fraction)
-    if "\\u0000" in spelt.replace("\\\\", ""):
+    # Parsing it again is the shortest way to visit every number, however deep it lies.
+    json.loads(as_json, parse_int=_refuse_a_huge_integer, parse_float=_refuse_a_tiny_number)
+    if "\\u0000" in as_json.replace("\\\\", ""):
         raise UsageError("a template cannot hold a NUL character: llama.cpp would end it there")
+
+
+def _refuse_a_huge_integer(digits: str) -> None:
+    """Refuse an integer that does not fit in 64 bits."""
+    if abs(int(digits)) > _MAX_INTEGER:
+        raise UsageError(
+            f"an integer to embed is beyond the limit of ±{_MAX_INTEGER}",
+            advice="llama.cpp cannot read it. In double quotes it would be a string.",
+        )
+
+
+def _refuse_a_tiny_number(digits: str) -> None:
+    """Refuse a number that is so near to zero that an engine could fail to read it."""
+    if 0 < abs(float(digits)) < _MIN_FLOAT:
+        raise UsageError(f"a number to embed is nearer to zero than the limit of {_MIN_FLOAT}")
 
 
 class Run(NamedTuple):
@@ -224,6 +222,7 @@ class Run(NamedTuple):
     dry_run: bool = False
     verify: bool = False
     pad: bool | None = None
+    """Leave room after the template, so that later changes fit. None lets the edit decide."""
     progress: Progress | None = None
     before_commit: Callable[[], None] | None = None
     skip_checks: bool = False

@@ -20,7 +20,7 @@ from sharp_gguf.planning import terse_place
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse
 from sharp_gguf.runtimes.known import SEARCHED
 
-CANNOT = "the template cannot take an overlay"
+NO_OVERLAY = "the template cannot take an overlay"
 _TERSE_MARK = "Terse-prompt"
 
 
@@ -29,9 +29,9 @@ class Overlaid(NamedTuple):
 
     text: str
     mended: tuple[str, ...] | None = ()
-    """None if no overlay was tried."""
+    """These rules failed before, and pass now. It is None if no overlay was tried."""
     unmended: Mapping[str, str] = {}
-    """The rules that still fail, each with the reason."""
+    """These rules still fail, each for the reason that is given."""
     warnings: tuple[str, ...] = ()
 
 
@@ -39,11 +39,13 @@ def overlaid(bare: ChatTemplate, scope: Scope, choices: Choices, *, readable: bo
     """Put an overlay with these choices on a template. One that needs none comes back as it is."""
     analysis = analyse(bare, scope)
     if not bare.runs_anywhere:
-        problem = analysis.before.findings[0].mismatches[0].problem
-        cause = f"{CANNOT}, and is beyond mending: {problem}"
+        fault = analysis.before.findings[0].mismatches[0].problem
+        cause = f"{NO_OVERLAY}, and is beyond mending: {fault}"
         raise UnsupportedError(cause, advice="`check` shows the request.")
-    beneath, marks = analysis.beneath or bare, analysis.marks
-    switch, warnings = None, list[str]()
+    beneath = analysis.beneath or bare
+    marks = analysis.marks
+    switch = None
+    warnings: list[str] = []
     if choices.keep_cache:
         switch, analysis, warnings = _keeping_the_cache(analysis, beneath, scope)
     overlay = Overlay(
@@ -73,8 +75,8 @@ def overlaid(bare: ChatTemplate, scope: Scope, choices: Choices, *, readable: bo
             terseness = terse_place.place(beneath, terseness)
         overlay = overlay._replace(terseness=terseness)
     if wants_terseness:
-        overlay, warning = _with_terseness_proven(overlay, beneath, analysis)
-        warnings += filter(None, [warning])
+        overlay, its_warnings = _with_terseness_proven(overlay, beneath, analysis)
+        warnings += its_warnings
     warnings += _side_effects(analysis, is_respelt=is_respelt)
     return Overlaid(_text_of(overlay, beneath), analysis.mended, left, tuple(warnings))
 
@@ -98,8 +100,8 @@ def kwarg_against_the_cache(bare: ChatTemplate, spared: Collection[str]) -> str 
 def _keeping_the_cache(
     analysis: Analysis, beneath: ChatTemplate, scope: Scope
 ) -> tuple[CacheSwitch | None, Analysis, list[str]]:
-    """Find the switch, and analyse the template anew with it. Warnings come last."""
-    switch = cache_switch(analysis)
+    """Return the switch that keeps the cache, the analysis with that switch on, and warnings."""
+    switch = _cache_switch(analysis)
     if switch is None:
         warning = (
             "--keep-cache changes nothing: no kwarg of the template, and no one of its "
@@ -107,13 +109,16 @@ def _keeping_the_cache(
         )
         return None, analysis, [warning]
     kwargs = {**switch.kwargs, KEEPS: True}
-    kept = analyse(beneath.with_texts(switch.put_in(beneath.program.text), None, **kwargs), scope)
-    still_rereads = any(departures(trial, growing(trial)).rereads for trial in kept.trials)
-    warnings = ["with --keep-cache, some chats are still read again"] if still_rereads else []
-    return switch, replace(kept, before=analysis.before), warnings
+    switched = beneath.with_texts(switch.put_in(beneath.program.text), None, **kwargs)
+    with_switch = analyse(switched, scope)
+    warnings = []
+    if any(departures(trial, growing(trial)).rereads for trial in with_switch.trials):
+        warnings.append("with --keep-cache, some chats are still read again")
+    return switch, replace(with_switch, before=analysis.before), warnings
 
 
 def _side_effects(analysis: Analysis, *, is_respelt: bool) -> list[str]:
+    """Return warnings of what the mends do, or fail to do, that a user would not expect."""
     warnings = []
     if is_respelt:
         warnings.append(
@@ -129,15 +134,16 @@ def _side_effects(analysis: Analysis, *, is_respelt: bool) -> list[str]:
 
 
 def _text_of(overlay: Overlay, beneath: ChatTemplate) -> str:
+    """Put the overlay on, unless that adds a text from which a runtime draws conclusions."""
     text = overlay.put_on(beneath.program.text, SEARCHED)
     allowed = " ".join([beneath.program.text, *overlay.marks])
     for word in SEARCHED:
         if word in text and word not in allowed:
-            raise RefusedError(f"{CANNOT}: it would hold `{word}`, which runtimes search for")
+            raise RefusedError(f"{NO_OVERLAY}: it would hold `{word}`, which runtimes search for")
     return text
 
 
-def cache_switch(analysis: Analysis) -> CacheSwitch | None:
+def _cache_switch(analysis: Analysis) -> CacheSwitch | None:
     """Search for what makes the prompts only grow, in the runtime that reads most again."""
     assert analysis.beneath is not None
     worst = max(analysis.trials, key=lambda trial: departures(trial, growing(trial)))
@@ -147,28 +153,49 @@ def cache_switch(analysis: Analysis) -> CacheSwitch | None:
 
 def _with_terseness_proven(
     overlay: Overlay, beneath: ChatTemplate, analysis: Analysis
-) -> tuple[Overlay, str | None]:
-    """Try it in its place, then before the user's text, else go without. A warning comes too."""
+) -> tuple[Overlay, list[str]]:
+    """Return the overlay with a terseness prompt that does no harm, and warnings about that.
+
+    The prompt is tried in a system message, then before the user's text, and else left out.
+    """
     assert overlay.terseness is not None
-    chats = (ASKED, HISTORY, INSTRUCTED, replace(ASKED, tools=[WEATHER_TOOL]))
-    for terseness in (overlay.terseness, overlay.terseness._replace(leads=[None] * 3)):
-        # With texts that stand in for the user's, which could be anything.
-        tried = overlay._replace(
-            terseness=terseness._replace(prompt=_TERSE_MARK),
-            system=overlay.system and "System-text",
-        )
-        text = tried.put_on(beneath.program.text, SEARCHED)
-        on, off = (beneath.with_texts(text, terse=terse).trial() for terse in (True, False))
-        pairs = [(on.prompt(chat), off.prompt(chat)) for chat in chats if off.prompt(chat)]
-        adds = all(_TERSE_MARK in new and terse_place.holds_all_of(new, old) for new, old in pairs)
-        known = {*analysis.before.failed, *analysis.after.failed}
-        failed = judge([on], known).failed if adds else {}
-        if adds and (not failed or failed.keys() <= judge([off]).failed.keys()):
-            is_moved = terseness.on and None in terseness.leads[:2] and overlay.system is None
-            warning = (
+    before_the_users_text = overlay.terseness._replace(leads=[None, None, None])
+    for terseness in (overlay.terseness, before_the_users_text):
+        if not _is_harmless(terseness, overlay, beneath, analysis):
+            continue
+        warnings = []
+        plain_lead, tools_lead, _ = terseness.leads
+        if terseness.on and None in (plain_lead, tools_lead) and overlay.system is None:
+            warnings.append(
                 "a system message would cost this template its default one, so if a "
                 "request has none, the terseness prompt goes before the user's text"
             )
-            return overlay._replace(terseness=terseness), warning if is_moved else None
+        return overlay._replace(terseness=terseness), warnings
     warning = "this template has no place for the terseness prompt, so it was left out"
-    return overlay._replace(terseness=None), warning
+    return overlay._replace(terseness=None), [warning]
+
+
+def _is_harmless(
+    terseness: Terseness, overlay: Overlay, beneath: ChatTemplate, analysis: Analysis
+) -> bool:
+    """Tell whether the terseness prompt arrives, takes no text away, and makes no rule fail."""
+    # Marks stand in for the user's own texts, which could be anything.
+    with_marks = overlay._replace(
+        terseness=terseness._replace(prompt=_TERSE_MARK),
+        system=overlay.system and "System-text",
+    )
+    text = with_marks.put_on(beneath.program.text, SEARCHED)
+    terse_on = beneath.with_texts(text, terse=True).trial()
+    terse_off = beneath.with_texts(text, terse=False).trial()
+    for chat in (ASKED, HISTORY, INSTRUCTED, replace(ASKED, tools=[WEATHER_TOOL])):
+        usual_prompt = terse_off.prompt(chat)
+        if not usual_prompt:
+            continue
+        terse_prompt = terse_on.prompt(chat)
+        if _TERSE_MARK not in terse_prompt:
+            return False
+        if not terse_place.holds_all_of(terse_prompt, usual_prompt):
+            return False
+    failing_anyway = {*analysis.before.failed, *analysis.after.failed}
+    failed = judge([terse_on], failing_anyway).failed
+    return not failed or failed.keys() <= judge([terse_off]).failed.keys()

@@ -12,7 +12,7 @@ from sharp_gguf.planning.edits import Decision
 from sharp_gguf.planning.result import Result
 
 
-class Setting(NamedTuple):
+class SettingsEdit(NamedTuple):
     """The edit that `set` makes: its settings, with the templates left as they are."""
 
     command: Command
@@ -21,14 +21,17 @@ class Setting(NamedTuple):
         """Work out what the model is to hold. A bad key, value or token is refused."""
         identity = identify(model.templates.get(DEFAULT))
         result = Result(str(model.location), "planned", previous=identity, template=identity)
-        return with_settings(Decision(model.slots, None, result), model, self.command.settings)
+        as_it_is = Decision(model.slots, guard=None, result=result)
+        return with_settings(as_it_is, model, self.command.settings)
 
 
 def with_settings(decision: Decision, model: Model, settings: Settings) -> Decision:
     """Add to a decision those of the settings that the model does not have already."""
     wanted = model.slots_with(settings)
     held = model.held(wanted)
-    slots = {name: new for name, new in wanted.items() if new != held[name]}
-    words = tuple(settings.words()) if slots else ()
+    changed = {name: value for name, value in wanted.items() if value != held[name]}
+    words: tuple[str, ...] = ()
+    if changed:
+        words = tuple(settings.words())
     result = replace(decision.result, settings=words)
-    return Decision({**decision.slots, **slots}, decision.guard, result)
+    return Decision({**decision.slots, **changed}, decision.guard, result)

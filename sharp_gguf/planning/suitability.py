@@ -17,120 +17,161 @@ from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.runtimes.parsers import parser_for
 
 _IMAGE_MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
-
-
 _SURE_TOKEN = re.compile(r"<[|\uff5c][\w\u2581|:/.-]{1,60}[|\uff5c]>")
 # In the source these may be XML or prose. Around a plain exchange they can only be turn markers.
 _TURN_MARKER = re.compile(r"<\w+_\w+>|\[/?[A-Z_]{3,}\]")
 
 
 class Review(NamedTuple):
-    problems: list[str]
-    """The reasons to refuse the template."""
+    """What is wrong with a template that is about to be embedded."""
+
+    faults: list[str]
+    """Each of these is a reason to refuse the template."""
     warnings: list[str]
 
 
 def review(text: str, original: str, model: Target | None, name: str) -> Review:
-    """`text` is `original` after `--portable`, and is to be the model's template `name`."""
+    """Check a template by itself, and as the template `name` of `model` if there is one.
+
+    `original` is the text as it was before `--portable`.
+    """
     alone = _by_itself(text, original)
-    fitted = Review([], []) if model is None else _in_model(text, model, name)
-    return Review(alone.problems + fitted.problems, alone.warnings + fitted.warnings)
+    if model is None:
+        return alone
+    in_model = _in_model(text, model, name)
+    return Review(alone.faults + in_model.faults, alone.warnings + in_model.warnings)
 
 
 def why_useless(text: str) -> str | None:
+    """Say why a template cannot serve even a plain question, or return None if it can."""
     if not text.strip():
         return "the template is empty"
-    if isinstance(template := _loaded(text), str):
-        return template
-    if template.requirements is None:
-        error = template.trial().outcome(ASKED).error
-        return "the template does not put a user's message in the prompt" + (
-            f": {error}" if error else ""
-        )
-    return None
+    template = _load(text)
+    if isinstance(template, TemplateError):
+        return template.cause
+    if template.requirements is not None:
+        return None
+    reason = "the template does not put a user's message in the prompt"
+    error = template.trial().outcome(ASKED).error
+    if error:
+        return f"{reason}: {error}"
+    return reason
 
 
 def never_read(text: str, keys: Iterable[str]) -> list[str]:
-    """Those of `keys` that the template itself, without what is baked into it, does not read."""
-    if isinstance(_loaded(text), str) or isinstance(plain := _loaded(unbake(text)[1]), str):
+    """Return those of `keys` that the template does not read. A broken one gives none."""
+    if isinstance(_load(text), TemplateError):
         return []
-    return [key for key in keys if key not in plain.program.reads]
+    _, unbaked = unbake(text)  # for the line of baked kwargs reads each of them
+    template = _load(unbaked)
+    if isinstance(template, TemplateError):
+        return []
+    return [key for key in keys if key not in template.program.reads]
 
 
 @lru_cache(maxsize=16)
-def _loaded(text: str) -> ChatTemplate | str:
-    """In its place, why it does not compile or does not stop. Once is enough to find that out."""
+def _load(text: str) -> ChatTemplate | TemplateError:
+    """Compile and try a template. An error is returned, so that the cache keeps that too."""
     try:
         template = TemplateCache().load(text)
         template.trial().expect([ASKED, HISTORY])
     except TemplateError as error:
-        return error.cause
+        return error
     return template
 
 
 def _by_itself(text: str, original: str) -> Review:
-    if isinstance(template := _loaded(text), str) or not template.requirements:
+    """Find what would be wrong with a template in any model."""
+    template = _load(text)
+    if isinstance(template, TemplateError) or not template.requirements:
         return Review([str(why_useless(text))], [])
 
     def differs_from(other: str) -> bool:
         return bool(differences(template, template.with_texts(other, other), COMMON))
 
-    problems, warnings = [], []
+    faults = []
+    warnings = []
     if text != original and differs_from(original):
-        problems.append("the template renders differently without its `generation` tags")
+        faults.append("the template renders differently without its `generation` tags")
     trimmed = text.rstrip() + "\n"
     if "\n" in text[len(trimmed) :] and differs_from(trimmed):
         warnings.append("the template ends in a blank line, which reaches the prompt")
-    warnings += [
-        f"the template needs a variable of its own, `{key}`: pass it in each request, "
-        f"or bake it in with --default {key}=VALUE"
-        for key in template.requirements.variables
-    ]
-    return Review(problems, warnings)
+    for key in template.requirements.variables:
+        warnings.append(
+            f"the template needs a variable of its own, `{key}`: pass it in each request, "
+            f"or bake it in with --default {key}=VALUE"
+        )
+    return Review(faults, warnings)
 
 
 def _in_model(text: str, model: Target, name: str) -> Review:
-    match = match_family(model)
-    problems, warnings = [], []
-    if family := match.guard:
-        found, check = family.guard(text), f"the check of {family.name}'s parser"
-        warnings += [f"{check}: {problem}" for problem in found if problem.cost]
-        if failures := [problem.text for problem in found if not problem.cost]:
-            problems.append(f"the template fails {check}: {'; '.join(failures)}")
-    if match.traits.sees_images and name == DEFAULT and not why_useless(text):
-        needed = _image_markers(model.text()) | {*filter(None, [match.traits.image_marker])}
-        if needed - _image_markers(text):
-            # llama.cpp puts images in by itself, so for a GGUF this is no reason to refuse.
-            cause = "the template would take images away from this vision model"
-            (problems if model.form == "folder" else warnings).append(cause)
-    before, after = model.text(name) or model.text(), parser_for(text).name
-    if model.form == "gguf" and before and parser_for(before).name != after:
-        warnings.append(f"llama.cpp's parser changes from {parser_for(before).name} to {after}")
+    """Find what the model would lose with this template: its parser, images or tokens."""
+    faults, warnings = _for_the_familys_parser(text, model)
+    if name == DEFAULT and _loses_images(text, model):
+        cause = "the template would take images away from this vision model"
+        if model.form == "folder":
+            faults.append(cause)
+        else:  # llama.cpp puts images in by itself, so for a GGUF this is no reason to refuse
+            warnings.append(cause)
+    held_text = model.text(name) or model.text()
+    if model.form == "gguf" and held_text:
+        old, new = parser_for(held_text).name, parser_for(text).name
+        if old != new:
+            warnings.append(f"llama.cpp's parser changes from {old} to {new}")
     if name == TOOL_USE and model.form == "folder" and TOOL_USE not in model.templates:
         warnings.append("the source's template `tool_use` is not copied: the folder has none")
-    return Review(problems, warnings + _token_warnings(model, text))
+    missing = _missing_tokens(text, model)
+    if missing:
+        warnings.append(f"the vocabulary lacks the template's control tokens {' '.join(missing)}")
+    return Review(faults, warnings)
 
 
-def _token_warnings(model: Target, text: str) -> list[str]:
-    """A warning, if the model would see any of its markers spelt out letter by letter."""
-    if isinstance(template := _loaded(text), str):
+def _for_the_familys_parser(text: str, model: Target) -> Review:
+    """Run the check of the model's family. A fault that its vendor has shipped only warns."""
+    family = match_family(model).guard
+    if family is None:
+        return Review([], [])
+    check = f"the check of {family.name}'s parser"
+    parser_faults = family.guard(text)
+    warnings = [f"{check}: {fault}" for fault in parser_faults if fault.cost]
+    serious = [fault.text for fault in parser_faults if not fault.cost]
+    if serious:
+        return Review([f"the template fails {check}: {'; '.join(serious)}"], warnings)
+    return Review([], warnings)
+
+
+def _loses_images(text: str, model: Target) -> bool:
+    """Tell whether a working template lacks a marker by which this model is shown an image."""
+    traits = match_family(model).traits
+    if not traits.sees_images or why_useless(text):
+        return False
+    needed = _image_markers(model.text())
+    if traits.image_marker:
+        needed.add(traits.image_marker)
+    return bool(needed - _image_markers(text))
+
+
+def _missing_tokens(text: str, model: Target) -> list[str]:
+    """Return the template's markers that the model would see spelt out letter by letter."""
+    template = _load(text)
+    if isinstance(template, TemplateError):
         return []
-    control_tokens = {
-        *_SURE_TOKEN.findall(text),
-        *_TURN_MARKER.findall(template.trial().prompt(HISTORY)),
-    }
-    known = model.vocabulary().tokens if control_tokens else None
-    if known and (missing := sorted(control_tokens - known)):
-        return [f"the vocabulary lacks the template's control tokens {' '.join(missing)}"]
-    return []
+    markers = set(_SURE_TOKEN.findall(text))
+    markers.update(_TURN_MARKER.findall(template.trial().prompt(HISTORY)))
+    if not markers:  # which spares reading the vocabulary
+        return []
+    tokens = model.vocabulary().tokens
+    if not tokens:
+        return []
+    return sorted(markers - tokens)
 
 
 def _image_markers(text: str | None) -> set[str]:
-    """The tokens that an image part adds to a prompt."""
-    if isinstance(template := _loaded(text or ""), str):
+    """Return the tokens that an image part adds to a prompt."""
+    template = _load(text or "")
+    if isinstance(template, TemplateError):
         return set()
-    with_image, without = (
-        template.trial().prompt(chat(user([*image, text_part(QUESTION)])))
-        for image in ([{"type": "image"}], [])
-    )
-    return set(_IMAGE_MARKER.findall(with_image)) - set(_IMAGE_MARKER.findall(without))
+    trial = template.trial()
+    with_image = trial.prompt(chat(user([{"type": "image"}, text_part(QUESTION)])))
+    without_image = trial.prompt(chat(user([text_part(QUESTION)])))
+    return set(_IMAGE_MARKER.findall(with_image)) - set(_IMAGE_MARKER.findall(without_image))

@@ -15,10 +15,10 @@ from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.builder import build
-from sharp_gguf.planning.choosing import BATCH, FIX, PATCH, Defaults, choose, needless_drops
 from sharp_gguf.planning.earlier import as_if_written_whole, lost_by, with_template_file
-from sharp_gguf.planning.edits import Decision, decision_for
-from sharp_gguf.planning.options import BuiltTemplate, TemplateOptions
+from sharp_gguf.planning.edits import BuiltTemplate, Decision, decision_for
+from sharp_gguf.planning.merging import BATCH, FIX, PATCH, Defaults, merge_choices, needless_drops
+from sharp_gguf.planning.options import TemplateOptions
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.custom_templates import CustomTemplates
@@ -29,7 +29,8 @@ class TemplateEdit:
 
     def __init__(self, command: Command, source: Target | None = None) -> None:
         """Take `source`, which is the opened source that the command's options name."""
-        self.command, self.source = command, source
+        self.command = command
+        self.source = source
 
     @property
     def options(self) -> TemplateOptions:
@@ -57,42 +58,43 @@ class TemplateEdit:
         if output is None and self.source is None:
             self._refuse_to_lose_an_edit(as_if_written_whole(model))
         if pad is None and self.source and not choices.overlay and output is not None:
-            pad = not isinstance(output, Path)
-        return decision_for(model, self.built(choices, start), output, pad is not False)
+            pad = not isinstance(output, Path)  # a new file gets the source's exact bytes
+        return decision_for(model, self.built(choices, start), output, pad=pad is not False)
 
     def choices_for(self, model: Target | None) -> Choices:
         """Return what `model` should hold: its earlier choices, with the options laid over them."""
         assert self.source or self.options.source is None
-        replaced = self.source or model
         earlier = self._earlier(model)
-        wanted = choose(earlier.choices, self.options, self.defaults, model, self.source)
+        wanted = merge_choices(earlier.choices, self.options, self.defaults, model, self.source)
         is_rebuilt = self.source is None or wanted.source is None or wanted.overlay
-        later = replaced and is_rebuilt and from_a_later_release(replaced.text() or "")
-        if replaced and later:
-            cause = f"holds {later}, from a later release"
-            raise RefusedError(cause, path=replaced.location, advice="Upgrade sharp-gguf.")
+        origin = self.source or model
+        if origin and is_rebuilt:
+            _refuse_a_later_release(origin)
         if wanted.source and (wanted.kwargs.values or wanted.thinking):
-            from sharp_gguf.planning.thinking import with_one_say
+            from sharp_gguf.planning.thinking import without_conflicts
 
             with concerning(wanted.source.location):
                 switches = self._custom.switches_of(wanted.source.texts[DEFAULT])
-            wanted = with_one_say(wanted, switches, self.options, earlier)
+            wanted = without_conflicts(wanted, switches, self.options, earlier)
         return wanted
 
     def built(self, choices: Choices, model: Target | None) -> BuiltTemplate:
         """Return the template for these choices, with warnings of what an option fails to do."""
         built = build(choices, model, lambda: self._custom)
         earlier = self._earlier(model)
-        known = [earlier, *([identify(self.source.templates[DEFAULT])] if self.source else [])]
-        return built.warning(
+        holders_of_choices = [earlier]
+        if self.source:
+            holders_of_choices.append(identify(self.source.templates[DEFAULT]))
+        return built.with_warnings(
             *self._about_the_source(choices, built, model),
             *self._about_kwargs(built.default),
-            *needless_drops(known, self.options.drop),
+            *needless_drops(holders_of_choices, self.options.drop),
             *self._about_the_cache(earlier, built.default),
         )
 
     @lazy
     def _custom(self) -> "CustomTemplates":
+        """Make the builder for other people's templates, when the first of them is met."""
         from sharp_gguf.planning.custom_templates import CustomTemplates  # which loads the rules
 
         return CustomTemplates(skip_checks=self.options.skip_checks, readable=self.options.readable)
@@ -101,13 +103,19 @@ class TemplateEdit:
         """Return the model with our template, if that is in a file or a download replaced it."""
         model = as_if_written_whole(model)
         served = with_template_file(model) or model
-        lost = None if self.source else lost_by(served)
-        return served.holding(lost.templates) if lost and lost.fits else served
+        if self.source:
+            return served
+        lost = lost_by(served)
+        if lost and lost.fits:
+            return served.holding(lost.templates)
+        return served
 
     def _earlier(self, model: Target | None) -> Identity:
         """Identify our last template for the model, even if a new download has replaced it."""
+        if model is None:
+            return identify(None)
         if not isinstance(model, Model):
-            return identify(model.templates.get(DEFAULT) if model else None)
+            return identify(model.templates.get(DEFAULT))
         templates = model.templates
         with suppress(SharpError):  # a damaged undo record stands in the way of no copy
             served = with_template_file(model) or model
@@ -115,6 +123,7 @@ class TemplateEdit:
         return identify(templates.get(DEFAULT))
 
     def _refuse_to_lose_an_edit(self, model: Target) -> None:
+        """Refuse, unless forced, a model in which someone has edited a template of ours."""
         templates = (*model.copies(), *model.templates.values())
         if not self.force and any(identify(text).kind == "edited" for text in templates):
             raise RefusedError(
@@ -126,11 +135,13 @@ class TemplateEdit:
     def _about_the_source(
         self, choices: Choices, built: BuiltTemplate, model: Target | None
     ) -> Iterator[str]:
-        start, source = self.source or model, choices.source
-        if start is None:
+        """Yield warnings of what the new template does not take over, or does not get."""
+        origin = self.source or model
+        if origin is None:
             return
-        is_as_it_was = source is not None and source.texts[DEFAULT] == start.text()
-        if identify(start.templates.get(DEFAULT)).kind == "edited" and not is_as_it_was:
+        source = choices.source
+        is_as_it_was = source is not None and source.texts[DEFAULT] == origin.text()
+        if identify(origin.templates.get(DEFAULT)).kind == "edited" and not is_as_it_was:
             yield "the template had been edited since we wrote it, and the edit is not carried over"
         if self.source:
             for name in sorted(self.source.templates.keys() - {DEFAULT, TOOL_USE}):
@@ -141,10 +152,11 @@ class TemplateEdit:
             why = "has no fault that an overlay can mend" if built.unmended else "needs no mend"
             yield f"the template {why}, so it gets no overlay"
         is_plain_patch = not (self.options.overlay or self.defaults.mends)
-        if source.is_the_models and is_plain_patch and match_family(start).bundled:
+        if source.is_the_models and is_plain_patch and match_family(origin).bundled:
             yield "it keeps its own template, as before. --drop template embeds Sharp in its place"
 
     def _about_kwargs(self, text: str) -> Iterator[str]:
+        """Yield a warning for each kwarg of this command that will have no effect."""
         options = self.options
         for key in options.defaults:
             from sharp_gguf.runtimes.known import supplier_of
@@ -152,10 +164,11 @@ class TemplateEdit:
             runtime = supplier_of(key)
             if runtime:
                 yield f"{runtime} supplies `{key}`, so a default has no effect there: use --pin"
-        given = {*options.defaults, *options.pins}
+        new_keys = {*options.defaults, *options.pins}
         if options.terse is not None:
-            given.add("terse")
-        keys = sorted(given & unbake(text)[0].values.keys())
+            new_keys.add("terse")
+        baked, _ = unbake(text)
+        keys = sorted(new_keys & baked.values.keys())
         if keys:
             from sharp_gguf.planning.suitability import never_read
 
@@ -176,3 +189,11 @@ class TemplateEdit:
             "with --keep-cache, past reasoning stays in the context. "
             "That can fill the context sooner, and its effect on answers has not been measured"
         )
+
+
+def _refuse_a_later_release(origin: Target) -> None:
+    """Refuse to build anew what a later release wrote, since we could not keep its choices."""
+    later_work = from_a_later_release(origin.text() or "")
+    if later_work:
+        cause = f"holds {later_work}, from a later release"
+        raise RefusedError(cause, path=origin.location, advice="Upgrade sharp-gguf.")

@@ -14,58 +14,76 @@ _KWARG_VALUES = (True, False, "Kwarg-one", [{"title": "Kwarg-one", "text": "Kwar
 
 
 def place(template: ChatTemplate, terseness: Terseness) -> Terseness:
-    """`terseness`, with what must precede it in each kind of request that has no system text."""
-    tools = [WEATHER_TOOL] if "tools" in template.program.reads else None
-    bare, with_tools = [ASKED, HISTORY], [replace(ASKED, tools=tools)]
-    empty = [_with_system(plain, "") for plain in (ASKED, *with_tools)]
-    groups = (bare, with_tools, empty)
-    leads = [_lead(template.trial(), chats) for chats in groups]
+    """Fill in what must precede the terseness prompt in a request that has no system text."""
+    trial = template.trial()
+    with_tools = replace(ASKED, tools=None)
+    if "tools" in template.program.reads:
+        with_tools = replace(ASKED, tools=[WEATHER_TOOL])
+    plain_lead = _find_lead(trial, [ASKED, HISTORY])
+    tools_lead = _find_lead(trial, [with_tools])
+    empty_system_lead = _find_lead(trial, [_with_system(ASKED, ""), _with_system(with_tools, "")])
 
-    def varies_with(name: str) -> bool:
-        return any(
-            lead is not None
-            and not _keeps(template.trial(), replace(chats[0], kwargs={name: value}), lead)
-            for lead, chats in zip(leads[:2], groups, strict=False)
-            for value in _KWARG_VALUES
-        )
-
-    names = [*template.switches, *({"documents"} & template.program.reads)]
-    return terseness._replace(leads=leads, varies_with=list(filter(varies_with, names)))
+    kwargs = list(template.switches)
+    if "documents" in template.program.reads:
+        kwargs.append("documents")
+    varies_with = [
+        kwarg
+        for kwarg in kwargs
+        if _spoils(trial, kwarg, ASKED, plain_lead) or _spoils(trial, kwarg, with_tools, tools_lead)
+    ]
+    leads = [plain_lead, tools_lead, empty_system_lead]
+    return terseness._replace(leads=leads, varies_with=varies_with)
 
 
 def holds_all_of(longer: str, shorter: str) -> bool:
-    """Whether every word and marker of `shorter` is in `longer`, in the same order."""
+    """Tell whether every word and marker of `shorter` is in `longer`, in the same order."""
     remaining = iter(units(longer))
     return all(unit in remaining for unit in units(shorter))
 
 
-def _lead(trial: Trial, chats: list[Chat]) -> str | None:
-    def works(lead: str) -> bool:
-        return all(
-            _keeps(trial, chat, lead, day) for chat in chats for day in (SOME_DAY, _ANOTHER_DAY)
-        )
+def _spoils(trial: Trial, kwarg: str, chat: Chat, lead: str | None) -> bool:
+    """Tell whether some value of a kwarg gives a default system prompt that `lead` is not."""
+    if lead is None:
+        return False
+    for value in _KWARG_VALUES:
+        if not _only_adds(trial, replace(chat, kwargs={kwarg: value}), lead):
+            return True
+    return False
 
-    return next(filter(works, _candidates(trial, chats[0])), None)
+
+def _find_lead(trial: Trial, chats: list[Chat]) -> str | None:
+    """Return the text with which a system message costs these chats nothing, if there is one."""
+    days = (SOME_DAY, _ANOTHER_DAY)  # a default that holds the date cannot be copied
+    for lead in _candidates(trial, chats[0]):
+        if all(_only_adds(trial, chat, lead, day) for chat in chats for day in days):
+            return lead
+    return None
 
 
-def _candidates(trial: Trial, plain: Chat) -> Iterator[str]:
-    """No text, and then what the template prints in the place of a system text."""
+def _candidates(trial: Trial, chat: Chat) -> Iterator[str]:
+    """Yield the empty text, and then what the template prints in the place of a system text."""
     yield ""
-    without = trial.prompt(plain)
-    before, found, after = trial.prompt(_with_system(plain, INSTRUCTION)).partition(INSTRUCTION)
-    if found and without.startswith(before) and without[len(before) :].endswith(after):
-        yield without[len(before) : len(without) - len(after)]
+    without_system = trial.prompt(chat)
+    with_system = trial.prompt(_with_system(chat, INSTRUCTION))
+    before, instruction, after = with_system.partition(INSTRUCTION)
+    if not instruction or not without_system.startswith(before):
+        return
+    rest = without_system.removeprefix(before)
+    if rest.endswith(after):
+        yield rest.removesuffix(after)
 
 
-def _keeps(trial: Trial, plain: Chat, lead: str, day: str = SOME_DAY) -> bool:
-    """Whether a system message with `lead` only adds to the prompt."""
-    added = _with_system(plain, f"{lead}\n\n{INSTRUCTION}".lstrip("\n"))
-    before, after = (trial.render(trial.fit(sent), day).text for sent in (plain, added))
-    return before is None or (
-        after is not None and INSTRUCTION in after and holds_all_of(after, before)
-    )
+def _only_adds(trial: Trial, chat: Chat, lead: str, day: str = SOME_DAY) -> bool:
+    """Tell whether a system message that starts with `lead` takes nothing out of the prompt."""
+    instructed = _with_system(chat, f"{lead}\n\n{INSTRUCTION}".lstrip("\n"))
+    before = trial.render(trial.fit(chat), day).text
+    after = trial.render(trial.fit(instructed), day).text
+    if before is None:  # the chat fails anyway, so there is nothing to lose
+        return True
+    return after is not None and INSTRUCTION in after and holds_all_of(after, before)
 
 
-def _with_system(plain: Chat, text: str) -> Chat:
-    rest = [message for message in plain.messages if message["role"] != "system"]
-    return replace(plain, messages=[say("system", text), *rest])
+def _with_system(chat: Chat, text: str) -> Chat:
+    """Return the chat with this text as its only system message."""
+    others = [message for message in chat.messages if message["role"] != "system"]
+    return replace(chat, messages=[say("system", text), *others])

@@ -17,8 +17,8 @@ def pins_for(level: str, switches: ThinkingSwitches) -> Baked:
     A server that is told "off" looks for no reasoning, so the prompt must not ask for any.
     """
     kwargs = switches.levels[level]
-    unless = {} if level == "off" else switches.ways_off
-    return Baked(pins=kwargs, thinking=ThinkingPins(level, tuple(sorted(kwargs)), unless))
+    gives_way_to = {} if level == "off" else switches.ways_off
+    return Baked(pins=kwargs, thinking=ThinkingPins(level, tuple(sorted(kwargs)), gives_way_to))
 
 
 def warnings_for_a_folder(
@@ -28,40 +28,51 @@ def warnings_for_a_folder(
     kwargs = switches.levels[level]
     if level == "off":
         return [reasoning_parsers.needed_for_off(kwargs)]
-    is_a_surprise = switches.is_off_unasked and switches.opens_a_block
-    harm = reasoning_parsers.why_not_on(architecture, kwargs) if is_a_surprise else None
-    if harm is None:
+    surprises_the_server = switches.is_off_unasked and switches.opens_a_block
+    if not surprises_the_server:
         return []
-    cause, cure = f"with --thinking {level}, {harm[0]}", harm[1]
+    harm_and_cure = reasoning_parsers.why_not_on(architecture, kwargs)
+    if harm_and_cure is None:
+        return []
+    harm, cure = harm_and_cure
+    cause = f"with --thinking {level}, {harm}"
     if may_refuse:
         advice = f"{cure}\n--thinking auto leaves it to the request. --skip-checks pins it anyway."
         raise RefusedError(cause, advice=advice)
     return [f"{cause}. {cure.removesuffix('.')}"]
 
 
-def with_one_say(
+def without_conflicts(
     wanted: Choices, switches: ThinkingSwitches, options: TemplateOptions, earlier: Identity
 ) -> Choices:
     """Settle whether the level or a baked kwarg decides on thinking: the later one does."""
-    given = {*options.defaults, *options.pins}
+    new_keys = {*options.defaults, *options.pins}
     if wanted.thinking is None and options.thinking is None and earlier.is_outdated:
-        wanted = _with_level_recognised(wanted, switches, given)
+        wanted = _with_level_recognised(wanted, switches, new_keys)
     level_keys = set(switches.levels.get(wanted.thinking or "", ()))
+
     if options.thinking is None:
-        is_overruled = level_keys & {*wanted.kwargs.values, *options.drop}
-        return replace(wanted, thinking=None) if is_overruled else wanted
-    for key in sorted(given & level_keys):
+        if level_keys & {*wanted.kwargs.values, *options.drop}:
+            return replace(wanted, thinking=None)
+        return wanted
+
+    clashing_keys = new_keys & level_keys
+    if clashing_keys:
+        key = min(clashing_keys)
         raise UsageError(
             f"--thinking {options.thinking} sets `{key}`, so leave its --default or --pin out"
         )
-    overruled = level_keys | (switches.keys & wanted.kwargs.pins.keys())
-    return replace(wanted, kwargs=wanted.kwargs.without(*(overruled - given)))
+    pinned_switches = switches.keys & wanted.kwargs.pins.keys()
+    overruled_keys = (level_keys | pinned_switches) - new_keys
+    return replace(wanted, kwargs=wanted.kwargs.without(*overruled_keys))
 
 
-def _with_level_recognised(wanted: Choices, switches: ThinkingSwitches, given: set[str]) -> Choices:
+def _with_level_recognised(
+    wanted: Choices, switches: ThinkingSwitches, new_keys: set[str]
+) -> Choices:
     """Find the level behind the pins of release 0.5.0, which kept no record of it."""
     pins = {key: value for key, value in wanted.kwargs.pins.items() if key in switches.keys}
     for level, kwargs in switches.levels.items():
-        if kwargs == pins and given.isdisjoint(pins):
+        if kwargs == pins and new_keys.isdisjoint(pins):
             return replace(wanted, thinking=level, kwargs=wanted.kwargs.without(*pins))
     return wanted

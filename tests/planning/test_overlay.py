@@ -32,8 +32,7 @@ from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, chat, result, 
 from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.passes import Overlay
 from sharp_gguf.planning import custom_templates
-from sharp_gguf.planning.edits import decision_for
-from sharp_gguf.planning.options import BuiltTemplate
+from sharp_gguf.planning.edits import BuiltTemplate, decision_for
 from sharp_gguf.runtimes.known import RUNTIMES
 from sharp_gguf.stores.opening import open_model
 from tests.support.engines import in_transformers, outcomes
@@ -410,7 +409,10 @@ def test_a_first_overlay_leaves_2_kib_of_padding_wherever_a_block_ends(here):
     for size_bytes in range(4000, 8200, 500):
         wanted = BuiltTemplate("{# a #}".ljust(size_bytes - 12) + "{{ 1 }}{##}", mended=())
         model = open_model(lfm(b"{{ 1 }}").write(here / "m"))
-        assert len(decision_for(model, wanted, None, True).slots[KEY]) >= len(wanted.default) + 2048
+        assert (
+            len(decision_for(model, wanted, None, pad=True).slots[KEY])
+            >= len(wanted.default) + 2048
+        )
 
 
 def test_a_diff_shows_an_overlay_as_one_short_line(here):

@@ -24,7 +24,7 @@ from sharp_gguf.phrases import command, size
 from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
-from sharp_gguf.planning.setting import Setting
+from sharp_gguf.planning.setting import SettingsEdit
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.storage.copying import Advance
 from sharp_gguf.storage.executor import already_changed, counting
@@ -56,7 +56,7 @@ class Upload:
             raise RefusedError("the output is the same model as the input", advice=advice)
         on_disk(model.location)  # which refuses a model on the hub
         slots, guard, result = edit.decide(model, output, run.pad)
-        if run.pad is not False and not isinstance(edit, Setting):
+        if run.pad is not False and not isinstance(edit, SettingsEdit):
             slots = _away_from_go_templates(model, slots)
         change, *others = model.changes(slots, guard=guard, copying=True)
         if others or model.form != "gguf":
