@@ -29,6 +29,14 @@ PATCH = Defaults()
 BATCH = Defaults(sharp_only=True)
 FIX = Defaults(terse=False, mends=True)
 
+_OPTIONS_THAT_TAKE_BACK = {
+    "thinking": "--thinking auto",
+    "terse": "--no-terse",
+    "cache": "--no-keep-cache",
+    "keep_cache": "--no-keep-cache",
+}
+"""A user may try these names with `--drop`, but each of those choices has an option of its own."""
+
 
 def merge_choices(
     held: Choices,
@@ -72,7 +80,11 @@ def merge_choices(
 def needless_drops(identities: Collection[Identity], drop: Collection[str]) -> Iterator[str]:
     """Yield a warning for each name given to `--drop` that none of these templates holds."""
     for name in sorted(set(drop) - {"all", "template"}):
-        if not any(_has_choice(identity, name) for identity in identities):
+        if any(_has_choice(identity, name) for identity in identities):
+            continue
+        if name in _OPTIONS_THAT_TAKE_BACK:
+            yield f"--drop {name} changes nothing: use {_OPTIONS_THAT_TAKE_BACK[name]} for that"
+        else:
             yield f"--drop {name} changes nothing: the template holds no such choice"
 
 

@@ -206,6 +206,20 @@ def test_a_drop_of_nothing_is_told(model):
     assert "--drop sistem changes nothing" in changed(model, drop=["sistem"]).warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("template", "choice", "name"),
+    [("qwen3", {"thinking": "off"}, "thinking"), ("think", {"terse": True}, "terse")],
+)
+def test_a_drop_of_a_choice_with_its_own_option_names_that_option(here, template, choice, name):
+    model = small_model(here / "m.gguf", template, MODELS[template])
+    changed(model, **choice)
+    (warning,) = changed(model, drop=[name]).warnings
+    option = warning.partition(": use ")[2].removesuffix(" for that")
+    assert (
+        run("patch", model, "--in-place", *option.split(), "--json").files[0]["status"] == "patched"
+    )
+
+
 def test_a_chosen_template_stays_until_it_is_dropped(model):
     Path("mine.jinja").write_text("{# mine -#}" + stock(), "utf-8")
     assert str(changed(model, source="mine.jinja", system="Hi.").template).startswith(
