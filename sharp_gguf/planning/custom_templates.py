@@ -75,12 +75,16 @@ class CustomTemplates:
     ) -> list[str]:
         """Refuse a level of thinking that cannot be had, and warn of one that needs more."""
         level = choices.thinking
+        is_for_a_folders_server = model is None or (model.form == "folder" and not model.is_for_mlx)
         if level is None:
+            if model and is_for_a_folders_server and choices.kwargs.pins:
+                switches = self.switches_of(source.texts[DEFAULT])
+                return thinking.warnings_for_pins(choices.kwargs.pins, switches)
             return []
         switches = self.switches_of(source.texts[DEFAULT])
         if level not in switches.levels:
             raise no_switch(level, switches.levels)
-        if model and (model.form != "folder" or model.is_for_mlx):
+        if not is_for_a_folders_server:
             return []
         # An exported template may or may not be meant for a folder's server.
         may_refuse = model is not None and not self._skip_checks

@@ -1,6 +1,8 @@
 """Turning a level of thinking into pins that never put reasoning into the answer."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from sharp_gguf.checks.thinking import ThinkingSwitches
 from sharp_gguf.errors import RefusedError, UsageError
@@ -42,6 +44,20 @@ def warnings_for_a_folder(
     return [f"{cause}. {cure.removesuffix('.')}"]
 
 
+def warnings_for_pins(pins: Mapping[str, Any], switches: ThinkingSwitches) -> list[str]:
+    """Warn of plain pins that keep a folder's model thinking even if a request says off.
+
+    Release 0.5.0 wrote `--thinking` so. Without an overlay, nothing tells that from a `--pin`.
+    """
+    level = _level_pinned_by(pins, switches)
+    if level in (None, "off") or not switches.ways_off:
+        return []
+    return [
+        "a pinned value keeps the model thinking even if a request turns that off, and vLLM then "
+        f"puts the reasoning in the answer. --thinking {level} gives way to such a request"
+    ]
+
+
 def without_conflicts(
     wanted: Choices, switches: ThinkingSwitches, options: TemplateOptions, earlier: Identity
 ) -> Choices:
@@ -71,8 +87,16 @@ def _with_level_recognised(
     wanted: Choices, switches: ThinkingSwitches, new_keys: set[str]
 ) -> Choices:
     """Find the level behind the pins of release 0.5.0, which kept no record of it."""
-    pins = {key: value for key, value in wanted.kwargs.pins.items() if key in switches.keys}
+    level = _level_pinned_by(wanted.kwargs.pins, switches)
+    if level is None or not new_keys.isdisjoint(switches.levels[level]):
+        return wanted
+    return replace(wanted, thinking=level, kwargs=wanted.kwargs.without(*switches.levels[level]))
+
+
+def _level_pinned_by(pins: Mapping[str, Any], switches: ThinkingSwitches) -> str | None:
+    """Return the level whose kwargs are just those of `pins` that switch thinking, if any is."""
+    thinking_pins = {key: value for key, value in pins.items() if key in switches.keys}
     for level, kwargs in switches.levels.items():
-        if kwargs == pins and new_keys.isdisjoint(pins):
-            return replace(wanted, thinking=level, kwargs=wanted.kwargs.without(*pins))
-    return wanted
+        if kwargs == thinking_pins:
+            return level
+    return None

@@ -155,6 +155,17 @@ def test_fix_renews_the_pin_of_release_0_5_0(here):
     assert prompt(read_template(model).decode(), **OFF).endswith("</think>\n\n")
 
 
+def test_a_folder_with_a_plain_pin_is_told_what_gives_way(here):
+    """Release 0.5.0's `patch --thinking on` wrote the very line that this `--pin` writes."""
+    folder = folder_with(here, "qwen3", "qwen3")
+    pin = TemplateOptions(source=folder, pins={"enable_thinking": True})
+    patch(folder, in_place=True, template=pin)
+    (warning,) = patch(folder, in_place=True).warnings
+    assert "--thinking on gives way" in warning
+    assert patch(folder, in_place=True, template=TemplateOptions(thinking="on")).warnings == ()
+    assert prompt(read_template(folder).decode(), **OFF).endswith("</think>\n\n")
+
+
 def test_the_stored_record_of_a_level_still_opens():
     """`data/kwargs-thinking` stands for users' files. Never write it again."""
     (found,) = inspect(Path(__file__).parent / "data/kwargs-thinking/template.bin")
