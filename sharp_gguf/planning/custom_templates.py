@@ -130,8 +130,10 @@ class CustomTemplates:
         old = parser_for(bare.program.text + " ".join(analyse(bare, scope).marks)).name
         new = parser_for(text).name
         if old != new:
-            cause = f"with this overlay, llama.cpp's parser would change from {old} to {new}"
-            raise RefusedError(cause, advice="Take its markers out of --default and --pin.")
+            cause = f"llama.cpp would misread replies: its parser would change from {old} to {new}"
+            raise RefusedError(
+                cause, advice="Take tags such as `<tool_call>` out of --default and --pin."
+            )
         return result._replace(text=text)
 
 

@@ -161,7 +161,9 @@ def _about_lost_changes(model: Model, mended_settings: Settings) -> tuple[str, .
     """Say which of the changes that a new download undid are made again, and which are not."""
     notes = []
     if lost_by(model):
-        notes.append("it has again what a new download had replaced")
+        notes.append(
+            "a new download had undone your changes to its template, and they are made again"
+        )
     lost = lost_settings(model)
     values = {key: value for key, value in lost.values.items() if key not in mended_settings.values}
     token_types = {} if mended_settings.token_types else lost.token_types

@@ -229,9 +229,9 @@ def _from_source(
         return _copied_as_it_is(source, identity.choices, wanted)
     if identity.kind == "edited" and identity.claim == "sharp":
         raise RefusedError(
-            "is an edited Sharp template, and these choices would build it anew without the edit",
+            "is an edited Sharp template, and your other choices would lose that edit",
             path=source.location,
-            advice="Embed it as it is, with `patch --template` and `--drop all`.",
+            advice="To embed it as it is, give `patch` only this --template and --drop all.",
         )
     if identity.claim == "sharp" and owner_of(identity.profile):
         return replace(wanted, profile=identity.profile, overlay=False)

@@ -66,7 +66,9 @@ def overlaid(bare: ChatTemplate, scope: Scope, choices: Choices, *, readable: bo
     has_work = overlay.mends or overlay.llama_mends or overlay.marks or overlay.system or switch
     left = {rule: why for rule, why in analysis.left.items() if rule not in scope.ignored}
     if choices.terse_prompt and not can_be_terse:
-        warnings.append("the template has a terseness switch of its own, so yours was left out")
+        warnings.append(
+            "--terse-prompt was left out, since the template has a `terse` switch of its own"
+        )
     if not (has_work or is_respelt or wants_terseness):
         return Overlaid(bare.program.text, (), left, tuple(warnings))
     if can_be_terse:
@@ -104,8 +106,8 @@ def _keeping_the_cache(
     switch = _cache_switch(analysis)
     if switch is None:
         warning = (
-            "--keep-cache changes nothing: no kwarg of the template, and no one of its "
-            "conditions, makes its prompts only grow"
+            "--keep-cache changes nothing: we found no switch in this template that would save "
+            "the server from reading earlier messages again"
         )
         return None, analysis, [warning]
     kwargs = {**switch.kwargs, KEEPS: True}
@@ -113,7 +115,7 @@ def _keeping_the_cache(
     with_switch = analyse(switched, scope)
     warnings = []
     if any(departures(trial, growing(trial)).rereads for trial in with_switch.trials):
-        warnings.append("with --keep-cache, some chats are still read again")
+        warnings.append("even with --keep-cache, the server must read some chats again")
     return switch, replace(with_switch, before=analysis.before), warnings
 
 
@@ -122,8 +124,8 @@ def _side_effects(analysis: Analysis, *, is_respelt: bool) -> list[str]:
     warnings = []
     if is_respelt:
         warnings.append(
-            "llama.cpp rejects or misreads how the template spells something, so that "
-            "is now spelt in another way, with the same meaning"
+            "llama.cpp rejects or misreads a part of the template, so that part has been "
+            "rewritten with the same meaning"
         )
     if "tool-turns" in analysis.mended:
         warnings.append(
@@ -139,7 +141,10 @@ def _text_of(overlay: Overlay, beneath: ChatTemplate) -> str:
     allowed = " ".join([beneath.program.text, *overlay.marks])
     for word in SEARCHED:
         if word in text and word not in allowed:
-            raise RefusedError(f"{NO_OVERLAY}: it would hold `{word}`, which runtimes search for")
+            raise RefusedError(
+                f"{NO_OVERLAY}: that would add the text `{word}`, "
+                "which changes how some servers treat the model"
+            )
     return text
 
 
@@ -167,8 +172,8 @@ def _with_terseness_proven(
         plain_lead, tools_lead, _ = terseness.leads
         if terseness.on and None in (plain_lead, tools_lead) and overlay.system is None:
             warnings.append(
-                "a system message would cost this template its default one, so if a "
-                "request has none, the terseness prompt goes before the user's text"
+                "if a request has no system message, the terseness prompt goes before the user's "
+                "text, so that the model keeps its default system prompt"
             )
         return overlay._replace(terseness=terseness), warnings
     warning = "this template has no place for the terseness prompt, so it was left out"

@@ -11,18 +11,18 @@ def no_switch(level: str, levels: Collection[str]) -> UnsupportedError:
     if levels:
         return UnsupportedError(
             f"its template has no --thinking {level}, only: {', '.join(levels)}",
-            advice="--thinking auto leaves it to the template.",
+            advice="Choose one of those, or --thinking auto to let each request decide.",
         )
     return UnsupportedError(
-        "its template has no switch for thinking: no kwarg changes the prompt in that way",
-        advice="To close `<think>` for such a model is no cure, as it may reason all the same. "
-        "--thinking auto leaves it to the template.",
+        "its template has no switch for thinking, so --thinking cannot change whether it thinks",
+        advice="Use --thinking auto, or leave the option out.",
     )
 
 
 def spoils_the_cache(key: str, value: object) -> RefusedError:
     """Return the error for a baked kwarg that works against `--keep-cache`."""
     return RefusedError(
-        f"the cache cannot be kept with {key}={json.dumps(value)} in the template",
-        advice=f"To keep the cache, give --drop {key}. To have that value, give --no-keep-cache.",
+        f"--keep-cache cannot work while the template sets {key}={json.dumps(value)}",
+        advice=f"To keep the cache, do without that value: --drop {key} takes an earlier one back. "
+        "To have the value, give --no-keep-cache.",
     )

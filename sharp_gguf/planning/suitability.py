@@ -99,7 +99,7 @@ def _by_itself(text: str, original: str) -> Review:
     for key in template.requirements.variables:
         warnings.append(
             f"the template needs a variable of its own, `{key}`: pass it in each request, "
-            f"or bake it in with --default {key}=VALUE"
+            f"or store it in the template with --default {key}=VALUE"
         )
     return Review(faults, warnings)
 
@@ -122,7 +122,10 @@ def _in_model(text: str, model: Target, name: str) -> Review:
         warnings.append("the source's template `tool_use` is not copied: the folder has none")
     missing = _missing_tokens(text, model)
     if missing:
-        warnings.append(f"the vocabulary lacks the template's control tokens {' '.join(missing)}")
+        warnings.append(
+            f"the vocabulary lacks the template's control tokens {' '.join(missing)}, "
+            "so the model would read them as ordinary text"
+        )
     return Review(faults, warnings)
 
 

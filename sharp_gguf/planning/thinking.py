@@ -39,7 +39,7 @@ def warnings_for_a_folder(
     harm, cure = harm_and_cure
     cause = f"with --thinking {level}, {harm}"
     if may_refuse:
-        advice = f"{cure}\n--thinking auto leaves it to the request. --skip-checks pins it anyway."
+        advice = f"{cure}\n--thinking auto leaves it to the request. --skip-checks sets it anyway."
         raise RefusedError(cause, advice=advice)
     return [f"{cause}. {cure.removesuffix('.')}"]
 

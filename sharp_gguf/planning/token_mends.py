@@ -75,7 +75,9 @@ def mend_tokens(
         tried = mends_starting_from(taken | settings)
         spoilt = sorted(tried.left.keys() - mends.left.keys())
         if spoilt:
-            warnings.append(f"the base's {name} is not taken, since `{spoilt[0]}` would then fail")
+            warnings.append(
+                f"the base's {name} is not taken, since the check `{spoilt[0]}` would then fail"
+            )
         else:
             mends = tried
             taken |= settings
