@@ -13,7 +13,7 @@ from sharp_gguf.families.family import Family, ModelTraits, Switches
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.jinja.baking import Baked, bake, unbake
 from sharp_gguf.models.base import DEFAULT, Target
-from sharp_gguf.overlay import stored as overlay
+from sharp_gguf.overlay import stored
 from sharp_gguf.overlay.stored import take_off, vendors_text, without_insertions
 
 FAMILIES = [lfm25.FAMILY]
@@ -78,7 +78,7 @@ def _by_its_label(text: str, baked: Baked) -> Identity:
     label, _ = take_off(text)
     if label:
         return _overlay_with(label, text, baked)
-    if overlay.version_of(text):  # it is an overlay whose label we cannot read
+    if stored.version_of(text):  # it is an overlay whose label we cannot read
         return Identity("overlay", claim="overlay")
     identity = _by_text(text)
     if identity.kind != "sharp":
@@ -90,12 +90,12 @@ def _by_its_label(text: str, baked: Baked) -> Identity:
     return replace(identity, claim="sharp", is_outdated=is_outdated, choices=family.choices(text))
 
 
-def _overlay_with(label: overlay.Label, text: str, baked: Baked) -> Identity:
+def _overlay_with(label: stored.Label, text: str, baked: Baked) -> Identity:
     """Read an overlay's identity from its label. A baked `terse` overrules the label's."""
     terse = label.terse_default
     if terse is not None and baked.values.get("terse") is not None:
         terse = bool(baked.values["terse"])
-    terse_prompt, system = overlay.texts_in(text)
+    terse_prompt, system = stored.texts_in(text)
     choices = Choices(
         overlay=True,
         terse_prompt=terse_prompt,
@@ -107,7 +107,7 @@ def _overlay_with(label: overlay.Label, text: str, baked: Baked) -> Identity:
     return Identity(
         "overlay",
         claim="overlay",
-        is_outdated=label.revision < overlay.REVISION,
+        is_outdated=label.revision < stored.REVISION,
         keeps_cache=choices.keep_cache,
         terse_default=terse,
         edition=label.version,
@@ -236,8 +236,8 @@ def is_up_to_date(text: str, runtimes: Iterable[str]) -> bool:
 def from_a_later_release(text: str) -> str | None:
     """Return what `text` is, in words, if it is ours and this release would misread it."""
     _, unbaked = unbake(without_insertions(text))
-    version = overlay.version_of(unbaked)
-    if version > overlay.VERSION:
+    version = stored.version_of(unbaked)
+    if version > stored.VERSION:
         return f"an overlay of version {version}"
     identity = _by_text(unbaked)
     family = owner_of(identity.profile)

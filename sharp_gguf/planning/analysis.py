@@ -29,7 +29,7 @@ class Scope(NamedTuple):
 
     runtimes: tuple[Runtime, ...]
     ignored: frozenset[str] = frozenset()
-    """The ids of the rules that get no mend."""
+    """The rules with these ids get no mend."""
     family: Family | None = None
 
     @classmethod
@@ -63,17 +63,17 @@ class Analysis:
     before: Judgement
     after: Judgement
     trials: tuple[Trial, ...]
-    """The template that `fix` writes, in each runtime."""
-    choices: Mapping[str, ChosenMends] = field(default_factory=dict)
-    """The overlay's mends, by the name of the engine. It is empty if there is no overlay."""
+    """This is the template that `fix` writes, in each runtime."""
+    mends_by_engine: Mapping[str, ChosenMends] = field(default_factory=dict)
+    """These are the overlay's mends, by the engine's name. Without an overlay there are none."""
     beneath: ChatTemplate | None = None
-    """The vendor's template as it goes under the overlay: respelt, if llama.cpp needs that."""
+    """This is the vendor's template as it goes under the overlay, respelt if need be."""
     marks: tuple[str, ...] = ()
-    """The texts that the overlay holds so that a runtime picks the right parser."""
+    """The overlay holds these texts so that a runtime picks the right parser."""
 
     def mends(self, engine: Engine) -> list[Mend]:
         """Return the mends that the overlay runs in this engine."""
-        return list(self.choices.get(engine.name, ChosenMends()).mends)
+        return list(self.mends_by_engine.get(engine.name, ChosenMends()).mends)
 
     @lazy
     def can_keep_cache(self) -> bool:
@@ -105,7 +105,7 @@ class Analysis:
     def left(self) -> dict[str, str]:
         """The rules that still fail, each with the reason."""
         reasons: dict[str, str] = {}
-        for chosen in self.choices.values():
+        for chosen in self.mends_by_engine.values():
             reasons.update(chosen.left)
         return {
             finding.id: reasons.get(finding.id, finding.summary)
@@ -168,16 +168,17 @@ def _analyse_anew(bare: ChatTemplate, scope: Scope) -> Analysis:
         for_llama_cpp = ChosenMends()
         for_jinja2 = _choose(with_marks, scope, JINJA2)
 
-    choices = {LLAMA_ENGINE.name: for_llama_cpp, JINJA2.name: for_jinja2}
+    by_engine = {LLAMA_ENGINE.name: for_llama_cpp, JINJA2.name: for_jinja2}
     mended_trials = tuple(
-        with_marks.trial(runtime, choices[runtime.engine.name].mends) for runtime in scope.runtimes
+        with_marks.trial(runtime, by_engine[runtime.engine.name].mends)
+        for runtime in scope.runtimes
     )
     as_sent = with_marks.trial(mends=for_jinja2.mends)
     return Analysis(
         before=before,
         after=judged(mended_trials, scope.family, as_sent),
         trials=mended_trials,
-        choices=choices,
+        mends_by_engine=by_engine,
         beneath=beneath,
         marks=marks,
     )
