@@ -78,7 +78,7 @@ class OwnFile(Store[Path]):
 
     def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
         """Plan the mends in place."""
-        return self.change(fixing, run).noting("restart whatever has it loaded")
+        return self.change(fixing, run)
 
     def receive(self, source: Store[Location], edit: Edit, run: Run) -> Job:
         """Plan a changed copy under this name, in the way that the source's store makes one."""
