@@ -166,7 +166,7 @@ class FixPreview:
             return None
         analysis = analyse(vendors, self._scope)
         respelt = analysis.beneath or vendors
-        rules_by_mend = analysis.choices.get(runtime.engine.name, ChosenMends()).mends
+        rules_by_mend = analysis.mends_by_engine.get(runtime.engine.name, ChosenMends()).mends
         if not failure_of(respelt.trial(runtime), least):
             return None if respelt is vendors else rules.engines.RULE.id
         if failure_of(respelt.trial(runtime, rules_by_mend), least):
