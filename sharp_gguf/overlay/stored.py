@@ -101,7 +101,7 @@ def take_off(text: str) -> tuple[Label | None, str]:
         return None, text
     try:
         label = _read_label(version=int(line[1]), fields=json.loads(line[2]))
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return None, text
     rest = text[line.end() :]
     if label.cache:

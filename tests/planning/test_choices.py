@@ -300,3 +300,10 @@ def test_batch_gives_sharp_to_every_installed_model_of_the_family(machine, new):
     assert {(made["kind"], made["terse_default"]) for made in patched.values()} == {("sharp", True)}
     again = run("batch", "--installed", "--json").files
     assert {file["status"] for file in again} == {"unchanged", "skipped"}
+
+
+def test_an_overlay_whose_revision_is_no_integer_is_an_edit(here):
+    label = '{# sharp-gguf overlay 1: {"mends": [], "terse": false, "revision": 1e999} #}'
+    text = label + "{%set a=1%}\n" + stock("qwen3")
+    model = small_model(here / "m.gguf", text.encode(), "qwen3")
+    assert inspect(model)[0].template.kind == "edited"
