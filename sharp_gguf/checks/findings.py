@@ -26,10 +26,10 @@ class Effect(Enum):
     RAISES = "gets an HTTP error"
     LOSES = "reaches the model with some text missing"
     MOVES = "reaches the model out of order"
-    MISPAIRS = "lets the model take one call's result for another's"
+    MISPAIRS = "can make the model mix up the tools' results"
     OUT_OF_TURN = "leaves a call or the reply outside the assistant's turn"
-    UNPARSED = "shows the model its earlier calls in a form that no server can parse"
-    MISREAD = "silently gets another level than the nearest one"
+    UNPARSED = "teaches the model a form of call that no server can parse"
+    MISREAD = "silently gets a level that is not the nearest"
     GARBLES = "reaches the model garbled"
 
 

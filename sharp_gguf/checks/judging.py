@@ -112,13 +112,14 @@ def _merged(results: Sequence[tuple[Runtime, Finding]], tried: Sequence[Runtime]
 def notes_on(template: ChatTemplate) -> Iterator[str]:
     """Yield what is worth knowing about a template, and is no fault."""
     bare = template.trial()
-    for key, value in unbake(template.program.text)[0].pins.items():
+    baked, _ = unbake(template.program.text)
+    for key, value in baked.pins.items():
         yield f"`{key}` is pinned to {json.dumps(value)}"
     if not reads_tools(bare):
         yield "the template does not read `tools`, so the model is never told of its tools"
     if survives(bare, LOOP) and not bare.prompt(rules.string_arguments.AS_TEXT):
-        yield "a call's arguments must be decoded, as servers do: JSON text raises"
+        yield "a call's arguments must be an object, as servers pass them: JSON text gets an error"
     if GENERATION_TAG in template.program.constructs:
         yield "some engines reject its `generation` tags: --portable removes them"
-    if kwargs := template.switches:
-        yield f"the template reads these kwargs: {', '.join(kwargs)}"
+    if template.switches:
+        yield f"the template reads these kwargs: {', '.join(template.switches)}"

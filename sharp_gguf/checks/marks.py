@@ -9,9 +9,11 @@ import re
 from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, assistant, call, chat, result, say
+from sharp_gguf.phrases import listed
 
 QUESTION, ANSWER, FOLLOW_UP = "Question-one", "Answer-one", "Question-two"
 INSTRUCTION, FIRST_PART, SECOND_PART = "Instruction-one", "Part-one", "Part-two"
@@ -35,6 +37,13 @@ _WORDS_BY_ROLE = {
     "assistant": "an earlier answer",
     "tool": "a tool result",
 }
+_NOUNS_BY_TURN = {
+    "system": "system message",
+    "developer": "developer message",
+    "user": "user message",
+    "call": "tool call",
+    "result": "tool result",
+}
 _OF_NO_CALL = 9
 """No call has this number in its id."""
 
@@ -56,6 +65,25 @@ def marked_chat(turns: str, with_tools: bool = False) -> Chat:
     counts = Counter[str]()
     messages = [_marked_message(turn.split(), counts) for turn in turns.split(", ")]
     return chat(*messages, tools=[tool()] if with_tools or counts["Result"] else None)
+
+
+def turns_in_words(turns: str, *, with_tools: bool = False) -> str:
+    """Name a chat for a report, as in "a chat of two system messages and a user message".
+
+    `turns` is a list such as `marked_chat` takes.
+    """
+    phrases = []
+    for turn, run in groupby(turns.split(", ")):
+        kind, *details = turn.split()
+        noun = _NOUNS_BY_TURN.get(kind, kind)
+        count = len(list(run))
+        if count > 1:
+            counted = f"{_COUNT[count - 1]} {noun}s"
+        else:
+            counted = f"an {noun}" if noun[0] in "aeiou" else f"a {noun}"
+        phrases.append(" ".join([counted, *details]))
+    name = f"a chat of {listed(phrases)}"
+    return f"{name} (with tools)" if with_tools else name
 
 
 def _marked_message(words: list[str], counts: Counter[str]) -> Message:

@@ -274,7 +274,7 @@ class Checker:
             return
         failed = [finding for finding in draft.findings if not finding.passed]
         unmet = {finding.id for finding in failed if name not in finding.runtimes}
-        draft.skipped |= dict.fromkeys(sorted(unmet), f"{name} never meets it")
+        draft.skipped |= dict.fromkeys(sorted(unmet), f"this fault cannot occur in {name}")
         draft.findings = [finding for finding in draft.findings if finding.id not in unmet]
 
     def _unrunnable(

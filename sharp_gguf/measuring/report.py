@@ -154,9 +154,10 @@ def _warnings(
         yield f"{count} of the requests failed, and their pairs are left out: {cause}"
     cut = max(found.on.cut or 0, found.off.cut or 0)
     if cut > _TOO_MANY_CUT:
+        side = "on" if cut == found.on.cut else "off"
         yield (
-            f"{cut:.0%} of one side's replies were cut at the limit, which hides their true "
-            "length, so the figures are unsafe: raise --max-tokens"
+            f"{cut:.0%} of the replies with terseness {side} were cut at the limit, which hides "
+            "their true length, so the figures are unsafe: raise --max-tokens"
         )
     if found.tasks < _ENOUGH_TASKS:
         yield f"too few tasks ({found.tasks}) for a safe interval: use at least {_ENOUGH_TASKS}"

@@ -52,7 +52,7 @@ def template_of(folder):
 def test_the_request_that_other_rules_rest_on_is_a_finding():
     report = check(CASES / "garbled-with-tools.jinja", runtime="llama.cpp")
     (mismatch,) = rows(report)["simple-requests"].mismatches
-    assert mismatch.probe == "`user` with tools"
+    assert mismatch.probe == "a chat of a user message (with tools)"
     assert fitness(report) == {"llama.cpp": (True, False)}
 
 

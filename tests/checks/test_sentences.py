@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from sharp_gguf.checks.marks import marked_chat
+from sharp_gguf.checks.marks import marked_chat, turns_in_words
 from sharp_gguf.checks.rules import RULES, late_system
 from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.checks.wholeness import lost_in
@@ -59,6 +59,18 @@ def test_the_symptom_tells_a_loss_from_an_error(at_a_late_system, symptom):
         + "{% else %}{{ m.content }} {{ m.tool_calls }}{% endif %}{% endfor %}"
     )
     assert late_system.RULE.run(trial_of(text)).symptom == symptom
+
+
+@pytest.mark.parametrize(
+    ("turns", "name"),
+    [
+        ("answer, user", "a chat of an answer and a user message"),
+        ("system, system, user", "a chat of two system messages and a user message"),
+        ("call with reasoning, result", "a chat of a tool call with reasoning and a tool result"),
+    ],
+)
+def test_a_test_chat_is_named_in_plain_words(turns, name):
+    assert turns_in_words(turns) == name
 
 
 def test_no_rule_uses_a_private_word_or_advises_another_template():

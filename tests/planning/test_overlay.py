@@ -285,7 +285,7 @@ def test_what_is_not_mended_is_said_with_the_reason(here):
     done = patch(small_model(here / "m", "deepseekv3", "deepseek2"), "o", template=OVERLAY)
     assert done.unmended == {
         "think-mention": "no mend makes this template render "
-        'the test request "a past answer" correctly'
+        'the test request "an earlier answer that mentions </think>" correctly'
     }
 
 

@@ -212,7 +212,7 @@ def _notes(runtimes: Sequence[Runtime]) -> Iterator[str]:
         unknown = [runtime.name for runtime in runtimes if not _takes(runtime, client)]
         if unknown:
             route = client.requests[0].route
-            yield f"{client.name} speaks {route}, which is not judged for {listed(unknown)}"
+            yield f"{client.name} uses {route}, which is not judged for {listed(unknown)}"
         for request in client.requests:
             for runtime in runtimes:
                 # A fault that needs no trait of a template occurs with every template.

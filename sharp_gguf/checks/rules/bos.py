@@ -15,7 +15,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     for chat in (ASKED, INSTRUCTED):
         if bos and twice.match(trial.prompt(chat)):
             yield Fault(
-                probe="the start",
+                probe="the start of the prompt",
                 chat=trial.fit(chat),
                 expected=f"one {bos}",
                 actual=trial.prompt(chat),

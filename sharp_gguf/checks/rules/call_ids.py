@@ -8,8 +8,8 @@ from sharp_gguf.checks.template import Trial
 from sharp_gguf.overlay import mends
 
 _IDS = {
-    "as OpenAI makes it": ("call_Zx81mQpL0aTe5RbnW2cYk7Hd", "length"),
-    "as llama-server makes it": ("Zx81mQpL0aTe5RbnW2cYk7Hd4uVf9GsJ", "length"),
+    "in OpenAI's form": ("call_Zx81mQpL0aTe5RbnW2cYk7Hd", "length"),
+    "in llama-server's form": ("Zx81mQpL0aTe5RbnW2cYk7Hd4uVf9GsJ", "length"),
     "that is short": ("call_0", "length"),
     "of nine characters with an underscore": ("call_1234", "signs"),
 }
@@ -21,7 +21,7 @@ def _judge(_: Trial) -> Iterator[Probe]:
     for name, (call_id, trait) in _IDS.items():
         chat = changed(LOOP, 1, tool_calls=[call | {"id": call_id}])
         chat = changed(chat, 2, tool_call_id=call_id)
-        yield Probe(f"an id {name}", chat, [mends.IDS(trait)], rests_on=[LOOP])
+        yield Probe(f"a call's id {name}", chat, [mends.IDS(trait)], rests_on=[LOOP])
 
 
 RULE = Rule(

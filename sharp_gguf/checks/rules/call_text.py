@@ -1,6 +1,7 @@
 """`call-text`: a model often says something as it calls a tool."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sharp_gguf.checks.marks import marked_chat, thinking_in
 from sharp_gguf.checks.rule import Probe, Rule
@@ -9,37 +10,46 @@ from sharp_gguf.checks.wholeness import replayed_field, survives
 from sharp_gguf.overlay import mends
 
 
-def loops() -> Iterator[tuple[str, str, str]]:
-    """Yield each loop's name, kind and turns. The longer is first, since its cure serves both."""
-    for when, ending in (("running", ""), ("past", ", answer, user")):
-        for name, rounds in (("two rounds", 2), ("one round", 1)):
-            yield (
-                f"{name} of a {when} loop",
-                when,
-                f"user{', call with text, result' * rounds}{ending}",
-            )
+class LoopWithText(NamedTuple):
+    """This describes a tool loop in which the assistant writes a text beside each call."""
+
+    name: str
+    stage: str
+    """This is `running`, or `past` if an answer and a new question follow the loop."""
+    turns: str
 
 
-def ways_for(turns: str, when: str, kind: str) -> list[mends.Mend]:
+def loops() -> Iterator[LoopWithText]:
+    """Yield the loops to try. The longer one is first, since its cure serves both."""
+    for stage, in_words, ending in (
+        ("running", "an unfinished", ""),
+        ("past", "a finished", ", answer, user"),
+    ):
+        for calls, count in (("two calls", 2), ("one call", 1)):
+            turns = "user" + ", call with text, result" * count + ending
+            yield LoopWithText(f"{calls} in {in_words} tool loop", stage, turns)
+
+
+def ways_for(turns: str, stage: str, kind: str) -> list[mends.Mend]:
     """Return the mends to try for the text in one of the loops, by whether it has reasoning."""
     ways = ["turn", "later"] if kind == "plain" else ["turn", "ahead", "later", "thought"]
     if turns.count("call") > 1:  # only a second call shows what becomes of a text behind the first
         ways.insert(0, "behind")
-    return [mends.CALL_TEXT(when, kind, way) for way in ways]
+    return [mends.CALL_TEXT(stage, kind, way) for way in ways]
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     field = replayed_field(trial)
-    for name, when, turns in loops():
-        ways = ways_for(turns, when, "plain")
+    for name, stage, turns in loops():
+        ways = ways_for(turns, stage, "plain")
         chat = marked_chat(turns)
         simpler = [marked_chat(turns.replace(" with text", ""))]
-        yield Probe(f"text in {name}", chat, ways, simpler)
+        yield Probe(f"text beside {name}", chat, ways, simpler)
         # Text that has no place of its own may still have one after the call's reasoning.
-        if field and when == "running" and not survives(trial, chat):
+        if field and stage == "running" and not survives(trial, chat):
             reasoned = thinking_in(field, turns)
-            ways = ways_for(turns, when, "reasoned")
-            yield Probe(f"text and reasoning in {name}", reasoned, ways, simpler)
+            ways = ways_for(turns, stage, "reasoned")
+            yield Probe(f"text and reasoning beside {name}", reasoned, ways, simpler)
 
 
 RULE = Rule(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sharp_gguf.checks.findings import PromptFault
-from sharp_gguf.checks.marks import ASKED, INSTRUCTED, LOOP, marked_chat
+from sharp_gguf.checks.marks import ASKED, INSTRUCTED, LOOP, marked_chat, turns_in_words
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import lost_in
@@ -38,10 +38,11 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         if reads_tools(trial):
             if turns.count("developer") == 1 and "call" not in turns:
                 rests_on = [_with_tools(simple) for simple in (*simpler, ASKED)]
-                yield Probe(f"{turns}, with tools", _with_tools(chat), ways, rests_on, fault_in)
+                name = turns_in_words(turns, with_tools=True)
+                yield Probe(name, _with_tools(chat), ways, rests_on, fault_in)
             # The mend for requests without tools serves where the wider ones would do harm.
             ways = [*ways, mends.DEVELOPER(place, "unarmed")]
-        yield Probe(turns, chat, ways, simpler, fault_in)
+        yield Probe(turns_in_words(turns), chat, ways, simpler, fault_in)
 
 
 def _with_tools(chat: Chat) -> Chat:

@@ -37,7 +37,12 @@ def _judge(trial: Trial) -> Iterator[Probe | Fault]:
             yield from _in_the_source(trial, program)
     for place, chat in _NULLS.items():
         if trial.bare.prompt(chat) and trial.prompt(chat):
-            yield Probe(f"a null {place}", chat, [mends.SPELL(place)], fault_in=_rejected_null)
+            yield Probe(
+                f"a tool's {place} that is null",
+                chat,
+                [mends.SPELL(place)],
+                fault_in=_rejected_null,
+            )
     for construct in _SHOWN_BY_RENDERING:
         if (
             _is_rejected(construct, trial.runtime)

@@ -10,15 +10,18 @@ from sharp_gguf.overlay import mends
 
 _PLACES = {
     "between turns": ("user, answer, system, user", "assistant user"),
-    "last": ("user, system", "user end"),
+    "after the last question": ("user, system", "user end"),
     "between two questions": ("user, system, user", "user user"),
     "before an answer": ("user, system, answer, user", "user other"),
-    "last, after an answer": ("user, answer, system", "assistant end"),
-    "before another": ("user, answer, system, system, user", "assistant other"),
-    "after a result": ("user, call, result, system", "tool end"),
-    "after a result, with reasoning": ("user, call with reasoning, result, system", "tool end"),
-    "between a result and a user": ("user, call, result, system, user", "tool user"),
-    "between two rounds": ("user, call, result, system, call, result", "tool other"),
+    "after the last answer": ("user, answer, system", "assistant end"),
+    "right before another one": ("user, answer, system, system, user", "assistant other"),
+    "after a tool result": ("user, call, result, system", "tool end"),
+    "after a tool call with reasoning and its result": (
+        "user, call with reasoning, result, system",
+        "tool end",
+    ),
+    "between a tool result and a question": ("user, call, result, system, user", "tool user"),
+    "between two rounds of tool calls": ("user, call, result, system, call, result", "tool other"),
 }
 """Each place has its turns, and the roles before and after it by which the mend knows it."""
 
@@ -33,10 +36,10 @@ def _judge(trial: Trial) -> Iterator[Probe]:
             loop = turns.replace(", system", "")
             simpler, simpler_instructed = [marked_chat(loop)], [marked_chat(f"system, {loop}")]
         ways = [at_this_place, after_a_first]
-        yield Probe(f"a system message, {name}", marked_chat(turns), ways, simpler)
+        yield Probe(f"a system message {name}", marked_chat(turns), ways, simpler)
         if "system, system" not in turns:
             chat = marked_chat(f"system, {turns}")
-            yield Probe(f"a second system message, {name}", chat, ways[::-1], simpler_instructed)
+            yield Probe(f"a second system message {name}", chat, ways[::-1], simpler_instructed)
     field = replayed_field(trial)
     if field:  # a user's turn in its place may cost that reasoning
         turns = "user, call, result, answer, system"

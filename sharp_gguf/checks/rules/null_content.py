@@ -16,13 +16,16 @@ _NULL = re.compile(r"\bNone|\bnull")
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     need_history(trial)
-    for place, usual in (("alone", HISTORY), ("calling", LOOP)):
+    for place, subject, usual in (
+        ("alone", "an answer", HISTORY),
+        ("calling", "a tool call", LOOP),
+    ):
         for kind, chat, least_filler in (
             ("null", changed(usual, 1, content=None), "empty"),
             ("missing", changed(usual, 1, "content"), "missing"),
         ):
             yield Probe(
-                f"{kind} content, {place}",
+                f"{subject} whose content is {kind}",
                 chat,
                 mends=[mends.NULL(place, filler) for filler in (least_filler, "space", "null")],
                 rests_on=[usual],

@@ -32,13 +32,15 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         return None
 
     for field in REASONING_FIELDS:
-        yield Probe(f"past reasoning in `{field}`", past(field), ways, [rounds], fault_in)
-        yield Probe(f"reasoning in `{field}`", thinking_in(field), ways, [rounds])
+        yield Probe(
+            f"an earlier answer's reasoning in `{field}`", past(field), ways, [rounds], fault_in
+        )
+        yield Probe(f"a tool call's reasoning in `{field}`", thinking_in(field), ways, [rounds])
     field = replayed_field(trial) or trial.runtime.reasoning_fields[0]
-    for name, when, turns in call_text.loops():
-        ways = call_text.ways_for(turns, when, "reasoned")
+    for name, stage, turns in call_text.loops():
+        ways = call_text.ways_for(turns, stage, "reasoned")
         simpler = [marked_chat(turns), thinking_in(field)]
-        yield Probe(f"reasoning and text in {name}", thinking_in(field, turns), ways, simpler)
+        yield Probe(f"reasoning and text beside {name}", thinking_in(field, turns), ways, simpler)
 
 
 def _would_start_thinking(trial: Trial, fields_printed: Sequence[str]) -> bool:

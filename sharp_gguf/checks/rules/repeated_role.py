@@ -9,7 +9,9 @@ from sharp_gguf.overlay import mends
 
 
 def _judge(_: Trial) -> Iterator[Probe]:
-    yield Probe("user, user", marked_chat("user, user"), [mends.JOIN("user", "user")])
+    yield Probe(
+        "two user messages in a row", marked_chat("user, user"), [mends.JOIN("user", "user")]
+    )
 
 
 RULE = Rule(

@@ -47,9 +47,9 @@ def _odd_rounds() -> Iterator[Probe]:
     stray = second | {"tool_call_id": "call00009", "content": "Result-three"}
     with_a_stray = _round(calling, first, second, stray)
     for name, chat, way in (
-        ("results in another order", _round(calling, second, first), "order"),
+        ("results that are out of order", _round(calling, second, first), "order"),
         ("results without ids", _round(calling, *without_ids), "ids"),
-        ("a result for only the second of two calls", _round(calling, second), "gaps"),
+        ("two calls but only the second result", _round(calling, second), "gaps"),
         ("one result too many", with_a_stray, "strays"),
     ):
         yield Probe(name, chat, [mends.PAIR(way)], [TWO_CALLS])

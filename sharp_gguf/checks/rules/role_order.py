@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import marked_chat
+from sharp_gguf.checks.marks import marked_chat, turns_in_words
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.rules.tool_loop import ALTERNATING
 from sharp_gguf.checks.template import Trial
@@ -54,10 +54,12 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         simpler = [marked_chat(f"{lead}user, call, result" if "result" in turns else f"{lead}user")]
         if turns.endswith("result, user"):
             simpler.append(marked_chat("user, call, result, user"))
-        yield Probe(turns, marked_chat(turns), [*ways, mends.ASK, *ALTERNATING], simpler)
+        yield Probe(
+            turns_in_words(turns), marked_chat(turns), [*ways, mends.ASK, *ALTERNATING], simpler
+        )
         if "result" not in turns and reads_tools(trial):
             yield Probe(
-                f"{turns}, with tools",
+                turns_in_words(turns, with_tools=True),
                 marked_chat(turns, with_tools=True),
                 [*ways, mends.ASK],
                 [marked_chat(f"{lead}user", with_tools=True)],

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from sharp_gguf.checks.findings import Effect
+from sharp_gguf.checks.marks import turns_in_words
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.checks.wholeness import survives
@@ -21,7 +22,7 @@ def rule_over(others: Sequence[Rule]) -> Rule:
     return Rule(
         id="simple-requests",
         title="takes the simple requests that other rules build on",
-        symptom="a request as simple as {probe} {fails}",
+        symptom="even {probe} {fails}",
         severity="warning",
         fails_if="such a request gets an error or loses text, and no other rule reports it. The "
         "rules that build on it cannot be judged, so the model is not fit for agents.",
@@ -99,9 +100,9 @@ def _kind_of(message: Message) -> str:
 
 
 def _described(chat: Chat) -> str:
-    """Name a conversation by the kinds of its turns, as in `user, call, result`."""
+    """Name a conversation by the kinds of its turns, for a report."""
     turns = []
     for message in chat.messages:
         has_reasoning = any(map(message.get, REASONING_FIELDS))
         turns.append(_kind_of(message) + (" with reasoning" if has_reasoning else ""))
-    return f"`{', '.join(turns)}`" + (" with tools" if chat.tools else "")
+    return turns_in_words(", ".join(turns), with_tools=bool(chat.tools))

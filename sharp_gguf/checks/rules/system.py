@@ -11,10 +11,10 @@ from sharp_gguf.overlay import mends
 def _judge(trial: Trial) -> Iterator[Probe]:
     question_with_tools = marked_chat("user", with_tools=True)
     for name, chat, without_system in (
-        ("system, user", INSTRUCTED, ASKED),
-        ("system, three turns", marked_chat("system, user, answer, user"), HISTORY),
+        ("a system prompt and one question", INSTRUCTED, ASKED),
+        ("a system prompt and three turns", marked_chat("system, user, answer, user"), HISTORY),
         (
-            "system, user, with tools",
+            "a system prompt and one question (with tools)",
             marked_chat("system, user", with_tools=True),
             question_with_tools,
         ),
@@ -24,7 +24,7 @@ def _judge(trial: Trial) -> Iterator[Probe]:
             probe = probe._replace(severity="warning")
         yield probe
     yield Probe(
-        "system, in a tool loop",
+        "a system prompt and a tool loop",
         marked_chat("system, user, call, result"),
         mends=[mends.SYSTEM_IN_LOOP, mends.SYSTEM],
         rests_on=[INSTRUCTED, LOOP],

@@ -14,6 +14,7 @@ from sharp_gguf.checks.marks import (
     SECOND_PART,
     changed,
     marked_chat,
+    turns_in_words,
 )
 from sharp_gguf.checks.rule import Probe, Rule, reads_tools
 from sharp_gguf.checks.rules.attachments import flattening
@@ -38,14 +39,16 @@ def in_parts(chat: Chat, index: int, kind: str = "text") -> Chat:
 
 def _judge(trial: Trial) -> Iterator[Probe]:
     if trial.bare.requirements and trial.bare.requirements.parts_only:
-        yield Probe("a string", ASKED, [mends.WRAP], fault_in=_needs_parts)
+        yield Probe("content that is a plain string", ASKED, [mends.WRAP], fault_in=_needs_parts)
     for role, (chat, index, responses_type) in _ROLES.items():
         flatten = flattening(trial, role)
         with_parts = in_parts(chat, index)
         if role != "tool" or not reads_tools(trial):  # or else `tool-loop` tries this
-            yield Probe(f"text parts from the {role}", with_parts, [flatten], rests_on=[chat])
+            yield Probe(
+                f"`text` parts in the {role} message", with_parts, [flatten], rests_on=[chat]
+            )
         yield Probe(
-            f"{responses_type} parts from the {role}",
+            f"`{responses_type}` parts in the {role} message",
             in_parts(chat, index, responses_type),
             mends=[mends.RETYPE, flatten],
             rests_on=[with_parts],
@@ -57,7 +60,8 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     ):
         chat = marked_chat(turns)
         ways = [mends.FLATTEN(place)]
-        yield Probe(f"text parts in {turns}", in_parts(chat, index), ways, rests_on=[chat])
+        name = f"a system message in parts, in {turns_in_words(turns)}"
+        yield Probe(name, in_parts(chat, index), ways, rests_on=[chat])
     text_beside_a_call = marked_chat("user, call with text, result")
     yield Probe(
         "text parts beside a call",

@@ -14,7 +14,9 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         answered = changed(answered, 1, thinking="Hm.")
     need_history(trial)
     mention = changed(answered, 1, content=f"{FIRST_PART} </think> {SECOND_PART}")
-    yield Probe("a past answer", mention, [mends.SHIELD], rests_on=[answered])
+    yield Probe(
+        "an earlier answer that mentions </think>", mention, [mends.SHIELD], rests_on=[answered]
+    )
 
 
 RULE = Rule(

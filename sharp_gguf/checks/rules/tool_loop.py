@@ -118,7 +118,7 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     need_tools(trial)
     need_history(trial)
     yield from probes(trial)
-    yield Probe("a past call", LOOP, [], [LOOP], _in_words)
+    yield Probe("an earlier call", LOOP, [], [LOOP], _in_words)
     yield Probe("a result as a list", in_parts(LOOP, 2), [mends.FLATTEN("tool")], [LOOP])
 
 

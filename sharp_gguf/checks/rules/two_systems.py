@@ -10,9 +10,9 @@ from sharp_gguf.overlay import mends
 
 def _judge(_: Trial) -> Iterator[Probe]:
     ways = [mends.SECOND, mends.SYSTEM]
-    yield Probe("system, system, user", marked_chat("system, system, user"), ways)
+    yield Probe("two system messages", marked_chat("system, system, user"), ways)
     yield Probe(
-        "system, system, user, with tools",
+        "two system messages (with tools)",
         marked_chat("system, system, user", with_tools=True),
         ways,
         rests_on=[marked_chat("system, user", with_tools=True)],

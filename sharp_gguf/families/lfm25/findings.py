@@ -104,7 +104,7 @@ def _rule(rule_id: str, faults: Sequence[Fault]) -> Rule:
             if str(trial.render(fault.chat)) == fault.actual
         ]
         if faults and not met:
-            raise DoesNotApply(f"{trial.runtime.name} never meets it")
+            raise DoesNotApply(f"this fault cannot occur in {trial.runtime.name}")
         return met
 
     return Rule(

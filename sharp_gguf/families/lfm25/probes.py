@@ -180,7 +180,7 @@ def _attachments(profile: Profile) -> Prompts:
             _chat(user(), assistant([*reasoning, text_part("Bye.")])), [_HI, _BYE]
         ),
         "other text parts": ExpectedPrompt(_chat(user(texts)), ["user\naa"]),
-        "every role": ExpectedPrompt(
+        "an image from every role": ExpectedPrompt(
             _chat(*image_in_each_role), [f"{role}\n[image omitted]" for role in roles]
         ),
     }
@@ -189,7 +189,7 @@ def _attachments(profile: Profile) -> Prompts:
 def _terseness() -> Prompts:
     """Write out where in the system turn the terseness prompt stands."""
     return {
-        "alone": ExpectedPrompt(_chat(user(), terse=True), [_HI]),
+        "without a system prompt": ExpectedPrompt(_chat(user(), terse=True), [_HI]),
         "before the tools": ExpectedPrompt(
             _chat(user(), tools=[_TOOL], terse=True), [_HI], tool_list=_TOOL_LIST
         ),
@@ -215,11 +215,13 @@ def _stand_down() -> Prompts:
     system = "Answer with [TOOL_REQUEST]."
     messages = [say("system", system), user()]
     return {
-        "marker": ExpectedPrompt(_chat(*messages, tools=[_TOOL]), [_HI], system=system),
-        "suppressed": ExpectedPrompt(
+        "a system prompt with LM Studio's marker": ExpectedPrompt(
+            _chat(*messages, tools=[_TOOL]), [_HI], system=system
+        ),
+        "suppress_tool_instructions=true": ExpectedPrompt(
             _chat(user(), tools=[_TOOL], suppress_tool_instructions=True), [_HI]
         ),
-        "kept": ExpectedPrompt(
+        "suppress_tool_instructions=false": ExpectedPrompt(
             _chat(*messages, tools=[_TOOL], suppress_tool_instructions=False),
             [_HI],
             system=system,
@@ -245,7 +247,7 @@ def _turns(profile: Profile) -> Prompts:
             ["user\n 語\n", "assistant\n a ", "system\nBe kind.", "user\n{{ x }}", "assistant\n"],
             system="Be kind.",
         ),
-        "parts": ExpectedPrompt(_chat(user(parts)), ['user\na{"type": "chart"}b']),
+        "content in parts": ExpectedPrompt(_chat(user(parts)), ['user\na{"type": "chart"}b']),
         "two tools": ExpectedPrompt(
             _chat(_BE_KIND, user(), tools=[_TOOL, _TOOL]),
             [_HI],
