@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sharp_gguf.cli import help_groups, options, terminal
-from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.progress import ProgressBars
 from sharp_gguf.cli.questions import asking_to_go_ahead
 from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.cli.template_flags import with_template_flags
@@ -57,7 +57,7 @@ def batch(
       sharp-gguf batch "models/*-Q4*.gguf" --out-dir sharp
       sharp-gguf batch --installed
     """
-    with terminal.ending_on_errors(as_json), Bars() as bars:
+    with terminal.ending_on_errors(as_json), ProgressBars() as bars:
         results = library.batch(
             inputs or (),
             out_dir,

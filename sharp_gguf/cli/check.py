@@ -10,7 +10,7 @@ from sharp_gguf.cli import help_groups, options, reports, terminal
 from sharp_gguf.cli.check_table import show_reports
 from sharp_gguf.cli.check_views import show_report
 from sharp_gguf.cli.next_steps import Selection
-from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.progress import ProgressBars
 from sharp_gguf.cli.render import Runtime
 from sharp_gguf.commands import check as library
 
@@ -83,7 +83,7 @@ def check(
       sharp-gguf check model.gguf --base hf://owner/repo
       sharp-gguf check --server http://127.0.0.1:8080
     """
-    with terminal.ending_on_errors(as_json), Bars() as bars:
+    with terminal.ending_on_errors(as_json), ProgressBars() as bars:
         found = library.check_all(
             *(targets or ()),
             installed=installed,

@@ -20,7 +20,7 @@ _NARROWEST_FAULT_CHARS = 60
 
 
 def show_reports(
-    reports: Sequence[CheckReport], given: next_steps.Selection, *, verbose: bool
+    reports: Sequence[CheckReport], selection: next_steps.Selection, *, verbose: bool
 ) -> None:
     """Print a row for each model with its main fault, and below the table what to run."""
     _show_table(reports)
@@ -29,10 +29,10 @@ def show_reports(
             if finding.id in SETS_A_MODEL_APART:
                 say(f"Next step for {_name_of(report)}: {finding.advice}")
     steps = [
-        next_steps.Row(report.path, report.advice, report.mend_status, report.was_skipped)
+        next_steps.AdvisedModel(report.path, report.advice, report.mend_status, report.was_skipped)
         for report in reports
     ]
-    next_steps.show("To mend them", steps, given)
+    next_steps.show("To mend them", steps, selection)
     if verbose:
         for report in reports:
             say(f"{_name_of(report)}:")

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from sharp_gguf.cli import help_groups, options, terminal
 from sharp_gguf.cli.next_steps import Selection
-from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.progress import ProgressBars
 from sharp_gguf.cli.questions import asking_to_go_ahead, offering_to_relink
 from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.cli.template_flags import with_template_flags
@@ -83,7 +83,7 @@ def fix(
       sharp-gguf fix owner/repo:Q4_K_M --relink
       sharp-gguf fix --installed --relink
     """
-    with terminal.ending_on_errors(as_json), Bars() as bars:
+    with terminal.ending_on_errors(as_json), ProgressBars() as bars:
         if llama_server and no_llama_server:
             raise UsageError("give either --llama-server or --no-llama-server")
         can_offer_relink = terminal.can_ask() and not (relink or yes or dry_run)
@@ -110,7 +110,7 @@ def fix(
             as_json=as_json,
             as_table=installed or len(results) > 1 or results[0].status == "skipped",
             verb="fix",
-            given=Selection(targets or (), installed),
+            selection=Selection(targets or (), installed),
         )
     else:
         terminal.nothing_installed(as_json)

@@ -55,14 +55,14 @@ def inspect(
             views.show_diff(library.diff(targets[0], diff))
 
 
-def _show(inspections: list[library.Inspection], given: Selection, *, as_json: bool) -> None:
+def _show(inspections: list[library.Inspection], selection: Selection, *, as_json: bool) -> None:
     """Print the inspections, and exit with 1 if a target could not be read."""
     if not inspections:
         terminal.nothing_installed(as_json)
     elif as_json:
         terminal.print_json({"files": list(map(reports.inspection, inspections))})
-    elif len(inspections) > 1 or given.installed:
-        views.show_inspections(inspections, given)
+    elif len(inspections) > 1 or selection.installed:
+        views.show_inspections(inspections, selection)
     elif not inspections[0].error:
         views.show_inspection(inspections[0])
     for inspection in inspections:

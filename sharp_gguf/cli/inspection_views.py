@@ -69,13 +69,13 @@ def _pairs(values: Mapping[str, Any]) -> str:
     return ", ".join(spelt)
 
 
-def show_inspections(inspections: Sequence[Inspection], given: next_steps.Selection) -> None:
+def show_inspections(inspections: Sequence[Inspection], selection: next_steps.Selection) -> None:
     """Print a row for each target, and below the table the commands that would mend them."""
     rows = [_row(inspected) for inspected in inspections]
     headings = _headings_that_fit(rows)
     show_table(headings, [[row.get(heading, "") for heading in headings] for row in rows])
     steps = [
-        next_steps.Row(
+        next_steps.AdvisedModel(
             inspected.path,
             inspected.mend_status.advice if inspected.mend_status else None,
             inspected.mend_status,
@@ -83,7 +83,7 @@ def show_inspections(inspections: Sequence[Inspection], given: next_steps.Select
         )
         for inspected in inspections
     ]
-    next_steps.show("To mend them", steps, given)
+    next_steps.show("To mend them", steps, selection)
 
 
 def _row(inspected: Inspection) -> dict[str, Cell]:

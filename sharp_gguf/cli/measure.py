@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from sharp_gguf.cli import options, terminal
-from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.progress import ProgressBars
 from sharp_gguf.cli.terminal import say, show_table
 from sharp_gguf.commands import measure as library
 from sharp_gguf.errors import StorageError
@@ -45,7 +45,7 @@ def measure(
       sharp-gguf measure --server http://127.0.0.1:8080
       sharp-gguf measure --server http://127.0.0.1:8080 --tasks mine.jsonl --log run.jsonl
     """
-    with terminal.ending_on_errors(as_json), Bars("requests") as bars:
+    with terminal.ending_on_errors(as_json), ProgressBars("requests") as bars:
         measured = library.measure(
             server,
             model=model,

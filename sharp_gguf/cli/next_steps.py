@@ -18,7 +18,7 @@ _AIMS = {
 """By status, the heading of those models' commands. They are never merged with others."""
 
 
-class Row(NamedTuple):
+class AdvisedModel(NamedTuple):
     """One model of a table, and the command that is advised for it alone."""
 
     path: str
@@ -35,9 +35,9 @@ class Selection(NamedTuple):
     installed: bool = False
 
 
-def show(aim: str, rows: Sequence[Row], selection: Selection) -> None:
+def show(aim: str, rows: Sequence[AdvisedModel], selection: Selection) -> None:
     """Print the advice for a table's models. `aim` heads all that has no heading of its own."""
-    by_aim: dict[str, list[Row]] = {aim: []}
+    by_aim: dict[str, list[AdvisedModel]] = {aim: []}
     for row in rows:
         if row.advice:
             heading = _AIMS.get(row.status.name, aim) if row.status else aim
@@ -59,9 +59,11 @@ def _say_steps(heading: str, lines: Sequence[str]) -> None:
             say(f"  {line}")
 
 
-def _merged(waiting: Sequence[Row], table: Sequence[Row], selection: Selection) -> list[Advice]:
+def _merged(
+    waiting: Sequence[AdvisedModel], table: Sequence[AdvisedModel], selection: Selection
+) -> list[Advice]:
     """Join the commands that differ only in their model. The others follow as they are."""
-    groups: list[list[tuple[Row, Command]]] = []
+    groups: list[list[tuple[AdvisedModel, Command]]] = []
     single: list[Advice] = []
     for row in waiting:
         if isinstance(row.advice, Command) and _takes_many(row.advice):
@@ -78,8 +80,8 @@ def _takes_many(command: Command) -> bool:
 
 
 def _group_for(
-    command: Command, groups: list[list[tuple[Row, Command]]]
-) -> list[tuple[Row, Command]]:
+    command: Command, groups: list[list[tuple[AdvisedModel, Command]]]
+) -> list[tuple[AdvisedModel, Command]]:
     """Return the group whose commands want the same as this one. It is added if there is none."""
     for group in groups:
         if _without_a_model(group[0][1]) == _without_a_model(command):
@@ -94,7 +96,9 @@ def _without_a_model(command: Command) -> Command:
 
 
 def _for_all(
-    group: Sequence[tuple[Row, Command]], table: Sequence[Row], selection: Selection
+    group: Sequence[tuple[AdvisedModel, Command]],
+    table: Sequence[AdvisedModel],
+    selection: Selection,
 ) -> Command:
     """Return the one command that does what the group's commands do, and touches nothing else."""
     commands = [command for _, command in group]
@@ -116,7 +120,7 @@ def _for_all(
     return replace(merged, targets=tuple(dict.fromkeys(targets)))
 
 
-def _folders_without(others: Sequence[Row], selection: Selection) -> list[Path]:
+def _folders_without(others: Sequence[AdvisedModel], selection: Selection) -> list[Path]:
     """Return the folders that the user named, unless they hold one of the other models."""
     folders = [Path(word) for word in selection.words if Path(word).is_dir()]
     if not folders:
@@ -133,7 +137,7 @@ def _folders_without(others: Sequence[Row], selection: Selection) -> list[Path]:
     ]
 
 
-def _folder_of(row: Row, folders: Sequence[Path]) -> Path | None:
+def _folder_of(row: AdvisedModel, folders: Sequence[Path]) -> Path | None:
     """Return the first of the folders that holds the row's model."""
     if not Path(row.path).exists():  # an address, which `.` would seem to hold
         return None

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from sharp_gguf.cli import options, terminal
-from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.progress import ProgressBars
 from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.cli.template_flags import with_template_flags
 from sharp_gguf.commands import patch as library
@@ -61,7 +61,7 @@ def patch(
         "verify": verify,
         "relink": relink,
     }
-    with terminal.ending_on_errors(as_json), Bars() as bars:
+    with terminal.ending_on_errors(as_json), ProgressBars() as bars:
         are_many = (in_place or relink) and _are_many(paths)
         if are_many:
             from sharp_gguf.commands.batch import batch
@@ -88,7 +88,7 @@ def _are_many(paths: list[str]) -> bool:
 
 def _is_installed(name: str) -> bool:
     """Tell whether a word that is no path is the name of an installed model."""
-    return any(model.listed_as for model in installed_as(name, or_cached=True))
+    return any(model.listed_as for model in installed_as(name, hub_as_cache=True))
 
 
 def _is_one_model(folder: Path) -> bool:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 0.2
 
 
-class _Reading(NamedTuple):
+class _Amount(NamedTuple):
     """How far one piece of work has come."""
 
     done: int
@@ -22,7 +22,7 @@ class _Reading(NamedTuple):
     in_words: str
 
 
-class Bars:
+class ProgressBars:
     """A bar for each file that is being written, and one for the run. Any thread may report."""
 
     def __init__(self, counted: str = "all models") -> None:
@@ -32,7 +32,7 @@ class Bars:
         self._on_terminal = sys.stderr.isatty()
         self._display: Progress | None = None
         self._tasks: dict[str, TaskID] = {}
-        self._not_yet_drawn: dict[str, _Reading] = {}
+        self._not_yet_drawn: dict[str, _Amount] = {}
         self._lock = threading.Lock()
         self._first_report_at: float | None = None
 
@@ -52,13 +52,13 @@ class Bars:
     def file(self, name: str, done_bytes: int, total_bytes: int) -> None:
         """Report how much of one file is done."""
         in_words = f"{size(done_bytes)} of {size(total_bytes)}"
-        self._report(name, _Reading(done_bytes, total_bytes, in_words))
+        self._report(name, _Amount(done_bytes, total_bytes, in_words))
 
     def overall(self, done: int, total: int) -> None:
         """Report how many of the run's models, or requests, are done."""
-        self._report(self._counted, _Reading(done, total, f"{done} of {total}"))
+        self._report(self._counted, _Amount(done, total, f"{done} of {total}"))
 
-    def _report(self, name: str, reading: _Reading) -> None:
+    def _report(self, name: str, reading: _Amount) -> None:
         if not self._on_terminal:
             return
         with self._lock:

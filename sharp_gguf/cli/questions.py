@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 
 from sharp_gguf.cli import terminal
-from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.progress import ProgressBars
 from sharp_gguf.cli.result_words import bytes_to_write, name_of, summary_of
 from sharp_gguf.planning.result import Result
 
@@ -13,7 +13,7 @@ Question = Callable[[Sequence[Result]], bool]
 """It is given the planned results, and returns the user's answer."""
 
 
-def asking_to_go_ahead(bars: Bars, *, as_json: bool) -> Question:
+def asking_to_go_ahead(bars: ProgressBars, *, as_json: bool) -> Question:
     """Return a function that shows the plans, and asks whether to carry them out."""
 
     def confirm(plans: Sequence[Result]) -> bool:
@@ -26,7 +26,7 @@ def asking_to_go_ahead(bars: Bars, *, as_json: bool) -> Question:
     return confirm
 
 
-def offering_to_relink(bars: Bars) -> Question:
+def offering_to_relink(bars: ProgressBars) -> Question:
     """Return a function that says what relinking cached models costs, and asks whether to."""
 
     def offer(plans: Sequence[Result]) -> bool:

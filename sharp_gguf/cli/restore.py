@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sharp_gguf.cli import options, terminal
-from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.progress import ProgressBars
 from sharp_gguf.cli.questions import asking_to_go_ahead
 from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.commands import restore as library
@@ -37,7 +37,7 @@ def restore(
       sharp-gguf restore --installed
     """
     must_ask = installed and not yes
-    with terminal.ending_on_errors(as_json), Bars() as bars:
+    with terminal.ending_on_errors(as_json), ProgressBars() as bars:
         results = library.restore(
             *(targets or ()),
             installed=installed,

@@ -22,7 +22,7 @@ def show_results(results: Sequence[Result]) -> None:
     _say_counts(result.status for result in results)
 
 
-def show_fix_results(results: Sequence[Result], given: next_steps.Selection) -> None:
+def show_fix_results(results: Sequence[Result], selection: next_steps.Selection) -> None:
     """Print for each model whether its mends are in effect, and below what is left to do."""
     is_a_plan = any(result.status == "planned" for result in results)
     outcomes = [_fix_outcome(result) for result in results]
@@ -32,7 +32,7 @@ def show_fix_results(results: Sequence[Result], given: next_steps.Selection) -> 
     columns["detail"] = list(map(summary_of, results))
     show_table(list(columns), zip(*columns.values(), strict=True))
     _say_notes_and_advice(results)
-    _say_how_to_serve(results, given, is_a_plan=is_a_plan)
+    _say_how_to_serve(results, selection, is_a_plan=is_a_plan)
     _say_counts(words for words, _ in outcomes)
     _say_what_was_written(results)
 
@@ -67,14 +67,16 @@ def _say_notes_and_advice(results: Sequence[Result]) -> None:
 
 
 def _say_how_to_serve(
-    results: Sequence[Result], given: next_steps.Selection, *, is_a_plan: bool
+    results: Sequence[Result], selection: next_steps.Selection, *, is_a_plan: bool
 ) -> None:
     """Give the two ways to use mends that went into a template file, and not into the model."""
     rows = []
     for result in results:
         advice = result.mend_status.advice if result.command and result.mend_status else None
-        rows.append(next_steps.Row(result.path, advice, is_skipped=result.status == "skipped"))
-    next_steps.show("To put them in effect under their usual names", rows, given)
+        rows.append(
+            next_steps.AdvisedModel(result.path, advice, is_skipped=result.status == "skipped")
+        )
+    next_steps.show("To put them in effect under their usual names", rows, selection)
     commands = [command(*result.command) for result in results if result.command]
     if commands and not is_a_plan:
         say("Or serve them with:")

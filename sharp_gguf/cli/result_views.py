@@ -41,7 +41,7 @@ def conclude(
     as_json: bool,
     as_table: bool,
     verb: Verb = "patch",
-    given: Selection = _NO_SELECTION,
+    selection: Selection = _NO_SELECTION,
 ) -> None:
     """Show the results, and exit with 1 if any has failed."""
     _warn_once_each(results)
@@ -55,7 +55,7 @@ def conclude(
     elif not results:
         say("Nothing to do: no installed model has an undo record or a template of ours.")
     elif as_table:
-        _show_many(results, verb, given)
+        _show_many(results, verb, selection)
     else:
         _show_one(results[0], verb)
     if failed:
@@ -72,9 +72,9 @@ def _warn_once_each(results: Sequence[Result]) -> None:
         terminal.warn([warning], f"{first} and {len(others)} more" if others else first)
 
 
-def _show_many(results: Sequence[Result], verb: Verb, given: Selection) -> None:
+def _show_many(results: Sequence[Result], verb: Verb, selection: Selection) -> None:
     if verb == "fix":
-        result_tables.show_fix_results(results, given)
+        result_tables.show_fix_results(results, selection)
         return
     for result in results:
         if result.status == "planned":

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sharp_gguf.cli import options, terminal
-from sharp_gguf.cli.progress import Bars
+from sharp_gguf.cli.progress import ProgressBars
 from sharp_gguf.cli.result_views import conclude
 from sharp_gguf.commands.set import set_metadata
 from sharp_gguf.errors import UsageError
@@ -65,7 +65,7 @@ def set(
       sharp-gguf set model.gguf "qwen35.rope.dimension_sections=[11,11,10,0]" --in-place
       sharp-gguf set model.gguf --token-type "<think>=control" -o new.gguf
     """
-    with terminal.ending_on_errors(as_json), Bars() as bars:
+    with terminal.ending_on_errors(as_json), ProgressBars() as bars:
         result = set_metadata(
             model,
             _pairs(values, options.KEY_VALUE),

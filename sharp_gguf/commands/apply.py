@@ -12,7 +12,7 @@ from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.plan import Progress
-from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.discovery import FoundModel
 from sharp_gguf.stores.known import locate, store_of
 from sharp_gguf.stores.opening import open_model
 from sharp_gguf.stores.outputs import settle_existing
@@ -27,7 +27,7 @@ def change_one(model: Address, output: Address | None, edit: Edit, *, in_place: 
         raise UsageError("give either an output file, or --in-place or --relink")
     if run.split and output is not None:
         raise UsageError("--split goes with --in-place")
-    found = find_one(model, or_cached=run.relink)
+    found = find_one(model, hub_as_cache=run.relink)
     with concerning(found.location, UNCHANGED):
         destination = None if output is None else _destination(output, found.location)
         try:
@@ -38,10 +38,10 @@ def change_one(model: Address, output: Address | None, edit: Edit, *, in_place: 
         result = job.planned
         if job.outputs_may_exist:
             result = settled(result, force=run.force, resume=False, progress=run.progress)
-        return as_found(found, job.finish(result, run))
+        return with_names(found, job.finish(result, run))
 
 
-def _to_mend_instead(found: Found, patch: Command) -> list[str]:
+def _to_mend_instead(found: FoundModel, patch: Command) -> list[str]:
     """Return a line that advises `fix` for a model that Sharp is not made for, if that works."""
     from sharp_gguf.commands.status import status_of
 
@@ -70,7 +70,7 @@ def prepare(target: Location, destination: Location | None, edit: Edit) -> Job:
     return store_of(destination).receive(source, edit, run)
 
 
-def as_found(found: Found, result: Result) -> Result:
+def with_names(found: FoundModel, result: Result) -> Result:
     """Give a result its model's installed name, and the address that the model has now."""
     is_done = result.status in ("patched", "restored")
     is_renamed = is_done and result.plan and result.plan.other_name

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from sharp_gguf.commands.apply import as_found, prepare, settled
+from sharp_gguf.commands.apply import prepare, settled, with_names
 from sharp_gguf.commands.editing import open_source
 from sharp_gguf.commands.many import (
     Confirm,
     ModelProgress,
-    Overall,
-    alone,
+    OverallProgress,
     finish_all,
     plan_each,
     planned,
     require_consent,
-    require_room,
+    require_room_for_all,
+    run_or_fail,
 )
 from sharp_gguf.errors import RefusedError, UnsupportedError, UsageError, concerning
 from sharp_gguf.models.locations import Address, looks_like_gguf, on_disk, plain_path
@@ -25,7 +25,7 @@ from sharp_gguf.planning.options import Run, Template, as_options
 from sharp_gguf.planning.result import Result
 from sharp_gguf.planning.template_edit import TemplateEdit
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.discovery import FoundModel
 from sharp_gguf.stores.known import locate, store_of
 from sharp_gguf.stores.selecting import find_models, select
 from sharp_gguf.stores.store import Job
@@ -47,7 +47,7 @@ def batch(
     jobs: int = 2,
     confirm: Confirm | None = None,
     progress: ModelProgress | None = None,
-    overall: Overall | None = None,
+    overall: OverallProgress | None = None,
 ) -> list[Result]:
     """Patch the models among files, folders and wildcards. One that fails does so alone.
 
@@ -78,16 +78,16 @@ def batch(
                 models, lambda found: store_of(found.location).change_installed(edit, run)
             )
         else:
-            models = find_models(inputs, avoid=folder, or_cached=relink)
+            models = find_models(inputs, avoid=folder, hub_as_cache=relink)
             work = plan_each(models, partial(_plan, edit, folder))
         if folder:
             _refuse_clashes(list(map(planned, work)), folder)
             work = [_with_outputs_settled(job, run, progress) for job in work]
-        require_room(work, jobs, run)
+        require_room_for_all(work, jobs, run)
         if installed and not dry_run:
-            plans = list(map(as_found, models, map(planned, work)))
+            plans = list(map(with_names, models, map(planned, work)))
             require_consent(plans, confirm, installed=True)
-        return list(map(as_found, models, finish_all(work, run, jobs, progress, overall)))
+        return list(map(with_names, models, finish_all(work, run, jobs, progress, overall)))
 
 
 def _refuse_contradictions(run: Run, jobs: int, *, in_place: bool, copies: bool) -> None:
@@ -100,7 +100,7 @@ def _refuse_contradictions(run: Run, jobs: int, *, in_place: bool, copies: bool)
         raise UsageError("--jobs must be at least 1")
 
 
-def _plan(edit: TemplateEdit, folder: Path | None, found: Found) -> Job:
+def _plan(edit: TemplateEdit, folder: Path | None, found: FoundModel) -> Job:
     """Plan one model's change in place, or its copy below `folder`."""
     location = found.location
     if location.is_file() and not looks_like_gguf(location):
@@ -122,7 +122,7 @@ def _with_outputs_settled(
         result = settled(job.planned, force=run.force, resume=True, progress=report)
         return job._replace(planned=result)
 
-    return alone(path, settle)
+    return run_or_fail(path, settle)
 
 
 def _refuse_clashes(results: list[Result], folder: Path) -> None:

@@ -12,7 +12,7 @@ from sharp_gguf.commands.requests import Requests
 from sharp_gguf.errors import SharpError, UnsupportedError
 from sharp_gguf.models.base import DEFAULT
 from sharp_gguf.models.locations import Address
-from sharp_gguf.stores.discovery import Found, for_each
+from sharp_gguf.stores.discovery import FoundModel, for_each
 from sharp_gguf.stores.opening import open_target, open_template
 from sharp_gguf.stores.selecting import find, select
 
@@ -105,14 +105,14 @@ def check_all(
         partial(_check_one, checker),
         partial(_not_checked, strict=strict),
         progress,
-        helped=True,
+        in_two_threads=True,
     )
     if SIBLINGS in checker.ignored:
         return [model.report for model in checked]
     return with_odd_quants_marked(checked)
 
 
-def _check_one(checker: Checker, found: Found) -> CheckedModel:
+def _check_one(checker: Checker, found: FoundModel) -> CheckedModel:
     """Check one of many models. One without a template is kept, since its siblings may have one."""
     target = open_target(found.location)
     if DEFAULT in target.templates:
@@ -128,7 +128,7 @@ def _check_one(checker: Checker, found: Found) -> CheckedModel:
     return CheckedModel(report, None if found.program else target)
 
 
-def _not_checked(found: Found, error: SharpError, *, strict: bool) -> CheckedModel:
+def _not_checked(found: FoundModel, error: SharpError, *, strict: bool) -> CheckedModel:
     report = CheckReport(
         str(found.location), None, (), strict=strict, error=error, listed_as=found.listed_as
     )

@@ -31,7 +31,7 @@ from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.analysis import judged
-from sharp_gguf.planning.fixing import Fixing
+from sharp_gguf.planning.fixing import FixEdit
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.runtimes import known as runtimes
 from sharp_gguf.runtimes.runtime import Runtime
@@ -98,7 +98,7 @@ class Checker:
         # A running server narrows the report to llama.cpp, but not the mends that are advised.
         is_named = options.runtime or options.llama_server
         self._mend_for = self._only_runtime_name if is_named else None
-        self._fixing = Fixing(Command("fix", template=TemplateOptions(runtime=self._mend_for)))
+        self._fixing = FixEdit(Command("fix", template=TemplateOptions(runtime=self._mend_for)))
         self._program = _llama_server_program(options.llama_server)
         self._to_check = read_requests(options.requests)
         self._stock = self._reference(options.stock)

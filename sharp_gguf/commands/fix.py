@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from sharp_gguf.commands.apply import as_found
+from sharp_gguf.commands.apply import with_names
 from sharp_gguf.commands.editing import open_source
 from sharp_gguf.commands.many import (
     Confirm,
     ModelProgress,
-    Overall,
-    as_asked,
+    OverallProgress,
+    failing_if_named,
     finish_all,
     plan_each,
     planned,
     require_consent,
-    require_room,
+    require_room_for_all,
 )
 from sharp_gguf.commands.status import status_after
 from sharp_gguf.errors import SharpError, UsageError, concerning
@@ -25,12 +25,12 @@ from sharp_gguf.families.findings import rule_ids
 from sharp_gguf.jinja import sandbox
 from sharp_gguf.models.locations import Address
 from sharp_gguf.planning.advice import Command
-from sharp_gguf.planning.fixing import Fixing
+from sharp_gguf.planning.fixing import FixEdit
 from sharp_gguf.planning.options import Run, Template, TemplateOptions, as_options
 from sharp_gguf.planning.proving import Prover
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.discovery import FoundModel
 from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_model
 from sharp_gguf.stores.selecting import select
@@ -57,7 +57,7 @@ def fix(
     dry_run: bool = False,
     confirm: Confirm | None = None,
     progress: ModelProgress | None = None,
-    overall: Overall | None = None,
+    overall: OverallProgress | None = None,
 ) -> list[Result]:
     """Mend each model's template and token settings. One that fails does so alone.
 
@@ -84,20 +84,20 @@ def fix(
     )
     run = Run(force=force, dry_run=dry_run, split=split, relink=bool(relink))
     command = Command("fix", template=options, source_is_base=base is not None, run=run)
-    edit = Fixing(command, open_source(options), Prover(llama_server))
+    edit = FixEdit(command, open_source(options), Prover(llama_server))
     if server:
         from sharp_gguf.commands.served import served_model
 
         targets += (served_model(server, api_key, model),)
 
     with concerning("fix", UNCHANGED):
-        models = select(targets, installed, or_cached=True)
+        models = select(targets, installed, hub_as_cache=True)
         jobs = _plan(models, edit, run, overall)
         relinks = [plan for plan in _plans(models, jobs) if plan.relink_note]
         if callable(relink) and relinks and not relink(relinks):
             run = run._replace(relink=False)
             jobs = _plan(models, edit, run, overall)
-        require_room(jobs, 1, run)
+        require_room_for_all(jobs, 1, run)
         require_consent(_plans(models, jobs), None if dry_run else confirm, installed)
         finished = finish_all(jobs, run, 1, progress, overall)
         results = []
@@ -109,21 +109,21 @@ def fix(
 
 
 def _plan(
-    models: Sequence[Found], edit: Fixing, run: Run, overall: Overall | None
+    models: Sequence[FoundModel], edit: FixEdit, run: Run, overall: OverallProgress | None
 ) -> list[Job | Result]:
     """Plan each model's mends. To skip the only model that was named is a failure."""
     jobs = plan_each(
-        models, lambda found: store_of(found.location).fix(edit, run), overall, helped=True
+        models, lambda found: store_of(found.location).fix(edit, run), overall, in_two_threads=True
     )
-    return as_asked(models, jobs) if len(models) == 1 else jobs
+    return failing_if_named(models, jobs) if len(models) == 1 else jobs
 
 
-def _plans(models: Sequence[Found], jobs: Sequence[Job | Result]) -> list[Result]:
+def _plans(models: Sequence[FoundModel], jobs: Sequence[Job | Result]) -> list[Result]:
     """Return each job's result as it stands, under the name by which its model was found."""
-    return [as_found(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
+    return [with_names(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
 
 
-def _with_examples(result: Result, found: Found, edit: Fixing) -> Result:
+def _with_examples(result: Result, found: FoundModel, edit: FixEdit) -> Result:
     """Add to a dry run's result a prompt before and after each of its mends."""
     model = open_model(found.location)
     with suppress(SharpError):  # one that --base replaces need not compile

@@ -24,7 +24,7 @@ from sharp_gguf.models.template_file import ServerTemplate
 from sharp_gguf.planning import token_mends
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.analysis import Analysis, analyse, compare
-from sharp_gguf.planning.fixing import Fixing
+from sharp_gguf.planning.fixing import FixEdit
 from sharp_gguf.runtimes.runtime import Runtime
 from sharp_gguf.stores.known import store_of
 
@@ -72,7 +72,7 @@ class FixPreview:
     def __init__(
         self,
         target: Target,
-        fixing: Fixing,
+        fixing: FixEdit,
         address: str | None,
         serve: Callable[[ChatTemplate], Trial] | None,
     ) -> None:
@@ -82,7 +82,7 @@ class FixPreview:
         self._fixing = self._trying(fixing, self._command)
         self._held, self._scope = fixing.cache.of(target), fixing.scope(target)
 
-    def _trying(self, fixing: Fixing, command: Command) -> Fixing:
+    def _trying(self, fixing: FixEdit, command: Command) -> FixEdit:
         """Return the edit that the command makes once it is aimed at the target."""
         target = self._target
         if not isinstance(target, Model) and match_family(target).identity.kind == "stock":

@@ -25,7 +25,7 @@ from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.runtimes.parsers import parser_for
 from sharp_gguf.status import MendStatus
-from sharp_gguf.stores.discovery import Found, for_each
+from sharp_gguf.stores.discovery import FoundModel, for_each
 from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_target, open_template
 from sharp_gguf.stores.selecting import find, select
@@ -152,7 +152,7 @@ def _readable_lines(address: Address) -> list[str]:
     return lines
 
 
-def _open(found: Found, metadata: bool) -> tuple[Inspection, Target | None]:
+def _open(found: FoundModel, metadata: bool) -> tuple[Inspection, Target | None]:
     target = open_target(found.location)
     inspection = _describe(target, found.address)
     if metadata:
@@ -160,7 +160,7 @@ def _open(found: Found, metadata: bool) -> tuple[Inspection, Target | None]:
     return inspection, target
 
 
-def _unread(found: Found, error: SharpError) -> tuple[Inspection, None]:
+def _unread(found: FoundModel, error: SharpError) -> tuple[Inspection, None]:
     return Inspection(str(found.location), error), None
 
 

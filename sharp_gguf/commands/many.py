@@ -13,12 +13,12 @@ from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result, Status
 from sharp_gguf.storage.copying import require_space
 from sharp_gguf.storage.executor import UNCHANGED
-from sharp_gguf.stores.discovery import Found, for_each
+from sharp_gguf.stores.discovery import FoundModel, for_each
 from sharp_gguf.stores.store import Job
 
 ModelProgress = Callable[[str, int, int], None]
 """It is told a model's path, its bytes done and its bytes in all, from any thread."""
-Overall = Callable[[int, int], None]
+OverallProgress = Callable[[int, int], None]
 """It is told the models done and the models in all, from any thread."""
 Confirm = Callable[[Sequence[Result]], bool]
 """It is shown what is planned, and says whether to go on."""
@@ -26,18 +26,23 @@ Value = TypeVar("Value")
 
 
 def plan_each(
-    models: Sequence[Found],
-    plan: Callable[[Found], Job | Result],
-    overall: Overall | None = None,
-    helped: bool = False,
+    models: Sequence[FoundModel],
+    plan: Callable[[FoundModel], Job | Result],
+    overall: OverallProgress | None = None,
+    *,
+    in_two_threads: bool = False,
 ) -> list[Job | Result]:
     """Plan each model. One that cannot be planned gets a result with the error."""
     return for_each(
-        models, plan, lambda found, error: _failure(found.location, error), overall, helped
+        models,
+        plan,
+        lambda found, error: _failure(found.location, error),
+        overall,
+        in_two_threads=in_two_threads,
     )
 
 
-def alone(path: object, step: Callable[[], Value]) -> Value | Result:
+def run_or_fail(path: object, step: Callable[[], Value]) -> Value | Result:
     """Take one model through one more step. An error ends that model alone, as a result."""
     try:
         with concerning(path):
@@ -54,7 +59,9 @@ def _failure(path: object, error: SharpError) -> Result:
     return Result(str(path), status, warnings=error.warnings, error=error)
 
 
-def as_asked(models: Sequence[Found], jobs: Sequence[Job | Result]) -> list[Job | Result]:
+def failing_if_named(
+    models: Sequence[FoundModel], jobs: Sequence[Job | Result]
+) -> list[Job | Result]:
     """Make it a failure to skip a model that was named, and not just found in a folder."""
     judged: list[Job | Result] = []
     for found, job in zip(models, jobs, strict=True):
@@ -70,7 +77,7 @@ def planned(job: Job | Result) -> Result:
     return job.planned if isinstance(job, Job) else job
 
 
-def require_room(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
+def require_room_for_all(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
     """Refuse jobs that the disks have no room for, before any is begun."""
     plans = [plan for result in map(planned, jobs) if not result.published for plan in result.plans]
     could_split = not run.split and any(plan.in_place and plan.if_full for plan in plans)
@@ -92,7 +99,7 @@ def finish_all(
     run: Run,
     at_once: int,
     progress: ModelProgress | None,
-    overall: Overall | None,
+    overall: OverallProgress | None,
 ) -> list[Result]:
     """Carry out the jobs, `at_once` at a time. An error ends its model alone."""
     workers = Workers(at_once)
@@ -112,7 +119,7 @@ def finish_all(
                 progress=partial(report, result.path), before_commit=workers.wait_for_go_ahead
             )
             with locks[_subject_of(job)]:
-                result = alone(result.path, partial(job.finish, result, in_a_worker))
+                result = run_or_fail(result.path, partial(job.finish, result, in_a_worker))
         if overall:
             overall(next(done_counter), len(jobs))
         return result

@@ -46,7 +46,7 @@ def _marked(report: CheckReport, target: Target, siblings: Mapping[Target, Sibli
     with_templates = {
         other: sibling
         for other, sibling in siblings.items()
-        if siblings[target].is_beside(sibling) and DEFAULT in other.templates
+        if siblings[target].is_sibling_of(sibling) and DEFAULT in other.templates
     }
     problem = "its template is not that of the other quants in its folder"
     if DEFAULT not in target.templates:

@@ -2,15 +2,22 @@
 
 from functools import partial
 
-from sharp_gguf.commands.apply import as_found
-from sharp_gguf.commands.many import Confirm, alone, as_asked, plan_each, planned, require_consent
+from sharp_gguf.commands.apply import with_names
+from sharp_gguf.commands.many import (
+    Confirm,
+    failing_if_named,
+    plan_each,
+    planned,
+    require_consent,
+    run_or_fail,
+)
 from sharp_gguf.errors import concerning
 from sharp_gguf.models.locations import Address
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.storage.executor import UNCHANGED
 from sharp_gguf.storage.plan import Progress
-from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.discovery import FoundModel
 from sharp_gguf.stores.known import left_behind, store_of
 from sharp_gguf.stores.selecting import select
 from sharp_gguf.stores.store import Job
@@ -34,29 +41,29 @@ def restore(
     run = Run(dry_run=dry_run, progress=progress)
 
     with concerning("restore", UNCHANGED):
-        models = list(filter(_is_of_interest, select(targets, installed, or_cached=True)))
+        models = list(filter(_is_of_interest, select(targets, installed, hub_as_cache=True)))
         jobs = plan_each(models, lambda found: store_of(found.location).restore(force))
-        jobs = as_asked(models, jobs)
+        jobs = failing_if_named(models, jobs)
         if installed:
             locations = [found.location for found in models]
             for path, plan_undoing in left_behind(locations, force):
-                job = alone(path, plan_undoing)
+                job = run_or_fail(path, plan_undoing)
                 if job:
-                    models.append(Found(path, path))
+                    models.append(FoundModel(path, path))
                     jobs.append(job)
-        plans = [as_found(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
+        plans = [with_names(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
         require_consent(plans, None if dry_run else confirm, installed)
 
     results = []
     for found, job, plan in zip(models, jobs, plans, strict=True):
         result = plan
         if isinstance(job, Job):
-            result = alone(plan.path, partial(job.finish, plan, run))
-        results.append(as_found(found, result))
+            result = run_or_fail(plan.path, partial(job.finish, plan, run))
+        results.append(with_names(found, result))
     return results
 
 
-def _is_of_interest(found: Found) -> bool:
+def _is_of_interest(found: FoundModel) -> bool:
     """Leave out a model that `--installed` met and that we never changed, even a damaged one."""
     was_not_named = found.program and found.searched
     return not was_not_named or store_of(found.location).was_changed

@@ -17,7 +17,7 @@ from sharp_gguf.models.template_file import ServerTemplate
 from sharp_gguf.planning.earlier import with_template_file
 from sharp_gguf.servers.endpoint import RejectedError
 from sharp_gguf.servers.llama_server import LlamaServer
-from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.discovery import FoundModel
 from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_target
 from sharp_gguf.stores.selecting import find_served
@@ -46,7 +46,7 @@ def served_model(url: str, api_key: str | None, model: str | None) -> str:
     raise StorageError(cause, path=server.url, advice=advice)
 
 
-def _model_of(server: LlamaServer) -> Found | None:
+def _model_of(server: LlamaServer) -> FoundModel | None:
     """Return the model that the server has loaded, if it is on this machine."""
     return next(filter(None, map(find_served, server.model_names())), None)
 

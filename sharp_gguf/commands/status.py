@@ -10,10 +10,10 @@ from sharp_gguf.families.known import from_a_later_release, identify, is_up_to_d
 from sharp_gguf.models.base import DEFAULT, Model, Target
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.planning.advice import Command
-from sharp_gguf.planning.earlier import lost_by, lost_settings
+from sharp_gguf.planning.earlier import lost_settings, lost_templates
 from sharp_gguf.planning.result import Result
 from sharp_gguf.status import MendStatus
-from sharp_gguf.stores.discovery import Found
+from sharp_gguf.stores.discovery import FoundModel
 from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_model
 
@@ -51,7 +51,7 @@ def status_of(
     return status
 
 
-def status_after(found: Found, result: Result, command: Command) -> MendStatus | None:
+def status_after(found: FoundModel, result: Result, command: Command) -> MendStatus | None:
     """Open a model afresh once `command` is done with it, and read its status, if it can be."""
     is_renamed = result.address not in (None, found.address)
     location = result.output if is_renamed and result.output else found.location
@@ -98,7 +98,7 @@ def _as_lost(model: Model, has_faults: bool | None, mending: Command) -> MendSta
     """Return the status of a model from which a download has taken a change of ours, or None."""
     fix = replace(mending, verb="fix")
     with suppress(SharpError):  # a damaged record hides no other status
-        if lost_by(model):
+        if lost_templates(model):
             return MendStatus("lost", _LOST_TEMPLATE, fix)
         settings = lost_settings(model)
         if not _are_about_tokens(settings):

@@ -20,7 +20,7 @@ class Sibling(NamedTuple):
     trait: Hashable
     """What siblings should have in common."""
 
-    def is_beside(self, other: "Sibling") -> bool:
+    def is_sibling_of(self, other: "Sibling") -> bool:
         """Tell whether the two are quants of one model."""
         return self.by_shape == other.by_shape or self.by_name == other.by_name
 

@@ -17,7 +17,12 @@ from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning import thinking
 from sharp_gguf.planning.analysis import Scope, analyse
 from sharp_gguf.planning.edits import BuiltTemplate
-from sharp_gguf.planning.overlaying import NO_OVERLAY, Overlaid, kwarg_against_the_cache, overlaid
+from sharp_gguf.planning.overlaying import (
+    NO_OVERLAY,
+    OverlaidTemplate,
+    kwarg_against_the_cache,
+    overlaid,
+)
 from sharp_gguf.planning.refusals import no_switch, spoils_the_cache
 from sharp_gguf.planning.suitability import Review, never_read, review
 from sharp_gguf.runtimes.parsers import parser_for
@@ -100,11 +105,11 @@ class CustomTemplates:
             return choices.kwargs
         return choices.kwargs.updated(thinking.pins_for(choices.thinking, switches))
 
-    def _with_choices(self, text: str, choices: Choices, model: Target | None) -> Overlaid:
+    def _with_choices(self, text: str, choices: Choices, model: Target | None) -> OverlaidTemplate:
         """Give one template the choices, by baked kwargs alone where those are enough."""
         is_terse_unread = bool(choices.terse and never_read(text, ["terse"]))
         if not (choices.overlay or is_terse_unread):
-            return Overlaid(bake(text, _with_terse(choices)), mended=None)
+            return OverlaidTemplate(bake(text, _with_terse(choices)), mended=None)
         sandbox.start()
         scope = Scope.of(model, choices.ignored, sorted(choices.runtimes))
         kwargs = choices.kwargs.without("terse").values
@@ -116,7 +121,7 @@ class CustomTemplates:
             advice = "Embed a working template with --template."
             raise RefusedError(f"{NO_OVERLAY}: {error.cause}", advice=advice) from None
 
-    def _overlay(self, bare: ChatTemplate, scope: Scope, choices: Choices) -> Overlaid:
+    def _overlay(self, bare: ChatTemplate, scope: Scope, choices: Choices) -> OverlaidTemplate:
         """Put an overlay and the kwargs on a template, if llama.cpp then keeps its parser."""
         if choices.keep_cache:
             key = kwarg_against_the_cache(bare, self.switches_of(bare.program.text).keys)
@@ -144,7 +149,7 @@ def _with_terse(choices: Choices) -> Baked:
     return choices.kwargs.updated(Baked({"terse": choices.terse}))
 
 
-def _together(templates: dict[str, Overlaid], model: Target | None) -> BuiltTemplate:
+def _together(templates: dict[str, OverlaidTemplate], model: Target | None) -> BuiltTemplate:
     """Join the templates of one model. A rule is mended only if none of them still fails it."""
     unmended = {}
     for name in reversed(templates):  # so that the default template's reason is the one kept
@@ -165,7 +170,7 @@ def _together(templates: dict[str, Overlaid], model: Target | None) -> BuiltTemp
     return built._replace(mended=tuple(dict.fromkeys(mended)))
 
 
-def _guard_passed_by(templates: Iterable[Overlaid], model: Target | None) -> Guard | None:
+def _guard_passed_by(templates: Iterable[OverlaidTemplate], model: Target | None) -> Guard | None:
     """Return the check of the model's family, unless one of the templates is known to fail it."""
     if model is None:
         return None

@@ -12,7 +12,7 @@ from sharp_gguf.storage import undo
 from sharp_gguf.storage.undo import Record
 
 
-def lost_by(model: Model) -> LostTemplates | None:
+def lost_templates(model: Model) -> LostTemplates | None:
     """Return the templates that we wrote for the model, if it holds none of ours any more."""
     if not model.surroundings.keeps_undo_records or _holds_our_template(model):
         return None

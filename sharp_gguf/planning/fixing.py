@@ -15,7 +15,7 @@ from sharp_gguf.models.settings import Settings
 from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.analysis import Analysis, Scope, analyse, compare
-from sharp_gguf.planning.earlier import lost_by, lost_settings
+from sharp_gguf.planning.earlier import lost_settings, lost_templates
 from sharp_gguf.planning.edits import BuiltTemplate, Decision, decision_for
 from sharp_gguf.planning.options import TemplateOptions
 from sharp_gguf.planning.proving import Prover
@@ -25,7 +25,7 @@ from sharp_gguf.planning.token_mends import mend_tokens
 from sharp_gguf.runtimes.known import runnable
 
 
-class Fixing(TemplateEdit):
+class FixEdit(TemplateEdit):
     """A template edit that mends by default, proves its mends, and mends token settings too."""
 
     def __init__(
@@ -39,7 +39,7 @@ class Fixing(TemplateEdit):
         self._prover = prover
         self.cache = self._custom.cache
 
-    def trying(self, command: Command, source: Target | None = None) -> "Fixing":
+    def trying(self, command: Command, source: Target | None = None) -> "FixEdit":
         """Return the edit for another command, which shares all that has been rendered."""
         other = copy(self)
         other.command = command
@@ -82,7 +82,7 @@ class Fixing(TemplateEdit):
         self, model: Model, *, can_retype: bool = True, can_set: bool = True
     ) -> tuple[BuiltTemplate, Settings]:
         """Return the proven template and the token settings, as far as those can be changed."""
-        if DEFAULT not in model.templates and not (self.source or lost_by(model)):
+        if DEFAULT not in model.templates and not (self.source or lost_templates(model)):
             raise UnsupportedError("has no chat template", advice="Give it one with --base.")
         built = self._template_for(model)
         if DEFAULT in model.templates:
@@ -160,7 +160,7 @@ class Fixing(TemplateEdit):
 def _about_lost_changes(model: Model, mended_settings: Settings) -> tuple[str, ...]:
     """Say which of the changes that a new download undid are made again, and which are not."""
     notes = []
-    if lost_by(model):
+    if lost_templates(model):
         notes.append(
             "a new download had undone your changes to its template, and they are made again"
         )

@@ -14,7 +14,7 @@ from sharp_gguf.overlay.stored import vendors_text
 from sharp_gguf.planning.options import TemplateOptions
 
 
-class Defaults(NamedTuple):
+class CommandDefaults(NamedTuple):
     """What a command does where neither its options nor the model say anything."""
 
     terse: bool = True
@@ -25,9 +25,9 @@ class Defaults(NamedTuple):
     """Whether it passes over a model of another family that we have changed before."""
 
 
-PATCH = Defaults()
-BATCH = Defaults(sharp_only=True)
-FIX = Defaults(terse=False, mends=True)
+PATCH = CommandDefaults()
+BATCH = CommandDefaults(sharp_only=True)
+FIX = CommandDefaults(terse=False, mends=True)
 
 _OPTIONS_THAT_TAKE_BACK = {
     "thinking": "--thinking auto",
@@ -41,7 +41,7 @@ _OPTIONS_THAT_TAKE_BACK = {
 def merge_choices(
     held: Choices,
     options: TemplateOptions,
-    defaults: Defaults,
+    defaults: CommandDefaults,
     model: Target | None,
     source: Target | None,
 ) -> Choices:
@@ -163,18 +163,20 @@ def _with_options(held: Choices, options: TemplateOptions) -> Choices:
     )
 
 
-def _wants_mends(options: TemplateOptions, defaults: Defaults) -> bool:
+def _wants_mends(options: TemplateOptions, defaults: CommandDefaults) -> bool:
     """Tell whether the command is `fix`, or was given `--overlay`."""
     return options.overlay or defaults.mends
 
 
-def _gets_an_overlay(wanted: Choices, options: TemplateOptions, defaults: Defaults) -> bool:
+def _gets_an_overlay(wanted: Choices, options: TemplateOptions, defaults: CommandDefaults) -> bool:
     """Tell whether someone else's template has an overlay, is asked for one, or needs one."""
     needs_one = any(wanted.built_in) or options.runtime is not None
     return _wants_mends(options, defaults) or wanted.overlay or needs_one
 
 
-def _keeps_its_template(match: FamilyMatch, options: TemplateOptions, defaults: Defaults) -> bool:
+def _keeps_its_template(
+    match: FamilyMatch, options: TemplateOptions, defaults: CommandDefaults
+) -> bool:
     """Say whether a model keeps the template that it has. If not, it gets the bundled one."""
     identity = match.identity
     wants_mends = _wants_mends(options, defaults)
@@ -213,7 +215,7 @@ def _from_source(
     wanted: Choices,
     source: Target,
     options: TemplateOptions,
-    defaults: Defaults,
+    defaults: CommandDefaults,
     model: Target | None,
 ) -> Choices:
     """Fill in the source. A template of ours is built anew only if the choices need that."""

@@ -24,7 +24,7 @@ NO_OVERLAY = "the template cannot take an overlay"
 _TERSE_MARK = "Terse-prompt"
 
 
-class Overlaid(NamedTuple):
+class OverlaidTemplate(NamedTuple):
     """One template with its overlay, and what that does for it."""
 
     text: str
@@ -35,7 +35,9 @@ class Overlaid(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def overlaid(bare: ChatTemplate, scope: Scope, choices: Choices, *, readable: bool) -> Overlaid:
+def overlaid(
+    bare: ChatTemplate, scope: Scope, choices: Choices, *, readable: bool
+) -> OverlaidTemplate:
     """Put an overlay with these choices on a template. One that needs none comes back as it is."""
     analysis = analyse(bare, scope)
     if not bare.runs_anywhere:
@@ -70,7 +72,7 @@ def overlaid(bare: ChatTemplate, scope: Scope, choices: Choices, *, readable: bo
             "--terse-prompt was left out, since the template has a `terse` switch of its own"
         )
     if not (has_work or is_respelt or wants_terseness):
-        return Overlaid(bare.program.text, (), left, tuple(warnings))
+        return OverlaidTemplate(bare.program.text, (), left, tuple(warnings))
     if can_be_terse:
         terseness = Terseness(choices.terse_prompt or TERSE_PROMPT, bool(choices.terse))
         if mends.SYSTEM not in overlay.mends:
@@ -80,7 +82,7 @@ def overlaid(bare: ChatTemplate, scope: Scope, choices: Choices, *, readable: bo
         overlay, its_warnings = _with_terseness_proven(overlay, beneath, analysis)
         warnings += its_warnings
     warnings += _side_effects(analysis, is_respelt=is_respelt)
-    return Overlaid(_text_of(overlay, beneath), analysis.mended, left, tuple(warnings))
+    return OverlaidTemplate(_text_of(overlay, beneath), analysis.mended, left, tuple(warnings))
 
 
 def kwarg_against_the_cache(bare: ChatTemplate, spared: Collection[str]) -> str | None:

@@ -41,7 +41,7 @@ def names_for(path: Path) -> SplitNames:
     return SplitNames(path.with_name(f"{stem_of(path.name)}.gguf"), first, second)
 
 
-def is_a_copy(plan: Plan, model: Model) -> bool:
+def copies_tensors(plan: Plan, model: Model) -> bool:
     """Tell whether the plan writes a model's tensors again."""
     has_tensors = isinstance(model, GgufModel) and model.header.tensor_count
     return bool(has_tensors) and plan.changes[0].action == "write"
@@ -145,7 +145,7 @@ def _why_not(model: GgufModel, names: SplitNames) -> str | None:
     return f"the name {taken[0].name} is taken" if taken else None
 
 
-class WayBack(NamedTuple):
+class UnsplitPlan(NamedTuple):
     """The way back from a split, whether it was finished or stopped."""
 
     plan: Plan
@@ -154,7 +154,7 @@ class WayBack(NamedTuple):
     """The split's undo record if the split was finished, and None if it was stopped."""
 
 
-def plan_unsplit(location: Location) -> WayBack | None:
+def plan_unsplit(location: Location) -> UnsplitPlan | None:
     """Plan the way back from a split, given the old name or a new one. None if there was none."""
     if not (isinstance(location, Path) and location.suffix == ".gguf"):
         return None
@@ -176,7 +176,7 @@ def plan_unsplit(location: Location) -> WayBack | None:
             and not has_first_shard
             and names.unsplit.exists()
         ):
-            return WayBack(plan, names, record=None)
+            return UnsplitPlan(plan, names, record=None)
         return None
     record = undo.decode(data, record_path)
     was_renamed = os.path.lexists(names.second)
@@ -199,7 +199,7 @@ def plan_unsplit(location: Location) -> WayBack | None:
         earlier = _handed_back(record.earlier, undo.record_for(names.unsplit))
         plan = replace(plan, other_record=earlier)
     was_finished = has_first_shard and was_renamed
-    return WayBack(plan, names, record if was_finished else None)
+    return UnsplitPlan(plan, names, record if was_finished else None)
 
 
 def _changes_back(tensor_file: Path, split: Split, old_name: Path) -> tuple[Change, Change]:

@@ -15,9 +15,16 @@ from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.builder import build
-from sharp_gguf.planning.earlier import as_if_written_whole, lost_by, with_template_file
+from sharp_gguf.planning.earlier import as_if_written_whole, lost_templates, with_template_file
 from sharp_gguf.planning.edits import BuiltTemplate, Decision, decision_for
-from sharp_gguf.planning.merging import BATCH, FIX, PATCH, Defaults, merge_choices, needless_drops
+from sharp_gguf.planning.merging import (
+    BATCH,
+    FIX,
+    PATCH,
+    CommandDefaults,
+    merge_choices,
+    needless_drops,
+)
 from sharp_gguf.planning.options import TemplateOptions
 
 if TYPE_CHECKING:
@@ -38,7 +45,7 @@ class TemplateEdit:
         return self.command.template
 
     @property
-    def defaults(self) -> Defaults:
+    def defaults(self) -> CommandDefaults:
         """What the command does where neither its options nor the model say anything."""
         return {"batch": BATCH, "fix": FIX}.get(self.command.verb, PATCH)
 
@@ -105,7 +112,7 @@ class TemplateEdit:
         served = with_template_file(model) or model
         if self.source:
             return served
-        lost = lost_by(served)
+        lost = lost_templates(served)
         if lost and lost.fits:
             return served.holding(lost.templates)
         return served
@@ -119,7 +126,7 @@ class TemplateEdit:
         templates = model.templates
         with suppress(SharpError):  # a damaged undo record stands in the way of no copy
             served = with_template_file(model) or model
-            templates = (lost_by(served) or served).templates
+            templates = (lost_templates(served) or served).templates
         return identify(templates.get(DEFAULT))
 
     def _refuse_to_lose_an_edit(self, model: Target) -> None:

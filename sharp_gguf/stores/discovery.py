@@ -15,7 +15,7 @@ from sharp_gguf.models.locations import Location, looks_like_gguf, read_small
 Value = TypeVar("Value")
 
 
-class Found(NamedTuple):
+class FoundModel(NamedTuple):
     """A model that was named, or met in a search. It has not been opened yet."""
 
     location: Location
@@ -39,20 +39,22 @@ class Found(NamedTuple):
 
 
 def for_each(
-    models: Sequence[Found],
-    step: Callable[[Found], Value],
-    failed: Callable[[Found, SharpError], Value],
+    models: Sequence[FoundModel],
+    step: Callable[[FoundModel], Value],
+    failed: Callable[[FoundModel, SharpError], Value],
     progress: Callable[[int, int], None] | None = None,
-    helped: bool = False,
+    *,
+    in_two_threads: bool = False,
 ) -> list[Value]:
     """Take each model through `step`. An error ends that model alone, and `failed` reports it.
 
-    If it is `helped`, a second thread works from the far end, since neighbours share templates.
+    With `in_two_threads`, the second one works from the far end of the list. Neighbours often
+    share a template, which both threads would otherwise work on at once.
     """
     values: dict[int, Value] = {}
     waiting = deque(enumerate(models))
 
-    def work(take: Callable[[], tuple[int, Found]], *, tell: bool) -> None:
+    def work(take: Callable[[], tuple[int, FoundModel]], *, tell: bool) -> None:
         while True:
             try:
                 index, found = take()
@@ -68,7 +70,7 @@ def for_each(
             if progress and tell:
                 progress(len(values), len(models))
 
-    if helped and len(models) > 1:
+    if in_two_threads and len(models) > 1:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(1) as pool:
@@ -92,19 +94,19 @@ def pointer_in(path: Path) -> str:
     return ""
 
 
-def models_below(folder: Location, avoid: Path | None = None) -> list[Found]:
+def models_below(folder: Location, avoid: Path | None = None) -> list[FoundModel]:
     """Return each GGUF and each model folder at any depth, but none below `avoid`."""
     return list(_below(folder, PurePath(), {file_key(avoid)} if avoid else set()))
 
 
-def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iterator[Found]:
+def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iterator[FoundModel]:
     """Yield the models below a folder. `visited` keeps a link from leading in a circle."""
     from sharp_gguf.models.folder import is_model_folder
 
     visited.add(file_key(folder))
     children = [folder / name for name in sorted(child.name for child in folder.iterdir())]
     if is_model_folder({child.name for child in children}):
-        yield Found(folder, relative, searched=bool(relative.parts))
+        yield FoundModel(folder, relative, searched=bool(relative.parts))
     # The hub's cache names its blobs by hash; its snapshots link to them by their real names.
     in_hub_cache = any(path.name.startswith("models--") for path in (folder, *children))
     for child in children:
@@ -117,9 +119,9 @@ def _below(folder: Location, relative: PurePath, visited: set[Hashable]) -> Iter
                     if file_key(child) not in visited:
                         yield from _below(child, path, visited)
                 elif child.name.lower().endswith(".gguf") or _has_magic(child):
-                    yield Found(child, path, searched=True)
+                    yield FoundModel(child, path, searched=True)
         except SharpError as error:
-            yield Found(child, path, searched=True, error=error)
+            yield FoundModel(child, path, searched=True, error=error)
 
 
 def _has_magic(file: Location) -> bool:

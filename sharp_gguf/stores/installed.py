@@ -10,7 +10,7 @@ from sharp_gguf.container.shards import with_quant
 from sharp_gguf.errors import SharpError, StorageError, UnsupportedError, concerning
 from sharp_gguf.phrases import command, shell_word
 from sharp_gguf.stores import lm_studio
-from sharp_gguf.stores.discovery import Found, models_below, pointer_in
+from sharp_gguf.stores.discovery import FoundModel, models_below, pointer_in
 from sharp_gguf.stores.duplicates import once_each
 from sharp_gguf.stores.hub_cache.data_folder import hugging_face_caches, llama_cpp_caches
 from sharp_gguf.stores.hub_cache.layout import cached_at
@@ -33,7 +33,7 @@ def searched_folders() -> list[tuple[str, Path]]:
     return list(dict.fromkeys(pairs))
 
 
-def find_installed() -> list[Found]:
+def find_installed() -> list[FoundModel]:
     """Return every installed model. An unreadable folder or half a download comes with an error."""
     found = once_each(
         model._replace(searched=True, program=program)
@@ -50,32 +50,32 @@ def find_installed() -> list[Found]:
     return [model._replace(is_unique=names_it_alone(model.listed_as)) for model in found]
 
 
-def _search(program: str, folder: Path) -> list[Found]:
+def _search(program: str, folder: Path) -> list[FoundModel]:
     """Return the models in one program's folder. An error is returned as one more entry."""
     search = _in_ollama if program == "Ollama" else _in_folder
-    found: list[Found] = []
+    found: list[FoundModel] = []
     try:
         with concerning(folder):
             if folder.exists():
                 found += search(folder)
                 found += _unfinished(folder)
     except SharpError as error:
-        found.append(Found(folder, PurePath(folder), error=error))
+        found.append(FoundModel(folder, PurePath(folder), error=error))
     return found
 
 
-def installed_at(path: Path) -> Found:
+def installed_at(path: Path) -> FoundModel:
     """Return the model in this file, with its installed name if that means this very file."""
     cached = cached_at(path)
     if cached is None:
-        return Found(path, path)
+        return FoundModel(path, path)
     for model in named(f"{cached.name}/{cached.inner}"):
         if os.path.abspath(str(model.location)) == os.path.abspath(path):
             return model
-    return Found(path, path)
+    return FoundModel(path, path)
 
 
-def named(name: str) -> list[Found]:
+def named(name: str) -> list[FoundModel]:
     """Find models by a name in `--installed`'s table, by `owner/repo`, or by `owner/repo:QUANT`."""
     models = [model._replace(searched=False) for model in find_installed() if model.listed_as]
     exact = [model for model in models if model.listed_as in (name, f"{name}:latest")]
@@ -93,7 +93,7 @@ def named(name: str) -> list[Found]:
     return [model for inner, model in in_repository if inner in files]
 
 
-def not_downloaded(name: Path) -> list[Found]:
+def not_downloaded(name: Path) -> list[FoundModel]:
     """Return an error for a name that reads as `owner/repo[:QUANT]`, and is not meant as a path."""
     match = _REPOSITORY.fullmatch(name.as_posix())
     if not match or name.parent.exists():
@@ -105,20 +105,20 @@ def not_downloaded(name: Path) -> list[Found]:
     if cached:
         advice = "\n".join([advice, "These are cached:", *cached])
     error = StorageError("is no file, and no cached model has that name", path=name, advice=advice)
-    return [Found(name, name, error=error)]
+    return [FoundModel(name, name, error=error)]
 
 
-def _in_ollama(store: Path) -> Iterator[Found]:
+def _in_ollama(store: Path) -> Iterator[FoundModel]:
     """Yield each name in one of Ollama's folders, and an error for what cannot be listed."""
     manifests, unreadable = ollama.manifests_in(store)
     for model in manifests:
-        yield Found(model, PurePath(model.name), listed_as=model.listed_as)
+        yield FoundModel(model, PurePath(model.name), listed_as=model.listed_as)
     for error in unreadable:
         folder = Path(error.filename)
-        yield Found(folder, folder, error=StorageError(str(error.strerror), path=folder))
+        yield FoundModel(folder, folder, error=StorageError(str(error.strerror), path=folder))
 
 
-def _in_folder(folder: Path) -> Iterator[Found]:
+def _in_folder(folder: Path) -> Iterator[FoundModel]:
     """Yield each model below a folder. Of a cached one, only the current snapshot is taken."""
     others = ("datasets--", "spaces--")
     found = [model for model in models_below(folder) if not str(model.relative).startswith(others)]
@@ -134,17 +134,17 @@ def _in_folder(folder: Path) -> Iterator[Found]:
             yield model._replace(listed_as=name)
 
 
-def _is_current(folder: Path, model: Found) -> bool:
+def _is_current(folder: Path, model: FoundModel) -> bool:
     """Tell whether it is in the snapshot that the repository's `main` points at."""
     parts = model.relative.parts
     main = folder.joinpath(*parts[:1], "refs", "main")
     return len(parts) > 2 and pointer_in(main) == parts[2]
 
 
-def _unfinished(folder: Path) -> Iterator[Found]:
+def _unfinished(folder: Path) -> Iterator[FoundModel]:
     """Yield an error for each download below the folder that has not finished."""
     for parent, _, names in os.walk(folder):
         for name in sorted(filter(_UNFINISHED.fullmatch, names)):
             path = Path(parent, name)
             error = UnsupportedError("is a download that has not finished", path=path)
-            yield Found(path, path, error=error, listed_as=path.relative_to(folder).as_posix())
+            yield FoundModel(path, path, error=error, listed_as=path.relative_to(folder).as_posix())

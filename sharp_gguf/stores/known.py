@@ -8,7 +8,7 @@ from pathlib import Path
 from sharp_gguf.errors import UsageError
 from sharp_gguf.models.locations import Address, Location
 from sharp_gguf.stores.hub_cache.data_folder import is_cached
-from sharp_gguf.stores.own_files import OwnFile
+from sharp_gguf.stores.own_files import LocalStore
 from sharp_gguf.stores.store import LeftBehind, Store
 
 _ON_THE_HUB = re.compile(r"hf://|(https?://)?(www\.)?(huggingface\.co|hf\.co)/")
@@ -45,19 +45,19 @@ def store_of(location: Location) -> Store[Location]:
     """Return the store that a location is in."""
     if isinstance(location, Path):
         if not is_cached(location):
-            return OwnFile(location)
-        from sharp_gguf.stores.hub_cache.store import InCache
+            return LocalStore(location)
+        from sharp_gguf.stores.hub_cache.store import CacheStore
 
-        return InCache(location)
+        return CacheStore(location)
     from sharp_gguf.stores.hub.address import HubPath
-    from sharp_gguf.stores.hub.store import OnTheHub
+    from sharp_gguf.stores.hub.store import HubStore
     from sharp_gguf.stores.ollama.layout import OllamaModel
-    from sharp_gguf.stores.ollama.store import InOllama
+    from sharp_gguf.stores.ollama.store import OllamaStore
 
     if isinstance(location, HubPath):
-        return OnTheHub(location)
+        return HubStore(location)
     if isinstance(location, OllamaModel):
-        return InOllama(location)
+        return OllamaStore(location)
     return Store(location)
 
 

@@ -28,12 +28,12 @@ from sharp_gguf.stores.shared_files import refuse_shared, store_holding, why_sha
 from sharp_gguf.stores.store import Job, Store
 
 if TYPE_CHECKING:
-    from sharp_gguf.planning.fixing import Fixing
+    from sharp_gguf.planning.fixing import FixEdit
 
 _TAKEN_BACK = "An earlier --split that was stopped has been taken back. Nothing else was changed."
 
 
-class OwnFile(Store[Path]):
+class LocalStore(Store[Path]):
     """A model that no program keeps by its hash. LM Studio's are such models too."""
 
     def change(self, edit: Edit, run: Run) -> Job:
@@ -53,14 +53,14 @@ class OwnFile(Store[Path]):
         refuse_shared(plan, self._if_shared(edit.command, model))
         path = on_disk(model.location)
         notes = result.notes
-        is_a_copy = splitting.is_a_copy(plan, model)
-        if is_a_copy and run.split:
+        copies_tensors = splitting.copies_tensors(plan, model)
+        if copies_tensors and run.split:
             plan, warnings = splitting.plan_split(model, slots, guard)
             path = splitting.names_for(path).first
             notes += (
                 f"the model is now a set of two files, and is loaded by the name {path.name}",
             )
-        elif is_a_copy and splitting.can_split(model):
+        elif copies_tensors and splitting.can_split(model):
             with_split = edit.command.on(model.location).with_run(split=True)
             advice = f"This needs next to no space, but renames the model: {with_split}"
             plan = replace(plan, if_full=advice)
@@ -76,7 +76,7 @@ class OwnFile(Store[Path]):
         """Return the advice for a model whose bytes are not its own."""
         return f"Change a copy: {self.advised_for_a_copy(command, model)}"
 
-    def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
+    def fix(self, fixing: "FixEdit", run: Run) -> Job | Result:
         """Plan the mends in place."""
         return self.change(fixing, run)
 
@@ -101,7 +101,7 @@ class OwnFile(Store[Path]):
         if back:
             previous = None
             if back.record:
-                model = OwnFile(back.names.first).open_model()
+                model = LocalStore(back.names.first).open_model()
                 require_explained(model, back.record, force)
                 previous = identify(model.templates.get(DEFAULT))
             unsplit = back.names.unsplit
@@ -163,7 +163,7 @@ class OwnFile(Store[Path]):
         for name in sorted(name for name in names if _could_be_a_copy(name, self.location.name)):
             path = self.location.with_name(name)
             with suppress(SharpError), concerning(path):
-                other = OwnFile(path).open_model()
+                other = LocalStore(path).open_model()
                 is_patched = identify(other.templates.get(DEFAULT)).is_our_work
                 if is_patched and other.weights_digest() == model.weights_digest():
                     return path
@@ -191,7 +191,7 @@ def _finish(planned: Result, run: Run) -> Result:
         raise
 
 
-def _plan_unsplit(location: Path) -> splitting.WayBack | None:
+def _plan_unsplit(location: Path) -> splitting.UnsplitPlan | None:
     """Plan the way back from a split, if there was one. Files that are shared are refused."""
     back = splitting.plan_unsplit(location)
     if back:

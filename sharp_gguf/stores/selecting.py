@@ -9,21 +9,21 @@ from sharp_gguf.errors import SharpError, StorageError, UsageError, concerning
 from sharp_gguf.models.locations import Address, Location, Remote
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.storage import undo
-from sharp_gguf.stores.discovery import Found, models_below
+from sharp_gguf.stores.discovery import FoundModel, models_below
 from sharp_gguf.stores.duplicates import once_each
 from sharp_gguf.stores.known import locate
 
 
 def find_models(
-    addresses: Address | Iterable[Address], *, avoid: Path | None = None, or_cached: bool = False
-) -> list[Found]:
+    addresses: Address | Iterable[Address], *, avoid: Path | None = None, hub_as_cache: bool = False
+) -> list[FoundModel]:
     """Return the models at paths, wildcards and names, even missing ones: opening will say so."""
     if isinstance(addresses, str | os.PathLike):
         addresses = [addresses]
     found = []
     has_paths = False
     for address in addresses:
-        named = installed_as(address, or_cached)
+        named = installed_as(address, hub_as_cache)
         if named:
             found += named
             continue
@@ -38,21 +38,26 @@ def find_models(
     return once_each(found)
 
 
-def select(addresses: Sequence[Address], installed: bool, or_cached: bool = False) -> list[Found]:
+def select(
+    addresses: Sequence[Address], installed: bool, hub_as_cache: bool = False
+) -> list[FoundModel]:
     """Return the models that a command is asked about."""
     if not installed:
-        return find_models(addresses, or_cached=or_cached)
+        return find_models(addresses, hub_as_cache=hub_as_cache)
     from sharp_gguf.stores.installed import find_installed
 
-    named = find_models(addresses, or_cached=or_cached) if addresses else ()
+    named = find_models(addresses, hub_as_cache=hub_as_cache) if addresses else ()
     return once_each([*named, *find_installed()])
 
 
-def installed_as(address: Address, or_cached: bool) -> list[Found]:
-    """Return the installed models of a name that is no path. With `or_cached`, `hf://` is one."""
+def installed_as(address: Address, hub_as_cache: bool) -> list[FoundModel]:
+    """Return the installed models that a name stands for, or none if it is a path.
+
+    With `hub_as_cache`, `hf://owner/repo` means what has been downloaded of that repository.
+    """
     location = locate(address)
     if isinstance(location, Remote):
-        if not (or_cached and str(location).startswith("hf://")):
+        if not (hub_as_cache and str(location).startswith("hf://")):
             return []
     elif location.is_absolute() or os.path.lexists(location):
         return []
@@ -63,9 +68,11 @@ def installed_as(address: Address, or_cached: bool) -> list[Found]:
     return named(location.as_posix()) or not_downloaded(location)
 
 
-def find_one(address: Address, or_cached: bool = False) -> Found:
+def find_one(address: Address, hub_as_cache: bool = False) -> FoundModel:
     """Return the one model at a path or an address, or the one installed model of that name."""
-    first, *others = installed_as(address, or_cached) or [Found(locate(address), PurePath())]
+    first, *others = installed_as(address, hub_as_cache) or [
+        FoundModel(locate(address), PurePath())
+    ]
     if others:
         choices = (shell_word(model.address) for model in (first, *others))
         advice = "\n".join(["Name one of these:", *choices])
@@ -75,14 +82,14 @@ def find_one(address: Address, or_cached: bool = False) -> Found:
     return first
 
 
-def find_served(reported: str) -> Found | None:
+def find_served(reported: str) -> FoundModel | None:
     """Return the one model on this machine that a server means by a path or a name."""
     location = locate(reported)
     if isinstance(location, Path) and location.is_file():
         from sharp_gguf.stores.installed import installed_at
 
         return installed_at(location)
-    named = installed_as(reported, or_cached=False)
+    named = installed_as(reported, hub_as_cache=False)
     return named[0] if len(named) == 1 else None
 
 
@@ -99,7 +106,7 @@ def _expand(address: Address) -> list[Location]:
     return [*map(Path, sorted(glob.glob(str(location), recursive=True)))] or [location]
 
 
-def _models_at(location: Location, avoid: Path | None) -> list[Found]:
+def _models_at(location: Location, avoid: Path | None) -> list[FoundModel]:
     """Return the file at a location, or the models below it, or an entry with the error."""
     name = PurePath(location.name)
     try:
@@ -107,13 +114,13 @@ def _models_at(location: Location, avoid: Path | None) -> list[Found]:
             if not isinstance(location, Path):
                 location = location.resolve()
             if not location.is_dir():
-                named = Found(location, PurePath(location.name))
+                named = FoundModel(location, PurePath(location.name))
                 return [] if undo.SUFFIX in location.name else [named]
             below = models_below(location, avoid)
             if below:
                 return below
             if (location / "chat_template.jinja").is_file():
-                return [Found(location, name)]
+                return [FoundModel(location, name)]
             raise StorageError("holds no GGUF file and no model folder")
     except SharpError as error:
-        return [Found(location, name, error=error)]
+        return [FoundModel(location, name, error=error)]

@@ -24,7 +24,7 @@ from sharp_gguf.stores.shared_files import refuse_shared
 if TYPE_CHECKING:
     from sharp_gguf.checks.findings import Finding
     from sharp_gguf.checks.template import ChatTemplate
-    from sharp_gguf.planning.fixing import Fixing
+    from sharp_gguf.planning.fixing import FixEdit
 
 At = TypeVar("At", bound=Location, covariant=True)
 _ONLY_READ = "is not on this machine, so it cannot be changed in place"
@@ -73,7 +73,7 @@ def finish_restoring(planned: Result, run: Run) -> Result:
     return carry_out(planned, "restored", run)
 
 
-class OnlyRead(Surroundings):
+class ReadOnlySurroundings(Surroundings):
     """The surroundings of a model that is never changed where it is."""
 
     keeps_undo_records = False
@@ -87,7 +87,7 @@ class Store(Generic[At]):
 
     def surroundings(self) -> Surroundings:
         """Return what the model's own files cannot tell."""
-        return Surroundings() if isinstance(self.location, Path) else OnlyRead()
+        return Surroundings() if isinstance(self.location, Path) else ReadOnlySurroundings()
 
     def open_target(self) -> Target:
         """Open whatever is at the location, be it a model or a lone template."""
@@ -109,7 +109,7 @@ class Store(Generic[At]):
         """Plan a change to the model, or to the copy that stands in for one that cannot change."""
         return self.change(edit, run)
 
-    def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
+    def fix(self, fixing: "FixEdit", run: Run) -> Job | Result:
         """Plan what gets its mends to the usual start command, as far as that is allowed."""
         raise UnsupportedError(_ONLY_READ)
 

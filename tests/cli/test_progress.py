@@ -15,7 +15,7 @@ def test_bars_appear_on_a_terminal_only(monkeypatch, terminal):
     monkeypatch.setattr(sys, "stderr", Screen())
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
-    with progress.Bars() as bars:
+    with progress.ProgressBars() as bars:
         bars.overall(1, 8)
         bars.file("[b]a.gguf", 1 << 30, 4 << 30)
     shown = sys.stderr.getvalue()

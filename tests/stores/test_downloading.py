@@ -124,10 +124,10 @@ def test_an_old_undo_record_is_set_aside_and_the_new_one_reported(hub, published
 
 
 def test_a_file_that_changes_on_the_hub_meanwhile_is_not_patched(hub, published):
-    swap = "from sharp_gguf.stores.hub import downloading as d\nreal = d.OwnFile\n"
+    swap = "from sharp_gguf.stores.hub import downloading as d\nreal = d.LocalStore\n"
     swap += "def swapped(path):\n"
     swap += "    path.write_bytes(path.read_bytes().replace(b'Sample', b'Edited'))\n"
-    swap += "    return real(path)\nd.OwnFile = swapped"
+    swap += "    return real(path)\nd.LocalStore = swapped"
     assert "changed on the hub" in patching_with(swap, ADDRESS, "out/m.gguf").stderr
     assert not Path("out/m.gguf").exists()
 

@@ -20,14 +20,14 @@ Answer = TypeVar("Answer")
 _BUSY = (429, 500, 502, 503, 504)
 
 
-class Part(NamedTuple):
+class FetchedRange(NamedTuple):
     """The answer to a request for some bytes of a file."""
 
     data: bytes
     file_size_bytes: int
 
 
-class Offer(NamedTuple):
+class OfferedFile(NamedTuple):
     """A file that can be downloaded."""
 
     size_bytes: int
@@ -72,16 +72,16 @@ class Repo:
                 self.sizes[path] = None
         return self.sizes[path]
 
-    def fetch(self, path: str, offset: int, count_bytes: int) -> Part:
+    def fetch(self, path: str, offset: int, count_bytes: int) -> FetchedRange:
         """Return some bytes of a file, and its size. No more is read, whatever the server sends."""
         if count_bytes >= _LARGE_BYTES:
             return _large_part(self, path, offset, count_bytes)
         return _persistently(partial(self._fetch, path, offset, count_bytes))
 
-    def _fetch(self, path: str, offset: int, count_bytes: int) -> Part:
+    def _fetch(self, path: str, offset: int, count_bytes: int) -> FetchedRange:
         with self._get(path, f"{offset}-{offset + count_bytes - 1}") as reply:
             if reply.status_code == 416:
-                return Part(b"", 0)
+                return FetchedRange(b"", 0)
             content_range = reply.headers.get("Content-Range", "")
             as_asked = re.fullmatch(rf"bytes {offset}-\d+/(\d+)", content_range)
             if as_asked:
@@ -100,9 +100,9 @@ class Repo:
                     break
             if len(data) < min(count_bytes, size_bytes - offset):
                 raise DroppedError("the hub ended its answer early", advice="Try again.")
-            return Part(bytes(data[:count_bytes]), size_bytes)
+            return FetchedRange(bytes(data[:count_bytes]), size_bytes)
 
-    def offer(self, path: str) -> Offer:
+    def offer(self, path: str) -> OfferedFile:
         """Ask for a file's size and hash, and look for a copy of it in the cache."""
         with _hub_errors():
             from huggingface_hub import get_hf_file_metadata, hf_hub_url
@@ -114,7 +114,7 @@ class Repo:
             cause = "the hub gives no hash for this file, so a download cannot be checked"
             raise StorageError(cause)
         size_bytes = metadata.size or self.size_of(path) or 0
-        return Offer(
+        return OfferedFile(
             size_bytes=size_bytes,
             digest=digest,
             stream=partial(self._stream, path, size_bytes),
@@ -169,7 +169,7 @@ class Repo:
 
 
 @lru_cache(maxsize=4)
-def _large_part(repo: Repo, path: str, offset: int, count_bytes: int) -> Part:
+def _large_part(repo: Repo, path: str, offset: int, count_bytes: int) -> FetchedRange:
     """Fetch a large part only once, since one command may ask for a vocabulary several times."""
     return _persistently(partial(repo._fetch, path, offset, count_bytes))
 

@@ -24,20 +24,20 @@ from sharp_gguf.storage.names import beside
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, Stamp, in_place_action, stamp_of
 from sharp_gguf.storage.undo import Record
 from sharp_gguf.stores.hub.address import HubPath
-from sharp_gguf.stores.hub.fetching import Fetch
+from sharp_gguf.stores.hub.fetching import FileDownload
 from sharp_gguf.stores.outputs import (
     output_paths,
     refuse_another_model,
     refuse_to_replace,
     settle_existing,
 )
-from sharp_gguf.stores.own_files import OwnFile
+from sharp_gguf.stores.own_files import LocalStore
 from sharp_gguf.stores.shared_files import store_holding
 
 _KEPT = "The output was not written. What was downloaded is kept, and the next run goes on from it."
 
 
-class Download:
+class ModelDownload:
     """One model on its way from the hub into a patched file."""
 
     def __init__(self, remote: Model, output: Path, edit: Edit, run: Run) -> None:
@@ -51,7 +51,9 @@ class Download:
         offers = [
             file.repo.offer(file.path) for file in remote.files() if isinstance(file, HubPath)
         ]
-        self._fetches = [Fetch(offer, self._folder / f"{offer.digest}.part") for offer in offers]
+        self._fetches = [
+            FileDownload(offer, self._folder / f"{offer.digest}.part") for offer in offers
+        ]
         self._refuse_to_replace(run.force)
         plan = self._outline()
         self._require_space(plan.changes[0])
@@ -97,7 +99,7 @@ class Download:
             fetch.complete([target] if may_be_ours else [], advance)
         for fetch, path in zip(self._fetches, staged, strict=True):
             os.replace(fetch.part, path)
-        model = OwnFile(staged[0]).open_model()
+        model = LocalStore(staged[0]).open_model()
         if model.binding() != self._remote.binding() or model.slots != self._remote.slots:
             raise StorageError("the file changed on the hub during this run", advice="Try again.")
         return model
@@ -166,7 +168,9 @@ class Download:
                 fetch.complete([target], lambda _: None)  # a kill came between the renames
                 os.replace(fetch.part, path)
         if record.exists() and all(path.exists() for path in staged):
-            carry_out(plan_restore(OwnFile(staged[0]).open_model(), force=False), "restored", Run())
+            carry_out(
+                plan_restore(LocalStore(staged[0]).open_model(), force=False), "restored", Run()
+            )
         record.unlink(missing_ok=True)
         for path, part in zip(staged, self._parts(), strict=True):
             if path.exists():

@@ -10,16 +10,16 @@ from sharp_gguf.storage import disk
 from sharp_gguf.storage.copying import Advance, write_new
 from sharp_gguf.storage.plan import Change, stamp_of
 from sharp_gguf.storage.read_back import hub_digest
-from sharp_gguf.stores.hub.client import Offer
+from sharp_gguf.stores.hub.client import OfferedFile
 
 _FRUITLESS_TRIES = 3
 _PAUSE_SECONDS = 1
 
 
-class Fetch(NamedTuple):
+class FileDownload(NamedTuple):
     """One file to download, and the file that holds what has come of it so far."""
 
-    offer: Offer
+    offer: OfferedFile
     part: Path
     """It is named by the hash, so a newer file is never joined to the start of an older one."""
 

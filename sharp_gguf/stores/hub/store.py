@@ -14,10 +14,10 @@ from sharp_gguf.stores.hub.address import HubPath
 from sharp_gguf.stores.store import Job, Store
 
 if TYPE_CHECKING:
-    from sharp_gguf.planning.fixing import Fixing
+    from sharp_gguf.planning.fixing import FixEdit
 
 
-class OnTheHub(Store[HubPath]):
+class HubStore(Store[HubPath]):
     """A file, a quant or a whole repository on the Hugging Face hub."""
 
     def model_location(self) -> HubPath:
@@ -26,7 +26,7 @@ class OnTheHub(Store[HubPath]):
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Refuse, and name the command that downloads a changed copy."""
-        store = OnTheHub(self.model_location())
+        store = HubStore(self.model_location())
         model = store.open_model()
         download = store.advised(edit.command, model)
         edit.decide(model, download.output, run.pad)  # which refuses what the download would
@@ -35,18 +35,18 @@ class OnTheHub(Store[HubPath]):
             "is not on this machine, so it cannot be changed in place", advice=advice
         )
 
-    def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
+    def fix(self, fixing: "FixEdit", run: Run) -> Job | Result:
         """Refuse, and name the command that downloads a mended copy."""
-        store = OnTheHub(self.model_location())
+        store = HubStore(self.model_location())
         download = store.advised(fixing.command, store.open_model())
         advice = f"This downloads it, and mends it: {download}"
         raise UnsupportedError("is not on this machine", advice=advice)
 
     def copy(self, output: Path, edit: Edit, run: Run) -> Job:
         """Plan a download that is changed on arrival."""
-        from sharp_gguf.stores.hub.downloading import Download
+        from sharp_gguf.stores.hub.downloading import ModelDownload
 
-        download = Download(self.open_model(), output, edit, run)
+        download = ModelDownload(self.open_model(), output, edit, run)
         warnings = (*download.planned.warnings, *self._about_the_projector(output.parent))
         return Job(replace(download.planned, warnings=warnings), download.finish)
 

@@ -12,7 +12,7 @@ from sharp_gguf.storage.plan import Change
 
 
 @dataclass(frozen=True)
-class AsRestored(Remote):
+class RestoredView(Remote):
     """A file or a folder on this machine, which reads as if `changes` had been made."""
 
     path: Path

@@ -22,14 +22,14 @@ from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import already_changed, execute
 from sharp_gguf.storage.plan import Change, Plan, RecordChange, Stamp
 from sharp_gguf.storage.undo import Slots
-from sharp_gguf.stores.hub_cache.as_restored import AsRestored
+from sharp_gguf.stores.hub_cache.as_restored import RestoredView
 from sharp_gguf.stores.hub_cache.blobs import in_its_blob, link_of, plan_detour, plan_in
 from sharp_gguf.stores.hub_cache.file_records import next_file_record
 from sharp_gguf.stores.hub_cache.layout import SnapshotPath, cached_at, links_in, record_of_blob
 from sharp_gguf.stores.hub_cache.old_blobs import plan_leftovers
 from sharp_gguf.stores.hub_cache.restoring import plan_model_back
-from sharp_gguf.stores.hub_cache.surroundings import InSnapshot, open_cached
-from sharp_gguf.stores.hub_cache.template_files import plan_in_step
+from sharp_gguf.stores.hub_cache.surroundings import SnapshotSurroundings, open_cached
+from sharp_gguf.stores.hub_cache.template_files import plan_update
 
 _HALF_MOVED = (
     "What release 0.4.0 changed may be undone already, and the new change is not made yet. "
@@ -60,27 +60,27 @@ class Relink:
             first_plans.append(detour)
         self._twins = _twins(cached.repository, plan.work)
         note = _about_the_change(plan.work, self._twins) if plan.work else None
-        in_step = plan_in_step(model, self._templates.get(DEFAULT, b""))
+        file_update = plan_update(model, self._templates.get(DEFAULT, b""))
         self.planned = replace(
             result,
             output=on_disk(model.location),
             first_plans=tuple(first_plans),
             plan=plan,
-            last_plans=(in_step,) if in_step else (),
+            last_plans=(file_update,) if file_update else (),
             warnings=(*result.warnings, *warnings),
-            notes=(*result.notes, *self._notes(note, in_step)),
+            notes=(*result.notes, *self._notes(note, file_update)),
             where="in the cache",
             relink_note=note,
         )
 
-    def _notes(self, about_the_change: str | None, in_step: Plan | None) -> Iterator[str]:
+    def _notes(self, about_the_change: str | None, file_update: Plan | None) -> Iterator[str]:
         """Yield what a user is told besides the change itself."""
         if self._is_a_move:
             yield "the change that release 0.4.0 made is undone first, which frees its copy"
         if about_the_change:
             yield about_the_change
-        if in_step:
-            yield f"the template file {in_step.subject} gets the same template"
+        if file_update:
+            yield f"the template file {file_update.subject} gets the same template"
 
     def _plan_move(
         self, model: Model, old_versions: Sequence[SnapshotPath]
@@ -99,8 +99,8 @@ class Relink:
         recorded_names = record.original if record else ()
         settings = undo.settings_in({**model.held(recorded_names), **self._slots})
         changes_back = _changes_back(model) if self._cached in old_versions else {}
-        view = AsRestored(on_disk(model.location), changes_back)
-        published = read_model(view, InSnapshot(self._cached))
+        view = RestoredView(on_disk(model.location), changes_back)
+        published = read_model(view, SnapshotSurroundings(self._cached))
         templates = published.slots
         if DEFAULT in self._templates:
             for_tools = self._templates.get(TOOL_USE)
@@ -157,7 +157,7 @@ def _plan_blobs(
     """Return the plan that gives the model's blobs these slots, and its warnings."""
     repository = cached.repository
     changes = [in_its_blob(repository, change) for change in model.changes(slots, guard=guard)]
-    if isinstance(model.location, AsRestored):
+    if isinstance(model.location, RestoredView):
         changes = [_sized_as_restored(change, model.location) for change in changes]
     work = [change for change in changes if change.action != "keep"]
     warnings: list[str] = []
@@ -172,7 +172,7 @@ def _plan_blobs(
     return plan_in(repository, changes, records, cached.path), warnings
 
 
-def _sized_as_restored(change: Change, view: AsRestored) -> Change:
+def _sized_as_restored(change: Change, view: RestoredView) -> Change:
     """Give a change its source's size after the restore, so that it can be shown and counted."""
     if change.action == "keep":
         return change

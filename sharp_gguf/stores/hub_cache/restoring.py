@@ -207,7 +207,7 @@ def _unlinked(repository: Path) -> dict[Path, Record]:
     return {blob: record for blob, record in records.items() if record and blob.exists()}
 
 
-class _LoneBlob(Surroundings):
+class _LoneBlobSurroundings(Surroundings):
     """A changed blob that no snapshot links to, and that is opened by its own name."""
 
     def record_path(self, model: Model) -> Path:
@@ -223,7 +223,7 @@ def _plan_blob_back(repository: Path, blob: Path, record: Record, force: bool) -
         plan = plan_in(repository, [change], [removal])
         return Result(str(blob), "planned", output=blob, plan=plan)
     try:
-        model = read_model(blob, _LoneBlob())
+        model = read_model(blob, _LoneBlobSurroundings())
     except FormatError as error:  # a first shard, which has no name to find the others by
         cause = "was changed, and no downloaded model uses it any more"
         advice = "Download the model again, which links it. Then restore that."

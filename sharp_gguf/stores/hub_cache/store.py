@@ -23,17 +23,17 @@ from sharp_gguf.stores.hub_cache import restoring, template_files
 from sharp_gguf.stores.hub_cache.data_folder import template_file_for
 from sharp_gguf.stores.hub_cache.layout import cached_at
 from sharp_gguf.stores.hub_cache.relinking import Relink
-from sharp_gguf.stores.hub_cache.surroundings import InSnapshot, WithTemplateFile
-from sharp_gguf.stores.own_files import OwnFile
+from sharp_gguf.stores.hub_cache.surroundings import CacheSurroundings, SnapshotSurroundings
+from sharp_gguf.stores.own_files import LocalStore
 from sharp_gguf.stores.store import Job, finish_restoring
 
 if TYPE_CHECKING:
-    from sharp_gguf.planning.fixing import Fixing
+    from sharp_gguf.planning.fixing import FixEdit
 
 _IN_A_PLAIN_FILE = "the cached file itself is changed, until it is restored or downloaded again"
 
 
-class InCache(OwnFile):
+class CacheStore(LocalStore):
     """A model in a snapshot, or in a plain file of an older llama.cpp's cache."""
 
     def __init__(self, location: Path) -> None:
@@ -42,7 +42,7 @@ class InCache(OwnFile):
 
     def surroundings(self) -> Surroundings:
         """Return where its records and its template file are, and its repository's name."""
-        return InSnapshot(self._in_snapshot) if self._in_snapshot else WithTemplateFile()
+        return SnapshotSurroundings(self._in_snapshot) if self._in_snapshot else CacheSurroundings()
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Plan a relink. Without `--relink`, only a plain file can be changed."""
@@ -61,7 +61,7 @@ class InCache(OwnFile):
         relinking = self.advised(command, model)
         return f"To serve it changed under its own name: {relinking}\n{for_a_copy}"
 
-    def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
+    def fix(self, fixing: "FixEdit", run: Run) -> Job | Result:
         """Plan a relink if that is allowed, and else a template file."""
         if run.relink:
             return super().fix(fixing, run)

@@ -36,10 +36,10 @@ def fingerprint_of(model: Model) -> str:
 
 def open_cached(cached: SnapshotPath) -> Model:
     """Open the model at this path of a snapshot."""
-    return read_model(cached.path, InSnapshot(cached))
+    return read_model(cached.path, SnapshotSurroundings(cached))
 
 
-class WithTemplateFile(Surroundings):
+class CacheSurroundings(Surroundings):
     """A model in any cache, for which `fix` may have written a template file."""
 
     def template_file(self, model: Model) -> bytes | None:
@@ -61,7 +61,7 @@ class WithTemplateFile(Surroundings):
         return [model.record_path]
 
 
-class InSnapshot(WithTemplateFile):
+class SnapshotSurroundings(CacheSurroundings):
     """A model in a snapshot, of which only the files that its repository has are loaded by name."""
 
     takes_new_files = False

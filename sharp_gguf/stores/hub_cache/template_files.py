@@ -26,10 +26,10 @@ from sharp_gguf.stores.hub_cache.surroundings import fingerprint_of
 from sharp_gguf.stores.store import Job, write_outputs
 
 if TYPE_CHECKING:
-    from sharp_gguf.planning.fixing import Fixing
+    from sharp_gguf.planning.fixing import FixEdit
 
 
-def plan_writing(model: Model, fixing: "Fixing") -> Job | Result:
+def plan_writing(model: Model, fixing: "FixEdit") -> Job | Result:
     """Plan the model's template file, and the command that serves the model with it."""
     file = template_file_for(on_disk(model.location))
     _refuse_if_edited(file, force=fixing.force)
@@ -37,7 +37,7 @@ def plan_writing(model: Model, fixing: "Fixing") -> Job | Result:
     result = decision_for(model, built, None, pad=False).result
     template = built.default.encode()
     if template == model.templates.get(DEFAULT) and not settings:
-        plan = plan_in_step(model, template)
+        plan = plan_update(model, template)
         if plan is None:
             return replace(result, status="unchanged")
         return Job(replace(result, output=file, plan=plan), write_outputs)
@@ -56,7 +56,7 @@ def plan_writing(model: Model, fixing: "Fixing") -> Job | Result:
     return Job(result, write_outputs)
 
 
-def plan_in_step(model: Model, template: bytes) -> Plan | None:
+def plan_update(model: Model, template: bytes) -> Plan | None:
     """Plan to give an earlier template file the model's `template`, unless someone has edited it.
 
     Otherwise a command that names the file would go on serving choices that were taken back.

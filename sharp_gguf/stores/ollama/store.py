@@ -20,11 +20,11 @@ from sharp_gguf.status import MendStatus
 from sharp_gguf.stores.ollama.conversion import CONVERTED, is_hidden_once_converted, what_works
 from sharp_gguf.stores.ollama.layout import OllamaModel
 from sharp_gguf.stores.shared_files import why_shared
-from sharp_gguf.stores.store import Job, OnlyRead, ServerReport, Store, unused
+from sharp_gguf.stores.store import Job, ReadOnlySurroundings, ServerReport, Store, unused
 
 if TYPE_CHECKING:
     from sharp_gguf.checks.template import ChatTemplate
-    from sharp_gguf.planning.fixing import Fixing
+    from sharp_gguf.planning.fixing import FixEdit
 
 
 _MAY_NOT_LOAD = (
@@ -33,7 +33,7 @@ _MAY_NOT_LOAD = (
 )
 
 
-class _InAManifest(OnlyRead):
+class _OllamaSurroundings(ReadOnlySurroundings):
     """A model whose manifest may name something that takes the place of its template."""
 
     def __init__(self, name: OllamaModel) -> None:
@@ -43,12 +43,12 @@ class _InAManifest(OnlyRead):
         return self._name.obstacles(target.architecture, target.text() or "")
 
 
-class InOllama(Store[OllamaModel]):
+class OllamaStore(Store[OllamaModel]):
     """A name in Ollama. Its mended copy has the same name with `-sharp` added."""
 
     def surroundings(self) -> Surroundings:
         """Return what its manifest says, which may hide the embedded template."""
-        return _InAManifest(self.location)
+        return _OllamaSurroundings(self.location)
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Refuse, and name the command that makes a changed copy."""
@@ -82,7 +82,7 @@ class InOllama(Store[OllamaModel]):
         upload = Upload(model, self.location, edit, run, renewing=True)
         return Job(upload.planned, upload.finish)
 
-    def fix(self, fixing: "Fixing", run: Run) -> Job | Result:
+    def fix(self, fixing: "FixEdit", run: Run) -> Job | Result:
         """Plan its mended copy."""
         return self.change_installed(fixing, run)
 
@@ -102,9 +102,9 @@ class InOllama(Store[OllamaModel]):
             published = str(copy) if earlier else None
             return replace(decision.result, path=name, status="unchanged", published=published)
         if earlier:
-            job = InOllama(copy)._renew(earlier, edit, run)
+            job = OllamaStore(copy)._renew(earlier, edit, run)
         else:
-            job = InOllama(copy)._upload(model, edit, run._replace(force=False))
+            job = OllamaStore(copy)._upload(model, edit, run._replace(force=False))
         return job.noting(
             f"use it as {copy.listed_as}", f"to undo: {command('ollama', 'rm', copy.listed_as)}"
         )
@@ -128,7 +128,7 @@ class InOllama(Store[OllamaModel]):
             return usual
         try:
             self._require_it_runs_the_template(model, mending)
-            with suppress(_StoppedError):  # a server that is stopped says nothing about a model
+            with suppress(_NotRunningError):  # a server that is stopped says nothing about a model
                 self._require_a_fit_server(model)
             copy = None if usual.in_effect or self._original() else self._mended_copy(model)
         except SharpError as error:
@@ -184,7 +184,7 @@ class InOllama(Store[OllamaModel]):
             return False
         try:
             self._require_a_fit_server(model)
-        except _StoppedError:  # which says nothing about the model
+        except _NotRunningError:  # which says nothing about the model
             return True
         except SharpError:
             return False
@@ -221,7 +221,7 @@ class InOllama(Store[OllamaModel]):
         destination = self.copy_at()
         if not destination.exists():
             return None
-        copy = InOllama(destination).open_model()
+        copy = OllamaStore(destination).open_model()
         is_alike = copy.weights_digest() == model.weights_digest()
         if not (is_alike and holding_ours(model, copy.templates.get(DEFAULT, b""))):
             raise UnsupportedError(
@@ -237,7 +237,7 @@ class InOllama(Store[OllamaModel]):
         try:
             version = OllamaServer().version
         except SharpError as error:
-            raise _StoppedError("Ollama is not running", advice=error.advice) from None
+            raise _NotRunningError("Ollama is not running", advice=error.advice) from None
         too_old = ollama.why_too_old(version)
         if too_old:
             raise UnsupportedError(too_old, advice="Upgrade Ollama.")
@@ -250,7 +250,7 @@ class InOllama(Store[OllamaModel]):
             raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
 
 
-class _StoppedError(UnsupportedError):
+class _NotRunningError(UnsupportedError):
     """Ollama is not running, so its version is not known."""
 
 
