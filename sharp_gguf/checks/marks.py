@@ -80,7 +80,7 @@ def turns_in_words(turns: str, *, with_tools: bool = False) -> str:
         if count > 1:
             counted = f"{_COUNT[count - 1]} {noun}s"
         else:
-            counted = f"an {noun}" if noun[0] in "aeiou" else f"a {noun}"
+            counted = f"an {noun}" if kind == "answer" else f"a {noun}"
         phrases.append(" ".join([counted, *details]))
     name = f"a chat of {listed(phrases)}"
     return f"{name} (with tools)" if with_tools else name
