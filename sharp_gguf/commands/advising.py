@@ -1,6 +1,6 @@
 """Which command to advise for a model or a lone template, in the form that works where it is."""
 
-from sharp_gguf.families.known import identify, match_family
+from sharp_gguf.families.known import edited_templates, match_family
 from sharp_gguf.models.base import Model, Target
 from sharp_gguf.models.template_file import ServerTemplate
 from sharp_gguf.planning.advice import Command
@@ -19,18 +19,12 @@ def takes_sharp(target: Target) -> bool:
     return bool(match.bundled) and not (match.has_foreign_template or match.identity.is_our_work)
 
 
-def is_edited(target: Target) -> bool:
-    """Tell whether any template in it is one of ours that someone has changed since."""
-    templates = (*target.copies(), *target.templates.values())
-    return any(identify(template).kind == "edited" for template in templates)
-
-
 def mending_command(target: Target, runtime: str | None = None) -> Command:
     """Return `patch` for a model that takes Sharp, and else `fix`. It names no model yet."""
     options = TemplateOptions(runtime=runtime)
     if takes_sharp(target):
         return Command("patch", template=options)
-    discards_an_edit = isinstance(target, Model) and is_edited(target)
+    discards_an_edit = isinstance(target, Model) and bool(edited_templates(target))
     return Command("fix", template=options, run=Run(force=discards_an_edit))
 
 
@@ -44,7 +38,7 @@ def advised(command: Command, target: Target, address: str | None = None) -> Com
         return None
     store = store_of(target.location)
     if not isinstance(target, Model):
-        if is_edited(target):  # its author made that edit, and an export would lose it
+        if edited_templates(target):  # its author made that edit, and an export would lose it
             return None
         return command.as_an_export(target, store.unused_template_copy_at())
     if store.gives_only_its_template(target):

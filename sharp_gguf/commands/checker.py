@@ -17,15 +17,15 @@ from sharp_gguf.checks.successive import reread_in
 from sharp_gguf.checks.template import ChatTemplate, Trial, located
 from sharp_gguf.checks.thinking import how_it_thinks
 from sharp_gguf.commands import origins
-from sharp_gguf.commands.advising import advised, is_edited, mending_command
+from sharp_gguf.commands.advising import advised, mending_command
 from sharp_gguf.commands.fix_preview import FixPreview, with_advice
 from sharp_gguf.commands.requests import Requests, read_requests
 from sharp_gguf.commands.status import status_of
 from sharp_gguf.errors import TemplateError, UsageError, concerning
 from sharp_gguf.families.findings import rule_ids
-from sharp_gguf.families.known import identify, match_family
+from sharp_gguf.families.known import edited_templates, identity_of, match_family
 from sharp_gguf.jinja import sandbox
-from sharp_gguf.models.base import DEFAULT, Model, Target
+from sharp_gguf.models.base import Model, Target
 from sharp_gguf.models.locations import Address
 from sharp_gguf.phrases import shell_word
 from sharp_gguf.planning import token_mends
@@ -231,7 +231,7 @@ class Checker:
         self, base: _Reference, target: Target, template: ChatTemplate, family: FamilyRules | None
     ) -> Finding:
         """Compare with the base model. What we have changed on purpose is no falling behind."""
-        identity = identify(target.templates.get(DEFAULT))
+        identity = identity_of(target)
         chats = family.unchanged if family and identity.kind == "sharp" else None
         differences = token_mends.mismatches(target, base.target)
         if identity.kind == "edited":
@@ -245,7 +245,7 @@ class Checker:
         """Give a difference from the base model the command that takes that model's template."""
         if finding.id != BASE or finding.passed:
             return finding
-        if not isinstance(target, Model) or is_edited(target):
+        if not isinstance(target, Model) or edited_templates(target):
             return finding
         options = TemplateOptions(source=self.options.base, runtime=self._mend_for)
         step = advised(Command("fix", template=options, source_is_base=True), target, address)

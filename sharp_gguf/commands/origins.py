@@ -7,7 +7,7 @@ from dataclasses import replace
 from sharp_gguf.checks.findings import CheckReport, Finding, Mismatch
 from sharp_gguf.checks.template import vendors_sha256
 from sharp_gguf.errors import SharpError
-from sharp_gguf.families.known import identify, nearest_built
+from sharp_gguf.families.known import edited_templates, identity_of, nearest_built
 from sharp_gguf.jinja.sandbox import source_line
 from sharp_gguf.models.base import DEFAULT, Model, Target
 from sharp_gguf.models.template_file import TemplateFile
@@ -25,7 +25,7 @@ TEMPLATE_TEXT = "the template's text"
 
 def with_origin(report: CheckReport, target: Target) -> CheckReport:
     """Name the target's template, and make the hash and the source lines those of its vendor."""
-    identity = identify(target.templates.get(DEFAULT))
+    identity = identity_of(target)
     is_unknown = identity.kind == "other" and not identity.is_our_work
     originals = _texts_before_respelling(target) if identity.claim == "overlay" else {}
     return replace(
@@ -68,8 +68,7 @@ def _quoting(finding: Finding, originals: Mapping[str, str]) -> Finding:
 
 def edit_findings(target: Target, tried: Sequence[Runtime]) -> list[Finding]:
     """Return one finding if someone has edited a template that we wrote, and else none."""
-    templates = (*target.copies(), *target.templates.values())
-    edited = [template for template in templates if identify(template).kind == "edited"]
+    edited = edited_templates(target)
     if not edited:
         return []
     finding = Finding(

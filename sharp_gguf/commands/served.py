@@ -10,7 +10,7 @@ from sharp_gguf.checks.rule import FamilyRules
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.errors import SharpError, StorageError
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.known import identify
+from sharp_gguf.families.known import identify, identity_of
 from sharp_gguf.jinja.padding import unpad
 from sharp_gguf.models.base import DEFAULT, Model, Target
 from sharp_gguf.models.template_file import ServerTemplate
@@ -122,11 +122,11 @@ def _as_served(target: Target) -> list[Target]:
 def _state(props: dict[str, Any], model: Target, address: str, *, is_named: bool) -> ServerState:
     """Compare what a server reports with a model as it is on the disk."""
     served: str = props["chat_template"]
-    held = identify(model.templates.get(DEFAULT))
+    held = identity_of(model)
     was_changed = isinstance(model, Model) and store_of(model.location).was_changed
     for variant in _as_served(model):
         if servers.is_the_same(variant.text() or "", served):
-            name = str(identify(variant.templates.get(DEFAULT)))
+            name = str(identity_of(variant))
             if not (was_changed and _has_other_tokens(props, model)):
                 return ServerState(template_name=name)
             return ServerState(template_name=name, other_model=address, must_restart=True)

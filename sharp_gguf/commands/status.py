@@ -4,9 +4,14 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from sharp_gguf.commands.advising import advised, is_edited, mending_command
+from sharp_gguf.commands.advising import advised, mending_command
 from sharp_gguf.errors import SharpError, concerning
-from sharp_gguf.families.known import from_a_later_release, identify, is_up_to_date
+from sharp_gguf.families.known import (
+    edited_templates,
+    from_a_later_release,
+    identity_of,
+    is_up_to_date,
+)
 from sharp_gguf.models.base import DEFAULT, Model, Target
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.planning.advice import Command
@@ -77,10 +82,10 @@ def _has_faults_after(result: Result) -> bool | None:
 
 def _by_its_files(target: Target, has_faults: bool | None, mending: Command) -> MendStatus:
     """Return the status that the target's own files show, with advice that names no model yet."""
-    identity = identify(target.templates.get(DEFAULT))
+    identity = identity_of(target)
     if identity.is_our_work and from_a_later_release(target.text() or ""):
         return MendStatus("cannot be mended here", _LATER)
-    if is_edited(target):
+    if edited_templates(target):
         return MendStatus("edited", _EDITED, mending.with_run(force=True))
     if identity.is_outdated:
         return MendStatus("outdated", _OUTDATED, mending)

@@ -73,6 +73,17 @@ def identify(template: bytes | None) -> Identity:
     )
 
 
+def identity_of(target: Target) -> Identity:
+    """Tell what a target's default template is."""
+    return identify(target.templates.get(DEFAULT))
+
+
+def edited_templates(target: Target) -> list[bytes]:
+    """Return each of a target's templates that we wrote, and that someone has changed since."""
+    templates = (*target.copies(), *target.templates.values())
+    return [template for template in templates if identify(template).kind == "edited"]
+
+
 def _by_its_label(text: str, baked: Baked) -> Identity:
     """Take a template, without its baked kwargs, for what its first line says."""
     label, _ = take_off(text)

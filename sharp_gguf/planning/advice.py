@@ -4,8 +4,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from sharp_gguf.families.known import identify
-from sharp_gguf.models.base import DEFAULT, Target
+from sharp_gguf.families.known import identity_of
+from sharp_gguf.models.base import Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.phrases import command, our_command
@@ -77,7 +77,7 @@ class Command:
         if self.verb != "fix":
             return self
         options = self.template
-        held_terse = identify(model.templates.get(DEFAULT)).choices.terse
+        held_terse = identity_of(model).choices.terse
         is_baked = "terse" in {*options.defaults, *options.pins}
         if options.terse is None and held_terse is None and not is_baked:
             options = replace(options, terse=False)

@@ -3,7 +3,7 @@
 A name proves nothing, so it counts only if the weights and the vocabulary are the same.
 """
 
-from sharp_gguf.families.known import identify, match_family
+from sharp_gguf.families.known import identify, identity_of, match_family
 from sharp_gguf.models.base import DEFAULT, LostTemplates, Model
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.overlay.stored import vendors_text
@@ -51,7 +51,7 @@ def original_templates(model: Model) -> dict[str, bytes]:
 
 
 def _holds_our_template(model: Model) -> bool:
-    return identify(model.templates.get(DEFAULT)).is_our_work
+    return identity_of(model).is_our_work
 
 
 def _record_of(model: Model) -> Record | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from sharp_gguf.families.known import identify
+from sharp_gguf.families.known import identify, identity_of
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Guard, Model
 from sharp_gguf.models.locations import Location
 from sharp_gguf.planning.advice import Command
@@ -86,7 +86,7 @@ def decision_for(
     result = Result(
         str(model.location),
         "planned",
-        previous=identify(model.templates.get(DEFAULT)),
+        previous=identity_of(model),
         template=identity,
         llama_cpp_parser=parser_for(built.default).name,
         warnings=tuple(warnings),

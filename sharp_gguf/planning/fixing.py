@@ -8,7 +8,7 @@ from sharp_gguf.checks.clients.judging import cured_clients
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.errors import TemplateError, UnsupportedError, UsageError
 from sharp_gguf.families.choices import Choices
-from sharp_gguf.families.known import identify, is_up_to_date, match_family
+from sharp_gguf.families.known import identity_of, is_up_to_date, match_family
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.models.settings import Settings
@@ -52,7 +52,7 @@ class FixEdit(TemplateEdit):
         if self.options.runtime:
             added.append(self.options.runtime)
         if {"runtime", "all"}.isdisjoint(self.options.drop):
-            added += identify(target.templates.get(DEFAULT)).choices.runtimes
+            added += identity_of(target).choices.runtimes
         return Scope.of(target, frozenset(self.options.ignore), added)
 
     def analysis(self, target: Target) -> Analysis:
@@ -151,7 +151,7 @@ class FixEdit(TemplateEdit):
         """Say whether this release has already given the target exactly these choices."""
         if self.source or self.options.profile or self.options.drop:
             return False
-        held = identify(target.templates.get(DEFAULT)).choices
+        held = identity_of(target).choices
         texts = filter(None, [target.text(), target.text(TOOL_USE)])
         is_current = all(is_up_to_date(text, self.scope(target).names) for text in texts)
         return is_current and replace(choices, source=None, profile=held.profile) == held

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError, UsageError
 from sharp_gguf.families.choices import Choices, SourceTemplates
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.known import FamilyMatch, identify, match_family, owner_of
+from sharp_gguf.families.known import FamilyMatch, identity_of, match_family, owner_of
 from sharp_gguf.jinja.baking import Baked
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Target
 from sharp_gguf.overlay.stored import vendors_text
@@ -53,7 +53,7 @@ def merge_choices(
     if "all" in options.drop:
         held = Choices(overlay=held.overlay)
     if source:
-        held = _with_choices_of(identify(source.templates[DEFAULT]).choices, held)
+        held = _with_choices_of(identity_of(source).choices, held)
     wanted = _with_options(_without(held, options.drop), options)
 
     if source:
@@ -225,7 +225,7 @@ def _from_source(
         # Sharp is the mended form of a stock template, and does better than an overlay on it.
         return replace(wanted, profile=without_overlay.profile, overlay=False)
 
-    identity = identify(source.templates[DEFAULT])
+    identity = identity_of(source)
     is_rebuilt = _wants_mends(options, defaults) or _must_be_rebuilt(identity, wanted, options)
     if identity.claim and not is_rebuilt:
         return _copied_as_it_is(source, identity.choices, wanted)

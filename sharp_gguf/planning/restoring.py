@@ -2,7 +2,7 @@
 
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.known import identify
+from sharp_gguf.families.known import identify, identity_of
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model
 from sharp_gguf.models.locations import on_disk
 from sharp_gguf.overlay.stored import vendors_text
@@ -25,7 +25,7 @@ def plan_restore(model: Model, force: bool) -> Result:
     data = undo.read_record(model.record_path)
     if data is not None:
         return _from_record(model, data, force)
-    identity = identify(model.templates.get(DEFAULT))
+    identity = identity_of(model)
     slots = model.slots
     warnings = []
     if identity.is_our_work:
@@ -126,7 +126,7 @@ def restored(model: Model, plan: Plan | None, slots: Slots, warnings: list[str])
         str(model.location),
         "planned",
         output=path,
-        previous=identify(model.templates.get(DEFAULT)),
+        previous=identity_of(model),
         template=template,
         plan=plan,
         warnings=tuple(warnings),

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from sharp_gguf.families.known import identify
-from sharp_gguf.models.base import DEFAULT, Model
+from sharp_gguf.families.known import identity_of
+from sharp_gguf.models.base import Model
 from sharp_gguf.models.locations import Location
 from sharp_gguf.models.settings import Settings
 from sharp_gguf.planning.advice import Command
@@ -19,7 +19,7 @@ class SettingsEdit(NamedTuple):
 
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
         """Work out what the model is to hold. A bad key, value or token is refused."""
-        identity = identify(model.templates.get(DEFAULT))
+        identity = identity_of(model)
         result = Result(str(model.location), "planned", previous=identity, template=identity)
         as_it_is = Decision(model.slots, guard=None, result=result)
         return with_settings(as_it_is, model, self.command.settings)

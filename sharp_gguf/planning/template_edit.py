@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 from sharp_gguf.errors import RefusedError, SharpError, concerning
 from sharp_gguf.families.choices import Choices
 from sharp_gguf.families.identity import Identity
-from sharp_gguf.families.known import from_a_later_release, identify, match_family
+from sharp_gguf.families.known import (
+    edited_templates,
+    from_a_later_release,
+    identify,
+    identity_of,
+    match_family,
+)
 from sharp_gguf.jinja.baking import unbake
 from sharp_gguf.lazy import lazy
 from sharp_gguf.models.base import DEFAULT, TOOL_USE, Model, Target
@@ -59,7 +65,7 @@ class TemplateEdit:
         start = model
         with suppress(SharpError):  # a damaged undo record stands in the way of no copy
             start = self._as_we_left(model)
-        if not identify(start.templates.get(DEFAULT)).is_our_work:
+        if not identity_of(start).is_our_work:
             start = model  # a lost template without choices says nothing of the model's profile
         choices = self.choices_for(start)  # first, for a later release's work looks edited too
         if output is None and self.source is None:
@@ -91,7 +97,7 @@ class TemplateEdit:
         earlier = self._earlier(model)
         holders_of_choices = [earlier]
         if self.source:
-            holders_of_choices.append(identify(self.source.templates[DEFAULT]))
+            holders_of_choices.append(identity_of(self.source))
         return built.with_warnings(
             *self._about_the_source(choices, built, model),
             *self._about_kwargs(built.default),
@@ -122,7 +128,7 @@ class TemplateEdit:
         if model is None:
             return identify(None)
         if not isinstance(model, Model):
-            return identify(model.templates.get(DEFAULT))
+            return identity_of(model)
         templates = model.templates
         with suppress(SharpError):  # a damaged undo record stands in the way of no copy
             served = with_template_file(model) or model
@@ -131,8 +137,7 @@ class TemplateEdit:
 
     def _refuse_to_lose_an_edit(self, model: Target) -> None:
         """Refuse, unless forced, a model in which someone has edited a template of ours."""
-        templates = (*model.copies(), *model.templates.values())
-        if not self.force and any(identify(text).kind == "edited" for text in templates):
+        if not self.force and edited_templates(model):
             raise RefusedError(
                 "its template has been edited since we wrote it",
                 advice="`inspect --diff` shows the edit. "
@@ -148,7 +153,7 @@ class TemplateEdit:
             return
         source = choices.source
         is_as_it_was = source is not None and source.texts[DEFAULT] == origin.text()
-        if identify(origin.templates.get(DEFAULT)).kind == "edited" and not is_as_it_was:
+        if identity_of(origin).kind == "edited" and not is_as_it_was:
             yield "the template had been edited since we wrote it, and the edit is not carried over"
         if self.source:
             for name in sorted(self.source.templates.keys() - {DEFAULT, TOOL_USE}):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from sharp_gguf.container.shards import quant_in, stem_of
 from sharp_gguf.errors import RefusedError, SharpError, StorageError, concerning
-from sharp_gguf.families.known import identify
+from sharp_gguf.families.known import identity_of
 from sharp_gguf.models.base import DEFAULT, Model
 from sharp_gguf.models.locations import Location, on_disk
 from sharp_gguf.models.opening import read_model
@@ -103,7 +103,7 @@ class LocalStore(Store[Path]):
             if back.record:
                 model = LocalStore(back.names.first).open_model()
                 require_explained(model, back.record, force)
-                previous = identify(model.templates.get(DEFAULT))
+                previous = identity_of(model)
             unsplit = back.names.unsplit
             planned = Result(
                 str(location), "planned", output=unsplit, previous=previous, plan=back.plan
@@ -155,7 +155,7 @@ class LocalStore(Store[Path]):
 
     def patched_copy(self, model: Model) -> Path | None:
         """Return a GGUF beside this one with a related name, the same weights and our template."""
-        if model.form != "gguf" or identify(model.templates.get(DEFAULT)).is_our_work:
+        if model.form != "gguf" or identity_of(model).is_our_work:
             return None
         names: list[str] = []
         with suppress(OSError):
@@ -164,7 +164,7 @@ class LocalStore(Store[Path]):
             path = self.location.with_name(name)
             with suppress(SharpError), concerning(path):
                 other = LocalStore(path).open_model()
-                is_patched = identify(other.templates.get(DEFAULT)).is_our_work
+                is_patched = identity_of(other).is_our_work
                 if is_patched and other.weights_digest() == model.weights_digest():
                     return path
         return None

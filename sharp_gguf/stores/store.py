@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, UsageError, concerning
-from sharp_gguf.families.known import identify
-from sharp_gguf.models.base import DEFAULT, Model, Surroundings, Target
+from sharp_gguf.families.known import identity_of
+from sharp_gguf.models.base import Model, Surroundings, Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.models.opening import read_model, read_target
 from sharp_gguf.planning.advice import Command
@@ -167,7 +167,7 @@ class Store(Generic[At]):
     def holds_our_template(self) -> bool:
         """Whether the model can be read, and has a template that we wrote."""
         with suppress(SharpError), concerning(self.location):
-            return identify(self.open_model().templates.get(DEFAULT)).is_our_work
+            return identity_of(self.open_model()).is_our_work
         return False
 
     @property

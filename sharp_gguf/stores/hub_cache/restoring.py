@@ -8,8 +8,8 @@ from pathlib import Path
 from sharp_gguf.container.shards import first_shard_name
 from sharp_gguf.container.splices import Splice
 from sharp_gguf.errors import FormatError, RefusedError, UnsupportedError
-from sharp_gguf.families.known import identify
-from sharp_gguf.models.base import DEFAULT, Model, Surroundings
+from sharp_gguf.families.known import identity_of
+from sharp_gguf.models.base import Model, Surroundings
 from sharp_gguf.models.locations import read_small
 from sharp_gguf.models.opening import read_model
 from sharp_gguf.phrases import command
@@ -129,7 +129,7 @@ def _require_records(cached: SnapshotPath) -> None:
     """Refuse a model that holds our template in a file that no record knows of."""
     if changed_snapshots(cached.path) or not cached.path.exists():
         return
-    if identify(open_cached(cached).templates.get(DEFAULT)).is_our_work:
+    if identity_of(open_cached(cached)).is_our_work:
         cause = "holds a template written by sharp-gguf, and its undo record is gone"
         raise UnsupportedError(cause, advice=_download_again(cached))
 

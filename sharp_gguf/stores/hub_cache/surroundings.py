@@ -8,7 +8,7 @@ from typing import Any
 
 from sharp_gguf.decoding import parse_json
 from sharp_gguf.errors import SharpError
-from sharp_gguf.families.known import identify
+from sharp_gguf.families.known import identity_of
 from sharp_gguf.models.base import DEFAULT, LostTemplates, Model, Surroundings
 from sharp_gguf.models.locations import on_disk, read_small
 from sharp_gguf.models.opening import read_model
@@ -50,7 +50,7 @@ class CacheSurroundings(Surroundings):
         record = undo.load(undo.record_for(file))
         if record and record.weights != fingerprint_of(model):
             return None
-        if identify(model.templates.get(DEFAULT)).is_our_work:
+        if identity_of(model).is_our_work:
             changed_at = [path.stat().st_mtime_ns for path in self._records(model) if path.exists()]
             if max(changed_at, default=0) > file.stat().st_mtime_ns:
                 return None
@@ -110,7 +110,7 @@ class SnapshotSurroundings(CacheSurroundings):
         for other in cached.in_each_snapshot()[1:]:
             with suppress(SharpError):
                 earlier = open_cached(other)
-                is_ours = identify(earlier.templates.get(DEFAULT)).is_our_work
+                is_ours = identity_of(earlier).is_our_work
                 if is_ours and _is_the_same_model(earlier, model):
                     yield LostTemplates(earlier.templates)
 
@@ -119,7 +119,7 @@ class SnapshotSurroundings(CacheSurroundings):
         cached = self._of(model)
         if model.form != "folder" or not cached.has_records:
             return {}
-        is_ours = identify(model.templates.get(DEFAULT)).is_our_work
+        is_ours = identity_of(model).is_our_work
         lost: dict[str, bytes | None] = {}
         for path in recorded_files(cached.repository):
             record = undo.load(path)

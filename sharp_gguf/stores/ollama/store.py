@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from sharp_gguf.errors import RefusedError, SharpError, StorageError, UnsupportedError
-from sharp_gguf.families.known import identify
+from sharp_gguf.families.known import identity_of
 from sharp_gguf.models.base import DEFAULT, Model, Surroundings, Target
 from sharp_gguf.models.locations import Location
 from sharp_gguf.phrases import command
@@ -138,7 +138,7 @@ class OllamaStore(Store[OllamaModel]):
         if copy is None:
             return usual
         name = self.copy_at().listed_as
-        if identify(copy.templates.get(DEFAULT)).is_outdated:
+        if identity_of(copy).is_outdated:
             fix = replace(mending, verb="fix")
             return MendStatus("outdated", f"an earlier release wrote its copy {name}", fix)
         return MendStatus("needs its copy", f"the mends are in {name}", _RunInOllama(name))
@@ -245,7 +245,7 @@ class OllamaStore(Store[OllamaModel]):
             cause = f"Ollama would ignore a mended template: {CONVERTED}"
             raise UnsupportedError(cause, advice=what_works(None))
         part = ollama.refused_in_create(version, self.location.doubtful_parts())
-        if part and not identify(model.templates.get(DEFAULT)).is_our_work:
+        if part and not identity_of(model).is_our_work:
             cause = f"has {part}, with which this Ollama creates no model"
             raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
 
