@@ -2,6 +2,13 @@
 
 from typing import Literal, NamedTuple, Protocol
 
+_AIMS = {
+    "not mended": "mend it",
+    "outdated": "renew it",
+    "edited": "discard the edit",
+    "lost": "bring the change back",
+}
+
 
 class Advice(Protocol):
     """A command to run: one of ours, which is a `planning.advice.Command`, or another program's."""
@@ -11,7 +18,7 @@ class Advice(Protocol):
 
 
 class MendStatus(NamedTuple):
-    """Whether the command that usually starts a model gets its mends."""
+    """Whether a server that is started with the model as usual runs the mended template."""
 
     name: Literal[
         "in effect",
@@ -32,6 +39,11 @@ class MendStatus(NamedTuple):
     def next_step(self) -> str | None:
         """The command to run, if there is one."""
         return str(self.advice) if self.advice else None
+
+    @property
+    def aim(self) -> str:
+        """What that command is for, in words that can follow "to"."""
+        return _AIMS.get(self.name, "get the mends")
 
     @property
     def in_effect(self) -> bool | None:

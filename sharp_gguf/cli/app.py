@@ -28,7 +28,7 @@ COMMANDS = (
     "export",
     "measure",
 )
-"""In the order of `--help`. Each is the function of that name in the module of that name."""
+"""The commands, in the order of `--help`. Each is a function in the module of the same name."""
 
 
 def _app(names: Sequence[str]) -> typer.Typer:
@@ -77,7 +77,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     # numpy comes with gguf's writer. Nothing here multiplies matrices, so it needs no threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if sys.argv[1:2] in (["check"], ["fix"]):  # their children start while the rest is loaded
+    if sys.argv[1:2] in (["check"], ["fix"]):  # the sandboxes start while the rest is loaded
         import_module("sharp_gguf.jinja.sandbox").start_both()
     # Loading is most of a run, so only the command that was named is loaded.
     named = [name for name in sys.argv[1:2] if name in COMMANDS]

@@ -11,7 +11,7 @@ from sharp_gguf.cli.check_table import show_reports
 from sharp_gguf.cli.check_views import show_report
 from sharp_gguf.cli.next_steps import Selection
 from sharp_gguf.cli.progress import ProgressBars
-from sharp_gguf.cli.render import Runtime
+from sharp_gguf.cli.render import RuntimeOption
 from sharp_gguf.commands import check as library
 
 
@@ -26,7 +26,7 @@ def check(
             "in a log of llama-server -v. - reads standard input.",
         ),
     ] = None,
-    runtime: Runtime = None,
+    runtime: RuntimeOption = None,
     llama_server: options.LlamaServer = None,
     verbose: Annotated[
         bool, Option("--verbose", help="Also show the requests, the notes and what passed.")
@@ -60,7 +60,7 @@ def check(
             metavar="URL", help="Say which template this running llama-server has, and judge it."
         ),
     ] = None,
-    model: options.RoutersModel = None,
+    model: options.RouterModel = None,
     api_key: options.ApiKey = None,
     timeout: Annotated[
         float,
@@ -84,7 +84,7 @@ def check(
       sharp-gguf check --server http://127.0.0.1:8080
     """
     with terminal.ending_on_errors(as_json), ProgressBars() as bars:
-        found = library.check_all(
+        checked = library.check_all(
             *(targets or ()),
             installed=installed,
             strict=strict,
@@ -100,22 +100,22 @@ def check(
             timeout_seconds=timeout,
             progress=bars.overall,
         )
-        if len(found) == 1 and found[0].error and not installed:
-            raise found[0].error
-    if not found:
+        if len(checked) == 1 and checked[0].error and not installed:
+            raise checked[0].error
+    if not checked:
         terminal.nothing_installed(as_json)
     elif as_json:
-        terminal.print_json({"files": [reports.check(report) for report in found]})
-    elif len(found) == 1 and not installed:
-        show_report(found[0], verbose=verbose)
+        terminal.print_json({"files": [reports.check(report) for report in checked]})
+    elif len(checked) == 1 and not installed:
+        show_report(checked[0], verbose=verbose)
     else:
-        show_reports(found, Selection(targets or (), installed), verbose=verbose)
-    _exit_by_verdict(found, installed=installed)
+        show_reports(checked, Selection(targets or (), installed), verbose=verbose)
+    _exit_by_verdict(checked, installed=installed)
 
 
-def _exit_by_verdict(found: list[CheckReport], *, installed: bool) -> None:
+def _exit_by_verdict(all_reports: list[CheckReport], *, installed: bool) -> None:
     """Print the errors, and exit with 1 if a model failed or none of those named was checked."""
-    checked = [report for report in found if not report.was_skipped]
+    checked = [report for report in all_reports if not report.was_skipped]
     for report in checked:
         if report.error and not installed:  # an installed one has its line in the table
             terminal.show_error(report.error)

@@ -45,6 +45,7 @@ def show_reports(
 
 
 def _show_table(reports: Sequence[CheckReport]) -> None:
+    """Print the table. The main fault gets the room that the other columns leave."""
     rows: list[list[Cell]] = []
     for report in reports:
         status = report.mend_status.name if report.mend_status else ""
@@ -76,6 +77,7 @@ def _main_fault(report: CheckReport, room_chars: int) -> str:
 
 
 def _result_of(report: CheckReport) -> Cell:
+    """Return one word for a model's result, with its colour."""
     if report.error:
         return ("skipped", "") if report.was_skipped else ("not checked", "red")
     if not report.passed:

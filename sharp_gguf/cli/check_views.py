@@ -11,10 +11,8 @@ from sharp_gguf.cli.request_views import show_cache_advice, show_requests
 from sharp_gguf.cli.terminal import say, show_table
 from sharp_gguf.phrases import listed
 
-_AIMS = {"outdated": "renew it", "edited": "discard the edit", "lost": "bring the change back"}
-"""By status, what the advised command is for, if that is not to mend faults."""
-_TOLD_OTHERWISE = ("not mended", "needs nothing", "edited")
-"""The statuses that the findings show already."""
+_PLAIN_FROM_THE_FINDINGS = ("not mended", "needs nothing", "edited")
+"""These statuses get no line of their own, since the findings show them already."""
 
 
 def show_report(report: CheckReport, *, verbose: bool) -> None:
@@ -24,15 +22,17 @@ def show_report(report: CheckReport, *, verbose: bool) -> None:
         _show_restart(server, report)
         if not verbose:
             return
-    asked = next((finding for finding in report.findings if finding.id == requests.ID), None)
-    if asked is None:
+    about_requests = next(
+        (finding for finding in report.findings if finding.id == requests.ID), None
+    )
+    if about_requests is None:
         _show_model(report, verbose=verbose)
     elif verbose:
-        show_requests(report, asked, verbose=verbose)
+        show_requests(report, about_requests, verbose=verbose)
         say()
         _show_model(report, verbose=verbose)
     else:
-        _show_only_requests(report, asked)
+        _show_only_requests(report, about_requests)
 
 
 def _show_restart(server: ServerState, report: CheckReport) -> None:
@@ -41,26 +41,26 @@ def _show_restart(server: ServerState, report: CheckReport) -> None:
     if server.other_template_name is None:
         say(f"The token settings of {server.other_model} have changed since the server started.")
     else:
-        say(f"That of {server.other_model} is {server.other_template_name}.")
+        say(f"The template in {server.other_model} is {server.other_template_name}.")
     how = f"{server.other_model}, and without --chat-template or --chat-template-file"
     if report.is_lone_template:
         how = f"--chat-template-file {server.other_model}"
     say(f"Restart the server with {how}.", "red")
 
 
-def _show_only_requests(report: CheckReport, asked: Finding) -> None:
+def _show_only_requests(report: CheckReport, about_requests: Finding) -> None:
     """Print the answer about the user's requests, and give all other faults one line."""
     if report.server:
         say(_what_it_holds(report))
-    show_requests(report, asked, verbose=False)
+    show_requests(report, about_requests, verbose=False)
     for remark in report.remarks:
         say(f"Note: {remark}.")
-    others = [finding for finding in faults_of(report) if finding is not asked]
+    others = [finding for finding in faults_of(report) if finding is not about_requests]
     if others:
         failed = sum(finding.severity == "error" for finding in others)
         counts = f"{failed} failed and {len(others) - failed} warned"
         say(f"Of the other checks of this template, {counts}. --verbose lists them.")
-    if report.next_step and any(mismatch.cured for mismatch in asked.mismatches):
+    if report.next_step and any(mismatch.cured for mismatch in about_requests.mismatches):
         say(f"To mend the template: {report.next_step}")
 
 
@@ -80,7 +80,9 @@ def _show_model(report: CheckReport, *, verbose: bool) -> None:
     if verbose:
         _show_details(report)
     status = report.mend_status
-    if status and status.name not in _TOLD_OTHERWISE and not (report.server and status.in_effect):
+    # Of a running server, the first line has said already which template it has.
+    is_known_from_the_server = report.server and status and status.in_effect
+    if status and status.name not in _PLAIN_FROM_THE_FINDINGS and not is_known_from_the_server:
         say(f"Status: {status.name} ({status.reason}).")
     show_cache_advice(report)
     say(_counts(report, verbose=verbose))
@@ -119,10 +121,11 @@ def _show_verdicts(report: CheckReport) -> None:
     for summary, runtimes in runtimes_by_summary.items():
         say(f"In {listed(runtimes)} it is {summary}.")
     if not report.passed and all(verdict.agents for verdict in report.verdicts):
-        say("It fails only for what is listed here, which spoils no chat.")
+        say("The check fails only for the faults below. The model is fit for chat and for agents.")
 
 
 def _is_shown_by_clients(verdict: Verdict, report: CheckReport) -> bool:
+    """Tell whether a verdict would only repeat what the list of clients says."""
     if not (report.clients and verdict.chat) or NO_TOOLS in verdict.reasons:
         return False
     all_are_ok = all(client.result == "ok" for client in report.clients)
@@ -131,8 +134,8 @@ def _is_shown_by_clients(verdict: Verdict, report: CheckReport) -> bool:
 
 def _aim(report: CheckReport, faults: Sequence[Finding]) -> str:
     """Say what the advised command does."""
-    if report.mend_status and report.mend_status.name in _AIMS:
-        return _AIMS[report.mend_status.name]
+    if report.mend_status and report.mend_status.name in ("outdated", "edited", "lost"):
+        return report.mend_status.aim
     mendable = sum(finding.mendable for finding in faults)
     if mendable == len(faults):
         return f"mend all {mendable}" if mendable > 1 else "mend it"
@@ -166,7 +169,10 @@ def _show_details(report: CheckReport) -> None:
 
 
 def _result_of(finding: Finding) -> tuple[str, str]:
-    """Return a word and its colour. To lack what Sharp adds is no fault."""
+    """Return a word for a finding's result, and its colour.
+
+    A feature that only Sharp adds is called absent, since its lack is no fault.
+    """
     if finding.passed:
         return "pass", "green"
     return ("absent", "") if finding.is_addition else MARKS[finding.severity]

@@ -41,10 +41,12 @@ def show_clients(report: CheckReport, *, verbose: bool) -> None:
 
 
 def _runtimes_of(report: CheckReport) -> list[str]:
+    """Name the runtimes in which the clients were judged, each of them once."""
     return list(dict.fromkeys(name for client in report.clients for name in client.runtimes))
 
 
 def _summary(report: CheckReport, runtimes: Sequence[str]) -> str:
+    """Say in a clause how many clients get the worst result, and whether plain chat works."""
     grades = [client.result for client in report.clients]
     errors, degraded = grades.count("error"), grades.count("degraded")
     chat_works = all(verdict.chat for verdict in report.verdicts if verdict.runtime in runtimes)
@@ -62,6 +64,7 @@ def _summary(report: CheckReport, runtimes: Sequence[str]) -> str:
 
 
 def _in_full(client: ClientResult, runtimes: Sequence[str]) -> str:
+    """Name a client with its version, and the rules that its requests fail."""
     named = f"{client.name} {client.version}{_only_in(client, runtimes)}"
     return f"{named}: {', '.join(client.rules)}" if client.rules else named
 

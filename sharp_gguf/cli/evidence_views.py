@@ -27,7 +27,7 @@ def show_mismatch(mismatch: Mismatch, *, verbose: bool) -> None:
         expected, actual = _excerpts(mismatch.expected, mismatch.actual)
         say(f"{INDENT}expected: {expected}")
         say(f"{INDENT}actual:   {actual}")
-    elif mismatch.actual != mismatch.problem:
+    elif mismatch.actual != mismatch.problem:  # if they are equal, there is no prompt to show
         say(f"{INDENT}gives:    {_end_of(mismatch.actual, _PROMPT_CHARS)}")
 
 
@@ -64,7 +64,7 @@ def show_edit(original: str, edited: str) -> None:
         say(f"{INDENT}line {new_start + 1} now: {now}")
     if len(edits) > _EDITS_SHOWN:
         rest = counted(len(edits) - _EDITS_SHOWN, "more edit")
-        say(f"{INDENT}`inspect --diff` shows {rest}.")
+        say(f"{INDENT}and {rest}")
 
 
 def _lines(template: str) -> list[str]:
@@ -87,6 +87,7 @@ def _excerpts(first: str, second: str) -> tuple[str, str]:
 
 
 def _common_chars(first: str, second: str) -> int:
+    """Count the characters with which both texts start."""
     return len(commonprefix([first, second]))  # noqa: RUF071 - these are no paths
 
 

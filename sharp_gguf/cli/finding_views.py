@@ -16,9 +16,9 @@ from sharp_gguf.runtimes.known import with_builds
 MARKS = {"error": ("FAIL", "red"), "warning": ("warn", "yellow")}
 """By severity, the word before a failed finding and its colour."""
 SETS_A_MODEL_APART = (SIBLINGS, BASE)
-"""The faults of one quant, where most others are shared by all quants of a model."""
+"""These rules find what is wrong with one quant alone. Most faults are shared by all quants."""
 _OPAQUE_IDS = (EDITED, "guard")
-"""They would only puzzle a newcomer. JSON and `--verbose` have them."""
+"""These rules' ids would only puzzle a newcomer, so only JSON and `--verbose` show them."""
 _ABOUT_TOKENS = [rule.id for rule in TOKEN_RULES]
 _MISMATCHES_SHOWN = 5
 
@@ -62,7 +62,10 @@ def in_brackets(finding: Finding, *details: str, verbose: bool = False) -> str:
 
 
 def show_finding(report: CheckReport, finding: Finding, *, verbose: bool) -> None:
-    """Print a failed finding. What `fix` mends takes one line, and another for an error."""
+    """Print a failed finding, with evidence and advice only if the user has to act on it.
+
+    A fault that `fix` mends takes one line, and one more if the template raises an error.
+    """
     mark, colour = MARKS[finding.severity]
     brackets = in_brackets(finding, _only_in(report, finding), verbose=verbose)
     say(f"{mark}  {sentence(symptom_of(finding))}{brackets}", colour)
@@ -78,7 +81,7 @@ def show_finding(report: CheckReport, finding: Finding, *, verbose: bool) -> Non
 
 
 def _only_in(report: CheckReport, finding: Finding) -> str:
-    """Say which runtimes meet a fault, unless all do that load the model."""
+    """Say which runtimes have a fault, or nothing if all that load the model have it."""
     loaders = _loaders(report)
     if not finding.runtimes or (loaders <= set(finding.runtimes) and not finding.builds):
         return ""

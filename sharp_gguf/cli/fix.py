@@ -51,7 +51,7 @@ def fix(
             rich_help_panel=help_groups.SERVER,
         ),
     ] = None,
-    model: options.RoutersModel = None,
+    model: options.RouterModel = None,
     api_key: options.ApiKey = None,
     llama_server: Annotated[
         str | None,

@@ -77,7 +77,7 @@ def _show(inspections: list[library.Inspection], selection: Selection, *, as_jso
 
 
 def _fails_the_run(inspection: library.Inspection) -> bool:
-    """Tell whether it could not be read. An installed file of a kind we do not know is no error."""
+    """Tell whether a target could not be read. An installed file that is no model is no error."""
     if inspection.program and isinstance(inspection.error, UnsupportedError):
         return False
     return inspection.error is not None

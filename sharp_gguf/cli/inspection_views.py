@@ -16,7 +16,7 @@ _IS_BOS_ADDED = {True: "added", False: "not added", None: "and `add_bos_token` i
 _VALUE_CHARS = 100
 _HASH = "template SHA-256"
 _HEADINGS = ("program", "model", "quant", "size", "template", _HASH, "parser", "status", "notes")
-_LEAST_TELLING_FIRST = (_HASH, "parser", "program", "size", "quant")
+_FIRST_TO_LEAVE_OUT = (_HASH, "parser", "program", "size", "quant")
 _FOLDED_NOTES_CHARS = 30
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -65,6 +65,7 @@ def _template_size(inspected: Inspection) -> str:
 
 
 def _pairs(values: Mapping[str, Any]) -> str:
+    """Spell template variables as `key=value`, with each value in JSON."""
     spelt = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items())
     return ", ".join(spelt)
 
@@ -131,7 +132,7 @@ def _headings_that_fit(rows: Sequence[Mapping[str, Cell]]) -> list[str]:
             widths[heading] = max(widest, len(heading))
     if "notes" in widths:
         widths["notes"] = min(widths["notes"], _FOLDED_NOTES_CHARS)
-    for heading in _LEAST_TELLING_FIRST:
+    for heading in _FIRST_TO_LEAVE_OUT:
         table_chars = sum(widths.values()) + 2 * len(widths)
         if sys.stdout.isatty() and table_chars > width(sys.stdout):
             widths.pop(heading, None)
@@ -147,6 +148,7 @@ def show_metadata(path: str, fields: Mapping[str, Field]) -> None:
 
 
 def _value_of(field: Field) -> str:
+    """Spell a key's value, cut short if it is long, with an array's length or an id's token."""
     text = json.dumps(field.value, ensure_ascii=False)
     has_more_items = field.length and field.length > len(field.value)
     if len(text) > _VALUE_CHARS or has_more_items:

@@ -76,7 +76,9 @@ def _end_unfinished(measured: Measurement, *, has_log: bool) -> NoReturn:
     advice = "With --log, a run can be resumed."
     if has_log:
         advice = "Run the same command again to go on."
-    terminal.show_error(StorageError(f"{cause}: the report is on the pairs so far", advice=advice))
+    terminal.show_error(
+        StorageError(f"{cause}: the report covers the pairs that were finished", advice=advice)
+    )
     raise typer.Exit(code)
 
 

@@ -32,7 +32,17 @@ class Selection(NamedTuple):
     """How the user named the models of a table."""
 
     words: Sequence[str] = ()
+    """The paths and names that were typed."""
     installed: bool = False
+
+
+class _Group(NamedTuple):
+    """Models whose commands all want the same thing."""
+
+    wanted: Command
+    """What the commands have in common. It names no model."""
+    commands: dict[str, Command]
+    """Each model's own command, by the model's path."""
 
 
 def show(aim: str, rows: Sequence[AdvisedModel], selection: Selection) -> None:
@@ -42,10 +52,10 @@ def show(aim: str, rows: Sequence[AdvisedModel], selection: Selection) -> None:
         if row.advice:
             heading = _AIMS.get(row.status.name, aim) if row.status else aim
             by_aim.setdefault(heading, []).append(row)
-    for heading, waiting in by_aim.items():
+    for heading, advised in by_aim.items():
         # Only the usual aim may name a folder. Discarding an edit, above all, names each model.
-        shorthand = selection if heading == aim else Selection()
-        lines = [str(advice) for advice in _merged(waiting, rows, shorthand)]
+        may_stand_for_them = selection if heading == aim else Selection()
+        lines = [str(advice) for advice in _merged(advised, rows, may_stand_for_them)]
         _say_steps(heading, list(dict.fromkeys(lines)))
 
 
@@ -60,17 +70,17 @@ def _say_steps(heading: str, lines: Sequence[str]) -> None:
 
 
 def _merged(
-    waiting: Sequence[AdvisedModel], table: Sequence[AdvisedModel], selection: Selection
+    advised: Sequence[AdvisedModel], table: Sequence[AdvisedModel], selection: Selection
 ) -> list[Advice]:
     """Join the commands that differ only in their model. The others follow as they are."""
-    groups: list[list[tuple[AdvisedModel, Command]]] = []
+    groups: list[_Group] = []
     single: list[Advice] = []
-    for row in waiting:
+    for row in advised:
         if isinstance(row.advice, Command) and _takes_many(row.advice):
-            _group_for(row.advice, groups).append((row, row.advice))
+            _group_for(row.advice, groups).commands[row.path] = row.advice
         elif row.advice:
             single.append(row.advice)
-    groups.sort(key=lambda group: group[0][1].verb != "patch")  # the main job comes first
+    groups.sort(key=lambda group: group.wanted.verb != "patch")  # the main job comes first
     return [*(_for_all(group, table, selection) for group in groups), *single]
 
 
@@ -79,14 +89,13 @@ def _takes_many(command: Command) -> bool:
     return command.verb in ("patch", "fix") and not (command.output or command.copied_from)
 
 
-def _group_for(
-    command: Command, groups: list[list[tuple[AdvisedModel, Command]]]
-) -> list[tuple[AdvisedModel, Command]]:
+def _group_for(command: Command, groups: list[_Group]) -> _Group:
     """Return the group whose commands want the same as this one. It is added if there is none."""
+    wanted = _without_a_model(command)
     for group in groups:
-        if _without_a_model(group[0][1]) == _without_a_model(command):
+        if group.wanted == wanted:
             return group
-    groups.append([])
+    groups.append(_Group(wanted, {}))
     return groups[-1]
 
 
@@ -101,12 +110,11 @@ def _for_all(
     selection: Selection,
 ) -> Command:
     """Return the one command that does what the group's commands do, and touches nothing else."""
-    commands = [command for _, command in group]
+    commands = list(group.commands.values())
     if len({command.targets for command in commands}) == 1:
         return commands[0]
     merged = commands[0].with_run(relink=any(command.run.relink for command in commands))
-    members = {row.path for row, _ in group}
-    others = [row for row in table if row.path not in members]
+    others = [row for row in table if row.path not in group.commands]
     if merged.verb == "fix":
         others = [row for row in others if not row.is_skipped]
         # `fix` asks before it changes several models, and fails if there is nobody to ask.
@@ -116,7 +124,9 @@ def _for_all(
     else:
         merged = replace(merged, verb="batch")
     folders = _folders_without(others, selection)
-    targets = [_folder_of(row, folders) or command.targets[0] for row, command in group]
+    targets = [
+        _folder_of(path, folders) or command.targets[0] for path, command in group.commands.items()
+    ]
     return replace(merged, targets=tuple(dict.fromkeys(targets)))
 
 
@@ -137,8 +147,8 @@ def _folders_without(others: Sequence[AdvisedModel], selection: Selection) -> li
     ]
 
 
-def _folder_of(row: AdvisedModel, folders: Sequence[Path]) -> Path | None:
-    """Return the first of the folders that holds the row's model."""
-    if not Path(row.path).exists():  # an address, which `.` would seem to hold
+def _folder_of(path: str, folders: Sequence[Path]) -> Path | None:
+    """Return the first of the folders that holds the model at this path."""
+    if not Path(path).exists():  # an address, which `.` would seem to hold
         return None
-    return next((folder for folder in folders if Path(row.path).is_relative_to(folder)), None)
+    return next((folder for folder in folders if Path(path).is_relative_to(folder)), None)

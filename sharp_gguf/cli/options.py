@@ -38,7 +38,7 @@ ApiKey = Annotated[
         rich_help_panel=help_groups.SERVER,
     ),
 ]
-RoutersModel = Annotated[
+RouterModel = Annotated[
     str | None,
     Option(
         metavar="NAME",

@@ -51,7 +51,7 @@ def patch(
       sharp-gguf patch ollama://lfm2.5 ollama://lfm2.5-sharp
       sharp-gguf patch hf://owner/repo:Q4_K_M model.gguf
     """
-    how: dict[str, Any] = {
+    shared_arguments: dict[str, Any] = {
         "in_place": in_place,
         "template": template,
         "split": split,
@@ -66,12 +66,14 @@ def patch(
         if are_many:
             from sharp_gguf.commands.batch import batch
 
-            results = batch(paths, **how, progress=bars.file, overall=bars.overall)
+            results = batch(paths, **shared_arguments, progress=bars.file, overall=bars.overall)
         elif len(paths) > 2:
             advice = "For many models, give --in-place, or use `batch` with --out-dir."
             raise UsageError("a patched copy is made of one model at a time", advice=advice)
         else:
-            results = [library.patch(*paths, **how, progress=partial(bars.file, paths[-1]))]
+            results = [
+                library.patch(*paths, **shared_arguments, progress=partial(bars.file, paths[-1]))
+            ]
     conclude(results, as_json=as_json, as_table=are_many)
 
 
@@ -92,11 +94,12 @@ def _is_installed(name: str) -> bool:
 
 
 def _is_one_model(folder: Path) -> bool:
-    from sharp_gguf.models.folder import JINJA, is_model_folder
+    """Tell a model folder from a folder that has models in it."""
+    from sharp_gguf.models.folder import opens_as_a_model
 
     with concerning(folder):
         names = set(os.listdir(folder))
-    return is_model_folder(names) or JINJA in names
+    return opens_as_a_model(names)
 
 
 def _is_a_wildcard(path: str) -> bool:

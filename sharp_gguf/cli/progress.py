@@ -25,9 +25,9 @@ class _Amount(NamedTuple):
 class ProgressBars:
     """A bar for each file that is being written, and one for the run. Any thread may report."""
 
-    def __init__(self, counted: str = "all models") -> None:
-        """Take `counted` as the caption of the run's own bar."""
-        self._counted = counted
+    def __init__(self, caption: str = "all models") -> None:
+        """Take the caption of the bar for the whole run."""
+        self._caption = caption
         # Asked once: a running display swaps the stream for one that Rich 14 calls no terminal.
         self._on_terminal = sys.stderr.isatty()
         self._display: Progress | None = None
@@ -56,14 +56,15 @@ class ProgressBars:
 
     def overall(self, done: int, total: int) -> None:
         """Report how many of the run's models, or requests, are done."""
-        self._report(self._counted, _Amount(done, total, f"{done} of {total}"))
+        self._report(self._caption, _Amount(done, total, f"{done} of {total}"))
 
-    def _report(self, name: str, reading: _Amount) -> None:
+    def _report(self, name: str, amount: _Amount) -> None:
+        """Note how far one piece of work has come, and draw it unless the work has only begun."""
         if not self._on_terminal:
             return
         with self._lock:
             self._first_report_at = self._first_report_at or time.monotonic()
-            self._not_yet_drawn[name] = reading
+            self._not_yet_drawn[name] = amount
             if time.monotonic() - self._first_report_at >= _QUIET_SECONDS:
                 self._draw()
 
@@ -84,6 +85,7 @@ class ProgressBars:
 
 
 def _start() -> "Progress":
+    """Put Rich's display on the screen. Rich is loaded only now, since that is slow."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 

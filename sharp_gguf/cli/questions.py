@@ -10,7 +10,7 @@ from sharp_gguf.cli.result_words import bytes_to_write, name_of, summary_of
 from sharp_gguf.planning.result import Result
 
 Question = Callable[[Sequence[Result]], bool]
-"""It is given the planned results, and returns the user's answer."""
+"""A function that is given the planned results, and returns the user's answer."""
 
 
 def asking_to_go_ahead(bars: ProgressBars, *, as_json: bool) -> Question:

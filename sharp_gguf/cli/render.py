@@ -10,7 +10,7 @@ from sharp_gguf.commands.requests import only_body
 from sharp_gguf.errors import concerning
 from sharp_gguf.runtimes.known import NAMES
 
-Runtime = Annotated[
+RuntimeOption = Annotated[
     str | None,
     Option(
         metavar="NAME",
@@ -38,7 +38,7 @@ def render(
             help="Set a template variable. VALUE is JSON, or else a string.",
         ),
     ] = None,
-    runtime: Runtime = None,
+    runtime: RuntimeOption = None,
     llama_server: options.LlamaServer = None,
     as_json: options.Json = False,
 ) -> None:

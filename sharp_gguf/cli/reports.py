@@ -135,6 +135,7 @@ def _finding(finding: "Finding") -> Fields:
 
 
 def _status(status: "MendStatus | None") -> Fields:
+    """Return the fields that tell a model's status, which are all null if it has none."""
     return {
         "in_effect": status and status.in_effect,
         "mend_status": status and status.name,

@@ -24,6 +24,7 @@ def show_requests(report: CheckReport, finding: Finding, *, verbose: bool) -> No
 def _show_cause(
     report: CheckReport, finding: Finding, mismatch: Mismatch, *, verbose: bool
 ) -> None:
+    """Print one way in which a request fails, the messages that cause it, and what to do."""
     mark, colour = MARKS[finding.severity]
     where = named_runtimes(mismatch.runtimes, mismatch.builds)
     rule = f" ({mismatch.rule})" if mismatch.rule else ""

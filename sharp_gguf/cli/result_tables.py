@@ -95,4 +95,5 @@ def _say_what_was_written(results: Sequence[Result]) -> None:
 
 
 def _say_counts(words: Iterable[str]) -> None:
+    """Print how many models have each result, as in "2 patched, 1 skipped"."""
     say(", ".join(f"{count} {word}" for word, count in Counter(words).items()))

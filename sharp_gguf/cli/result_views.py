@@ -21,7 +21,7 @@ Verb = Literal["patch", "set", "fix", "restore"]
 _NOTHING_TO_DO = {
     "patch": "already holds this template",
     "set": "already has these values",
-    "fix": "has every mend that there is for it",
+    "fix": "has nothing left that `fix` can mend",
     "restore": "has no undo record",
 }
 _ACTIONS = {
@@ -53,7 +53,7 @@ def conclude(
     if as_json:
         terminal.print_json({"files": [reports.result(result) for result in results]})
     elif not results:
-        say("Nothing to do: no installed model has an undo record or a template of ours.")
+        say("Nothing to do: no installed model has a change to undo.")
     elif as_table:
         _show_many(results, verb, selection)
     else:
@@ -73,6 +73,7 @@ def _warn_once_each(results: Sequence[Result]) -> None:
 
 
 def _show_many(results: Sequence[Result], verb: Verb, selection: Selection) -> None:
+    """Print a table of results. In a dry run of any command but `fix`, the plans come first."""
     if verb == "fix":
         result_tables.show_fix_results(results, selection)
         return
@@ -151,6 +152,7 @@ def _status_fields(result: Result) -> dict[str, object]:
 
 
 def _is_not_in_effect(result: Result) -> bool:
+    """Tell whether the model has mends that a server would not get. One that needs none has not."""
     return result.mend_status is not None and result.mend_status.in_effect is False
 
 
@@ -188,6 +190,7 @@ def _undo_command(result: Result, plan: Plan) -> str | None:
 
 
 def _show_example(example: Example) -> None:
+    """Print a request that a rule failed on, with the end of its prompt before and after."""
     fields = {
         "request": json.dumps(example.request, ensure_ascii=False),
         "before": example.before[-_PROMPT_CHARS:],

@@ -45,7 +45,7 @@ def summary_of(result: Result) -> str:
 
 
 def _destination(result: Result) -> str | None:
-    """Say where the change goes, unless the model keeps its name and gets it itself."""
+    """Say where the change goes, or return None if that is the model under its present name."""
     if result.published:
         return f"in {result.published}"
     if result.command:

@@ -135,7 +135,10 @@ def can_ask() -> bool:
 def ask(question: str) -> bool:
     """Ask for a yes or a no, and raise `UsageError` if nobody is there to answer."""
     if not can_ask():
-        raise UsageError("there is no terminal to ask in", advice="Give --yes to go ahead.")
+        raise UsageError(
+            "this needs your consent, and there is no terminal in which to ask for it",
+            advice="Give --yes to go ahead.",
+        )
     try:
         return typer.confirm(question, err=True)
     except typer.Abort:
@@ -155,6 +158,7 @@ def show_error(error: SharpError) -> None:
 
 
 def _labelled(label: str, message: str, colour: str) -> None:
+    """Print a message on standard error, behind a label, with its later lines indented."""
     first, *rest = message.split("\n")
     say(f"{label}: {first}", colour, to_stderr=True)
     for line in rest:
@@ -177,12 +181,16 @@ def text_of(cell: Cell) -> str:
 
 
 def _printable(cell: Cell) -> tuple[str, str]:
+    """Return a cell's text, with control characters escaped, and its colour."""
     text, colour = (cell, "") if isinstance(cell, str) else cell
     return visible(text), colour
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """Print a table, with its last column folded to fit. One that is still too wide needs Rich."""
+    """Print a table, with its last column folded to fit.
+
+    If a terminal is too narrow even for that, every column is folded.
+    """
     table = [list(map(_printable, row)) for row in (headings, *rows)]
     *widths, last_width = (
         max(len(text) for text, _ in column) for column in zip(*table, strict=True)
@@ -205,6 +213,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
 
 
 def _show_wrapped(headings: Sequence[str], rows: Iterable[Sequence[tuple[str, str]]]) -> None:
+    """Print a table in which Rich folds every column."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text

@@ -71,6 +71,11 @@ def is_model_folder(names: set[str]) -> bool:
     return any(name in (JINJA, *_FOR_PROCESSOR) or name.endswith(".safetensors") for name in names)
 
 
+def opens_as_a_model(names: set[str]) -> bool:
+    """Tell whether a folder that a user names is read as one model. Its template is enough."""
+    return is_model_folder(names) or JINJA in names
+
+
 @dataclass(frozen=True)
 class TemplateCopy:
     """One copy of one template: a whole `.jinja` file, or a string in a JSON file."""

@@ -22,10 +22,10 @@ def read_target(location: Location, surroundings: Surroundings) -> Target:
             refuse_impostor(first_bytes(location, SNIFF_BYTES))
             return TemplateFile(location)
         if location.is_dir():
-            from sharp_gguf.models.folder import JINJA, FolderModel, is_model_folder
+            from sharp_gguf.models.folder import FolderModel, opens_as_a_model
 
             names = {child.name for child in location.iterdir()}
-            if is_model_folder(names) or JINJA in names:
+            if opens_as_a_model(names):
                 return FolderModel(location, surroundings)
             raise FormatError(
                 "is a folder, but not a model folder: it has no tokenizer_config.json",

@@ -48,7 +48,7 @@ def test_a_server_says_whether_sharp_is_on(here, shown):
         patch(model, in_place=True)
         assert shown(server=server.url) == [
             "The server's template is stock (think).",
-            f"That of {model} is sharp (think, terse on).",
+            f"The template in {model} is sharp (think, terse on).",
             RESTART.format(model),
         ]
     with llama_server(model) as server:
@@ -57,7 +57,7 @@ def test_a_server_says_whether_sharp_is_on(here, shown):
         assert "estart" not in "".join(lines)
         restore(model)
         assert shown(server=server.url)[1:] == [
-            f"That of {model} is stock (think).",
+            f"The template in {model} is stock (think).",
             RESTART.format(model),
         ]
 
