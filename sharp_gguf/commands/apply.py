@@ -79,7 +79,7 @@ def with_names(found: FoundModel, result: Result) -> Result:
 
 
 def settled(result: Result, *, force: bool, resume: bool, progress: Progress | None) -> Result:
-    """Return the result with what is to become of the outputs that are there already."""
+    """Decide about the outputs that exist already: each is kept, replaced, or refused."""
     assert result.plan is not None
     plan = settle_existing(result.plan, force=force, resume=resume, progress=progress)
     return replace(result, plan=plan)

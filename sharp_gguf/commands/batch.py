@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from sharp_gguf.commands.apply import prepare, settled, with_names
+from sharp_gguf.commands.apply import prepare, settled
 from sharp_gguf.commands.editing import open_source
 from sharp_gguf.commands.many import (
     Confirm,
     ModelProgress,
     OverallProgress,
     finish_all,
+    named_results,
     plan_each,
     planned,
     require_consent,
@@ -85,9 +86,9 @@ def batch(
             work = [_with_outputs_settled(job, run, progress) for job in work]
         require_room_for_all(work, jobs, run)
         if installed and not dry_run:
-            plans = list(map(with_names, models, map(planned, work)))
+            plans = named_results(models, work)
             require_consent(plans, confirm, installed=True)
-        return list(map(with_names, models, finish_all(work, run, jobs, progress, overall)))
+        return named_results(models, finish_all(work, run, jobs, progress, overall))
 
 
 def _refuse_contradictions(run: Run, jobs: int, *, in_place: bool, copies: bool) -> None:

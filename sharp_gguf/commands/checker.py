@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from sharp_gguf.commands.served import RunningServer
 
 BASE = "base"
+"""The id of the finding that a model differs from the one that `--base` names."""
 _LONGEST_TIMEOUT_SECONDS = 3600
 
 
@@ -109,6 +110,7 @@ class Checker:
         return self._only_runtimes[0].name if self._only_runtimes else None
 
     def _reference(self, address: Address | None) -> _Reference | None:
+        """Open and compile the model that `--stock` or `--base` names, if the option was given."""
         if address is None:
             return None
         target = open_template(find(address))
@@ -166,17 +168,21 @@ class Checker:
                 trials = [template.trial(runtime) for runtime in tried]
                 preview = FixPreview(target, self._fixing, address, None)
             report = self._from_trials(target, trials, preview)
-            findings = preview.advised(report.findings, self._base.target if self._base else None)
+            findings = preview.with_cures(
+                report.findings, self._base.target if self._base else None
+            )
             findings = tuple(self._with_base_step(found, target, address) for found in findings)
             return replace(report, findings=findings), preview.command_for(findings)
 
     def _from_trials(
         self, target: Target, trials: Sequence[Trial], preview: FixPreview
     ) -> CheckReport:
+        """Run the rules, the clients and the comparisons on a template, and make the report."""
         template, family = trials[0].template, match_family(target).family
         tried = [trial.runtime for trial in trials]
         if not (self._program or family or self._to_check.requests):
-            preview.analysis  # noqa: B018 - it judges the template too, with both cores at work
+            # The analysis judges the template too, on two cores, so `judged` finds its work done.
+            preview.analysis  # noqa: B018
         judgement = judged(trials, family)
         draft = _Draft(
             findings=list(judgement.findings),
@@ -230,7 +236,7 @@ class Checker:
     def _against_base(
         self, base: _Reference, target: Target, template: ChatTemplate, family: FamilyRules | None
     ) -> Finding:
-        """Compare with the base model. What we have changed on purpose is no falling behind."""
+        """Compare with the base model, leaving out what we have changed on purpose."""
         identity = identity_of(target)
         chats = family.unchanged if family and identity.kind == "sharp" else None
         differences = token_mends.mismatches(target, base.target)
@@ -269,6 +275,7 @@ class Checker:
                     break
 
     def _skip_faults_of_other_runtimes(self, draft: _Draft) -> None:
+        """With one runtime to judge for, count a fault that only others have as skipped."""
         name = self._only_runtime_name
         if name is None:
             return
@@ -352,6 +359,7 @@ def _only_runtimes(options: CheckOptions) -> tuple[Runtime, ...]:
 
 
 def _notes_on(target: Target, template: ChatTemplate, family: FamilyRules | None) -> list[str]:
+    """Return what `--verbose` tells of a template besides its faults."""
     notes = list(target.warnings())
     if template.requirements:
         notes += family.notes if family else ()
@@ -361,7 +369,7 @@ def _notes_on(target: Target, template: ChatTemplate, family: FamilyRules | None
 
 
 def _met_in(finding: Finding, runtime_names: Sequence[str] = runtimes.ALL_NAMES) -> Finding:
-    """Say which runtimes meet a failed comparison. By default all do."""
+    """Name the runtimes in which a failed comparison counts. By default it counts in all."""
     return finding if finding.passed else replace(finding, runtimes=tuple(runtime_names))
 
 
@@ -376,7 +384,9 @@ def _with_status(
         for verdict in report.verdicts
     )
     if is_unfit and status.name in ("needs nothing", "in effect"):
-        status = MendStatus("cannot be mended here", "no mend makes it fit for chat")
+        status = MendStatus(
+            "cannot be mended here", "even with every mend, a plain chat would go wrong"
+        )
     return replace(
         report, advice=status.advice, mend_status=status if isinstance(target, Model) else None
     )

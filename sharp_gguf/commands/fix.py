@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from sharp_gguf.commands.apply import with_names
 from sharp_gguf.commands.editing import open_source
 from sharp_gguf.commands.many import (
     Confirm,
@@ -14,8 +13,8 @@ from sharp_gguf.commands.many import (
     OverallProgress,
     failing_if_named,
     finish_all,
+    named_results,
     plan_each,
-    planned,
     require_consent,
     require_room_for_all,
 )
@@ -93,17 +92,17 @@ def fix(
     with concerning("fix", UNCHANGED):
         models = select(targets, installed, hub_as_cache=True)
         jobs = _plan(models, edit, run, overall)
-        relinks = [plan for plan in _plans(models, jobs) if plan.relink_note]
+        relinks = [plan for plan in named_results(models, jobs) if plan.relink_note]
         if callable(relink) and relinks and not relink(relinks):
             run = run._replace(relink=False)
             jobs = _plan(models, edit, run, overall)
-        require_room_for_all(jobs, 1, run)
-        require_consent(_plans(models, jobs), None if dry_run else confirm, installed)
-        finished = finish_all(jobs, run, 1, progress, overall)
+        require_room_for_all(jobs, at_once=1, run=run)
+        require_consent(named_results(models, jobs), None if dry_run else confirm, installed)
+        finished = finish_all(jobs, run, at_once=1, progress=progress, overall=overall)
         results = []
-        for found, result in zip(models, _plans(models, finished), strict=True):
+        for found, result in zip(models, named_results(models, finished), strict=True):
             results.append(replace(result, mend_status=status_after(found, result, command)))
-        if [result.status for result in results] == ["planned"]:
+        if len(results) == 1 and results[0].status == "planned":
             return [_with_examples(results[0], models[0], edit)]
         return results
 
@@ -116,11 +115,6 @@ def _plan(
         models, lambda found: store_of(found.location).fix(edit, run), overall, in_two_threads=True
     )
     return failing_if_named(models, jobs) if len(models) == 1 else jobs
-
-
-def _plans(models: Sequence[FoundModel], jobs: Sequence[Job | Result]) -> list[Result]:
-    """Return each job's result as it stands, under the name by which its model was found."""
-    return [with_names(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
 
 
 def _with_examples(result: Result, found: FoundModel, edit: FixEdit) -> Result:

@@ -46,7 +46,11 @@ _SIGNS_OF_A_WRONG_TEMPLATE = (
 
 
 def with_advice(finding: Finding, target: Target) -> Finding:
-    """Say what to do about a failure by hand. Whoever checks a lone template is its author."""
+    """Say what to do about a failure by hand.
+
+    For a model, that is to embed another template. For a lone template, it is to correct it,
+    since whoever checks one is taken to be its author.
+    """
     if not isinstance(target, Model | ServerTemplate):
         advice = _MATCH_THE_BASE if finding.id == "base" else finding.advice
         return replace(finding, advice=advice or _CORRECT_IT)
@@ -77,12 +81,15 @@ class FixPreview:
         serve: Callable[[ChatTemplate], Trial] | None,
     ) -> None:
         """Take `serve`, which puts a template into a real `llama-server`, if there is one."""
-        self._target, self._address, self._serve = target, address, serve
+        self._target = target
+        self._address = address
+        self._serve = serve
         self._command = mending_command(target, fixing.options.runtime)
-        self._fixing = self._trying(fixing, self._command)
-        self._held, self._scope = fixing.cache.of(target), fixing.scope(target)
+        self._fixing = self._edit_for(fixing, self._command)
+        self._held = fixing.cache.of(target)
+        self._scope = fixing.scope(target)
 
-    def _trying(self, fixing: FixEdit, command: Command) -> FixEdit:
+    def _edit_for(self, fixing: FixEdit, command: Command) -> FixEdit:
         """Return the edit that the command makes once it is aimed at the target."""
         target = self._target
         if not isinstance(target, Model) and match_family(target).identity.kind == "stock":
@@ -107,11 +114,12 @@ class FixPreview:
             if not self._serve:
                 return self._fixing.analysis(self._target)
             if self._written:
-                trials = [self._serve(self._held)], [self._serve(self._written)]
-                return compare(*trials, self._scope.family)
+                before = self._serve(self._held)
+                after = self._serve(self._written)
+                return compare([before], [after], self._scope.family)
         return None
 
-    def advised(self, findings: Sequence[Finding], base: Target | None) -> tuple[Finding, ...]:
+    def with_cures(self, findings: Sequence[Finding], base: Target | None) -> tuple[Finding, ...]:
         """Return the findings, each failure with its advice and whether the command mends it."""
         about_tokens = {"base", *(rule.id for rule in rules.TOKEN_RULES)}
         failed = {finding.id for finding in findings if not finding.passed}
@@ -131,13 +139,13 @@ class FixPreview:
     def _with_token_cure(self, finding: Finding, cure: _TokenCure) -> Finding:
         """Give a finding about tokens the `set` that cures it, and say if `fix` would do that."""
         store = store_of(self._target.location)
-        by_set = str(advised(Command("set", settings=cure.settings), self._target))
+        set_command = str(advised(Command("set", settings=cure.settings), self._target))
         is_mendable = store.takes_settings and not cure.needs_the_base
         advice = finding.advice
         if finding.id == "base":
-            advice = f"{advice}. For the tokens: {by_set}"
+            advice = f"{advice}. For the tokens: {set_command}"
         elif store.is_changeable or not is_mendable:
-            advice = by_set
+            advice = set_command
         return replace(finding, advice=advice, mendable=is_mendable)
 
     def command_for(self, findings: Sequence[Finding]) -> Command:
@@ -159,7 +167,7 @@ class FixPreview:
         """Put a template into the real `llama-server` if there is one, and else into `runtime`."""
         return self._serve(template) if self._serve else template.trial(runtime)
 
-    def rule_for(self, runtime: Runtime, least: Chat) -> str | None:
+    def rule_for(self, runtime: Runtime, request: Chat) -> str | None:
         """Return the id of the rule whose mend cures this request, or None."""
         vendors = self._held.vendors(with_baked=True)
         if not vendors.runs_anywhere:
@@ -167,13 +175,13 @@ class FixPreview:
         analysis = analyse(vendors, self._scope)
         respelt = analysis.beneath or vendors
         rules_by_mend = analysis.mends_by_engine.get(runtime.engine.name, ChosenMends()).mends
-        if not failure_of(respelt.trial(runtime), least):
+        if not failure_of(respelt.trial(runtime), request):
             return None if respelt is vendors else rules.engines.RULE.id
-        if failure_of(respelt.trial(runtime, rules_by_mend), least):
+        if failure_of(respelt.trial(runtime, rules_by_mend), request):
             return None
         for rule in dict.fromkeys(rules_by_mend.values()):
             other_mends = [mend for mend in rules_by_mend if rules_by_mend[mend] != rule]
-            if failure_of(respelt.trial(runtime, other_mends), least):
+            if failure_of(respelt.trial(runtime, other_mends), request):
                 return rule
         return None
 
@@ -181,15 +189,18 @@ class FixPreview:
     def _with_cache_kept(self) -> tuple[ChatTemplate, str] | None:
         """Build what `--keep-cache` would write, with its command, or None if that is refused."""
         command = self._command.with_template(keep_cache=True)
-        step = self._spelt(command)
+        step = self._line_for(command)
         if step is None:
             return None
         with suppress(SharpError):
-            return self._trying(self._fixing, command).written(self._target), step
+            return self._edit_for(self._fixing, command).written(self._target), step
         return None
 
-    def _spelt(self, command: Command) -> str | None:
-        """Aim an optional command at the target, unless the target is to be left as it is."""
+    def _line_for(self, command: Command) -> str | None:
+        """Spell an optional command for the target, or return None if it is not to be advised.
+
+        It is not if it would discard an edit, change a kept original, or have no effect.
+        """
         target = self._target
         if command.run.force or isinstance(target, ServerTemplate):
             return None
@@ -234,7 +245,7 @@ class FixPreview:
         if gets_sharp or match.identity.is_our_work:  # an earlier choice may stand in the way
             return self._with_cache_kept[1] if self._with_cache_kept else None
         # The analysis has tried the switch. Choosing every mend again would double `check`'s time.
-        return self._spelt(self._command.with_template(keep_cache=True))
+        return self._line_for(self._command.with_template(keep_cache=True))
 
     def _can_keep_cache(self) -> bool:
         """Tell whether a kwarg or a changed condition stops the vendor's template rereading."""
@@ -248,14 +259,14 @@ class FixPreview:
         if not isinstance(model, Model) or store_of(model.location).gives_only_its_template(model):
             return {}
         template = self._held.vendors()
-        by_fix = token_mends.mend_tokens(model, template).cures
-        cures = {rule: _TokenCure(settings) for rule, settings in by_fix.items()}
+        found_by_fix = token_mends.mend_tokens(model, template).cures
+        cures = {rule: _TokenCure(settings) for rule, settings in found_by_fix.items()}
         if base and token_mends.shares_vocabulary(model, base):
             with suppress(RefusedError):
                 trial = token_mends.TokenTrial(model, template)
-                the_bases = model.taking(token_mends.differences(model, base))
-                if the_bases and trial.changes_no_prompt(the_bases):
-                    cures["base"] = _TokenCure(the_bases, needs_the_base=True)
+                base_settings = model.taking(token_mends.differences(model, base))
+                if base_settings and trial.changes_no_prompt(base_settings):
+                    cures["base"] = _TokenCure(base_settings, needs_the_base=True)
             for rule, settings in token_mends.TokenTrial(model, template).mend(base).items():
                 cures.setdefault(rule, _TokenCure(settings, needs_the_base=True))
         return cures

@@ -30,14 +30,6 @@ from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_target, open_template
 from sharp_gguf.stores.selecting import find, select
 
-_AIMS = {
-    "not mended": "mend it",
-    "lost": "bring it back",
-    "outdated": "renew it",
-    "edited": "discard the edit",
-}
-
-
 _LONG_LINE_CHARS = 300
 _BETWEEN_TAGS = re.compile(r"(?<=[%}]\})(?=\{[{%])")
 
@@ -104,7 +96,7 @@ def inspect(*targets: Address, installed: bool = False, metadata: bool = False) 
     `metadata` lists every key.
     """
     models = select(targets, installed)
-    opened = for_each(models, partial(_open, metadata=metadata), _unread)
+    opened = for_each(models, partial(_inspect_one, metadata=metadata), _unread)
     by_template: dict[Target, Sibling] = {}
     by_tokens: dict[Target, Sibling] = {}
     for inspection, target in opened:
@@ -152,7 +144,8 @@ def _readable_lines(address: Address) -> list[str]:
     return lines
 
 
-def _open(found: FoundModel, metadata: bool) -> tuple[Inspection, Target | None]:
+def _inspect_one(found: FoundModel, metadata: bool) -> tuple[Inspection, Target | None]:
+    """Describe one target, and return it too, so that it can be compared with its siblings."""
     target = open_target(found.location)
     inspection = _describe(target, found.address)
     if metadata:
@@ -161,6 +154,7 @@ def _open(found: FoundModel, metadata: bool) -> tuple[Inspection, Target | None]
 
 
 def _unread(found: FoundModel, error: SharpError) -> tuple[Inspection, None]:
+    """Describe a target that could not be read."""
     return Inspection(str(found.location), error), None
 
 
@@ -228,7 +222,7 @@ def _steps(
         yield step("embed Sharp", Command("patch", template=TemplateOptions(drop=drop)))
         yield step("mend it, and add no prompt", Command("fix"))
     elif status.next_step:
-        yield NextStep(_AIMS.get(status.name, "get the mends"), status.next_step)
+        yield NextStep(status.aim, status.next_step)
     if not has_record or (status and status.name == "lost"):
         return
     restore = Command("restore").on(target.location, address)

@@ -20,7 +20,15 @@ from sharp_gguf.runtimes.openai_requests import MAX_REQUEST_BYTES, Request, requ
 CHUNK_BYTES = 1 << 20
 _MOST_REQUESTS = 500
 _SUCCESSIONS_OF_A_KIND = 4
-_TELLING = ("type", "role", "pattern", "$ref", "tool_choice", "reasoning_effort", "effort")
+_KEYS_WHOSE_VALUES_COUNT = (
+    "type",
+    "role",
+    "pattern",
+    "$ref",
+    "tool_choice",
+    "reasoning_effort",
+    "effort",
+)
 """The keys whose values are a part of a request's shape."""
 _NAMED_BY_THE_USER = ("properties", "input")
 """The keys of objects whose own keys are the parameters of a tool, and so no part of a shape."""
@@ -37,7 +45,8 @@ def requests_in_a_log(name: str, start: bytes, file: IO[bytes]) -> RequestsToChe
     successions = _SampledSuccessions()
     for line, route, text, error in log:
         request = UserRequest(f"{name}, line {line}", None, error, is_logged=True)
-        body, shapes = None, set[Hashable]()
+        body = None
+        shapes: set[Hashable] = set()
         with suppress(ValueError, RecursionError, FormatError):  # a log may cut a body short
             body = json.loads(text or "")
             shapes = set(_shapes(body))
@@ -47,8 +56,10 @@ def requests_in_a_log(name: str, start: bytes, file: IO[bytes]) -> RequestsToChe
                 request = request._replace(read=partial(_unpacked, packed, route))
                 successions.add(request, chat)
         gist = error and llama_log.gist_of(error)
+        # A request whose body was not logged still counts, by its route and its error.
         traits = {(route, shape, gist) for shape in shapes or {""}}
-        if traits <= seen or not (body or error):
+        is_nothing_new = traits <= seen
+        if is_nothing_new or not (body or error):
             continue
         if len(requests) == _MOST_REQUESTS:
             cause = f"has over {_MOST_REQUESTS} different kinds of request by line {line}"
@@ -76,7 +87,9 @@ class _SampledSuccessions:
         if succession:
             has_tool_results = any(message["role"] == "tool" for message in chat.messages)
             alike = self._by_kind[succession.change, succession.asks, has_tool_results]
-            alike[_SUCCESSIONS_OF_A_KIND - 1 :] = [succession]
+            if len(alike) == _SUCCESSIONS_OF_A_KIND:
+                alike.pop()
+            alike.append(succession)
 
     def kept(self) -> list[Succession]:
         """Return the samples, one kind after another."""
@@ -98,6 +111,7 @@ def _lines(start: bytes, file: IO[bytes]) -> Iterator[str]:
 
 
 def _unpacked(packed: bytes, route: str) -> Request:
+    """Parse a request from the compressed body that was kept of it."""
     return request_in(json.loads(zlib.decompress(packed)), {}, route)
 
 
@@ -113,13 +127,14 @@ def _shapes(value: Any, key: str = "") -> Iterator[Hashable]:
     elif key == "arguments" and isinstance(value, str):
         is_an_object = value.strip().startswith("{") and value.strip().endswith("}")
         yield key, is_an_object, bool(value)
-    elif key in _TELLING:
+    elif key in _KEYS_WHOSE_VALUES_COUNT:
         yield key, type(value).__name__, str(value)[:200]
     else:
         yield key, type(value).__name__, bool(value)
 
 
 def _shapes_of_an_object(fields: dict[str, Any], key: str) -> Iterator[Hashable]:
+    """Yield which keys an object has, and then the shapes of its values."""
     yield key, () if key in _NAMED_BY_THE_USER else tuple(sorted(fields))
     # `input` holds a call's arguments in Anthropic's format, and the items in Responses.
     if key == "input" and fields.keys().isdisjoint(["type", "role"]):
@@ -129,6 +144,7 @@ def _shapes_of_an_object(fields: dict[str, Any], key: str) -> Iterator[Hashable]
 
 
 def _shapes_of_a_list(items: list[Any], key: str) -> Iterator[Hashable]:
+    """Yield whether a list has none, one or more items, their order, and then their shapes."""
     yield key, min(len(items), 2)
     turns = [item for item in items if isinstance(item, dict)]
     kinds = [(str(turn.get("role") or turn.get("type")), "tool_calls" in turn) for turn in turns]
@@ -142,6 +158,7 @@ def _shapes_of_a_list(items: list[Any], key: str) -> Iterator[Hashable]:
 
 
 def _ids(holders: Any, key: str) -> list[str]:
+    """Return the value of `key` in each object of a list that has one."""
     if not isinstance(holders, list):
         return []
     return [str(holder[key]) for holder in holders if isinstance(holder, dict) and key in holder]

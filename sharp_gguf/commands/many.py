@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from sharp_gguf.commands.apply import with_names
 from sharp_gguf.commands.workers import Workers
 from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concerning
 from sharp_gguf.planning.options import Run
@@ -17,11 +18,11 @@ from sharp_gguf.stores.discovery import FoundModel, for_each
 from sharp_gguf.stores.store import Job
 
 ModelProgress = Callable[[str, int, int], None]
-"""It is told a model's path, its bytes done and its bytes in all, from any thread."""
+"""A function that is told a model's path, its bytes done and its bytes in all, from any thread."""
 OverallProgress = Callable[[int, int], None]
-"""It is told the models done and the models in all, from any thread."""
+"""A function that is told the models done and the models in all, from any thread."""
 Confirm = Callable[[Sequence[Result]], bool]
-"""It is shown what is planned, and says whether to go on."""
+"""A function that is shown what is planned, and says whether to go on."""
 Value = TypeVar("Value")
 
 
@@ -43,7 +44,7 @@ def plan_each(
 
 
 def run_or_fail(path: object, step: Callable[[], Value]) -> Value | Result:
-    """Take one model through one more step. An error ends that model alone, as a result."""
+    """Take one model through one more step. An error is returned as that model's result."""
     try:
         with concerning(path):
             return step()
@@ -63,18 +64,23 @@ def failing_if_named(
     models: Sequence[FoundModel], jobs: Sequence[Job | Result]
 ) -> list[Job | Result]:
     """Make it a failure to skip a model that was named, and not just found in a folder."""
-    judged: list[Job | Result] = []
+    marked: list[Job | Result] = []
     for found, job in zip(models, jobs, strict=True):
         if isinstance(job, Result) and job.error and not found.searched:
-            judged.append(replace(job, status="failed"))
+            marked.append(replace(job, status="failed"))
         else:
-            judged.append(job)
-    return judged
+            marked.append(job)
+    return marked
 
 
 def planned(job: Job | Result) -> Result:
     """Return what a job plans, or the result of a model that has no job."""
     return job.planned if isinstance(job, Job) else job
+
+
+def named_results(models: Sequence[FoundModel], jobs: Sequence[Job | Result]) -> list[Result]:
+    """Return each job's result as it stands, under the name by which its model was found."""
+    return [with_names(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
 
 
 def require_room_for_all(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:
@@ -91,7 +97,7 @@ def require_consent(plans: Sequence[Result], confirm: Confirm | None, installed:
     """Ask before changing several models, or installed ones. One that was named needs no asking."""
     asks = (installed or len(plans) > 1) and any(plan.has_work for plan in plans)
     if confirm and asks and not confirm(plans):
-        raise RefusedError("the plan was not accepted")
+        raise RefusedError("you did not accept the plan")
 
 
 def finish_all(

@@ -15,6 +15,7 @@ from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.options import TemplateOptions
 
 SIBLINGS = "siblings"
+"""The id of the finding that a quant has another template than the others of its model."""
 
 
 class CheckedModel(NamedTuple):

@@ -6,8 +6,8 @@ from sharp_gguf.commands.apply import with_names
 from sharp_gguf.commands.many import (
     Confirm,
     failing_if_named,
+    named_results,
     plan_each,
-    planned,
     require_consent,
     run_or_fail,
 )
@@ -51,7 +51,7 @@ def restore(
                 if job:
                     models.append(FoundModel(path, path))
                     jobs.append(job)
-        plans = [with_names(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
+        plans = named_results(models, jobs)
         require_consent(plans, None if dry_run else confirm, installed)
 
     results = []
@@ -64,6 +64,9 @@ def restore(
 
 
 def _is_of_interest(found: FoundModel) -> bool:
-    """Leave out a model that `--installed` met and that we never changed, even a damaged one."""
+    """Tell whether a model was named, or was changed by us.
+
+    Of the many models that `--installed` finds, the others get no line, even if they are damaged.
+    """
     was_not_named = found.program and found.searched
     return not was_not_named or store_of(found.location).was_changed

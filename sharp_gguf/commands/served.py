@@ -22,7 +22,7 @@ from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_target
 from sharp_gguf.stores.selecting import find_served
 
-_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _TOKENS = ("bos_token", "eos_token")
 
 
@@ -35,7 +35,7 @@ class LoadedModel(NamedTuple):
 
 def served_model(url: str, api_key: str | None, model: str | None) -> str:
     """Return the address of the model that the `llama-server` at `url` has loaded."""
-    server = LlamaServer(url, api_key, _SECONDS, model)
+    server = LlamaServer(url, api_key, _TIMEOUT_SECONDS, model)
     found = _model_of(server)
     if found:
         return found.address
@@ -82,7 +82,7 @@ class RunningServer:
         self, target: Target, template: ChatTemplate, family: FamilyRules | None
     ) -> list[Finding]:
         """Find out whether the server has the target's template, and renders it as we do."""
-        templates = [template, *map(template.cache.of, _as_served(target)[1:])]
+        templates = [template, *map(template.cache.of, _ways_to_serve(target)[1:])]
         return servers.ask_server(self._client(), templates, target.location.name, family)
 
     def with_state(
@@ -113,8 +113,8 @@ class RunningServer:
         return replace(report, server=state, findings=findings, advice=None)
 
 
-def _as_served(target: Target) -> list[Target]:
-    """Return the target, and then itself with the template file that `fix` wrote, if it has one."""
+def _ways_to_serve(target: Target) -> list[Target]:
+    """Return the target as it is, and as it is with the template file that `fix` wrote, if any."""
     with_file = with_template_file(target) if isinstance(target, Model) else None
     return [target, with_file] if with_file else [target]
 
@@ -124,7 +124,7 @@ def _state(props: dict[str, Any], model: Target, address: str, *, is_named: bool
     served: str = props["chat_template"]
     held = identity_of(model)
     was_changed = isinstance(model, Model) and store_of(model.location).was_changed
-    for variant in _as_served(model):
+    for variant in _ways_to_serve(model):
         if servers.is_the_same(variant.text() or "", served):
             name = str(identity_of(variant))
             if not (was_changed and _has_other_tokens(props, model)):

@@ -23,12 +23,13 @@ from sharp_gguf.stores.known import store_of
 from sharp_gguf.stores.opening import open_model
 
 _TOKEN_KEY = re.compile(r"(bos|eo[stm])_token")
-_EDITED = "its template has been edited since we wrote it"
+_IN_EFFECT = "the new template is in the model itself, so a server needs no extra flag"
+_EDITED = "its template has been edited since sharp-gguf wrote it"
 _LATER = "a later release of sharp-gguf wrote its template"
-_OUTDATED = "an earlier release wrote its template"
-_LOST_TEMPLATE = "a new download, or a run that was stopped, has taken our change away"
+_OUTDATED = "an earlier release of sharp-gguf wrote its template"
+_LOST_TEMPLATE = "a new download or an interrupted run has undone the change to its template"
 _LOST_TOKENS = "a new download has replaced the token settings that were changed"
-_UNMENDED = "it holds no mend for its faults"
+_UNMENDED = "it has faults that can be mended"
 _UNTRIED = "not patched; `check` says whether it needs any mend"
 
 
@@ -93,7 +94,7 @@ def _by_its_files(target: Target, has_faults: bool | None, mending: Command) -> 
     if lost:
         return lost
     if is_up_to_date(target.text() or "", ()) and not has_faults:
-        return MendStatus("in effect", "the usual start command gets the mends")
+        return MendStatus("in effect", _IN_EFFECT)
     if has_faults is False:
         return MendStatus("needs nothing", "it has no fault that can be mended")
     return MendStatus("not mended", _UNMENDED if has_faults else _UNTRIED, mending)

@@ -20,14 +20,14 @@ class Workers:
     """
 
     def __init__(self, jobs: int) -> None:
-        self._jobs = jobs
+        self._thread_count = jobs
         self._stopping = threading.Event()
         # An event asks for a go-ahead. None only wakes the main thread.
         self._requests: queue.SimpleQueue[threading.Event | None] = queue.SimpleQueue()
 
     def map(self, work: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
         """Return what `work` makes of each item, in the items' order."""
-        pool = ThreadPoolExecutor(self._jobs)
+        pool = ThreadPoolExecutor(self._thread_count)
         futures: list[Future[Value]] = []
         try:
             for item in items:

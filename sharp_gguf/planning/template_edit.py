@@ -139,8 +139,8 @@ class TemplateEdit:
         """Refuse, unless forced, a model in which someone has edited a template of ours."""
         if not self.force and edited_templates(model):
             raise RefusedError(
-                "its template has been edited since we wrote it",
-                advice="`inspect --diff` shows the edit. "
+                "its template has been edited since sharp-gguf wrote it",
+                advice="`check` shows the edit. "
                 "--force replaces the template, and the edit is lost.",
             )
 
@@ -154,7 +154,7 @@ class TemplateEdit:
         source = choices.source
         is_as_it_was = source is not None and source.texts[DEFAULT] == origin.text()
         if identity_of(origin).kind == "edited" and not is_as_it_was:
-            yield "the template had been edited since we wrote it, and the edit is not carried over"
+            yield "the template had been edited by hand, and that edit is not carried over"
         if self.source:
             for name in sorted(self.source.templates.keys() - {DEFAULT, TOOL_USE}):
                 yield f"the source's template `{name}` is not copied"
