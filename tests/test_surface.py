@@ -15,19 +15,20 @@ from tests.support.stock import stock
 
 _TEMPLATE = (
     "--overlay --terse --no-terse --terse-prompt --system --profile --template --default --pin "
-    "--portable --skip-checks --keep-cache --thinking --force"
+    "--portable --skip-checks --keep-cache --no-keep-cache --thinking --drop --runtime --ignore "
+    "--force"
 )
 _WRITING = f"{_TEMPLATE} --in-place --split --relink --dry-run --verify --pad --no-pad --json"
 _SERVER = "--server --model --api-key --json"
 FLAGS = {
     "patch": _WRITING,
-    "batch": f"{_WRITING} --out-dir --jobs",
+    "batch": f"{_WRITING} --out-dir --jobs --installed --yes",
     "export": f"{_TEMPLATE} --output --readable",
     "inspect": "--installed --raw --diff --metadata --json",
     "check": f"{_SERVER} --installed --request --runtime --llama-server --verbose --strict "
     "--ignore --stock --base --timeout",
-    "fix": f"{_SERVER} --installed --dry-run --yes --terse --base --ignore --split --relink "
-    "--llama-server --no-llama-server --keep-cache --thinking --runtime --force",
+    "fix": f"{_SERVER} {_TEMPLATE} --installed --dry-run --yes --base --split --relink "
+    "--llama-server --no-llama-server",
     "restore": "--installed --yes --force --dry-run --json",
     "set": "--remove --token-type --in-place --output --split --force --dry-run --json",
     "render": "--set --runtime --llama-server --json",
@@ -37,7 +38,7 @@ FLAGS = {
 PYTHON = {
     "patch": "model output in_place template",
     "batch": "inputs out_dir in_place template",
-    "fix": "confirm",
+    "fix": "confirm template terse",
     "restore": "confirm",
     "set_metadata": "model values in_place",
     "export": "template",
@@ -52,38 +53,36 @@ PYTHON = {
     **{f"{kind}Error": "" for kind in "Usage Format Refused Unsupported Template Storage".split()},  # noqa: SIM905
 }
 """Each name, with those of its arguments or fields that the manual shows."""
+_TEMPLATE_FIELDS = (
+    "kind profile terse_default keeps_cache outdated edition sha256 bytes defaults pins mends "
+    "base_sha256"
+)
 FIELDS = {
     "inspect lfm.gguf": {
         "files": "path format name architecture quant size_bytes shards accessory "
-        "llama_cpp_parser template slot_bytes named_templates guard bos_token "
-        "eos_token add_bos_token tokens_differ_from_siblings metadata "
-        "undo_record differs_from_siblings next_step in_effect mend_status "
-        "mend_reason program listed_as warnings error",
-        "files.template": "kind profile terse_default edition sha256 bytes defaults pins mends "
-        "base_sha256",
+        "llama_cpp_parser template slot_bytes named_templates guard bos_token eos_token "
+        "add_bos_token tokens_differ_from_siblings metadata undo_record differs_from_siblings "
+        "next_step in_effect mend_status mend_reason program listed_as warnings error",
+        "files.template": _TEMPLATE_FIELDS,
         "files.guard": "passed problems",
     },
     "check lfm.gguf": {
-        "files": "path passed profile runtime verdicts checks skipped notes next_step "
-        "in_effect mend_status mend_reason listed_as error",
+        "files": "path passed profile runtime template_sha256 clients verdicts checks rereads "
+        "skipped notes next_step in_effect mend_status mend_reason listed_as error",
         "files.clients": "name version result rules",
         "files.verdicts": "runtime chat agents reasons loads builds imitated summary",
         "files.checks": "id title passed severity advice runtimes builds symptom mendable "
         "mismatches",
-        "files.checks.mismatches": "probe expected actual problem request rule cured "
-        "runtimes builds blame "
-        "advice",
+        "files.checks.mismatches": "probe expected actual problem request rule cured runtimes "
+        "builds blame advice error",
+        "files.rereads": "blame cause request place characters command advice",
     },
     "fix lfm.gguf --dry-run": {
-        "files": "path status output previous_template template llama_cpp_parser plan "
-        "verified tensor_sha256 mended unmended cured_clients proven_in settings command "
-        "examples notes in_effect mend_status mend_reason next_step listed_as "
-        "warnings reason error",
-        "files.previous_template": "kind profile terse_default edition sha256 bytes "
-        "defaults pins mends "
-        "base_sha256",
-        "files.template": "kind profile terse_default edition sha256 bytes defaults pins mends "
-        "base_sha256",
+        "files": "path status output previous_template template llama_cpp_parser plan verified "
+        "tensor_sha256 mended unmended cured_clients proven_in settings command examples notes "
+        "in_effect mend_status mend_reason next_step listed_as warnings reason error",
+        "files.previous_template": _TEMPLATE_FIELDS,
+        "files.template": _TEMPLATE_FIELDS,
         "files.plan": "in_place undo_record write_bytes files",
         "files.plan.files": "path action size_bytes write_bytes splices",
         "files.plan.files.splices": "what offset old_bytes new_bytes",
@@ -121,11 +120,18 @@ def test_the_json_fields(here, line):
     small_model(here / "lfm.gguf")
     report = json.loads(run(*line.split(), "--json", code=None).raw)
     for path, keys in FIELDS[line].items():
-        holders = [report]
-        for key in path.split("."):
-            found = [holder[key] for holder in holders]
-            holders = [one for own in found for one in (own if isinstance(own, list) else [own])]
-        assert set(keys.split()) <= holders[0].keys(), path
+        assert set(keys.split()) <= objects_at(report, path)[0].keys(), path
+
+
+def objects_at(report, path):
+    """Return the JSON objects that a dotted path leads to, through any lists on the way."""
+    objects = [report]
+    for key in path.split("."):
+        values = [holder[key] for holder in objects]
+        objects = []
+        for value in values:
+            objects += value if isinstance(value, list) else [value]
+    return objects
 
 
 def test_the_exit_codes(here):
@@ -133,3 +139,9 @@ def test_the_exit_codes(here):
     Model(stock("qwen3_5_think"), "", "<|im_end|>").write(here / "qwen.gguf")
     for line, code in EXIT_CODES.items():
         run(*line.split(), code=code)
+
+
+def test_an_error_says_what_state_it_has_left_the_files_in(here):
+    with pytest.raises(sharp_gguf.SharpError) as raised:
+        sharp_gguf.patch(small_model(here / "lfm.gguf"), here / "lfm.gguf")
+    assert raised.value.state == "Nothing was changed."
