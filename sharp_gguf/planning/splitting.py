@@ -1,7 +1,7 @@
 """`--split`: a header that grows goes into a new first shard, and no tensor moves.
 
 The undo record lies beside the first shard, and takes in the one from before the split.
-`docs/safety.md` has the order of the steps, and why every state between them can be undone.
+`docs/design.md` has the order of the steps, and why every state between them can be undone.
 """
 
 import io

@@ -1,4 +1,4 @@
-"""Running a plan in the order that loses nothing. `docs/safety.md` explains the order."""
+"""Running a plan in the order that loses nothing. `docs/design.md` explains the order."""
 
 import os
 from collections.abc import Callable, Iterator

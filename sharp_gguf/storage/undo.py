@@ -1,6 +1,6 @@
 """Undo records: a model's first original templates and settings, kept in a small file beside it.
 
-`docs/safety.md` gives the format. Every later release must keep reading versions 1 to 4.
+`docs/design.md` gives the format. Every later release must keep reading versions 1 to 4.
 """
 
 import base64
