@@ -170,6 +170,7 @@ class _Anonymiser:
         return inner
 
     def _with_marked_field_names(self, schema: Message) -> Message:
+        """Rename a schema's fields to marks, in its `required` list too."""
         fields = schema.get("properties")
         if not isinstance(fields, dict):
             return schema
@@ -180,6 +181,7 @@ class _Anonymiser:
         return renamed
 
     def _enum_value(self, value: Any) -> Any:
+        """Mark one choice of an enum. A number stays a number, and null stays null."""
         if type(value) is int:
             return numeral(next(self._numbers))
         if isinstance(value, str):

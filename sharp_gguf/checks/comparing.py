@@ -7,7 +7,7 @@ from sharp_gguf.checks.anonymising import marked
 from sharp_gguf.checks.conversations import COMMON, ODD
 from sharp_gguf.checks.findings import Finding, Mismatch, compare
 from sharp_gguf.checks.marks import marked_chat
-from sharp_gguf.checks.requests import failure_of
+from sharp_gguf.checks.requests import rendering_fault
 from sharp_gguf.checks.rules import attachments, tool_schemas
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.jinja.chats import Chat, assistant, chat, say, user
@@ -97,7 +97,7 @@ def differences(
         expected = reference_trial.render(sent)
         actual = trial.render(sent)
         differs = expected.text != actual.text
-        if allows_cures and differs and failure_of(reference_trial, marked(sent)):
+        if allows_cures and differs and rendering_fault(reference_trial, marked(sent)):
             continue
         probes.append((name, sent, expected, actual))
     return compare(probes)

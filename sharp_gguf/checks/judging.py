@@ -1,4 +1,4 @@
-"""Running the rules on one template, in each runtime, and merging what they find."""
+"""This module runs the rules on one template in each runtime, and merges what they find."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence

@@ -17,7 +17,6 @@ from sharp_gguf.phrases import listed
 
 QUESTION, ANSWER, FOLLOW_UP = "Question-one", "Answer-one", "Question-two"
 INSTRUCTION, FIRST_PART, SECOND_PART = "Instruction-one", "Part-one", "Part-two"
-INSTRUCTING = ("system", "developer")
 MARK = re.compile(r"[A-Z][a-z]+-[a-z0-9]+")
 MARKER = re.compile(r"<[^<>\s]{1,60}>|\[/?[A-Za-z_]{2,30}\]")
 """This matches whatever has the shape of a control token."""
@@ -130,7 +129,7 @@ TWO_TOOLS = changed(
 """Its two calls have different names, so a result that bears the wrong one shows."""
 
 
-def spread(second_name: str) -> Chat:
+def calls_in_two_turns(second_name: str) -> Chat:
     """Return a loop with two calls, each in a turn of its own, and then their results."""
     second = assistant("", call(second_name, {"city": "Argument-two"}, 2))
     return replace(

@@ -1,4 +1,4 @@
-"""Saying where in a user's request a fault lies: by a message's number, never by a mark."""
+"""This module says where in a user's request a fault lies, by the number of the message."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.phrases import listed
 
 _MARK = re.compile(r"[A-Z][a-z]+-\d{5}")
-"""One that stands in for a text of the user's."""
+"""This matches a mark that `anonymising.py` has put in place of a user's text."""
 _PARTS_OF_A_MESSAGE = {"Thought": "the reasoning", "Value": "a call's argument or a result's data"}
 _NUMBERS_SHOWN = 5
 

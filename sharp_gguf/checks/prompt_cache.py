@@ -32,7 +32,7 @@ _MOST_TESTS = 3
 _FORCIBLE = PerTemplate[None, ChatTemplate]()
 
 
-class Departures(NamedTuple):
+class CacheMisses(NamedTuple):
     """These count the prompts that do not start with the one before them. Less is better."""
 
     in_a_loop: int = 0
@@ -46,7 +46,7 @@ class Departures(NamedTuple):
         return self.in_a_loop + self.at_a_question
 
 
-def growing(trial: Trial, thorough: bool = True) -> list[list[Chat]]:
+def growing_chats(trial: Trial, thorough: bool = True) -> list[list[Chat]]:
     """Return some conversations, each as the requests that an agent sends one after another."""
     if reads_tools(trial) and survives(trial, LOOP):
         plain = marked_chat(_LONG_LOOPS if thorough else _SHORT_LOOP)
@@ -63,12 +63,11 @@ def growing(trial: Trial, thorough: bool = True) -> list[list[Chat]]:
 
 def keeps_more_reasoning(template: ChatTemplate) -> bool:
     """Tell whether a long chat's prompt holds more reasoning than it does with the vendor's own."""
-    ours, vendors = template.trial(), template.vendors().trial()
-    with_reasoning = growing(ours)[0]
+    with_reasoning = growing_chats(template.trial())[0]
     last_request = with_reasoning[-1]
-    return ours.prompt(last_request).count("Thought-") > vendors.prompt(last_request).count(
-        "Thought-"
-    )
+    our_prompt = template.trial().prompt(last_request)
+    vendors_prompt = template.vendors().trial().prompt(last_request)
+    return our_prompt.count("Thought-") > vendors_prompt.count("Thought-")
 
 
 def _with_reasoning(chat: Chat) -> Chat:
@@ -88,8 +87,8 @@ def _requests_of(chat: Chat) -> list[Chat]:
     ]
 
 
-def departures(trial: Trial, conversations: Sequence[Sequence[Chat]]) -> Departures:
-    """Count the prompts that do not start with the one before them, in `growing` conversations."""
+def cache_misses(trial: Trial, conversations: Sequence[Sequence[Chat]]) -> CacheMisses:
+    """Count the prompts that do not start with the one before them, given `growing_chats`."""
     trial.expect(request for requests in conversations for request in requests)
     in_a_loop = at_a_question = at_the_end = 0
     for requests in conversations:
@@ -105,7 +104,7 @@ def departures(trial: Trial, conversations: Sequence[Sequence[Chat]]) -> Departu
                 at_a_question += 1
             else:
                 in_a_loop += 1
-    return Departures(in_a_loop, at_a_question, at_the_end)
+    return CacheMisses(in_a_loop, at_a_question, at_the_end)
 
 
 def find_switch(
@@ -139,10 +138,10 @@ class _SwitchSearch:
         self._mends = mends
         self._thorough = thorough
         self._unswitched = template.trial(runtime, mends)
-        self._conversations = growing(self._unswitched, thorough=thorough)
+        self._conversations = growing_chats(self._unswitched, thorough=thorough)
         self._condition_spans = sorted(conditions(template.program.text), reverse=True)
         self.best = CacheSwitch()
-        self.score = departures(self._unswitched, self._conversations)
+        self.score = cache_misses(self._unswitched, self._conversations)
         # The first loop's prompts stay as they are, unless its own steps are what is read again.
         self._unchanged_requests = 1
         if not self.score.in_a_loop and len(self._conversations[0]) > _REQUESTS_IN_THE_FIRST_LOOP:
@@ -150,7 +149,7 @@ class _SwitchSearch:
 
     @property
     def can_gain(self) -> bool:
-        """Some departure is left that this search cares about."""
+        """Some cache miss is left that this search cares about."""
         return bool(self.score.rereads or (self._thorough and self.score.at_the_end))
 
     def with_a_kwarg(self) -> list[CacheSwitch]:
@@ -187,7 +186,7 @@ class _SwitchSearch:
             if not (self._thorough or score.rereads):
                 return
 
-    def _better_score(self, switch: CacheSwitch) -> Departures | None:
+    def _better_score(self, switch: CacheSwitch) -> CacheMisses | None:
         """Return a switch's score, or None if it is no better than the best or spoils a prompt."""
         forced = {str(test.start): test.value for test in switch.tests}
         template = self._template
@@ -197,10 +196,10 @@ class _SwitchSearch:
         kwargs = {**switch.kwargs, KEEPS: True, "sharp_forced": forced}
         switched = [_with_kwargs(requests, kwargs) for requests in self._conversations]
         if not self._thorough:  # the first conversation alone rules most switches out
-            unswitched_score = departures(self._unswitched, self._conversations[:1])
-            if departures(trial, switched[:1]) >= unswitched_score:
+            unswitched_score = cache_misses(self._unswitched, self._conversations[:1])
+            if cache_misses(trial, switched[:1]) >= unswitched_score:
                 return None
-        score = departures(trial, switched)
+        score = cache_misses(trial, switched)
         if score >= self.score or self._does_harm(trial, switched):
             return None
         return score

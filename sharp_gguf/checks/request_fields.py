@@ -1,4 +1,4 @@
-"""The top-level fields of a user's request that were meant for the template, and have no effect."""
+"""This module finds the fields of a request that were meant for the template, and miss it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ class IdleFields(NamedTuple):
     """What comes of the fields and kwargs that no runtime gets through to a template."""
 
     request_faults: list[RequestFault]
-    """For those that would change the prompt if they arrived."""
+    """These report the fields that would change the prompt if they arrived."""
     notes: list[str]
 
 

@@ -1,4 +1,4 @@
-"""The finding for a user's own requests."""
+"""This module takers a user's own requests, as `check --request` gives them."""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -82,13 +82,13 @@ class RenderingFault(NamedTuple):
         return self.problem == first.problem
 
 
-class Preview(Protocol):
+class MendPreview(Protocol):
     """What `fix` would make of the template."""
 
     def mended(self, runtime: Runtime) -> Trial | None:
         """Return what `fix` would write, in this runtime, or None if it would change nothing."""
 
-    def rule_for(self, runtime: Runtime, least: Chat) -> str | None:
+    def rule_for(self, runtime: Runtime, smallest: Chat) -> str | None:
         """Return the id of the rule whose mend cures this request, or None."""
 
 
@@ -103,7 +103,7 @@ class _RuntimeFault(NamedTuple):
     """Equal for two requests that fail alike."""
 
 
-def failure_of(trial: Trial, plain: Chat) -> RenderingFault | None:
+def rendering_fault(trial: Trial, plain: Chat) -> RenderingFault | None:
     """Return what is wrong with the template's prompt for a conversation of marks, if anything.
 
     Text that the runtime keeps from the template is not the template's loss.
@@ -112,13 +112,14 @@ def failure_of(trial: Trial, plain: Chat) -> RenderingFault | None:
     outcome = prompt_for(trial.renderer, plain)
     if outcome.text is None:
         return RenderingFault(RAISES, str(outcome), trial.error_in(outcome, plain))
-    framed = plain
+    # A last answer that only starts the reply is no turn, so it is not looked for as one.
+    finished_turns = plain
     if trial.runtime.prefills and plain.messages[-1]["role"] == "assistant":
         kwargs = {**plain.kwargs, "add_generation_prompt": False}
-        framed = replace(plain, messages=plain.messages[:-1], kwargs=kwargs)
+        finished_turns = replace(plain, messages=plain.messages[:-1], kwargs=kwargs)
     problem = (
-        lost_or_leaked(trial, framed, outcome.text)
-        or second_block(framed, outcome.text)
+        lost_or_leaked(trial, finished_turns, outcome.text)
+        or second_block(finished_turns, outcome.text)
         or far_level(trial, plain)
     )
     if problem:
@@ -132,7 +133,7 @@ def failure_of(trial: Trial, plain: Chat) -> RenderingFault | None:
 
 
 def judge_requests(
-    requests: Sequence[UserRequest], trials: Sequence[Trial], preview: Preview
+    requests: Sequence[UserRequest], trials: Sequence[Trial], preview: MendPreview
 ) -> tuple[Finding, list[str]]:
     """Return the finding for the user's requests, with each cause given once, and some notes.
 
@@ -141,14 +142,13 @@ def judge_requests(
     by_cause: dict[Hashable, list[_RuntimeFault]] = {}
     notes: list[str] = []
     for request in requests:
-        faults, its_notes = _judge_one(request, trials, preview)
-        notes += its_notes
+        faults, request_notes = _judge_one(request, trials, preview)
+        notes += request_notes
         for fault in faults:
             # A log repeats one fault in many requests. Those in a file each get their own answer.
             cause = fault.kind if request.is_logged else (request.name, fault.cause)
-            by_cause.setdefault((cause, fault.mismatch.rule, fault.mismatch.cured), []).append(
-                fault
-            )
+            key = (cause, fault.mismatch.rule, fault.mismatch.cured)
+            by_cause.setdefault(key, []).append(fault)
     tried = [trial.runtime for trial in trials]
     mismatches, failing_anywhere = [], []
     for alike in by_cause.values():
@@ -170,7 +170,7 @@ def judge_requests(
 
 
 def _judge_one(
-    user_request: UserRequest, trials: Sequence[Trial], preview: Preview
+    user_request: UserRequest, trials: Sequence[Trial], preview: MendPreview
 ) -> tuple[list[_RuntimeFault], list[str]]:
     """Return one request's faults, and notes. A logged error that none explains is one too."""
     name = user_request.name
@@ -199,23 +199,23 @@ def _judge_one(
 
 
 def _in_each_runtime(
-    name: str, request: Request, trials: Sequence[Trial], preview: Preview
+    name: str, request: Request, trials: Sequence[Trial], preview: MendPreview
 ) -> tuple[list[_RuntimeFault], list[str]]:
     """Return a request's faults in the runtimes that take its format, and notes."""
-    judges = [trial for trial in trials if request.route in trial.runtime.routes]
-    left_out = [trial.runtime.name for trial in trials if trial not in judges]
+    takers = [trial for trial in trials if request.route in trial.runtime.routes]
+    left_out = [trial.runtime.name for trial in trials if trial not in takers]
     notes = []
     if left_out:
         notes.append(f"a request for {request.route} is not judged for {' or '.join(left_out)}")
-    if not judges:
+    if not takers:
         raise UsageError(notes[0], path=name, advice="Give it as Chat Completions.")
-    idle = idle_fields(request, judges[0])
+    idle = idle_fields(request, takers[0])
     faults = [
         _outside_the_template(name, request_fault, trial.runtime)
         for request_fault in idle.request_faults
-        for trial in judges
+        for trial in takers
     ]
-    for trial in judges:
+    for trial in takers:
         faults += _in_one_runtime(name, request, trial, preview)
     if request.route != CHAT and any(fault.mismatch.blame == "template" for fault in faults):
         notes.append(_HOW_MESSAGES_COUNT)
@@ -253,7 +253,7 @@ def _outside_the_template(
 
 
 def _in_one_runtime(
-    name: str, request: Request, trial: Trial, preview: Preview
+    name: str, request: Request, trial: Trial, preview: MendPreview
 ) -> Iterator[_RuntimeFault]:
     """Yield what the runtime holds against a request, and then what the template gets wrong."""
     runtime, sent = trial.runtime, trial.renderer.receive(request)
@@ -291,14 +291,16 @@ def _fatal_fault(sent: Chat, trial: Trial) -> RequestFault | None:
     return request_fault
 
 
-def _in_the_template(name: str, sent: Chat, trial: Trial, preview: Preview) -> _RuntimeFault | None:
+def _in_the_template(
+    name: str, sent: Chat, trial: Trial, preview: MendPreview
+) -> _RuntimeFault | None:
     """Return what the template gets wrong in a conversation, and whether the mends cure that."""
     runtime, in_marks = trial.runtime, marked(sent)
-    fault = _failure_as_sent(trial, sent, in_marks)
+    fault = _fault_as_sent(trial, sent, in_marks)
     if fault is None:
         return None
     mended = preview.mended(runtime)
-    fault_left = _failure_as_sent(mended, sent, in_marks) if mended else None
+    fault_left = _fault_as_sent(mended, sent, in_marks) if mended else None
     cured = mended is not None and fault_left is None
     if mended and fault_left and not fault_left.is_like(fault):
         trial, fault = mended, fault_left  # the mends get past the first fault, and meet another
@@ -308,7 +310,7 @@ def _in_the_template(name: str, sent: Chat, trial: Trial, preview: Preview) -> _
         mismatch = replace(mismatch, problem=f"{mismatch.problem}, even once it is mended")
     smallest = _smallest_failing(trial, in_marks)
     if smallest:
-        fault = failure_of(trial, smallest) or fault
+        fault = rendering_fault(trial, smallest) or fault
         mismatch = replace(
             mismatch,
             actual=fault.actual,
@@ -359,10 +361,11 @@ def _messages_to_blame(fault: RenderingFault, smallest: Chat, in_marks: Chat) ->
     return numbers if are_all_known and 1 < len(numbers) < len(in_marks.messages) else ()
 
 
-def _advice(failure: RenderingFault, *, cured: bool) -> str:
+def _advice(fault: RenderingFault, *, cured: bool) -> str:
+    """Tell the user what to do about a fault of the template."""
     if cured:
         return "The template is at fault, and its mends cure this. The client can stay as it is."
-    if failure.has_no_place:
+    if fault.has_no_place:
         return (
             "No mend cures this. Use a model that was made for that, or describe them in a message."
         )
@@ -371,25 +374,25 @@ def _advice(failure: RenderingFault, *, cured: bool) -> str:
 
 def _smallest_failing(trial: Trial, in_marks: Chat) -> Chat | None:
     """Shrink a conversation for as long as it fails alike. None if its marks do not fail."""
-    first = failure_of(trial, in_marks)
+    first = rendering_fault(trial, in_marks)
     if first is None:
         return None
 
     def fails_alike(smaller: Chat) -> bool:
-        failure = failure_of(trial, smaller)
-        return failure is not None and failure.is_like(first)
+        fault = rendering_fault(trial, smaller)
+        return fault is not None and fault.is_like(first)
 
     return shrunk(in_marks, fails_alike)
 
 
-def _failure_as_sent(trial: Trial, sent: Chat, in_marks: Chat) -> RenderingFault | None:
+def _fault_as_sent(trial: Trial, sent: Chat, in_marks: Chat) -> RenderingFault | None:
     """Judge the marks, and then the user's own texts, at which a template may raise.
 
     The error is given without any word that it has from those texts.
     """
-    failure = failure_of(trial, in_marks)
-    if failure:
-        return failure
+    fault = rendering_fault(trial, in_marks)
+    if fault:
+        return fault
     error = trial.error_in(prompt_for(trial.renderer, sent), sent)
     if error is None:
         return None
@@ -399,4 +402,5 @@ def _failure_as_sent(trial: Trial, sent: Chat, in_marks: Chat) -> RenderingFault
 
 
 def _words(text: str) -> list[str]:
+    """Split a conversation's key, in which a line break is spelt `\\n`, into its words."""
     return re.findall(r"\w+", text.replace("\\n", " "))

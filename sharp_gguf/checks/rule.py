@@ -15,7 +15,7 @@ from sharp_gguf.checks.findings import (
 )
 from sharp_gguf.checks.marks import HISTORY, kind_of
 from sharp_gguf.checks.template import PerTemplate, Trial
-from sharp_gguf.checks.wholeness import lost_in, survives
+from sharp_gguf.checks.wholeness import first_prompt_fault, survives
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.sandbox import Outcome
 from sharp_gguf.overlay.mends import Mend
@@ -61,7 +61,7 @@ class Probe(NamedTuple):
     """These are tried in order if the probe fails. The mends in a tuple are tried together."""
     rests_on: Sequence[Chat] = ()
     """The probe counts only if these simpler chats pass, so that one cause is reported once."""
-    fault_in: Callable[[Trial, Chat, str], PromptFault | None] = lost_in
+    fault_in: Callable[[Trial, Chat, str], PromptFault | None] = first_prompt_fault
     """This function finds what is wrong with the conversation's prompt."""
     severity: Severity | None = None
     """This overrides the rule's severity."""
@@ -228,6 +228,7 @@ class Rule(NamedTuple):
 
 
 def _request_size(fault: Fault) -> int:
+    """Measure the request of a fault, so that the smallest can be shown first."""
     return len(str(fault.chat.request())) if fault.chat else 0
 
 

@@ -1,4 +1,4 @@
-"""Whether a running `llama-server` or Ollama serves a target's template, as we render it."""
+"""This module checks that a running server holds a model's template, and renders it as we do."""
 
 import hashlib
 import re
@@ -71,6 +71,7 @@ def ask_server(
 
 
 def _cannot_load(wanted: str, cause: str) -> Finding:
+    """Return the finding for a router that fails to load the model."""
     return Finding(
         HOLDS,
         _HOLDS_TITLE,
@@ -121,7 +122,9 @@ def _compare_prompts(
     capabilities = props.get("chat_template_caps")
     probes = []
     for name, chat in chats.items():
-        expected, actual = nearest(template, [chat], server.prompt(chat), tokens, capabilities)
+        expected, actual = prompts_to_compare(
+            template, [chat], server.prompt(chat), tokens, capabilities
+        )
         probes.append((name, chat, expected, actual))
     return Finding(
         RENDERS,
@@ -131,7 +134,7 @@ def _compare_prompts(
     )
 
 
-def nearest(
+def prompts_to_compare(
     template: ChatTemplate,
     chats: Sequence[Chat],
     actual: Outcome,
@@ -170,6 +173,7 @@ def _possible_prompts(
 
 
 def _comparable(outcome: Outcome, tokens: Mapping[str, str]) -> Outcome:
+    """Take the BOS token and any time of day out of a prompt, since servers differ in those."""
     if outcome.text is None:
         return outcome
     text = outcome.text.removeprefix(tokens["bos_token"])
@@ -187,5 +191,6 @@ def _as_lexed(template: str) -> bytes:
 
 
 def _describe(template: str) -> str:
+    """Name a template by its size and hash, so that a user can tell two apart."""
     lexed = _as_lexed(template)
     return f"a template of {len(lexed)} bytes, SHA-256 {hashlib.sha256(lexed).hexdigest()}"

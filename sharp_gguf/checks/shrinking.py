@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from sharp_gguf.checks.marks import INSTRUCTING
 from sharp_gguf.jinja.chats import Chat, Message
-from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.jinja.parts import REASONING_FIELDS, SYSTEM_ROLES
 
 Item = TypeVar("Item")
 _MOST_TRIALS = 150
@@ -21,7 +20,7 @@ _USUAL_NEIGHBOURS = {
     ("tool", _EDGE),
     ("user", "assistant"),
     ("assistant", "user"),
-    *((role, "user") for role in INSTRUCTING),
+    *((role, "user") for role in SYSTEM_ROLES),
 }
 
 
@@ -49,6 +48,8 @@ def shrunk(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:
 
 
 def _with_fewest_rounds(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:
+    """Leave out each message, with its results, that the failure does not need."""
+
     def having(rounds: Sequence[list[Message]]) -> Chat:
         return replace(chat, messages=list(itertools.chain.from_iterable(rounds)))
 

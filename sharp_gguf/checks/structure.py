@@ -15,7 +15,6 @@ from sharp_gguf.checks.marks import (
     ASKED,
     FOLLOW_UP,
     HISTORY,
-    INSTRUCTING,
     LOOP,
     MARKER,
     QUESTION,
@@ -27,6 +26,7 @@ from sharp_gguf.checks.marks import (
 from sharp_gguf.checks.pairing import Call, calls_answered, calls_at
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.chats import Chat, Message
+from sharp_gguf.jinja.parts import SYSTEM_ROLES
 
 _ROLE = re.compile(r"(?i)assistant|model|bot(?![a-z])")
 
@@ -148,7 +148,7 @@ def misplaced(layout: Layout, chat: Chat, prompt: str) -> Iterator[PromptFault]:
                 )
         if index in answered:
             yield from _misplaced_result(layout, message, answered[index], names_called, prompt)
-        if message["role"] not in INSTRUCTING and not message.get("tool_calls"):
+        if message["role"] not in SYSTEM_ROLES and not message.get("tool_calls"):
             follows_a_result = message["role"] == "tool"
     must_end_open = _asks_for_a_reply(chat) and layout.at_the_end.is_due(follows_a_result)
     if must_end_open and not layout.is_open(prompt, len(prompt)):

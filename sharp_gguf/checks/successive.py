@@ -1,4 +1,4 @@
-"""From where a server must read a prompt again that follows another, and whose doing that is."""
+"""This module finds where a user's successive requests miss the prompt cache, and why."""
 
 import json
 import re
@@ -11,11 +11,11 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from sharp_gguf.checks.findings import Reread
-from sharp_gguf.checks.marks import INSTRUCTING, calls_of
+from sharp_gguf.checks.marks import calls_of
 from sharp_gguf.checks.requests import UserRequest
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.chats import Chat, Message
-from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.jinja.parts import REASONING_FIELDS, SYSTEM_ROLES
 from sharp_gguf.runtimes.conversions import BILLING_HEADER
 from sharp_gguf.runtimes.runtime import Runtime
 
@@ -35,14 +35,14 @@ class ClientChange(Enum):
     KWARGS = "changed the template's kwargs"
 
 
-class Succession(NamedTuple):
+class RequestPair(NamedTuple):
     """Two requests of one conversation, one right after the other."""
 
     earlier: UserRequest
     later: UserRequest
     change: ClientChange | None
     new_messages: int
-    asks: bool
+    has_new_question: bool
     """Whether a user's message is among the new ones."""
 
 
@@ -50,7 +50,7 @@ class RequestsToCheck(NamedTuple):
     """What `--request` gives: each request alone, and the pairs that continue a conversation."""
 
     requests: list[UserRequest]
-    successions: list[Succession]
+    successions: list[RequestPair]
 
 
 class _Outline(NamedTuple):
@@ -65,11 +65,13 @@ class _Outline(NamedTuple):
 
 
 def _digest(*values: object) -> int:
+    """Hash JSON values, whatever the order of their keys."""
     return hash(json.dumps(values, sort_keys=True))
 
 
 def _outline_of(request: UserRequest, chat: Chat) -> _Outline:
-    leading = list(takewhile(lambda message: message["role"] in INSTRUCTING, chat.messages))
+    """Reduce a request to hashes of its system text, turns, reasoning, tools and kwargs."""
+    leading = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, chat.messages))
     turns = chat.messages[len(leading) :]
     return _Outline(
         request=request,
@@ -81,13 +83,13 @@ def _outline_of(request: UserRequest, chat: Chat) -> _Outline:
     )
 
 
-class Conversations:
-    """The latest request of each of the last few conversations, in a stream of requests."""
+class ConversationTracker:
+    """A tracker finds, in a stream of requests, the earlier one that each request continues."""
 
     def __init__(self) -> None:
         self._latest: deque[_Outline] = deque(maxlen=_OPEN_CONVERSATIONS)
 
-    def add(self, request: UserRequest, chat: Chat) -> Succession | None:
+    def add(self, request: UserRequest, chat: Chat) -> RequestPair | None:
         """Take the next request, and pair it with the one that it continues, if there is one."""
         new = _outline_of(request, chat)
         old = self._take_predecessor(new)
@@ -96,12 +98,14 @@ class Conversations:
             return None
         old_turns = _count_old_turns(old, new)
         new_messages = len(new.turns) - old_turns
-        return Succession(
+        return RequestPair(
             earlier=old.request,
             later=request,
             change=_change_between(old, new, old_turns),
             new_messages=new_messages,
-            asks=any(message["role"] == "user" for message in chat.messages[-new_messages:]),
+            has_new_question=any(
+                message["role"] == "user" for message in chat.messages[-new_messages:]
+            ),
         )
 
     def _take_predecessor(self, new: _Outline) -> _Outline | None:
@@ -153,6 +157,7 @@ def _change_between(old: _Outline, new: _Outline, old_turns: int) -> ClientChang
 
 
 def _texts(message: Message) -> list[str]:
+    """Return a message's texts that are not empty, whether its content is a string or parts."""
     content = message.get("content")
     parts = content if isinstance(content, list) else [content]
     texts = (part.get("text", part) if isinstance(part, dict) else part for part in parts)
@@ -160,7 +165,7 @@ def _texts(message: Message) -> list[str]:
 
 
 def reread_in(
-    pair: Succession, trial: Trial, cure: Callable[[Runtime], tuple[Trial, str] | None]
+    pair: RequestPair, trial: Trial, cure: Callable[[Runtime], tuple[Trial, str] | None]
 ) -> Reread | None:
     """Return what a server must read again for the later request, or None if its cache serves.
 

@@ -1,4 +1,4 @@
-"""A model's chat template, and a trial of it in one runtime."""
+"""This module defines a model's chat template, and a trial of it in one runtime."""
 
 import hashlib
 import re
@@ -45,7 +45,7 @@ Value = TypeVar("Value")
 
 
 class TemplateCache:
-    """Gives equal templates as one object, so that a run works on each distinct one only once."""
+    """A cache gives equal templates as one object, so that a run works on each only once."""
 
     def __init__(self) -> None:
         self._compiled = lru_cache(maxsize=2 * _MOST_TEMPLATES)(self._compile)
@@ -85,6 +85,7 @@ class TemplateCache:
         return template
 
     def _program(self, text: str) -> Program:
+        """Return the compiled text, or raise its error, compiling it only the first time."""
         compiled = self._compiled(text)
         if isinstance(compiled, Program):
             return compiled
@@ -262,7 +263,7 @@ class PerTemplate(Generic[Key, Value]):
 
 
 class Trial:
-    """A template in one runtime, with some mends.
+    """A trial renders conversations with one template, in one runtime and with some mends.
 
     Any of its methods raises `TemplateError` if the template needs too much time or memory.
     """

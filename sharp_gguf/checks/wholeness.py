@@ -11,7 +11,6 @@ from typing import NamedTuple
 from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import (
     ASKED,
-    INSTRUCTING,
     MARK,
     calls_of,
     in_words,
@@ -24,7 +23,7 @@ from sharp_gguf.checks.pairing import paired_by_order
 from sharp_gguf.checks.structure import Layout, layout_of, misplaced
 from sharp_gguf.checks.template import PerTemplate, Trial
 from sharp_gguf.jinja.chats import Chat, Message
-from sharp_gguf.jinja.parts import REASONING_FIELDS
+from sharp_gguf.jinja.parts import REASONING_FIELDS, SYSTEM_ROLES
 from sharp_gguf.phrases import listed
 
 _AS_DATA = re.compile(rf"""text\\?["']: ?\\?["']{MARK.pattern}""")
@@ -46,8 +45,8 @@ class _Printed(NamedTuple):
 _PRINTED = PerTemplate[None, _Printed]()
 
 
-def lost_in(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-    """Return the first text of `chat` that is lost, moved or garbled in `prompt`, if one is."""
+def first_prompt_fault(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+    """Find the first text of `chat` that is lost, moved or garbled in `prompt`, if one is."""
     return _FAULTS.get(
         trial.template, (chat.key, prompt), lambda: next(_faults(trial, chat, prompt), None)
     )
@@ -56,7 +55,7 @@ def lost_in(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
 def survives(trial: Trial, chat: Chat) -> bool:
     """Tell whether a conversation of marks renders with every text in its place."""
     prompt = trial.outcome(chat).text
-    return prompt is not None and lost_in(trial, chat, prompt) is None
+    return prompt is not None and first_prompt_fault(trial, chat, prompt) is None
 
 
 def _faults(trial: Trial, chat: Chat, prompt: str) -> Iterator[PromptFault]:
@@ -126,6 +125,7 @@ def replayed_field(trial: Trial) -> str | None:
 
 
 def _printed_by(trial: Trial) -> _Printed:
+    """Learn from plain chats which parts of tools and of reasoning a template prints at all."""
     described = tool(**{"Field-one": {"type": "string", "description": "", "enum": ["Choice-one"]}})
     prompt = trial.prompt(replace(ASKED, tools=[described]))
     kinds = frozenset(kind_of(mark) for mark in marks_in(described) if mark in prompt)
@@ -143,7 +143,7 @@ def _running_thoughts(messages: Sequence[Message]) -> Iterator[object]:
     """Yield a loop's reasoning, latest first, unless an answer or a user's message has ended it."""
 
     def is_running(message: Message) -> bool:
-        return message["role"] in ("tool", *INSTRUCTING) or bool(message.get("tool_calls"))
+        return message["role"] in ("tool", *SYSTEM_ROLES) or bool(message.get("tool_calls"))
 
     for message in takewhile(is_running, reversed(messages)):
         if message.get("tool_calls"):
@@ -162,7 +162,7 @@ def _in_order(messages: Sequence[Message], own_fields: Sequence[str]) -> Iterato
         if _interrupts_a_round(messages, index):
             continue
         is_result = message["role"] == "tool"
-        if message["role"] not in INSTRUCTING and not (is_result and was_result):
+        if message["role"] not in SYSTEM_ROLES and not (is_result and was_result):
             marks = marks_in(message.get("content"))
             first_call_mark = marks_in(calls_of(message)[:1])[:1]
             # With a field of the vendor's own, a message may hold a call and the later answer.

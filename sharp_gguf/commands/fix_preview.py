@@ -8,8 +8,8 @@ from typing import NamedTuple
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.choosing import ChosenMends
 from sharp_gguf.checks.findings import Finding, Reread
-from sharp_gguf.checks.prompt_cache import Departures, departures, growing
-from sharp_gguf.checks.requests import failure_of
+from sharp_gguf.checks.prompt_cache import CacheMisses, cache_misses, growing_chats
+from sharp_gguf.checks.requests import rendering_fault
 from sharp_gguf.checks.rule import reads_tools
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.commands.advising import advised, mending_command, takes_sharp
@@ -175,13 +175,13 @@ class FixPreview:
         analysis = analyse(vendors, self._scope)
         respelt = analysis.beneath or vendors
         rules_by_mend = analysis.mends_by_engine.get(runtime.engine.name, ChosenMends()).mends
-        if not failure_of(respelt.trial(runtime), request):
+        if not rendering_fault(respelt.trial(runtime), request):
             return None if respelt is vendors else rules.engines.RULE.id
-        if failure_of(respelt.trial(runtime, rules_by_mend), request):
+        if rendering_fault(respelt.trial(runtime, rules_by_mend), request):
             return None
         for rule in dict.fromkeys(rules_by_mend.values()):
             other_mends = [mend for mend in rules_by_mend if rules_by_mend[mend] != rule]
-            if failure_of(respelt.trial(runtime, other_mends), request):
+            if rendering_fault(respelt.trial(runtime, other_mends), request):
                 return rule
         return None
 
@@ -222,8 +222,8 @@ class FixPreview:
         """Return what the template makes a server read again in any growing chat, or None."""
         trials = [trial for trial in map(self._held.trial, runtimes) if trial.requirements]
         worst = max(
-            (departures(trial, growing(trial, thorough=False)) for trial in trials),
-            default=Departures(),
+            (cache_misses(trial, growing_chats(trial, thorough=False)) for trial in trials),
+            default=CacheMisses(),
         )
         if not worst.rereads:
             return None

@@ -11,7 +11,7 @@ from itertools import chain, pairwise
 from typing import IO, Any
 
 from sharp_gguf.checks.requests import UserRequest
-from sharp_gguf.checks.successive import Conversations, RequestsToCheck, Succession
+from sharp_gguf.checks.successive import ConversationTracker, RequestPair, RequestsToCheck
 from sharp_gguf.errors import FormatError
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.runtimes import llama_log
@@ -78,20 +78,20 @@ class _SampledSuccessions:
     """The first few successions of each kind in a log, and the last."""
 
     def __init__(self) -> None:
-        self._conversations = Conversations()
-        self._by_kind: defaultdict[Hashable, list[Succession]] = defaultdict(list)
+        self._conversations = ConversationTracker()
+        self._by_kind: defaultdict[Hashable, list[RequestPair]] = defaultdict(list)
 
     def add(self, request: UserRequest, chat: Chat) -> None:
         """Take the log's next request."""
         succession = self._conversations.add(request, chat)
         if succession:
             has_tool_results = any(message["role"] == "tool" for message in chat.messages)
-            alike = self._by_kind[succession.change, succession.asks, has_tool_results]
+            alike = self._by_kind[succession.change, succession.has_new_question, has_tool_results]
             if len(alike) == _SUCCESSIONS_OF_A_KIND:
                 alike.pop()
             alike.append(succession)
 
-    def kept(self) -> list[Succession]:
+    def kept(self) -> list[RequestPair]:
         """Return the samples, one kind after another."""
         return [succession for alike in self._by_kind.values() for succession in alike]
 

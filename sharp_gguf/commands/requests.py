@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from sharp_gguf.checks.requests import UserRequest
-from sharp_gguf.checks.successive import Conversations, RequestsToCheck
+from sharp_gguf.checks.successive import ConversationTracker, RequestsToCheck
 from sharp_gguf.commands.logged_requests import CHUNK_BYTES, requests_in_a_log
 from sharp_gguf.decoding import json_records
 from sharp_gguf.errors import FormatError, StorageError, concerning
@@ -31,7 +31,7 @@ _WHAT_TO_SAVE = (
 
 def read_requests(sources: Requests) -> RequestsToCheck:
     """Read bodies and files. A file holds one body, one a line, a list, or a server's log."""
-    to_check, conversations = RequestsToCheck([], []), Conversations()
+    to_check, conversations = RequestsToCheck([], []), ConversationTracker()
 
     def add(name: str, records: _Records) -> None:
         for request, chat in _requests_in(name, records):

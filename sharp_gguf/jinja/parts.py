@@ -1,5 +1,6 @@
-"""The kinds of part that a message's content can hold."""
+"""This module names the roles, parts and fields that a request can hold."""
 
+SYSTEM_ROLES = ("system", "developer")
 TEXTS = ("text", "input_text", "output_text")
 PICTURES = ("image", "image_url", "input_image")
 FILES = (

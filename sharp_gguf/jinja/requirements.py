@@ -6,10 +6,10 @@ from typing import Any
 
 from sharp_gguf.jinja.chats import WEATHER_TOOL, Chat, Message, chat, say, text_part, user
 from sharp_gguf.jinja.constructs import JINJA2, Engine
+from sharp_gguf.jinja.parts import SYSTEM_ROLES
 from sharp_gguf.jinja.sandbox import Program
 
 QUESTION = "How far is the moon?"
-_SYSTEM_ROLES = ("system", "developer")
 _STAND_INS = ("stand-in", [{"name": "stand-in"}])
 """The values that are tried for variables which only the template's vendor knows."""
 
@@ -32,7 +32,7 @@ class InputRequirements:
         if self == _NONE:
             return plain
         messages = list(plain.messages)
-        if self.needs_system and not (messages and messages[0]["role"] in _SYSTEM_ROLES):
+        if self.needs_system and not (messages and messages[0]["role"] in SYSTEM_ROLES):
             messages.insert(0, say("system", "Be kind."))
         if self.parts_only:
             messages = [in_parts(message) for message in messages]

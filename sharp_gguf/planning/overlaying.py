@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sharp_gguf.checks.judging import judge
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED
-from sharp_gguf.checks.prompt_cache import departures, find_switch, growing
+from sharp_gguf.checks.prompt_cache import cache_misses, find_switch, growing_chats
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.families.choices import Choices
@@ -89,7 +89,7 @@ def kwarg_against_the_cache(bare: ChatTemplate, spared: Collection[str]) -> str 
     """Return a baked kwarg whose opposite would save rereading. Those in `spared` are not tried."""
 
     def rereads(template: ChatTemplate) -> int:
-        return departures(template.trial(), growing(template.trial())).rereads
+        return cache_misses(template.trial(), growing_chats(template.trial())).rereads
 
     if not bare.kwargs.get("keep_cache", True):
         return "keep_cache"
@@ -116,7 +116,7 @@ def _keeping_the_cache(
     switched = beneath.with_texts(switch.put_in(beneath.program.text), None, **kwargs)
     with_switch = analyse(switched, scope)
     warnings = []
-    if any(departures(trial, growing(trial)).rereads for trial in with_switch.trials):
+    if any(cache_misses(trial, growing_chats(trial)).rereads for trial in with_switch.trials):
         warnings.append("even with --keep-cache, the server must read some chats again")
     return switch, replace(with_switch, before=analysis.before), warnings
 
@@ -153,7 +153,7 @@ def _text_of(overlay: Overlay, beneath: ChatTemplate) -> str:
 def _cache_switch(analysis: Analysis) -> CacheSwitch | None:
     """Search for what makes the prompts only grow, in the runtime that reads most again."""
     assert analysis.beneath is not None
-    worst = max(analysis.trials, key=lambda trial: departures(trial, growing(trial)))
+    worst = max(analysis.trials, key=lambda trial: cache_misses(trial, growing_chats(trial)))
     chosen = analysis.mends(worst.runtime.engine)
     return find_switch(analysis.beneath, worst.runtime, chosen)
 

@@ -5,13 +5,13 @@ from enum import Enum, auto
 from typing import Any
 
 from sharp_gguf.jinja.chats import Chat, Message, say, text_part
+from sharp_gguf.jinja.parts import SYSTEM_ROLES
 from sharp_gguf.runtimes import transformers
 from sharp_gguf.runtimes.openai_requests import Request
 from sharp_gguf.runtimes.runtime import LoadedTemplate, Runtime, ServingSetup, StartUp, Traits
 
 _DEVELOPER_IN_QUOTES = ('"developer"', "'developer'")
 """Without one of these in the source, vLLM takes the template not to know that role."""
-_INSTRUCTING_ROLES = ("system", "developer")
 _TEXT_KEY_BY_TYPE = {
     "text": "text",
     "input_text": "text",
@@ -160,8 +160,8 @@ def _known_tool(tool: Any) -> Any:
 
 def _with_one_system_message(messages: list[Message]) -> list[Message]:
     """Turn `developer` into `system`, and move all system text to the top."""
-    instructions = [message for message in messages if message["role"] in _INSTRUCTING_ROLES]
-    others = [message for message in messages if message["role"] not in _INSTRUCTING_ROLES]
+    instructions = [message for message in messages if message["role"] in SYSTEM_ROLES]
+    others = [message for message in messages if message["role"] not in SYSTEM_ROLES]
     if others == messages[1:]:  # the only one is at the top already, and keeps its form
         return [messages[0] | {"role": "system"}, *others]
     texts = ["\n".join(_texts_of(message)) for message in instructions]

@@ -6,7 +6,7 @@ from sharp_gguf import check
 from sharp_gguf.checks.anonymising import marked
 from sharp_gguf.checks.clients.habits import rules_behind
 from sharp_gguf.checks.marks import thinking_in
-from sharp_gguf.checks.prompt_cache import departures, find_switch
+from sharp_gguf.checks.prompt_cache import cache_misses, find_switch
 from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import assistant, call, chat, result, user
@@ -97,7 +97,7 @@ def test_a_failure_at_a_call_or_at_a_result_is_laid_to_the_tool_loop(fatal_key):
 def test_prompts_that_only_grow_never_depart_from_each_other():
     first = chat(user("Question-one"))
     second = chat(*first.messages, assistant("Answer-one"), user("Question-two"))
-    assert tuple(departures(trial_of(TURNS + REPLY), [[first, second]])) == (0, 0, 0)
+    assert tuple(cache_misses(trial_of(TURNS + REPLY), [[first, second]])) == (0, 0, 0)
 
 
 def test_the_cache_switch_of_a_template_without_tools_may_change_its_second_prompt():

@@ -7,7 +7,7 @@ import pytest
 from sharp_gguf.checks.marks import marked_chat, turns_in_words
 from sharp_gguf.checks.rules import RULES, late_system
 from sharp_gguf.checks.template import TemplateCache
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 
 PRIVATE_WORDS = re.compile(r"(?i)\b(whole|slot|guard|imitation|beneath|baked?|label|edition)s?\b")
 PRINTS_ALL = "{% for m in messages %}{{ m.content }} {{ m.tool_calls }}{% endfor %}"
@@ -34,11 +34,13 @@ def test_a_lost_text_is_named_by_what_it_is(dropped, sentence):
     trial = trial_of(PRINTS_ALL)
     chat = marked_chat("system, user, call with text, result, answer, user")
     prompt = re.sub("|".join(dropped), "", trial.prompt(chat))
-    assert lost_in(trial, chat, prompt).text == sentence
+    assert first_prompt_fault(trial, chat, prompt).text == sentence
 
 
 def test_a_moved_text_is_named_by_what_it_is():
-    fault = lost_in(trial_of(PRINTS_ALL), marked_chat("user, answer"), "Answer-one Question-one")
+    fault = first_prompt_fault(
+        trial_of(PRINTS_ALL), marked_chat("user, answer"), "Answer-one Question-one"
+    )
     assert (
         fault.text == "the text of an earlier answer is moved ahead of the text of a user message"
     )

@@ -9,9 +9,10 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.marks import INSTRUCTING, tool
+from sharp_gguf.checks.marks import tool
 from sharp_gguf.checks.rule import Rule
 from sharp_gguf.jinja.chats import Chat, Message
+from sharp_gguf.jinja.parts import SYSTEM_ROLES
 
 _BASIC_RULES = ("renders", "engines", "history", "system", "tools", "simple-requests")
 """These rules' requests are so plain that every client meets what they find."""
@@ -45,7 +46,7 @@ def _changing(change: Callable[[Message], Message]) -> Callable[[Chat], Chat]:
 
 def _has_begun(earlier: Sequence[Message]) -> bool:
     """Tell whether the chat has got past its leading system messages."""
-    return any(message["role"] not in INSTRUCTING for message in earlier)
+    return any(message["role"] not in SYSTEM_ROLES for message in earlier)
 
 
 def _is_outside_a_loop(_earlier: Sequence[Message], message: Message) -> bool:
@@ -53,15 +54,15 @@ def _is_outside_a_loop(_earlier: Sequence[Message], message: Message) -> bool:
 
 
 def _is_no_second_system(earlier: Sequence[Message], message: Message) -> bool:
-    return message["role"] not in INSTRUCTING or not earlier or _has_begun(earlier)
+    return message["role"] not in SYSTEM_ROLES or not earlier or _has_begun(earlier)
 
 
 def _is_no_late_system(earlier: Sequence[Message], message: Message) -> bool:
-    return message["role"] not in INSTRUCTING or not _has_begun(earlier)
+    return message["role"] not in SYSTEM_ROLES or not _has_begun(earlier)
 
 
 def _is_no_second_question(earlier: Sequence[Message], message: Message) -> bool:
-    roles = [turn["role"] for turn in earlier if turn["role"] not in INSTRUCTING]
+    roles = [turn["role"] for turn in earlier if turn["role"] not in SYSTEM_ROLES]
     return message["role"] != "user" or roles[-1:] != ["user"]
 
 

@@ -14,7 +14,7 @@ from sharp_gguf.checks.findings import NO_TOOLS, Finding, Verdict
 from sharp_gguf.checks.marks import marked_chat, tool
 from sharp_gguf.checks.requests import ID as NO_RULE
 from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.phrases import listed
 from sharp_gguf.runtimes.known import builds_among
@@ -155,7 +155,7 @@ class _Grader:
         for chat, outcome in zip(new, self._trial.renderer.render_all(new), strict=True):
             if outcome.text is None:
                 self._grades[chat.key] = "error"
-            elif lost_in(self._trial, chat, outcome.text):
+            elif first_prompt_fault(self._trial, chat, outcome.text):
                 self._grades[chat.key] = "degraded"
             else:
                 self._grades[chat.key] = "ok"

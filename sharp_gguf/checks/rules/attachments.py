@@ -8,7 +8,7 @@ from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import ASKED, LOOP, MARKER, QUESTION, changed
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 from sharp_gguf.jinja.chats import Chat, Message, chat, text_part, user
 from sharp_gguf.jinja.parts import ATTACHMENTS
 from sharp_gguf.overlay import mends
@@ -57,7 +57,7 @@ def _leaks(_trial: Trial, _chat: Chat, prompt: str) -> PromptFault | None:
 
 
 def lost_or_leaked(trial: Trial, conversation: Chat, prompt: str) -> PromptFault | None:
-    """Find what `lost_in` does, an attachment's data, or a result's attachment that left no trace.
+    """Find a lost text, an attachment's data, or a result's attachment that left no trace.
 
     The model asked for a result's attachment, so it must at least learn that one came.
     """
@@ -65,7 +65,7 @@ def lost_or_leaked(trial: Trial, conversation: Chat, prompt: str) -> PromptFault
     without = replace(conversation, messages=messages)
     if without != conversation and prompt.split() == trial.prompt(without).split():
         return PromptFault("an attachment in a tool result is dropped without a trace")
-    return _leaks(trial, conversation, prompt) or lost_in(trial, conversation, prompt)
+    return _leaks(trial, conversation, prompt) or first_prompt_fault(trial, conversation, prompt)
 
 
 def _without_attached_results(message: Message) -> Message:

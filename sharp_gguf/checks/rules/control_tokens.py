@@ -10,7 +10,8 @@ from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.runtimes.known import unsplit_by_name
 
-_BARS = re.compile(r"[|\uff5c]|^</?s>$")
+_SURELY_A_TOKEN = re.compile(r"[|\uff5c]|^</?s>$")
+"""A marker with a bar in it is always meant as a token, and so are `<s>` and `</s>`."""
 _ROLE_NAME = re.compile(r"(?i)<\|?(system|user|assistant|human|bot|prompter)\|?>|\[/?INST\]")
 _MARKERS_IN_A_ROW = rf"(?:\s*+(?:{MARKER.pattern})\s*+\w{{0,12}}+)+"
 """Each marker in such a row may be followed by one word, such as a role's name."""
@@ -18,6 +19,7 @@ _IN_A_SENTENCE = re.compile(rf"(?<=[^\W\d] )(?:{MARKER.pattern})(?=[,.]? \w)")
 
 
 def _judge(trial: Trial) -> Iterator[Fault]:
+    """Yield a fault for each marker around a turn that the tokenizer would split."""
     vocabulary = trial.template.vocabulary
     if not vocabulary.tokens:
         raise DoesNotApply("there is no vocabulary")
@@ -68,7 +70,7 @@ def _must_be_a_token(marker: str, trial: Trial, unsplit: frozenset[str]) -> bool
         closes_with_a_token = any(token in text for token in unsplit for text in closings(trial))
         has_role_tokens = any(_ROLE_NAME.match(token) for token in unsplit)
         return has_role_tokens or (not closes_with_a_token and "|" in marker)
-    if _BARS.search(marker):
+    if _SURELY_A_TOKEN.search(marker):
         return True
     # Words in angle brackets may be XML, which has an opening and a closing form.
     name = marker.strip("</>")

@@ -8,12 +8,13 @@ from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import ASKED, INSTRUCTED, LOOP, marked_chat, turns_in_words
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.stored import vendors_text
 
 _AS_A_ROLE = re.compile(r"""(?i)['"<|>_]developer|developer['"|<>_:\\]""")
+"""This finds the word in quotes or in a marker, and not in a sentence."""
 _PLACES = [
     ("first", "developer, user"),
     ("second", "system, developer, user"),
@@ -25,8 +26,9 @@ _PLACES = [
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
+    """Yield chats with a developer message at the start, after a system message, and later."""
     knows_the_role = _AS_A_ROLE.search(vendors_text(trial.template.program.text))
-    fault_in = lost_in if knows_the_role else _lost_or_named
+    fault_in = first_prompt_fault if knows_the_role else _lost_or_named
     for place, turns in _PLACES:
         # If a system message fails there too, the place is at fault, which has a rule of its own.
         simpler = []
@@ -50,13 +52,13 @@ def _with_tools(chat: Chat) -> Chat:
 
 
 def _lost_or_named(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-    """Find what `lost_in` does, or the role's name, which this model was not trained to read."""
+    """Find a lost text, or the role's name, which this model was not trained to read."""
     usual_count = trial.prompt(INSTRUCTED).lower().count("developer")
     if prompt.lower().count("developer") > usual_count:
         return PromptFault(
             "the model gets the role name `developer`, which the template never uses"
         )
-    return lost_in(trial, chat, prompt)
+    return first_prompt_fault(trial, chat, prompt)
 
 
 RULE = Rule(

@@ -8,7 +8,7 @@ from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
 from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.parts import EFFORTS
 from sharp_gguf.overlay import mends
@@ -29,7 +29,7 @@ def _judge(trial: Trial) -> Iterator[Probe]:
 
 
 def _lost_or_far(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-    return lost_in(trial, chat, prompt) or far_level(trial, trial.fit(chat))
+    return first_prompt_fault(trial, chat, prompt) or far_level(trial, trial.fit(chat))
 
 
 def far_level(trial: Trial, chat: Chat) -> PromptFault | None:

@@ -32,6 +32,7 @@ _NULLS = {
 
 
 def _judge(trial: Trial) -> Iterator[Probe | Fault]:
+    """Yield each construct that an engine rejects, as seen in the source or while rendering."""
     if isinstance(trial.renderer, Imitation):  # a real engine speaks for itself
         for program in dict.fromkeys([trial.template.program, trial.template.tool_program]):
             yield from _in_the_source(trial, program)

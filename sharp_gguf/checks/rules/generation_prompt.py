@@ -13,6 +13,7 @@ from sharp_gguf.checks.template import Trial
 
 _REASONING = re.compile(r"(?i)think|thought|reason|analysis")
 _PROSE_WORDS = 12
+"""More words than this after the last question are an instruction, and no header."""
 
 
 def _judge(trial: Trial) -> Iterator[Fault]:

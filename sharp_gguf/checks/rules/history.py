@@ -6,12 +6,12 @@ from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import HISTORY
 from sharp_gguf.checks.rule import Probe, Rule
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 from sharp_gguf.jinja.chats import Chat
 
 
 def _lost_or_doubled(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-    fault = lost_in(trial, chat, prompt)
+    fault = first_prompt_fault(trial, chat, prompt)
     if fault is None and any(prompt.count(message["content"]) > 1 for message in chat.messages):
         return PromptFault("a message is printed twice")
     return fault

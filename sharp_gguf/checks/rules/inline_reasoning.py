@@ -9,7 +9,7 @@ from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import marked_chat, marks_in
 from sharp_gguf.checks.rule import Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import lost_in, replayed_fields
+from sharp_gguf.checks.wholeness import first_prompt_fault, replayed_fields
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.mends import Mend
@@ -61,7 +61,9 @@ def _doubled_or_lost(trial: Trial, chat: Chat, prompt: str) -> PromptFault | Non
         message | {"content": message["content"].rpartition("</think>")[2].lstrip()}
         for message in chat.messages
     ]
-    return second_block(chat, prompt) or lost_in(trial, replace(chat, messages=answers), prompt)
+    return second_block(chat, prompt) or first_prompt_fault(
+        trial, replace(chat, messages=answers), prompt
+    )
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:

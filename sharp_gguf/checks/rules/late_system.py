@@ -27,6 +27,7 @@ _PLACES = {
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
+    """Yield a chat for each place of a late system message, alone and after a leading one."""
     need_history(trial)
     for name, (turns, neighbours) in _PLACES.items():
         at_this_place = mends.LATE(*neighbours.split())

@@ -7,7 +7,7 @@ from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.marks import HISTORY, LOOP, changed
 from sharp_gguf.checks.rule import Probe, Rule, need_history
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.overlay import mends
 
@@ -34,11 +34,11 @@ def _judge(trial: Trial) -> Iterator[Probe]:
 
 
 def _printed_or_lost(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-    """Find a `None` or `null` that the same chat with a text lacks, or what `lost_in` does."""
+    """Find a `None` or `null` that the same chat with a text lacks, or else a lost text."""
     usual_prompt = trial.prompt(changed(chat, 1, content="a")) or trial.prompt(LOOP)
     if len(_NULL.findall(prompt)) > len(_NULL.findall(usual_prompt)):
         return PromptFault("the missing text is printed as `None` or `null`")
-    return lost_in(trial, chat, prompt)
+    return first_prompt_fault(trial, chat, prompt)
 
 
 RULE = Rule(

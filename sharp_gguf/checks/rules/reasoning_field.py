@@ -15,6 +15,7 @@ from sharp_gguf.overlay import mends
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
+    """Yield chats with reasoning in each field, and with reasoning beside text and a call."""
     rounds = marked_chat("user, call, result, call, result")
     fields_printed = replayed_fields(trial.bare)
     ways = []

@@ -18,6 +18,7 @@ _OTHER_JOBS = {
 
 
 def _judge(trial: Trial) -> Iterator[Probe | Fault]:
+    """Yield the simplest requests, or a fault if the template needs what no client sends."""
     requirements = trial.requirements
     outcome = trial.render(ASKED)
     if requirements is None:

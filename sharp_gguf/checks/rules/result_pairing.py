@@ -7,7 +7,7 @@ from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import LOOP, TWO_CALLS, TWO_TOOLS, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import lost_in, replayed_field
+from sharp_gguf.checks.wholeness import first_prompt_fault, replayed_field
 from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.overlay import mends
 
@@ -23,12 +23,13 @@ def _without(holder: Message, *keys: str) -> Message:
 
 
 def _round(*turns: Message) -> Chat:
+    """Return a chat of one question and these turns, with the usual tool."""
     return replace(TWO_CALLS, messages=[TWO_CALLS.messages[0], *turns])
 
 
 def _loses_names(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
     """Also find a result that bears no name, where the template would have found it by an id."""
-    fault = lost_in(trial, chat, prompt)
+    fault = first_prompt_fault(trial, chat, prompt)
     if fault:
         return fault
     with_ids = changed(changed(TWO_TOOLS, 2, "name"), 3, "name")

@@ -48,6 +48,7 @@ def _shapes() -> dict[str, Alternatives]:
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
+    """Yield a chat for each unusual order of turns. One without results also gets tools."""
     need_history(trial)
     for turns, ways in _shapes().items():
         lead = "system, " * turns.count("system")

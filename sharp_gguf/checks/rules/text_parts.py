@@ -31,25 +31,26 @@ _ROLES = {
 """Each role has a chat, its message's index there, and its type of part in the Responses API."""
 
 
-def in_parts(chat: Chat, index: int, kind: str = "text") -> Chat:
+def with_two_parts(chat: Chat, index: int, kind: str = "text") -> Chat:
     """Return the conversation with two parts of this type as the content of one message."""
     parts = [{"type": kind, "text": text} for text in (FIRST_PART, SECOND_PART)]
     return changed(chat, index, content=parts)
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:
+    """Yield chats in which one message, of each role in turn, has its text in parts."""
     if trial.bare.requirements and trial.bare.requirements.parts_only:
         yield Probe("content that is a plain string", ASKED, [mends.WRAP], fault_in=_needs_parts)
     for role, (chat, index, responses_type) in _ROLES.items():
         flatten = flattening(trial, role)
-        with_parts = in_parts(chat, index)
+        with_parts = with_two_parts(chat, index)
         if role != "tool" or not reads_tools(trial):  # or else `tool-loop` tries this
             yield Probe(
                 f"`text` parts in the {role} message", with_parts, [flatten], rests_on=[chat]
             )
         yield Probe(
             f"`{responses_type}` parts in the {role} message",
-            in_parts(chat, index, responses_type),
+            with_two_parts(chat, index, responses_type),
             mends=[mends.RETYPE, flatten],
             rests_on=[with_parts],
         )
@@ -61,13 +62,13 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         chat = marked_chat(turns)
         ways = [mends.FLATTEN(place)]
         name = f"a system message in parts, in {turns_in_words(turns)}"
-        yield Probe(name, in_parts(chat, index), ways, rests_on=[chat])
+        yield Probe(name, with_two_parts(chat, index), ways, rests_on=[chat])
     text_beside_a_call = marked_chat("user, call with text, result")
     yield Probe(
         "text parts beside a call",
-        in_parts(text_beside_a_call, 1),
+        with_two_parts(text_beside_a_call, 1),
         mends=[flattening(trial, "assistant")],
-        rests_on=[text_beside_a_call, in_parts(HISTORY, 1)],
+        rests_on=[text_beside_a_call, with_two_parts(HISTORY, 1)],
     )
 
 

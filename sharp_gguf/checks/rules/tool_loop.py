@@ -8,14 +8,14 @@ from sharp_gguf.checks.marks import (
     MARKER,
     TWO_CALLS,
     TWO_ROUNDS,
+    calls_in_two_turns,
     changed,
     marked_chat,
-    spread,
 )
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, need_tools
-from sharp_gguf.checks.rules.text_parts import in_parts
+from sharp_gguf.checks.rules.text_parts import with_two_parts
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.mends import Mend
@@ -27,6 +27,7 @@ ALTERNATING: Alternatives = [
     for counted in ("plain", "system")
     for filler in ("empty", "space")
 ]
+"""These are the ways to add filler turns, for a template that wants the roles to alternate."""
 MENDS = [
     mends.ARGUMENTS,
     mends.NULL,
@@ -56,19 +57,24 @@ def probes(trial: Trial) -> Iterator[Probe]:
     """Yield the tool loops that any template should take, whether it reads `tools` or not."""
     answered = marked_chat("user, answer, user", with_tools=True)
 
-    def as_no_calls(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-        fault = lost_in(trial, chat, prompt)
+    def lost_or_shown_as_a_call(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
+        """Also find the markers of a call around an answer that has none."""
+        fault = first_prompt_fault(trial, chat, prompt)
         new_markers = set(MARKER.findall(prompt)) - set(MARKER.findall(trial.prompt(answered)))
         if fault is None and new_markers:
             return PromptFault("an answer without calls is printed as if it had one")
         return fault
 
-    for name, none in (
+    for name, no_calls in (
         ("an empty list of calls", list[object]()),
         ("null in place of a list of calls", None),
     ):
         yield Probe(
-            name, changed(answered, 1, tool_calls=none), [mends.NO_CALLS], [answered], as_no_calls
+            name,
+            changed(answered, 1, tool_calls=no_calls),
+            [mends.NO_CALLS],
+            [answered],
+            lost_or_shown_as_a_call,
         )
     in_its_own_form: Alternatives = [
         mends.ARGUMENTS,
@@ -95,8 +101,12 @@ def probes(trial: Trial) -> Iterator[Probe]:
             marked_chat("user, call, result, user"),
             [*bridges, *ALTERNATING],
         ),
-        ("calls in two turns", spread("weather"), spreading),
-        ("calls of two tools in two turns", spread("clock"), [mends.INTERLEAVE("named")]),
+        ("calls in two turns", calls_in_two_turns("weather"), spreading),
+        (
+            "calls of two tools in two turns",
+            calls_in_two_turns("clock"),
+            [mends.INTERLEAVE("named")],
+        ),
         ("two rounds", TWO_ROUNDS, []),
         ("an answer and a follow-up question", marked_chat("user, call, result, answer, user"), []),
         (
@@ -108,7 +118,7 @@ def probes(trial: Trial) -> Iterator[Probe]:
         yield Probe(name, chat, ways, [LOOP])
 
 
-def _in_words(_trial: Trial, _plain: Chat, prompt: str) -> PromptFault | None:
+def _unparsable_call(_trial: Trial, _plain: Chat, prompt: str) -> PromptFault | None:
     """Find a past call that a mend has put in words, which a model would take as an example."""
     problem = PromptFault("the template has no format for an earlier tool call", Effect.UNPARSED)
     return problem if "Called weather with" in prompt else None
@@ -118,8 +128,8 @@ def _judge(trial: Trial) -> Iterator[Probe]:
     need_tools(trial)
     need_history(trial)
     yield from probes(trial)
-    yield Probe("an earlier call", LOOP, [], [LOOP], _in_words)
-    yield Probe("a result as a list", in_parts(LOOP, 2), [mends.FLATTEN("tool")], [LOOP])
+    yield Probe("an earlier call", LOOP, [], [LOOP], _unparsable_call)
+    yield Probe("a result as a list", with_two_parts(LOOP, 2), [mends.FLATTEN("tool")], [LOOP])
 
 
 RULE = Rule(

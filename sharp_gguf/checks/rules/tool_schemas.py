@@ -7,7 +7,7 @@ from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import ASKED, numeral, tool
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_tools
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import lost_in
+from sharp_gguf.checks.wholeness import first_prompt_fault
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.overlay import mends
 
@@ -50,7 +50,7 @@ def _with(schema: Message, name: str = "Field-one") -> Message:
 
 
 def _lost_or_untyped(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-    """Find a parameter's lost type, or what `lost_in` does.
+    """Find a parameter's lost type, or else a lost text.
 
     A type is lost if another would give the same prompt, in a template that prints types.
     """
@@ -59,7 +59,7 @@ def _lost_or_untyped(trial: Trial, chat: Chat, prompt: str) -> PromptFault | Non
         simplest = _offering(_with(_NUMBER))
         if trial.prompt(_retyped(simplest)) != trial.prompt(simplest):
             return PromptFault("the type of a parameter never reaches the model", Effect.LOSES)
-    return lost_in(trial, chat, prompt)
+    return first_prompt_fault(trial, chat, prompt)
 
 
 def _retyped(chat: Chat) -> Chat:

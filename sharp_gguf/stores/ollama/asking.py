@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sharp_gguf.checks.findings import Finding, Mismatch, compare
 from sharp_gguf.checks.marks import INSTRUCTED
-from sharp_gguf.checks.servers import nearest
+from sharp_gguf.checks.servers import prompts_to_compare
 from sharp_gguf.checks.template import ChatTemplate
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.sandbox import Outcome
@@ -59,7 +59,9 @@ def ask_ollama(
     ]
     tokens = {key: template.supplied[key] for key in ("bos_token", "eos_token")}
     parts_only = template.requirements and template.requirements.parts_only
-    pair = nearest(template, chats, actual, tokens, {"supports_string_content": not parts_only})
+    pair = prompts_to_compare(
+        template, chats, actual, tokens, {"supports_string_content": not parts_only}
+    )
     mismatches = compare([("system, user", INSTRUCTED, *pair)])
     why = why_too_old(server.version) or next(iter(obstacles), "Ollama uses a template of its own")
     advice = f"{why[0].upper()}{why[1:]}." if mismatches else None
