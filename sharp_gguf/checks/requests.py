@@ -280,11 +280,12 @@ def _in_one_runtime(
 def _fatal_fault(sent: Chat, trial: Trial) -> RequestFault | None:
     """Return what the runtime does to a conversation that leaves nothing to judge a template by."""
     runtime = trial.runtime
-    refusal, cut = runtime.refusal(sent), runtime.cut(sent)
+    refusal = runtime.refusal(sent)
+    loss = runtime.silent_loss(sent)
     if refusal:
         return RequestFault(refusal, "client", "Have the client leave that out.")
-    if cut:
-        return RequestFault(cut, "client", "Have the client avoid that.", refuses=False)
+    if loss:
+        return RequestFault(loss, "client", "Have the client avoid that.", refuses=False)
     request_fault = runtime.cannot_continue(sent)
     if request_fault and trial.render(sent).text is None:  # the server's option would not help
         return request_fault._replace(advice="Have the client join the two.")

@@ -169,7 +169,7 @@ def _possible_prompts(
             yield program.render(variables, now.isoformat())
             prompt = program.render(variables, now.isoformat(), engine=runnable().engine).text
             if prompt:  # an error in that engine alone is still a finding
-                yield Outcome(llama_requests.finished(prompt, chat, traits), None)
+                yield Outcome(llama_requests.with_model_turn_opened(prompt, chat, traits), None)
 
 
 def _comparable(outcome: Outcome, tokens: Mapping[str, str]) -> Outcome:

@@ -102,7 +102,7 @@ def _about_servers(
     for runtime in newest_builds.values():
         rewrites = runtime.rewrites(program.text)
         outcomes = {habit: outcome_of(rewrite(chat)) for habit, rewrite in rewrites.items()}
-        outcomes[_FEWER_TOKENS] = outcome_of(chat, runtime.given(tokens))
+        outcomes[_FEWER_TOKENS] = outcome_of(chat, runtime.passed_on(tokens))
         for habit, outcome in outcomes.items():
             if outcome.text != usual.text:
                 yield f"{runtime.program} would render this otherwise: it {habit}"

@@ -58,7 +58,7 @@ class ServerLog:
         """Yield each request. Errors without a body come at the end, once for each wording."""
         for number, line in enumerate(self._lines, 1):
             self.is_verbose = self.is_verbose or bool(_DEBUG_LINE.match(line))
-            event = _EVENT.match(line) if "srv " in line[:80] else None  # the search is quicker
+            event = _EVENT.match(line) if "srv " in line[:80] else None  # a quick test first
             if event:
                 text = line[event.end() :].removesuffix(_COLOUR_OFF)
                 yield from self._read_event(event["kind"], text, number)

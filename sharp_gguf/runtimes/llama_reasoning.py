@@ -16,11 +16,11 @@ _TAIL_CHARS = 64
 _QUESTION = user("Question-one, in words")
 _REASONING = "Reasoning-one"
 
-Render = Callable[[Chat], str | None]
+RenderText = Callable[[Chat], str | None]
 """A function that gives a conversation's prompt, or None if the template raises."""
 
 
-def finds_reasoning(source: str, render: Render, *, is_newer: bool) -> bool:
+def finds_reasoning(source: str, render: RenderText, *, is_newer: bool) -> bool:
     """Tell whether a template's source, its past turns or its switch show the server reasoning."""
     if _is_known_by_source(source, is_newer=is_newer):
         return True
@@ -35,7 +35,7 @@ def _is_known_by_source(source: str, *, is_newer: bool) -> bool:
     return is_early_qwen or "Write your thoughts between <think></think>" in source
 
 
-def _replays_reasoning(render: Render) -> bool:
+def _replays_reasoning(render: RenderText) -> bool:
     """Tell whether past reasoning is printed with a marker after it, or only beside a call."""
     kwargs = {"add_generation_prompt": False, "enable_thinking": True}
     answer = assistant("Cold.", reasoning_content=_REASONING)
@@ -48,7 +48,7 @@ def _replays_reasoning(render: Render) -> bool:
     return _REASONING in with_call and _REASONING not in with_answer
 
 
-def _switch_adds_tags(render: Render) -> bool:
+def _switch_adds_tags(render: RenderText) -> bool:
     """Tell whether `enable_thinking`, one way or the other, adds something to the prompt's end."""
     on = render(chat(_QUESTION, enable_thinking=True))
     off = render(chat(_QUESTION, enable_thinking=False))
@@ -67,7 +67,8 @@ def _differing_parts(first: str, second: str) -> tuple[str, str]:
     """Return two texts, trimmed, without their common start and end. No marker is cut in two."""
     left = _MARKER_OR_CHARACTER.findall(first)
     right = _MARKER_OR_CHARACTER.findall(second)
-    for _ in range(2):  # each round strips the common end, and the first turns the start into one
+    # The first round strips the common start, and the second, in the old order, the common end.
+    for _ in range(2):
         left.reverse()
         right.reverse()
         while left and right and left[-1] == right[-1]:

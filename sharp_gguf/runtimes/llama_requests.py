@@ -162,7 +162,7 @@ def as_handed_over(chat: Chat, traits: Traits) -> Chat:
         messages = [_for_ministral(message) for message in messages]
     elif LlamaTrait.EARLY_GEMMA_4 in traits:
         messages = _for_early_gemma(messages)
-    tools = [_known_tool(tool) for tool in chat.tools or ()]
+    tools = [_rebuilt_tool(tool) for tool in chat.tools or ()]
     return Chat(messages, tools or None, chat.kwargs)
 
 
@@ -192,7 +192,7 @@ def withhold(chat: Chat, template: str) -> Chat:
     return without_dropped_text(chat, _traits_in_source(template))
 
 
-def finished(prompt: str, chat: Chat, traits: Traits) -> str:
+def with_model_turn_opened(prompt: str, chat: Chat, traits: Traits) -> str:
     """Open the model's turn, as the server does where Gemma 4's template leaves it closed."""
     is_closed = LlamaTrait.GEMMA_4 in traits and prompt.endswith("<turn|>\n")
     if is_closed and chat.kwargs.get("add_generation_prompt", True):
@@ -216,7 +216,7 @@ def possible_traits(template: str, capabilities: object) -> Iterator[Traits]:
     yield traits - {Rewrite.PARTS, Rewrite.REASONING}
 
 
-def _known_tool(tool: Any) -> Any:
+def _rebuilt_tool(tool: Any) -> Any:
     """Rebuild a tool from the three fields that the server keeps of it."""
     function = function_of(tool)
     if not function:

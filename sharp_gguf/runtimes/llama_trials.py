@@ -64,12 +64,8 @@ def start_up(template: LoadedTemplate, *, is_newer: bool = False) -> StartUp:
     # The older build renders an example for its log, and stops if it cannot.
     takes_only_parts = LlamaTrait.NO_STRINGS in traits and LlamaTrait.NO_PARTS not in traits
     if takes_only_parts and LlamaTrait.NO_SYSTEM_ROLE in traits:
-        return StartUp(
-            traits,
-            StartUpFault(
-                "the template takes neither a system message nor content that is a string"
-            ),
-        )
+        cause = "the template takes neither a system message nor content that is a string"
+        return StartUp(traits, StartUpFault(cause))
     example = template.render_request(_SHORT_CHAT, traits)
     if example.text is None:
         cause = "the template gives an error for a short chat with a system prompt"
@@ -77,7 +73,7 @@ def start_up(template: LoadedTemplate, *, is_newer: bool = False) -> StartUp:
     return StartUp(traits)
 
 
-def _trial(
+def _render_at_start_up(
     template: LoadedTemplate, engine: Engine, conversation: Chat, tools: Sequence[None] = ()
 ) -> Outcome:
     """Render a conversation unchanged and without special tokens, as the server's trials do."""
@@ -102,7 +98,7 @@ def _traits_by_trial(
         traits.append(LlamaTrait.NO_STRINGS)
     if not support.parts:
         traits.append(LlamaTrait.NO_PARTS)
-    with_system = _trial(template, engine, _WITH_SYSTEM)
+    with_system = _render_at_start_up(template, engine, _WITH_SYSTEM)
     if not (with_system.reading.reads_content or _INSTRUCTION in (with_system.text or "")):
         traits.append(LlamaTrait.NO_SYSTEM_ROLE)
     if _is_switched_off(template, engine, is_newer=is_newer):
@@ -120,19 +116,19 @@ def _is_switched_off(template: LoadedTemplate, engine: Engine, *, is_newer: bool
         return False
 
     def render(conversation: Chat) -> str | None:
-        return _trial(template, engine, conversation).text
+        return _render_at_start_up(template, engine, conversation).text
 
     return not finds_reasoning(program.text, render, is_newer=is_newer)
 
 
 def _call_traits(template: LoadedTemplate, engine: Engine) -> list[LlamaTrait]:
     """Find out in which form a template wants a call's arguments, and in which it prints them."""
-    prompt = _trial(template, engine, _TOOL_LOOP).text or ""
+    prompt = _render_at_start_up(template, engine, _TOOL_LOOP).text or ""
     if _ARGUMENT not in prompt:
         return [LlamaTrait.NO_OBJECT_ARGUMENTS]
     traits = []
     # Jinja2 passes on Python's own error if the template adds a mapping to a string.
-    if "concatenate" in (_trial(template, JINJA2, _TOOL_LOOP).error or ""):
+    if "concatenate" in (_render_at_start_up(template, JINJA2, _TOOL_LOOP).error or ""):
         traits.append(LlamaTrait.NO_OBJECT_ARGUMENTS)
     if "<|tool_call>" in prompt:  # Gemma 4's grammar is not made from the tools' schemas
         return traits
@@ -146,22 +142,24 @@ def _call_traits(template: LoadedTemplate, engine: Engine) -> list[LlamaTrait]:
 def _content_support(template: LoadedTemplate, engine: Engine) -> _ContentSupport:
     """Judge as the older build does, by whether the template raises."""
     # This trial has a null for its one tool, at which some templates raise.
-    takes_strings = _trial(template, engine, chat(user()), tools=[None]).text is not None
-    if _trial(template, engine, chat(user())).text is not None:
+    takes_strings = (
+        _render_at_start_up(template, engine, chat(user()), tools=[None]).text is not None
+    )
+    if _render_at_start_up(template, engine, chat(user())).text is not None:
         return _ContentSupport(strings=takes_strings, parts=False)
-    with_parts = _trial(template, engine, chat(user([text_part("Hi")])))
+    with_parts = _render_at_start_up(template, engine, chat(user([text_part("Hi")])))
     return _ContentSupport(strings=takes_strings, parts=with_parts.text is not None)
 
 
 def _newer_content_support(template: LoadedTemplate, engine: Engine) -> _ContentSupport:
     """Judge as newer builds do, by what the template does with the content."""
-    with_string = _trial(template, engine, chat(user(_QUESTION)))
+    with_string = _render_at_start_up(template, engine, chat(user(_QUESTION)))
     if with_string.reading.as_a_list:
         return _ContentSupport(strings=_QUESTION in (with_string.text or ""), parts=True)
     takes_strings = with_string.text is not None
     if not with_string.reading.as_a_string:
         return _ContentSupport(strings=takes_strings, parts=False)
-    with_list = _trial(template, engine, chat(user([])))
+    with_list = _render_at_start_up(template, engine, chat(user([])))
     takes_parts = with_list.text is not None and with_list.reading.as_a_list
     return _ContentSupport(strings=takes_strings, parts=takes_parts)
 
@@ -171,7 +169,7 @@ def _garbles_calls(template: LoadedTemplate, engine: Engine) -> bool:
     prompts = []
     for reply in (assistant("Cold."), assistant("", call("weather", {"city": "Paris"}))):
         conversation = chat(user(), reply, tools=[WEATHER_TOOL], eos_token="</s>")
-        prompts.append(_trial(template, engine, conversation).text or "")
+        prompts.append(_render_at_start_up(template, engine, conversation).text or "")
     with_answer, with_call = prompts
     start = _common_length(with_answer, with_call)
     end = len(with_call) - _common_length(with_answer[::-1], with_call[::-1])

@@ -22,7 +22,10 @@ _RESULTS_IN_JINJA = re.compile(
 )
 
 DISTANCE_BYTES = 256
-"""This much padding keeps `create` from attaching a Go template, as it does within 100 edits."""
+"""`create` attaches a Go template to a text within 100 edits of one that it knows.
+
+This much padding keeps a template further away than that.
+"""
 SPACE_FACTOR = 3
 """`create` can need this many times a model's size on the disk."""
 

@@ -135,7 +135,7 @@ class Imitation:
         if key not in self.shared.contexts:
             defaults = runtime.defaults(self.tokens or program.markers, traits)
             supplied = {name: defaults[name] for name in defaults.keys() & program.reads}
-            supplied |= runtime.given(self.supplied)
+            supplied |= runtime.passed_on(self.supplied)
             variables = runtime.variables(runtime.hand_over(chat, traits), supplied, now)
             self.shared.contexts[key] = program.as_json(variables)
         return self.shared.contexts[key]

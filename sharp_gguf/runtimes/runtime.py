@@ -114,7 +114,7 @@ class Runtime:
     """This makes a conversation of a request's body."""
     refusal: Callable[[Chat], str | None] = lambda chat: None
     """This says why it turns a conversation away, whatever the template."""
-    cut: Callable[[Chat], str | None] = lambda chat: None
+    silent_loss: Callable[[Chat], str | None] = lambda chat: None
     """This says what it silently drops of a conversation, other than reasoning."""
     withhold: Callable[[Chat, str], Chat] = lambda chat, template: chat
     """This takes out the texts that it keeps from a template, or returns the very same chat."""
@@ -178,7 +178,7 @@ class Runtime:
         """Whether it stands for many hosts that we do not imitate, and is no program itself."""
         return bool(self.other_engines)
 
-    def given(self, supplied: Mapping[str, Any]) -> dict[str, Any]:
+    def passed_on(self, supplied: Mapping[str, Any]) -> dict[str, Any]:
         """Return `supplied` without the special tokens that the runtime keeps from a template."""
         if self.special_tokens is None:
             return dict(supplied)
@@ -193,7 +193,7 @@ class Runtime:
         dropped_fields = set(REASONING_FIELDS).difference(self.reasoning_fields)
         if not all(map(dropped_fields.isdisjoint, chat.messages)):
             return False
-        return not (self.refusal(chat) or self.cut(chat))
+        return not (self.refusal(chat) or self.silent_loss(chat))
 
 
 OTHER_HOSTS = Runtime("other hosts", formats=("gguf",), other_engines=(JAVASCRIPT, MINIJINJA))

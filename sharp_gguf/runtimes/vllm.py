@@ -72,7 +72,7 @@ def _refusal(chat: Chat) -> str | None:
     return None
 
 
-def _cut(chat: Chat) -> str | None:
+def _silent_loss(chat: Chat) -> str | None:
     """Say so if a call would lose its arguments."""
     for message in chat.messages:
         for call in message.get("tool_calls") or ():
@@ -94,20 +94,20 @@ def _start_up(template: LoadedTemplate) -> StartUp:
 
 def _hand_over(chat: Chat, traits: Traits) -> Chat:
     """Return a conversation as vLLM hands it to a template with these traits."""
-    messages = [_known_message(message, traits) for message in chat.messages]
+    messages = [_rebuilt_message(message, traits) for message in chat.messages]
     has_developer = any(message["role"] == "developer" for message in messages)
     if has_developer and VllmTrait.KNOWS_DEVELOPER not in traits:
         messages = _with_one_system_message(messages)
-    tools = [_known_tool(tool) for tool in chat.tools or ()]
+    tools = [_rebuilt_tool(tool) for tool in chat.tools or ()]
     return transformers.hand_over(Chat(messages, tools or None, chat.kwargs), traits)
 
 
-def _known_message(message: Message, traits: Traits) -> Message:
+def _rebuilt_message(message: Message, traits: Traits) -> Message:
     """Rebuild a message from the fields that vLLM keeps for its role."""
     role = message["role"]
-    rebuilt = say(role, _known_content(message, traits))
+    rebuilt = say(role, _rebuilt_content(message, traits))
     if role == "assistant":
-        calls = [_known_call(call) for call in message.get("tool_calls") or ()]
+        calls = [_rebuilt_call(call) for call in message.get("tool_calls") or ()]
         reasoning = message.get("reasoning", message.get("reasoning_content"))
         rebuilt["tool_calls"] = calls or None
         rebuilt["reasoning"] = reasoning
@@ -118,7 +118,7 @@ def _known_message(message: Message, traits: Traits) -> Message:
     return rebuilt
 
 
-def _known_content(message: Message, traits: Traits) -> str | list[Message]:
+def _rebuilt_content(message: Message, traits: Traits) -> str | list[Message]:
     """Return a message's content as parts if the template takes those, and else as a string."""
     texts = _texts_of(message)
     if VllmTrait.TAKES_PARTS not in traits:
@@ -136,7 +136,7 @@ def _is_tool_reference(part: Any) -> bool:
     return isinstance(part, dict) and part.get("type") == "tool_reference"
 
 
-def _known_call(call: Message) -> Message:
+def _rebuilt_call(call: Message) -> Message:
     """Rebuild a call with its keys in vLLM's order, which shows if a template prints it as JSON."""
     function = call.get("function", call)
     arguments = function.get("arguments")
@@ -146,7 +146,7 @@ def _known_call(call: Message) -> Message:
     return {"id": call.get("id"), "function": rebuilt, "type": "function"}
 
 
-def _known_tool(tool: Any) -> Any:
+def _rebuilt_tool(tool: Any) -> Any:
     """Rebuild a tool from the fields that vLLM keeps. The first three are null if missing."""
     if not (isinstance(tool, dict) and isinstance(tool.get("function"), dict)):
         return tool
@@ -183,7 +183,7 @@ RUNTIMES = [
         command=_command,
         receive=_receive,
         refusal=_refusal,
-        cut=_cut,
+        silent_loss=_silent_loss,
         hand_over=_hand_over,
         reasoning_fields=("reasoning_content", "reasoning"),
         decodes_arguments=True,

@@ -39,7 +39,8 @@ shutil.rmtree(sys.argv[1], ignore_errors=True)
 """
 """This script takes a temporary folder and the server's command line, and runs the server.
 
-It ends the server and removes the folder when its input closes, which that does however we end.
+When its input closes, it ends the server and removes the folder. That input closes with our
+process, even if that is killed.
 """
 
 

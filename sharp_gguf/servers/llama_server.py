@@ -57,12 +57,12 @@ class LlamaServer:
         if self._model is None:
             reply = self._send("/props")
             if reply.fields.get("role") != "router":
-                return self._expect(reply, "/props", "chat_template")
+                return self._fields_with(reply, "/props", "chat_template")
             self._model = self._find_model(file_name)
         reply = self._send(f"/props?model={quote(self._model, safe='')}", if_late=_IF_LOADING)
         if reply.status in (400, 404) and reply.error:
             raise self._endpoint.error(f"says: {reply.error}", "Check the name after --model.")
-        return self._expect(reply, "/props", "chat_template")
+        return self._fields_with(reply, "/props", "chat_template")
 
     def model_names(self) -> list[str]:
         """Return the path of the server's model, and then its other names. Nothing is loaded."""
@@ -93,7 +93,7 @@ class LlamaServer:
             body["model"] = self._model
         reply = self._send("/apply-template", body)
         try:
-            return Outcome(self._expect(reply, "/apply-template", "prompt")["prompt"], None)
+            return Outcome(self._fields_with(reply, "/apply-template", "prompt")["prompt"], None)
         except RejectedError as error:
             return Outcome(None, error.cause)
 
@@ -131,7 +131,7 @@ class LlamaServer:
         finally:
             self._left_seconds -= time.monotonic() - began
 
-    def _expect(self, reply: Reply, route: str, field: str) -> dict[str, Any]:
+    def _fields_with(self, reply: Reply, route: str, field: str) -> dict[str, Any]:
         """Return a reply's fields if `field` is among them, and else raise the fitting error."""
         if reply.status == 200 and isinstance(reply.fields.get(field), str):
             return reply.fields

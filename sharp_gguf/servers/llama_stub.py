@@ -28,7 +28,7 @@ _NO_TOKEN = "<|no_token|>"
 _ERRORS_OF_THE_STUB = re.compile(
     "exceeds the available context|input is not supported|parse input at pos|does not match the"
 )
-"""These come of the stub's small context, its lack of a projector and the nonsense it writes."""
+"""These errors are the stub's: its context is small, it has no projector and it writes nonsense."""
 
 
 class RealLlamaCpp:
