@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sharp_gguf.errors import SharpError, UsageError, concerning
 from sharp_gguf.measuring.asking import Asker, schedule
-from sharp_gguf.measuring.log import Answer, Ask, MeasurementLog
+from sharp_gguf.measuring.log import MeasurementLog, PlannedRequest, ScoredReply
 from sharp_gguf.measuring.report import Measurement, summed_up
 from sharp_gguf.measuring.tasks import BUNDLED, Task, read_tasks
 from sharp_gguf.models.locations import Address, plain_path
@@ -72,12 +72,14 @@ def measure(
 class _Session:
     """One run of `measure`, which asks what its log lacks, and keeps each reply as it comes."""
 
-    def __init__(self, asker: Asker, asks: Sequence[Ask], log: MeasurementLog | None) -> None:
+    def __init__(
+        self, asker: Asker, asks: Sequence[PlannedRequest], log: MeasurementLog | None
+    ) -> None:
         self._asker = asker
         self._log = log
         self._total = len(asks)
-        self.answers: dict[Ask, Answer] = {}
-        self.failures: dict[Ask, str] = {}
+        self.answers: dict[PlannedRequest, ScoredReply] = {}
+        self.failures: dict[PlannedRequest, str] = {}
         if log:
             self.answers.update(log.answers)
         self._missing = [ask for ask in asks if ask not in self.answers]
@@ -121,15 +123,15 @@ class _Session:
             return "interrupted"
         return None
 
-    def _keep_failure(self, ask: Ask, error: SharpError) -> None:
+    def _keep_failure(self, ask: PlannedRequest, error: SharpError) -> None:
         """Note why a request got no answer. A later run with the same log sends it again."""
         self.failures[ask] = error.cause
         if self._log:
             self._log.add_failure(ask, error.cause)
 
-    def _keep_answer(self, ask: Ask, reply: Completion) -> None:
+    def _keep_answer(self, ask: PlannedRequest, reply: Completion) -> None:
         """Judge a reply by its task, and keep what is counted of it."""
-        self.answers[ask] = Answer(
+        self.answers[ask] = ScoredReply(
             prompt_tokens=reply.prompt_tokens,
             completion_tokens=reply.completion_tokens,
             reasoning_tokens=reply.reasoning_tokens,

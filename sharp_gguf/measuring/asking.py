@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sharp_gguf.errors import RefusedError, SharpError
-from sharp_gguf.measuring.log import Ask
+from sharp_gguf.measuring.log import PlannedRequest
 from sharp_gguf.measuring.tasks import Task
 from sharp_gguf.servers.endpoint import RejectedError
 from sharp_gguf.servers.openai_server import Completion, OpenAiServer
@@ -16,10 +16,10 @@ _PROOF_TASKS = 8
 # Not 1: llama.cpp 9222 aborts on a hybrid model if a later prompt is all that it has cached.
 _PROOF_TOKENS = 4
 _LOOK_SECONDS = 0.1  # Windows does not interrupt a wait
-_Replies = queue.SimpleQueue[tuple[Ask, Completion | Exception]]
+_Replies = queue.SimpleQueue[tuple[PlannedRequest, Completion | Exception]]
 
 
-def schedule(task_count: int, repeats: int) -> list[Ask]:
+def schedule(task_count: int, repeats: int) -> list[PlannedRequest]:
     """Return every request to make, in order: each task with terseness on and off.
 
     The sides take turns to go first, so that neither always finds the other's cache.
@@ -28,8 +28,8 @@ def schedule(task_count: int, repeats: int) -> list[Ask]:
     for repeat in range(repeats):
         for task in range(task_count):
             terse_first = (task + repeat) % 2 == 0
-            asks.append(Ask(task, repeat, terse=terse_first))
-            asks.append(Ask(task, repeat, terse=not terse_first))
+            asks.append(PlannedRequest(task, repeat, terse=terse_first))
+            asks.append(PlannedRequest(task, repeat, terse=not terse_first))
     return asks
 
 
@@ -41,7 +41,7 @@ class Asker(NamedTuple):
     tasks: Sequence[Task]
     max_tokens: int
 
-    def ask(self, ask: Ask, max_tokens: int | None = None) -> Completion:
+    def ask(self, ask: PlannedRequest, max_tokens: int | None = None) -> Completion:
         """Send one request. Both sides of a pair get the same seed."""
         body = {
             "messages": self.tasks[ask.task].messages,
@@ -74,18 +74,18 @@ class Asker(NamedTuple):
         return self._prompt_sizes_of(last_task)
 
     def _prompt_sizes_of(self, task: int) -> tuple[int, int]:
-        on = self.ask(Ask(task, repeat=0, terse=True), _PROOF_TOKENS)
-        off = self.ask(Ask(task, repeat=0, terse=False), _PROOF_TOKENS)
+        on = self.ask(PlannedRequest(task, repeat=0, terse=True), _PROOF_TOKENS)
+        off = self.ask(PlannedRequest(task, repeat=0, terse=False), _PROOF_TOKENS)
         return on.prompt_tokens, off.prompt_tokens
 
     def ask_all(
-        self, asks: Sequence[Ask], jobs: int
-    ) -> Iterator[tuple[Ask, Completion | SharpError]]:
+        self, asks: Sequence[PlannedRequest], jobs: int
+    ) -> Iterator[tuple[PlannedRequest, Completion | SharpError]]:
         """Yield each reply or failure as it comes, with `jobs` requests under way at a time.
 
         The threads are daemons, so Ctrl-C waits for none of them.
         """
-        waiting: queue.SimpleQueue[Ask] = queue.SimpleQueue()
+        waiting: queue.SimpleQueue[PlannedRequest] = queue.SimpleQueue()
         replies: _Replies = queue.SimpleQueue()
         stopped = threading.Event()
         for ask in asks:
@@ -112,7 +112,7 @@ class Asker(NamedTuple):
             stopped.set()
 
 
-def _next_reply(replies: _Replies) -> tuple[Ask, Completion | Exception]:
+def _next_reply(replies: _Replies) -> tuple[PlannedRequest, Completion | Exception]:
     """Wait for a reply in short spells, between which Ctrl-C gets through."""
     while True:
         with suppress(queue.Empty):

@@ -17,7 +17,7 @@ _FORMAT, _VERSION = "sharp-gguf measure log", 1
 _ANOTHER = "Give --log another file."
 
 
-class Ask(NamedTuple):
+class PlannedRequest(NamedTuple):
     """One request of a measurement: which task, which repeat of it, and on which side."""
 
     task: int
@@ -25,7 +25,7 @@ class Ask(NamedTuple):
     terse: bool
 
 
-class Answer(NamedTuple):
+class ScoredReply(NamedTuple):
     """What is counted of one reply. `cut` says that it ran into the limit on tokens."""
 
     prompt_tokens: int
@@ -42,7 +42,7 @@ class MeasurementLog:
         """Read what is there. Nothing is written before `begin`."""
         self._path, self._api_key = path, api_key
         self.settings: dict[str, Any] | None = None
-        self.answers: dict[Ask, Answer] = {}
+        self.answers: dict[PlannedRequest, ScoredReply] = {}
         self._whole_bytes = 0
         with concerning(path, "The log is unchanged."):
             if path.exists() and not path.is_file():
@@ -84,12 +84,12 @@ class MeasurementLog:
         if self.settings is None:
             self._append({"format": _FORMAT, "version": _VERSION, "settings": settings})
 
-    def add(self, ask: Ask, answer: Answer, content: str) -> None:
+    def add(self, ask: PlannedRequest, answer: ScoredReply, content: str) -> None:
         """Write one reply down, with the API key taken out of its text."""
         content = without_key(content, self._api_key)
         self._append({**ask._asdict(), **answer._asdict(), "content": content})
 
-    def add_failure(self, ask: Ask, cause: str) -> None:
+    def add_failure(self, ask: PlannedRequest, cause: str) -> None:
         """Write a failed request down, for the record only: a rerun asks again."""
         self._append({**ask._asdict(), "error": cause})
 
@@ -104,8 +104,8 @@ class MeasurementLog:
                 )
             self.settings = dict(fields["settings"])
         elif "error" not in fields:
-            ask = Ask._make(fields[name] for name in Ask._fields)
-            answer = Answer._make(fields[name] for name in Answer._fields)
+            ask = PlannedRequest._make(fields[name] for name in PlannedRequest._fields)
+            answer = ScoredReply._make(fields[name] for name in ScoredReply._fields)
             are_numbers = all(isinstance(value, int | None) for value in (*ask, *answer))
             if not are_numbers or None in (answer.prompt_tokens, answer.completion_tokens):
                 raise TypeError

@@ -1,4 +1,4 @@
-"""What the replies add up to."""
+"""This module adds a measurement's replies up to its figures and warnings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sharp_gguf.measuring.bootstrap import Estimate, ratio_of_sums
-from sharp_gguf.measuring.log import Answer, Ask
+from sharp_gguf.measuring.log import PlannedRequest, ScoredReply
 
 _ENOUGH_TASKS, _TOO_MANY_CUT = 30, 0.05
 
 
-class Pair(NamedTuple):
+class ReplyPair(NamedTuple):
     """The two replies to one task, with terseness on and off."""
 
-    on: Answer
-    off: Answer
+    on: ScoredReply
+    off: ScoredReply
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Side:
     correct: float | None
     cut: float | None
     failed: int
-    """Requests that got no reply."""
+    """This many requests got no reply."""
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,15 @@ class Measurement:
 
     model: str | None
     tasks: int
-    """Those with at least one pair of replies."""
+    """This many tasks have at least one pair of replies."""
     pairs: int
     pairs_planned: int
     on: Side
     off: Side
     token_change: Estimate | None
-    """On divided by off, less 1."""
+    """The relative change in length: -0.3 means that terseness made replies 30% shorter."""
     correct_change: Estimate | None
-    """On less off. None if no task has an `expect`."""
+    """The change in the share of right answers. It is None if no task has an `expect`."""
     prompt_tokens: float | None
     """What the terseness prompt adds to each request."""
     warnings: tuple[str, ...] = ()
@@ -77,9 +77,9 @@ class Measurement:
 
 def summed_up(
     model: str | None,
-    asks: Sequence[Ask],
-    answers: Mapping[Ask, Answer],
-    failures: Mapping[Ask, str],
+    asks: Sequence[PlannedRequest],
+    answers: Mapping[PlannedRequest, ScoredReply],
+    failures: Mapping[PlannedRequest, str],
 ) -> Measurement:
     """Work out the measurement from the replies so far. `failures` gives each one's cause."""
     tasks = _pairs_by_task(asks, answers)
@@ -101,17 +101,20 @@ def summed_up(
     return replace(measurement, warnings=tuple(warnings))
 
 
-def _pairs_by_task(asks: Sequence[Ask], answers: Mapping[Ask, Answer]) -> list[list[Pair]]:
+def _pairs_by_task(
+    asks: Sequence[PlannedRequest], answers: Mapping[PlannedRequest, ScoredReply]
+) -> list[list[ReplyPair]]:
     """Return each task's pairs, one for each repeat. A reply without its partner is left out."""
-    by_task: dict[int, list[Pair]] = defaultdict(list)
+    by_task: dict[int, list[ReplyPair]] = defaultdict(list)
     for ask in sorted(asks):
         partner = ask._replace(terse=False)
         if ask.terse and ask in answers and partner in answers:
-            by_task[ask.task].append(Pair(on=answers[ask], off=answers[partner]))
+            by_task[ask.task].append(ReplyPair(on=answers[ask], off=answers[partner]))
     return list(by_task.values())
 
 
-def _token_change(tasks: Sequence[Sequence[Pair]]) -> Estimate | None:
+def _token_change(tasks: Sequence[Sequence[ReplyPair]]) -> Estimate | None:
+    """Estimate the tokens that terseness adds, as a share of those without it."""
     added_tokens, usual_tokens = [], []
     for pairs in tasks:
         added_tokens.append(sum(on.completion_tokens - off.completion_tokens for on, off in pairs))
@@ -119,12 +122,14 @@ def _token_change(tasks: Sequence[Sequence[Pair]]) -> Estimate | None:
     return ratio_of_sums(added_tokens, usual_tokens)
 
 
-def _correct_change(tasks: Sequence[Sequence[Pair]]) -> Estimate | None:
+def _correct_change(tasks: Sequence[Sequence[ReplyPair]]) -> Estimate | None:
+    """Estimate the right answers that terseness gains, as a share of all pairs."""
     gained = [sum(bool(on.correct) - bool(off.correct) for on, off in pairs) for pairs in tasks]
     return ratio_of_sums(gained, [len(pairs) for pairs in tasks])
 
 
-def _side(answers: Sequence[Answer], failed: int) -> Side:
+def _side(answers: Sequence[ScoredReply], failed: int) -> Side:
+    """Work out the means of the replies with terseness on, or of those with it off."""
     completion_tokens = _mean(answer.completion_tokens for answer in answers)
     reasoning_tokens = answer_tokens = None
     if all(answer.reasoning_tokens is not None for answer in answers):
@@ -142,12 +147,16 @@ def _side(answers: Sequence[Answer], failed: int) -> Side:
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
+    """Average the values that are known, or return None if none is."""
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
 
 
 def _warnings(
-    found: Measurement, pairs: Sequence[Pair], judged: int, failures: Mapping[Ask, str]
+    found: Measurement,
+    pairs: Sequence[ReplyPair],
+    judged: int,
+    failures: Mapping[PlannedRequest, str],
 ) -> Iterator[str]:
     """Yield each reason not to trust the figures. `judged` counts the tasks with an `expect`."""
     for cause, count in Counter(failures.values()).most_common(3):

@@ -71,6 +71,7 @@ def read_tasks(path: Path) -> list[Task]:
 
 
 def _in_json(data: bytes) -> list[Task]:
+    """Read tasks from JSON Lines or one JSON array. An error names the line or the item."""
     tasks, place = [], ""
     try:
         records = json_records(data)
@@ -87,6 +88,7 @@ def _in_json(data: bytes) -> list[Task]:
 
 
 def _task(fields: Any) -> Task:
+    """Make a task of one JSON value, and raise `FormatError` if that is malformed."""
     if not isinstance(fields, dict) or ("prompt" in fields) == ("messages" in fields):
         raise FormatError("is not an object with either `prompt` or `messages`")
     for key in fields:
