@@ -7,7 +7,7 @@ from typing import Any
 
 from sharp_gguf.container.constants import Keys, ValueType
 from sharp_gguf.container.cursor import Cursor, Stream
-from sharp_gguf.container.header import SCALARS, TOKENS_A_STRIDE, Header
+from sharp_gguf.container.header import SCALARS, TOKENS_PER_STRIDE, Header
 from sharp_gguf.container.splices import read_span
 from sharp_gguf.errors import FormatError
 
@@ -60,7 +60,7 @@ def token_at(stream: Stream, header: Header, index: int | None) -> str | None:
     _, count = shape_of(stream, header, Keys.Tokenizer.LIST)
     if not 0 <= index < count:
         return None
-    stride, index_in_stride = divmod(index, TOKENS_A_STRIDE)
+    stride, index_in_stride = divmod(index, TOKENS_PER_STRIDE)
     end_offsets = [*header.token_offsets[1:], header.entries[Keys.Tokenizer.LIST].end_offset]
     raw = read_span(stream, header.token_offsets[stride], end_offsets[stride])
     length_at = struct.Struct(header.order + "Q").unpack_from

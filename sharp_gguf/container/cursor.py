@@ -56,7 +56,7 @@ class Cursor:
                 f"over the limit of {LIMITS[things]}"
             )
 
-    def expect(self, count_bytes: int, what: str) -> None:
+    def require_room(self, count_bytes: int, what: str) -> None:
         """Refuse a count or length that the file cannot hold, before anything is allocated."""
         end = self.offset + count_bytes
         where = f"{what} before offset {self.offset}"
@@ -71,12 +71,12 @@ class Cursor:
 
     def skip(self, count_bytes: int, what: str) -> None:
         """Move past bytes that the file must hold, without reading them."""
-        self.expect(count_bytes, what)
+        self.require_room(count_bytes, what)
         self.offset += count_bytes
 
     def take(self, count_bytes: int, what: str) -> bytes:
         """Return the next bytes, and move past them."""
-        self.expect(count_bytes, what)
+        self.require_room(count_bytes, what)
         start = self._load(count_bytes)
         self.offset += count_bytes
         return self._buffer[start : start + count_bytes]
@@ -89,7 +89,7 @@ class Cursor:
     def string(self, what: str, limit_bytes: int) -> bytes:
         """Read a length and then that many bytes, unless it is over the limit."""
         length = self.number("Q", what)
-        self.expect(length, what)
+        self.require_room(length, what)
         if length > limit_bytes:
             cause = f"has {what} of {length} bytes at offset {self.offset}"
             raise FormatError(f"{cause}, over the limit of {size(limit_bytes)}")
@@ -97,7 +97,7 @@ class Cursor:
 
     def skip_strings(self, count: int, what: str) -> None:
         """Pass `count` strings. Most of a header is a vocabulary, so this is the hot loop."""
-        self.expect(8 * count, what)
+        self.require_room(8 * count, what)
         self.spend(count, "strings in arrays")
         while count:
             skipped = self._skip_short_strings(count, what) if count >= _RUN_STRINGS else 0

@@ -21,7 +21,8 @@ from sharp_gguf.phrases import size
 MAX_TEMPLATE_BYTES = 16 << 20
 MAX_ARRAY_DEPTH = 16
 TENSOR_COUNT_OFFSET, ENTRY_COUNT_OFFSET, FIRST_ENTRY_OFFSET = 8, 16, 24
-TOKENS_A_STRIDE = 2048
+TOKENS_PER_STRIDE = 2048
+"""The scan notes an offset after each stride of this many tokens."""
 _MAX_NAME_BYTES = 1 << 16
 _MAX_DIMENSIONS = 64
 _MIN_ENTRY_BYTES, _MIN_TENSOR_BYTES = 13, 24
@@ -66,6 +67,7 @@ class Header(NamedTuple):
     """
 
     order: str
+    """This is the byte order, `<` or `>`, as `struct` writes it."""
     entries: Mapping[str, Entry]
     entries_end_offset: int
     end_offset: int
@@ -103,8 +105,8 @@ def scan(stream: Stream, size_bytes: int) -> Header:
     _read_preamble(cursor, size_bytes)
     tensor_count = cursor.number("Q", "the tensor count")
     entry_count = cursor.number("Q", "the entry count")
-    cursor.expect(tensor_count * _MIN_TENSOR_BYTES, f"a count of {tensor_count} tensors")
-    cursor.expect(entry_count * _MIN_ENTRY_BYTES, f"a count of {entry_count} entries")
+    cursor.require_room(tensor_count * _MIN_TENSOR_BYTES, f"a count of {tensor_count} tensors")
+    cursor.require_room(entry_count * _MIN_ENTRY_BYTES, f"a count of {entry_count} entries")
     cursor.spend(tensor_count, "tensors")
     cursor.spend(entry_count, "entries")
 
@@ -197,11 +199,11 @@ def _skip_tokens(cursor: Cursor, what: str) -> list[int]:
     if item_type != ValueType.STRING or not 0 < count <= LIMITS["strings in arrays"]:
         _skip_values(cursor, item_type, count, what, depth=1)
         return []
-    cursor.expect(8 * count, what)
+    cursor.require_room(8 * count, what)
     offsets = []
-    for first in range(0, count, TOKENS_A_STRIDE):
+    for first in range(0, count, TOKENS_PER_STRIDE):
         offsets.append(cursor.offset)
-        cursor.skip_strings(min(TOKENS_A_STRIDE, count - first), what)
+        cursor.skip_strings(min(TOKENS_PER_STRIDE, count - first), what)
     return offsets
 
 
@@ -216,7 +218,7 @@ def _skip_values(cursor: Cursor, value_type: int, count: int, what: str, depth: 
     elif depth == MAX_ARRAY_DEPTH:
         raise FormatError(f"has arrays nested more than {MAX_ARRAY_DEPTH} deep in {what}")
     else:
-        cursor.expect(12 * count, what)
+        cursor.require_room(12 * count, what)
         cursor.spend(count, "nested arrays")
         for _ in range(count):
             item_type = cursor.number("I", what)
@@ -225,6 +227,7 @@ def _skip_values(cursor: Cursor, value_type: int, count: int, what: str, depth: 
 
 
 def _alignment(entries: Mapping[str, Entry]) -> int:
+    """Return the alignment of the file's data, and refuse one that llama.cpp would."""
     entry = entries.get(Keys.General.ALIGNMENT)
     if entry is None:
         return DEFAULT_ALIGNMENT

@@ -27,14 +27,14 @@ def first_shard_name(name: str) -> str:
     return f"{found['stem']}-00001-of-{found['count']}.gguf" if found else name
 
 
-def nameable(path: str) -> str:
+def safe_file_name(path: str) -> str:
     """Replace the characters that Windows forbids in a file's name."""
     return re.sub(r'[\\:*?"<>|]', "_", path)
 
 
 def copy_name(repository: str, path: str) -> str:
     """Return a name for a patched copy of a repository's file or folder, which no other gets."""
-    stem = nameable(f"{repository}/{stem_of(path)}".strip("/"))
+    stem = safe_file_name(f"{repository}/{stem_of(path)}".strip("/"))
     suffix = ".gguf" if path.lower().endswith(".gguf") else ""
     return f"{stem.replace('/', '--')}-sharp{suffix}"
 

@@ -28,7 +28,7 @@ class ModelTraits(NamedTuple):
     """This is the name that a GGUF uses, even for a model folder, which may have another."""
 
 
-class Switches(NamedTuple):
+class TemplateSwitches(NamedTuple):
     """The choices that a family builds into the text of its bundled template."""
 
     profile: str
@@ -70,7 +70,7 @@ class Family:
     """This describes a model that holds such a template, or gives None for another family's."""
     choose_profile: Callable[[Target, Identity, str | None], Text]
     """This names the profile for a model, with warnings. The last argument is the user's choice."""
-    template: Callable[[Switches], str]
+    template: Callable[[TemplateSwitches], str]
     """This builds the text of the bundled template."""
     guard: Callable[[str], Sequence[ParserFault]]
     """This lists why a runtime would misread the family's replies with a template."""
@@ -86,7 +86,7 @@ class Family:
     """This tells whether the text of an earlier edition, without its baked kwargs, is unedited."""
     cache_kwargs: Sequence[str] = ()
     """The bundled template keeps the prompt cache only if none of these kwargs is false."""
-    marks: Callable[[str], tuple[str, ...]] = lambda _: ()
+    missing_parser_texts: Callable[[str], tuple[str, ...]] = lambda _: ()
     """This gives the texts that a template lacks, and that a runtime needs to read its replies."""
 
     def first_fault(self, text: str) -> str | None:

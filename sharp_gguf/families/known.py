@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sharp_gguf.families import lfm25
 from sharp_gguf.families.choices import Choices
-from sharp_gguf.families.family import Family, ModelTraits, Switches
+from sharp_gguf.families.family import Family, ModelTraits, TemplateSwitches
 from sharp_gguf.families.identity import Identity
 from sharp_gguf.jinja.baking import Baked, bake, unbake
 from sharp_gguf.models.base import DEFAULT, Target
@@ -54,7 +54,7 @@ def identify(template: bytes | None) -> Identity:
     full_text = template.decode(errors="replace")
     baked, text = unbake(without_insertions(full_text))
     claimed = _by_its_label(text, baked)
-    is_ours = claimed.claim or text != full_text
+    is_ours = claimed.claim or text != full_text  # baked kwargs count as our work too
     is_edited = is_ours and not _is_as_written(full_text, text, baked, claimed)
     choices = replace(
         claimed.choices,
@@ -181,7 +181,7 @@ def _as_built(text: str, identity: Identity) -> Iterator[str]:
         choices = identity.choices
         # A baked `terse` changes what the first line says.
         for compact, terse in product((True, False), (bool(choices.terse), not choices.terse)):
-            switches = Switches(
+            switches = TemplateSwitches(
                 profile=str(identity.profile),
                 terse=terse,
                 terse_prompt=choices.terse_prompt,

@@ -15,7 +15,7 @@ from jinja2 import Template, TemplateSyntaxError
 
 from sharp_gguf.jinja.compiling import Compiled, compile_template
 from sharp_gguf.jinja.constructs import ENGINES, packed
-from sharp_gguf.jinja.environment import SwitchableEnvironment, Use, line_in_template
+from sharp_gguf.jinja.environment import SwitchableEnvironment, ValueUse, line_in_template
 from sharp_gguf.jinja.pass_runner import PassRunner, Variables
 
 _MOST_RESULTS = 60_000
@@ -79,6 +79,7 @@ class Answerer:
             yield self._answer(order, context_json)
 
     def _compile_ahead(self, order: Order) -> None:
+        """Compile an order's template and passes, so that the next order need not wait."""
         with suppress(MemoryError):  # the next order meets it too, and has an answer to say it in
             self._answer(order, "")
         for set_up_key, pass_key, _ in order["steps"]:
@@ -86,6 +87,7 @@ class Answerer:
             self._passes.compile(self._texts[pass_key])
 
     def _answer(self, order: Order, context_json: str) -> Answer:
+        """Run the passes and the template on one context. An empty one gets the facts instead."""
         try:
             template, facts = self._compile(order["key"])
         except TemplateSyntaxError as error:
@@ -171,7 +173,7 @@ class Answerer:
                 "line": line_in_template(innermost_first),
             }
         if environment.watched is not None:
-            answer["reading"] = _reading(context, environment.watched)
+            answer["content_use"] = _content_use(context, environment.watched)
         if environment.met:
             answer["met"] = [
                 (packed(construct), line) for construct, line in environment.met.items()
@@ -179,14 +181,14 @@ class Answerer:
         return answer
 
 
-def _reading(context: Variables, watched: set[tuple[int, object]]) -> dict[str, bool]:
-    """Return the fields of `sandbox.Reading`, given all that a rendering has looked at."""
+def _content_use(context: Variables, watched: set[tuple[int, object]]) -> dict[str, bool]:
+    """Return the fields of `sandbox.ContentUse`, given all that a rendering has looked at."""
     first_message = next(iter(context.get("messages") or ()), None)
     content = first_message.get("content") if isinstance(first_message, dict) else None
     return {
         "reads_content": (id(first_message), "content") in watched,
-        "as_a_list": (id(content), Use.AS_A_LIST) in watched,
-        "as_a_string": (id(content), Use.AS_A_STRING) in watched,
+        "as_a_list": (id(content), ValueUse.AS_A_LIST) in watched,
+        "as_a_string": (id(content), ValueUse.AS_A_STRING) in watched,
     }
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, nodes
 
-from sharp_gguf.jinja.constructs import KEYWORDS, Construct, Named, Syntax
+from sharp_gguf.jinja.constructs import KEYWORDS, Construct, NamedConstruct, Syntax
 
 _COMMON_ESCAPES = frozenset("nrtbfv\\'\"")
 _PLAIN_NODES = frozenset({nodes.Name, nodes.Const, nodes.Getattr, nodes.Getitem, nodes.Add})
@@ -65,14 +65,15 @@ def _called(node: nodes.Call | nodes.Filter) -> Iterator[Construct]:
     """Yield the filter, method or function that is called, if it has a name."""
     match node:
         case nodes.Filter(name=name):
-            yield Named("filter", name)
+            yield NamedConstruct("filter", name)
         case nodes.Call(node=nodes.Getattr(attr=name)):
-            yield Named("method", name)
+            yield NamedConstruct("method", name)
         case nodes.Call(node=nodes.Name(name=name)):
-            yield Named("function", name)
+            yield NamedConstruct("function", name)
 
 
 def _in_arguments(node: nodes.Call | nodes.Filter) -> Iterator[Construct]:
+    """Yield the constructs that lie in how a call or a filter gets its arguments."""
     if node.dyn_args:
         yield Syntax.STAR_IN_CALL
     if node.dyn_kwargs:
@@ -92,7 +93,7 @@ def _in_arguments(node: nodes.Call | nodes.Filter) -> Iterator[Construct]:
 def _in_expression(node: nodes.Expr) -> Iterator[Construct]:
     match node:
         case nodes.Test(name=name, args=args):
-            yield Named("test", name)
+            yield NamedConstruct("test", name)
             if args:
                 yield Syntax.TEST_WITH_ARGUMENT
         case nodes.Compare(ops=[_, _, *_]):
@@ -102,7 +103,7 @@ def _in_expression(node: nodes.Expr) -> Iterator[Construct]:
         case nodes.Mod(left=nodes.Const(value=str())):
             yield Syntax.PERCENT_FORMAT
         case nodes.Pow(operator=name) | nodes.FloorDiv(operator=name):
-            yield Named("operator", name)
+            yield NamedConstruct("operator", name)
         case nodes.Neg(node=value) | nodes.Pos(node=value) if not isinstance(value, nodes.Const):
             yield Syntax.SIGNED_VARIABLE
         case nodes.Tuple(items=[] | [_]):
@@ -127,7 +128,7 @@ def _in_statement(node: nodes.Node) -> Iterator[Construct]:
 def _in_pair(before: _Token, token: _Token) -> Iterator[Construct]:
     """Yield the construct that a token makes only together with the one before it."""
     if before.kind == "block_begin":
-        yield Named("tag", token.text)
+        yield NamedConstruct("tag", token.text)
     elif token.kind in ("integer", "float") and before.kind == "operator" and before.text == ".":
         yield Syntax.DOTTED_INDEX
     elif token.kind == "operator" and token.text == "-" and before.is_word(*KEYWORDS):
@@ -138,7 +139,7 @@ def _in_token(token: _Token) -> Iterator[Construct]:
     """Yield the constructs that lie in a token's spelling, which the syntax tree does not keep."""
     _, kind, text = token
     if kind == "raw_begin":
-        yield Named("tag", "raw")
+        yield NamedConstruct("tag", "raw")
     elif kind in ("block_begin", "block_end") and "+" in text:
         yield Syntax.PLUS_ON_TAG
     elif kind == "string":

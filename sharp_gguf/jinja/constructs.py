@@ -43,7 +43,7 @@ class Syntax(Enum):
         return self.value
 
 
-class Named(NamedTuple):
+class NamedConstruct(NamedTuple):
     """A tag, filter, test, method, function or operator, by the name that a template uses."""
 
     kind: str
@@ -53,8 +53,8 @@ class Named(NamedTuple):
         return f"{self.kind} {self.name}"
 
 
-Construct = Syntax | Named
-GENERATION_TAG, CALL_TAG = Named("tag", "generation"), Named("tag", "call")
+Construct = Syntax | NamedConstruct
+GENERATION_TAG, CALL_TAG = NamedConstruct("tag", "generation"), NamedConstruct("tag", "call")
 
 
 def packed(construct: Construct) -> tuple[str, ...]:
@@ -69,12 +69,12 @@ def unpacked(data: Sequence[str]) -> Construct:
     if len(data) == 1:
         return Syntax[data[0]]
     kind, name = data
-    return Named(kind, name)
+    return NamedConstruct(kind, name)
 
 
 def _each(kind: str, names: str) -> list[Construct]:
     """Return a construct of this kind for each of the names, which spaces divide."""
-    return [Named(kind, name) for name in names.split()]
+    return [NamedConstruct(kind, name) for name in names.split()]
 
 
 _REJECTED: dict[tuple[str, ...], list[Construct]] = {
@@ -82,7 +82,7 @@ _REJECTED: dict[tuple[str, ...], list[Construct]] = {
         Syntax.DOTTED_INDEX,
         Syntax.NUMERIC_ESCAPE,
         Syntax.SORTED_JSON,
-        Named("filter", "unique"),
+        NamedConstruct("filter", "unique"),
         CALL_TAG,
         *_each("operator", "** //"),
         Syntax.STAR_IN_CALL,
@@ -94,14 +94,14 @@ _REJECTED: dict[tuple[str, ...], list[Construct]] = {
     ],
     (JAVASCRIPT,): [
         Syntax.TEST_WITH_ARGUMENT,
-        Named("test", "float"),
+        NamedConstruct("test", "float"),
         *_each("filter", "select reject"),
         Syntax.ODD_KEY,
         Syntax.STRING_OF_MAPPING,
         Syntax.STRING_OF_NULL,
         Syntax.HIDDEN_ITEMS,
     ],
-    (MINIJINJA,): [Named("test", "callable")],
+    (MINIJINJA,): [NamedConstruct("test", "callable")],
     (LLAMA_CPP, JAVASCRIPT): [
         Syntax.PLUS_ON_TAG,
         Syntax.CHAINED_COMPARISON,
@@ -121,11 +121,11 @@ _REJECTED: dict[tuple[str, ...], list[Construct]] = {
         *_each("method", "format find rfind count join splitlines isdigit isalpha isalnum isspace"),
         *_each("method", "islower isupper isascii isnumeric copy cycle changed"),
     ],
-    (JAVASCRIPT, MINIJINJA): [Named("method", "rsplit")],
+    (JAVASCRIPT, MINIJINJA): [NamedConstruct("method", "rsplit")],
     (LLAMA_CPP, JAVASCRIPT, MINIJINJA): [
         Syntax.BARE_TUPLE,
         Syntax.PERCENT_FORMAT,
-        Named("tag", "print"),
+        NamedConstruct("tag", "print"),
         *_each("function", "cycler lipsum"),
         *_each("filter", "center random truncate wordcount wordwrap forceescape urlize xmlattr"),
         *_each("method", "casefold center encode expandtabs rindex swapcase translate"),
@@ -138,7 +138,8 @@ REJECTED_BY = {
 }
 """For each construct that some engine rejects, the names of the engines that do."""
 
-_UNREAD_BY_BOTH: tuple[Construct, ...] = (
+# Neither llama.cpp nor `@huggingface/jinja` loads a template that has one of these.
+_NOT_LOADED_BY_EITHER: tuple[Construct, ...] = (
     Syntax.UNUSUAL_ESCAPE,
     Syntax.PLUS_ON_TAG,
     Syntax.RECURSIVE_LOOP,
@@ -150,22 +151,22 @@ _UNREAD_BY_BOTH: tuple[Construct, ...] = (
     Syntax.NON_ASCII_NAME,
     *_each("tag", "with raw block autoescape print"),
 )
-UNREAD_BY: dict[str, tuple[Construct, ...]] = {
+NOT_LOADED_BY: dict[str, tuple[Construct, ...]] = {
     LLAMA_CPP: (
         Syntax.NUMERIC_ESCAPE,
-        *_UNREAD_BY_BOTH,
+        *_NOT_LOADED_BY_EITHER,
         Syntax.TWO_STARS_IN_CALL,
         Syntax.SIGNED_VARIABLE,
         Syntax.SIGN_AFTER_KEYWORD,
         *_each("operator", "** //"),
     ),
-    JAVASCRIPT: (*_UNREAD_BY_BOTH, Syntax.TEST_WITH_ARGUMENT),
-    MINIJINJA: (Syntax.BARE_TUPLE, Named("tag", "print")),
+    JAVASCRIPT: (*_NOT_LOADED_BY_EITHER, Syntax.TEST_WITH_ARGUMENT),
+    MINIJINJA: (Syntax.BARE_TUPLE, NamedConstruct("tag", "print")),
 }
 """The constructs that keep each engine from loading a template. Others raise only if reached."""
 RAISING_IN_LLAMA_CPP = frozenset(
     construct for construct, engines in REJECTED_BY.items() if LLAMA_CPP in engines
-).difference(UNREAD_BY[LLAMA_CPP])
+).difference(NOT_LOADED_BY[LLAMA_CPP])
 
 
 class Engine(NamedTuple):
@@ -180,7 +181,7 @@ class Engine(NamedTuple):
     @property
     def unreadable(self) -> tuple[Construct, ...]:
         """The constructs that keep this build from loading a template."""
-        listed = UNREAD_BY.get(self.name, ())
+        listed = NOT_LOADED_BY.get(self.name, ())
         return tuple(construct for construct in listed if construct not in self.takes)
 
 
@@ -188,10 +189,10 @@ JINJA2 = Engine("Jinja2")
 LLAMA_ENGINE = Engine(LLAMA_CPP, 9222)
 _NEWLY_TAKEN: list[Construct] = [
     *_each("filter", "count format max min"),
-    Named("test", "sameas"),
+    NamedConstruct("test", "sameas"),
     CALL_TAG,
-    Named("function", "dict"),
-    Named("method", "format"),
+    NamedConstruct("function", "dict"),
+    NamedConstruct("method", "format"),
     Syntax.SIGNED_VARIABLE,
     Syntax.DOTTED_INDEX,
     Syntax.BARE_TEST_ARGUMENT,

@@ -38,7 +38,7 @@ from sharp_gguf.jinja.llama_values import refuse
 DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
-class Use(Enum):
+class ValueUse(Enum):
     """What a template does with a value, other than reading one of its fields."""
 
     AS_A_LIST = auto()
@@ -160,7 +160,7 @@ class SwitchableEnvironment(ImmutableSandboxedEnvironment):
         """Set the template's clock, and clear the notes on the last rendering."""
         self._now = now
         self.watched: set[tuple[int, object]] | None = set() if watch else None
-        """The `id` of each value that has been read, with the key that was read or the `Use`."""
+        """The `id` of each value that has been read, with the key that was read or its use."""
         self.met: dict[Construct, int | None] = {}
         """The constructs that have been reached and that some engine rejects, with their lines."""
         self.builds_differ = False
@@ -191,7 +191,7 @@ class SwitchableEnvironment(ImmutableSandboxedEnvironment):
             if isinstance(argument, str):
                 self.watched.add((id(obj), argument))
             elif isinstance(argument, int):
-                self.watched.add((id(obj), Use.AS_A_LIST))
+                self.watched.add((id(obj), ValueUse.AS_A_LIST))
         if type(obj) is dict and type(argument) is str:
             if argument in obj:
                 return obj[argument]
@@ -209,7 +209,7 @@ class SwitchableEnvironment(ImmutableSandboxedEnvironment):
         kwargs.pop("_block_vars", None)
         if type(callee) is Macro:
             if "caller" in kwargs:
-                self._meet(CALL_TAG)
+                self._note_or_refuse(CALL_TAG)
             elif kwargs and self.as_llama_cpp:
                 kwargs = llama.bound_by_name(callee.arguments, len(args), kwargs)
             return callee(*args, **kwargs)
@@ -236,7 +236,7 @@ class SwitchableEnvironment(ImmutableSandboxedEnvironment):
         if construct not in self.met:
             self.met[construct] = line_in_template(traceback.walk_stack(inspect.currentframe()))
 
-    def _meet(self, construct: Construct) -> None:
+    def _note_or_refuse(self, construct: Construct) -> None:
         """Note that the rendering has reached a construct, and raise if this engine would."""
         self._note(construct)
         if construct in RAISING_IN_LLAMA_CPP:
@@ -247,29 +247,34 @@ class SwitchableEnvironment(ImmutableSandboxedEnvironment):
     # The hooks follow. `pass_context` keeps Jinja2 from working one out while it compiles.
 
     def _omitted_argument(self) -> Undefined:
+        """Stand for an argument that a macro's call leaves out, at which llama.cpp raises."""
         if self.as_llama_cpp:
             refuse("llama.cpp needs a value for every argument of a macro")
         return self.undefined()
 
     @pass_context
     def _dotted_index(self, _: Context, index: int, follows_an_index: bool) -> int:
+        """Pass on the `0` of `list.0`, and raise in a build that rejects that spelling."""
         if follows_an_index and self.as_llama_cpp:  # in `list.0.1`, every build reads a fraction
             refuse("llama.cpp cannot read two indexes after dots, as in `list.0.1`")
-        self._meet(Syntax.DOTTED_INDEX)
+        self._note_or_refuse(Syntax.DOTTED_INDEX)
         return index
 
     @pass_context
     def _rejected(self, _: Context, value: Any, construct: tuple[str, ...]) -> Any:
-        self._meet(unpacked(construct))
+        """Pass on a value whose expression uses a construct that some engine rejects."""
+        self._note_or_refuse(unpacked(construct))
         return value
 
     @pass_context
     def _printed(self, _: Context, value: Any) -> Any:
+        """Return what `{{ value }}` prints in this engine."""
         if self.as_llama_cpp and type(value) is not str:
             return llama.printed(value)
         return value
 
     def _as_string(self, value: Any) -> str:
+        """Act as the `string` filter, and note the values for which some engine lacks it."""
         if value is None:
             self._note(Syntax.STRING_OF_NULL)
         elif isinstance(value, dict):
@@ -285,13 +290,15 @@ class SwitchableEnvironment(ImmutableSandboxedEnvironment):
         return usual_test(value)
 
     def _is_string(self, value: Any) -> bool:
+        """Act as the `string` test, and note the question if the rendering is watched."""
         if self.watched is not None:
-            self.watched.add((id(value), Use.AS_A_STRING))
+            self.watched.add((id(value), ValueUse.AS_A_STRING))
         return isinstance(value, str)
 
     def _looped_over(self, value: Any) -> Any:
+        """Pass on the value of a `for`, and note the loop if the rendering is watched."""
         if self.watched is not None:
-            self.watched.add((id(value), Use.AS_A_LIST))
+            self.watched.add((id(value), ValueUse.AS_A_LIST))
         if self.as_llama_cpp and isinstance(value, str):
             refuse("llama.cpp cannot loop over a string")
         return value
@@ -311,6 +318,7 @@ class SwitchableEnvironment(ImmutableSandboxedEnvironment):
         return value[slice(*bounds)]
 
     def _joined(self, *values: Any) -> Any:
+        """Work out `a ~ b ~ c` in this engine."""
         if not self.as_llama_cpp:
             return "".join(map(str, values))
         joined, *others = values
@@ -319,6 +327,7 @@ class SwitchableEnvironment(ImmutableSandboxedEnvironment):
         return joined
 
     def _compared(self, left: Any, comparison: str, right: Any) -> bool:
+        """Work out one comparison, such as `a in b`, in this engine."""
         if not self.as_llama_cpp:
             return llama.COMPARISONS[comparison](left, right)
         if left is None and comparison in llama.SEARCHES:

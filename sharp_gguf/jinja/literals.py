@@ -9,11 +9,15 @@ from typing import Any
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 _UNESCAPED = {"n": "\n", "r": "\r"}
 _FIRST_SEPARATOR = 0xA6
-_STRING = r'"(?:[^"\\]|\\.)*+"'
+STRING_LITERAL = r'"(?:[^"\\]|\\.)*+"'
+"""This pattern matches a string in double quotes, as `literal` writes it."""
 
 
 def literal(value: Any, hidden: Sequence[str] = ()) -> str:
-    """Write `value` as a one-line expression, in which no text of `hidden` can be found."""
+    """Write `value` as a one-line expression, in which no text of `hidden` can be found.
+
+    A runtime changes its behaviour if it finds certain words in a template, so those are hidden.
+    """
     match value:
         case None | bool():
             return str(value).lower()
@@ -62,11 +66,11 @@ def _character_not_in(text: str) -> str:
 def text_after(opening: str, source: str) -> str | None:
     """Read back the string that `literal` wrote after the first match of the pattern `opening`."""
     # Stored overlays may also hold it as several strings that are joined with `+`.
-    strings = rf"(?P<strings>{_STRING}(?:\s*\+\s*{_STRING})*)"
+    strings = rf"(?P<strings>{STRING_LITERAL}(?:\s*\+\s*{STRING_LITERAL})*)"
     removal = r'(?:\|replace\("(?P<separator>.)")?'
     found = re.search(rf"(?s){opening}\(?{strings}{removal}", source)
     if not found:
         return None
-    escaped = "".join(string[1:-1] for string in re.findall(_STRING, found["strings"]))
+    escaped = "".join(string[1:-1] for string in re.findall(STRING_LITERAL, found["strings"]))
     text = re.sub(r"\\(.)", lambda escape: _UNESCAPED.get(escape[1], escape[1]), escaped)
     return text.replace(found["separator"] or "", "")

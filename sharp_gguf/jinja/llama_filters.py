@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Undefined
 from jinja2.filters import do_dictsort
 
-from sharp_gguf.jinja.llama_values import CASE_CHANGES, is_nothing, kind_of, refuse, with_case
+from sharp_gguf.jinja.llama_values import CASE_CHANGES, is_nothing, refuse, type_in_words, with_case
 
 _Function = Callable[..., Any]
 
@@ -100,7 +100,7 @@ def _with_limits(name: str, usual: _Function, test_names: Collection[str]) -> _F
     def limited(*args: Any, **kwargs: Any) -> Any:
         value, arguments = args[value_index], args[value_index + 1 :]
         if isinstance(value, _MISSING_FOR[name]):
-            refuse(f"llama.cpp has no filter `{name}` for {kind_of(value)}")
+            refuse(f"llama.cpp has no filter `{name}` for {type_in_words(value)}")
         if name in ("items", "map") and is_nothing(value):
             return []
         if name in _LOOKING_AT_ITEMS and isinstance(value, Iterable):
@@ -166,7 +166,7 @@ def _only_for(kind: type, name: str, usual: Mapping[str, Any]) -> _Function:
 
     def limited(value: Any, *args: Any) -> Any:
         if not isinstance(value, kind) or isinstance(value, bool):
-            refuse(f"llama.cpp has no test `{name}` for {kind_of(value)}")
+            refuse(f"llama.cpp has no test `{name}` for {type_in_words(value)}")
         return value == "" or usual[name](value, *args)
 
     return limited

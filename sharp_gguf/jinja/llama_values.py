@@ -57,7 +57,7 @@ def is_nothing(value: object) -> bool:
     return value is None or isinstance(value, Undefined)
 
 
-def kind_of(value: object) -> str:
+def type_in_words(value: object) -> str:
     """Name a value's type for an error message, as in "a list"."""
     for kind, words in _KINDS.items():
         if isinstance(value, kind):
@@ -114,7 +114,7 @@ def calculated(sign: str, left: Any, right: Any, usual: Callable[[Any, Any], Any
     repeats_a_list = sign == "*" and (isinstance(left, list) or isinstance(right, list))
     formats_a_string = sign == "%" and isinstance(left, str)
     if sign == "~" or has_a_boolean or repeats_a_list or formats_a_string:
-        refuse(f"llama.cpp cannot use `{sign}` on {kind_of(left)} and {kind_of(right)}")
+        refuse(f"llama.cpp cannot use `{sign}` on {type_in_words(left)} and {type_in_words(right)}")
     if sign == "%" and isinstance(left, int | float) and isinstance(right, int | float):
         return _remainder(left, right)
     return usual(left, right)
@@ -132,7 +132,7 @@ def compared(left: Any, comparison: str, right: Any, engine: Engine) -> bool:
         if type(left) is type(right) is dict:  # the order of their keys counts
             left, right = list(left.items()), list(right.items())
     elif not _can_compare(left, comparison, right, engine):
-        refuse(f"llama.cpp cannot compare {kind_of(left)} with {kind_of(right)}")
+        refuse(f"llama.cpp cannot compare {type_in_words(left)} with {type_in_words(right)}")
     return COMPARISONS[comparison](left, right)
 
 
@@ -155,7 +155,9 @@ def require_index(container: Any, key: Any) -> None:
     indexes_a_scalar = is_a_scalar and isinstance(key, int)
     has_null_for_an_index = key is None and not isinstance(container, dict)
     if isinstance(key, list | dict) or indexes_a_scalar or has_null_for_an_index:
-        refuse(f"llama.cpp cannot use {kind_of(key)} as an index into {kind_of(container)}")
+        refuse(
+            f"llama.cpp cannot use {type_in_words(key)} as an index into {type_in_words(container)}"
+        )
 
 
 def bound_by_name(

@@ -9,7 +9,7 @@ from sharp_gguf.jinja.constructs import JINJA2, Engine
 from sharp_gguf.jinja.parts import SYSTEM_ROLES
 from sharp_gguf.jinja.sandbox import Program
 
-QUESTION = "How far is the moon?"
+_QUESTION = "How far is the moon?"
 _STAND_INS = ("stand-in", [{"name": "stand-in"}])
 """The values that are tried for variables which only the template's vendor knows."""
 
@@ -59,8 +59,8 @@ def requirements_of(
     """
 
     def works(requirements: InputRequirements) -> bool:
-        context = requirements.fit(chat(user(QUESTION))).context(**supplied)
-        return QUESTION in (program.render(context, engine=engine).text or "")
+        context = requirements.fit(chat(user(_QUESTION))).context(**supplied)
+        return _QUESTION in (program.render(context, engine=engine).text or "")
 
     unknown_names = sorted(program.reads - chat().context(**supplied).keys())
     found = next(filter(works, _candidates(unknown_names)), None)

@@ -79,7 +79,7 @@ def source_line(text: str, number: int) -> str:
     return "".join(lines_of(text)[number - 1 : number]).strip()[:200]
 
 
-class Reading(NamedTuple):
+class ContentUse(NamedTuple):
     """What a rendering that was watched has done with the first message's content."""
 
     reads_content: bool = False
@@ -97,7 +97,7 @@ class Outcome:
     error: str | None
     line: int | None = field(default=None, compare=False)
     """Where the error was raised, counted from the top of the text that ran."""
-    reading: Reading = field(default=Reading(), compare=False)
+    content_use: ContentUse = field(default=ContentUse(), compare=False)
     met: Mapping[Construct, int | None] = field(default_factory=dict, compare=False)
     """The constructs that it has reached, of those that some engine rejects, each with its line."""
 
@@ -144,7 +144,7 @@ class Program:
     ) -> Outcome:
         """Render the template with these variables, after the overlay's passes in `steps`.
 
-        `now` is the template's clock, in ISO format. `watch` fills in the outcome's `reading`.
+        `now` is the template's clock, in ISO format. `watch` fills in the outcome's `content_use`.
         """
         (outcome,) = self.render_all([self.as_json(context)], now, steps, engine, watch=watch)
         return outcome
@@ -208,7 +208,7 @@ def _outcome_in(answer: Mapping[str, Any]) -> Outcome:
         answer.get("text"),
         answer.get("error"),
         line=answer.get("line"),
-        reading=Reading(**answer.get("reading", {})),
+        content_use=ContentUse(**answer.get("content_use", {})),
         met={unpacked(data): line for data, line in answer.get("met", ())},
     )
 

@@ -164,6 +164,7 @@ class Worker:
             self._child.stdin.flush()
 
     def _why_it_ended(self, error_output: str) -> Exception:
+        """Return the error to raise for a child that has ended before its last answer."""
         if self._passed_limit is _Limit.MEMORY:
             return TemplateError("the template was stopped, as it needs too much memory")
         if self._passed_limit is _Limit.TIME:
@@ -195,6 +196,7 @@ class Worker:
             time.sleep(_LOOK_SECONDS)
 
     def _limit_passed_now(self) -> _Limit | None:
+        """Return the limit that the child has passed with the present order, if it has."""
         asked_at, allowed_seconds = self._asked_at, self._allowed_seconds
         clock_seconds = time.monotonic() - asked_at
         if sys.platform == "linux" and clock_seconds < allowed_seconds:

@@ -195,7 +195,7 @@ def _respelt(bare: ChatTemplate, scope: Scope) -> ChatTemplate:
 def _parser_marks(bare: ChatTemplate, scope: Scope) -> tuple[str, ...]:
     """Return the texts that the template lacks, and by which a runtime would pick its parser."""
     if scope.family and any(runtime.parser_for for runtime in scope.runtimes):
-        return scope.family.marks(bare.program.text)
+        return scope.family.missing_parser_texts(bare.program.text)
     return ()
 
 

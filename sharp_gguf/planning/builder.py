@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sharp_gguf.errors import RefusedError, UnsupportedError
 from sharp_gguf.families.choices import Choices
-from sharp_gguf.families.family import Family, Switches
+from sharp_gguf.families.family import Family, TemplateSwitches
 from sharp_gguf.families.known import FAMILIES, match_family, owner_of
 from sharp_gguf.jinja.baking import bake
 from sharp_gguf.jinja.text import Text
@@ -37,7 +37,7 @@ def build(
     for key, value in choices.kwargs.values.items():
         if choices.keep_cache and key in family.cache_kwargs and not value:
             raise spoils_the_cache(key, value)
-    switches = Switches(
+    switches = TemplateSwitches(
         profile=profile.text,
         terse=bool(choices.terse),
         terse_prompt=choices.terse_prompt,

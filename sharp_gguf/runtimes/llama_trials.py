@@ -99,7 +99,7 @@ def _traits_by_trial(
     if not support.parts:
         traits.append(LlamaTrait.NO_PARTS)
     with_system = _render_at_start_up(template, engine, _WITH_SYSTEM)
-    if not (with_system.reading.reads_content or _INSTRUCTION in (with_system.text or "")):
+    if not (with_system.content_use.reads_content or _INSTRUCTION in (with_system.text or "")):
         traits.append(LlamaTrait.NO_SYSTEM_ROLE)
     if _is_switched_off(template, engine, is_newer=is_newer):
         traits.append(LlamaTrait.NO_REASONING)
@@ -154,13 +154,13 @@ def _content_support(template: LoadedTemplate, engine: Engine) -> _ContentSuppor
 def _newer_content_support(template: LoadedTemplate, engine: Engine) -> _ContentSupport:
     """Judge as newer builds do, by what the template does with the content."""
     with_string = _render_at_start_up(template, engine, chat(user(_QUESTION)))
-    if with_string.reading.as_a_list:
+    if with_string.content_use.as_a_list:
         return _ContentSupport(strings=_QUESTION in (with_string.text or ""), parts=True)
     takes_strings = with_string.text is not None
-    if not with_string.reading.as_a_string:
+    if not with_string.content_use.as_a_string:
         return _ContentSupport(strings=takes_strings, parts=False)
     with_list = _render_at_start_up(template, engine, chat(user([])))
-    takes_parts = with_list.text is not None and with_list.reading.as_a_list
+    takes_parts = with_list.text is not None and with_list.content_use.as_a_list
     return _ContentSupport(strings=takes_strings, parts=takes_parts)
 
 

@@ -129,7 +129,7 @@ def in_llama_cpp(folder, text):
 
 
 @pytest.mark.parametrize(
-    "construct", [*constructs.REJECTED_BY, constructs.Named("filter", "upper")], ids=str
+    "construct", [*constructs.REJECTED_BY, constructs.NamedConstruct("filter", "upper")], ids=str
 )
 @pytest.mark.sampled(every=5)
 def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
@@ -158,7 +158,7 @@ def test_which_constructs_keep_an_engine_from_loading_a_template():
         (constructs.MINIJINJA, in_minijinja),
         (constructs.JAVASCRIPT, in_javascript),
     ):
-        unread = constructs.UNREAD_BY[name]
+        unread = constructs.NOT_LOADED_BY[name]
         loading = [text for text in guarded.values() if uses[text].isdisjoint(unread)]
         assert engine("".join(loading), [{}]) == [""]
         assert [str(each) for each in unread if takes_it(engine, guarded[each], [{}])] == []

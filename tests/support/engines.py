@@ -17,7 +17,7 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from scripts.sample_model import Special, make_model
 from sharp_gguf.checks.conversations import COMMON
-from sharp_gguf.families.family import Switches
+from sharp_gguf.families.family import TemplateSwitches
 from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.jinja.sandbox import Program
 from sharp_gguf.runtimes.known import RUNTIMES
@@ -28,7 +28,7 @@ from tests.support.traffic import PLAIN_TOOLS
 
 
 def sharp(profile="think", terse=True, prompt=None, keep_cache=False):
-    return build(Switches(profile, terse, prompt, compact=True, keep_cache=keep_cache))
+    return build(TemplateSwitches(profile, terse, prompt, compact=True, keep_cache=keep_cache))
 
 
 def in_transformers(text, context):

@@ -8,7 +8,7 @@ from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, LOOP, changed, t
 from sharp_gguf.checks.rule import Fault, Probe, Rule
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.chats import Chat, call
-from sharp_gguf.jinja.constructs import REJECTED_BY, UNREAD_BY, Construct, Syntax
+from sharp_gguf.jinja.constructs import NOT_LOADED_BY, REJECTED_BY, Construct, Syntax
 from sharp_gguf.jinja.sandbox import Program
 from sharp_gguf.overlay import mends
 from sharp_gguf.phrases import listed
@@ -113,7 +113,7 @@ def _breaks_chat(trial: Trial, construct: Construct, program: Program) -> bool:
     engines = trial.runtime.other_engines
     if not engines or program is not trial.template.program:
         return False
-    if any(construct in UNREAD_BY[engine] for engine in engines):
+    if any(construct in NOT_LOADED_BY[engine] for engine in engines):
         return True
     return any(construct in trial.outcome(chat).met for chat in (ASKED, INSTRUCTED, HISTORY))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import ascii_letters
 
 from sharp_gguf.families.choices import Choices
-from sharp_gguf.families.family import Switches
+from sharp_gguf.families.family import TemplateSwitches
 from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja import banner, bundled
 from sharp_gguf.jinja.literals import literal, text_after
@@ -28,7 +28,7 @@ COMPACT_PATH = Path(__file__).with_name("compact.jinja")
 """This file holds what `compact_source` gives, since loading Jinja2 takes as long as a patch."""
 
 
-def build(switches: Switches) -> str:
+def build(switches: TemplateSwitches) -> str:
     """Return the Sharp template with these switches, below the banner that names them."""
     first_line = banner.Banner(
         title=TITLE,
@@ -41,7 +41,7 @@ def build(switches: Switches) -> str:
     return f"{first_line}{body}"
 
 
-def _source_for(switches: Switches) -> str:
+def _source_for(switches: TemplateSwitches) -> str:
     """Return the template in the wanted form, before any of its `set` tags is changed."""
     text = COMPACT_PATH.read_text("utf-8") if switches.compact else _readable_source()
     if not PROFILES[switches.profile].opens_think:
@@ -55,7 +55,7 @@ def _source_for(switches: Switches) -> str:
     return without_generation_tags(text)
 
 
-def _expressions_for(switches: Switches) -> dict[str, str]:
+def _expressions_for(switches: TemplateSwitches) -> dict[str, str]:
     """Return the Jinja that each switch is set to, by its name in the wanted form."""
 
     def name_of(variable: str) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from sharp_gguf.checks.conversations import COMMON
 from sharp_gguf.errors import TemplateError
-from sharp_gguf.families.family import Switches
+from sharp_gguf.families.family import TemplateSwitches
 from sharp_gguf.families.lfm25.building import build
 from sharp_gguf.families.lfm25.profiles import PROFILES, Profile
 from sharp_gguf.jinja.chats import Chat, assistant, call, chat, say, user
@@ -49,7 +49,7 @@ def nearest_profile(text: str) -> NearestProfile:
         )
 
     profile = min(PROFILES.values(), key=distance)
-    sharp = Program(build(Switches(profile.name)))
+    sharp = Program(build(TemplateSwitches(profile.name)))
     differences = tuple(
         name
         for name, conversation in COMMON.items()

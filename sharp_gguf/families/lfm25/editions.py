@@ -5,12 +5,11 @@ import re
 
 from sharp_gguf.families.lfm25.profiles import PROFILES
 from sharp_gguf.jinja import banner
-from sharp_gguf.jinja.literals import literal
+from sharp_gguf.jinja.literals import STRING_LITERAL, literal
 
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_LAYOUT = rf"(?s)({_STRING})|\s+"
+_LAYOUT = rf"(?s)({STRING_LITERAL})|\s+"
 """This finds white space, and also each string, so that the space inside one can be kept."""
-_USERS_TEXT = rf'\(?{_STRING}(?:\+{_STRING})*(?:\|replace\(".",""\))?\)?(?=-?%\}})'
+_USERS_TEXT = rf'\(?{STRING_LITERAL}(?:\+{STRING_LITERAL})*(?:\|replace\(".",""\))?\)?(?=-?%\}})'
 """Releases wrote a user's text as strings that are added up, at times with a `replace` filter."""
 _TEXT_SWITCH = (
     rf"(?s)(setterse_prompt=|setsystem=text_of\(messages\[0\]\.content\)ifleadselse){_USERS_TEXT}"

@@ -39,7 +39,7 @@ class _Wording(NamedTuple):
         return ""
 
 
-class _Fit(NamedTuple):
+class _ProfileComparison(NamedTuple):
     """The result of comparing a template with one profile."""
 
     profile: Profile
@@ -56,14 +56,14 @@ def rules_for(as_sent: Trial, identity: Identity) -> FamilyRules | None:
     candidates = list(PROFILES.values())
     if identity.kind in ("stock", "sharp") and identity.profile and not identity.is_outdated:
         candidates = [PROFILES[identity.profile]]
-    fits = [_fit(as_sent, profile, wording, identity) for profile in candidates]
+    comparisons = [_compare_with(as_sent, profile, wording, identity) for profile in candidates]
 
-    def distance(fit: _Fit) -> tuple[int, bool, int]:
+    def distance(comparison: _ProfileComparison) -> tuple[int, bool, int]:
         """Rank a profile. The template's own claim to one only breaks ties."""
-        counts = [len(faults) for faults in fit.faults_by_rule.values() if faults]
-        return len(counts), fit.profile.name != identity.profile, sum(counts)
+        counts = [len(faults) for faults in comparison.faults_by_rule.values() if faults]
+        return len(counts), comparison.profile.name != identity.profile, sum(counts)
 
-    nearest = min(fits, key=distance)
+    nearest = min(comparisons, key=distance)
     name = nearest.profile.name
     rules = [_rule(rule_id, faults) for rule_id, faults in nearest.faults_by_rule.items()]
     notes = []
@@ -73,20 +73,22 @@ def rules_for(as_sent: Trial, identity: Identity) -> FamilyRules | None:
     return FamilyRules(name, rules, notes, probes.unchanged_in(name), _changed_by_sharp(nearest))
 
 
-def _fit(as_sent: Trial, profile: Profile, wording: _Wording, identity: Identity) -> _Fit:
+def _compare_with(
+    as_sent: Trial, profile: Profile, wording: _Wording, identity: Identity
+) -> _ProfileComparison:
     """Compare a template's prompts with all that are written out for one profile."""
     prompts_by_rule = _prompts_for(profile, identity)
     faults_by_rule = {
         rule_id: list(_faults(as_sent, prompts, wording, identity))
         for rule_id, prompts in prompts_by_rule.items()
     }
-    return _Fit(profile, prompts_by_rule, faults_by_rule)
+    return _ProfileComparison(profile, prompts_by_rule, faults_by_rule)
 
 
-def _changed_by_sharp(fit: _Fit) -> dict[str, Chat]:
+def _changed_by_sharp(comparison: _ProfileComparison) -> dict[str, Chat]:
     """Return the conversations that Sharp is meant to render otherwise than stock, by name."""
     changed = {}
-    for rule_id, prompts in fit.prompts_by_rule.items():
+    for rule_id, prompts in comparison.prompts_by_rule.items():
         if rule_id != "wire-format":
             for name, prompt in prompts.items():
                 changed[f"{rule_id}: {name}"] = prompt.chat

@@ -11,7 +11,7 @@ _TOOL_LIST_WORDS = TOOL_LIST.removesuffix("[")
 """Some of Liquid's own templates print the same prompt, and have the bracket elsewhere."""
 
 
-def problems(text: str) -> list[ParserFault]:
+def parser_faults(text: str) -> list[ParserFault]:
     """List what in a template's source keeps llama.cpp from using its LFM2.5 parser in full."""
     faults = []
     if TOOL_LIST not in text:
@@ -35,7 +35,7 @@ def is_for_lfm2(text: str) -> bool:
     return all(token in text for token in LFM2_TOKENS)
 
 
-def marks(text: str) -> tuple[str, ...]:
+def missing_parser_texts(text: str) -> tuple[str, ...]:
     """Return the texts that llama.cpp searches for, and that a template in Liquid's format lacks.
 
     A template in any other format gets none, because llama.cpp would then misread its replies.
@@ -46,4 +46,4 @@ def marks(text: str) -> tuple[str, ...]:
         needed = [TOOL_LIST, "<think>"]
     else:
         return ()
-    return tuple(mark for mark in needed if mark not in text)
+    return tuple(wanted for wanted in needed if wanted not in text)

@@ -91,7 +91,7 @@ def sharp_probes(profile: Profile, preserves: bool | None = None) -> dict[str, P
         "attachments": _attachments(profile),
         "terseness": _terseness(),
         "terse-switch": _terse_switch(),
-        "stand-down": _stand_down(),
+        "stand-down": _tool_list_left_out(),
         "wire-format": _turns(profile) | _calls(profile) | _reasoning(profile, preserves),
     }
 
@@ -210,7 +210,7 @@ def _terse_switch() -> Prompts:
     }
 
 
-def _stand_down() -> Prompts:
+def _tool_list_left_out() -> Prompts:
     """Write out when the tool list is left out, as it is if LM Studio lists the tools itself."""
     system = "Answer with [TOOL_REQUEST]."
     messages = [say("system", system), user()]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Profile(NamedTuple):
-    """The switches of `templates/sharp.jinja` that differ between models."""
+    """A profile sets the switches of `templates/sharp.jinja` that differ between models."""
 
     name: str
     opens_think: bool = False

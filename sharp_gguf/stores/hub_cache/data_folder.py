@@ -5,7 +5,7 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
-from sharp_gguf.container.shards import first_shard_name, nameable
+from sharp_gguf.container.shards import first_shard_name, safe_file_name
 from sharp_gguf.stores.hub_cache.layout import cached_at
 
 _LLAMA_CPP_VARIABLES = ("LLAMA_CACHE", "XDG_CACHE_HOME", "LOCALAPPDATA", "HOME", "USERPROFILE")
@@ -58,7 +58,7 @@ def is_cached(path: Path) -> bool:
 def template_file_for(model: Path) -> Path:
     """Return where a cached model's template file goes, by its repository and its file."""
     repository, inner = _name_in_cache(model) or ("", model.name)
-    name = nameable(f"{repository}/{first_shard_name(inner) or 'chat_template'}.jinja")
+    name = safe_file_name(f"{repository}/{first_shard_name(inner) or 'chat_template'}.jinja")
     return templates_folder().joinpath(*(part for part in name.split("/") if part.strip(".")))
 
 

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from scripts.environment import ROOT
-from sharp_gguf.families.family import Switches
+from sharp_gguf.families.family import TemplateSwitches
 from sharp_gguf.families.known import identify
 from sharp_gguf.families.lfm25.building import build
-from sharp_gguf.families.lfm25.guard import problems
+from sharp_gguf.families.lfm25.guard import parser_faults
 from sharp_gguf.jinja.padding import pad
 from sharp_gguf.runtimes.llama_parsers import llama_cpp_parser
 from tests.support.engines import in_transformers, sharp
@@ -20,19 +20,21 @@ SOUND = "List of tools: [ <think> "
 
 
 def guard_problems(text):
-    return tuple(problem.text for problem in problems(text))
+    return tuple(fault.text for fault in parser_faults(text))
 
 
 @each_profile
 def test_it_renders_as_the_source_does(profile):
-    rng, source = random.Random(2), build(Switches(profile))
+    rng, source = random.Random(2), build(TemplateSwitches(profile))
     for _ in range(100):
         context = conversation(rng, odd=True).context()
         assert in_transformers(sharp(profile), context) == in_transformers(source, context)
 
 
 def test_the_file_in_templates_is_the_think_profile():
-    assert build(Switches("think")) == (ROOT / "templates" / "sharp.jinja").read_text("utf-8")
+    assert build(TemplateSwitches("think")) == (ROOT / "templates" / "sharp.jinja").read_text(
+        "utf-8"
+    )
 
 
 @each_profile
@@ -63,7 +65,7 @@ def test_think_fits_with_a_700_byte_prompt():
 
 @each_profile
 def test_both_forms_pass_the_guard(profile):
-    for text in (sharp(profile), build(Switches(profile))):
+    for text in (sharp(profile), build(TemplateSwitches(profile))):
         assert guard_problems(text) == ()
         assert llama_cpp_parser(text) == "LFM2.5"
         assert (r"<|im_start|>assistant\n<think>" in text) == (profile == "think")
