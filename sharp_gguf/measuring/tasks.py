@@ -40,7 +40,7 @@ def without_reasoning(content: str) -> str:
 def _as_whole_words(text: str) -> str:
     """Return a pattern that finds `text`, but not inside a longer word or number.
 
-    `4` is not in `14`, `0.4` or `4.5`, but it is in `4.` and `4.0`.
+    `4` is not in `14`, `0.4` or `4.5`, but it is in `4.` and `4.0`. `500` is not in `1,500`.
     """
     words = text.split()
     first, last = words[0][0], words[-1][-1]
@@ -48,7 +48,7 @@ def _as_whole_words(text: str) -> str:
     if first.isalnum() and first < _SPACELESS_FROM:
         before = r"(?<![^\W_])"
         if first.isdigit():
-            before += r"(?<!\d\.)"
+            before += r"(?<!\d\.)(?!(?<=\d,)\d{3}(?!\d))"
     if last.isalnum() and last < _SPACELESS_FROM:
         after = r"(?![^\W_])"
         if last.isdigit():

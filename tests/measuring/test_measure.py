@@ -210,6 +210,9 @@ def test_a_bad_line_is_named_before_any_request(toy, line):
     [
         (["4"], "It is **4**.", True),
         (["4"], "14, 0.4, 4.5, 4,000 or 4th", False),
+        (["500"], "It is 1,500.", False),
+        (["500"], "Take 1, 500 or none.", True),
+        (["5"], "The pair is (1,5).", True),
         (["new  york", "USA"], "New\nYork, usa", True),
         (["new york", "USA"], "New York", False),
         (["cat"], "concatenate", False),
