@@ -41,10 +41,11 @@ def _receive(request: Request) -> Chat:
 
 
 def _request_faults(request: Request, traits: Traits) -> Iterator[RequestFault]:
-    """Yield a fault for the first arguments that are not JSON. Empty ones are let through."""
+    """Yield a fault for the first arguments that it refuses, or else for the first empty ones."""
     if not request.undecodable:
         return
-    first = request.undecodable[0]
+    broken = [arguments for arguments in request.undecodable if arguments.text]
+    first = (broken or request.undecodable)[0]
     what = f"the arguments in message {first.message_number}, which are not JSON"
     if first.text:
         cause = f"mlx_lm.server refuses {what}"
