@@ -4,6 +4,7 @@ from scripts.environment import BIN, ROOT, install, run
 
 
 def main() -> None:
+    """Install the package, then patch, check, fix and restore the sample models."""
     install(".")
     (ROOT / "sample").mkdir(exist_ok=True)
     run("python", "-m", "scripts.sample_model", "sample/model.gguf")

@@ -11,6 +11,7 @@ BIN = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 
 
 def install(requirement: str) -> None:
+    """Make `.venv` if there is none, and install the checkout in it with these extras."""
     if sys.version_info < (3, 11):  # noqa: UP036
         raise SystemExit("sharp-gguf needs Python 3.11 or later.")
     print("Setting up .venv ...", flush=True)

@@ -45,7 +45,7 @@ _A = {"error": "an error", "warning": "a warning"}
 
 
 def command_reference() -> str:
-    """An option that several commands have is described once."""
+    """Write the page of each command's help. An option that several have is described once."""
     sections, described = [_COMMANDS], set[str]()
     for words in ([], *([name] for name in COMMANDS)):
         command = [sys.executable, "-m", "sharp_gguf", *words, "--help"]
@@ -63,6 +63,7 @@ def command_reference() -> str:
 
 
 def rules_page() -> str:
+    """Write the page that describes each rule, each mend and what other engines reject."""
     sections = [_RULES]
     for rule in RULES:
         title = rule.title.replace("</think>", "`</think>`")
@@ -89,6 +90,8 @@ def rules_page() -> str:
 
 
 def fields_page() -> str:
+    """Write the page that lists the JSON reports' fields, taken from real reports."""
+
     def rows(value: object, path: str) -> Iterator[str]:
         value = value[0] if isinstance(value, list | tuple) and value else value
         if isinstance(value, dict) and path.rpartition(".")[2] not in _OPEN_MAPPINGS:

@@ -11,11 +11,12 @@ _DRIVERS = {"exfat": "exfat-fuse"}
 
 
 class CannotMountError(Exception):
-    pass
+    """This machine cannot make or mount an image of the wanted filesystem."""
 
 
 @contextmanager
 def loop_disk(kind: str, size_bytes: int, folder: Path) -> Iterator[Path]:
+    """Mount a new, empty filesystem inside `folder`, for as long as the block lasts."""
     image, mount = folder / f"{kind}.img", folder / kind
     mount.mkdir()
     try:
@@ -36,6 +37,7 @@ def loop_disk(kind: str, size_bytes: int, folder: Path) -> Iterator[Path]:
 
 
 def used_bytes(mount: Path) -> int:
+    """Return the space in use on a filesystem, once all pending writes have reached it."""
     os.sync()
     return shutil.disk_usage(mount).used
 

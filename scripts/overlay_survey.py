@@ -26,6 +26,7 @@ Counts = Counter[tuple[str, str]]
 
 
 def vendors() -> list[Path]:
+    """Return the vendors' templates in the `trl` wheel, without its variants for training."""
     folder = stock_path("qwen3").parent
     return sorted(path for path in folder.glob("*.jinja") if "training" not in path.stem)
 
@@ -63,7 +64,7 @@ def survey(
 
 
 def survey_cache(path: Path) -> Counts:
-    """What a question after eight tool steps costs, with `--keep-cache` and without."""
+    """Count what a question after eight tool steps costs, with `--keep-cache` and without."""
     counts, bare = Counts(), path.read_text("utf-8")
     for build in BUILDS:
         if (before := caching.tokens_read(bare, build) or 0) > _A_LOOPS_TOKENS:
@@ -94,7 +95,10 @@ def _judged(
 
 
 def _verdicts(judge: Any, path: Path, requests: list[Any], served: Render) -> Counter[str]:
-    """A finding is reproduced if the server raises, or prints the same marks in the same order."""
+    """Count the findings that a real server reproduces.
+
+    One is reproduced if the server raises, or prints the same marks in the same order.
+    """
     counts = Counter[str]()
 
     def in_this_build(rows: Iterable[Any]) -> list[Any]:

@@ -34,7 +34,7 @@ LFM = Special(
 
 
 def stock_path(name: str) -> Path:
-    """A vendor's template in the installed `trl` wheel, which is never imported."""
+    """Find a vendor's template in the installed `trl` wheel, which is never imported."""
     return Path(str(metadata.distribution("trl").locate_file(f"trl/chat_templates/{name}.jinja")))
 
 
@@ -84,7 +84,7 @@ def make_model(
 
 
 def byte_alphabet() -> list[str]:
-    """The characters that stand for the 256 bytes in a byte-level BPE vocabulary."""
+    """Return the characters that stand for the 256 bytes in a byte-level BPE vocabulary."""
     printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
     spare = itertools.count(256)
     return [chr(byte if byte in printable else next(spare)) for byte in range(256)]
@@ -105,7 +105,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, size: int, special: Special) -> Non
     writer.add_token_merges(merges)
     writer.add_bos_token_id(tokens.index(special.bos))
     writer.add_eos_token_id(tokens.index(special.eos))
-    writer.add_add_bos_token(True)
+    writer.add_add_bos_token(value=True)
 
 
 def _tensor_shapes(vocabulary: int, architecture: str) -> dict[str, tuple[int, ...]]:

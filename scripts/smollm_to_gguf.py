@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 
 def convert(repo: str, output: Path) -> Path:
+    """Download a repository's model, write it to `output` as a GGUF, and return that path."""
     folder = Path(snapshot_download(repo, allow_patterns=["*.json", "model.safetensors"]))
     config = json.loads((folder / "config.json").read_bytes())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -64,7 +65,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
     )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
-    writer.add_add_bos_token(False)
+    writer.add_add_bos_token(value=False)
     writer.add_chat_template(
         json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"]
     )
