@@ -105,7 +105,7 @@ def _without_a_model(command: Command) -> Command:
 
 
 def _for_all(
-    group: Sequence[tuple[AdvisedModel, Command]],
+    group: _Group,
     table: Sequence[AdvisedModel],
     selection: Selection,
 ) -> Command:
