@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from sharp_gguf.checks.marks import LOOP, marked_chat, marks_in
@@ -17,6 +16,7 @@ from sharp_gguf.checks.template import ChatTemplate, PerTemplate, Trial
 from sharp_gguf.checks.wholeness import survives
 from sharp_gguf.jinja.chats import Chat
 from sharp_gguf.jinja.conditions import conditions
+from sharp_gguf.jinja.text import common_length
 from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.overlay.stored import KEEPS, CacheSwitch, ForcedTest
 from sharp_gguf.runtimes.runtime import Runtime
@@ -97,7 +97,7 @@ def cache_misses(trial: Trial, conversations: Sequence[Sequence[Chat]]) -> Cache
             new_prompt = trial.prompt(later)
             if not new_prompt or new_prompt.startswith(old_prompt):
                 continue
-            shared_chars = len(commonprefix([old_prompt, new_prompt]))  # noqa: RUF071
+            shared_chars = common_length(old_prompt, new_prompt)
             if shared_chars > old_prompt.rfind(earlier.messages[-1]["content"]):
                 at_the_end += 1
             elif later.messages[-1]["role"] == "user":

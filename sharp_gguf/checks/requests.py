@@ -88,7 +88,7 @@ class MendPreview(Protocol):
     def mended(self, runtime: Runtime) -> Trial | None:
         """Return what `fix` would write, in this runtime, or None if it would change nothing."""
 
-    def rule_for(self, runtime: Runtime, smallest: Chat) -> str | None:
+    def rule_for(self, runtime: Runtime, request: Chat) -> str | None:
         """Return the id of the rule whose mend cures this request, or None."""
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
 from itertools import takewhile
-from os.path import commonprefix
 from typing import NamedTuple
 
 from sharp_gguf.checks.findings import Reread
@@ -16,6 +15,7 @@ from sharp_gguf.checks.requests import UserRequest
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS, SYSTEM_ROLES
+from sharp_gguf.jinja.text import common_length
 from sharp_gguf.runtimes.conversions import BILLING_HEADER
 from sharp_gguf.runtimes.runtime import Runtime
 
@@ -235,13 +235,9 @@ def _first_difference(trial: Trial, earlier: Chat, later: Chat) -> int | None:
     old, new, without_opening = (outcome.text for outcome in outcomes)
     if old is None or new is None:
         return None
-    history = _common_start(old, without_opening or old).rstrip()
-    offset = len(_common_start(old, new))
+    history = old[: common_length(old, without_opening or old)].rstrip()
+    offset = common_length(old, new)
     return offset if offset < len(history) else None
-
-
-def _common_start(first: str, second: str) -> str:
-    return commonprefix([first, second])  # noqa: RUF071 - these are no paths
 
 
 def _message_at(messages: Sequence[Message], prompt: str, offset: int) -> str:

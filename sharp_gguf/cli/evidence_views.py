@@ -1,10 +1,10 @@
 """The lines under a finding that show where it lies, and that can go into a bug report."""
 
 import json
-from os.path import commonprefix
 
 from sharp_gguf.checks.findings import CheckReport, Mismatch, SourceError
 from sharp_gguf.cli.terminal import counted, say, shortened
+from sharp_gguf.jinja.text import common_length
 from sharp_gguf.models.base import DEFAULT
 from sharp_gguf.version import __version__
 
@@ -74,8 +74,8 @@ def _lines(template: str) -> list[str]:
 
 def _excerpts(first: str, second: str) -> tuple[str, str]:
     """Return of each text the part in which the two differ, between « and » and in its context."""
-    same_start = _common_chars(first, second)
-    same_end = _common_chars(first[same_start:][::-1], second[same_start:][::-1])
+    same_start = common_length(first, second)
+    same_end = common_length(first[same_start:][::-1], second[same_start:][::-1])
 
     def excerpt(text: str) -> str:
         end = len(text) - same_end
@@ -84,11 +84,6 @@ def _excerpts(first: str, second: str) -> tuple[str, str]:
         return f"{before}«{differing}»{shortened(text[end:], _CONTEXT_CHARS)}"
 
     return excerpt(first), excerpt(second)
-
-
-def _common_chars(first: str, second: str) -> int:
-    """Count the characters with which both texts start."""
-    return len(commonprefix([first, second]))  # noqa: RUF071 - these are no paths
 
 
 def _end_of(text: str, count_chars: int) -> str:

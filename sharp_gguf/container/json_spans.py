@@ -13,7 +13,7 @@ _DECODER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
-class Literal:
+class JsonString:
     """A JSON string as the file spells it, quotes included."""
 
     offset: int
@@ -26,7 +26,7 @@ def encode(template: bytes) -> bytes:
     return json.dumps(template.decode(), ensure_ascii=False).encode()
 
 
-def template_literals(data: bytes) -> dict[str, Literal]:
+def template_literals(data: bytes) -> dict[str, JsonString]:
     """Return the templates under `chat_template` by name. A lone string is called `default`."""
     document = parse_json(data)
     held = document.get("chat_template") if isinstance(document, dict) else None
@@ -93,9 +93,9 @@ def _without_member(text: str, opening: int, value_start: int) -> str:
     return text[: opening + 1] + text[end:]
 
 
-def _literal_at(text: str, start: int) -> Literal:
+def _literal_at(text: str, start: int) -> JsonString:
     value, end = _DECODER.raw_decode(text, start)
-    return Literal(
+    return JsonString(
         offset=len(text[:start].encode()),
         raw=text[start:end].encode(),
         value=value.encode(errors="surrogatepass"),

@@ -27,7 +27,7 @@ _FILLER = "sharp.filler"
 _KEPT = (Keys.General.ARCHITECTURE, Keys.General.ALIGNMENT)
 
 
-def second_head(stream: Stream, header: Header) -> Splice:
+def second_shard_splice(stream: Stream, header: Header) -> Splice:
     """Return the one change that makes the old file a second shard.
 
     The entries in its first bytes give way to a shard's keys, and to a filler that takes up the

@@ -1,6 +1,7 @@
-"""A text that comes with warnings."""
+"""This module treats templates and prompts as plain text."""
 
 from dataclasses import dataclass
+from os.path import commonprefix
 
 
 @dataclass(frozen=True)
@@ -9,3 +10,8 @@ class Text:
 
     text: str
     warnings: tuple[str, ...] = ()
+
+
+def common_length(first: str, second: str) -> int:
+    """Count the characters with which two texts both start."""
+    return len(commonprefix([first, second]))  # noqa: RUF071 - these are no paths

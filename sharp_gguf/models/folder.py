@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sharp_gguf.container import json_spans
-from sharp_gguf.container.json_spans import Literal
+from sharp_gguf.container.json_spans import JsonString
 from sharp_gguf.container.splices import Splice, applied
 from sharp_gguf.decoding import decode, parse_json
 from sharp_gguf.errors import RefusedError, concerning
@@ -82,7 +82,7 @@ class TemplateCopy:
 
     file: str
     name: str
-    literal: Literal
+    literal: JsonString
 
     @property
     def slot(self) -> str:
@@ -144,7 +144,7 @@ class FolderModel(Model):
                 data = self._read(file)
                 if file.endswith(".jinja"):
                     name = DEFAULT if file == JINJA else path.name.removesuffix(".jinja")
-                    literals = {name: Literal(0, data, template_in(data))}
+                    literals = {name: JsonString(0, data, template_in(data))}
                 else:
                     literals = json_spans.template_literals(data)
             copies += [TemplateCopy(file, name, literal) for name, literal in literals.items()]
@@ -374,7 +374,7 @@ class FolderModel(Model):
         """Plan to replace each changed file whole, since half of a JSON string would not parse."""
         copies = [copy for copy in self._copies if copy.slot in self.slots]
         if self.slots[JINJA] is None:
-            copies.append(TemplateCopy(JINJA, DEFAULT, Literal(0, b"", b"")))
+            copies.append(TemplateCopy(JINJA, DEFAULT, JsonString(0, b"", b"")))
         copies.sort(key=lambda copy: (copy.file, copy.literal.offset))
         changes = []
         for file, in_file in groupby(copies, lambda copy: copy.file):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sharp_gguf.container.header import scan
 from sharp_gguf.container.shards import shard_names, stem_of
 from sharp_gguf.container.splices import Splice, read_span
-from sharp_gguf.container.splitting import first_shard, second_head
+from sharp_gguf.container.splitting import first_shard, second_shard_splice
 from sharp_gguf.errors import RefusedError
 from sharp_gguf.models.base import Guard, Model
 from sharp_gguf.models.gguf_model import GgufModel, binding_of, check_written
@@ -128,7 +128,7 @@ def _head_splice(model: GgufModel) -> Splice:
         advice = "Without --split, the model is copied."
         raise RefusedError(f"cannot be split: {why}", advice=advice)
     with model.subject.open("rb") as file:
-        return second_head(file, model.header)
+        return second_shard_splice(file, model.header)
 
 
 def _why_not(model: GgufModel, names: SplitNames) -> str | None:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import NamedTuple
 
 from sharp_gguf.jinja.chats import (
@@ -19,6 +18,7 @@ from sharp_gguf.jinja.chats import (
 )
 from sharp_gguf.jinja.constructs import JINJA2, LLAMA_ENGINE, NEWER_LLAMA_ENGINE, Engine
 from sharp_gguf.jinja.sandbox import Outcome
+from sharp_gguf.jinja.text import common_length
 from sharp_gguf.runtimes.llama_parsers import OTHER, llama_cpp_parser
 from sharp_gguf.runtimes.llama_reasoning import finds_reasoning
 from sharp_gguf.runtimes.llama_requests import LlamaTrait, traits_of
@@ -171,8 +171,8 @@ def _garbles_calls(template: LoadedTemplate, engine: Engine) -> bool:
         conversation = chat(user(), reply, tools=[WEATHER_TOOL], eos_token="</s>")
         prompts.append(_render_at_start_up(template, engine, conversation).text or "")
     with_answer, with_call = prompts
-    start = _common_length(with_answer, with_call)
-    end = len(with_call) - _common_length(with_answer[::-1], with_call[::-1])
+    start = common_length(with_answer, with_call)
+    end = len(with_call) - common_length(with_answer[::-1], with_call[::-1])
     printed_call = with_call[start:end]
     if not (with_answer and re.search(r'[{:]\s*"weather"', printed_call)):
         return False
@@ -181,8 +181,3 @@ def _garbles_calls(template: LoadedTemplate, engine: Engine) -> bool:
     except (ValueError, RecursionError):
         return True
     return False
-
-
-def _common_length(first: str, second: str) -> int:
-    """Count the characters with which two texts both start."""
-    return len(commonprefix([first, second]))  # noqa: RUF071

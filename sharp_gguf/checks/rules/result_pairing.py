@@ -28,7 +28,7 @@ def _round(*turns: Message) -> Chat:
 
 
 def _loses_names(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-    """Also find a result that bears no name, where the template would have found it by an id."""
+    """Find a lost text, or a result without the name that an id would have given it."""
     fault = first_prompt_fault(trial, chat, prompt)
     if fault:
         return fault

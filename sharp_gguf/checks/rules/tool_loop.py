@@ -58,7 +58,7 @@ def probes(trial: Trial) -> Iterator[Probe]:
     answered = marked_chat("user, answer, user", with_tools=True)
 
     def lost_or_shown_as_a_call(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
-        """Also find the markers of a call around an answer that has none."""
+        """Find a lost text, or the markers of a call around an answer that has none."""
         fault = first_prompt_fault(trial, chat, prompt)
         new_markers = set(MARKER.findall(prompt)) - set(MARKER.findall(trial.prompt(answered)))
         if fault is None and new_markers:
