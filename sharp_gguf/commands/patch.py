@@ -39,7 +39,6 @@ def patch(
         verify=verify,
         pad=pad,
         progress=progress,
-        skip_checks=options.skip_checks,
         split=split,
         relink=relink,
     )

@@ -61,7 +61,7 @@ class TemplateOptions:
     portable: bool = False
     """Leave out the `generation` tags."""
     skip_checks: bool = False
-    """Write a template that fails a check."""
+    """Write a template that fails a check, or that Ollama would ignore."""
     overlay: bool = False
     """Keep the model's own template, or the `source`, and put mends and terseness before it."""
     system: str | None = None
@@ -225,8 +225,6 @@ class Run(NamedTuple):
     """Leave room after the template, so that later changes fit. None lets the edit decide."""
     progress: Progress | None = None
     before_commit: Callable[[], None] | None = None
-    skip_checks: bool = False
-    """Write to a program that would ignore the template."""
     split: bool = False
     """In place, a header that grows goes into a new first shard."""
     relink: bool = False

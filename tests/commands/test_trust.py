@@ -43,6 +43,8 @@ def test_an_edit_behind_our_label_is_shown_and_kept(here, name):
     )
     assert "label" in [finding.id for finding in check(model).findings if not finding.passed]
     assert (fix(model)[0].status, model.read_bytes()) == ("failed", before)
+    assert "`check` shows the edit" in run("fix", model, code=1).err
+    assert "French" in run("check", model, code=None).out
     assert fix(model, force=True)[0].mend_status.name == "in effect"
     assert b"French" not in stored_template(model)
 

@@ -18,6 +18,7 @@ from sharp_gguf import (
     patch,
     read_template,
     render,
+    set_metadata,
 )
 from sharp_gguf.jinja.chats import user
 from sharp_gguf.stores.ollama.client import address
@@ -64,6 +65,15 @@ def test_an_old_ollama_is_refused_before_the_upload(real):
     with pytest.raises(RefusedError, match=r"Ollama 0\.24\.0, and none before 0\.30"):
         patch("model.gguf", "ollama://refused")
     assert snapshot(real) == before
+
+
+def test_only_a_command_that_has_skip_checks_is_advised_to_give_it(real):
+    with pytest.raises(RefusedError) as by_patch:
+        patch("model.gguf", "ollama://refused")
+    with pytest.raises(RefusedError) as by_set:
+        set_metadata("model.gguf", {"general.name": "New"}, output="ollama://refused")
+    assert by_patch.value.advice == "Upgrade Ollama. --skip-checks goes on anyway."
+    assert by_set.value.advice == "Upgrade Ollama."
 
 
 def test_the_new_model_keeps_all_but_the_go_template_and_the_old_is_untouched(real, monkeypatch):

@@ -69,7 +69,7 @@ class Upload:
         self._output = output
         self._server = OllamaServer()
         self._template = model.templates_by_name(slots).get(DEFAULT, b"").decode(errors="replace")
-        self._obstacles = self._refuse_if_useless(run)
+        self._obstacles = self._refuse_if_useless(edit)
         if not renewing and self._server.has_model(output.listed_as):
             self._refuse_to_replace(force=run.force)
         needed = size(ollama.SPACE_FACTOR * change.size_bytes)
@@ -105,21 +105,24 @@ class Upload:
             raise
         return replace(planned, status="patched", verified=run.verify, tensor_sha256=digest)
 
-    def _refuse_if_useless(self, run: Run) -> list[str]:
+    def _refuse_if_useless(self, edit: Edit) -> list[str]:
         """Refuse a useless upload, and return the reasons that `--skip-checks` has overruled."""
         server = self._server
         output = self._output
+        skips_checks = edit.command.template.skip_checks
+        # `set` has no such option.
+        or_skip = "" if isinstance(edit, SettingsEdit) else " --skip-checks goes on anyway."
         too_old = ollama.why_too_old(server.version)
         reason = too_old or ollama.why_unused(self._model.architecture)
-        if reason and not run.skip_checks:
+        if reason and not skips_checks:
             advice = (
                 "Upgrade Ollama." if too_old else "Patch to a file, for llama.cpp or LM Studio."
             )
             cause = f"Ollama would ignore the template: {reason}"
-            raise RefusedError(cause, path=output, advice=f"{advice} --skip-checks goes on anyway.")
+            raise RefusedError(cause, path=output, advice=advice + or_skip)
         if is_hidden_once_converted(self._model) and ollama.converts_old_files(server.version):
-            if not run.skip_checks:
-                advice = f"{what_works(self._old)} --skip-checks goes on anyway."
+            if not skips_checks:
+                advice = what_works(self._old) + or_skip
                 raise RefusedError(f"Ollama would ignore the template: {CONVERTED}", advice=advice)
             reason = reason or CONVERTED
         part = self._old and ollama.refused_in_create(server.version, self._old.doubtful_parts())
