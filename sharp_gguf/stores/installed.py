@@ -24,7 +24,7 @@ _UNFINISHED = re.compile(r"(?s).*(\.incomplete|\.downloadInProgress|\.part|-part
 def searched_folders() -> list[tuple[str, Path]]:
     """Return each program's folders: those under its own variables first, then its usual ones."""
     folders = {
-        "Ollama": ollama.stores(),
+        "Ollama": ollama.model_folders(),
         "LM Studio": list(lm_studio.model_folders()),
         "Hugging Face": hugging_face_caches(),
         "llama.cpp": llama_cpp_caches(),
@@ -120,16 +120,19 @@ def _in_ollama(store: Path) -> Iterator[FoundModel]:
 
 def _in_folder(folder: Path) -> Iterator[FoundModel]:
     """Yield each model below a folder. Of a cached one, only the current snapshot is taken."""
-    others = ("datasets--", "spaces--")
-    found = [model for model in models_below(folder) if not str(model.relative).startswith(others)]
+    not_models = ("datasets--", "spaces--")
+    found = [
+        model for model in models_below(folder) if not str(model.relative).startswith(not_models)
+    ]
     listed = set()
+    # Within each repository, the current snapshot comes first.
     found.sort(key=lambda model: (model.relative.parts[:1], not _is_current(folder, model)))
     for model in found:
         if _UNFINISHED.fullmatch(model.location.name):
             continue
         cached = cached_at(folder / model.relative)
         name = f"{cached.name}/{cached.inner}".rstrip("/") if cached else model.relative.as_posix()
-        if name not in listed:  # an older revision of the same thing
+        if name not in listed:  # or else it is an older revision of one that is
             listed.add(name)
             yield model._replace(listed_as=name)
 

@@ -38,7 +38,7 @@ class LocalStore(Store[Path]):
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Plan a change in place. A split that was stopped is taken back at once."""
-        path, was_taken_back = _after_a_split(self.location, run)
+        path, was_taken_back = _take_back_a_stopped_split(self.location, run)
         if not was_taken_back:
             return self._change_at(path, edit, run)
         with already_changed(path, _TAKEN_BACK):
@@ -50,7 +50,7 @@ class LocalStore(Store[Path]):
         model = read_model(location, self.surroundings())
         slots, guard, result = edit.decide(model, None, run.pad)
         plan, warnings = plan_in_place(model, slots, guard)
-        refuse_shared(plan, self._if_shared(edit.command, model))
+        refuse_shared(plan, self._advice_if_shared(edit.command, model))
         path = on_disk(model.location)
         notes = result.notes
         copies_tensors = splitting.copies_tensors(plan, model)
@@ -72,7 +72,7 @@ class LocalStore(Store[Path]):
         planned = replace(result, output=path, plan=plan, notes=notes, warnings=all_warnings)
         return Job(planned, _finish)
 
-    def _if_shared(self, command: Command, model: Model) -> str:
+    def _advice_if_shared(self, command: Command, model: Model) -> str:
         """Return the advice for a model whose bytes are not its own."""
         return f"Change a copy: {self.advised_for_a_copy(command, model)}"
 
@@ -144,7 +144,7 @@ class LocalStore(Store[Path]):
         return Path(name) if store_holding(location) else location.parent / name
 
     def status(self, model: Model, usual: MendStatus, mending: Command) -> MendStatus:
-        """Know a kept original, and take back "in effect" if LM Studio overrides the template."""
+        """Say so if it is the kept original of a copy, or if LM Studio overrides its template."""
         patched = self.patched_copy(model) if usual.name == "not mended" else None
         if patched:
             return MendStatus("needs its copy", f"it is the kept original of {patched.name}")
@@ -187,7 +187,7 @@ def _finish(planned: Result, run: Run) -> Result:
     except BaseException:
         if planned.plan and planned.plan.other_name:
             with suppress(SharpError, OSError):  # if this fails too, the undo record is still there
-                _after_a_split(planned.plan.other_name, run)
+                _take_back_a_stopped_split(planned.plan.other_name, run)
         raise
 
 
@@ -199,8 +199,11 @@ def _plan_unsplit(location: Path) -> splitting.UnsplitPlan | None:
     return back
 
 
-def _after_a_split(target: Path, run: Run) -> tuple[Path, bool]:
-    """Return the model's name now, and whether a split that was stopped had to be taken back."""
+def _take_back_a_stopped_split(target: Path, run: Run) -> tuple[Path, bool]:
+    """Undo a split that was stopped halfway, if there is one.
+
+    Return the name that the model then has, and whether anything had to be undone.
+    """
     back = _plan_unsplit(target)
     if back is None:
         return target, False

@@ -17,7 +17,10 @@ from sharp_gguf.stores.known import locate
 def find_models(
     addresses: Address | Iterable[Address], *, avoid: Path | None = None, hub_as_cache: bool = False
 ) -> list[FoundModel]:
-    """Return the models at paths, wildcards and names, even missing ones: opening will say so."""
+    """Return the models at paths, wildcards and names, but none below the folder `avoid`.
+
+    A path at which there is nothing is returned too, and gives its error when it is opened.
+    """
     if isinstance(addresses, str | os.PathLike):
         addresses = [addresses]
     found = []
@@ -41,7 +44,7 @@ def find_models(
 def select(
     addresses: Sequence[Address], installed: bool, hub_as_cache: bool = False
 ) -> list[FoundModel]:
-    """Return the models that a command is asked about."""
+    """Return the models that were named, and with `installed` all installed ones too."""
     if not installed:
         return find_models(addresses, hub_as_cache=hub_as_cache)
     from sharp_gguf.stores.installed import find_installed

@@ -1,4 +1,7 @@
-"""What every store can do. By itself, a store is only read, and a model in it is copied."""
+"""What every store can do. A store is where a model lives: a folder, a cache, Ollama or the hub.
+
+The base class only reads a model and copies it. Each store adds the changes that it allows.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -26,8 +29,8 @@ if TYPE_CHECKING:
     from sharp_gguf.checks.template import ChatTemplate
     from sharp_gguf.planning.fixing import FixEdit
 
-At = TypeVar("At", bound=Location, covariant=True)
-_ONLY_READ = "is not on this machine, so it cannot be changed in place"
+LocationType = TypeVar("LocationType", bound=Location, covariant=True)
+NOT_ON_THIS_MACHINE = "is not on this machine, so it cannot be changed in place"
 
 
 class Job(NamedTuple):
@@ -35,6 +38,7 @@ class Job(NamedTuple):
 
     planned: Result
     finish: Callable[[Result, Run], Result]
+    """A function that carries the planned result out, and returns it as it then stands."""
     outputs_may_exist: bool = False
     """Whether `settle_existing` has yet to say what becomes of files that have its names."""
 
@@ -50,7 +54,7 @@ class LeftBehind(NamedTuple):
 
     path: Path
     plan_undoing: Callable[[], Job | None]
-    """It returns None if there turns out to be nothing to undo."""
+    """A function that plans its removal, or returns None if there turns out to be nothing to undo."""
 
 
 class ServerReport(NamedTuple):
@@ -79,14 +83,14 @@ class ReadOnlySurroundings(Surroundings):
     keeps_undo_records = False
 
 
-class Store(Generic[At]):
+class Store(Generic[LocationType]):
     """Where one model lives, and how it is read, changed, restored and advised on there."""
 
-    def __init__(self, location: At) -> None:
+    def __init__(self, location: LocationType) -> None:
         self.location = location
 
     def surroundings(self) -> Surroundings:
-        """Return what the model's own files cannot tell."""
+        """Return what this store knows of the model besides its files."""
         return Surroundings() if isinstance(self.location, Path) else ReadOnlySurroundings()
 
     def open_target(self) -> Target:
@@ -103,22 +107,22 @@ class Store(Generic[At]):
 
     def change(self, edit: Edit, run: Run) -> Job:
         """Plan a change to the model itself."""
-        raise RefusedError(_ONLY_READ)
+        raise RefusedError(NOT_ON_THIS_MACHINE)
 
     def change_installed(self, edit: Edit, run: Run) -> Job | Result:
         """Plan a change to the model, or to the copy that stands in for one that cannot change."""
         return self.change(edit, run)
 
     def fix(self, fixing: "FixEdit", run: Run) -> Job | Result:
-        """Plan what gets its mends to the usual start command, as far as that is allowed."""
-        raise UnsupportedError(_ONLY_READ)
+        """Plan the model's mends, in the way that this store allows."""
+        raise UnsupportedError(NOT_ON_THIS_MACHINE)
 
     def copy(self, output: Path, edit: Edit, run: Run) -> Job:
         """Plan a changed copy of the model in a file."""
         model = self.open_model()
         slots, guard, result = edit.decide(model, output, run.pad)
         plan = plan_copy(model, slots, guard, output)
-        fits = not any(splice.growth_bytes for change in plan.changes for splice in change.splices)
+        fits = all(change.keeps_offsets for change in plan.changes)
         if fits and self.is_changeable:
             in_place = edit.command.on(model.location).with_run(force=False)
             plan = replace(plan, if_full=f"This needs next to no space: {in_place}")
@@ -160,7 +164,7 @@ class Store(Generic[At]):
 
     @property
     def was_changed(self) -> bool:
-        """Whether `restore` has anything to do or to say, as it has if a record is lost."""
+        """Whether we have changed the model, even if its undo record is lost."""
         return self.has_undo_record or self.holds_our_template
 
     @property

@@ -36,7 +36,7 @@ class OfferedFile(NamedTuple):
     stream: Callable[[int], Iterable[bytes]]
     """A function that yields its bytes from an offset on."""
     cached: Path | None = None
-    """What may be a copy of it on this machine."""
+    """A file in the cache that may be a copy of it. Its hash has not been checked."""
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class Repo:
     @lazy
     def files(self) -> dict[str, int]:
         """Ask once for the size of every file, by its path."""
-        return _persistently(self._list)
+        return _with_retries(self._list)
 
     def _list(self) -> dict[str, int]:
         with _hub_errors():
@@ -63,7 +63,7 @@ class Repo:
 
     def size_of(self, path: str) -> int | None:
         """Return a file's size, or None if there is no such file. It needs no listing."""
-        if "files" in vars(self):
+        if "files" in vars(self):  # they have been listed already
             return self.files.get(path)
         if path not in self.sizes:
             try:
@@ -76,7 +76,7 @@ class Repo:
         """Return some bytes of a file, and its size. No more is read, whatever the server sends."""
         if count_bytes >= _LARGE_BYTES:
             return _large_part(self, path, offset, count_bytes)
-        return _persistently(partial(self._fetch, path, offset, count_bytes))
+        return _with_retries(partial(self._fetch, path, offset, count_bytes))
 
     def _fetch(self, path: str, offset: int, count_bytes: int) -> FetchedRange:
         with self._get(path, f"{offset}-{offset + count_bytes - 1}") as reply:
@@ -171,10 +171,10 @@ class Repo:
 @lru_cache(maxsize=4)
 def _large_part(repo: Repo, path: str, offset: int, count_bytes: int) -> FetchedRange:
     """Fetch a large part only once, since one command may ask for a vocabulary several times."""
-    return _persistently(partial(repo._fetch, path, offset, count_bytes))
+    return _with_retries(partial(repo._fetch, path, offset, count_bytes))
 
 
-def _persistently(ask: Callable[[], Answer]) -> Answer:
+def _with_retries(ask: Callable[[], Answer]) -> Answer:
     """Call `ask`, and call it again after a pause if the connection was dropped."""
     for pause_seconds in _PAUSES_SECONDS:
         with suppress(DroppedError):

@@ -34,7 +34,9 @@ from sharp_gguf.stores.outputs import (
 from sharp_gguf.stores.own_files import LocalStore
 from sharp_gguf.stores.shared_files import store_holding
 
-_KEPT = "The output was not written. What was downloaded is kept, and the next run goes on from it."
+_DOWNLOAD_KEPT = (
+    "The output was not written. What was downloaded is kept, and the next run goes on from it."
+)
 
 
 class ModelDownload:
@@ -51,11 +53,11 @@ class ModelDownload:
         offers = [
             file.repo.offer(file.path) for file in remote.files() if isinstance(file, HubPath)
         ]
-        self._fetches = [
+        self._downloads = [
             FileDownload(offer, self._folder / f"{offer.digest}.part") for offer in offers
         ]
         self._refuse_to_replace(run.force)
-        plan = self._outline()
+        plan = self._plan_to_show()
         self._require_space(plan.changes[0])
         self.planned = replace(self._decision.result, output=plan.subject, plan=plan)
 
@@ -65,22 +67,22 @@ class ModelDownload:
             return planned
         staged = [self._folder / target.name for target in self._targets]
         # The executor locks the output itself, so this lock has another name.
-        lock_name = beside(self._folder, "", "ing")
-        with locked(lock_name), concerning(self._remote.location, _KEPT):
-            self._take_stock(staged)
+        lock_name = beside(self._folder, prefix="", suffix="ing")  # ends in .sharp-downloading
+        with locked(lock_name), concerning(self._remote.location, _DOWNLOAD_KEPT):
+            self._reuse_leftovers(staged)
             model = self._download(staged, run)
             in_place, _ = plan_in_place(model, self._decision.slots, self._decision.guard)
             new_record = in_place.record.new if in_place.record else None
             try:
                 digest = execute(in_place, verify=run.verify, progress=run.progress)
             except StorageError as error:  # so far, only the hidden folder is written to
-                error.state = _KEPT
+                error.state = _DOWNLOAD_KEPT
                 raise
             try:
                 record = self._move_out(staged, new_record, run)
             except StorageError as error:
                 if error.state == UNCHANGED:
-                    error.state = _KEPT
+                    error.state = _DOWNLOAD_KEPT
                 raise
             # The output is written, whatever happens here.
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -91,13 +93,13 @@ class ModelDownload:
 
     def _download(self, staged: list[Path], run: Run) -> Model:
         """Bring every shard to its name in the hidden folder, and open the model there."""
-        total_bytes = sum(fetch.offer.size_bytes for fetch in self._fetches)
+        total_bytes = sum(fetch.offer.size_bytes for fetch in self._downloads)
         advance = counting(2 * total_bytes, run.progress)  # each byte is written, and hashed
-        for fetch, target in zip(self._fetches, self._targets, strict=True):
+        for fetch, target in zip(self._downloads, self._targets, strict=True):
             # A killed run may have moved a later shard out already.
             may_be_ours = target != self._targets[0] and target.is_file()
             fetch.complete([target] if may_be_ours else [], advance)
-        for fetch, path in zip(self._fetches, staged, strict=True):
+        for fetch, path in zip(self._downloads, staged, strict=True):
             os.replace(fetch.part, path)
         model = LocalStore(staged[0]).open_model()
         if model.binding() != self._remote.binding() or model.slots != self._remote.slots:
@@ -105,19 +107,19 @@ class ModelDownload:
         return model
 
     def _refuse_to_replace(self, force: bool) -> None:
-        """Refuse outputs that exist, but for the later shards that a killed run left."""
+        """Refuse outputs that exist, unless they are later shards that a killed run left."""
         has_first_shard = os.path.lexists(self._targets[0])
         # Samples spare a useless download. Every byte is compared once it is here.
         for target, shard in zip(self._targets, self._remote.shards, strict=True):
             refuse_another_model(target, shard.location, exactly=False)
-        for target, fetch in zip(self._targets, self._fetches, strict=True):
+        for target, fetch in zip(self._targets, self._downloads, strict=True):
             store = store_holding(target)
             if store:
                 raise RefusedError(f"is in {store}", path=target, advice="Choose another output.")
             if os.path.lexists(target) and (has_first_shard or force or not fetch.is_in(target)):
                 refuse_to_replace(target, force)
 
-    def _outline(self) -> Plan:
+    def _plan_to_show(self) -> Plan:
         """Describe the files that there will be, for `--dry-run` and the report."""
         slots = self._decision.slots
         splices = self._remote.splices(slots, copying=False)
@@ -149,20 +151,20 @@ class ModelDownload:
 
     def _require_space(self, first: Change) -> None:
         """Count what an earlier run left as free, since it is used again or removed first."""
-        needed_bytes = sum(fetch.offer.size_bytes for fetch in self._fetches)
+        needed_bytes = sum(fetch.offer.size_bytes for fetch in self._downloads)
         if self._folder.is_dir():
             needed_bytes -= sum(path.stat().st_size for path in self._folder.iterdir())
         if in_place_action(first.splices) == "write":  # a header that grows needs a second copy
             needed_bytes += first.size_bytes
         require_free(self._folder.parent, needed_bytes)
 
-    def _take_stock(self, staged: list[Path]) -> None:
-        """Make what a stopped run left into downloads again, and remove what is of no more use."""
+    def _reuse_leftovers(self, staged: list[Path]) -> None:
+        """Turn what a stopped run left into downloaded parts again, and remove the rest."""
         self._folder.mkdir(exist_ok=True)
         record = undo.record_for(staged[0])
         for path in set(self._folder.iterdir()) - {record, *staged, *self._parts()}:
             path.unlink()
-        _, *later_shards = zip(staged, self._targets, self._fetches, strict=True)
+        _, *later_shards = zip(staged, self._targets, self._downloads, strict=True)
         for path, target, fetch in later_shards:
             if record.exists() and not path.exists() and fetch.is_in(target):
                 fetch.complete([target], lambda _: None)  # a kill came between the renames
@@ -177,7 +179,7 @@ class ModelDownload:
                 os.replace(path, part)
 
     def _parts(self) -> list[Path]:
-        return [fetch.part for fetch in self._fetches]
+        return [fetch.part for fetch in self._downloads]
 
     def _move_out(self, staged: list[Path], new: Record | None, run: Run) -> RecordChange | None:
         """Give the patched shards the output's names, and return the change to its record."""

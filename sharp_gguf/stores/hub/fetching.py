@@ -12,7 +12,7 @@ from sharp_gguf.storage.plan import Change, stamp_of
 from sharp_gguf.storage.read_back import hub_digest
 from sharp_gguf.stores.hub.client import OfferedFile
 
-_FRUITLESS_TRIES = 3
+_MOST_TRIES_WITHOUT_PROGRESS = 3
 _PAUSE_SECONDS = 1
 
 
@@ -60,7 +60,7 @@ class FileDownload(NamedTuple):
                         raise DroppedError("the hub ended the download early", advice="Try again.")
                 except DroppedError:
                     tries = 1 if file.tell() > offset else tries + 1
-                    if tries > _FRUITLESS_TRIES:
+                    if tries > _MOST_TRIES_WITHOUT_PROGRESS:
                         raise
                     time.sleep(_PAUSE_SECONDS)
             file.flush()

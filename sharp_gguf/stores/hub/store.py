@@ -11,7 +11,7 @@ from sharp_gguf.planning.edits import Edit
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result
 from sharp_gguf.stores.hub.address import HubPath
-from sharp_gguf.stores.store import Job, Store
+from sharp_gguf.stores.store import NOT_ON_THIS_MACHINE, Job, Store
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import FixEdit
@@ -31,9 +31,7 @@ class HubStore(Store[HubPath]):
         download = store.advised(edit.command, model)
         edit.decide(model, download.output, run.pad)  # which refuses what the download would
         advice = f"To download and patch it: {download}"
-        raise RefusedError(
-            "is not on this machine, so it cannot be changed in place", advice=advice
-        )
+        raise RefusedError(NOT_ON_THIS_MACHINE, advice=advice)
 
     def fix(self, fixing: "FixEdit", run: Run) -> Job | Result:
         """Refuse, and name the command that downloads a mended copy."""
@@ -55,6 +53,7 @@ class HubStore(Store[HubPath]):
         return Path(copy_name(self.location.repo.name, self.location.path))
 
     def _about_the_projector(self, folder: Path) -> list[str]:
+        """Return a warning if the repository has a projector, which is not downloaded with it."""
         repo, projector = self.location.repo, self.location.projector()
         if projector is None:
             return []

@@ -78,6 +78,7 @@ class _Spliced:
         return self._offset
 
     def read(self, count_bytes: int, /) -> bytes:
+        """Read across the pieces of the new file: new bytes, and ranges of the source."""
         data = b""
         start = self._offset  # counted from the start of each piece in turn
         for piece in self._change.pieces():

@@ -69,9 +69,10 @@ def _sha256(path: Path, _stamp: Stamp | None) -> str:
 
 
 def plan_detour(repository: Path, changes: Iterable[Change]) -> Plan | None:
-    """Plan to lead each link that goes straight into the shared blobs by way of the repository.
+    """Plan to reroute each link to a shared blob through a blob of the repository's own.
 
-    `llama-server -hf` makes such links. No byte changes, and a change can then follow.
+    `llama-server -hf` makes links that go straight to the shared one. Rerouting changes no byte,
+    and gives the repository a name that a change can then take.
     """
     detours = []
     for change in changes:
@@ -95,7 +96,10 @@ def pointing(repository: Path, path: Path, points_to: str) -> Change:
 
 
 def in_its_blob(repository: Path, change: Change) -> Change:
-    """Aim a change that was planned as for one's own file. A blob that is shared is replaced."""
+    """Redirect a change from a snapshot's file to the blob that holds its bytes.
+
+    A blob that is shared or read-only is replaced by a new file, and never written into.
+    """
     if change.action in ("keep", "remove"):
         is_shared = change.action == "keep" and is_shared_blob(change.target)
         return replace(change, target=change.source, spares_source=is_shared)
@@ -117,7 +121,11 @@ def link_of(change: Change) -> str | None:
 
 
 def back_in_its_blob(repository: Path, change: Change, link: str | None) -> Change:
-    """Aim a restore. `link` comes back if its target is there, and is kept for this repository."""
+    """Redirect a restore to the blob that holds the file's bytes.
+
+    `link` is where that blob once pointed. If the shared blob there is still kept for this
+    repository, the link is put back in place of the bytes.
+    """
     blob = blob_of(change.source) if change.source.is_symlink() else change.source
     is_a_file_of_its_own = blob.parent.name == "blobs" and not blob.is_symlink()
     if link and is_a_file_of_its_own and _is_kept_for(blob.parent / link, blob, change.size_bytes):

@@ -28,7 +28,7 @@ _HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def back_to_the_publishers(repository: Path, changes: Iterable[Change]) -> Iterator[Change]:
-    """Aim a restore that was planned as for one's own files. A pruned blob is made again."""
+    """Turn a restore into links back to the publisher's blobs. One that is gone is made again."""
     for change in changes:
         link = change.source
         if change.action == "remove" or not (link.is_symlink() and OLD_BLOB in blob_of(link).name):
@@ -52,7 +52,7 @@ def _require_hash(path: Path, name: str) -> None:
 
 
 def plan_leftovers(repository: Path) -> Plan:
-    """Plan to remove the records whose file is gone, and each blob that such a file hid."""
+    """Plan to remove the records whose file is gone, and the unused originals of those files."""
     stale = stale_records(repository)
     unused = unused_blobs(repository, "*") if stale else []
     hidden = (blob for blob in unused if any(_is_original(blob, record) for record in stale))

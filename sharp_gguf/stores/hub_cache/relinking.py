@@ -31,12 +31,12 @@ from sharp_gguf.stores.hub_cache.restoring import plan_model_back
 from sharp_gguf.stores.hub_cache.surroundings import SnapshotSurroundings, open_cached
 from sharp_gguf.stores.hub_cache.template_files import plan_update
 
-_HALF_MOVED = (
+_OLD_RELINK_UNDONE = (
     "What release 0.4.0 changed may be undone already, and the new change is not made yet. "
     "Your choices are on record: the same command finishes the work."
 )
-_DETOURED = "The model's content is unchanged, and it loads as before. Only a link may be new."
-_ALL_BUT_TIDIED = "The model was changed. The same command clears up after that."
+_ONLY_REROUTED = "The model's content is unchanged, and it loads as before. Only a link may be new."
+_NOT_CLEARED_UP = "The model was changed. The same command clears up after that."
 
 
 class Relink:
@@ -49,17 +49,17 @@ class Relink:
         self._templates = model.templates_by_name(self._slots)
         versions = self._cached.in_each_snapshot()
         old_versions = [version for version in versions if version.has_old_record]
-        self._is_a_move = bool(old_versions)
+        self._undoes_old_relink = bool(old_versions)
         if old_versions:
-            first_plans, plan, warnings = self._plan_move(model, old_versions)
+            first_plans, plan, warnings = self._plan_after_old_relink(model, old_versions)
         else:
             plan, warnings = _plan_blobs(self._cached, model, self._slots, self._guard)
             first_plans = []
         detour = plan_detour(cached.repository, plan.work)
         if detour:
             first_plans.append(detour)
-        self._twins = _twins(cached.repository, plan.work)
-        note = _about_the_change(plan.work, self._twins) if plan.work else None
+        self._sharing_paths = _paths_sharing_a_blob(cached.repository, plan.work)
+        note = _about_the_change(plan.work, self._sharing_paths) if plan.work else None
         file_update = plan_update(model, self._templates.get(DEFAULT, b""))
         self.planned = replace(
             result,
@@ -75,14 +75,14 @@ class Relink:
 
     def _notes(self, about_the_change: str | None, file_update: Plan | None) -> Iterator[str]:
         """Yield what a user is told besides the change itself."""
-        if self._is_a_move:
+        if self._undoes_old_relink:
             yield "the change that release 0.4.0 made is undone first, which frees its copy"
         if about_the_change:
             yield about_the_change
         if file_update:
             yield f"the template file {file_update.subject} gets the same template"
 
-    def _plan_move(
+    def _plan_after_old_relink(
         self, model: Model, old_versions: Sequence[SnapshotPath]
     ) -> tuple[list[Plan], Plan, list[str]]:
         """Plan to undo what release 0.4.0 did, and to change the publisher's blob after that.
@@ -115,7 +115,9 @@ class Relink:
         if run.dry_run:
             return carry_out(planned, "patched", run)
         path = self._cached.path
-        stopped_between = already_changed(path, _HALF_MOVED if self._is_a_move else _DETOURED)
+        stopped_between = already_changed(
+            path, _OLD_RELINK_UNDONE if self._undoes_old_relink else _ONLY_REROUTED
+        )
         if planned.first_plans:
             require_room(planned)
             execute(planned.first_plans[0], progress=run.progress, before_commit=run.before_commit)
@@ -124,14 +126,17 @@ class Relink:
             for plan in planned.first_plans[1:]:
                 execute(plan, progress=run.progress)
             done = carry_out(replace(planned, plan=self._plan_now(planned)), "patched", run)
-        with already_changed(path, _ALL_BUT_TIDIED) if planned.has_work else nullcontext():
+        with already_changed(path, _NOT_CLEARED_UP) if planned.has_work else nullcontext():
             self._clear_up(planned)
         status: Status = "patched" if planned.has_work else "unchanged"
         return replace(done, status=status, plan=planned.plan)
 
     def _plan_now(self, planned: Result) -> Plan | None:
-        """Plan the main step again if the first steps, or a twin's change, replaced its files."""
-        if not (planned.first_plans or self._twins):
+        """Return the main step, planned afresh if its files may have been replaced since.
+
+        The first steps replace them, and so does a change to another path with the same blob.
+        """
+        if not (planned.first_plans or self._sharing_paths):
             return planned.plan
         plan, _ = _plan_blobs(self._cached, open_cached(self._cached), self._slots, self._guard)
         return plan
@@ -199,7 +204,7 @@ def _file_record(repository: Path, folder: Model, change: Change) -> RecordChang
     return RecordChange.of(path, replace(record, weights=folder.weights_digest(), link=link))
 
 
-def _twins(repository: Path, changes: Sequence[Change]) -> list[str]:
+def _paths_sharing_a_blob(repository: Path, changes: Sequence[Change]) -> list[str]:
     """Return the repository's other paths that have the same bytes, and so the same blob."""
     files = {change.source.resolve() for change in changes}
     sources = [change.source for change in changes]
@@ -209,14 +214,14 @@ def _twins(repository: Path, changes: Sequence[Change]) -> list[str]:
     return sorted(sharing - changed)
 
 
-def _about_the_change(changes: Sequence[Change], twins: Sequence[str]) -> str:
+def _about_the_change(changes: Sequence[Change], sharing_paths: Sequence[str]) -> str:
     """Say which snapshots, files and programs see the change."""
     if all(change.source.is_symlink() for change in changes):
         reach = "every snapshot that has this file gets the change"
     else:
         reach = "this cache has no links, so only this snapshot gets the change"
-    if twins:
-        reach += f", and so does the same file under the name {listed(twins)}"
+    if sharing_paths:
+        reach += f", and so does the same file under the name {listed(sharing_paths)}"
     return (
         f"{reach}. `hf download --local-dir` copies it too, and `hf cache verify` reports it until "
         "it is restored"

@@ -54,7 +54,10 @@ _PARTLY = "Some of it was restored already. The same command does the rest."
 
 
 def in_steps(name: str, steps: Steps) -> Job | None:
-    """Plan all the steps, so that a refusal comes before any write. None if there are none."""
+    """Join all the steps into one job, or return None if there are none.
+
+    All are planned now, so that any refusal comes before the first write.
+    """
     planned = list(steps())
     if not planned:
         return None
@@ -100,9 +103,10 @@ def has_record_of_its_own(path: Path) -> bool:
 
 
 def steps_back(path: Path, force: bool, *, had_record: bool) -> Iterator[Result]:
-    """Yield the undoing of a cached model in each snapshot, of its template file, and the rest.
+    """Yield the steps that restore a cached model: each snapshot, its template file, leftovers.
 
-    If it `had_record` before the first step, a template of ours that is left is its publisher's.
+    `had_record` says that it had an undo record before the first step. If it still holds a
+    template of ours after that, its publisher put it there, and no record is missing.
     """
     records_seen: set[Path] = set()
     for version in changed_snapshots(path):

@@ -54,8 +54,9 @@ class CacheStore(LocalStore):
             return job
         return job._replace(planned=replace(job.planned, relink_note=_IN_A_PLAIN_FILE))
 
-    def _if_shared(self, command: Command, model: Model) -> str:
-        for_a_copy = super()._if_shared(command, model)
+    def _advice_if_shared(self, command: Command, model: Model) -> str:
+        """Advise `--relink` where that works, and then a copy."""
+        for_a_copy = super()._advice_if_shared(command, model)
         if not self._can_relink(command):
             return for_a_copy
         relinking = self.advised(command, model)
@@ -107,10 +108,12 @@ class CacheStore(LocalStore):
         """Say "needs a flag" if the latest change went only into a template file."""
         if usual.in_effect:
             in_the_file = model.surroundings.template_file(model)
-            is_waiting = in_the_file not in (None, model.templates.get(DEFAULT))
+            is_only_in_the_file = in_the_file not in (None, model.templates.get(DEFAULT))
         else:
-            is_waiting = usual.name == "not mended" and with_template_file(model) is not None
-        if not is_waiting:
+            is_only_in_the_file = (
+                usual.name == "not mended" and with_template_file(model) is not None
+            )
+        if not is_only_in_the_file:
             return usual
         fix = replace(mending, verb="fix")
         return MendStatus("needs a flag", "the latest change is only in a template file", fix)
@@ -130,6 +133,8 @@ class CacheStore(LocalStore):
 
 
 def _one_after_another(first: Job, second: Job) -> Job:
+    """Join the restore of a model and the removal of its template file into one job."""
+
     def finish(planned: Result, run: Run) -> Result:
         done = first.finish(planned, run)
         with already_changed(planned.path, "The model was restored. Its template file is left."):

@@ -30,7 +30,7 @@ from sharp_gguf.stores.hub_cache.layout import (
 
 
 def fingerprint_of(model: Model) -> str:
-    """Return what ties a template file's record to its model, since it does not lie with that."""
+    """Hash a model, so that a template file in another folder can be tied to it."""
     return f"{model.binding().digest} {model.weights_digest()}"
 
 
@@ -157,7 +157,11 @@ def _keys_in(data: bytes | None) -> dict[str, Any]:
 
 
 def _is_taken_back(original: Any, written: Any, present: Any) -> bool:
-    """Take a third value for the publisher's own correction, unless it lacks an entry of ours."""
+    """Tell whether a download has undone a value that we wrote.
+
+    A value that is neither the original nor ours counts as the publisher's own correction, unless
+    it is a list that lacks an entry which we added.
+    """
     if written in (original, present):
         return False
     if isinstance(written, list):

@@ -115,23 +115,27 @@ def _refuse_if_edited(file: Path, *, force: bool) -> None:
 
 
 def _serving(model: Model, template: FileText, settings: Settings) -> tuple[str, ...] | None:
-    """Return the command that serves the model under its usual name, and pins no snapshot."""
-    served = ServingSetup(str(model.location), template, settings.values, model.is_for_mlx)
+    """Return the command that serves the model with this template.
+
+    It names the repository where it can, so that it keeps working after a new download.
+    """
+    setup = ServingSetup(str(model.location), template, settings.values, model.is_for_mlx)
     cached = cached_at(on_disk(model.location))
     if cached and (model.form == "gguf" or not cached.inner):
         snapshot = cached._replace(inner="").path
         files = [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")]
         quant = quant_in(cached.inner)
-        quant = quant if with_quant(files, quant) == [cached.inner] else None
-        served = served._replace(repository=cached.name, quant=quant, file=cached.inner)
+        if with_quant(files, quant) != [cached.inner]:
+            quant = None  # it would not pick this very file
+        setup = setup._replace(repository=cached.name, quant=quant, file=cached.inner)
     elif model.form == "gguf":
-        beside = sorted(
+        projectors = sorted(
             str(path) for path in model.location.parent.iterdir() if "mmproj" in path.name.lower()
         )
-        served = served._replace(projector=next(iter(beside), None))
+        setup = setup._replace(projector=next(iter(projectors), None))
     for runtime in RUNTIMES:
         if model.form in runtime.formats:
-            words = runtime.command(served)
+            words = runtime.command(setup)
             if words:
                 return tuple(words)
     return None

@@ -31,7 +31,7 @@ _HIDDEN_TAG = re.compile(rf"({'|'.join(_RUNNERS)})/[0-9a-f]{{64}}")
 """Ollama keeps each conversion under such a name, which is no model of the user's."""
 
 
-def stores() -> list[Path]:
+def model_folders() -> list[Path]:
     """Return the folders in which Ollama may keep its models."""
     usual = Path.home() / ".ollama" / "models"
     moved = os.environ.get("OLLAMA_MODELS")
@@ -87,7 +87,7 @@ def _blob_in(store: Path, digest: object) -> Path | None:
 
 
 def _runners_manifest(store: Path, entries: list[Any]) -> Any:
-    """Return the manifest that Ollama runs, of one for each runner. An old file is listed first."""
+    """Pick the manifest that Ollama runs, for a model that has one for each runner."""
     digests = {
         entry["runner"]: entry.get("digest")
         for entry in entries
@@ -162,7 +162,7 @@ class OllamaModel(Remote):
             return None
         return replace(self, model=self.model.removesuffix(COPY_ENDING))
 
-    def doubtful_parts(self) -> list[str]:
+    def parts_that_may_be_refused(self) -> list[str]:
         """Name what it has, with which some versions of Ollama refuse to create a model."""
         parts = {
             "an adapter": self.layers("adapter"),
@@ -172,7 +172,7 @@ class OllamaModel(Remote):
 
     def exists(self) -> bool:
         """Tell whether any of Ollama's folders has a manifest of exactly this name."""
-        return any(self in manifests_in(store)[0] for store in stores())
+        return any(self in manifests_in(store)[0] for store in model_folders())
 
     def obstacles(self, architecture: str | None, template: str) -> tuple[str, ...]:
         """Say why Ollama would not use this embedded template, if it would not."""
@@ -180,9 +180,9 @@ class OllamaModel(Remote):
         return (f"Ollama would not use the embedded template: {reason}",) if reason else ()
 
     def own_parts(self, embedded: str | None = None) -> list[ollama.OwnPart]:
-        """Return what it has that takes the place of the embedded template, or of any.
+        """Name its renderer, parser and Go template, which Ollama uses before an embedded one.
 
-        A Go template that Ollama would pass over for `embedded` does not count.
+        A Go template does not count if Ollama would prefer the template `embedded` to it.
         """
         config_file = self._blob(self._manifest.config)
         config = parse_json(read_small(config_file)) if config_file else {}
@@ -247,7 +247,7 @@ class OllamaModel(Remote):
         """Return its store and its manifest's path. Another letter case counts, as in Ollama."""
         installed: dict[OllamaModel, tuple[Path, Path]] = {}
         unreadable: list[OSError] = []
-        for store in stores():
+        for store in model_folders():
             manifests, errors = manifests_in(store)
             unreadable += errors
             for name, path in manifests.items():
@@ -260,7 +260,9 @@ class OllamaModel(Remote):
             cause = f"Ollama's store cannot be read: {error.strerror} ({error.filename})"
             advice = "Check its permissions. The Linux service's belongs to the group `ollama`."
             raise StorageError(cause, path=self, advice=advice)
-        advice = f"Looked in: {', '.join(map(str, stores()))}. OLLAMA_MODELS names another store."
+        advice = (
+            f"Looked in: {', '.join(map(str, model_folders()))}. OLLAMA_MODELS names another store."
+        )
         if installed:
             alike = [name for name in installed if self.model.lower() in name.model.lower()]
             shown = (alike or list(installed))[:_MOST_NAMES_SHOWN]

@@ -125,7 +125,9 @@ class Upload:
                 advice = what_works(self._old) + or_skip
                 raise RefusedError(f"Ollama would ignore the template: {CONVERTED}", advice=advice)
             reason = reason or CONVERTED
-        part = self._old and ollama.refused_in_create(server.version, self._old.doubtful_parts())
+        part = self._old and ollama.refused_in_create(
+            server.version, self._old.parts_that_may_be_refused()
+        )
         if part:
             cause = f"has {part}, with which this Ollama creates no model"
             raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")

@@ -123,7 +123,7 @@ class OllamaStore(Store[OllamaModel]):
         return self.location.copy_at()
 
     def status(self, model: Model, usual: MendStatus, mending: Command) -> MendStatus:
-        """Go by whether Ollama runs the embedded template, and by the mended copy."""
+        """Correct the status by whether Ollama runs the template, and by any mended copy."""
         if usual.name == "needs nothing":
             return usual
         try:
@@ -177,7 +177,10 @@ class OllamaStore(Store[OllamaModel]):
         return command.on_a_copy(model, unused(Path(f"{file_name}.gguf")))
 
     def _takes_a_copy(self, model: Model, *, by_fix: bool) -> bool:
-        """Tell whether Ollama would run a copy's template. `fix` also spares Ollama's own."""
+        """Tell whether Ollama would run the template of a copy of the model.
+
+        `by_fix` also asks that the copy lose no renderer, parser or Go template, as `fix` does.
+        """
         if ollama.why_unused(model.architecture):
             return False
         if by_fix and self.location.own_parts(model.text() or ""):
@@ -244,7 +247,7 @@ class OllamaStore(Store[OllamaModel]):
         if is_hidden_once_converted(model) and ollama.converts_old_files(version):
             cause = f"Ollama would ignore a mended template: {CONVERTED}"
             raise UnsupportedError(cause, advice=what_works(None))
-        part = ollama.refused_in_create(version, self.location.doubtful_parts())
+        part = ollama.refused_in_create(version, self.location.parts_that_may_be_refused())
         if part and not identity_of(model).is_our_work:
             cause = f"has {part}, with which this Ollama creates no model"
             raise UnsupportedError(cause, advice="Patch to a file, for llama.cpp or LM Studio.")
