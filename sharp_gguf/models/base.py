@@ -40,7 +40,7 @@ class LostTemplates(NamedTuple):
 
 
 class Surroundings:
-    """What a model's own files cannot tell. Whoever opens the model supplies it.
+    """What a model's store knows of it besides its files, such as where its undo record is.
 
     This class answers for a model that stands alone, with its undo record beside it.
     """
@@ -133,7 +133,7 @@ class Target:
         return ()
 
     def why_bypassed(self) -> str | None:
-        """Return why a runtime that loads it would not use its template, if that is known."""
+        """Return why a runtime that loads the model would use no template, if that is known."""
         return None
 
     def files(self) -> list[Location]:
@@ -161,11 +161,14 @@ class Model(Target, ABC):
 
     @abstractmethod
     def binding(self, names: Iterable[str] = ()) -> Binding:
-        """Return what ties an undo record to it, leaving out the templates and these slots."""
+        """Return what ties an undo record to the model.
+
+        The templates and the slots in `names` are left out of it, since we change those.
+        """
 
     @abstractmethod
     def held(self, names: Iterable[str]) -> Slots:
-        """Return the templates' slots, and those among `names` that hold a setting."""
+        """Return what the model now holds in its templates' slots, and in the named settings."""
 
     @abstractmethod
     def slots_with(self, settings: Settings) -> Slots:
@@ -181,11 +184,11 @@ class Model(Target, ABC):
 
     @abstractmethod
     def stopping_also_at(self, token: str, beside: Settings) -> Settings:
-        """Return one more stop, which leaves EOS as it is and goes together with `beside`."""
+        """Return the setting that makes `token` one more stop, on top of the settings `beside`."""
 
     @abstractmethod
     def taking(self, specials: Specials) -> Settings:
-        """Return the settings that give it those of `specials` that are not None."""
+        """Return the settings that give the model these tokens. A None leaves one as it is."""
 
     @abstractmethod
     def weights_digest(self) -> str:

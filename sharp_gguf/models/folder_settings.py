@@ -38,7 +38,7 @@ def file_and_key_of(slot: str) -> tuple[str, str]:
 
 
 class FolderEditor:
-    """The check of a user's settings against a folder's JSON files, and what is stored for them."""
+    """A folder's JSON files, against which a user's settings are checked and encoded."""
 
     def __init__(self, documents: Mapping[str, Document], by_id: Mapping[str, str]) -> None:
         """Take the files that there are, by stem, and the added tokens, by id."""

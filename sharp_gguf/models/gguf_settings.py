@@ -88,7 +88,7 @@ def ways_to_stop(header: Header, index: int) -> Iterator[Settings]:
     eos_key = STOP_KEYS[0]
     old_eos = header.integer(eos_key)
     free_keys = _free_stop_keys(header)
-    if not header.integer(Keys.Tokenizer.ADD_EOS):  # or else every prompt would end otherwise
+    if not header.integer(Keys.Tokenizer.ADD_EOS):  # or a new EOS would change every prompt
         if old_eos is None:
             yield Settings({eos_key: index})
         elif free_keys:
@@ -113,7 +113,7 @@ def _free_stop_keys(header: Header) -> list[str]:
 
 
 class GgufEditor:
-    """The check of a user's settings against one header, and the bytes that are stored for them."""
+    """One GGUF's header, against which a user's settings are checked and encoded."""
 
     def __init__(self, stream: Stream, header: Header) -> None:
         self._stream = stream

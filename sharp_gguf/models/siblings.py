@@ -12,13 +12,16 @@ from sharp_gguf.models.gguf_model import GgufModel
 class Sibling(NamedTuple):
     """A quant, as far as it is compared with the others of its model.
 
-    Two models in one folder are siblings if either key is equal, since a name may be a build hash.
+    Two models are siblings if either key is equal. The name alone will not do, since some
+    publishers put a build's hash there.
     """
 
     by_shape: Hashable
+    """Its architecture, its folder and its number of parameters."""
     by_name: Hashable
+    """Its architecture, its folder and the name in its header."""
     trait: Hashable
-    """What siblings should have in common."""
+    """What siblings should have in common, such as their template."""
 
     def is_sibling_of(self, other: "Sibling") -> bool:
         """Tell whether the two are quants of one model."""
@@ -30,7 +33,8 @@ def sibling_of(target: Target) -> Sibling | None:
     if not isinstance(target, GgufModel) or target.accessory:
         return None
     folder = target.location.parent
-    if (quant_in(f"m-{folder.name}.gguf") or "").lower() == folder.name.lower():
+    quant = quant_in(f"m-{folder.name}.gguf")  # which reads a quant only in a file's name
+    if (quant or "").lower() == folder.name.lower():
         folder = folder.parent  # publishers give a large quant a folder of its own
     return Sibling(
         by_shape=(target.architecture, str(folder), target.parameters),
@@ -40,7 +44,7 @@ def sibling_of(target: Target) -> Sibling | None:
 
 
 def standing_out(models: Sequence[Sibling]) -> set[Sibling]:
-    """Return those among whose siblings another trait is at least as common as their own."""
+    """Return the odd ones out: those whose siblings have another trait at least as often."""
     census = _Census(models)
     return {model for model in set(models) if census.has_a_rival(model)}
 

@@ -141,7 +141,7 @@ def template_in(data: bytes) -> bytes:
 
 
 def bypasses(config: Mapping[str, Any]) -> tuple[str, ...]:
-    """Say what in a `tokenizer_config.json` makes a loader ignore every template."""
+    """Return the reasons in a `tokenizer_config.json` for a loader to ignore every template."""
     if not config.get("chat_template_type"):
         return ()
     return (

@@ -45,7 +45,7 @@ def write_new(change: Change, path: Path, advance: Advance) -> None:
 
 
 def _mode_for(change: Change) -> int:
-    """Return the source's permissions, with leave for the owner to read and write."""
+    """Return the source's permissions, and let the owner read and write in any case."""
     if change.stamp is None:
         return 0o666
     permissions = stat.S_IMODE(os.stat(change.source).st_mode) & 0o777
@@ -189,10 +189,10 @@ def _copy_chunk(
 
 
 def inherit(new: Path, old: Path) -> None:
-    """Copy the owner, group, extended attributes and mode, as far as this user may set them."""
+    """Give `new` the owner, group, attributes and mode of `old`, as far as this user may."""
     status = os.stat(old)
     if sys.platform != "win32" and hasattr(os, "chown"):
-        # Apart, because only root may give a file away, but any member may set its group.
+        # In two steps, because only root may give a file away, but any member may set its group.
         for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
             with suppress(PermissionError):
                 os.chown(new, owner, group)

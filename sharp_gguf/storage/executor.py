@@ -16,14 +16,14 @@ from sharp_gguf.storage.plan import Change, Link, Plan, Progress, RecordChange, 
 from sharp_gguf.storage.read_back import check_carried_over, check_splices, data_digests
 
 UNCHANGED = "Nothing was changed."
-"""The state that an error tells if it came before the first write to a model."""
+"""What an error says of the files if it came before the first write to a model."""
 _MAYBE_REPLACED = "The input is unchanged. The output may be old, new or incomplete: try again."
-_WRITTEN = "The change was made. Only clearing up after it was not finished."
+_NOT_CLEARED_UP = "The change was made. Only clearing up after it was not finished."
 
 
 @contextmanager
 def already_changed(path: object, state: str) -> Iterator[None]:
-    """Make an error or Ctrl-C tell `state`, from the point at which something has been written.
+    """Make an error or Ctrl-C report `state`. Use it once something has been written.
 
     A step that fails before its own first write says that nothing was changed. After an earlier
     step that is false, so `state` takes its place. Ctrl-C carries `state` as a note.
@@ -78,7 +78,7 @@ def execute(
             held.enter_context(plan.within(plan))
             held.enter_context(_without_leftovers(plan))
 
-            _confirm(plan)
+            _require_unchanged(plan)
             require_space(plan.changes, plan.if_full)
             advance = counting(_bytes_to_process(plan, verify=verify), progress)
             read_back = _ReadBack(plan, advance, verify=verify)
@@ -89,12 +89,12 @@ def execute(
 
             if before_commit:
                 before_commit()
-            _confirm(plan)
+            _require_unchanged(plan)
             if plan.in_place:
                 _commit_in_place(plan, read_back)
             else:
                 _commit_outputs(plan)
-            with already_changed(plan.subject, _WRITTEN) if plan.work else nullcontext():
+            with already_changed(plan.subject, _NOT_CLEARED_UP) if plan.work else nullcontext():
                 held.close()
     return read_back.tensor_sha256
 
@@ -154,35 +154,38 @@ def _without_leftovers(plan: Plan) -> Iterator[None]:
             disk.discard(temporary_for(path))
 
 
-def _confirm(plan: Plan) -> None:
+def _require_unchanged(plan: Plan) -> None:
     """Refuse to go on unless the files are still as they were when the plan was made."""
     for record in plan.records:
         if undo.fingerprint_at(record.path) != record.old:
-            raise _input_changed()
+            raise input_changed()
     for change in plan.changes:
         if stamp_of(change.source) != change.stamp:
-            raise _input_changed(change.source)
+            raise input_changed(change.source)
         if change.action == "keep":
             continue
         if change.stamp:
-            _confirm_old_bytes(change, plan)
-        needs_a_free_name = change.action == "rename" if plan.in_place else not plan.replace
+            _require_old_bytes(change, plan)
+        needs_a_free_name = not plan.replace
+        if plan.in_place:
+            needs_a_free_name = change.action == "rename"
         if needs_a_free_name and os.path.lexists(change.target):
             cause = "appeared during this run, and is not replaced"
             raise RefusedError(cause, path=change.target, advice="Move it away, and try again.")
 
 
-def _confirm_old_bytes(change: Change, plan: Plan) -> None:
+def _require_old_bytes(change: Change, plan: Plan) -> None:
     """Refuse to go on unless the source holds the bytes that each splice is to replace."""
     # Opening it for writing finds a read-only or busy model before anything is changed.
     is_written = plan.in_place and not change.spares_source and change.action != "remove"
     with change.source.open("r+b" if is_written else "rb") as file:
         for splice in change.splices:
             if read_span(file, splice.offset, splice.offset + len(splice.old)) != splice.old:
-                raise _input_changed()
+                raise input_changed()
 
 
-def _input_changed(path: Path | None = None) -> RefusedError:
+def input_changed(path: Path | None = None) -> RefusedError:
+    """Return the error for a file that is no longer as it was when the plan was made."""
     advice = "Try again when no other program is writing to it."
     return RefusedError("the input changed during this run", path=path, advice=advice)
 

@@ -52,8 +52,12 @@ class Change:
     """The source's stamp from before it was read, or None if there is no source yet."""
     target: Path
     action: Action
-    """`overwrite` changes bytes inside the file; `write` goes through a temporary one;
-    `rename` gives the source itself its new name; `link` makes the target a link."""
+    """How the target comes about.
+
+    `overwrite` changes bytes inside the file, and `write` goes through a temporary one. `rename`
+    gives the source its new name, and `link` makes the target a link. `remove` deletes the target,
+    and `keep` leaves it as it is.
+    """
     splices: tuple[Splice, ...] = ()
     data_offset: int | None = None
     """Where the source's tensor data begins. None for a file that has none."""
@@ -146,11 +150,12 @@ class Plan:
     changes: tuple[Change, ...]
     """A copy lists them in the shards' order, and a change in place in the order of the steps."""
     in_place: bool
+    """Whether it changes the model itself, and not a copy."""
     replace: bool = False
     """Whether an output may take the place of a file that exists."""
     record: RecordChange | None = None
     if_full: str = ""
-    """What else to do, should the disk be too full for it."""
+    """The advice to give if the disk is too full for it."""
     other_name: Path | None = None
     """What the subject is called before or after the change, if it is renamed. It is locked too."""
     other_record: RecordChange | None = None

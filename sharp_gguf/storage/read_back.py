@@ -103,7 +103,7 @@ def _chunks(path: Path, span: range) -> Iterator[bytes]:
 
 
 def hub_digest(path: Path, like: str, advance: Advance = lambda _: None) -> str:
-    """Hash a file in the way that gave the hub's digest `like`: by SHA-256, or as git does."""
+    """Hash a file as the hub does: by SHA-256, or as git does if `like` is a SHA-1."""
     size_bytes = path.stat().st_size
     if len(like) == _SHA1_HEX_DIGITS:
         digest = hashlib.sha1(b"blob %d\0" % size_bytes)

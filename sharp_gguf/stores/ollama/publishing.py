@@ -27,7 +27,7 @@ from sharp_gguf.planning.result import Result
 from sharp_gguf.planning.setting import SettingsEdit
 from sharp_gguf.runtimes import ollama
 from sharp_gguf.storage.copying import Advance
-from sharp_gguf.storage.executor import already_changed, counting
+from sharp_gguf.storage.executor import already_changed, counting, input_changed
 from sharp_gguf.storage.plan import Change, Plan, stamp_of
 from sharp_gguf.storage.read_back import chunks_of, data_digests
 from sharp_gguf.storage.undo import Slots
@@ -168,8 +168,7 @@ class Upload:
         fields = _carried_over(server, self._old) if self._old else {"files": {}}
         fields["files"] = {"model.gguf": _upload(server, change, advance), **fields["files"]}
         if stamp_of(change.source) != change.stamp:
-            cause = "the input changed during this run"
-            raise RefusedError(cause, advice="Try again when no other program is writing to it.")
+            raise input_changed()
         vocabulary = self._model.vocabulary()  # Ollama deletes the file of a model that it replaces
         if run.before_commit:
             run.before_commit()
