@@ -73,7 +73,7 @@ class Command:
         return Command("export", output=output, template=options)
 
     def _as_a_patch(self, model: Target) -> "Command":
-        """Spell out the defaults in which `fix` differs from `patch`, since it makes no copy."""
+        """Turn a `fix` into the `patch` that does the same, since only `patch` makes copies."""
         if self.verb != "fix":
             return self
         options = self.template

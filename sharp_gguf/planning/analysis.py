@@ -143,12 +143,16 @@ _JUDGEMENTS = PerTemplate[tuple[Family | None, tuple[Trial, ...]], Judgement]()
 
 
 def analyse(bare: ChatTemplate, scope: Scope) -> Analysis:
-    """Choose and judge the mends of an overlay on `bare`. A model's quants share the result."""
+    """Choose and judge the mends of an overlay on `bare`, a template that has none yet.
+
+    The result is kept, so that a model's quants share it.
+    """
     with bare.analysis_lock:
         return _ANALYSES.get(bare, scope, lambda: _analyse_anew(bare, scope))
 
 
 def _analyse_anew(bare: ChatTemplate, scope: Scope) -> Analysis:
+    """Choose the mends for each engine, and judge the template before and after them."""
     beneath = _respelt(bare, scope)
     marks = _parser_marks(bare, scope)
     with_marks = beneath

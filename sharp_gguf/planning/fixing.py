@@ -105,7 +105,11 @@ class FixEdit(TemplateEdit):
         return built.with_warnings(*tokens.warnings), tokens.settings
 
     def _gets_a_first_overlay(self, target: Target) -> bool:
-        """Say whether one vendor's template gets an overlay, with no choice but terseness."""
+        """Tell whether this is the simplest case, which the shared analysis covers as it is.
+
+        The target has one template, which is its vendor's and is not replaced by Sharp. The command
+        asks for nothing but mends, and perhaps terseness.
+        """
         held, match = self.cache.of(target), match_family(target)
         gets_sharp = match.bundled and not match.has_foreign_template
         is_plain = held.program is held.tool_program and not match.identity.is_our_work
@@ -138,14 +142,14 @@ class FixEdit(TemplateEdit):
 
     def _template_for(self, target: Target) -> BuiltTemplate:
         """Return the template that the target is to hold, as yet unproven."""
-        start = target
+        as_left = target
         if isinstance(target, Model):
-            start = self._as_we_left(target)
-        choices = self.choices_for(start)
-        self._refuse_to_lose_an_edit(start)
-        if self._holds(start, choices):  # which spares choosing its mends again
-            return BuiltTemplate(start.text() or "", start.text(TOOL_USE))
-        return self.built(choices, start)
+            as_left = self._as_we_left(target)
+        choices = self.choices_for(as_left)
+        self._refuse_to_lose_an_edit(as_left)
+        if self._holds(as_left, choices):  # which spares choosing its mends again
+            return BuiltTemplate(as_left.text() or "", as_left.text(TOOL_USE))
+        return self.built(choices, as_left)
 
     def _holds(self, target: Target, choices: Choices) -> bool:
         """Say whether this release has already given the target exactly these choices."""

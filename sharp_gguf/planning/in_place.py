@@ -42,7 +42,7 @@ def next_record(model: Model, slots: Slots, path: Path) -> tuple[RecordChange | 
             order=earlier.order or new.order,
             weights=new.weights,
         )
-    return history.giving_way_to(new), history.warnings
+    return history.replaced_by(new), history.warnings
 
 
 def new_record(model: Model, held: Slots, after: Slots) -> Record:
@@ -60,17 +60,17 @@ def new_record(model: Model, held: Slots, after: Slots) -> Record:
 
 
 class History(NamedTuple):
-    """What the undo record beside a model still says of that model."""
+    """A model's undo record, compared with what the model holds now."""
 
     path: Path
     data: bytes | None = None
     """The bytes of the record's file, or None if there is none."""
     record: Record | None = None
-    """The record as it holds today. Where someone has edited a slot, that edit is the original."""
+    """The record, brought up to date. Where someone has edited a slot, that edit is the original."""
     why_kept: str | None = None
     """Why the old record must be kept aside, if it holds an original that `record` lacks."""
 
-    def giving_way_to(self, new: Record | None) -> RecordChange:
+    def replaced_by(self, new: Record | None) -> RecordChange:
         """Return the change that puts `new` in its place, and keeps it aside if it is needed."""
         if self.data is None:
             return RecordChange(self.path, old=None, new=new)
@@ -80,7 +80,7 @@ class History(NamedTuple):
     @property
     def warnings(self) -> list[str]:
         """What to tell the user if the old record is kept aside."""
-        aside = self.giving_way_to(None).set_aside
+        aside = self.replaced_by(None).set_aside
         if aside is None:
             return []
         return [f"the undo record beside the model {self.why_kept}: it is kept as {aside.name}"]

@@ -239,7 +239,7 @@ def _from_source(
         return replace(wanted, profile=identity.profile, overlay=False)
 
     has_overlay = _gets_an_overlay(wanted, options, defaults)
-    if not has_overlay:  # the terseness of the model's last template does not earn one
+    if not has_overlay:  # the last template's terseness alone is no reason for an overlay
         wanted = replace(wanted, terse=options.terse)
     templates = _source_of(source, as_it_is=not identity.claim)
     return replace(wanted, source=templates, profile=None, overlay=has_overlay)

@@ -219,12 +219,15 @@ class Run(NamedTuple):
     """How a change is to be carried out."""
 
     force: bool = False
+    """Replace an output that exists, or a template that someone has edited."""
     dry_run: bool = False
     verify: bool = False
+    """Read the tensor data back, and compare it with the input's."""
     pad: bool | None = None
     """Leave room after the template, so that later changes fit. None lets the edit decide."""
     progress: Progress | None = None
     before_commit: Callable[[], None] | None = None
+    """A function that may raise to stop the run, just before the first change to a model."""
     split: bool = False
     """In place, a header that grows goes into a new first shard."""
     relink: bool = False

@@ -1,4 +1,4 @@
-"""One model's result in `patch`, `batch` or `restore`, from planned to carried out."""
+"""One model's result in any command that writes, from planned to carried out."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace

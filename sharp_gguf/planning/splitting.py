@@ -42,7 +42,7 @@ def names_for(path: Path) -> SplitNames:
 
 
 def copies_tensors(plan: Plan, model: Model) -> bool:
-    """Tell whether the plan writes a model's tensors again."""
+    """Tell whether the plan writes the model's tensors again, which `--split` would avoid."""
     has_tensors = isinstance(model, GgufModel) and model.header.tensor_count
     return bool(has_tensors) and plan.changes[0].action == "write"
 
@@ -106,7 +106,7 @@ def plan_split(model: Model, slots: Slots, guard: Guard | None) -> tuple[Plan, l
         in_place=True,
         record=record,
         other_name=names.unsplit,
-        other_record=None if history.data is None else history.giving_way_to(None),
+        other_record=None if history.data is None else history.replaced_by(None),
     )
     return plan, warnings
 

@@ -62,7 +62,7 @@ def never_read(text: str, keys: Iterable[str]) -> list[str]:
     """Return those of `keys` that the template does not read. A broken one gives none."""
     if isinstance(_load(text), TemplateError):
         return []
-    _, unbaked = unbake(text)  # for the line of baked kwargs reads each of them
+    _, unbaked = unbake(text)  # since our own line of baked kwargs reads each of them
     template = _load(unbaked)
     if isinstance(template, TemplateError):
         return []

@@ -63,11 +63,12 @@ class TemplateEdit:
     def decide(self, model: Model, output: Location | None, pad: bool | None) -> Decision:
         """Work out what the model, or its copy at `output`, is to hold."""
         start = model
-        with suppress(SharpError):  # a damaged undo record stands in the way of no copy
+        with suppress(SharpError):  # a damaged undo record must not prevent a copy
             start = self._as_we_left(model)
         if not identity_of(start).is_our_work:
             start = model  # a lost template without choices says nothing of the model's profile
-        choices = self.choices_for(start)  # first, for a later release's work looks edited too
+        # This comes first. It refuses a later release's template, which would look edited below.
+        choices = self.choices_for(start)
         if output is None and self.source is None:
             self._refuse_to_lose_an_edit(as_if_written_whole(model))
         if pad is None and self.source and not choices.overlay and output is not None:
@@ -113,7 +114,10 @@ class TemplateEdit:
         return CustomTemplates(skip_checks=self.options.skip_checks, readable=self.options.readable)
 
     def _as_we_left(self, model: Model) -> Model:
-        """Return the model with our template, if that is in a file or a download replaced it."""
+        """Return the model as if it held the template that we last wrote for it.
+
+        That may be half written, or lie in a template file, or have been replaced by a download.
+        """
         model = as_if_written_whole(model)
         served = with_template_file(model) or model
         if self.source:
@@ -130,7 +134,7 @@ class TemplateEdit:
         if not isinstance(model, Model):
             return identity_of(model)
         templates = model.templates
-        with suppress(SharpError):  # a damaged undo record stands in the way of no copy
+        with suppress(SharpError):  # a damaged undo record must not prevent a copy
             served = with_template_file(model) or model
             templates = (lost_templates(served) or served).templates
         return identify(templates.get(DEFAULT))

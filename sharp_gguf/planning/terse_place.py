@@ -14,7 +14,11 @@ _KWARG_VALUES = (True, False, "Kwarg-one", [{"title": "Kwarg-one", "text": "Kwar
 
 
 def place(template: ChatTemplate, terseness: Terseness) -> Terseness:
-    """Fill in what must precede the terseness prompt in a request that has no system text."""
+    """Fill in the leads: the text that must go before the terseness prompt in a system message.
+
+    Many templates print a default system prompt only if the request has none. A lead repeats that
+    default, so that our own system message does not displace it. It is None if no text would do.
+    """
     trial = template.trial()
     with_tools = replace(ASKED, tools=None)
     if "tools" in template.program.reads:
@@ -42,7 +46,7 @@ def holds_all_of(longer: str, shorter: str) -> bool:
 
 
 def _spoils(trial: Trial, kwarg: str, chat: Chat, lead: str | None) -> bool:
-    """Tell whether some value of a kwarg gives a default system prompt that `lead` is not."""
+    """Tell whether some value of a kwarg changes the default system prompt that `lead` repeats."""
     if lead is None:
         return False
     for value in _KWARG_VALUES:
@@ -52,7 +56,7 @@ def _spoils(trial: Trial, kwarg: str, chat: Chat, lead: str | None) -> bool:
 
 
 def _find_lead(trial: Trial, chats: list[Chat]) -> str | None:
-    """Return the text with which a system message costs these chats nothing, if there is one."""
+    """Return a lead with which a system message takes nothing out of these chats' prompts."""
     days = (SOME_DAY, _ANOTHER_DAY)  # a default that holds the date cannot be copied
     for lead in _candidates(trial, chats[0]):
         if all(_only_adds(trial, chat, lead, day) for chat in chats for day in days):

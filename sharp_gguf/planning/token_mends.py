@@ -160,7 +160,7 @@ class TokenTrial:
         finding = _run(rule, after)
         if finding is None or not finding.passed:
             return False
-        if rule is rules.stop_ids.RULE:  # whose very cure is to lose a stop
+        if rule is rules.stop_ids.RULE:  # which is cured by removing a stop
             return True
         stops_before = self._current.vocabulary.stops or frozenset()
         stops_after = after.vocabulary.stops or frozenset()
@@ -267,7 +267,7 @@ def _closer_of_an_answer(trial: Trial) -> str | None:
 
 
 def differences(model: Target, base: Target) -> Specials:
-    """Return the base's settings, where it has one and the model has another."""
+    """Return the base's BOS, EOS and `add_bos_token`, each None if the model agrees with it."""
     pairs = zip(model.specials(), base.specials(), strict=True)
     return Specials._make(None if held == wanted else wanted for held, wanted in pairs)
 
