@@ -66,7 +66,7 @@ class History(NamedTuple):
     data: bytes | None = None
     """The bytes of the record's file, or None if there is none."""
     record: Record | None = None
-    """The record, brought up to date. Where someone has edited a slot, that edit is the original."""
+    """The record, brought up to date. Someone's edit of a slot counts as its original."""
     why_kept: str | None = None
     """Why the old record must be kept aside, if it holds an original that `record` lacks."""
 

@@ -54,7 +54,7 @@ class LeftBehind(NamedTuple):
 
     path: Path
     plan_undoing: Callable[[], Job | None]
-    """A function that plans its removal, or returns None if there turns out to be nothing to undo."""
+    """A function that plans its undoing, or returns None if there is nothing to undo."""
 
 
 class ServerReport(NamedTuple):
