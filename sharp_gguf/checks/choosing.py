@@ -103,9 +103,9 @@ class _MendLimits:
     def learn_from(self, case: _Case, harm: Harm, chosen: dict[Mend, str]) -> None:
         """Restrain the mend that harms a case, or else ban it. `chosen` changes to match."""
         culprit = _culprit(case, chosen)
-        restraint = culprit.restraint if harm is Harm.LOSES else None
+        restraint = _restraint_for(case, culprit, chosen) if harm is Harm.LOSES else None
         reason = f"{harm.value} {case.probe.name}"
-        if restraint and restraint not in chosen and not case.harm({*chosen, restraint}):
+        if restraint:
             self.restraints[restraint] = chosen[restraint] = chosen[culprit]
             self.reasons[restraint] = reason
         else:
@@ -116,7 +116,7 @@ class _MendLimits:
 
     def reason_against(self, way: Collection[Mend]) -> str | None:
         """Return why a way is not open, or is open only in part."""
-        suspects = [*way, *(mend.restraint for mend in way)]
+        suspects = [*way, *(restraint for mend in way for restraint in mend.restraints)]
         return next((self.reasons[mend] for mend in suspects if mend in self.reasons), None)
 
 
@@ -244,6 +244,14 @@ def _culprit(harmed: _Case, chosen: Chosen) -> Mend:
     return next(
         mend for count, mend in enumerate(order, 1) if harmed.harm([*harmed.needed, *order[:count]])
     )
+
+
+def _restraint_for(harmed: _Case, culprit: Mend, chosen: Chosen) -> Mend | None:
+    """Return a further mend that holds the culprit back from harming a case, if there is one."""
+    for restraint in culprit.restraints:
+        if restraint not in chosen and not harmed.harm({*chosen, restraint}):
+            return restraint
+    return None
 
 
 def _reasons_left(failing: Sequence[_Case], chosen: Chosen, limits: _MendLimits) -> dict[str, str]:

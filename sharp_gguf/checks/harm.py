@@ -69,6 +69,7 @@ def _with_tags(message: Message) -> Message:
 _PLAN = "user, call with reasoning, result"
 _TALK = "user, call with text and reasoning, result"
 _THOUGHT_PART = {"type": "thinking", "thinking": "Thought-one"}
+_QUESTION_PART = {"type": "input_text", "text": "Question-two"}
 DELICATE: dict[str, Chat] = {
     "a system message after reasoning": _in_fields("user, answer with reasoning, system"),
     "a system message after reasoning in tags": _in_tags("user, answer with reasoning, system"),
@@ -93,6 +94,9 @@ DELICATE: dict[str, Chat] = {
         "user, answer with reasoning, call with reasoning, result"
     ),
     "two answers with reasoning in tags": _in_tags("user, answer, answer with reasoning, user"),
+    "a question in parts after reasoning": changed(
+        _in_fields("user, answer with reasoning, user"), 2, content=[_QUESTION_PART]
+    ),
     "an answer with reasoning as a part": changed(
         HISTORY, 1, content=[_THOUGHT_PART, text_part(ANSWER)]
     ),

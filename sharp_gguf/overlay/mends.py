@@ -10,8 +10,6 @@ from dataclasses import dataclass, field, replace
 from sharp_gguf.jinja.parts import ATTACHMENTS, EFFORTS, REASONING_FIELDS
 from sharp_gguf.lazy import lazy
 
-_SPARING = "sparing"
-
 
 @dataclass(frozen=True)
 class Mend:
@@ -32,8 +30,8 @@ class Mend:
     """It can change what a server concludes from its trials."""
     makes_empty_turns: bool = field(default=False, compare=False)
     """It can add a turn without text, and is therefore chosen only against an error."""
-    can_spare: bool = field(default=False, compare=False)
-    """Its pass takes the argument `sparing`, and then holds back where it could cost reasoning."""
+    spares_with: Sequence[str] = field(default=(), compare=False)
+    """Given one of these arguments, its pass holds back where it could cost reasoning."""
     argument: str = ""
     """These words say where it applies. Calling the mend sets them."""
 
@@ -51,9 +49,9 @@ class Mend:
         return " and ".join(tests)
 
     @property
-    def restraint(self) -> "Mend | None":
-        """The mend that makes this one's pass spare reasoning, if there is one."""
-        return self(_SPARING) if self.can_spare else None
+    def restraints(self) -> list["Mend"]:
+        """The mends that make this one's pass spare reasoning."""
+        return [self(word) for word in self.spares_with]
 
     def __str__(self) -> str:
         return f"{self.name} {self.argument}".strip()
@@ -70,7 +68,7 @@ class Mend:
         return {}
 
     def _with_argument(self, words: tuple[str, ...]) -> "Mend":
-        is_restraint = self.can_spare and words == (_SPARING,)
+        is_restraint = len(words) == 1 and words[0] in self.spares_with
         if not (is_restraint or any(_fits(words, form) for form in self.takes)):
             raise ValueError(f"the mend `{self.name}` takes no argument {words}")
         return replace(self, argument=" ".join(words))
@@ -139,15 +137,15 @@ LATE = Mend(
     takes=[[("user", "assistant", "tool"), ("user", "end", "other")], [["again"]]],
     when=_shows("system", shape="sharp.shape[1:]"),
     needs=("join", "parts", "reasoning"),
-    can_spare=True,
+    spares_with=["sparing"],
 )
-DEFER = Mend("defer", takes=[[("before", "between")]], when=_shows("user tool"))
+DEFER = Mend("defer", takes=[[("before", "between")]], when=_shows("user tool"), needs=["parts"])
 PAIR = Mend(
     "pair",
     takes=[[("order", "ids", "gaps", "strays")]],
     when=_shows("call tool"),
     needs=(*_TO_QUOTE_RESULTS, "rounds"),
-    can_spare=True,
+    spares_with=["sparing"],
 )
 INTERLEAVE = Mend(
     "interleave", takes=[[("named", "any")]], when=_shows("call call tool"), needs=["rounds"]
@@ -157,7 +155,7 @@ RESULTS = Mend(
     takes=[[(*_OPENINGS, "user", "assistant", "interruption", "any")]],
     when=_shows("tool"),
     needs=_TO_QUOTE_RESULTS,
-    can_spare=True,
+    spares_with=["sparing"],
 )
 CALLS = Mend("calls", takes=[[("json", "words")]], when=_HAS_CALLS, needs=["join"])
 PYTHON_CALLS = Mend(
@@ -171,10 +169,10 @@ FLATTEN = Mend(
     "flatten",
     takes=[[(*_ROLES, "second", "reminder")], [["keep"], ATTACHMENTS]],
     when=_IS_ODD,
-    needs=["parts"],
-    can_spare=True,
+    needs=("parts", "reasoning"),
+    spares_with=("sparing", "questions"),
 )
-RETYPE = Mend("retype", when=_IS_ODD, needs=["parts"])
+RETYPE = Mend("retype", when=_IS_ODD, needs=("parts", "reasoning"), spares_with=["questions"])
 OMIT = Mend("omit", takes=[[("any", "tool"), ATTACHMENTS]], when=_IS_ODD, needs=["parts"])
 REASONING = Mend(
     "reasoning",
@@ -212,7 +210,7 @@ CALL_TEXT = Mend(
     ],
     when="sharp.talks",
     needs=("parts", "reasoning"),
-    can_spare=True,
+    spares_with=["sparing"],
 )
 SPLIT = Mend("split", when=_A_TURN_HAS_TWO_CALLS, needs=["rounds"])
 JOIN = Mend(
@@ -220,7 +218,7 @@ JOIN = Mend(
     takes=[[["user"], ["user"]], [["assistant"], ("assistant", "call")]],
     when=_shows("user user", "assistant assistant", "assistant call"),
     needs=("join", "reasoning"),
-    can_spare=True,
+    spares_with=["sparing"],
 )
 ASK = Mend(
     "ask", when='tools and " user" not in sharp.shape', needs=["join"], makes_empty_turns=True

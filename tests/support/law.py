@@ -173,7 +173,11 @@ def _squeezed(text):
 
 
 def _is_empty(message):
-    said = re.sub(r"<think>.*?</think>", "", str(message.get("content")))
+    """Whether a message says nothing. Its turn, which the bare prompt has too, is not made up."""
+    content = message.get("content")
+    said = re.sub(r"<think>.*?</think>", "", str(content))
+    if traffic.instructs(message):  # bare, such a list may be printed as data, and look full
+        return isinstance(content, list) and not marks(said)
     return message["role"] in ("user", "assistant", "tool") and not (
         marks(said) or message.get("tool_calls")
     )
