@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from sharp_gguf import RefusedError, TemplateOptions, export
 from tests.support import engines, law
 from tests.support.stock import VENDORS, chatlint_path, stock_path
+from tests.support.traffic import PLAIN
 
 
 class Outcome(NamedTuple):
@@ -58,6 +59,8 @@ def survey(
         engines.real(runtime, path.read_text("utf-8")) as before,
         engines.real(runtime, mended(path, overlays)) as after,
     ):
+        if before(PLAIN) is None and after(PLAIN) is None:  # it needs what no test model has
+            return Outcome(0, [])
         judge = law.Judge(before)
         for request in requests:
             if (prompt := before(request)) is None:

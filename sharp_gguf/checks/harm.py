@@ -10,6 +10,7 @@ from enum import Enum
 from sharp_gguf.checks.marks import (
     ANSWER,
     HISTORY,
+    LOOP,
     MARK,
     TWO_CALLS,
     changed,
@@ -100,6 +101,8 @@ DELICATE: dict[str, Chat] = {
     "an answer with reasoning as a part": changed(
         HISTORY, 1, content=[_THOUGHT_PART, text_part(ANSWER)]
     ),
+    "a call with reasoning as a part": changed(LOOP, 1, content=[_THOUGHT_PART]),
+    "a chat that holds only an answer": marked_chat("answer"),
 }
 """Templates print reasoning only in some places, which a mend can move. These need not render
 correctly, and a mend may change their prompts, but it may not make one worse."""
