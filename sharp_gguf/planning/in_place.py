@@ -104,7 +104,8 @@ def history_of(model: Model, path: Path | None = None) -> History:
             record = replace(record, binding=undo.EDITED)
         return History(path, data, record)
     if was_changed_by_others and not holds_our_write(record, model):
-        return History(path, data, why_kept="is for another file, or an earlier download")
+        why = "is for another file, an earlier download, or the model before it was edited"
+        return History(path, data, why_kept=why)
 
     original = dict(record.original)
     for name in edited_slots & original.keys():
