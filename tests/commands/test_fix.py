@@ -179,10 +179,10 @@ def test_too_little_space_is_said_before_anything_is_written(here, monkeypatch):
 def test_after_ctrl_c_the_same_command_goes_on_and_chooses_once(here, monkeypatch):
     for name in "abc":
         small_model(here / f"{name}.gguf", "qwen3", "qwen3")
-    chosen, real = [], analysis._with_mends
+    chosen, real = [], analysis._analyse_anew
     monkeypatch.setattr(
         analysis,
-        "_with_mends",
+        "_analyse_anew",
         lambda base, *a, **k: chosen.append(base.program.text) or real(base, *a, **k),
     )
 
