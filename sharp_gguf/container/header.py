@@ -8,10 +8,10 @@ from typing import NamedTuple
 from sharp_gguf.container.constants import (
     DEFAULT_ALIGNMENT,
     MAGIC,
-    QUANT_SIZES,
     TEMPLATE_KEY,
     Keys,
     ValueType,
+    block_size,
 )
 from sharp_gguf.container.cursor import DOWNLOAD_AGAIN, LIMITS, Cursor, Stream
 from sharp_gguf.container.impostors import SNIFF_BYTES, refuse_impostor
@@ -253,7 +253,7 @@ def _read_tensors(cursor: Cursor, count: int) -> tuple[int, int]:
         if elements >> 64:
             raise FormatError(f"is damaged: a tensor has shape {shape} near {cursor.offset}")
         # A fork's type has no known size: all that can be asked is that its data begins.
-        block_elements, block_bytes = QUANT_SIZES.get(tensor_type, (elements or 1, 1))
+        block_elements, block_bytes = block_size(tensor_type) or (elements or 1, 1)
         data_bytes = max(data_bytes, offset + elements // block_elements * block_bytes)
         parameters += elements
     return parameters, data_bytes

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sharp_gguf.container.arrays import token_at, token_type_offset
-from sharp_gguf.container.constants import QUANT_NAMES, TEMPLATE_KEY, TOOL_USE_KEY, Keys, ValueType
+from sharp_gguf.container.constants import TEMPLATE_KEY, TOOL_USE_KEY, Keys, ValueType, quant_name
 from sharp_gguf.container.cursor import Stream
 from sharp_gguf.container.header import ENTRY_COUNT_OFFSET, MAX_TEMPLATE_BYTES, Header, scan
 from sharp_gguf.container.shards import shard_names
@@ -81,7 +81,7 @@ class GgufModel(Model):
         self.name = header.text(Keys.General.NAME)
         file_type = header.integer(Keys.General.FILE_TYPE)
         if file_type is not None:
-            self.quant = QUANT_NAMES.get(file_type, f"type {file_type}")
+            self.quant = quant_name(file_type)
         kind = "mmproj" if self.architecture == "clip" else header.text(Keys.General.TYPE)
         self.accessory = _ACCESSORIES.get(kind or "")
         self.is_an_embedder = _is_an_embedder(header, self.architecture)

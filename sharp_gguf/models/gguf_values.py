@@ -4,7 +4,7 @@ import math
 import struct
 from typing import Any
 
-from sharp_gguf.container.constants import ENUMERATIONS, ValueType
+from sharp_gguf.container.constants import ValueType, enumeration_for
 from sharp_gguf.container.header import SCALARS
 from sharp_gguf.container.writer import ITEM_TYPES, EntryType
 from sharp_gguf.decoding import MAX_TEXT_BYTES
@@ -106,8 +106,7 @@ def _converted(value_type: int, text: str) -> Scalar:
 
 def _require_enumerated(key: str, value: Scalar) -> None:
     """Refuse a value that the key's enumeration lacks, since llama.cpp aborts on some of those."""
-    for_any_architecture = "{arch}." + key.partition(".")[2]
-    enumeration = ENUMERATIONS.get(key) or ENUMERATIONS.get(for_any_architecture)
+    enumeration = enumeration_for(key)
     wanted = value.decode() if isinstance(value, bytes) else value
     if enumeration is None or any(member.value == wanted for member in enumeration):
         return
