@@ -59,7 +59,7 @@ def failed(path, **options):
 
 
 def paste(advice):
-    run(*shlex.split(advice[advice.index("sharp-gguf set") :])[1:])
+    run(*shlex.split(advice[advice.index("sharp-gguf ") :])[1:])
 
 
 @pytest.mark.parametrize("order", "<>")

@@ -165,7 +165,7 @@ def test_a_file_that_fails_to_close_is_reported_truly(here, monkeypatch, name):
         except SharpError as error:
             if error.state == "Nothing was changed.":
                 assert models_in(snapshot(here)) == models_in(before), count
-    assert count > 2
+    assert count >= 2  # Windows closes no folders
 
 
 def models_in(files):

@@ -12,6 +12,7 @@ import pytest
 from sharp_gguf import FormatError, inspect, patch, read_template, restore
 from tests.support.faults import watching_disk
 from tests.support.files import GROWN, KEY, lfm, snapshot, stored_template
+from tests.support.program import run
 from tests.support.stock import stock
 
 RECORD = Path("model.gguf.sharp-undo")
@@ -181,8 +182,10 @@ def test_edition_1_is_patched_over_and_still_restored(here):
     )
     assert "to renew it: sharp-gguf fix" in inspect("model.bin")[0].next_step
     for target in ("model.bin", "folder"):
-        result = patch(target, in_place=True)
-        assert (result.previous.edition, result.template.edition) == (1, 4)
+        # Its kwargs are kept, and so tried in a child process. Wine takes that child's processor
+        # time for its parent's, so the parent must be new.
+        (result,) = run("patch", target, "--in-place", "--json").files
+        assert (result["previous"]["edition"], result["template"]["edition"]) == (1, 4)
     restore(here)
     assert snapshot(here) == {
         "model.bin": V1_ORIGINAL,

@@ -15,10 +15,10 @@ _UNKNOWN_SECONDS = 0.1
 """What a test is taken to cost until it has run. It is little, so that a new test comes early."""
 
 
-def commit_number():
-    """Return a number that changes with each commit, so that no case is left out for ever."""
+def source_number():
+    """Return a number that changes with the source, so that no case is left out for ever."""
     with suppress(OSError, subprocess.CalledProcessError):
-        command = ["git", "-C", Path(__file__).parent, "rev-parse", "HEAD"]
+        command = ["git", "-C", Path(__file__).parent, "rev-parse", "HEAD:sharp_gguf"]
         return int(subprocess.run(command, check=True, capture_output=True).stdout[:8], 16)
     return 0
 
