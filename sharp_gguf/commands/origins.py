@@ -93,4 +93,4 @@ def _how_to_keep_an_edit(target: Target) -> str:
     if isinstance(target, TemplateFile):
         path = shell_word(target.location)
         return f"To keep the edit, give this file to `patch`, with --template {path}."
-    return "To keep the edit, do nothing: `patch` and `fix` replace it only if you give --force."
+    return "To keep the edit, do nothing. Only --force or another --template replaces it."

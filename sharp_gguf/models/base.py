@@ -49,6 +49,8 @@ class Surroundings:
     """What the model is called, if the name of its folder does not say."""
     takes_new_files = True
     """Whether a loader would see a file that is added to the model's folder."""
+    changes_in_place = True
+    """Whether `--in-place` can change the model. In a cache, only `--relink` can."""
     keeps_undo_records = True
     """Whether the model can have an undo record. One that is only ever read cannot."""
 

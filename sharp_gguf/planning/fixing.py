@@ -172,7 +172,12 @@ def _about_lost_changes(model: Model, mended_settings: Settings) -> tuple[str, .
     values = {key: value for key, value in lost.values.items() if key not in mended_settings.values}
     token_types = {} if mended_settings.token_types else lost.token_types
     still_lost = Settings(values=values, removed=lost.removed, token_types=token_types)
-    if still_lost:
+    if still_lost and model.surroundings.changes_in_place:
         again = Command("set", settings=still_lost).on(model.location)
         notes.append(f"it no longer holds an earlier change. To repeat that: {again}")
+    elif still_lost:
+        notes.append(
+            "it no longer holds some token settings that `fix` gave it earlier. "
+            "If they came from --base, give that option again"
+        )
     return tuple(notes)

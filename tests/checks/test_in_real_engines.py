@@ -267,8 +267,9 @@ def test_bos_says_whether_llama_cpp_starts_with_two(tmp_path, printed):
 def test_the_server_renders_any_family_alike(tmp_path, name):
     path = runnable(Model(stock(name), "", "</s>"), tmp_path / "m.gguf")
     with llama_server(path) as server:
-        rows = [one for one in check(path, server=server.url).findings if "server" in one.id]
-    assert [one.mismatches for one in rows] == [(), ()]
+        findings = check(path, server=server.url).findings
+    rows = [row for row in findings if "server" in row.id and row.id != "server-drops"]
+    assert [row.mismatches for row in rows] == [(), ()]
 
 
 def test_the_server_shows_what_only_its_engine_rejects(tmp_path):

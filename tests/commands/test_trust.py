@@ -60,7 +60,10 @@ def test_a_readable_overlay_renders_the_same(here):
         "t.jinja",
     )
     text = (here / "t.jinja").read_text("utf-8")
-    assert ("{#- The mend `late`." in text, max(map(len, text.splitlines()[1:])) < 2000) == (True, True)
+    assert ("{#- The mend `late`." in text, max(map(len, text.splitlines()[1:])) < 2000) == (
+        True,
+        True,
+    )
     assert outcomes(text) == outcomes(overlaid("qwen3_5_think"))
     assert inspect("t.jinja")[0].template.kind == "overlay"
 

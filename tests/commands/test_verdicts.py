@@ -69,7 +69,8 @@ def test_what_llama_cpp_alone_meets_fails_only_a_check_for_it():
 
 def test_the_report_starts_with_the_answer_and_folds_the_passes():
     short, long = (run("check", QWEN, *more).out for more in ([], ["--verbose"]))
-    assert "2 of 6 clients get an HTTP error" in short.splitlines()[0]
+    opening = " ".join(short.partition("\n  error")[0].split())  # a long path folds it
+    assert opening.endswith("2 of 6 clients get an HTTP error.")
     assert short.splitlines()[-1].startswith("To mend all ")
     assert ("history" in short, "history" in long) == (False, True)
 

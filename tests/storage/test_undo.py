@@ -185,7 +185,8 @@ def test_edition_1_is_patched_over_and_still_restored(here):
         # Its kwargs are kept, and so tried in a child process. Wine takes that child's processor
         # time for its parent's, so the parent must be new.
         (result,) = run("patch", target, "--in-place", "--json").files
-        assert (result["previous"]["edition"], result["template"]["edition"]) == (1, 4)
+        assert result["previous_template"]["edition"] == 1
+        assert result["template"]["edition"] == 4
     restore(here)
     assert snapshot(here) == {
         "model.bin": V1_ORIGINAL,

@@ -97,6 +97,18 @@ def test_a_commit_that_takes_a_token_mend_away_is_noticed(repositories):
     assert (status("acme/f"), stops(newer)) == ("in effect", stops(folder))
 
 
+def test_a_cached_model_is_not_sent_to_set_which_refuses_it(repositories):
+    published = folder_with_a_wrong_stop(repositories.publish("acme/f/x").parent)
+    repositories.download("acme/f")
+    fix("acme/f", relink=True)
+    folder_with_a_wrong_stop(published, temperature=0.5)
+    repositories.download("acme/f")
+    (result,) = fix("acme/f", relink=True, ignore=["tokenizer", "turn-end", "stop-ids"])
+    notes = " ".join(result.notes)
+    assert "no longer holds" in notes
+    assert "sharp-gguf set" not in notes
+
+
 def test_a_download_over_one_file_of_ones_own_folder_is_noticed(here):
     fix(folder := folder_with_a_wrong_stop(here / "f"))
     (folder / "generation_config.json").write_text('{"eos_token_id": 0, "top_k": 3}')

@@ -42,6 +42,8 @@ def open_cached(cached: SnapshotPath) -> Model:
 class CacheSurroundings(Surroundings):
     """A model in any cache, for which `fix` may have written a template file."""
 
+    changes_in_place = False
+
     def template_file(self, model: Model) -> bytes | None:
         """Return the file's template, unless it is for another download, or a relink followed."""
         file = template_file_for(on_disk(model.location))
