@@ -1,5 +1,6 @@
 """Undoing a relink in every snapshot, and clearing away what belongs to no model any more."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -38,6 +39,7 @@ from sharp_gguf.stores.hub_cache.file_records import (
 )
 from sharp_gguf.stores.hub_cache.layout import (
     SnapshotPath,
+    blob_of,
     cached_at,
     record_of_blob,
     repositories_changed,
@@ -50,6 +52,7 @@ from sharp_gguf.stores.store import Job, LeftBehind, finish_restoring
 
 Steps = Callable[[], Iterator[Result]]
 """A function that plans, from what the disk holds now, each step that is still to be undone."""
+_GIT_HASH_DIGITS = 40
 _PARTLY = "Some of it was restored already. The same command does the rest."
 
 
@@ -133,16 +136,42 @@ def _require_records(cached: SnapshotPath) -> None:
     """Refuse a model that holds our template in a file that no record knows of."""
     if changed_snapshots(cached.path) or not cached.path.exists():
         return
-    if identity_of(open_cached(cached)).is_our_work:
-        cause = "holds a template written by sharp-gguf, and its undo record is gone"
+    if not identity_of(open_cached(cached)).is_our_work:
+        return
+    if not _is_as_published(cached.path):
+        cause = "holds a template written by sharp-gguf, and has no undo record"
         raise UnsupportedError(cause, advice=_download_again(cached))
+    if not template_file_for(cached.path).is_file():
+        raise UnsupportedError("is as it was published, so there is nothing to restore")
+
+
+def _is_as_published(model: Path) -> bool:
+    """Tell whether each file that we could have changed still has the hash that names its blob.
+
+    A cache without links has no such names, so nothing in it counts as published.
+    """
+    if model.is_dir():
+        files = [*model.glob("*.json"), *model.rglob("*.jinja")]
+    else:
+        files = [model.with_name(first_shard_name(model.name))]
+    return all(file.is_symlink() and _has_hash(file, blob_of(file).name) for file in files)
+
+
+def _has_hash(path: Path, blob_name: str) -> bool:
+    """Tell whether a file has this hash, which is SHA-256 for a large file and else Git's."""
+    if len(blob_name) == _GIT_HASH_DIGITS:
+        digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size, usedforsecurity=False)
+    else:
+        digest = hashlib.sha256()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: digest).hexdigest() == blob_name
 
 
 def _download_again(cached: SnapshotPath) -> str:
     """Return the advice that gets the publisher's file back without an undo record."""
     only = [cached.inner] if cached.path.is_file() else []
     download = command("hf", "download", cached.name, *only, "--force-download")
-    return f"To get the publisher's file back: {download}"
+    return f"If it was changed on this machine, this gets the publisher's file back: {download}"
 
 
 def _plan_snapshot_back(cached: SnapshotPath, force: bool) -> Result:
