@@ -58,13 +58,21 @@ def survives(trial: Trial, chat: Chat) -> bool:
     return prompt is not None and first_prompt_fault(trial, chat, prompt) is None
 
 
+def _move_in_words(chat: Chat, *, moved: str, passed: str) -> str:
+    """Say that the text with the mark `moved` now stands before the one with the mark `passed`."""
+    what, ahead_of = in_words(chat, moved), in_words(chat, passed)
+    if what == ahead_of:
+        ahead_of = "one that came before it"
+    return f"{what} is moved ahead of {ahead_of}"
+
+
 def _faults(trial: Trial, chat: Chat, prompt: str) -> Iterator[PromptFault]:
     """Yield a prompt's faults. Take only the first, since each test presumes the earlier ones."""
     printed = _PRINTED.get(trial.template, None, lambda: _printed_by(trial.bare))
     yield from _missing(printed, chat, prompt)
     for first, second in _in_order(chat.messages, trial.template.own_fields):
         if prompt.index(second) < prompt.index(first):
-            text = f"{in_words(chat, second)} is moved ahead of {in_words(chat, first)}"
+            text = _move_in_words(chat, moved=second, passed=first)
             yield PromptFault(text, Effect.MOVES, moved=(second, first))
     as_read = replace(chat, messages=paired_by_order(chat.messages))
     if as_read != chat and trial.prompt(as_read) == trial.prompt(chat):

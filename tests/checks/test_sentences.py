@@ -4,10 +4,11 @@ import re
 
 import pytest
 
-from sharp_gguf.checks.marks import marked_chat, turns_in_words
-from sharp_gguf.checks.rules import RULES, late_system
+from sharp_gguf.checks.marks import LOOP, marked_chat, turns_in_words
+from sharp_gguf.checks.rules import RULES, late_system, tool_loop
 from sharp_gguf.checks.template import TemplateCache
 from sharp_gguf.checks.wholeness import first_prompt_fault
+from sharp_gguf.overlay import mends
 
 PRIVATE_WORDS = re.compile(r"(?i)\b(whole|slot|guard|imitation|beneath|baked?|label|edition)s?\b")
 PRINTS_ALL = "{% for m in messages %}{{ m.content }} {{ m.tool_calls }}{% endfor %}"
@@ -81,3 +82,18 @@ def test_no_rule_uses_a_private_word_or_advises_another_template():
         sentences = [rule.title, rule.symptom, rule.fails_if, *rule.symptoms_of_loss.values()]
         assert not PRIVATE_WORDS.search(" ".join([*sentences, rule.advice])), rule.id
         assert "--template" not in rule.advice, rule.id
+
+
+def test_two_texts_of_one_kind_that_change_places_are_told_apart():
+    prompt = "Question-two Question-one Answer-one"
+    fault = first_prompt_fault(trial_of(PRINTS_ALL), marked_chat("user, user, answer"), prompt)
+    assert fault.text == "the text of a user message is moved ahead of one that came before it"
+
+
+def test_a_call_that_a_mend_has_put_in_words_is_still_reported():
+    template = TemplateCache().load(
+        "{{ tools }}{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+    )
+    trial = template.trial(mends=[mends.CALLS("words")])
+    fault = tool_loop._unparsable_call(trial, LOOP, trial.prompt(LOOP))
+    assert fault.text == "the template has no format for an earlier tool call"

@@ -119,7 +119,11 @@ def probes(trial: Trial) -> Iterator[Probe]:
 
 
 def _unparsable_call(_trial: Trial, _plain: Chat, prompt: str) -> PromptFault | None:
-    """Find a past call that a mend has put in words, which a model would take as an example."""
+    """Find a past call that a mend has put in words, which a model would take as an example.
+
+    Only the prompt shows this for certain: the mend may be in the trial or in a stored overlay,
+    and an overlay may run it in one engine alone. A test holds the words to those of the mend.
+    """
     problem = PromptFault("the template has no format for an earlier tool call", Effect.UNPARSED)
     return problem if "Called weather with" in prompt else None
 
