@@ -88,6 +88,9 @@ class Family:
     """The bundled template keeps the prompt cache only if none of these kwargs is false."""
     missing_parser_texts: Callable[[str], tuple[str, ...]] = lambda _: ()
     """This gives the texts that a template lacks, and that a runtime needs to read its replies."""
+    gets_ollamas_renderer: Callable[[str | None, Callable[[str], bool]], bool] = lambda *_: False
+    """This tells whether Ollama hides a GGUF's template once it has converted the file. It is
+    given the architecture, and a test for whether the file has a tensor of some name."""
 
     def first_fault(self, text: str) -> str | None:
         """Return the first reason why `text` fails the guard, or None if it passes."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 OwnPart = Literal["renderer", "parser", "Go template"]
@@ -82,16 +82,6 @@ def _supports_thinking(template: str) -> bool:
         return True
     splits = "content.split('</think>')" in template or 'content.split("</think>")' in template
     return splits and "reasoning_content" not in template and "<SPECIAL_12>" not in template
-
-
-def gets_a_renderer(architecture: str | None, has_tensor: Callable[[str], bool]) -> bool:
-    """Tell whether converting this file gives its model a renderer, which hides any template.
-
-    That is so for the file in Ollama's own library that is called `lfm2.5-thinking`.
-    """
-    if architecture != "lfm2":
-        return False
-    return has_tensor("output_norm.weight") and not has_tensor("token_embd_norm.weight")
 
 
 def converts_old_files(version: str) -> bool:

@@ -34,6 +34,7 @@ FAMILY = Family(
     is_as_released=editions.is_as_released,
     cache_kwargs=("keep_cache", "preserve_thinking", "keep_past_thinking"),
     missing_parser_texts=guard.missing_parser_texts,
+    gets_ollamas_renderer=recognition.gets_ollamas_renderer,
     finding_ids=(
         "developer",
         "think-mention",

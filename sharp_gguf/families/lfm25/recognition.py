@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 
 from sharp_gguf.errors import RefusedError, TemplateError
 from sharp_gguf.families.family import ModelTraits
@@ -132,3 +133,13 @@ def _by_rendering(text: str) -> Text:
 def _assuming_think(cause: str) -> Text:
     """Fall back on the `think` profile, with a warning that gives the cause."""
     return Text(THINK.name, (f"{cause}; assuming the `think` profile. {_CHOOSE_ANOTHER}",))
+
+
+def gets_ollamas_renderer(architecture: str | None, has_tensor: Callable[[str], bool]) -> bool:
+    """Tell whether Ollama gives this file a renderer as it converts it, which hides any template.
+
+    That is so for the file in Ollama's own library that is called `lfm2.5-thinking`.
+    """
+    if architecture != "lfm2":
+        return False
+    return has_tensor("output_norm.weight") and not has_tensor("token_embd_norm.weight")

@@ -1,9 +1,9 @@
 """The old files that a newer Ollama converts, and then renders with code of its own."""
 
+from sharp_gguf.families.known import FAMILIES
 from sharp_gguf.models.base import Model
 from sharp_gguf.models.gguf_model import GgufModel
 from sharp_gguf.phrases import command
-from sharp_gguf.runtimes import ollama
 from sharp_gguf.stores.ollama.layout import OllamaModel
 
 CONVERTED = (
@@ -16,7 +16,9 @@ def is_hidden_once_converted(model: Model) -> bool:
     """Tell whether the conversion of this model would hide any embedded template."""
     if not isinstance(model, GgufModel):
         return False
-    return ollama.gets_a_renderer(model.architecture, model.has_tensor)
+    return any(
+        family.gets_ollamas_renderer(model.architecture, model.has_tensor) for family in FAMILIES
+    )
 
 
 def what_works(installed: OllamaModel | None) -> str:
