@@ -11,6 +11,7 @@ from sharp_gguf.commands.many import (
     Confirm,
     ModelProgress,
     OverallProgress,
+    after_planning,
     finish_all,
     named_results,
     plan_each,
@@ -84,10 +85,11 @@ def batch(
         if folder:
             _refuse_clashes(list(map(planned, work)), folder)
             work = [_with_outputs_settled(job, run, progress) for job in work]
-        require_room_for_all(work, jobs, run)
-        if installed and not dry_run:
-            plans = named_results(models, work)
-            require_consent(plans, confirm, installed=True)
+        with after_planning("batch", work):
+            require_room_for_all(work, jobs, run)
+            if installed and not dry_run:
+                plans = named_results(models, work)
+                require_consent(plans, confirm, installed=True)
         return named_results(models, finish_all(work, run, jobs, progress, overall))
 
 

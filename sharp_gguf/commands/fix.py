@@ -11,6 +11,7 @@ from sharp_gguf.commands.many import (
     Confirm,
     ModelProgress,
     OverallProgress,
+    after_planning,
     failing_if_named,
     finish_all,
     named_results,
@@ -92,12 +93,13 @@ def fix(
     with concerning("fix", UNCHANGED):
         models = select(targets, installed, hub_as_cache=True)
         jobs = _plan(models, edit, run, overall)
-        relinks = [plan for plan in named_results(models, jobs) if plan.relink_note]
-        if callable(relink) and relinks and not relink(relinks):
-            run = run._replace(relink=False)
-            jobs = _plan(models, edit, run, overall)
-        require_room_for_all(jobs, at_once=1, run=run)
-        require_consent(named_results(models, jobs), None if dry_run else confirm, installed)
+        with after_planning("fix", jobs):
+            relinks = [plan for plan in named_results(models, jobs) if plan.relink_note]
+            if callable(relink) and relinks and not relink(relinks):
+                run = run._replace(relink=False)
+                jobs = _plan(models, edit, run, overall)
+            require_room_for_all(jobs, at_once=1, run=run)
+            require_consent(named_results(models, jobs), None if dry_run else confirm, installed)
         finished = finish_all(jobs, run, at_once=1, progress=progress, overall=overall)
         results = []
         for found, result in zip(models, named_results(models, finished), strict=True):

@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -13,9 +14,9 @@ from sharp_gguf.errors import RefusedError, SharpError, UnsupportedError, concer
 from sharp_gguf.planning.options import Run
 from sharp_gguf.planning.result import Result, Status
 from sharp_gguf.storage.copying import require_space
-from sharp_gguf.storage.executor import UNCHANGED
+from sharp_gguf.storage.executor import UNCHANGED, already_changed
 from sharp_gguf.stores.discovery import FoundModel, for_each
-from sharp_gguf.stores.store import Job
+from sharp_gguf.stores.store import TAKEN_BACK, Job
 
 ModelProgress = Callable[[str, int, int], None]
 """A function that is told a model's path, its bytes done and its bytes in all, from any thread."""
@@ -81,6 +82,19 @@ def planned(job: Job | Result) -> Result:
 def named_results(models: Sequence[FoundModel], jobs: Sequence[Job | Result]) -> list[Result]:
     """Return each job's result as it stands, under the name by which its model was found."""
     return [with_names(found, planned(job)) for found, job in zip(models, jobs, strict=True)]
+
+
+def after_planning(command: str, jobs: Sequence[Job | Result]) -> AbstractContextManager[None]:
+    """Keep a refusal of all the jobs from saying "Nothing was changed" if planning has written."""
+    if any(map(_took_back_a_split, jobs)):
+        return already_changed(command, TAKEN_BACK)
+    return nullcontext()
+
+
+def _took_back_a_split(job: Job | Result) -> bool:
+    if isinstance(job, Job):
+        return job.took_back_a_split
+    return job.error is not None and job.error.state == TAKEN_BACK
 
 
 def require_room_for_all(jobs: Sequence[Job | Result], at_once: int, run: Run) -> None:

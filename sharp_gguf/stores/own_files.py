@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sharp_gguf.container.shards import quant_in, stem_of
+from sharp_gguf.container.shards import stem_of
 from sharp_gguf.errors import RefusedError, SharpError, StorageError, concerning
 from sharp_gguf.families.known import identity_of
 from sharp_gguf.models.base import DEFAULT, Model
@@ -24,13 +24,12 @@ from sharp_gguf.status import MendStatus
 from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import already_changed, execute
 from sharp_gguf.stores import lm_studio
+from sharp_gguf.stores.copy_names import possible_copies
 from sharp_gguf.stores.shared_files import refuse_shared, store_holding, why_shared
-from sharp_gguf.stores.store import Job, Store
+from sharp_gguf.stores.store import TAKEN_BACK, Job, Store
 
 if TYPE_CHECKING:
     from sharp_gguf.planning.fixing import FixEdit
-
-_TAKEN_BACK = "An earlier --split that was stopped has been taken back. Nothing else was changed."
 
 
 class LocalStore(Store[Path]):
@@ -41,9 +40,10 @@ class LocalStore(Store[Path]):
         path, was_taken_back = _take_back_a_stopped_split(self.location, run)
         if not was_taken_back:
             return self._change_at(path, edit, run)
-        with already_changed(path, _TAKEN_BACK):
+        with already_changed(path, TAKEN_BACK):
             job = self._change_at(path, edit, run)
-        return job._replace(finish=already_changed(path, _TAKEN_BACK)(job.finish))
+        finish = already_changed(path, TAKEN_BACK)(job.finish)
+        return job._replace(finish=finish, took_back_a_split=True)
 
     def _change_at(self, location: Path, edit: Edit, run: Run) -> Job:
         """Plan the change to the model at `location`, as a split if that is asked for and helps."""
@@ -157,27 +157,13 @@ class LocalStore(Store[Path]):
         """Return a GGUF beside this one with a related name, the same weights and our template."""
         if model.form != "gguf" or identity_of(model).is_our_work:
             return None
-        names: list[str] = []
-        with suppress(OSError):
-            names = os.listdir(self.location.parent)
-        for name in sorted(name for name in names if _could_be_a_copy(name, self.location.name)):
-            path = self.location.with_name(name)
+        for path in possible_copies(self.location):
             with suppress(SharpError), concerning(path):
                 other = LocalStore(path).open_model()
                 is_patched = identity_of(other).is_our_work
                 if is_patched and other.weights_digest() == model.weights_digest():
                     return path
         return None
-
-
-def _could_be_a_copy(name: str, original: str) -> bool:
-    """Tell whether the names are like `m.gguf` and `m-sharp.gguf`, or like `m.orig.gguf`.
-
-    Only such files are opened, so a folder of many models is not read once for each of them.
-    """
-    shorter, longer = sorted([stem_of(name), stem_of(original)], key=len)
-    is_related = longer.startswith((f"{shorter}-", f"{shorter}.", f"{shorter}_", f"{shorter} "))
-    return is_related and name.endswith(".gguf") and quant_in(name) == quant_in(original)
 
 
 def _finish(planned: Result, run: Run) -> Result:

@@ -31,16 +31,20 @@ if TYPE_CHECKING:
 
 LocationType = TypeVar("LocationType", bound=Location, covariant=True)
 NOT_ON_THIS_MACHINE = "is not on this machine, so it cannot be changed in place"
+TAKEN_BACK = "An earlier --split that was stopped has been taken back. Nothing else was changed."
+"""What an error says of the files if planning has had to undo half of a split."""
 
 
 class Job(NamedTuple):
-    """A change that is planned. As yet nothing is written."""
+    """A change that is planned. As yet nothing of it is written."""
 
     planned: Result
     finish: Callable[[Result, Run], Result]
     """A function that carries the planned result out, and returns it as it then stands."""
     outputs_may_exist: bool = False
     """Whether `settle_existing` has yet to say what becomes of files that have its names."""
+    took_back_a_split: bool = False
+    """Whether a split that was stopped had to be undone first, which is the one write so far."""
 
     def noting(self, *notes: str) -> "Job":
         """Return the job with these notes added, if it has any work."""

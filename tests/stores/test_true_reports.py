@@ -13,6 +13,7 @@ import pytest
 from sharp_gguf import (
     SharpError,
     StorageError,
+    batch,
     check,
     fix,
     inspect,
@@ -297,3 +298,36 @@ def test_a_folder_whose_runtime_uses_no_template_is_not_in_effect(here, files, c
     files = {"chat_template.jinja": stock(), **files}
     folder = model_folder(here / "m", files, {"model_type": "lfm2", **config})
     assert [fix(folder)[0].mend_status.name, status(folder)] == [expected] * 2
+
+
+@pytest.mark.parametrize("form", ["gguf", "folder"])
+def test_a_model_that_was_published_with_our_template_has_lost_no_record(
+    repositories, tmp_path, form
+):
+    published = repositories.publish("acme/m/m.gguf")
+    patch(small_model(tmp_path / "stock.gguf"), tmp_path / "sharp.gguf")
+    if form == "gguf":
+        shutil.copy(tmp_path / "sharp.gguf", published)
+    else:
+        ours = stored_template(tmp_path / "sharp.gguf").decode()
+        model_folder(published.parent, {"chat_template.jinja": ours})
+    repositories.download("acme/m")
+    (result,) = restore("acme/m")
+    assert result.error.cause == "is as it was published, so there is nothing to restore"
+    assert not result.error.advice
+
+
+@pytest.mark.parametrize("change", [batch, fix])
+def test_a_refusal_for_all_tells_of_a_stopped_split_that_was_taken_back(home, change):
+    folder = home / ".lmstudio/models"
+    stopped = small_model(folder / "a.gguf")
+    original = stopped.read_bytes()
+    small_model(folder / "b.gguf")
+    long_template = home / "long.jinja"
+    long_template.write_text(stock() + "{#" + " " * 9000 + "#}")
+    run("patch", stopped, "--in-place", "--split", "--force", "--template", long_template)
+    (folder / "a-00001-of-00002.gguf").unlink()  # the first shard is the last thing to be written
+    with pytest.raises(SharpError, match="did not accept") as refusal:
+        change(installed=True, confirm=lambda _: False)
+    assert stopped.read_bytes() == original
+    assert "--split that was stopped has been taken back" in refusal.value.state
