@@ -58,7 +58,8 @@ def is_deeper(value: object, depth: int) -> bool:
 def json_records(data: bytes) -> list[tuple[str, Any]]:
     """Return the values in a file that is one JSON value, or one a line.
 
-    Each comes after its place, for messages. The file may be UTF-16, as PowerShell saves it.
+    Each is paired with its position, such as "line 3", which is empty for a lone value.
+    The file may be UTF-16, as PowerShell saves it.
     """
     try:
         text = data.decode(json.detect_encoding(data))
@@ -79,7 +80,7 @@ def _json_lines(text: str, as_one_value: FormatError) -> list[tuple[str, Any]]:
         if not line.strip():
             continue
         try:
-            records.append((f"line {number} ", _loaded(line)))
+            records.append((f"line {number}", _loaded(line)))
         except FormatError as error:
             if not records:
                 raise as_one_value from None

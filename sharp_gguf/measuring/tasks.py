@@ -77,13 +77,14 @@ def _in_json(data: bytes) -> list[Task]:
         records = json_records(data)
         if len(records) == 1 and isinstance(records[0][1], list):
             listed = records[0][1]
-            records = [(f"item {number} ", record) for number, record in enumerate(listed, 1)]
+            records = [(f"item {number}", record) for number, record in enumerate(listed, 1)]
         for record in records:
             place, fields = record  # an error names the place that was reached
             tasks.append(_task(fields))
     except FormatError as error:
         advice = 'A task is like {"prompt": "...", "expect": "..."}, except in a .txt file.'
-        raise FormatError(place + error.cause, advice=error.advice or advice) from None
+        cause = f"{place} {error.cause}" if place else error.cause
+        raise FormatError(cause, advice=error.advice or advice) from None
     return tasks
 
 
