@@ -9,7 +9,9 @@ import json
 import random
 import sys
 from collections import Counter
-from functools import cache
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,14 +37,17 @@ def drawn(count: int, seed: str = "law") -> list[Path]:
 
 
 @cache
-def mended(path: Path, overlays: Path | None = None) -> str:
-    """Return a template under its overlay. The folder `overlays` keeps it for the next run."""
+def overlaid(path: Path, overlays: Path | None = None) -> str | None:
+    """Return a template under its overlay, or None if it is beyond mending.
+
+    The folder `overlays` keeps it for the next run.
+    """
     if overlays and (overlays / path.name).exists():
         return (overlays / path.name).read_text("utf-8")
     try:
         text = export(template=TemplateOptions(source=path, overlay=True, terse=False)).text
     except RefusedError:
-        text = path.read_text("utf-8")
+        return None
     if overlays:
         overlays.mkdir(exist_ok=True)
         (overlays / path.name).write_text(text, "utf-8")
@@ -53,11 +58,14 @@ def survey(
     path: Path, runtime: str, count: int, seed: str, overlays: Path | None = None
 ) -> Outcome:
     """Put varied requests to one template, bare and mended, in one of `engines.REAL`."""
+    mended = overlaid(path, overlays)
+    if mended is None:
+        return Outcome(0, [])
     rendered, worse = 0, []
     requests = law.requests(f"{seed} {path.stem}", count, served=runtime != "transformers")
     with (
         engines.real(runtime, path.read_text("utf-8")) as before,
-        engines.real(runtime, mended(path, overlays)) as after,
+        engines.real(runtime, mended) as after,
     ):
         if before(PLAIN) is None and after(PLAIN) is None:  # it needs what no test model has
             return Outcome(0, [])
@@ -84,19 +92,34 @@ def main() -> int:
     given = parser.parse_args()
     paths = [*map(stock_path, given.names or VENDORS), *drawn(given.chatlint, given.seed)]
     total = 0
-    for runtime in given.runtime or engines.REAL:
-        rendered, harms = 0, Counter[str]()
-        for path in paths:
-            outcome = survey(path, runtime, given.requests, given.seed, given.overlays)
-            rendered += outcome.rendered
-            harms.update(harm for harm, _ in outcome.worse)
-            if outcome.worse:
-                print(f"{runtime}, {path.stem}: {len(outcome.worse)} worse", flush=True)
-            for harm, request in outcome.worse if given.show else ():
-                print(harm, json.dumps(request))
-        print(f"{runtime}: {harms.total()} of {rendered} got worse {dict(harms)}", flush=True)
-        total += harms.total()
+    with ProcessPoolExecutor() as pool:
+        for runtime in given.runtime or engines.REAL:
+            work = partial(
+                survey,
+                runtime=runtime,
+                count=given.requests,
+                seed=given.seed,
+                overlays=given.overlays,
+            )
+            outcomes = zip(paths, pool.map(work, paths), strict=True)
+            total += _report(runtime, outcomes, shows_requests=given.show)
     return 1 if total else 0
+
+
+def _report(runtime: str, outcomes: Iterable[tuple[Path, Outcome]], *, shows_requests: bool) -> int:
+    """Print what got worse in one runtime, and return the number of those requests."""
+    templates, rendered, harms = 0, 0, Counter[str]()
+    for path, outcome in outcomes:
+        templates += outcome.rendered > 0
+        rendered += outcome.rendered
+        harms.update(harm for harm, _ in outcome.worse)
+        if outcome.worse:
+            print(f"{runtime}, {path.stem}: {len(outcome.worse)} worse", flush=True)
+        for harm, request in outcome.worse if shows_requests else ():
+            print(harm, json.dumps(request))
+    counts = f"{harms.total()} of {rendered} got worse, on {templates} templates"
+    print(f"{runtime}: {counts} {dict(harms)}", flush=True)
+    return harms.total()
 
 
 if __name__ == "__main__":

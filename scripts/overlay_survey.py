@@ -13,8 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from scripts.law_survey import overlaid
 from scripts.sample_model import stock_path
-from sharp_gguf import RefusedError, TemplateOptions, check, export
+from sharp_gguf import TemplateOptions, check, export
 from tests.support import caching, engines, traffic, well_formed
 from tests.support.programs import BUILDS, llama_tool
 
@@ -37,11 +38,11 @@ def survey(
     seed: str = "survey",
     verdicts: bool = False,
     runtimes: Iterable[str] = engines.REAL,
+    overlays: Path | None = None,
 ) -> Counts:
     """With `verdicts`, it also sets `check --runtime llama.cpp` beside the real server."""
-    try:
-        mended = export(template=TemplateOptions(source=path, overlay=True, terse=False)).text
-    except RefusedError:
+    mended = overlaid(path, overlays)
+    if mended is None:
         return Counter([("all", "beyond mending")])
     bare, counts = path.read_text("utf-8"), Counts()
     for name in runtimes:
@@ -138,6 +139,7 @@ if __name__ == "__main__":
     parser.add_argument("--cache", action="store_true", help="survey `--keep-cache` instead")
     parser.add_argument("--every", type=int, default=1, help="take every Nth template")
     parser.add_argument("--runtime", action="append", choices=engines.REAL)
+    parser.add_argument("--overlays", type=Path, help="a folder that keeps the mended templates")
     given = parser.parse_args()
     paths = sorted(given.folder.glob("*.jinja")) if given.folder else vendors()
     paths = paths[:: given.every]
@@ -147,6 +149,7 @@ if __name__ == "__main__":
         seed=given.seed,
         verdicts=given.verdicts,
         runtimes=given.runtime or engines.REAL,
+        overlays=given.overlays,
     )
     with ProcessPoolExecutor() as pool:
         results = dict(
