@@ -9,7 +9,8 @@ from sharp_gguf import TemplateOptions, check, export
 from sharp_gguf.jinja.chats import WEATHER_TOOL, assistant, call, result, say, user
 from tests.support import engines, law
 from tests.support.files import case, overlaid
-from tests.support.stock import VENDORS, stock, stock_path
+from tests.support.programs import BUILDS
+from tests.support.stock import VENDORS, chatlint_path, stock, stock_path
 
 
 def decoded(name):
@@ -71,6 +72,79 @@ def test_a_result_whose_call_is_trimmed_costs_no_reasoning_and_is_reported():
     assert not next(found for found in report.findings if found.id == "request").mendable
 
 
+def parts(text, kind="text"):
+    return [{"type": kind, "text": text}]
+
+
+def anonymous(name):
+    return {"type": "function", "function": {"name": name, "arguments": {}}}
+
+
+QUESTION, SYSTEM = user("w0001x"), say("system", "w0002x")
+REASONED = assistant("w0003x", reasoning_content="w0004x")
+THOUGHT_PART = [{"type": "thinking", "thinking": "w0005x"}, *parts("w0006x")]
+DATA = [{"type": "text", "path": "w0007x"}]
+ONCE_WORSE = {
+    "a question in parts after reasoning": ("qwen3", [QUESTION, REASONED, user(parts("w0008x"))]),
+    "a question in unread parts after reasoning": (
+        "deepseekv4_1_flash_1017",
+        [user(parts("w0001x", "input_text")), REASONED, user(parts("w0008x", "input_text"))],
+    ),
+    "a result of data behind a user's message": (
+        "gemma4_v8",
+        [QUESTION, assistant("", call()), user("w0008x"), result(DATA)],
+    ),
+    "system messages before a stray result": ("cohere2", [QUESTION, SYSTEM, SYSTEM, result("4")]),
+    "a late result that names the first call": (
+        "gptoss",
+        [
+            assistant("", anonymous("do_w0010x"), anonymous("do_w0011x")),
+            say("tool", "w0012x"),
+            QUESTION,
+            say("tool", "w0013x") | {"name": "do_w0010x"},
+        ],
+    ),
+    "an opening turn with two unanswered calls": (
+        "llama3_1",
+        [assistant("w0003x", call(), call(number=2))],
+    ),
+    "a mapping as a developer's content": ("laguna", [say("developer", {"a": "w0002x"}), QUESTION]),
+    "data as a developer's content": ("qwen3_vl", [QUESTION, say("developer", ["w0002x"])]),
+    "reasoning as a part of a result": ("glm4_7", [QUESTION, result(THOUGHT_PART)]),
+    "reasoning as a part beside a call": (
+        "stepfun-ai-Step-Audio-R1.1",
+        [QUESTION, assistant(THOUGHT_PART, call())],
+    ),
+    "reasoning in tags in a part": (
+        "llama-cpp-rwkv-world",
+        [QUESTION, assistant(parts("<think>w0004x</think>w0003x"))],
+    ),
+    "parts in a third system message": (
+        "parasail-ai-GritLM-7B-vllm",
+        [SYSTEM, SYSTEM, say("system", parts("w0008x")), QUESTION],
+    ),
+    "nothing but an answer": ("ibm-granite-granite-guardian-3.3-8b", [assistant("w0003x")]),
+}
+
+
+@pytest.mark.parametrize("shape", ONCE_WORSE)
+def test_an_unusual_request_gets_no_worse(shape):
+    name, messages = ONCE_WORSE[shape]
+    path = stock_path(name) if name in VENDORS else chatlint_path(name)
+    before, after = map(
+        engines.as_transformers, (path.read_text("utf-8"), law_survey.overlaid(path))
+    )
+    request = {"messages": messages} | ({"tools": [WEATHER_TOOL]} if name == "llama3_1" else {})
+    assert before(request) is not None
+    assert law.Judge(before).harm(request, before(request), after(request)) is None
+
+
+def test_questions_that_are_all_in_parts_reach_the_model_after_reasoning():
+    messages = [user(parts("w0001x")), REASONED, user(parts("w0008x"))]
+    bare, mended = prompts("qwen3", {"messages": messages})
+    assert ("w0008x" in bare, "w0008x" in mended) == (False, True)
+
+
 FORGETFUL = """{% set last = namespace(user=-1) %}
 {% for m in messages %}{% set last.user = loop.index0 if m.role == 'user' else last.user %}
 {% endfor %}
@@ -121,3 +195,18 @@ def test_no_request_gets_worse_in_transformers(path):
 def test_no_request_gets_worse_in_a_server(runtime, name):
     outcome = law_survey.survey(stock_path(name), runtime, count=40, seed="tests")
     assert (outcome.worse, outcome.rendered > 0) == ([], True)
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize("name", ["gemma4", "gemma4_v3"])
+@pytest.mark.sampled(every=4)
+def test_no_loop_with_blank_texts_and_mixed_reasoning_gets_worse(name, build):
+    with (
+        engines.as_llama_server(stock(name), build) as before,
+        engines.as_llama_server(overlaid(name, terse=False), build) as after,
+    ):
+        judge = law.Judge(before)
+        for request in map(law.loop, range(50)):
+            bare, mended = before(request), after(request)
+            assert mended.count("<|turn>user") == bare.count("<|turn>user") == 1
+            assert judge.harm(request, bare, mended) is None

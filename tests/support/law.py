@@ -133,6 +133,21 @@ def requests(seed, count, served):
     return found
 
 
+def loop(seed):
+    """One question and a loop of calls, with blank or real texts, and reasoning on only some."""
+    rng = random.Random(seed)
+    marks_left = (f"w{number:04}x" for number in itertools.count(2))
+    messages = [{"role": "user", "content": next(marks_left)}]
+    for number in range(rng.randint(2, 6)):
+        function = {"name": "do_w0001x", "arguments": {"a": next(marks_left)}}
+        made = {"id": f"call0000{number}", "type": "function", "function": function}
+        text = rng.choice([None, "", *_BLANKS, next(marks_left), next(marks_left)])
+        thought = rng.choice([{}, {"reasoning_content": next(marks_left)}])
+        messages.append({"role": "assistant", "content": text, "tool_calls": [made], **thought})
+        messages.append({"role": "tool", "tool_call_id": made["id"], "content": next(marks_left)})
+    return traffic.PLAIN_TOOLS | {"messages": messages}
+
+
 class Judge:
     """For one template in one engine. `render` gives the bare prompt, or None if that raises."""
 

@@ -166,6 +166,10 @@ def is_left_by_the_law(name, request):
         return "tools" in request and bool(said[0].get("tool_calls"))
     if name.startswith(("mistral_medium", "mistral_large")):
         return "tools" in request and all(message["role"] != "user" for message in said)
+    if name.startswith("deepseekv4_1"):
+        reasoned = [at for at, message in enumerate(said) if any(map(message.get, THOUGHTS))]
+        later = said[reasoned[0] :] if reasoned else []
+        return "input_text" in json.dumps([turn for turn in later if turn["role"] == "user"])
     ids, has_reasoned = [], False
     for message in said if "gemma" in name else ():
         ids += [made["id"] for made in message.get("tool_calls") or ()]
