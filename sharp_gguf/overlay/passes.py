@@ -21,6 +21,17 @@ _COMMENT = re.compile(r"(?s)\{#.*?#\}")
 _IN_LLAMA_CPP = "sharp.llama"
 _MAPPING_SIZES = (3, 6, 24, 96)
 """A mapping is built in one of these sizes, since a small one is much quicker than a large one."""
+_MAKE_WITH_DICT = """
+{%- macro sharp_make(pairs) -%}
+    {%- set fits = pairs | length <= MOST_PAIRS -%}
+    {%- set sharp.made = dict(pairs) if fits else {} -%}
+    {%- set sharp.over = sharp.over if fits else true -%}
+{%- endmacro -%}
+""".replace("MOST_PAIRS", str(max(_MAPPING_SIZES)))
+"""This replaces `sharp_make` for a pass that runs alone, which is always in Jinja2.
+
+The stored macro does the same in every engine, but takes as long to compile as a whole template.
+"""
 
 
 class Terseness(NamedTuple):
@@ -83,7 +94,7 @@ class Overlay(NamedTuple):
         for name, value in self._values(hidden).items():
             source += f"\n{{%- set {name} = {value} -%}}"
         source += frame.state(self.own_fields)
-        source += frame.whole(_shared_macros(kinds), passes, changed_variables)
+        source += frame.whole(_shared_macros(kinds, _MAPPING_SIZES), passes, changed_variables)
         source = with_safe_negations(source)
         if self.readable:
             return bundled.laid_out(source, hidden) + stored.LAST_STATEMENT
@@ -264,8 +275,8 @@ def _terse_argument(terseness: Terseness, hidden: Sequence[str]) -> str:
 def _standing_alone(kind: Mend) -> tuple[str, str]:
     """Return what must run before a pass, and the pass. Most passes share the first."""
     frame = _frame()
-    macros = _shared_macros([mends.PAIR, kind])  # `PAIR` needs nearly all of them
-    preamble = "{% set sharp_offered = tools %}" + frame.state(()) + macros
+    macros = _shared_macros([mends.PAIR, kind], mapping_sizes=())  # `PAIR` needs nearly all of them
+    preamble = "{% set sharp_offered = tools %}" + frame.state(()) + macros + _MAKE_WITH_DICT
     return preamble, frame.one_pass(kind.name, kind.condition, "given")
 
 
@@ -285,12 +296,14 @@ def _in_order(names: Collection[str]) -> list[Mend]:
     return [kind for kind in mends.ORDER if kind.name in names]
 
 
-def _shared_macros(kinds: Sequence[Mend]) -> str:
+def _shared_macros(kinds: Sequence[Mend], mapping_sizes: Sequence[int]) -> str:
     """Return the Jinja that defines the macros which these passes call."""
     needed = {"edit"}
     for kind in kinds:
         needed.update(kind.needs)
-    return str(_frame().helpers(sorted(needed, key=_SHARED.index), _MAPPING_SIZES))
+    return str(
+        _frame().helpers(sorted(needed, key=_SHARED.index), mapping_sizes, max(_MAPPING_SIZES))
+    )
 
 
 @cache
