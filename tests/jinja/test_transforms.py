@@ -61,7 +61,7 @@ def test_a_request_overrides_a_default_and_not_a_pin():
 
 def test_baking_again_replaces_the_value_and_its_strength():
     once = bake("{{ a }} {{ b }} {{ c }}", Baked({"a": 1, "c": 3}, {"b": 2}))
-    twice = bake(once, Baked({"b": 20}, {"a": 10}))
+    twice = bake(once, Baked({"b": 20, "c": 3}, {"a": 10}))
     assert twice == bake("{{ a }} {{ b }} {{ c }}", Baked({"b": 20, "c": 3}, {"a": 10}))
     assert in_transformers(twice, {"a": 0, "b": 0}) == "10 0 3"
 
