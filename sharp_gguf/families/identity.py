@@ -73,7 +73,7 @@ class Identity:
         if self.added_runtimes:
             yield f"also for {listed(self.added_runtimes)}"
         if self.kind == "edited":
-            yield "edited since we wrote it"
+            yield "edited since sharp-gguf wrote it"
         elif self.is_outdated:
             yield "from an earlier release"
 
