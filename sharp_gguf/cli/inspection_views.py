@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sharp_gguf.cli import next_steps
-from sharp_gguf.cli.result_words import parser_in_words
 from sharp_gguf.cli.terminal import Cell, say, show_fields, show_table, text_of, width
 from sharp_gguf.commands.inspect import Inspection
 from sharp_gguf.models.settings import Field
 from sharp_gguf.phrases import size
+from sharp_gguf.runtimes.parsers import parser_in_words
 
 _IS_BOS_ADDED = {True: "added", False: "not added", None: "and `add_bos_token` is missing"}
 _VALUE_CHARS = 100

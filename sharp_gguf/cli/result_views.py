@@ -9,12 +9,13 @@ import typer
 
 from sharp_gguf.cli import reports, result_tables, terminal
 from sharp_gguf.cli.next_steps import Selection
-from sharp_gguf.cli.result_words import name_of, parser_in_words, template_change
+from sharp_gguf.cli.result_words import name_of, template_change
 from sharp_gguf.cli.terminal import say, show_fields
 from sharp_gguf.families.known import owner_of
 from sharp_gguf.phrases import command
 from sharp_gguf.planning.advice import Command
 from sharp_gguf.planning.result import Example, Result
+from sharp_gguf.runtimes.parsers import parser_in_words
 from sharp_gguf.storage.plan import Plan
 
 Verb = Literal["patch", "set", "fix", "restore"]

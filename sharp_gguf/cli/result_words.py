@@ -3,7 +3,6 @@
 from sharp_gguf.families.identity import describe_change
 from sharp_gguf.phrases import size
 from sharp_gguf.planning.result import Result
-from sharp_gguf.runtimes.llama_parsers import OTHER
 
 
 def name_of(result: Result) -> str:
@@ -23,11 +22,6 @@ def template_change(result: Result) -> str:
     """Say what the template was and what it is now, or only the latter if nothing changed."""
     before = None if result.status == "unchanged" else result.previous
     return describe_change(before, result.template)
-
-
-def parser_in_words(name: str | None) -> str:
-    """Name llama.cpp's parser for a model's replies. JSON calls the general one `other`."""
-    return "general" if name == OTHER else name or ""
 
 
 def summary_of(result: Result) -> str:

@@ -22,3 +22,8 @@ def parser_for(template: str) -> Parser:
     """Describe the parser that a template's source calls for."""
     name = llama_cpp_parser(template)
     return Parser(name, is_derived=name == OTHER, calls_in_python=name in CALLING_IN_PYTHON)
+
+
+def parser_in_words(name: str | None) -> str:
+    """Name llama.cpp's parser for a model's replies. JSON calls the general one `other`."""
+    return "general" if name == OTHER else name or ""

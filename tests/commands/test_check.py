@@ -139,8 +139,8 @@ def test_a_folder_of_mixed_models_gives_one_table(here):
     rows = [[*line.split()[:2], *re.findall(r"\(([a-z-]+)\)", line)] for line in lines]
     assert rows == [
         ["a-lfm.gguf", "failed", "think-mention"],
-        ["b-qwen.gguf", "warned", "result-pairing"],
-        ["c-endless.gguf", "failed", "turn-end"],
+        ["b-qwen.gguf", "warned", "siblings"],
+        ["c-endless.gguf", "failed", "siblings"],
         ["d-broken.gguf", "failed", "renders"],
         ["e-mmproj.gguf", "skipped", "mmproj"],
         ["f-cut.gguf", "not"],
