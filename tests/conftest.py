@@ -34,11 +34,11 @@ def pytest_collection_modifyitems(config, items):
     """Keep the tests that the options ask for."""
     if config.getoption("--quick"):
         timings = config.pluginmanager.get_plugin("timings")
-        kept = selection.quick_tests(items, selection.source_number(), timings.seconds_by_name)
+        kept = selection.quick_tests(items, selection.version_number(), timings.seconds_by_name)
     elif config.getoption("--all"):
         kept = list(items)
     else:
-        kept = selection.usual_tests(items, selection.source_number())
+        kept = selection.usual_tests(items, selection.version_number())
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     # The longest test goes first, so that the others run beside it.
     items[:] = sorted(kept, key=lambda item: item.path.name != "test_wine.py")

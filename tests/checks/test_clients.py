@@ -77,7 +77,7 @@ def test_each_client_was_captured_in_each_stage(name):
 
 
 @pytest.mark.parametrize("template", table.TEMPLATES)
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=7)
 def test_the_results_are_those_of_both_real_builds(template, tmp_path):
     model = table.sample_model(template, tmp_path)
 

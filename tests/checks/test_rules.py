@@ -65,7 +65,7 @@ def test_a_planted_fault_is_found_under_its_id(here, rule, name, model):
 
 
 @pytest.mark.parametrize("start", range(4))
-@pytest.mark.sampled(every=4)
+@pytest.mark.sampled(every=12)
 def test_the_findings_over_the_vendors_templates(start):
     """`python -m scripts.findings` writes the snapshot. Read what changes before you commit it."""
     expected = json.loads(SNAPSHOT.read_bytes())

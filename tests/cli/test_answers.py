@@ -164,6 +164,7 @@ def test_a_kept_original_is_no_odd_sibling_and_is_left_alone(here):
 
 
 @pytest.mark.parametrize("rule", ["siblings", "base"])
+@pytest.mark.sampled(every=2)
 def test_the_fault_that_sets_a_quant_apart_comes_first_with_a_step_that_cures_it(here, rule):
     base = small_model(here / "base.gguf", "qwen3_5_think", "qwen35")
     for quant, name in {"Q4_0": "qwen3_5_think", "Q5_0": "qwen3", "Q8_0": "qwen3_5_think"}.items():

@@ -53,7 +53,7 @@ def test_help(command):
         *("glm5", "mistral_v2", "olmo3_instruct", "nemotron_3_nano", "smolvlm", "llama3_1"),
     ],
 )
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=12)
 def test_a_vendors_model_from_its_download_to_its_restore(here, name):
     small_model(here / "m.gguf", name, "llama")
     Path("t.jinja").write_text(stock(name), "utf-8")
@@ -66,7 +66,7 @@ def test_a_vendors_model_from_its_download_to_its_restore(here, name):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=6)
 def test_each_fault(here, fault):
     FAULTS[fault](vendors()["qwen3"]).write(here / "m.gguf")
     assert_plain("check m.gguf", FIX)

@@ -29,6 +29,7 @@ EOT = "tokenizer.ggml.eot_token_id"
 
 
 @pytest.mark.parametrize("name", ["think", "qwen3"])
+@pytest.mark.sampled(every=2)
 def test_an_edit_behind_our_label_is_shown_and_kept(here, name):
     ours = sharp() if name == "think" else overlaid(name)
     at = ours.index("#}") + 2

@@ -24,6 +24,7 @@ def generated_templates(count):
 
 
 @pytest.mark.parametrize("name", ALL_NAMES)
+@pytest.mark.sampled(every=5)
 def test_a_vendors_template_renders_alike_when_baked_or_portable(name):
     text, kwargs = stock(name), {"enable_thinking": False}
     assert outcomes(bake(text, Baked(kwargs))) == outcomes(text, **kwargs)

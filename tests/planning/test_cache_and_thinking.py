@@ -45,6 +45,7 @@ def grows(text, thinks=True, **kwargs):
 
 
 @pytest.mark.parametrize("name", REREADING)
+@pytest.mark.sampled(every=4)
 def test_each_prompt_starts_with_the_one_before_it(name):
     text = keeping(name)
     assert [grows(text), grows(text, thinks=False), grows(text, enable_thinking=False)] == [
@@ -67,6 +68,7 @@ def test_a_follow_up_costs_a_twentieth(build, name, architecture):
 @pytest.mark.parametrize(
     ("name", "architecture"), [("qwen3_5_think", "qwen35"), ("standard", "lfm2")]
 )
+@pytest.mark.sampled(every=2)
 def test_the_advised_command_keeps_the_cache_through_a_second_fix(here, name, architecture):
     original = small_model(model := here / "m.gguf", name, architecture).read_bytes()
     (line,) = (

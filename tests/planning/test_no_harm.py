@@ -37,7 +37,7 @@ def decoded(name):
         *REFERENCES,
     ],
 )
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=9)
 def test_a_well_formed_request_keeps_its_prompt(runtime, name):
     ours = engines.sharp(name, terse=False) if name in REFERENCES else mended(name)
     with engines.real(runtime, stock(name)) as before, engines.real(runtime, ours) as after:

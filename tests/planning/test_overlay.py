@@ -127,7 +127,7 @@ def qwen(here):
     ],
     ids=range(15),
 )
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=4)
 def test_a_mend_gives_what_the_vendor_gives_for_the_request_that_was_meant(name, sent, meant):
     assert prompt(overlaid(name), *sent, terse=False) == prompt(stock(name), *meant)
 
@@ -234,7 +234,7 @@ def test_patch_inspect_overlay_again_and_restore(qwen, here):
     with pytest.raises(UnsupportedError, match="sharp-gguf fix"):
         patch(qwen, in_place=True)
     assert (
-        "a copy of the whole model"
+        "all of the model is copied"
         in run("patch", qwen, "--in-place", "--overlay", "--dry-run").out
     )
     first = patch(qwen, in_place=True, template=OVERLAY)

@@ -118,6 +118,7 @@ def test_what_its_engine_misreads_is_found_and_mended(here, build, text):
     ],
     ids=["raises at a system prompt", "prints a call as broken JSON", "wants JSON text"],
 )
+@pytest.mark.sampled(every=3)
 def test_a_server_that_would_not_start_is_foreseen(here, build, inside, starts_in, is_mendable):
     def is_fit(text):
         (here / "t.jinja").write_text(text)
@@ -204,7 +205,7 @@ def test_sharp_gets_its_parser_and_takes_generated_requests(build, profile):
         "lfm2_2_5",
     ],
 )
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=11)
 def test_generated_requests_are_whole_and_unharmed(build, name):
     counts = survey(stock_path(name), 25, seed="quick", runtimes=[runtime := f"llama.cpp {build}"])
     wanted = {

@@ -1,13 +1,13 @@
 """Which tests a run takes, and in what order."""
 
 import signal
-import subprocess
 import time
+import zlib
 from collections import defaultdict
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
+
+from sharp_gguf import __version__
 
 QUICK_SECONDS = 90
 LONGEST_TEST_SECONDS = 3
@@ -15,12 +15,12 @@ _UNKNOWN_SECONDS = 0.1
 """What a test is taken to cost until it has run. It is little, so that a new test comes early."""
 
 
-def source_number():
-    """Return a number that changes with the source, so that no case is left out for ever."""
-    with suppress(OSError, subprocess.CalledProcessError):
-        command = ["git", "-C", Path(__file__).parent, "rev-parse", "HEAD:sharp_gguf"]
-        return int(subprocess.run(command, check=True, capture_output=True).stdout[:8], 16)
-    return 0
+def version_number():
+    """Return a number that changes with each version, and so picks other cases for it.
+
+    Within a version every run takes the same cases, so that a failure comes back when it is sought.
+    """
+    return zlib.crc32(__version__.encode())
 
 
 def usual_tests(items, turn):
