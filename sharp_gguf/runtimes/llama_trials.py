@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from sharp_gguf.jinja.chats import (
@@ -128,7 +129,9 @@ def _call_traits(template: LoadedTemplate, engine: Engine) -> list[LlamaTrait]:
         return [LlamaTrait.NO_OBJECT_ARGUMENTS]
     traits = []
     # Jinja2 passes on Python's own error if the template adds a mapping to a string.
-    if "concatenate" in (_render_at_start_up(template, JINJA2, _TOOL_LOOP).error or ""):
+    # An overlay would mend that for Jinja2, but stands aside if it is given `eot_token`.
+    unmended = replace(_TOOL_LOOP, kwargs={**_TOOL_LOOP.kwargs, "eot_token": ""})
+    if "concatenate" in (_render_at_start_up(template, JINJA2, unmended).error or ""):
         traits.append(LlamaTrait.NO_OBJECT_ARGUMENTS)
     if "<|tool_call>" in prompt:  # Gemma 4's grammar is not made from the tools' schemas
         return traits

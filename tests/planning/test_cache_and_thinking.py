@@ -142,7 +142,7 @@ def test_successive_requests_are_found_in_a_real_log(here):
             server.ask("/v1/chat/completions", request)
         server.wait_for("response:", 2)
     said = run("check", model, "--request", server.log, code=None).out
-    assert ("the client changed the system text" in " ".join(said.split()), "10:0" in said) == (
+    assert ("The client changed the system text" in " ".join(said.split()), "10:0" in said) == (
         True,
         False,
     )

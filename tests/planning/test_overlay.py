@@ -382,13 +382,12 @@ def test_overlay_never_discards_a_strangers_template(here, architecture):
     assert read_template(model).decode().endswith(stock("qwen3"))
 
 
-def test_each_earlier_choice_that_is_dropped_gets_a_warning(qwen):
+def test_a_second_overlay_keeps_each_earlier_choice(qwen):
     first = TemplateOptions(overlay=True, terse=False, terse_prompt="Short.", system="Be kind.")
     assert patch(qwen, in_place=True, template=first).warnings == ()
-    said = " ".join(patch(qwen, in_place=True, template=OVERLAY).warnings)
-    assert all(
-        f"give {flag} again" in said for flag in ("--no-terse", "--terse-prompt", "--system")
-    )
+    assert patch(qwen, in_place=True, template=OVERLAY).status == "unchanged"
+    patch(qwen, in_place=True, template=TemplateOptions(terse=True))
+    assert "Be kind.\n\nShort." in render(qwen, [user()]).text
 
 
 def test_the_first_editions_own_wording_is_not_taken_for_the_users(here):
