@@ -67,7 +67,7 @@ def test_a_call_and_its_result_get_one_id_of_nine(here):
 def test_base_sees_an_image_that_is_dropped_from_a_result():
     row = check(stock_path("gemma4_v8"), base=stock_path("gemma4_v9")).findings[-1]
     assert "an image in a result" in [one.probe for one in row.mismatches]
-    assert "--template" in row.advice
+    assert row.advice.startswith("Change the template")  # the user of a lone one is its author
 
 
 def test_render_says_what_transformers_does_with_arguments_as_text():

@@ -83,7 +83,8 @@ def test_a_dropped_connection_is_resumed_by_the_next_run(hub, published):
 
 
 @pytest.mark.parametrize(
-    "step", ["fetching.Fetch.is_in", "downloading.execute", "downloading.Download._move_out"]
+    "step",
+    ["fetching.FileDownload.is_in", "downloading.execute", "downloading.ModelDownload._move_out"],
 )
 def test_ctrl_c_at_any_step_loses_no_download(hub, published, step):
     stop = "from sharp_gguf.stores.hub import downloading, fetching\n"
