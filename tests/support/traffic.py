@@ -249,7 +249,7 @@ class Judge:
 
         It was not whole if the template dropped reasoning or a picture, printed null content,
         an empty list of calls or a role that it never mentions, or could not tell
-        a parameter's type from another, or printed a call in no turn.
+        a parameter's type from another, or printed a call in no turn or a result as `unknown`.
         """
         if before == after or self.verdict(request, before) != "whole":
             return False
@@ -260,7 +260,8 @@ class Judge:
             PICTURE in text and "omitted]" in (after or "")
         ):
             return False
-        if any(before.count(word) > (after or "").count(word) for word in ("None", "eveloper")):
+        blemishes = ("None", "eveloper", "response:unknown")
+        if any(before.count(word) > (after or "").count(word) for word in blemishes):
             return False
         if self._render(json.loads(text.replace(', "tool_calls": []', ""))) != before:
             return False
