@@ -134,13 +134,14 @@ def test_a_folder_of_mixed_models_gives_one_table(here):
     small_model(here / "d-broken.gguf", b"{{ 'a' * 10 ** 10 }}", "llama")
     small_model(here / "e-mmproj.gguf", None, "clip")
     (here / "f-cut.gguf").write_bytes(bytes(lfm())[:-1])
-    ran = run("check", ".", code=1)
+    # These tiny models have one shape, and would pass for quants of one model.
+    ran = run("check", ".", "--ignore", "siblings", code=1)
     lines = ran.out.splitlines()[1:7]
     rows = [[*line.split()[:2], *re.findall(r"\(([a-z-]+)\)", line)] for line in lines]
     assert rows == [
         ["a-lfm.gguf", "failed", "think-mention"],
-        ["b-qwen.gguf", "warned", "siblings"],
-        ["c-endless.gguf", "failed", "siblings"],
+        ["b-qwen.gguf", "warned", "result-pairing"],
+        ["c-endless.gguf", "failed", "turn-end"],
         ["d-broken.gguf", "failed", "renders"],
         ["e-mmproj.gguf", "skipped", "mmproj"],
         ["f-cut.gguf", "not"],
