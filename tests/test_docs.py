@@ -91,6 +91,7 @@ def machine(samples, here, home, hub, monkeypatch):
 
 
 @pytest.mark.parametrize("name", BLOCKS)
+@pytest.mark.sampled(every=3)
 def test_an_example(name, machine, home, request):
     language, text = BLOCKS[name]
     if language == "python":

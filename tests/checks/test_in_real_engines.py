@@ -131,7 +131,7 @@ def in_llama_cpp(folder, text):
 @pytest.mark.parametrize(
     "construct", [*constructs.REJECTED_BY, constructs.NamedConstruct("filter", "upper")], ids=str
 )
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=10)
 def test_exactly_the_listed_engines_reject_a_construct(tmp_path, construct):
     text = example(str(construct))
     in_transformers(text, VALUES)

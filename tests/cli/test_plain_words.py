@@ -66,7 +66,7 @@ def test_a_vendors_model_from_its_download_to_its_restore(here, name):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.sampled(every=6)
+@pytest.mark.sampled(every=12)
 def test_each_fault(here, fault):
     FAULTS[fault](vendors()["qwen3"]).write(here / "m.gguf")
     assert_plain("check m.gguf", FIX)

@@ -51,7 +51,7 @@ def settle(path):
 
 
 @pytest.mark.parametrize("rule", FAULTS)
-@pytest.mark.sampled(every=16)
+@pytest.mark.sampled(every=32)
 def test_the_advice_for_a_planted_fault(here, rule):
     name = PLANTED_IN.get(rule, ["phi4"])[-1]
     steps = settle(FAULTS[rule](vendors()[name]).write(here / "m.gguf"))

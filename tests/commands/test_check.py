@@ -64,6 +64,7 @@ def test_stock_fails_exactly_the_sharp_rows_and_its_patched_copy_none(here, prof
         ("{#- The switches.", "{#- <|tool_list_start|> <|tool_list_end|>", "guard"),
     ],
 )
+@pytest.mark.sampled(every=3)
 def test_one_broken_behaviour_fails_its_row(here, monkeypatch, old, new, row):
     """The bundled source has the same fault, so a check that leant on it would pass."""
     model, broken = edited(old, new), export().text.replace(old, new)

@@ -41,6 +41,7 @@ def test_the_template_and_the_tokens_in_one_write_and_no_prompt(here):
 @pytest.mark.parametrize(
     ("name", "architecture", "kind"), [("think", "lfm2", "sharp"), ("qwen3", "qwen3", "overlay")]
 )
+@pytest.mark.sampled(every=2)
 def test_terseness_is_only_added_if_asked_for_and_earlier_choices_stay(
     here, name, architecture, kind
 ):

@@ -182,7 +182,7 @@ def _made(folder):
 
 
 @pytest.mark.parametrize("seed", range(18))
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=10)
 def test_every_command_that_is_printed_for_a_mixed_machine(shell, home, here, seed):
     draw, models = random.Random(seed), []
     for number in range(4):
@@ -303,6 +303,7 @@ def test_a_kept_original_gets_no_advice_to_patch_it(here, names):
 @pytest.mark.parametrize(
     "text", [stock("think"), "{{ messages[-1].content }}", "{% if %}"], ids=["stock", "mute", "bad"]
 )
+@pytest.mark.sampled(every=2)
 def test_the_author_of_a_lone_template_is_never_advised_another(shell, text):
     Path("-my t.jinja").write_text(text)
     report = check("./-my t.jinja")

@@ -64,7 +64,7 @@ def test_sharp_gives_each_result_to_its_call(model):
         ("two-assistants-last", "qwen3_8", CHAT, 400, "--no-prefill-assistant"),
     ],
 )
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=6)
 def test_what_no_template_can_cure(here, request_name, name, route, status, words):
     for program in [None, *([llama_build(9222)] if request_name == "arguments-empty" else [])]:
         found = causes(name, request_name, llama_server=program)

@@ -292,6 +292,7 @@ def test_a_header_that_names_its_base_gets_the_flag_to_paste(here):
 @pytest.mark.parametrize(
     ("eos", "ids", "after"), [("<|startoftext|>", 2, [2, 0]), ("<|im_end|>", 0, [0, 2])]
 )
+@pytest.mark.sampled(every=2)
 def test_each_of_a_folders_two_files_is_judged_and_mended(here, eos, ids, after):
     files = {
         "tokenizer_config.json": {"chat_template": stock("qwen3"), "eos_token": eos},

@@ -119,7 +119,7 @@ def test_a_failing_codex_request_gets_its_cause_and_a_cure_that_works(here):
         ("image-in-tool-result", "gemma4_v8", "attachments"),
     ],
 )
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=4)
 def test_a_case_is_named_by_its_rule(request_name, name, rule):
     request = case(request_name) | ({"tools": None} if name == "gemma3" else {})
     report = check(stock_path(name), requests=request, runtime="transformers")

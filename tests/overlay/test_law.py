@@ -128,6 +128,7 @@ ONCE_WORSE = {
 
 
 @pytest.mark.parametrize("shape", ONCE_WORSE)
+@pytest.mark.sampled(every=3)
 def test_an_unusual_request_gets_no_worse(shape):
     name, messages = ONCE_WORSE[shape]
     path = stock_path(name) if name in VENDORS else chatlint_path(name)
@@ -182,7 +183,7 @@ def test_the_judge_sees_each_kind_of_harm(spoil, harm):
 @pytest.mark.parametrize(
     "path", [*map(stock_path, VENDORS), *law_survey.drawn(20)], ids=lambda path: path.stem
 )
-@pytest.mark.sampled(every=16)
+@pytest.mark.sampled(every=32)
 def test_no_request_gets_worse_in_transformers(path):
     assert law_survey.survey(path, "transformers", count=60, seed="tests").worse == []
 

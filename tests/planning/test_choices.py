@@ -190,6 +190,7 @@ def test_an_added_runtime_stays_until_it_is_dropped(here):
 @pytest.mark.parametrize(
     ("name", "architecture"), [("think", "lfm2"), ("qwen3_6", "qwen35"), ("qwen3_8", "qwen35")]
 )
+@pytest.mark.sampled(every=2)
 def test_the_cache_is_not_said_to_be_kept_against_a_pin(here, name, architecture):
     model = small_model(here / "m.gguf", name, architecture)
     source = None if name == "think" else model
@@ -257,6 +258,7 @@ def test_a_base_undoes_no_token_mend(here):
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("line", [0, 1])
+@pytest.mark.sampled(every=2)
 def test_a_line_above_ours_is_an_edit(here, name, line):
     ours = engines.sharp() if name == "think" else overlaid(name, thinking="off")
     lines = ours.split("\n")

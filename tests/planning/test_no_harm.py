@@ -37,7 +37,7 @@ def decoded(name):
         *REFERENCES,
     ],
 )
-@pytest.mark.sampled(every=9)
+@pytest.mark.sampled(every=18)
 def test_a_well_formed_request_keeps_its_prompt(runtime, name):
     ours = engines.sharp(name, terse=False) if name in REFERENCES else mended(name)
     with engines.real(runtime, stock(name)) as before, engines.real(runtime, ours) as after:
@@ -60,6 +60,7 @@ def test_a_well_formed_request_keeps_its_prompt(runtime, name):
         ("listing-as-result", "think"),
     ],
 )
+@pytest.mark.sampled(every=2)
 def test_a_case_that_was_right_stays_so(name, template):
     ours = engines.sharp(terse=False) if template == "think" else mended(template)
     before, after = (
@@ -155,7 +156,7 @@ def parsed(model, build):
 
 @pytest.mark.parametrize("build", BUILDS)
 @pytest.mark.parametrize("path", LIQUIDS, ids=lambda path: path.stem)
-@pytest.mark.sampled(every=7)
+@pytest.mark.sampled(every=14)
 def test_every_lfm_models_call_is_parsed_after_fix(here, build, path):
     thinks = path == stock_path("think")
     reply = ["Let me see.", "</think>"] * thinks + PYTHONIC

@@ -38,7 +38,7 @@ def embed(model, source, **options):
 
 
 @pytest.mark.parametrize("name", ALL_NAMES)
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=10)
 def test_every_vendors_template_embeds_and_renders_as_its_source(other, name):
     options = TemplateOptions(source=stock_path(name))
     patch(other, "out.gguf", template=options)

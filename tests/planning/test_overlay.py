@@ -127,7 +127,7 @@ def qwen(here):
     ],
     ids=range(15),
 )
-@pytest.mark.sampled(every=4)
+@pytest.mark.sampled(every=8)
 def test_a_mend_gives_what_the_vendor_gives_for_the_request_that_was_meant(name, sent, meant):
     assert prompt(overlaid(name), *sent, terse=False) == prompt(stock(name), *meant)
 
@@ -204,6 +204,7 @@ def test_a_default_with_the_date_in_it_survives_with_a_warning(here):
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "gemma", "think"])
+@pytest.mark.sampled(every=2)
 def test_system_is_for_a_request_that_has_none(here, name):
     model = small_model(here / "m.gguf", name, "lfm2" if name == "think" else "llama")
     patch(

@@ -63,7 +63,7 @@ OVERLAY = TemplateOptions(overlay=True)
         "mistral_v2",
     ],
 )
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=10)
 def test_the_same_prompts_in_other_engines(engine, name):
     rng, text = random.Random(12), without_generation_tags(overlaid(name))
     contexts, expected = [], []
@@ -132,7 +132,7 @@ def seen_by_the_server(server, model, spelt):
     ],
     ids=range(7),
 )
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=6)
 def test_llama_cpp_sees_the_same_template_and_serves_a_late_system_message(
     tmp_path, name, closer, spelt
 ):

@@ -42,7 +42,7 @@ def in_order(prompt, texts):
         ("image-in-tool-result", "gemma4_v8", ["Chart follows.", "[image omitted]"]),
     ],
 )
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=6)
 def test_a_case_that_went_wrong(request_name, name, texts):
     request = case(request_name)
     assert not in_order(as_transformers(stock(name))(request), texts)

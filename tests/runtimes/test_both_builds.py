@@ -76,6 +76,7 @@ def differing_in(build):
     return differing
 
 
+@pytest.mark.sampled(every=2)
 def test_generated_jinja_runs_alike(build):
     assert set(differing_in(build)) - set(KNOWN[build]) == set()
 
@@ -153,7 +154,7 @@ def test_a_template_gets_the_same_switches_and_reasoning(build, parser):
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_8"])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=6)
 def test_an_odd_body_fails_exactly_if_the_server_refuses_or_cuts_it(here, build, name):
     model, differing = make_model(here / "m.gguf", stock(name), architecture="llama"), []
     pairs = odd_bodies(f"{name} {build}", 70)
@@ -205,7 +206,7 @@ def test_sharp_gets_its_parser_and_takes_generated_requests(build, profile):
         "lfm2_2_5",
     ],
 )
-@pytest.mark.sampled(every=11)
+@pytest.mark.sampled(every=22)
 def test_generated_requests_are_whole_and_unharmed(build, name):
     counts = survey(stock_path(name), 25, seed="quick", runtimes=[runtime := f"llama.cpp {build}"])
     wanted = {

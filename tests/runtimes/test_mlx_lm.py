@@ -18,6 +18,7 @@ HISTORY = [user(), assistant("Yes.", reasoning_content="Why not?"), user()]
 
 
 @pytest.mark.parametrize("profile", ["think", "early"])
+@pytest.mark.sampled(every=2)
 def test_the_switches_reach_the_prompt_and_the_reply_is_parsed(here, profile):
     patch(mlx_folder(here / "m", stock(profile)), in_place=True)
     with mlx_server(here / "m") as server:

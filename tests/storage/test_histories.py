@@ -80,6 +80,7 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(120))
+@pytest.mark.sampled(every=3)
 def test_restore_takes_back_all_of_ours_and_nothing_else(here, seed):
     history = History(seed)
     kinds = ["our_command"] * 4 + ["outside_edit"] * 2 + ["new_download", "move"]

@@ -249,7 +249,8 @@ class Judge:
 
         It was not whole if the template dropped reasoning or a picture, printed null content,
         an empty list of calls or a role that it never mentions, or could not tell
-        a parameter's type from another, or printed a call in no turn or a result as `unknown`.
+        a parameter's type from another, or printed a call in no turn or a result as `unknown`,
+        or took a lower effort for the highest.
         """
         if before == after or self.verdict(request, before) != "whole":
             return False
@@ -260,7 +261,10 @@ class Judge:
             PICTURE in text and "omitted]" in (after or "")
         ):
             return False
-        blemishes = ("None", "eveloper", "response:unknown")
+        blemishes = ["None", "eveloper", "response:unknown"]
+        effort = request.get("chat_template_kwargs", {}).get("reasoning_effort")
+        if effort not in (None, "max"):
+            blemishes.append("Reasoning Effort: Max")
         if any(before.count(word) > (after or "").count(word) for word in blemishes):
             return False
         if self._render(json.loads(text.replace(', "tool_calls": []', ""))) != before:

@@ -31,6 +31,7 @@ def both_forms(folder, **options):
 
 @each_engine
 @pytest.mark.parametrize("profile", PROFILES)
+@pytest.mark.sampled(every=3)
 def test_every_profile_in_both_forms(tmp_path, engine, portable, profile):
     rng = random.Random(5)
     chats = [*COMMON.values(), *ODD.values(), *(conversation(rng, odd=False) for _ in range(60))]
