@@ -249,7 +249,7 @@ class Judge:
 
         It was not whole if the template dropped reasoning or a picture, printed null content,
         an empty list of calls or a role that it never mentions, or could not tell
-        a parameter's type from another, or printed a call in no turn or a result as `unknown`,
+        a parameter's type from another, or printed a call in no turn or a result without its name,
         or took a lower effort for the highest.
         """
         if before == after or self.verdict(request, before) != "whole":
@@ -261,7 +261,7 @@ class Judge:
             PICTURE in text and "omitted]" in (after or "")
         ):
             return False
-        blemishes = ["None", "eveloper", "response:unknown"]
+        blemishes = ["None", "eveloper", "response:unknown", 'name=""']
         effort = request.get("chat_template_kwargs", {}).get("reasoning_effort")
         if effort not in (None, "max"):
             blemishes.append("Reasoning Effort: Max")
