@@ -54,15 +54,16 @@ def against_base(
     base: ChatTemplate,
     chats: Mapping[str, Chat] | None,
     source: str,
-    tokens: tuple[Mismatch, ...],
+    token_mismatches: tuple[Mismatch, ...],
 ) -> Finding:
     """Judge whether a model renders, starts and stops as its base model does.
 
-    `source` names the base in a command. `tokens` are the settings in which the two differ.
+    `source` names the base in a command. `token_mismatches` has an entry for each token setting,
+    such as BOS, in which the two models differ.
     """
     if chats is None:
         chats = _FOR_A_BASE
-    mismatches = tokens + differences(template, base, chats)
+    mismatches = token_mismatches + differences(template, base, chats)
     advice = f"To take the base model's template, patch with --template {source}"
     title = "renders, starts and stops as the base model does"
     return Finding(
@@ -89,15 +90,21 @@ def differences(
     `allows_cures`, a conversation that `reference` gets wrong may come out differently.
     """
     trial = template.trial()
-    reference_trial = reference.with_texts(*reference.texts, **template.supplied).trial()
+    # The reference keeps its own Jinja, and is given the other's special tokens as kwargs.
+    reference_with_same_tokens = reference.with_texts(*reference.texts, **template.supplied)
+    reference_trial = reference_with_same_tokens.trial()
     probes = []
     for name, conversation in chats.items():
         kwargs = {**_NEUTRAL_KWARGS, **conversation.kwargs}
+        # Add what `template` needs in order to render at all. Both get this same request.
         sent = trial.fit(replace(conversation, kwargs=kwargs))
         expected = reference_trial.render(sent)
         actual = trial.render(sent)
         differs = expected.text != actual.text
-        if allows_cures and differs and rendering_fault(reference_trial, marked(sent)):
-            continue
+        if allows_cures and differs:
+            # With a unique word in place of each text, one that is lost or moved can be seen.
+            traceable = marked(sent)
+            if rendering_fault(reference_trial, traceable):
+                continue
         probes.append((name, sent, expected, actual))
     return compare(probes)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sharp_gguf.checks.findings import CheckReport
 from sharp_gguf.cli import next_steps
 from sharp_gguf.cli.finding_views import (
-    SETS_A_MODEL_APART,
+    COMPARISONS_WITH_OTHER_MODELS,
     faults_of,
     in_brackets,
     show_finding,
@@ -16,6 +16,7 @@ from sharp_gguf.cli.finding_views import (
 from sharp_gguf.cli.terminal import Cell, say, shortened, show_table, text_of, width
 
 _HEADINGS = ("model", "result", "status")
+"""`result` is how the check came out, and `status` is whether the model is or can be mended."""
 _NARROWEST_FAULT_CHARS = 60
 
 
@@ -26,7 +27,7 @@ def show_reports(
     _show_table(reports)
     for report in reports:
         for finding in faults_of(report):
-            if finding.id in SETS_A_MODEL_APART:
+            if finding.id in COMPARISONS_WITH_OTHER_MODELS:
                 say(f"Next step for {_name_of(report)}: {finding.advice}")
     steps = [
         next_steps.AdvisedModel(report.path, report.advice, report.mend_status, report.was_skipped)
@@ -48,8 +49,8 @@ def _show_table(reports: Sequence[CheckReport]) -> None:
     """Print the table. The main fault gets the room that the other columns leave."""
     rows: list[list[Cell]] = []
     for report in reports:
-        status = report.mend_status.name if report.mend_status else ""
-        rows.append([_name_of(report), _result_of(report), status])
+        mend_status = report.mend_status.name if report.mend_status else ""
+        rows.append([_name_of(report), _result_of(report), mend_status])
     columns = zip(_HEADINGS, *rows, strict=True)
     used_chars = sum(2 + max(len(text_of(cell)) for cell in column) for column in columns)
     room_chars = max(width(sys.stdout) - used_chars, _NARROWEST_FAULT_CHARS)
@@ -77,7 +78,7 @@ def _main_fault(report: CheckReport, room_chars: int) -> str:
 
 
 def _result_of(report: CheckReport) -> Cell:
-    """Return one word for a model's result, with its colour."""
+    """Return the cell that says how a model's check came out, with its colour."""
     if report.error:
         return ("skipped", "") if report.was_skipped else ("not checked", "red")
     if not report.passed:

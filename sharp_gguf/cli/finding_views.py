@@ -15,8 +15,8 @@ from sharp_gguf.runtimes.known import with_builds
 
 MARKS = {"error": ("FAIL", "red"), "warning": ("warn", "yellow")}
 """By severity, the word before a failed finding and its colour."""
-SETS_A_MODEL_APART = (SIBLINGS, BASE)
-"""These rules find what is wrong with one quant alone. Most faults are shared by all quants."""
+COMPARISONS_WITH_OTHER_MODELS = (SIBLINGS, BASE)
+"""These findings say that a model differs from the other quants in its folder, or from its base."""
 _OPAQUE_IDS = (EDITED, "guard")
 """These rules' ids would only puzzle a newcomer, so only JSON and `--verbose` show them."""
 _ABOUT_TOKENS = [rule.id for rule in TOKEN_RULES]
@@ -24,12 +24,12 @@ _MISMATCHES_SHOWN = 5
 
 
 def faults_of(report: CheckReport) -> list[Finding]:
-    """Return the failed findings: first what sets the model apart, and then the worst."""
+    """Return the failed findings: first how it differs from other models, then the worst."""
     loaders = _loaders(report)
 
     def rank(finding: Finding) -> tuple[bool, ...]:
         return (
-            finding.id not in SETS_A_MODEL_APART,
+            finding.id not in COMPARISONS_WITH_OTHER_MODELS,
             loaders.isdisjoint(finding.runtimes),
             finding.severity != "error",
             finding.effect not in (Effect.NO_START, Effect.RAISES),

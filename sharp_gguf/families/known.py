@@ -25,7 +25,7 @@ class FamilyMatch(NamedTuple):
     """A target's template, the family that recognises the target, and what that knows of it."""
 
     identity: Identity
-    beneath: Identity
+    without_overlay: Identity
     """This is the identity of the template without its overlay."""
     family: Family | None = None
     traits: ModelTraits = ModelTraits(guarded=False)
@@ -43,7 +43,8 @@ class FamilyMatch(NamedTuple):
     @property
     def has_foreign_template(self) -> bool:
         """Whether its template, beneath any overlay, is neither the family's own nor ours."""
-        return self.beneath.kind not in ("stock", "none") and self.beneath.claim != "sharp"
+        template = self.without_overlay
+        return template.kind not in ("stock", "none") and template.claim != "sharp"
 
 
 @lru_cache(maxsize=16)
@@ -223,17 +224,17 @@ def _by_text(text: str) -> Identity:
 def match_family(target: Target) -> FamilyMatch:
     """Find the family that recognises a target, by its architecture and its vendor's template."""
     identity = identify(target.templates.get(DEFAULT))
-    beneath = identity
+    without_overlay = identity
     if identity.claim != "sharp" and identity.kind in ("overlay", "edited"):
-        beneath = identify(vendors_text(target.text() or "").encode())
+        without_overlay = identify(vendors_text(target.text() or "").encode())
     for family in FAMILIES:
-        traits = family.traits(target, beneath)
+        traits = family.traits(target, without_overlay)
         if traits:
-            return FamilyMatch(identity, beneath, family, traits)
+            return FamilyMatch(identity, without_overlay, family, traits)
     names = " or ".join(family.name for family in FAMILIES)
     refusal = f"is not an {names} model: its architecture is {target.architecture or 'unknown'}"
     traits = ModelTraits(guarded=False, refusal=refusal, sees_images=target.has_vision_config)
-    return FamilyMatch(identity, beneath, family=None, traits=traits)
+    return FamilyMatch(identity, without_overlay, family=None, traits=traits)
 
 
 def is_up_to_date(text: str, runtimes: Iterable[str]) -> bool:

@@ -221,7 +221,7 @@ class GgufEditor:
             return int(text)
         vocabulary = read_vocabulary(self._stream, self._header, {})
         if text not in vocabulary.tokens:
-            advice = nearest(text, sorted(vocabulary.whole or ()))
+            advice = nearest(text, sorted(vocabulary.never_split or ()))
             raise RefusedError(f"the vocabulary has no token `{text}`", advice=advice)
         return vocabulary.by_id.index(text)
 

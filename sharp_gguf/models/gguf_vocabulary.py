@@ -62,7 +62,7 @@ def read_vocabulary(stream: Stream, header: Header, slots: Slots) -> Vocabulary:
     return Vocabulary(
         variables=variables,
         tokens=tokens.texts,
-        whole=tokens.never_split,
+        never_split=tokens.never_split,
         stops=frozenset(stops) if tokens.texts else None,
         adds_bos=bool(adds_bos) if isinstance(adds_bos, int) else None,
         pre_tokenizer=_pre_tokenizer(header, slots),

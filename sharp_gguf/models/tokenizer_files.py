@@ -33,7 +33,7 @@ def from_config(config: Document, tokenizer: Document | None = None) -> Vocabula
     return Vocabulary(
         variables=variables,
         tokens=tokens,
-        whole=tokens or None,
+        never_split=tokens or None,
         adds_bos=None if adds_bos is None else bool(adds_bos),
     )
 

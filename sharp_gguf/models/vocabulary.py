@@ -12,7 +12,7 @@ class Vocabulary(NamedTuple):
     """The special tokens that a template can name: `bos_token`, `eos_token` and so on."""
     tokens: frozenset[str] = frozenset()
     """All tokens, or none if they are unknown. A folder gives only its added tokens."""
-    whole: frozenset[str] | None = None
+    never_split: frozenset[str] | None = None
     """The tokens that are found in a prompt as they stand, and never split. None if unknown."""
     stops: frozenset[str] | None = None
     """The tokens that a stop id names. None if unknown."""

@@ -61,7 +61,7 @@ def _family_and_profile(chosen: str | None, model: Target | None) -> tuple[Famil
     if family is None:
         advice = "--template embeds another, and --profile embeds Sharp anyway."
         raise NoBundledTemplateError(str(match.traits.refusal), advice=advice)
-    return family, family.choose_profile(model, match.beneath, chosen)
+    return family, family.choose_profile(model, match.without_overlay, chosen)
 
 
 def _refuse_if_broken(text: str, family: Family, choices: Choices) -> None:

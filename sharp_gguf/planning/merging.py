@@ -185,7 +185,7 @@ def _keeps_its_template(
             "mends go on the model's own template, and --profile would replace it",
             advice="Leave --profile out to mend it. `patch --profile` embeds Sharp in its place.",
         )
-    if options.profile or "template" in options.drop or match.beneath.claim == "sharp":
+    if options.profile or "template" in options.drop or match.without_overlay.claim == "sharp":
         return False
     if not match.bundled:
         is_asked = wants_mends or options.keep_cache or options.thinking
@@ -205,9 +205,9 @@ def _bundled_profile(model: Target | None, options: TemplateOptions) -> str | No
             raise UsageError("--overlay needs a template to go on: name it with --template")
         return None
     match = match_family(model)
-    was_forced = match.beneath.claim == "sharp" and not match.bundled
-    if was_forced and owner_of(match.beneath.profile):
-        return match.beneath.profile
+    was_forced = match.without_overlay.claim == "sharp" and not match.bundled
+    if was_forced and owner_of(match.without_overlay.profile):
+        return match.without_overlay.profile
     return None
 
 
@@ -219,7 +219,7 @@ def _from_source(
     model: Target | None,
 ) -> Choices:
     """Fill in the source. A template of ours is built anew only if the choices need that."""
-    without_overlay = match_family(source).beneath
+    without_overlay = match_family(source).without_overlay
     is_stock = without_overlay.kind == "stock" and without_overlay.profile is not None
     if defaults.mends and is_stock and model and match_family(model).family:
         # Sharp is the mended form of a stock template, and does better than an overlay on it.

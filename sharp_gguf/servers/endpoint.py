@@ -187,7 +187,8 @@ def without_key(text: str, api_key: str | None) -> str:
 def _read_reply(response: http.client.HTTPResponse) -> Reply:
     """Read a response up to our limit, and raise `IncompleteRead` if the server broke it off."""
     body = response.read(_MAX_REPLY_BYTES)
-    if response.length and len(body) < _MAX_REPLY_BYTES:
+    unread_bytes = response.length  # `read` counts this down from the Content-Length, if any
+    if unread_bytes and len(body) < _MAX_REPLY_BYTES:
         raise http.client.IncompleteRead(body)
     return Reply(response.status, _json_object_in(body), response.getheader("Retry-After"))
 

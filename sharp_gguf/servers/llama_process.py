@@ -25,6 +25,8 @@ _OPTIONS = "--jinja --no-prefill-assistant --no-warmup -ngl 0 -t 1 -np 1 -n 1"
 """The server renders as asked, takes one thread and no GPU, and answers with one token."""
 _KEEPER = """
 import os, shutil, signal, subprocess, sys, threading
+# Ctrl-C and the like reach this script too, which must live on to clean up. A handler that does
+# nothing is used because the server would inherit SIG_IGN.
 for name in {"SIGINT", "SIGTERM", "SIGHUP"} & set(dir(signal)):
     signal.signal(getattr(signal, name), lambda *_: None)
 server = subprocess.Popen(sys.argv[2:], stdin=subprocess.DEVNULL)
@@ -105,7 +107,8 @@ def _comes_up(keeper: subprocess.Popen[bytes], address: str, api_key: str) -> bo
     deadline = time.monotonic() + _START_SECONDS
     while keeper.poll() is None and time.monotonic() < deadline:
         with suppress(StorageError):
-            LlamaServer(address, api_key, timeout_seconds=2).props("")
+            # Any answer will do. Only a router, which has many models, needs the file's name.
+            LlamaServer(address, api_key, timeout_seconds=2).props(file_name="")
             return True
         time.sleep(0.02)
     return False
@@ -148,7 +151,8 @@ def _write_model(path: Path, model: StubModel) -> None:
     writer.add_bos_token_id(special_tokens.index(model.bos_token))
     writer.add_eos_token_id(special_tokens.index(model.eos_token))
     writer.add_unk_token_id(special_tokens.index("<unk>"))
-    writer.add_add_bos_token(value=False)  # or it would take the template's own off the prompt
+    # A server that adds BOS itself removes the BOS that the template prints from the prompt.
+    writer.add_add_bos_token(value=False)
     writer.add_string(gguf.Keys.Tokenizer.CHAT_TEMPLATE, model.template)
     if model.tool_template != model.template:
         key = gguf.Keys.Tokenizer.CHAT_TEMPLATE_N.format(name="tool_use")

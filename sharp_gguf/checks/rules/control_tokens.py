@@ -25,11 +25,12 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         raise DoesNotApply("there is no vocabulary")
     texts = _framing(trial)
     markers = dict.fromkeys(marker for text in texts for marker in MARKER.findall(text))
-    unsplit_by_type = vocabulary.tokens if vocabulary.whole is None else vocabulary.whole
+    never_split = vocabulary.never_split
+    unsplit_by_type = vocabulary.tokens if never_split is None else never_split
     unsplit = unsplit_by_name(vocabulary.tokens)
     unsplit |= {marker for marker in markers if marker in unsplit_by_type}
     # A token may be longer than its marker, as `<|user|>\n` is in some vocabularies.
-    printed = [token for token in vocabulary.whole or () if any(token in text for text in texts)]
+    printed = [token for token in never_split or () if any(token in text for text in texts)]
     for marker in markers:
         if marker in unsplit or any(marker in token for token in printed):
             continue

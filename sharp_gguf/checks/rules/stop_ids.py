@@ -16,7 +16,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     special_by_name = unsplit_by_name(vocabulary.tokens)
 
     def is_meant_for_stopping(token: str) -> bool:
-        if token in special_by_name or token in (vocabulary.whole or ()):
+        if token in special_by_name or token in (vocabulary.never_split or ()):
             return True
         # A few models end a turn with blank lines. BPE spells a line break as U+010A.
         is_blank_lines = len(token) > 1 and not token.strip("\n\u010a")
