@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from sharp_gguf.jinja.chats import Chat, Message
 from sharp_gguf.jinja.parts import REASONING_FIELDS, SYSTEM_ROLES
+from sharp_gguf.jinja.requirements import fewest_variables
 
 Item = TypeVar("Item")
 _MOST_TRIALS = 150
@@ -57,12 +58,8 @@ def _with_fewest_rounds(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:
 
 
 def _with_fewest_kwargs(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:
-    for left_out in list(chat.kwargs):
-        kwargs = {name: value for name, value in chat.kwargs.items() if name != left_out}
-        smaller = replace(chat, kwargs=kwargs)
-        if fails(smaller):
-            chat = smaller
-    return chat
+    needed = fewest_variables(chat.kwargs, lambda fewer: fails(replace(chat, kwargs=fewer)))
+    return replace(chat, kwargs=needed)
 
 
 def _with_fewest_tools(chat: Chat, fails: Callable[[Chat], bool]) -> Chat:

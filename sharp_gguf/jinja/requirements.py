@@ -1,6 +1,6 @@
 """What a template needs of a request before it renders one at all."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -66,12 +66,20 @@ def requirements_of(
     found = next(filter(works, _candidates(unknown_names)), None)
     if found is None:
         return None
-    for needless_name in list(found.variables):
-        fewer = {name: value for name, value in found.variables.items() if name != needless_name}
-        simpler = replace(found, variables=fewer)
-        if works(simpler):
-            found = simpler
-    return found
+    needed = fewest_variables(found.variables, lambda fewer: works(replace(found, variables=fewer)))
+    return replace(found, variables=needed)
+
+
+def fewest_variables(
+    variables: Mapping[str, Any], are_enough: Callable[[dict[str, Any]], bool]
+) -> dict[str, Any]:
+    """Leave out each of a template's variables in turn, for good if the rest are enough."""
+    kept = dict(variables)
+    for left_out in variables:
+        fewer = {name: value for name, value in kept.items() if name != left_out}
+        if are_enough(fewer):
+            kept = fewer
+    return kept
 
 
 def _candidates(unknown_names: Sequence[str]) -> Iterator[InputRequirements]:
