@@ -46,6 +46,17 @@ class SourceError:
     """This names the template that holds the line, since a model may have several."""
 
 
+class TokenCause(NamedTuple):
+    """A rule about tokens says with this what a mend of the model's settings has to change."""
+
+    split_token: str | None = None
+    """The tokenizer splits this marker, which should be one token."""
+    stop_key: str | None = None
+    """This setting names an ordinary token as a stop."""
+    is_after_a_call: bool = False
+    """The turn that does not end in a stop token is a tool call, and not an answer."""
+
+
 class PromptFault(NamedTuple):
     """This says what is wrong with the prompt for one conversation."""
 
@@ -57,6 +68,7 @@ class PromptFault(NamedTuple):
     """An engine that we do not imitate would give this error in place of the prompt."""
     moved: tuple[str, ...] = ()
     """The first of these marks comes too early, before the second if there is one."""
+    token_cause: TokenCause = TokenCause()
 
 
 RAISES = PromptFault("the template raises an error", Effect.RAISES)
@@ -93,6 +105,7 @@ class Mismatch:
     """This is set if the template raises an error, or uses a construct that an engine rejects."""
     stands_alone: bool = False
     """`problem` says what it is about, so that `probe` need not be printed before it."""
+    token_cause: TokenCause = field(default=TokenCause(), repr=False)
 
     @property
     def summary(self) -> str:

@@ -12,6 +12,7 @@ from sharp_gguf.checks.findings import (
     PromptFault,
     Severity,
     SourceError,
+    TokenCause,
 )
 from sharp_gguf.checks.marks import HISTORY, kind_of
 from sharp_gguf.checks.template import PerTemplate, Trial
@@ -213,6 +214,7 @@ class Rule(NamedTuple):
             blame=self.blame,
             error=fault.error,
             stands_alone=fault.stands_alone,
+            token_cause=fault.problem.token_cause if fault.problem else TokenCause(),
         )
 
     def _symptom(self, fault: Fault) -> str | None:

@@ -128,7 +128,7 @@ def _finding(finding: "Finding") -> Fields:
         "symptom": None if finding.passed else finding.symptom or finding.summary,
         "mendable": finding.mendable,
         "mismatches": [
-            _fields_of(mismatch, "effect", "stands_alone", "messages")
+            _fields_of(mismatch, "effect", "stands_alone", "messages", "token_cause")
             for mismatch in finding.mismatches
         ],
     }

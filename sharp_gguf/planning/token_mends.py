@@ -6,11 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sharp_gguf.checks import rules
-from sharp_gguf.checks.findings import Finding, Mismatch
+from sharp_gguf.checks.findings import Finding, Mismatch, TokenCause
 from sharp_gguf.checks.frames import closer_of_a_call, closings
 from sharp_gguf.checks.marks import HISTORY, INSTRUCTED, LOOP, MARKER
 from sharp_gguf.checks.rule import DoesNotApply, Rule
-from sharp_gguf.checks.rules.turn_end import AFTER_A_CALL
 from sharp_gguf.checks.template import ChatTemplate, Trial
 from sharp_gguf.container.constants import Keys
 from sharp_gguf.errors import RefusedError, SharpError, concerning
@@ -175,19 +174,21 @@ class TokenTrial:
 
     def _candidates(self, finding: Finding, base: Target | None) -> Iterator[Settings]:
         """Yield the settings that might cure a finding, with the least change first."""
-        probes = [mismatch.probe for mismatch in finding.mismatches]
+        causes = [mismatch.token_cause for mismatch in finding.mismatches]
         if finding.id == rules.stop_ids.RULE.id:
             yield from self._original_stops()
-            yield self._without_ordinary_stops(keys=set(probes))
+            keys = {cause.stop_key for cause in causes if cause.stop_key is not None}
+            yield self._without_ordinary_stops(keys)
         elif finding.id == rules.control_tokens.RULE.id:
-            yield Settings(token_types=dict.fromkeys(probes, "control"))
+            tokens = [cause.split_token for cause in causes if cause.split_token is not None]
+            yield Settings(token_types=dict.fromkeys(tokens, "control"))
         elif finding.id == rules.pre_tokenizer.RULE.id:
             yield self._pre_tokenizer_of(base)
         else:
             adding_bos = self._adding_bos(finding)
             yield adding_bos
             with suppress(DoesNotApply):
-                yield from self._stopping_where_turns_end(adding_bos, set(probes))
+                yield from self._stopping_where_turns_end(adding_bos, causes)
 
     def _pre_tokenizer_of(self, base: Target | None) -> Settings:
         """Return the base's pre-tokenizer as a setting. Without a base, none can be known."""
@@ -205,16 +206,19 @@ class TokenTrial:
             return self._model.taking(Specials(adds_bos=True))
         return Settings()
 
-    def _stopping_where_turns_end(self, start: Settings, probes: set[str]) -> Iterator[Settings]:
+    def _stopping_where_turns_end(
+        self, start: Settings, causes: list[TokenCause]
+    ) -> Iterator[Settings]:
         """Yield `start` with a stop at the end of an answer, and then at that of a call too."""
         trial = self._current.trial()
         tokens = self._current.vocabulary.tokens
         answer_closer = _closer_of_an_answer(trial)
+        only_calls_fail = all(cause.is_after_a_call for cause in causes)
         candidates = [start]
-        if probes != {AFTER_A_CALL} and answer_closer and answer_closer in tokens:
+        if not only_calls_fail and answer_closer and answer_closer in tokens:
             candidates = [start | stop for stop in self._model.stopping_at(answer_closer)]
         yield from candidates
-        if AFTER_A_CALL not in probes:
+        if not any(cause.is_after_a_call for cause in causes):
             return
         call_closer = closer_of_a_call(trial)
         if call_closer in tokens:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import PromptFault
+from sharp_gguf.checks.findings import PromptFault, TokenCause
 from sharp_gguf.checks.frames import closings, frames_of
 from sharp_gguf.checks.marks import ASKED, HISTORY, INSTRUCTED, INSTRUCTION, MARKER, QUESTION
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
@@ -45,7 +45,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
             chat=trial.fit(HISTORY),
             expected=f"{marker} as one token",
             actual=trial.prompt(HISTORY),
-            problem=PromptFault(problem),
+            problem=PromptFault(problem, token_cause=TokenCause(split_token=marker)),
             stands_alone=True,
         )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import PromptFault
+from sharp_gguf.checks.findings import PromptFault, TokenCause
 from sharp_gguf.checks.marks import MARKER
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
@@ -34,7 +34,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
                 chat=None,
                 expected="a control token",
                 actual=problem,
-                problem=PromptFault(problem),
+                problem=PromptFault(problem, token_cause=TokenCause(stop_key=key)),
                 stands_alone=True,
             )
 

@@ -21,6 +21,8 @@ from sharp_gguf.overlay import mends
 from sharp_gguf.overlay.mends import Mend
 from sharp_gguf.runtimes.known import parsers_for
 
+_CALL_IN_WORDS = "Called weather with"
+"""The mend `calls` writes this into the prompt for the call in `LOOP`, if it knows no format."""
 _NULL = mends.NULL("calling", "null")
 ALTERNATING: Alternatives = [
     mends.ALTERNATE(filler, counted)
@@ -125,7 +127,7 @@ def _unparsable_call(_trial: Trial, _plain: Chat, prompt: str) -> PromptFault | 
     and an overlay may run it in one engine alone. A test holds the words to those of the mend.
     """
     problem = PromptFault("the template has no format for an earlier tool call", Effect.UNPARSED)
-    return problem if "Called weather with" in prompt else None
+    return problem if _CALL_IN_WORDS in prompt else None
 
 
 def _judge(trial: Trial) -> Iterator[Probe]:

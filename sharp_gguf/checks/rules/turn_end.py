@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.findings import PromptFault
+from sharp_gguf.checks.findings import PromptFault, TokenCause
 from sharp_gguf.checks.frames import after_a_call, closings
 from sharp_gguf.checks.marks import HISTORY, LOOP
 from sharp_gguf.checks.rule import DoesNotApply, Fault, Rule
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.runtimes.known import stops_by_name
-
-AFTER_A_CALL = "a tool loop"
 
 
 def _judge(trial: Trial) -> Iterator[Fault]:
@@ -19,19 +17,21 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     stops = vocabulary.stops | stops_by_name(vocabulary.tokens)
     for probe, turn, chat, closing in (
         ("three turns", "an answer", HISTORY, closings(trial)),
-        (AFTER_A_CALL, "a call", LOOP, after_a_call(trial)),
+        ("a tool loop", "a call", LOOP, after_a_call(trial)),
     ):
         if closing is None or any(stop in text for stop in stops for text in closing):
             continue
         stop_names = " ".join(sorted(stops)) or "(none is named)"
         ending = closing.in_mid_chat.strip()
+        problem = f"{turn} is followed by {ending!r}, which holds no stop token"
+        is_after_a_call = chat is LOOP
         yield Fault(
             probe=probe,
             chat=trial.fit(chat),
             expected=f"a turn that ends in one of: {stop_names}",
             actual=trial.prompt(chat),
-            problem=PromptFault(f"{turn} is followed by {ending!r}, which holds no stop token"),
-            severity="warning" if probe == AFTER_A_CALL else None,
+            problem=PromptFault(problem, token_cause=TokenCause(is_after_a_call=is_after_a_call)),
+            severity="warning" if is_after_a_call else None,
         )
 
 
