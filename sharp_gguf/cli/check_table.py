@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
-from sharp_gguf.checks.findings import CheckReport
+from sharp_gguf.checks.findings import CheckReport, Finding
 from sharp_gguf.cli import next_steps
 from sharp_gguf.cli.finding_views import (
     COMPARISONS_WITH_OTHER_MODELS,
@@ -64,17 +64,26 @@ def _name_of(report: CheckReport) -> str:
 
 
 def _main_fault(report: CheckReport, room_chars: int) -> str:
-    """Name the first fault within this room, and count the others."""
+    """Name the main fault within this room, and count the others."""
     if report.error:
         return report.error.cause.partition("\n")[0]
     faults = faults_of(report)
     if not faults:
         return ""
-    first, *others = faults
-    ending = in_brackets(first)
-    if others:
-        ending += f", and {len(others)} more"
-    return shortened(symptom_of(first), room_chars - len(ending)) + ending
+    main = _main_among(faults)
+    ending = in_brackets(main)
+    if len(faults) > 1:
+        ending += f", and {len(faults) - 1} more"
+    return shortened(symptom_of(main), room_chars - len(ending)) + ending
+
+
+def _main_among(faults: Sequence[Finding]) -> Finding:
+    """Return the first fault, unless it is only a difference and the model has an error too."""
+    first = faults[0]
+    if first.id not in COMPARISONS_WITH_OTHER_MODELS:
+        return first
+    errors = (fault for fault in faults if fault.severity == "error")
+    return next(errors, first)
 
 
 def _result_of(report: CheckReport) -> Cell:

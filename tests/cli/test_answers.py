@@ -178,6 +178,17 @@ def test_the_fault_that_sets_a_quant_apart_comes_first_with_a_step_that_cures_it
     assert f"({rule})" not in run("check", "quants", *options, code=None).out
 
 
+@pytest.mark.parametrize("sound_quants", [["Q4_0"], ["Q4_0", "Q5_0"]], ids=["tie", "majority"])
+def test_a_row_shows_a_models_own_error_before_its_difference_from_others(here, sound_quants):
+    for quant in sound_quants:
+        small_model(here / f"m-{quant}.gguf", b"{{ messages | tojson }}", "llama")
+    small_model(here / "m-Q8_0.gguf", b"{{ raise_exception('no') }}", "llama")
+    said = run("check", ".", code=1).out
+    (row,) = (line for line in said.splitlines() if line.startswith("m-Q8_0.gguf"))
+    assert "(renders)" in row
+    assert "Next step for m-Q8_0.gguf: " in said
+
+
 @pytest.mark.parametrize(("name", "drops_reasoning"), [("qwen3_8", False), ("qwen3", True)])
 def test_the_cost_of_keeping_the_cache_is_said_only_where_it_applies(here, name, drops_reasoning):
     model = small_model(here / "m.gguf", name, "qwen35")
