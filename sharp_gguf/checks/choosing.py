@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sharp_gguf.checks import rules
 from sharp_gguf.checks.conversations import WELL_FORMED
+from sharp_gguf.checks.empty_turns import with_precautions
 from sharp_gguf.checks.findings import PromptFault
 from sharp_gguf.checks.harm import DELICATE, Harm, loses_text
 from sharp_gguf.checks.rule import DoesNotApply, Probe, Rule
@@ -58,6 +59,7 @@ class _Case(NamedTuple):
         ways = [{way} if isinstance(way, Mend) else set(way) for way in self.probe.mends]
         if self.bare.requirements and self.bare.requirements.parts_only:
             ways += [way | {WRAP} for way in ways if FLATTEN.name in {mend.name for mend in way}]
+        ways = [with_precautions(self.bare, way) for way in ways]
         has_tools = "tools" in self.bare.program.text
         return [way for way in ways if has_tools or not any(map(names_tools, way))]
 

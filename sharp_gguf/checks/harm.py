@@ -102,6 +102,9 @@ DELICATE: dict[str, Chat] = {
         HISTORY, 1, content=[_THOUGHT_PART, text_part(ANSWER)]
     ),
     "a call with reasoning as a part": changed(LOOP, 1, content=[_THOUGHT_PART]),
+    "two answers, the first with an empty list of calls": changed(
+        marked_chat("user, answer, answer"), 1, tool_calls=[]
+    ),
     "a chat that holds only an answer": marked_chat("answer"),
 }
 """Templates print reasoning only in some places, which a mend can move. These need not render

@@ -134,7 +134,7 @@ DEVELOPER = Mend(
 )
 LATE = Mend(
     "late",
-    takes=[[("user", "assistant", "tool"), ("user", "end", "other")], [["again"]]],
+    takes=[[("user", "assistant", "tool"), ("user", "end", "other")], [["again", "joining"]]],
     when=_shows("system", shape="sharp.shape[1:]"),
     needs=("join", "parts", "reasoning"),
     spares_with=["sparing"],
@@ -152,7 +152,7 @@ INTERLEAVE = Mend(
 )
 RESULTS = Mend(
     "results",
-    takes=[[(*_OPENINGS, "user", "assistant", "interruption", "any")]],
+    takes=[[(*_OPENINGS, "user", "assistant", "interruption", "any", "joining")]],
     when=_shows("tool"),
     needs=_TO_QUOTE_RESULTS,
     spares_with=["sparing"],
@@ -190,7 +190,7 @@ SYSTEM = Mend(
     needs=("join", "parts"),
     at_start_up=True,
 )
-NO_CALLS = Mend("no-calls", when=_IS_ODD)
+NO_CALLS = Mend("no-calls", takes=[[], [["uncounted"]]], when=_IS_ODD)
 NAMES = Mend(
     "names",
     takes=[[("strays", "any")]],
@@ -233,7 +233,9 @@ FILL = Mend(
     makes_empty_turns=True,
 )
 ALTERNATE = Mend(
-    "alternate", takes=[[("empty", "space"), ("plain", "system")]], makes_empty_turns=True
+    "alternate",
+    takes=[[("empty", "space"), ("plain", "system")], [["uncounted"]]],
+    makes_empty_turns=True,
 )
 SYSTEM_IN_LOOP = Mend("system-in-loop", needs=("join", "parts"))
 UNFOLD = Mend(

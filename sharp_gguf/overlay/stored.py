@@ -16,7 +16,7 @@ from sharp_gguf.jinja.bundled import TERSE_PROMPT
 from sharp_gguf.jinja.literals import text_after
 
 VERSION = 1
-REVISION = 5
+REVISION = 6
 """It rises whenever a release would choose or write other mends, so that `fix` renews the old."""
 LAST_STATEMENT = "{%set messages=sharp.turns%}"
 _LINE = re.compile(

@@ -235,6 +235,26 @@ def test_a_mend_in_all_four_engines(name):
     assert in_every_engine(prelude, sent) == [meant] * 4
 
 
+@pytest.mark.parametrize(
+    ("chosen", "sent", "meant"),
+    [
+        (
+            [m.LATE("user", "user"), m.LATE("joining"), m.RESULTS("any"), m.RESULTS("joining")],
+            given(A, A, SAID, A, KIND, B, SAID, GOT, B),
+            given(A, A, SAID, user("a\n\nBe kind.\n\nb"), SAID, user("Result: 4\n\nb")),
+        ),
+        ([m.NO_CALLS("uncounted")], given(A, SAID | {"tool_calls": []}), given(A, SAID)),
+        (
+            [m.NO_CALLS("uncounted"), m.ALTERNATE("empty", "plain"), m.ALTERNATE("uncounted")],
+            given(SAID | {"tool_calls": []}, A),
+            given(SAID | {"tool_calls": []}, A),
+        ),
+    ],
+)
+def test_the_arguments_that_spare_an_empty_turn_in_all_four_engines(chosen, sent, meant):
+    assert in_every_engine(Overlay(chosen, chosen), sent) == [meant] * 4
+
+
 def test_llama_cpp_alone_gets_its_own_mends():
     found = in_every_engine(Overlay([], [m.WRAP]), given(A))
     assert found == [given(A), given(user([text_part("a")])), given(A), given(A)]

@@ -488,7 +488,7 @@ def test_it_goes_on_a_given_template_and_needs_one_in_export(qwen):
         export(template=OVERLAY)
 
 
-@pytest.mark.parametrize("sample", ["overlay-v1", *(f"overlay-v1-revision-{n}" for n in "2345")])
+@pytest.mark.parametrize("sample", ["overlay-v1", *(f"overlay-v1-revision-{n}" for n in "23456")])
 def test_an_overlay_of_version_1_is_still_known_and_taken_off(here, sample):
     """The files in `data` stand for users' models. Never write them again."""
     shutil.copy(Path(__file__).parent / "data" / sample / "model.bin", here)

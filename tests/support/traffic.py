@@ -261,11 +261,7 @@ class Judge:
             PICTURE in text and "omitted]" in (after or "")
         ):
             return False
-        blemishes = ["None", "eveloper", "response:unknown", 'name=""']
-        effort = request.get("chat_template_kwargs", {}).get("reasoning_effort")
-        if effort not in (None, "max"):
-            blemishes.append("Reasoning Effort: Max")
-        if any(before.count(word) > (after or "").count(word) for word in blemishes):
+        if after is not None and _has_fewer_blemishes(request, before, after):
             return False
         if self._render(json.loads(text.replace(', "tool_calls": []', ""))) != before:
             return False
@@ -288,6 +284,29 @@ class Judge:
                 if closer.strip()[:6] in between and role[0] not in between:
                     return True
         return False
+
+
+def _has_fewer_blemishes(request, before, after):
+    """Whether `after` lacks a word that the request never said, or names more nameless results."""
+    unsaid = ["None", "eveloper"]
+    if request.get("chat_template_kwargs", {}).get("reasoning_effort") not in (None, "max"):
+        unsaid.append(r"(?i)\bmax\b")
+    if any(len(re.findall(word, after)) < len(re.findall(word, before)) for word in unsaid):
+        return True
+    nameless = [
+        message["content"]
+        for message in request["messages"]
+        if message["role"] == "tool" and "name" not in message
+    ]
+    return any(_naming(mark, after) > _naming(mark, before) for mark in marks(nameless))
+
+
+def _naming(mark, prompt):
+    """How well a result is named: 2 by a tool's name, 1 as unknown, and 0 not at all."""
+    for rank, name in ((2, r"do_w\d{4}x"), (1, "unknown")):
+        if re.search(rf"(?s){name}(?:(?!w\d{{4}}x).){{0,60}}{mark}", prompt):
+            return rank
+    return 0
 
 
 def _arguments(message):
