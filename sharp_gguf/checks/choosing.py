@@ -184,7 +184,7 @@ def _render(cases: Sequence[_Case], mends: Collection[Mend]) -> None:
     for _, group in groupby(cases, lambda case: case.runtime):
         of_a_runtime = list(group)
         chats = (chat for case in of_a_runtime for chat in (case.probe.chat, *case.probe.rests_on))
-        of_a_runtime[0].under(mends).expect(chats)
+        of_a_runtime[0].under(mends).render_ahead(chats)
 
 
 def _until_passing(

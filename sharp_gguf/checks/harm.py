@@ -75,6 +75,8 @@ DELICATE: dict[str, Chat] = {
     "a system message after reasoning": _in_fields("user, answer with reasoning, system"),
     "a system message after reasoning in tags": _in_tags("user, answer with reasoning, system"),
     "a developer message after reasoning": _in_fields("user, answer with reasoning, developer"),
+    "reasoning under a developer message": _in_fields("developer, user, answer with reasoning"),
+    "a loop with reasoning under a developer message": _in_fields(f"developer, {_PLAN}"),
     "a system message in a loop with reasoning": _in_fields(f"{_PLAN}, answer, system"),
     "a loop with reasoning and one result too many": _in_fields(f"{_PLAN}, stray, call, result"),
     "a loop with reasoning and a trimmed call": _in_fields(f"{_PLAN}, answer, stray"),

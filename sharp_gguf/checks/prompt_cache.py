@@ -89,7 +89,7 @@ def _requests_of(chat: Chat) -> list[Chat]:
 
 def cache_misses(trial: Trial, conversations: Sequence[Sequence[Chat]]) -> CacheMisses:
     """Count the prompts that do not start with the one before them, given `growing_chats`."""
-    trial.expect(request for requests in conversations for request in requests)
+    trial.render_ahead(request for requests in conversations for request in requests)
     in_a_loop = at_a_question = at_the_end = 0
     for requests in conversations:
         for earlier, later in pairwise(requests):

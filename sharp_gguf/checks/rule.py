@@ -166,7 +166,7 @@ class Rule(NamedTuple):
         """Judge a trial. If none of the rule's probes can be judged, raise `DoesNotApply`."""
         items = self.items(trial)
         probes = [item for item in items if isinstance(item, Probe)]
-        trial.expect(probe.chat for probe in probes)
+        trial.render_ahead(probe.chat for probe in probes)
         faults = []
         for item in items:
             fault = item.fault(trial) if isinstance(item, Probe) else item

@@ -82,7 +82,7 @@ def role_header(before_answer: str, after_answer: str) -> tuple[str, str] | None
 
 def layout_of(bare: Trial) -> Layout:
     """Learn from four plain chats how a template opens turns and names results."""
-    bare.expect([ASKED, HISTORY, LOOP, TWO_ROUNDS])
+    bare.render_ahead([ASKED, HISTORY, LOOP, TWO_ROUNDS])
     history = bare.prompt(HISTORY)
     before_answer = after(history, QUESTION).partition(ANSWER)[0]
     after_answer = after(history, ANSWER).partition(FOLLOW_UP)[0]

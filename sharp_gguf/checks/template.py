@@ -320,7 +320,7 @@ class Trial:
         """Return the prompt for the fitted `chat`, or an empty string if the template raises."""
         return self.outcome(chat).text or ""
 
-    def expect(self, chats: Iterable[Chat]) -> None:
+    def render_ahead(self, chats: Iterable[Chat]) -> None:
         """Render conversations whose outcomes will be asked for, which is quicker together."""
         new_chats = {chat.key: chat for chat in chats if chat.key not in self._outcomes}
         if new_chats:
@@ -330,5 +330,5 @@ class Trial:
     def outcome(self, chat: Chat) -> Outcome:
         """Render the fitted `chat`, only once, since the rules ask for the same few many times."""
         if chat.key not in self._outcomes:
-            self.expect([chat])
+            self.render_ahead([chat])
         return self._outcomes[chat.key]

@@ -74,7 +74,7 @@ def _load(text: str) -> ChatTemplate | TemplateError:
     """Compile and try a template. An error is returned, so that the cache keeps that too."""
     try:
         template = TemplateCache().load(text)
-        template.trial().expect([ASKED, HISTORY])
+        template.trial().render_ahead([ASKED, HISTORY])
     except TemplateError as error:
         return error
     return template

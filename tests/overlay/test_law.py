@@ -137,6 +137,18 @@ ONCE_WORSE = {
     ),
     "an opening answer with an empty list of calls": (COUNTING, [NO_CALLS, QUESTION]),
     "an empty list of calls before another answer": (COUNTING, [QUESTION, NO_CALLS, REASONED]),
+    "reasoning that any leading system message would cost": (
+        "tiiuae-Falcon-H1R-7B",
+        [say("developer", "w0002x"), QUESTION, REASONED],
+    ),
+    "a stray result in unread parts": (
+        "unsloth-functiongemma-270m-it",
+        [assistant("w0003x"), result(parts("w0008x", "input_text"))],
+    ),
+    "nothing but a file beside a call": (
+        "typhoon-ai-typhoon2.1-gemma3-4b",
+        [QUESTION, assistant([{"type": "file", "file": {"a": "b"}}], call())],
+    ),
     "nothing but an answer": ("ibm-granite-granite-guardian-3.3-8b", [assistant("w0003x")]),
 }
 

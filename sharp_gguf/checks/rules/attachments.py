@@ -103,7 +103,7 @@ def flattening(trial: Trial, role: str) -> tuple[mends.Mend, ...]:
 
 def _kinds_with_a_marker(trial: Trial) -> list[str]:
     """Return the types of attachment for which the template prints a marker, and not the data."""
-    trial.expect(map(_attaching, ATTACHMENTS))
+    trial.render_ahead(map(_attaching, ATTACHMENTS))
     usual_markers = set(MARKER.findall(trial.prompt(ASKED)))
     kinds = []
     for kind in ATTACHMENTS:

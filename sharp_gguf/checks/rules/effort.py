@@ -69,7 +69,7 @@ def _levels_of(template: ChatTemplate) -> list[str]:
     that renders then counts as its own.
     """
     trial = template.trial()
-    trial.expect(_asking(ASKED, level) for level in (*EFFORTS, "unheard-of"))
+    trial.render_ahead(_asking(ASKED, level) for level in (*EFFORTS, "unheard-of"))
     fallback = trial.prompt(_asking(ASKED, "unheard-of"))
     prompts = {level: trial.prompt(_asking(ASKED, level)) for level in EFFORTS}
     taken = [level for level in EFFORTS if prompts[level]]

@@ -98,11 +98,11 @@ def _harmless_mends(trial: Trial) -> list[Mend]:
         replace(_with_blocks(turns), kwargs=kwargs) for turns in _MUST_KEEP for kwargs in settings
     ]
     unmended = template.trial(trial.runtime)
-    unmended.expect(chats)
+    unmended.render_ahead(chats)
     for reach in ("any", "running"):
         mend = mends.UNFOLD(fields[0], reach)
         mended = template.trial(trial.runtime, [mend])
-        mended.expect(chats)
+        mended.render_ahead(chats)
         if all(_marks(unmended, chat) <= _marks(mended, chat) for chat in chats):
             return [mend]
     return []

@@ -36,7 +36,7 @@ def _judge(others: Sequence[Rule], trial: Trial) -> list[Probe]:
     items = list(_items_of(others, trial))
     probes = (item for item in items if isinstance(item, Probe))
     rested_on = {chat.key: chat for probe in probes for chat in probe.rests_on}
-    trial.expect(rested_on.values())
+    trial.render_ahead(rested_on.values())
     failing = [
         chat
         for chat in rested_on.values()
