@@ -217,3 +217,33 @@ def test_text_that_llama_cpp_drops_is_not_the_templates_fault(here):
     assert rows(report)["reasoning-field"].passed
     assert rows(report)["server-drops"].mismatches[0].blame == "server"
     assert fitness(report) == {"llama.cpp": (True, False)}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("qwen3", "text"), ("deepseekv4_1_flash_1017", "input_text")]
+)
+def test_a_question_that_the_mends_must_leave_lost_is_reported(here, name, kind):
+    folder = folder_with(here, stock(name))
+    (done,) = fix(folder, runtime="transformers")
+    question = user([{"type": kind, "text": "And tomorrow?"}])
+    messages = [user(), assistant("Cold.", reasoning_content="My plan"), question]
+    prompt = as_transformers(template_of(folder))({"messages": messages})
+    assert ("My plan" in prompt, "And tomorrow?" in prompt) == (True, False)
+    assert "would lose text or reasoning" in done.unmended["text-parts"]
+    found = rows(check(folder))["text-parts"]
+    assert found.runtimes == ("transformers",)
+    assert "follows an answer with reasoning" in found.symptom
+
+
+def test_the_lost_fields_of_an_array_of_objects_are_reported(here):
+    folder = folder_with(here, stock("gptoss"))
+    (done,) = fix(folder, runtime="transformers")
+    fields = {name: {"type": "string"} for name in ("file", "short_summary", "severity")}
+    findings = {"type": "array", "items": {"type": "object", "properties": fields}}
+    schema = {"type": "object", "properties": {"findings": findings}}
+    function = {"name": "report", "description": "Report.", "parameters": schema}
+    request = {"messages": [user()], "tools": [{"type": "function", "function": function}]}
+    prompt = as_transformers(template_of(folder))(request)
+    assert ("findings?: any[]" in prompt, "severity" in prompt) == (True, False)
+    assert "an array of objects with several fields" in done.unmended["tool-schemas"]
+    assert not rows(check(folder, runtime="transformers"))["tool-schemas"].passed

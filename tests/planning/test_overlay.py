@@ -308,7 +308,7 @@ def test_a_mend_that_does_not_help_or_does_harm_is_left_out(here, monkeypatch, c
     )
     done = patch(small_model(here / "m", "qwen3", "qwen3"), "o", template=OVERLAY)
     assert reason in done.unmended["developer"]
-    assert "text-parts" in done.mended
+    assert "result-pairing" in done.mended
     assert "Text-one" not in render("o", [say("developer", "Text-one"), user()]).text
 
 

@@ -20,6 +20,7 @@ from sharp_gguf.checks.rule import Probe, Rule, reads_tools
 from sharp_gguf.checks.rules.attachments import flattening
 from sharp_gguf.checks.template import Trial
 from sharp_gguf.jinja.chats import Chat
+from sharp_gguf.jinja.parts import REASONING_FIELDS
 from sharp_gguf.overlay import mends
 
 _ROLES = {
@@ -29,6 +30,7 @@ _ROLES = {
     "tool": (LOOP, 2, "input_text"),
 }
 """Each role has a chat, its message's index there, and its type of part in the Responses API."""
+_AFTER_REASONING = changed(HISTORY, 1, **dict.fromkeys(REASONING_FIELDS, "Thought-one"))
 
 
 def with_two_parts(chat: Chat, index: int, kind: str = "text") -> Chat:
@@ -70,6 +72,20 @@ def _judge(trial: Trial) -> Iterator[Probe]:
         mends=[flattening(trial, "assistant")],
         rests_on=[text_beside_a_call, with_two_parts(HISTORY, 1)],
     )
+    yield from _questions_after_reasoning(trial)
+
+
+def _questions_after_reasoning(trial: Trial) -> Iterator[Probe]:
+    """Yield the chats in which a mend is held back if it would cost the earlier reasoning."""
+    flatten = flattening(trial, "user")
+    for kind in ("text", "input_text"):
+        parts = [{"type": kind, "text": "Followup-one"}]
+        yield Probe(
+            f"`{kind}` parts after an answer with reasoning",
+            changed(_AFTER_REASONING, 2, content=parts),
+            mends=[flatten] if kind == "text" else [mends.RETYPE, flatten],
+            rests_on=[_AFTER_REASONING, with_two_parts(HISTORY, 2, kind)],
+        )
 
 
 def _needs_parts(trial: Trial, chat: Chat, _prompt: str) -> PromptFault | None:
@@ -84,13 +100,18 @@ RULE = Rule(
     id="text-parts",
     title="takes content as a list of text parts",
     symptom="a message that is a list of text parts {fails}",
-    symptoms_of_loss={"Part": "a message is dropped if its content is a list of text parts"},
+    symptoms_of_loss={
+        "Part": "a message is dropped if its content is a list of text parts",
+        "Followup": "a user's message is dropped if it is a list of text parts and follows an "
+        "answer with reasoning",
+    },
     severity="warning",
     fails_if="a list of `text`, `input_text` or `output_text` parts gets an error, is lost, or "
     "is printed as raw data. It also fails if the template takes nothing but lists, and "
     "loses a plain string.",
     advice="Make the template test `content is string`, and otherwise print the `text` of each "
-    "part. Or have the client send the form that the template takes.",
+    "part. Or have the client send the form that the template takes, which for most is a "
+    "plain string.",
     judge=_judge,
     mends=[mends.FLATTEN, mends.RETYPE, mends.WRAP],
 )

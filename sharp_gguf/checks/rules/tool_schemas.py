@@ -17,11 +17,11 @@ _CHOICE = {"type": "string", "enum": ["Choice-one", "Choice-two"]}
 _REFERENCE = {"$ref": "#/$defs/Place"}
 
 
-def _record(name: str) -> Message:
-    """Return the schema of an object with one field of this name."""
+def _record(*names: str) -> Message:
+    """Return the schema of an object with fields of these names."""
     return {
         "type": "object",
-        "properties": {name: {"type": "number", "description": ""}},
+        "properties": {name: {"type": "number", "description": ""} for name in names},
         "required": [],
     }
 
@@ -47,6 +47,11 @@ def _with(schema: Message, name: str = "Field-one") -> Message:
     if "$ref" in str(schema):
         extended["function"]["parameters"]["$defs"] = {"Place": _record("Field-two")}
     return extended
+
+
+def _with_array_of(*names: str) -> Message:
+    """Return the usual tool with an array of objects, which have fields of these names."""
+    return _with({"type": "array", "items": _record(*names)})
 
 
 def _lost_or_untyped(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
@@ -95,11 +100,7 @@ _SHAPES: list[tuple[str, str, Message]] = [
     ),
     ("an enum with a null default", "odd-default", _with(_CHOICE | {"default": None})),
     ("a nested object", "nested-object", _with(_record("Field-two"))),
-    (
-        "an array of objects",
-        "listed-object",
-        _with({"type": "array", "items": _record("Field-two")}),
-    ),
+    ("an array of objects", "listed-object", _with_array_of("Field-two")),
     (
         "nested arrays",
         "nested-array",
@@ -138,6 +139,15 @@ PROBES = [
     )
     for name, trait, offered_tool in _SHAPES
 ]
+PROBES.append(
+    # GPT-OSS prints `any[]` in place of an item's type that is longer than 50 characters.
+    Probe(
+        "an array of objects with several fields",
+        _offering(_with_array_of("Field-two", "Field-three", "Field-four", "Field-five")),
+        mends=_ways_for("listed-object"),
+        rests_on=[_offering(_with_array_of("Field-two"))],
+    )
+)
 
 
 def _judge(trial: Trial) -> list[Probe]:
