@@ -202,7 +202,9 @@ def test_the_base_gives_its_template_and_tokens(here):
     sound = vendors()["qwen3"]
     path = FAULTS["tokenizer"](FAULTS["history"](sound)).write(here / "m.gguf")
     fix(path, base=sound.write(here / "base.gguf"))
-    assert check(path, base="base.gguf", strict=True).passed
+    report = check(path, base="base.gguf")
+    left = [(found.id, found.runtimes) for found in report.findings if not found.passed]
+    assert left == [("text-parts", ("other hosts",))]  # a fault of Qwen3's that no mend cures
 
 
 def test_one_installed_model_is_asked_about_too(home):

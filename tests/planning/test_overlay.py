@@ -421,9 +421,8 @@ def test_a_diff_shows_an_overlay_as_one_short_line(here):
 
 
 def test_a_template_that_needs_no_mend_is_left_unchanged_without_terseness(here):
-    sound = (
-        overlaid("qwen3", terse=False).replace("sharp-gguf overlay", "vendor").replace("terse", "t")
-    )
+    mended = overlaid("qwen3_5_think", terse=False)
+    sound = mended.replace("sharp-gguf overlay", "vendor").replace("terse", "t")
     model = small_model(here / "m.gguf", sound.encode(), "qwen3")
     done = patch(model, in_place=True, template=TemplateOptions(overlay=True, terse=False))
     assert (done.status, "needs no mend" in done.warnings[0]) == ("unchanged", True)
