@@ -145,6 +145,7 @@ def _without_leftovers(plan: Plan) -> Iterator[None]:
     paths = [change.target for change in plan.changes]
     paths.append(undo.record_for(plan.subject))
     paths += [record.path for record in plan.records]
+    paths += [record.set_aside for record in plan.records if record.set_aside]
     try:
         for path in paths:
             disk.discard(temporary_for(path))
@@ -227,18 +228,20 @@ def _take_outputs_back(plan: Plan) -> None:
 
 
 def _write_record(record: RecordChange) -> None:
-    """Move the old undo record aside if it is to be kept, and make the new one durable."""
-    if record.set_aside:
-        os.replace(record.path, record.set_aside)
+    """Set the old undo record aside if it is to be kept, and make the new one durable."""
     if record.new is None:
+        if record.set_aside:
+            os.replace(record.path, record.set_aside)
         return
     try:
+        # A copy, since a kill after a move would leave no record where `restore` looks.
+        if record.set_aside:
+            disk.write_whole(record.set_aside, record.path.read_bytes())
         disk.write_whole(record.path, undo.encode(record.new))
     except BaseException:
-        # Without a record, the next run would take our own earlier changes for the original.
-        if record.set_aside and not os.path.lexists(record.path):
-            with suppress(OSError):
-                os.replace(record.set_aside, record.path)
+        with suppress(OSError):
+            if record.set_aside and undo.fingerprint_at(record.path) == record.old:
+                disk.discard(record.set_aside)
         raise
 
 
