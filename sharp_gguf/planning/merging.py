@@ -121,6 +121,8 @@ def _without(held: Choices, names: Collection[str]) -> Choices:
     """Take back the choices that `--drop` names. With the overlay go all that it carried."""
     if "overlay" in names and held.overlay:
         held = Choices(thinking=held.thinking, kwargs=held.kwargs)
+    if "terse" in names and held.kwargs.values.get("terse") is not None:
+        held = replace(held, terse=None)  # the variable had also moved this switch
     if "system" in names:
         held = replace(held, system=None)
     if "terse-prompt" in names:
