@@ -179,7 +179,14 @@ def test_an_empty_list_of_calls_stays_only_where_it_spares_an_empty_turn_and_is_
     report = check(chatlint_path(COUNTING), runtime="transformers", requests=opening)
     findings = {finding.id: finding for finding in report.findings}
     assert (findings["request"].passed, findings["request"].mendable) == (False, False)
-    assert not findings["role-order"].mendable
+    assert not findings["tool-loop"].mendable
+
+
+def test_an_empty_list_of_calls_is_dropped_though_the_instructions_name_its_markers():
+    request = {"messages": [QUESTION, NO_CALLS, QUESTION], "tools": [WEATHER_TOOL]}
+    bare, mended = prompts("olmo3_instruct", request)
+    assert "w0009x<function_calls>" in bare
+    assert "w0009x<|im_end|>" in mended
 
 
 def test_questions_that_are_all_in_parts_reach_the_model_after_reasoning():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharp_gguf.checks.marks import HISTORY, changed, marked_chat, turns_in_words
+from sharp_gguf.checks.marks import marked_chat, turns_in_words
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, need_history, reads_tools
 from sharp_gguf.checks.rules.tool_loop import ALTERNATING
 from sharp_gguf.checks.template import Trial
@@ -65,13 +65,6 @@ def _judge(trial: Trial) -> Iterator[Probe]:
                 [*ways, mends.ASK],
                 [marked_chat(f"{lead}user", with_tools=True)],
             )
-    opening = marked_chat("answer, user")
-    yield Probe(
-        "an opening answer with an empty list of calls",
-        changed(opening, 0, tool_calls=[]),
-        [mends.NO_CALLS],
-        [opening, changed(HISTORY, 1, tool_calls=[])],
-    )
 
 
 RULE = Rule(
@@ -94,6 +87,5 @@ RULE = Rule(
         mends.ALTERNATE,
         mends.RESULTS,
         mends.SYSTEM,
-        mends.NO_CALLS,
     ],
 )

@@ -1,5 +1,6 @@
 """`tool-loop`: an agent sends back its calls and their results."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from sharp_gguf.checks.findings import Effect, PromptFault
@@ -55,29 +56,30 @@ def _form_of_calls(trial: Trial) -> Mend:
     return mends.CALLS("json" if "<tool_call>" in asked and '"arguments"' in asked else "words")
 
 
-def probes(trial: Trial) -> Iterator[Probe]:
-    """Yield the tool loops that any template should take, whether it reads `tools` or not."""
-    answered = marked_chat("user, answer, user", with_tools=True)
+def _without_calls(name: str, plain: Chat, index: int, no_calls: list[object] | None) -> Probe:
+    """Return a probe in which the answer at `index` of `plain` says that it has no calls."""
 
     def lost_or_shown_as_a_call(trial: Trial, chat: Chat, prompt: str) -> PromptFault | None:
         """Find a lost text, or the markers of a call around an answer that has none."""
         fault = first_prompt_fault(trial, chat, prompt)
-        new_markers = set(MARKER.findall(prompt)) - set(MARKER.findall(trial.prompt(answered)))
+        # They are counted, since the instructions about tools may hold the same markers.
+        new_markers = Counter(MARKER.findall(prompt)) - Counter(MARKER.findall(trial.prompt(plain)))
         if fault is None and new_markers:
             return PromptFault("an answer without calls is printed as if it had one")
         return fault
 
-    for name, no_calls in (
-        ("an empty list of calls", list[object]()),
-        ("null in place of a list of calls", None),
-    ):
-        yield Probe(
-            name,
-            changed(answered, 1, tool_calls=no_calls),
-            [mends.NO_CALLS],
-            [answered],
-            lost_or_shown_as_a_call,
-        )
+    chat = changed(plain, index, tool_calls=no_calls)
+    return Probe(name, chat, [mends.NO_CALLS], [plain], lost_or_shown_as_a_call)
+
+
+def probes(trial: Trial) -> Iterator[Probe]:
+    """Yield the tool loops that any template should take, whether it reads `tools` or not."""
+    answered = marked_chat("user, answer, user", with_tools=True)
+    opening = marked_chat("answer, user")
+    yield _without_calls("an empty list of calls", answered, 1, [])
+    yield _without_calls("null in place of a list of calls", answered, 1, None)
+    yield _without_calls("an empty list of calls in an answer that opens the chat", opening, 0, [])
+
     in_its_own_form: Alternatives = [
         mends.ARGUMENTS,
         _NULL,
