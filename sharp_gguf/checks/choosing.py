@@ -99,14 +99,14 @@ class _MendLimits:
     banned: set[Mend] = field(default_factory=set)
     restraints: dict[Mend, str] = field(default_factory=dict)
     """Each of these mends holds another back where it would cost a text. The value is a rule."""
-    reasons: dict[Mend, str] = field(default_factory=dict)
-    """For each ban and restraint, these words complete "the mend would ..."."""
+    reasons: dict[Mend, tuple[Harm, Probe]] = field(default_factory=dict)
+    """For each ban and restraint, this is the harm that it prevents, with the harmed probe."""
 
     def learn_from(self, case: _Case, harm: Harm, chosen: dict[Mend, str]) -> None:
         """Restrain the mend that harms a case, or else ban it. `chosen` changes to match."""
         culprit = _culprit(case, chosen)
         restraint = _restraint_for(case, culprit, chosen) if harm is Harm.LOSES else None
-        reason = f"{harm.value} {case.probe.name}"
+        reason = (harm, case.probe)
         if restraint:
             self.restraints[restraint] = chosen[restraint] = chosen[culprit]
             self.reasons[restraint] = reason
@@ -116,7 +116,7 @@ class _MendLimits:
             self.reasons[culprit] = reason
             del chosen[culprit]
 
-    def reason_against(self, way: Collection[Mend]) -> str | None:
+    def reason_against(self, way: Collection[Mend]) -> tuple[Harm, Probe] | None:
         """Return why a way is not open, or is open only in part."""
         suspects = [*way, *(restraint for mend in way for restraint in mend.restraints)]
         return next((self.reasons[mend] for mend in suspects if mend in self.reasons), None)
@@ -271,7 +271,9 @@ def _why_left(case: _Case, chosen: Chosen, limits: _MendLimits) -> str:
     for way in case.alternatives():
         reason = limits.reason_against(way)
         if reason:
-            return f"the mend for {name} would {reason}"
+            harm_done, harmed = reason
+            victim = "it" if harmed.name == case.probe.name else f'"{harmed.name}"'
+            return f"the mend for {name} would {harm_done.value} {victim}"
         if case.fault({*chosen, *way}):
             continue
         harm = case.cost(chosen, way)
