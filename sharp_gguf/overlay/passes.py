@@ -60,7 +60,7 @@ class Overlay(NamedTuple):
     system: str | None = None
     own_fields: Sequence[str] = ()
     """Only this vendor's template knows these fields of a message, and the passes keep them."""
-    marks: Sequence[str] = ()
+    parser_texts: Sequence[str] = ()
     """A runtime finds these texts in the source, and so picks the right parser."""
     cache: CacheSwitch | None = None
     mended: Sequence[str] = ()
@@ -70,8 +70,8 @@ class Overlay(NamedTuple):
     readable: bool = False
 
     def put_on(self, base: str, searched: Sequence[str]) -> str:
-        """Return `base` under this overlay. Only its marks add one of the `searched` texts."""
-        allowed = " ".join([base, *self.marks])
+        """Return `base` under this overlay. Only `parser_texts` can add a `searched` text."""
+        allowed = " ".join([base, *self.parser_texts])
         hidden = [word for word in searched if word not in allowed]
         label = _json_without(self._label(base), hidden)
         comment = f"{{# sharp-gguf overlay {stored.VERSION}: {label} #}}"
@@ -155,7 +155,7 @@ class Overlay(NamedTuple):
             "llama_passes": sorted(map(str, self.llama_mends)),
             "placing": terse and [terse.leads, terse.varies_with],
             "own_fields": self.own_fields,
-            "marks": self.marks,
+            "marks": self.parser_texts,
             "cache": self.cache,
             "readable": self.readable,
         }
@@ -197,7 +197,7 @@ def described_by(text: str) -> Overlay | None:
             terseness=_terseness_in(label, terse_prompt),
             system=system,
             own_fields=label.fields.get("own_fields", ()),
-            marks=list(map(str, label.fields.get("marks", ()))),
+            parser_texts=list(map(str, label.fields.get("marks", ()))),
             cache=label.cache,
             mended=label.mends,
             ignored=label.ignored,

@@ -68,7 +68,7 @@ class Analysis:
     """These are the overlay's mends, by the engine's name. Without an overlay there are none."""
     beneath: ChatTemplate | None = None
     """This is the vendor's template as it goes under the overlay, respelt if need be."""
-    marks: tuple[str, ...] = ()
+    parser_texts: tuple[str, ...] = ()
     """The overlay holds these texts so that a runtime picks the right parser."""
 
     def mends(self, engine: Engine) -> list[Mend]:
@@ -154,37 +154,39 @@ def analyse(bare: ChatTemplate, scope: Scope) -> Analysis:
 def _analyse_anew(bare: ChatTemplate, scope: Scope) -> Analysis:
     """Choose the mends for each engine, and judge the template before and after them."""
     beneath = _respelt(bare, scope)
-    marks = _parser_marks(bare, scope)
-    with_marks = beneath
-    if marks:
-        with_marks = bare.with_texts(f"{{# {' '.join(marks)} #}}\n{beneath.program.text}")
+    parser_texts = _parser_texts(bare, scope)
+    with_parser_texts = beneath
+    if parser_texts:
+        with_parser_texts = bare.with_texts(
+            f"{{# {' '.join(parser_texts)} #}}\n{beneath.program.text}"
+        )
 
     bare_trials = [bare.trial(runtime) for runtime in scope.runtimes]
     if scope.runtimes_with(LLAMA_ENGINE):
         # The second thread has a child process of its own, so each engine gets a core.
         with ThreadPoolExecutor(1) as pool:
-            second_thread = pool.submit(_choose_and_render, with_marks, scope, JINJA2)
+            second_thread = pool.submit(_choose_and_render, with_parser_texts, scope, JINJA2)
             before = judged(bare_trials, scope.family)
-            for_llama_cpp = _choose(with_marks, scope, LLAMA_ENGINE)
+            for_llama_cpp = _choose(with_parser_texts, scope, LLAMA_ENGINE)
             for_jinja2 = second_thread.result()
     else:
         before = judged(bare_trials, scope.family)
         for_llama_cpp = ChosenMends()
-        for_jinja2 = _choose(with_marks, scope, JINJA2)
+        for_jinja2 = _choose(with_parser_texts, scope, JINJA2)
 
     by_engine = {LLAMA_ENGINE.name: for_llama_cpp, JINJA2.name: for_jinja2}
     mended_trials = tuple(
-        with_marks.trial(runtime, by_engine[runtime.engine.name].mends)
+        with_parser_texts.trial(runtime, by_engine[runtime.engine.name].mends)
         for runtime in scope.runtimes
     )
-    as_sent = with_marks.trial(mends=for_jinja2.mends)
+    as_sent = with_parser_texts.trial(mends=for_jinja2.mends)
     return Analysis(
         before=before,
         after=judged(mended_trials, scope.family, as_sent),
         trials=mended_trials,
         mends_by_engine=by_engine,
         beneath=beneath,
-        marks=marks,
+        parser_texts=parser_texts,
     )
 
 
@@ -196,7 +198,7 @@ def _respelt(bare: ChatTemplate, scope: Scope) -> ChatTemplate:
     return bare.with_texts(text)
 
 
-def _parser_marks(bare: ChatTemplate, scope: Scope) -> tuple[str, ...]:
+def _parser_texts(bare: ChatTemplate, scope: Scope) -> tuple[str, ...]:
     """Return the texts that the template lacks, and by which a runtime would pick its parser."""
     if scope.family and any(runtime.parser_for for runtime in scope.runtimes):
         return scope.family.missing_parser_texts(bare.program.text)

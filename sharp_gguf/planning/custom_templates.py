@@ -132,7 +132,7 @@ class CustomTemplates:
         if "terse" in bare.program.reads:  # it has a switch of its own
             kwargs = _with_terse(choices)
         text = bake(result.text, kwargs)
-        old = parser_for(bare.program.text + " ".join(analyse(bare, scope).marks)).name
+        old = parser_for(bare.program.text + " ".join(analyse(bare, scope).parser_texts)).name
         new = parser_for(text).name
         if old != new:
             cause = f"llama.cpp would misread replies: its parser would change from {old} to {new}"

@@ -45,7 +45,7 @@ def overlaid(
         cause = f"{NO_OVERLAY}, and is beyond mending: {fault}"
         raise UnsupportedError(cause, advice="`check` shows the request.")
     beneath = analysis.beneath or bare
-    marks = analysis.marks
+    parser_texts = analysis.parser_texts
     switch = None
     warnings: list[str] = []
     if choices.keep_cache:
@@ -55,7 +55,7 @@ def overlaid(
         llama_mends=analysis.mends(LLAMA_ENGINE),
         system=choices.system,
         own_fields=beneath.own_fields,
-        marks=marks,
+        parser_texts=parser_texts,
         cache=switch,
         mended=analysis.mended,
         ignored=sorted(scope.ignored),
@@ -65,7 +65,9 @@ def overlaid(
     can_be_terse = "terse" not in beneath.program.reads and beneath.requirements is not None
     wants_terseness = can_be_terse and bool(choices.terse or choices.terse_prompt)
     is_respelt = beneath.program is not bare.program
-    has_work = overlay.mends or overlay.llama_mends or overlay.marks or overlay.system or switch
+    has_work = (
+        overlay.mends or overlay.llama_mends or overlay.parser_texts or overlay.system or switch
+    )
     left = {rule: why for rule, why in analysis.left.items() if rule not in scope.ignored}
     if choices.terse_prompt and not can_be_terse:
         warnings.append(
@@ -140,7 +142,7 @@ def _side_effects(analysis: Analysis, *, is_respelt: bool) -> list[str]:
 def _text_of(overlay: Overlay, beneath: ChatTemplate) -> str:
     """Put the overlay on, unless that adds a text from which a runtime draws conclusions."""
     text = overlay.put_on(beneath.program.text, SEARCHED)
-    allowed = " ".join([beneath.program.text, *overlay.marks])
+    allowed = " ".join([beneath.program.text, *overlay.parser_texts])
     for word in SEARCHED:
         if word in text and word not in allowed:
             raise RefusedError(
