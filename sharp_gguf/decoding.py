@@ -15,7 +15,7 @@ def decode(data: bytes) -> str:
     """Return a UTF-8 file's text, without its BOM and with plain newlines."""
     advice = "Save it as UTF-8. UTF-16 and Windows code pages are not read."
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode().removeprefix("\ufeff")  # "utf-8-sig" would shift an error's offset
     except UnicodeDecodeError as error:
         cause = f"is not UTF-8 text: it has byte {data[error.start]:#04x} at offset {error.start}"
         raise FormatError(cause, advice=advice) from None

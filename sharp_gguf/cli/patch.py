@@ -85,7 +85,9 @@ def _are_many(paths: list[str]) -> bool:
     if len(paths) > 2 or any(map(_is_a_wildcard, paths)):
         return True
     # A second path that is not there was meant as an output.
-    return len(paths) == 2 and (os.path.lexists(paths[1]) or _is_installed(paths[1]))
+    if len(paths) == 2:
+        return os.path.lexists(os.path.expanduser(paths[1])) or _is_installed(paths[1])
+    return False
 
 
 def _is_installed(name: str) -> bool:

@@ -14,6 +14,7 @@ from sharp_gguf.errors import FormatError, RefusedError, concerning
 from sharp_gguf.servers.endpoint import without_key
 
 _FORMAT, _VERSION = "sharp-gguf measure log", 1
+_START_OF_A_REPLY = b'{"task":'
 _ANOTHER = "Give --log another file."
 
 
@@ -112,9 +113,11 @@ class MeasurementLog:
             self.answers[ask] = answer
 
     def _was_cut_off(self, line: bytes) -> bool:
-        """Tell whether a bad last line can be ours. A first line must begin as ours do."""
-        start = json.dumps({"format": _FORMAT}).encode()[:-1]
-        return self.settings is not None or start.startswith(line.strip()[: len(start)])
+        """Tell whether a bad last line begins as ours do. A crash may leave zeros after it."""
+        if self.settings is None:
+            start = json.dumps({"format": _FORMAT}).encode()[:-1]
+            return start.startswith(line.strip()[: len(start)])
+        return _START_OF_A_REPLY.startswith(line.strip().rstrip(b"\0")[: len(_START_OF_A_REPLY)])
 
     def _append(self, fields: Mapping[str, Any]) -> None:
         with concerning(self._path), self._path.open("ab") as file:

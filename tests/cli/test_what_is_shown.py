@@ -25,6 +25,13 @@ def test_a_warning_that_two_models_share_is_printed_once(here):
     assert ran.err.count("`mood`") == 1
 
 
+def test_two_models_in_the_home_folder_are_both_patched(home):
+    models = [small_model(home / name) for name in ("a.gguf", "b.gguf")]
+    originals = [model.read_bytes() for model in models]
+    run("patch", "~/a.gguf", "~/b.gguf", "--in-place")
+    assert all(model.read_bytes() not in originals for model in models)
+
+
 def test_a_server_that_holds_the_template_but_renders_it_otherwise_is_reported(here):
     model = make_model(here / "m.gguf", "{{ greeting }}" + TURNS, architecture="llama")
     with llama_server(model, "--chat-template-kwargs", '{"greeting": "Hi"}') as server:

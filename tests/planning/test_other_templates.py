@@ -81,6 +81,7 @@ def spelt(text):
         ("a.jinja", ECHO.encode("utf-16"), "not UTF-8"),
         ("a.jinja", b"{\0{\0", "not UTF-8"),
         ("a.jinja", ECHO.encode("cp1252"), "byte 0xe9 at offset 39"),
+        ("a.jinja", b"\xef\xbb\xbfcaf\xe9 x", "byte 0xe9 at offset 6"),
         ("a.jinja", b"<!doctype html>{{ messages }}", "HTML page"),
         ("a.json", b"{", "not valid JSON"),
         ("a.json", {}, "has no chat template"),

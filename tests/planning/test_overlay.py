@@ -494,7 +494,7 @@ def test_an_overlay_of_version_1_is_still_known_and_taken_off(here, sample):
     base = b"{% for m in messages %}{{ '<' + m.role + '>' + m.content }}{% endfor %}<assistant>"
     found = inspect("model.bin")[0].template
     assert (found.kind, found.edition, found.terse_default) == ("overlay", 1, False)
-    assert found.is_outdated == (not sample.endswith("5"))
+    assert found.is_outdated == (not sample.endswith("6"))
     assert (found.mends[0], found.base_sha256) == ("developer", hashlib.sha256(base).hexdigest())
     assert (
         render("model.bin", [user([text_part("a")])]).text == "<system>Be kind.<user>a<assistant>"
