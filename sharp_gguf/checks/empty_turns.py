@@ -19,7 +19,7 @@ _PRECAUTIONS = PerTemplate[None, list[Mend]]()
 
 
 def with_precautions(bare: ChatTemplate, way: set[Mend]) -> set[Mend]:
-    """Return the mends of `way`, with the arguments that their passes need for this template."""
+    """Return the mends of one way to cure a probe, with the arguments that this template needs."""
     precautions = _PRECAUTIONS.get(bare, None, lambda: _precautions_for(bare.trial()))
     names = {mend.name for mend in way}
     return way | {precaution for precaution in precautions if precaution.name in names}
@@ -48,4 +48,5 @@ def _opens_an_answer_after_every_question(bare: Trial) -> bool:
 def _leaves_empty_lists_uncounted(bare: Trial) -> bool:
     """Tell whether an answer may come out of turn only if it has an empty list of calls."""
     opening = marked_chat("answer, user")
-    return not bare.prompt(opening) and bool(bare.prompt(changed(opening, 0, tool_calls=[])))
+    with_a_list = changed(opening, 0, tool_calls=[])
+    return bare.outcome(opening).text is None and bare.outcome(with_a_list).text is not None

@@ -82,6 +82,7 @@ def main() -> None:
     # Loading is most of a run, so only the command that was named is loaded.
     named = [name for name in sys.argv[1:2] if name in COMMANDS]
     app = _app(named or COMMANDS)
+    # `__main__` turned collection off for loading. Exempt what was loaded, and collect rarely.
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()

@@ -41,15 +41,15 @@ def typed_value(stream: Stream, header: Header, key: str) -> bytes | None:
     return read_span(stream, entry.type_offset, entry.end_offset) if entry else None
 
 
-def typed_string(text: bytes, order: str) -> bytes:
+def typed_string(text: bytes, byte_order: str) -> bytes:
     """Return a string as an entry stores it behind its key: type, length and bytes."""
-    return struct.pack(order + "IQ", ValueType.STRING, len(text)) + text
+    return struct.pack(byte_order + "IQ", ValueType.STRING, len(text)) + text
 
 
-def whole_entry(key: str, typed: bytes, order: str) -> bytes:
+def whole_entry(key: str, typed: bytes, byte_order: str) -> bytes:
     """Return an entry as it is stored, given its key and its typed value."""
     name = key.encode()
-    return struct.pack(order + "Q", len(name)) + name + typed
+    return struct.pack(byte_order + "Q", len(name)) + name + typed
 
 
 def gguf_splices(
@@ -139,6 +139,7 @@ def _gap_after(header: Header, growth_bytes: int, old_gap: bytes, wanted: bytes 
     """Return the bytes between the grown header and the data, which must stay aligned."""
     aligning = bytes(-(header.end_offset + growth_bytes) % header.alignment)
     has_data = header.size_bytes > header.data_offset
+    # A file without tensor data needs no alignment, so any gap fits there.
     if wanted is not None and (not has_data or len(wanted) == len(aligning)):
         return wanted
     ends_with_header = header.size_bytes <= header.end_offset

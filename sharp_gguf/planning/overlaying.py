@@ -75,7 +75,7 @@ def overlaid(
         )
     if not (has_work or is_respelt or wants_terseness):
         return OverlaidTemplate(bare.program.text, (), left, tuple(warnings))
-    if can_be_terse:
+    if can_be_terse:  # the prompt is stored even if it is off, so that a request can ask for it
         terseness = Terseness(choices.terse_prompt or TERSE_PROMPT, bool(choices.terse))
         if mends.SYSTEM not in overlay.mends:
             terseness = terse_place.place(beneath, terseness)
@@ -168,6 +168,7 @@ def _with_terseness_proven(
     The prompt is tried in a system message, then before the user's text, and else left out.
     """
     assert overlay.terseness is not None
+    # There is one lead for each kind of request. None puts the prompt before the user's text.
     before_the_users_text = overlay.terseness._replace(leads=[None, None, None])
     for terseness in (overlay.terseness, before_the_users_text):
         if not _is_harmless(terseness, overlay, beneath, analysis):

@@ -25,6 +25,7 @@ def _judge(trial: Trial) -> Iterator[Fault]:
         raise DoesNotApply("there is no vocabulary")
     texts = _framing(trial)
     markers = dict.fromkeys(marker for text in texts for marker in MARKER.findall(text))
+    # If the tokens have no types, each of them is taken to stay whole.
     never_split = vocabulary.never_split
     unsplit_by_type = vocabulary.tokens if never_split is None else never_split
     unsplit = unsplit_by_name(vocabulary.tokens)
@@ -60,6 +61,7 @@ def _framing(trial: Trial) -> list[str]:
         preambles += [before_system, after_system.partition(QUESTION)[0]]
     for preamble in preambles:
         texts += re.findall(rf"\A{_MARKERS_IN_A_ROW}", preamble)
+        # A search for what ends a text is slow, so it gets only the last stretch.
         texts += re.findall(rf"{_MARKERS_IN_A_ROW}[\s:]*\Z", preamble[-200:])
     return [_IN_A_SENTENCE.sub("", text) for text in texts]
 
