@@ -150,6 +150,18 @@ ONCE_WORSE = {
         [QUESTION, assistant([{"type": "file", "file": {"a": "b"}}], call())],
     ),
     "nothing but an answer": ("ibm-granite-granite-guardian-3.3-8b", [assistant("w0003x")]),
+    "nothing but a developer's message": (
+        "nvidia-llama-nemotron-embed-vl-1b-v2",
+        [say("developer", parts("w0002x"))],
+    ),
+    "nothing but a system and a developer's message": (
+        "nvidia-llama-nemotron-embed-vl-1b-v2",
+        [SYSTEM, say("developer", parts("w0008x"))],
+    ),
+    "a stray result with a file": (
+        "nvidia-Nemotron-3-Content-Safety",
+        [QUESTION, result([*parts("w0008x"), {"type": "file", "file": {"a": "b"}}])],
+    ),
 }
 
 
