@@ -53,6 +53,11 @@ class Mend:
         """The mends that make this one's pass spare reasoning."""
         return [self(word) for word in self.spares_with]
 
+    @property
+    def is_a_restraint(self) -> bool:
+        """Whether it only holds another mend of its pass back."""
+        return self.argument in self.spares_with
+
     def __str__(self) -> str:
         return f"{self.name} {self.argument}".strip()
 
@@ -193,7 +198,7 @@ SYSTEM = Mend(
 NO_CALLS = Mend("no-calls", takes=[[], [["uncounted"]]], when=_IS_ODD)
 NAMES = Mend(
     "names",
-    takes=[[("strays", "any")]],
+    takes=[[("idless", "strays", "any")]],
     when='sharp.turns | selectattr("role", "equalto", "tool") | rejectattr("name") | list',
     needs=["rounds"],
 )

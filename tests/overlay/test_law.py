@@ -47,6 +47,13 @@ def test_results_without_ids_or_names_go_by_order():
     assert ("name of another call" in mismatch.problem, mismatch.cured) == (True, True)
 
 
+def test_a_result_without_a_call_an_id_or_a_name_reaches_the_model():
+    messages = [user("w0001x"), assistant("w0002x"), say("tool", "w0003x")]
+    bare, mended = prompts("muse_spark", {"messages": messages})
+    assert bare is None
+    assert '<tool_output name="unknown">\nw0003x' in mended
+
+
 def test_an_id_belongs_to_its_own_round():
     _, mended = prompts("qwen3_5_think", decoded("ids-start-again"))
     results = re.findall(r"<tool_response>\n(.*)", mended)

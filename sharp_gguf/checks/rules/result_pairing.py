@@ -7,7 +7,7 @@ from sharp_gguf.checks.findings import Effect, PromptFault
 from sharp_gguf.checks.marks import LOOP, TWO_CALLS, TWO_TOOLS, changed, marked_chat, thinking_in
 from sharp_gguf.checks.rule import Alternatives, Probe, Rule, reads_tools
 from sharp_gguf.checks.template import Trial
-from sharp_gguf.checks.wholeness import first_prompt_fault, replayed_field
+from sharp_gguf.checks.wholeness import first_prompt_fault, replayed_field, survives
 from sharp_gguf.jinja.chats import Chat, Message, user
 from sharp_gguf.overlay import mends
 
@@ -80,6 +80,12 @@ def _strays(trial: Trial) -> Iterator[Probe]:
         chat = marked_chat(f"{turns}, stray")
         simpler = [LOOP, marked_chat(turns)]
         yield Probe(f"a result whose call was trimmed away ({place})", chat, ways, simpler)
+    stray = marked_chat("user, answer, stray")
+    if survives(trial, stray):  # or else a probe above has the same cause
+        anonymous = changed(stray, -1, "name", "tool_call_id")
+        yield Probe(
+            "a result without its call, an id or a name", anonymous, [mends.NAMES("idless")]
+        )
     field = replayed_field(trial)
     if field:  # a user's turn in its place may cost that reasoning
         turns = "user, call, result, answer, stray"
