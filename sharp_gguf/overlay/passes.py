@@ -63,6 +63,13 @@ class Overlay(NamedTuple):
     parser_texts: Sequence[str] = ()
     """A runtime finds these texts in the source, and so picks the right parser."""
     cache: CacheSwitch | None = None
+    uncached_mends: Collection[Mend] = ()
+    """A request that turns `cache` off gets these in place of `mends`.
+
+    The template then drops reasoning again, so a mend that suits the kept cache could do harm.
+    """
+    uncached_llama_mends: Collection[Mend] = ()
+    """Such a request gets these in place of `llama_mends`."""
     mended: Sequence[str] = ()
     """These rules are mended. Like `ignored` and `runtimes`, they only go into the label."""
     ignored: Sequence[str] = ()
@@ -100,13 +107,23 @@ class Overlay(NamedTuple):
             return bundled.laid_out(source, hidden) + stored.LAST_STATEMENT
         return bundled.compact(source, hidden) + stored.LAST_STATEMENT
 
+    @property
+    def _passes_in_llama(self) -> set[str]:
+        """The names of the passes that llama.cpp may run."""
+        return {mend.name for mend in (*self.llama_mends, *self.uncached_llama_mends)}
+
+    @property
+    def _passes_in_others(self) -> set[str]:
+        """The names of the passes that the other engines may run."""
+        return {mend.name for mend in (*self.mends, *self.uncached_mends)}
+
     def _values(self, hidden: Sequence[str]) -> dict[str, str]:
         """Return the variables that are set before any pass, each with its Jinja expression."""
         values = {KEEPS: "false"}
-        if any(mend.name == mends.DEVELOPER.name for mend in (*self.mends, *self.llama_mends)):
+        if mends.DEVELOPER.name in self._passes_in_llama | self._passes_in_others:
             values["sharp_offered"] = "false" if "tools" in hidden else "tools"
         if self.cache:
-            values[KEEPS] = "keep_cache is undefined or keep_cache"
+            values[KEEPS] = _keeps_the_cache(self.cache)
             for key, value in self.cache.kwargs.items():
                 values[key] = f"{literal(value)} if {KEEPS} and {key} is undefined else {key}"
         if self.system is not None:
@@ -117,16 +134,15 @@ class Overlay(NamedTuple):
 
     def _arguments_in_jinja(self, hidden: Sequence[str]) -> dict[str, str]:
         """Return what each pass gets as `on`, as a Jinja expression, by the name of its mend."""
-        usual_arguments = _arguments_by_name(self.mends)
-        llama_arguments = _arguments_by_name(self.llama_mends)
         expressions = {}
-        for name in {*usual_arguments, *llama_arguments}:
-            for_llama = literal(llama_arguments.get(name, []))
-            for_others = literal(usual_arguments.get(name, []))
-            if for_llama == for_others:
-                expressions[name] = for_llama
-            else:
-                expressions[name] = f"({for_llama} if {_IN_LLAMA_CPP} else {for_others})"
+        for name in self._passes_in_llama | self._passes_in_others:
+            expression = _arguments_by_engine(name, self.llama_mends, self.mends)
+            if self.cache:
+                uncached = _arguments_by_engine(
+                    name, self.uncached_llama_mends, self.uncached_mends
+                )
+                expression = _either(expression, KEEPS, uncached)
+            expressions[name] = expression
         if self.system is not None:
             expressions[mends.DEFAULT.name] = '{"text": sharp_system}'
         if self.terseness:
@@ -135,8 +151,8 @@ class Overlay(NamedTuple):
 
     def _condition(self, kind: Mend) -> str:
         """Return a pass's test. An engine that has no use for the pass is spared the most of it."""
-        in_llama = any(mend.name == kind.name for mend in self.llama_mends)
-        in_others = any(mend.name == kind.name for mend in self.mends)
+        in_llama = kind.name in self._passes_in_llama
+        in_others = kind.name in self._passes_in_others
         if kind is mends.TERSE and self.terseness and not self.terseness.on:
             return f"terse and {kind.condition}"
         if in_llama and not in_others:
@@ -157,6 +173,8 @@ class Overlay(NamedTuple):
             "own_fields": self.own_fields,
             "marks": self.parser_texts,
             "cache": self.cache,
+            "uncached_passes": sorted(map(str, self.uncached_mends)),
+            "uncached_llama_passes": sorted(map(str, self.uncached_llama_mends)),
             "readable": self.readable,
         }
         # Editors change the ends of lines, and of a file.
@@ -169,6 +187,29 @@ class Overlay(NamedTuple):
             "base": hashlib.sha256(normalised).hexdigest()[:16],
         }
         return required | {key: value for key, value in optional.items() if value}
+
+
+def _keeps_the_cache(switch: CacheSwitch) -> str:
+    """Return the Jinja test that no kwarg of the request works against the kept cache."""
+    tests = []
+    for key, value in {"keep_cache": True, **switch.kwargs}.items():
+        agrees = key if value else f"not {key}"
+        tests.append(f"({key} is undefined or {agrees})")
+    return " and ".join(tests)
+
+
+def _arguments_by_engine(name: str, in_llama: Collection[Mend], in_others: Collection[Mend]) -> str:
+    """Return the Jinja that gives one pass its arguments for the engine in which it runs."""
+    for_llama = literal(_arguments_by_name(in_llama).get(name, []))
+    for_others = literal(_arguments_by_name(in_others).get(name, []))
+    return _either(for_llama, _IN_LLAMA_CPP, for_others)
+
+
+def _either(value: str, test: str, otherwise: str) -> str:
+    """Return Jinja's conditional expression, or only the value if both branches are the same."""
+    if value == otherwise:
+        return value
+    return f"({value} if {test} else {otherwise})"
 
 
 def _json_without(fields: Mapping[str, object], hidden: Sequence[str]) -> str:
@@ -192,13 +233,15 @@ def described_by(text: str) -> Overlay | None:
     terse_prompt, system = stored.texts_in(text)
     try:
         overlay = Overlay(
-            mends=list(map(mends.named, label.fields.get("passes", ()))),
-            llama_mends=list(map(mends.named, label.fields.get("llama_passes", ()))),
+            mends=_mends_in(label, "passes"),
+            llama_mends=_mends_in(label, "llama_passes"),
             terseness=_terseness_in(label, terse_prompt),
             system=system,
             own_fields=label.fields.get("own_fields", ()),
             parser_texts=list(map(str, label.fields.get("marks", ()))),
             cache=label.cache,
+            uncached_mends=_mends_in(label, "uncached_passes"),
+            uncached_llama_mends=_mends_in(label, "uncached_llama_passes"),
             mended=label.mends,
             ignored=label.ignored,
             runtimes=label.runtimes,
@@ -209,6 +252,11 @@ def described_by(text: str) -> Overlay | None:
     except (AttributeError, TypeError, ValueError):  # someone has edited the label
         return None
     return None
+
+
+def _mends_in(label: Label, key: str) -> list[Mend]:
+    """Read one of a label's lists of mends. An unknown mend raises `ValueError`."""
+    return [mends.named(spelling) for spelling in label.fields.get(key, ())]
 
 
 def _terseness_in(label: Label, prompt: str | None) -> Terseness | None:

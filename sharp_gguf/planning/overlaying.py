@@ -46,6 +46,7 @@ def overlaid(
         raise UnsupportedError(cause, advice="`check` shows the request.")
     beneath = analysis.beneath or bare
     parser_texts = analysis.parser_texts
+    uncached = analysis
     switch = None
     warnings: list[str] = []
     if choices.keep_cache:
@@ -62,6 +63,11 @@ def overlaid(
         runtimes=scope.names,
         readable=readable,
     )
+    if switch:
+        overlay = overlay._replace(
+            uncached_mends=uncached.mends(JINJA2),
+            uncached_llama_mends=uncached.mends(LLAMA_ENGINE),
+        )
     can_be_terse = "terse" not in beneath.program.reads and beneath.requirements is not None
     wants_terseness = can_be_terse and bool(choices.terse or choices.terse_prompt)
     is_respelt = beneath.program is not bare.program

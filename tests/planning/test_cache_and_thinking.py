@@ -16,13 +16,13 @@ from sharp_gguf import (
     restore,
 )
 from sharp_gguf.jinja.chats import assistant, say, user
-from tests.support import caching, engines
-from tests.support.files import case, small_model
+from tests.support import caching, engines, law
+from tests.support.files import case, overlaid, small_model
 from tests.support.program import run
 from tests.support.programs import BUILDS
 from tests.support.stock import REFERENCES, chatlint_path, stock, stock_path
 
-REREADING = ["qwen3_5_think", "glm4moe", "gptoss", *REFERENCES]
+REREADING = ["qwen3_5_think", "glm4moe", "gptoss", "gemma4", *REFERENCES]
 
 
 def keeping(name):
@@ -52,6 +52,31 @@ def test_each_prompt_starts_with_the_one_before_it(name):
         True
     ] * 3
     assert (grows(stock(name)), grows(text, keep_cache=False)) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "switch", "runtime"),
+    [
+        ("gptoss", {"keep_cache": False}, "transformers"),
+        ("gptoss", {"keep_cache": False}, "llama.cpp 9222"),
+        ("gemma4", {"keep_cache": False}, "transformers"),
+        ("gemma4_v10", {"preserve_thinking": False}, "transformers"),
+    ],
+)
+@pytest.mark.sampled(every=4)
+def test_a_request_that_turns_the_cache_off_gets_the_usual_mends(name, switch, runtime):
+    options = TemplateOptions(source=stock_path(name), overlay=True, terse=False, keep_cache=True)
+    text = export(template=options).text
+    assert grows(text)
+    requests = law.requests("cache", 20, served=runtime != "transformers")
+    requests += map(law.loop, range(10))
+    with (
+        engines.real(runtime, text) as kept,
+        engines.real(runtime, overlaid(name, terse=False)) as usual,
+    ):
+        for request in requests:
+            switched_off = request | {"chat_template_kwargs": switch}
+            assert kept(switched_off) == usual(switched_off)
 
 
 @pytest.mark.parametrize("build", BUILDS)
