@@ -98,14 +98,16 @@ class _MendLimits:
 
     banned: set[Mend] = field(default_factory=set)
     restraints: dict[Mend, str] = field(default_factory=dict)
-    """Each of these mends holds another back where it would cost a text. The value is a rule."""
+    """Each of these mends holds another back where it would do harm. The value is a rule."""
     reasons: dict[Mend, tuple[Harm, Probe]] = field(default_factory=dict)
     """For each ban and restraint, this is the harm that it prevents, with the harmed probe."""
 
     def learn_from(self, case: _Case, harm: Harm, chosen: dict[Mend, str]) -> None:
         """Restrain the mend that harms a case, or else ban it. `chosen` changes to match."""
         culprit = _culprit(case, chosen)
-        restraint = _restraint_for(case, culprit, chosen) if harm is Harm.LOSES else None
+        restraint = None
+        if harm in (Harm.LOSES, Harm.RAISES):
+            restraint = _restraint_for(case, culprit, chosen)
         reason = (harm, case.probe)
         if restraint:
             self.restraints[restraint] = chosen[restraint] = chosen[culprit]

@@ -115,8 +115,8 @@ def find_switch(
     That is a kwarg of the template's, or else a fixed value for the conditions by which it tells
     past turns from current ones. Unless the search is `thorough`, it stops at the first cure.
     """
-    # A restraint treats past turns otherwise than current ones, so that prompts cannot only grow.
-    # It is not needed once their reasoning is kept, and the mends are then chosen anew.
+    # A restraint can change a turn once it is past, so that no switch would make prompts only grow.
+    # It is not needed once past reasoning is kept, and the mends are then chosen anew.
     unrestrained = [mend for mend in mends if not mend.is_a_restraint]
     search = _SwitchSearch(template, runtime, unrestrained, thorough=thorough)
     if search.can_gain:

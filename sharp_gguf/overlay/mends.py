@@ -31,7 +31,7 @@ class Mend:
     makes_empty_turns: bool = field(default=False, compare=False)
     """It can add a turn without text, and is therefore chosen only against an error."""
     spares_with: Sequence[str] = field(default=(), compare=False)
-    """Given one of these arguments, its pass holds back where it could cost reasoning."""
+    """Given one of these arguments, its pass holds back where it could do harm."""
     argument: str = ""
     """These words say where it applies. Calling the mend sets them."""
 
@@ -50,7 +50,7 @@ class Mend:
 
     @property
     def restraints(self) -> list["Mend"]:
-        """The mends that make this one's pass spare reasoning."""
+        """The mends that make this one's pass hold back."""
         return [self(word) for word in self.spares_with]
 
     @property
@@ -136,6 +136,7 @@ DEVELOPER = Mend(
     takes=[[_POSITIONS], [_POSITIONS, ["unarmed"]]],
     when=_shows("developer"),
     needs=["parts"],
+    spares_with=["asked"],
 )
 LATE = Mend(
     "late",
