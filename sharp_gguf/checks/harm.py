@@ -17,6 +17,7 @@ from sharp_gguf.checks.marks import (
     marked_chat,
     thinking_in,
 )
+from sharp_gguf.checks.rules.attachments import part_of
 from sharp_gguf.jinja.chats import Chat, Message, text_part
 from sharp_gguf.jinja.parts import REASONING_FIELDS
 
@@ -71,7 +72,6 @@ _PLAN = "user, call with reasoning, result"
 _TALK = "user, call with text and reasoning, result"
 _THOUGHT_PART = {"type": "thinking", "thinking": "Thought-one"}
 _QUESTION_PART = {"type": "input_text", "text": "Question-two"}
-_FILE_PART = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:;base64,AAAA"}}
 DELICATE: dict[str, Chat] = {
     "a system message after reasoning": _in_fields("user, answer with reasoning, system"),
     "a system message after reasoning in tags": _in_tags("user, answer with reasoning, system"),
@@ -112,8 +112,8 @@ DELICATE: dict[str, Chat] = {
     "a chat that holds only a developer message": marked_chat("developer"),
     "a chat that holds only a system and a developer message": marked_chat("system, developer"),
     "a trimmed call whose result has a file": changed(
-        marked_chat("user, stray"), 1, content=[text_part("Result-one"), _FILE_PART]
+        marked_chat("user, stray"), 1, content=[text_part("Result-one"), part_of("file")]
     ),
 }
-"""Templates print reasoning only in some places, which a mend can move. These need not render
-correctly, and a mend may change their prompts, but it may not make one worse."""
+"""Mends easily harm these, mostly by moving reasoning to where a template does not print it. They
+need not render correctly, and a mend may change their prompts, but it may not make one worse."""

@@ -73,10 +73,10 @@ class Mend:
         return {}
 
     def _with_argument(self, words: tuple[str, ...]) -> "Mend":
-        is_restraint = len(words) == 1 and words[0] in self.spares_with
-        if not (is_restraint or any(_fits(words, form) for form in self.takes)):
+        mend = replace(self, argument=" ".join(words))
+        if not (mend.is_a_restraint or any(_fits(words, form) for form in self.takes)):
             raise ValueError(f"the mend `{self.name}` takes no argument {words}")
-        return replace(self, argument=" ".join(words))
+        return mend
 
 
 def _fits(words: Sequence[str], form: Sequence[Collection[str]]) -> bool:

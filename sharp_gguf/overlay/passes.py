@@ -134,15 +134,12 @@ class Overlay(NamedTuple):
 
     def _arguments_in_jinja(self, hidden: Sequence[str]) -> dict[str, str]:
         """Return what each pass gets as `on`, as a Jinja expression, by the name of its mend."""
-        expressions = {}
-        for name in self._passes_in_llama | self._passes_in_others:
-            expression = _arguments_by_engine(name, self.llama_mends, self.mends)
-            if self.cache:
-                uncached = _arguments_by_engine(
-                    name, self.uncached_llama_mends, self.uncached_mends
-                )
-                expression = _either(expression, KEEPS, uncached)
-            expressions[name] = expression
+        names = self._passes_in_llama | self._passes_in_others
+        expressions = _arguments_by_engine(names, self.llama_mends, self.mends)
+        if self.cache:
+            uncached = _arguments_by_engine(names, self.uncached_llama_mends, self.uncached_mends)
+            for name in names:
+                expressions[name] = _either(expressions[name], KEEPS, uncached[name])
         if self.system is not None:
             expressions[mends.DEFAULT.name] = '{"text": sharp_system}'
         if self.terseness:
@@ -198,11 +195,18 @@ def _keeps_the_cache(switch: CacheSwitch) -> str:
     return " and ".join(tests)
 
 
-def _arguments_by_engine(name: str, in_llama: Collection[Mend], in_others: Collection[Mend]) -> str:
-    """Return the Jinja that gives one pass its arguments for the engine in which it runs."""
-    for_llama = literal(_arguments_by_name(in_llama).get(name, []))
-    for_others = literal(_arguments_by_name(in_others).get(name, []))
-    return _either(for_llama, _IN_LLAMA_CPP, for_others)
+def _arguments_by_engine(
+    names: Collection[str], in_llama: Collection[Mend], in_others: Collection[Mend]
+) -> dict[str, str]:
+    """Return the Jinja that gives each named pass its arguments for the engine in which it runs."""
+    llama_arguments = _arguments_by_name(in_llama)
+    other_arguments = _arguments_by_name(in_others)
+    expressions = {}
+    for name in names:
+        for_llama = literal(llama_arguments.get(name, []))
+        for_others = literal(other_arguments.get(name, []))
+        expressions[name] = _either(for_llama, _IN_LLAMA_CPP, for_others)
+    return expressions
 
 
 def _either(value: str, test: str, otherwise: str) -> str:

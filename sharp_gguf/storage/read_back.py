@@ -106,7 +106,7 @@ def hub_digest(path: Path, like: str, advance: Advance = lambda _: None) -> str:
     """Hash a file as the hub does: by SHA-256, or as git does if `like` is a SHA-1."""
     size_bytes = path.stat().st_size
     if len(like) == _SHA1_HEX_DIGITS:
-        digest = hashlib.sha1(b"blob %d\0" % size_bytes)
+        digest = hashlib.sha1(b"blob %d\0" % size_bytes, usedforsecurity=False)
     else:
         digest = hashlib.sha256()
     for chunk in _chunks(path, range(size_bytes)):

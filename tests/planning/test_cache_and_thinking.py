@@ -65,8 +65,7 @@ def test_each_prompt_starts_with_the_one_before_it(name):
 )
 @pytest.mark.sampled(every=4)
 def test_a_request_that_turns_the_cache_off_gets_the_usual_mends(name, switch, runtime):
-    options = TemplateOptions(source=stock_path(name), overlay=True, terse=False, keep_cache=True)
-    text = export(template=options).text
+    text = overlaid(name, terse=False, keep_cache=True)
     assert grows(text)
     requests = law.requests("cache", 20, served=runtime != "transformers")
     requests += map(law.loop, range(10))

@@ -1,6 +1,5 @@
 """Undoing a relink in every snapshot, and clearing away what belongs to no model any more."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,6 +20,7 @@ from sharp_gguf.storage import undo
 from sharp_gguf.storage.executor import already_changed
 from sharp_gguf.storage.locking import lock_for
 from sharp_gguf.storage.plan import Change, RecordChange, stamp_of
+from sharp_gguf.storage.read_back import hub_digest
 from sharp_gguf.storage.undo import Record
 from sharp_gguf.stores.hub_cache import template_files
 from sharp_gguf.stores.hub_cache.blobs import back_in_its_blob, in_its_blob, plan_in
@@ -52,7 +52,6 @@ from sharp_gguf.stores.store import Job, LeftBehind, finish_restoring
 
 Steps = Callable[[], Iterator[Result]]
 """A function that plans, from what the disk holds now, each step that is still to be undone."""
-_GIT_HASH_DIGITS = 40
 _PARTLY = "Some of it was restored already. The same command does the rest."
 
 
@@ -154,17 +153,12 @@ def _is_as_published(model: Path) -> bool:
         files = [*model.glob("*.json"), *model.rglob("*.jinja")]
     else:
         files = [model.with_name(first_shard_name(model.name))]
-    return all(file.is_symlink() and _has_hash(file, blob_of(file).name) for file in files)
+    return all(file.is_symlink() and _has_its_blobs_hash(file) for file in files)
 
 
-def _has_hash(path: Path, blob_name: str) -> bool:
-    """Tell whether a file has this hash, which is SHA-256 for a large file and else Git's."""
-    if len(blob_name) == _GIT_HASH_DIGITS:
-        digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size, usedforsecurity=False)
-    else:
-        digest = hashlib.sha256()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: digest).hexdigest() == blob_name
+def _has_its_blobs_hash(link: Path) -> bool:
+    name = blob_of(link).name
+    return hub_digest(link, like=name) == name
 
 
 def _download_again(cached: SnapshotPath) -> str:
