@@ -45,7 +45,7 @@ class Choices:
     kwargs: Baked = field(default_factory=Baked)
     """These are the values of `--default` and `--pin`."""
     portable: bool = False
-    """Whether the `generation` tags are left out."""
+    """Whether transformers' `{% generation %}` tags, which some engines reject, are left out."""
     runtimes: frozenset[str] = frozenset()
     """An overlay's mends are for these runtimes, and for all that load the model."""
     ignored: frozenset[str] = frozenset()

@@ -36,7 +36,7 @@ class TemplateSwitches(NamedTuple):
     terse_prompt: str | None = None
     """None stands for the bundled wording."""
     portable: bool = False
-    """Whether the `generation` tags are left out."""
+    """Whether transformers' `{% generation %}` tags, which some engines reject, are left out."""
     compact: bool = False
     """Whether comments and layout are left out, so that the text fits into a GGUF in place."""
     system: str | None = None
@@ -69,7 +69,8 @@ class Family:
     traits: Callable[[Target, Identity], ModelTraits | None]
     """This describes a model that holds such a template, or gives None for another family's."""
     choose_profile: Callable[[Target, Identity, str | None], Text]
-    """This names the profile for a model, with warnings. The last argument is the user's choice."""
+    """This picks a model's profile, and gives its name as a `Text`, which can carry warnings. The
+    last argument is the user's choice."""
     template: Callable[[TemplateSwitches], str]
     """This builds the text of the bundled template."""
     guard: Callable[[str], Sequence[ParserFault]]
@@ -89,9 +90,13 @@ class Family:
     missing_parser_texts: Callable[[str], tuple[str, ...]] = lambda _: ()
     """This gives the texts that a template lacks, and that a runtime needs to read its replies."""
     gets_ollamas_renderer: Callable[[str | None, Callable[[str], bool]], bool] = lambda *_: False
-    """This tells whether Ollama hides a GGUF's template once it has converted the file. It is
-    given the architecture, and a test for whether the file has a tensor of some name."""
+    """This tells whether Ollama, once it has converted a GGUF, builds prompts with a renderer of
+    its own and so ignores the template. It is given the architecture, and a test for whether the
+    file has a tensor of some name."""
 
     def first_fault(self, text: str) -> str | None:
-        """Return the first reason why `text` fails the guard, or None if it passes."""
+        """Return the first reason why `text` fails the guard, or None if it passes.
+
+        Even a fault with a `cost` counts, since this rechecks a written template that had none.
+        """
         return next((fault.text for fault in self.guard(text)), None)

@@ -59,7 +59,7 @@ class TemplateOptions:
     pins: Mapping[str, Any] = field(default_factory=dict)
     """These kwargs are stored in the template, and nothing overrides them."""
     portable: bool = False
-    """Leave out the `generation` tags."""
+    """Leave out transformers' `{% generation %}` tags, which some engines reject."""
     skip_checks: bool = False
     """Write a template that fails a check, or that Ollama would ignore."""
     overlay: bool = False

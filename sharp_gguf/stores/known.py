@@ -58,11 +58,14 @@ def store_of(location: Location) -> Store[Location]:
         return HubStore(location)
     if isinstance(location, OllamaModel):
         return OllamaStore(location)
-    return Store(location)
+    return Store(location)  # which only reads, as suits the address of a running server
 
 
 def left_behind(models: Sequence[Location], force: bool) -> Iterator[LeftBehind]:
-    """Yield what we have changed or written, and that restoring these models would not reach."""
+    """Yield what we have changed or written, and that restoring these models would not reach.
+
+    Only the caches can have such leftovers. `force` is `restore --force`, which discards edits.
+    """
     from sharp_gguf.stores.hub_cache import restoring
 
     return restoring.left_behind([model for model in models if isinstance(model, Path)], force)

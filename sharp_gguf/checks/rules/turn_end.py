@@ -14,12 +14,15 @@ def _judge(trial: Trial) -> Iterator[Fault]:
     vocabulary = trial.template.vocabulary
     if vocabulary.stops is None:
         raise DoesNotApply("there is no vocabulary")
+    # llama.cpp also stops at some tokens for their spelling alone.
     stops = vocabulary.stops | stops_by_name(vocabulary.tokens)
     for probe, turn, chat, closing in (
         ("three turns", "an answer", HISTORY, closings(trial)),
         ("a tool loop", "a call", LOOP, after_a_call(trial)),
     ):
-        if closing is None or any(stop in text for stop in stops for text in closing):
+        if closing is None:
+            continue
+        if any(stop in closing.in_mid_chat or stop in closing.at_the_end for stop in stops):
             continue
         stop_names = " ".join(sorted(stops)) or "(none is named)"
         ending = closing.in_mid_chat.strip()

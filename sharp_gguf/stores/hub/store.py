@@ -34,7 +34,10 @@ class HubStore(Store[HubPath]):
         raise RefusedError(NOT_ON_THIS_MACHINE, advice=advice)
 
     def fix(self, fixing: "FixEdit", run: Run) -> Job | Result:
-        """Refuse, and name the command that downloads a mended copy."""
+        """Refuse, and name the command that downloads a mended copy.
+
+        The error is an `UnsupportedError`, so that a run over many models skips this one.
+        """
         store = HubStore(self.model_location())
         download = store.advised(fixing.command, store.open_model())
         advice = f"This downloads it, and mends it: {download}"
